@@ -1,0 +1,1 @@
+"""Turns Python source into typed IR by partial evaluation."""

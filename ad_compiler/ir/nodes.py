@@ -1,0 +1,202 @@
+"""Structured SSA: variables, nodes, blocks and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.origin import Origin
+from ad_compiler.ir.sizes import Extent, Size
+from ad_compiler.ir.types import INDEX, INT64, DType, Type
+
+
+class Var(sizes.Symbol):
+    """Assigned once. `name` is the user's name for it, if it has one."""
+
+    __slots__ = ("name", "node", "type")
+
+    def __init__(self, type: Type, name: str = "") -> None:
+        super().__init__()
+        self.type = type
+        self.name = name
+        self.node: Node | None = None  # None for a block's parameter
+
+    def __repr__(self) -> str:
+        return f"%{self.name}{self.serial}"
+
+
+class Const:
+    """A scalar, already rounded to its dtype."""
+
+    __slots__ = ("type", "value")
+
+    def __init__(self, value: Any, dtype: DType) -> None:
+        with np.errstate(all="ignore"):
+            self.value = np.asarray(value).astype(dtype).item()
+        self.type = Type(dtype)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __eq__(self, other: object) -> bool:
+        # By text, so that NaN equals itself and 0.0 differs from -0.0.
+        return isinstance(other, Const) and repr(self) == repr(other)
+
+    def __repr__(self) -> str:
+        return f"{self.value!r}:{self.type.dtype.char}"
+
+
+# A Size operand is index arithmetic that needs no node of its own.
+Operand: TypeAlias = Var | Const | Size
+
+
+def type_of(operand: Operand) -> Type:
+    return INDEX if isinstance(operand, Size) else operand.type
+
+
+def as_extent(operand: Operand) -> Extent:
+    if isinstance(operand, Const):
+        return int(operand.value)
+    return sizes.of(operand) if isinstance(operand, Var) else operand
+
+
+def as_operand(extent: Extent) -> Operand:
+    if isinstance(extent, int):
+        return Const(extent, INT64)
+    return extent.atom if isinstance(extent.atom, Var) else extent
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: Op
+    operands: list[Operand]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    results: list[Var] = field(default_factory=list)
+    regions: list[Block] = field(default_factory=list)
+    origin: Origin | None = None
+
+    def __post_init__(self) -> None:
+        for result in self.results:
+            result.node = self
+
+    @property
+    def result(self) -> Var:
+        (result,) = self.results
+        return result
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Nodes in order. A nested block sees the variables around it."""
+
+    params: list[Var] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    results: list[Operand] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node at any depth, in program order."""
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A block with no free variables.
+
+    A forward function's last `saved` results are the first `saved` parameters of its adjoint.
+    """
+
+    name: str
+    body: Block
+    role: str = "main"  # or "forward" or "adjoint"
+    saved: int = 0
+
+
+# if(condition): two regions without parameters, each giving the node's results.
+IF = Op("if")
+
+# loop(*initial): one region (index, *carried) -> carried, over range(start, stop, step), from
+# the far end if `reverse`. `step` is a constant; `stop` is None for a `while`. If `guarded`, the
+# first carried value is a flag that is tested before each iteration.
+LOOP = Op("loop")
+
+# call(*arguments): runs attrs["function"].
+CALL = Op("call")
+
+# vjp(*inputs): runs its region on the inputs, and gives the region's results and a pullback.
+# The first attrs["outputs"] results are the differentiated ones.
+VJP = Op("vjp")
+
+# pullback(pullback, *cotangents): the gradient of each input of its vjp node.
+PULLBACK = Op("pullback")
+
+# jvp(*inputs, *tangents): its region's results, then the tangents of the first attrs["outputs"].
+JVP = Op("jvp")
+
+# custom(*inputs): runs its first region. The second, (*inputs, *results, *cotangents) ->
+# gradients, stands in for the first one's adjoint.
+CUSTOM = Op("custom")
+
+
+def mentioned(item: Any) -> Iterator[Var]:
+    """The variables in an operand, a type or an attribute."""
+    if isinstance(item, Var):
+        yield item
+    elif isinstance(item, Size):
+        yield from sizes.symbols(item)
+    elif isinstance(item, tuple | list):
+        for part in item:
+            yield from mentioned(part)
+
+
+def direct_uses(node: Node, extents: bool = True) -> Iterator[Var]:
+    """What a node reads, regions aside. With `extents`, what its types mention counts too."""
+    yield from mentioned(node.operands)
+    yield from mentioned(list(node.attrs.values()))
+    if extents:
+        for item in (*node.operands, *node.results):
+            if isinstance(item, Var):
+                yield from (var for var in mentioned(item.type.shape) if var.node is not node)
+
+
+def uses(node: Node, extents: bool = True) -> dict[Var, None]:
+    """The variables from outside `node` that it or its regions read, in order."""
+    found = dict.fromkeys(direct_uses(node, extents))
+    for region in node.regions:
+        found.update(free_variables(region, extents))
+    return found
+
+
+def free_variables(block: Block, extents: bool = True) -> dict[Var, None]:
+    found: dict[Var, None] = {}
+    if extents:
+        found.update(dict.fromkeys(mentioned([param.type.shape for param in block.params])))
+    for node in block.nodes:
+        found.update(uses(node, extents))
+    found.update(dict.fromkeys(mentioned(block.results)))
+    if extents:
+        found.update(dict.fromkeys(mentioned([type_of(r).shape for r in block.results])))
+    for var in defined(block):
+        found.pop(var, None)
+    return found
+
+
+def defined(block: Block) -> Iterator[Var]:
+    """The variables that belong to `block` itself."""
+    yield from block.params
+    for node in block.nodes:
+        yield from node.results

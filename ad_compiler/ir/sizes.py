@@ -1,0 +1,245 @@
+"""Symbolic integers: array extents, indices and loop bounds.
+
+A `Size` is a polynomial in normal form, so `==` on two extents is a proof that they are equal.
+Arithmetic that leaves no symbol gives a plain `int`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+_serials = itertools.count()
+
+
+class Symbol:
+    """An integer that is known only at run time. Symbols are ordered by age."""
+
+    __slots__ = ("serial",)
+
+    def __init__(self) -> None:
+        self.serial = next(_serials)
+
+
+class Apply(NamedTuple):
+    """A function of extents that a polynomial cannot express: a key of `FUNCTIONS`."""
+
+    function: str
+    arguments: tuple[Extent, ...]
+
+
+Atom: TypeAlias = Symbol | Apply
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Size:
+    """A sum of products of atoms, with at least one atom."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.terms == other.terms
+
+    def __add__(self, other: Extent) -> Extent:
+        return _collect((*self.terms, *terms_of(other)))
+
+    def __mul__(self, other: Extent) -> Extent:
+        return _collect(
+            (tuple(sorted(left + right, key=_age)), a * b)
+            for left, a in self.terms
+            for right, b in terms_of(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Extent:
+        return self * -1
+
+    def __sub__(self, other: Extent) -> Extent:
+        return self + -other
+
+    def __rsub__(self, other: Extent) -> Extent:
+        return -self + other
+
+    def __repr__(self) -> str:
+        return " + ".join("*".join(map(str, (c, *atoms))) for atoms, c in self.terms)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The one atom that this size is, if it is nothing more."""
+        (atoms, coefficient), *rest = self.terms
+        return atoms[0] if not rest and coefficient == 1 and len(atoms) == 1 else None
+
+
+Extent: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Extent, ...]
+
+
+def of(atom: Atom) -> Size:
+    return Size((((atom,), 1),))
+
+
+def terms_of(extent: Extent) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(extent, Size):
+        return extent.terms
+    return (((), extent),) if extent else ()
+
+
+def _age(atom: Atom) -> tuple[Any, ...]:
+    if isinstance(atom, Symbol):
+        return (0, atom.serial)
+    keys = [[([_age(a) for a in m], c) for m, c in terms_of(e)] for e in atom.arguments]
+    return (1, atom.function, keys)
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Extent:
+    totals: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        totals[monomial] = totals.get(monomial, 0) + coefficient
+    constant = totals.pop((), 0)
+    kept = sorted(((m, c) for m, c in totals.items() if c), key=lambda t: list(map(_age, t[0])))
+    return Size((*kept, *terms_of(constant))) if kept else constant
+
+
+def product(extents: Iterable[Extent]) -> Extent:
+    total: Extent = 1
+    for extent in extents:
+        total = total * extent
+    return total
+
+
+def minimum(a: Extent, b: Extent) -> Extent:
+    gap = a - b
+    return (a if gap <= 0 else b) if isinstance(gap, int) else of(Apply("min", (a, b)))
+
+
+def maximum(a: Extent, b: Extent) -> Extent:
+    gap = a - b
+    return (a if gap >= 0 else b) if isinstance(gap, int) else of(Apply("max", (a, b)))
+
+
+def exact_quotient(a: Extent, b: Extent) -> Extent | None:
+    """`a / b` when `b` is one non-zero term that divides every term of `a`."""
+    if len(terms_of(b)) != 1:
+        return None
+    ((factors, divisor),) = terms_of(b)
+    terms = []
+    for monomial, coefficient in terms_of(a):
+        remaining = list(monomial)
+        for factor in factors:
+            if factor not in remaining:
+                return None
+            remaining.remove(factor)
+        if coefficient % divisor:
+            return None
+        terms.append((tuple(remaining), coefficient // divisor))
+    return _collect(terms)
+
+
+def floor_divide(a: Extent, b: Extent) -> Extent:
+    """Division by zero gives zero: whoever can reach it has emitted a check."""
+    if isinstance(b, int):
+        if isinstance(a, int) or b == 0:
+            return a // b if isinstance(a, int) and b else 0
+        constant = dict(a.terms).get((), 0)
+        if (quotient := exact_quotient(a - constant, b)) is not None:
+            return quotient + constant // b
+    return of(Apply("floor_divide", (a, b)))
+
+
+def modulo(a: Extent, b: Extent) -> Extent:
+    if isinstance(b, int) and (isinstance(a, int) or b in (0, 1)):
+        return a % b if isinstance(a, int) and b else 0
+    return of(Apply("modulo", (a, b)))
+
+
+def wrap(index: Extent, extent: Extent) -> Extent:
+    """Python's reading of a negative index."""
+    if isinstance(index, int):
+        return index + extent if index < 0 else index
+    return of(Apply("wrap", (index, extent)))
+
+
+def stretch(a: Extent, b: Extent) -> Extent:
+    """The extent that `a` and `b` broadcast to, if they do."""
+    if a == b or (isinstance(b, int) and b != 1):
+        return b
+    if b == 1 or isinstance(a, int):
+        return b if a == 1 else a
+    return of(Apply("stretch", (a, b)))
+
+
+def trip_count(start: Extent, stop: Extent, step: int) -> Extent:
+    """The length of a range, or a negative number where that is zero."""
+    return floor_divide(stop - start + step - (1 if step > 0 else -1), step)
+
+
+FUNCTIONS: dict[str, Callable[[Extent, Extent], Extent]] = {
+    "min": minimum,
+    "max": maximum,
+    "floor_divide": floor_divide,
+    "modulo": modulo,
+    "wrap": wrap,
+    "stretch": stretch,
+}
+
+
+def symbols(extent: Extent | None) -> Iterator[Any]:
+    """Every symbol in `extent`, with repeats."""
+    if isinstance(extent, Size):
+        for monomial, _ in extent.terms:
+            for atom in monomial:
+                if isinstance(atom, Symbol):
+                    yield atom
+                else:
+                    for argument in atom.arguments:
+                        yield from symbols(argument)
+
+
+def substitute(extent: Extent, lookup: Callable[[Any], Extent | None]) -> Extent:
+    """Replace each symbol for which `lookup` gives an extent."""
+    if not isinstance(extent, Size):
+        return extent
+
+    def replaced(atom: Atom) -> Extent:
+        if isinstance(atom, Apply):
+            return FUNCTIONS[atom.function](*(substitute(a, lookup) for a in atom.arguments))
+        found = lookup(atom)
+        return of(atom) if found is None else found
+
+    if (atom := extent.atom) is not None:
+        return replaced(atom)
+    return _collect(
+        term
+        for monomial, coefficient in extent.terms
+        for term in terms_of(product(map(replaced, monomial)) * coefficient)
+    )
+
+
+def coefficient(extent: Extent, atom: Atom) -> Extent | None:
+    """The `c` in `extent == c * atom + rest`, or None if `extent` is not linear in `atom`."""
+    terms = []
+    for monomial, factor in terms_of(extent):
+        others = tuple(a for a in monomial if a != atom)
+        hidden = (a for a in others if isinstance(a, Apply) and atom in symbols(of(a)))
+        if len(monomial) - len(others) > 1 or any(hidden):
+            return None
+        if len(others) < len(monomial):
+            terms.append((others, factor))
+    return _collect(terms)
+
+
+def static_size(shape: Shape) -> int | None:
+    """The number of elements, if no extent is symbolic."""
+    known = [extent for extent in shape if isinstance(extent, int)]
+    return math.prod(known) if len(known) == len(shape) else None

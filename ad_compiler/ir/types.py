@@ -1,0 +1,80 @@
+"""The types of IR variables."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ad_compiler.ir.sizes import Shape, static_size
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "f2", "f4", "f8"]))
+
+# Arrays up to this many elements live on the stack, where LLVM can turn them into registers.
+TINY = 64
+
+
+class Storage(enum.Enum):
+    VALUE = "value"  # immutable; a scalar is a value of rank 0
+    REFERENCE = "reference"  # mutable memory, seen only through read, write and accumulate
+    SEQUENCE = "sequence"  # an append-only list of records
+    PULLBACK = "pullback"  # links a `vjp` node to its `pullback` nodes until both are expanded
+
+
+class Type(NamedTuple):
+    """A dtype and a shape whose extents may mention integer variables that are in scope."""
+
+    dtype: DType
+    shape: Shape = ()
+    storage: Storage = Storage.VALUE
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_value(self) -> bool:
+        return self.storage is Storage.VALUE
+
+    @property
+    def is_reference(self) -> bool:
+        return self.storage is Storage.REFERENCE
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.storage is Storage.VALUE and not self.shape
+
+    @property
+    def is_tiny(self) -> bool:
+        size = static_size(self.shape)
+        return self.is_value and size is not None and size <= TINY
+
+    def with_shape(self, shape: Shape) -> Type:
+        return Type(self.dtype, tuple(shape), self.storage)
+
+    def as_value(self) -> Type:
+        return Type(self.dtype, self.shape)
+
+    def as_reference(self) -> Type:
+        return Type(self.dtype, self.shape, Storage.REFERENCE)
+
+    def __repr__(self) -> str:
+        array = f"{self.dtype}{list(self.shape) if self.shape else ''}"
+        if self.is_value:
+            return array
+        return f"&{array}" if self.is_reference else self.storage.value
+
+
+INDEX = Type(INT64)
+FLAG = Type(BOOL)
+SEQUENCE = Type(INT64, (), Storage.SEQUENCE)
+PULLBACK = Type(BOOL, (), Storage.PULLBACK)

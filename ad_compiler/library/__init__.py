@@ -1,0 +1,5 @@
+"""Functions over primitives, written once: they run NumPy eagerly and emit nodes when compiled."""
+
+from ad_compiler.library import arithmetic, indexing, reductions
+
+__all__ = ["arithmetic", "indexing", "reductions"]

@@ -1,0 +1,153 @@
+"""Making arrays: from numbers and lists, from other arrays, and from nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.nodes import Const
+from ad_compiler.ir.sizes import Extent, Shape
+from ad_compiler.ir.types import INT64, DType
+from ad_compiler.library.array import Array, Concrete, Kind
+from ad_compiler.library.promotion import default_float, dtype_of, result_dtype
+from ad_compiler.library.staging import (
+    Staged,
+    active,
+    apply,
+    checked_dtype,
+    constant,
+    current,
+    extent_of,
+    facts,
+    integer,
+    kind_of,
+    operand_of,
+    require,
+)
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, views
+
+
+def retag(x: Array, kind: Kind) -> Any:
+    """The same memory, seen as another Python type."""
+    return x if active() is None else Staged(operand_of(x), kind)
+
+
+def asarray(x: Any, kind: Kind | None = None) -> Any:
+    """`x` as an Array of `kind`. By default Tensors stay Tensors and all else is NumPy's."""
+    if isinstance(x, list | tuple):
+        return _from_sequence(x, kind or Kind.NDARRAY)
+    if not isinstance(x, Array):
+        if not isinstance(x, np.ndarray | np.generic | int | float | complex | range):
+            raise TypeError(f"expected an array or a number, not {type(x).__name__}")
+        if kind is Kind.TENSOR and type(x) is float:
+            x = np.float32(x)
+        x = constant(x, max(kind_of(x), Kind.SCALAR))
+    if isinstance(x, Concrete) and active() is not None:
+        x = current().capture(x)
+    if kind is Kind.TENSOR and x.kind is Kind.PYTHON and x.dtype.kind == "f":
+        x = cast(x, default_float(kind))
+    if kind is None or (kind is Kind.NDARRAY and x.kind <= Kind.SCALAR):
+        kind = max(x.kind, Kind.SCALAR)
+    return x if x.kind is kind else retag(x, kind)
+
+
+def _leaves(nested: Any) -> list[Any]:
+    if isinstance(nested, list | tuple):
+        return [leaf for item in nested for leaf in _leaves(item)]
+    return [nested]
+
+
+def _from_sequence(items: Sequence[Any], kind: Kind) -> Any:
+    leaves = _leaves(items)
+    if not any(isinstance(leaf, Array) for leaf in leaves):
+        data = np.array(items)
+        narrows = kind is Kind.TENSOR and data.dtype == np.float64
+        return copy(constant(data.astype(np.float32) if narrows else data, kind))
+    dtype = result_dtype([asarray(leaf, kind) for leaf in leaves])
+
+    def build(item: Any) -> Array:
+        if not isinstance(item, list | tuple):
+            return cast(asarray(item, kind), dtype)
+        parts = [build(part) for part in item]
+        message = "setting an array element with a sequence: the parts have shapes {} and {}"
+        parts = [with_extents(part, parts[0].extents, message) for part in parts]
+        return apply(views.stack, *parts, kind=kind, axis=0)
+
+    return build(items)
+
+
+def with_extents(x: Array, extents: Shape, message: str, *details: Any) -> Array:
+    """`x`, checked to have exactly these extents and typed so.
+
+    `message` is formatted with `details`, or else with the two shapes.
+    """
+    details = details or (x.extents, tuple(extents))
+    require(x.ndim == len(extents), ValueError, message, *details)
+    for have, want in zip(x.extents, extents, strict=True):
+        require(integer(have) == integer(want), ValueError, message, *details)
+    return x if x.extents == tuple(extents) else apply(views.broadcast, x, shape=tuple(extents))
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    """`x` with this dtype: the same array if it already has it."""
+    if kind_of(x) is Kind.PYTHON and not isinstance(x, Array):
+        with np.errstate(all="ignore"):
+            return constant(np.array(x, dtype), Kind.PYTHON)
+    x = x if isinstance(x, Array) else asarray(x)
+    if x.dtype == dtype:
+        return x
+    if x.kind is Kind.PYTHON and x.dtype == INT64 and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        message = f"Python integer {{}} out of bounds for {dtype}"
+        require((x >= limits.min) & (x <= limits.max), OverflowError, message, x, implicit=False)
+    return retag(apply(ew.cast, x, dtype=dtype), x.kind)
+
+
+def copy(x: Array) -> Any:
+    """A new, C-ordered array with the content of `x`."""
+    if x.kind <= Kind.SCALAR:
+        return x
+    return retag(apply(memory.copy, x), x.kind)
+
+
+def astype(x: Any, dtype: Any) -> Any:
+    """Always a new array."""
+    x, dtype = asarray(x), checked_dtype(dtype)
+    converted = cast(x, dtype)
+    is_constant = isinstance(converted, Staged) and isinstance(converted.operand, Const)
+    return copy(converted) if x.dtype == dtype or is_constant else converted
+
+
+def stop_gradient(x: Any) -> Any:
+    x = asarray(x) if not isinstance(x, Array) else x
+    return copy(x) if active() is None else retag(apply(ew.stop_gradient, x), x.kind)
+
+
+def length_of(value: Any, message: str = "negative dimensions are not allowed") -> Extent:
+    """An integer that must not be negative, as an extent."""
+    extent = extent_of(value)
+    require(integer(extent) >= 0, ValueError, message, implicit=False)
+    return facts().maximum(extent, 0)
+
+
+def as_integers(value: Any) -> tuple[Any, ...]:
+    """One integer or a sequence of them, as a tuple."""
+    many = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    return tuple(value) if many else (value,)
+
+
+def full(shape: Any, value: Any, dtype: Any = None, kind: Kind = Kind.NDARRAY) -> Any:
+    """A new array of this shape, filled with a number."""
+    extents = tuple(map(length_of, as_integers(shape)))
+    value = asarray(value, kind)
+    value = cast(value, dtype_of(value) if dtype is None else checked_dtype(dtype))
+    assert not value.ndim, "fill with a number; broadcast_to takes arrays"
+    return copy(retag(apply(views.broadcast, value, shape=extents), kind))
+
+
+def arange(length: Any, kind: Kind = Kind.NDARRAY) -> Any:
+    """0, 1, ... below `length`, as int64."""
+    return apply(memory.arange, kind=kind, length=facts().maximum(extent_of(length), 0))

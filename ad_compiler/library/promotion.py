@@ -1,0 +1,61 @@
+"""Which dtype a mix of operands has: by NumPy 2's rules for ndarrays, MindSpore's for Tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from ad_compiler.library.array import Array, Kind
+from ad_compiler.library.staging import PYTHON_DTYPES, checked_dtype, kind_of
+
+_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
+
+
+def dtype_of(value: Any) -> DType:
+    if isinstance(value, Array):
+        return value.dtype
+    return PYTHON_DTYPES.get(type(value)) or checked_dtype(np.asarray(value).dtype)
+
+
+def default_float(kind: Kind) -> DType:
+    return FLOAT32 if kind is Kind.TENSOR else FLOAT64
+
+
+def _promote_tensors(a: DType, b: DType) -> DType:
+    """An integer never widens a float."""
+    if (a.kind == "f") != (b.kind == "f"):
+        return a if a.kind == "f" else b
+    return np.promote_types(a, b)
+
+
+def result_dtype(operands: Sequence[Any]) -> DType:
+    """A weak operand decides the dtype only if it is of a higher category than all the others."""
+    kind = max(map(kind_of, operands))
+    weak_up_to = Kind.SCALAR if kind is Kind.TENSOR else Kind.PYTHON
+    strong = [dtype_of(x) for x in operands if kind_of(x) > weak_up_to] or [BOOL]
+    promote = _promote_tensors if kind is Kind.TENSOR else np.promote_types
+    dtype = functools.reduce(promote, strong)
+    category = max(_CATEGORY[dtype_of(x).kind] for x in operands)
+    return (
+        dtype if category == _CATEGORY[dtype.kind] else (INT64, default_float(kind))[category - 1]
+    )
+
+
+def float_dtype(dtype: DType, kind: Kind) -> DType:
+    """What a function such as `sqrt` computes in."""
+    if dtype.kind == "f":
+        return dtype
+    return (
+        np.promote_types(dtype, FLOAT16)
+        if Kind.PYTHON < kind < Kind.TENSOR
+        else default_float(kind)
+    )
+
+
+def accumulator_dtype(dtype: DType) -> DType:
+    """What sums and matrix products of `dtype` are carried out in."""
+    return FLOAT32 if dtype == FLOAT16 else dtype

@@ -1,0 +1,151 @@
+"""Reductions and the matrix product. None takes float16: callers widen it to float32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import BOOL, INT64, DType, Type
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives.core import Primitive, Term
+from ad_compiler.primitives.elementwise import Elementwise, where
+from ad_compiler.primitives.views import index, transpose, whole
+
+Axes = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Reduction(Primitive):
+    combine: Elementwise
+    identity: Callable[[DType], Any]
+
+
+def _infer(x: Type, *, axes: Axes, keepdims: bool) -> Type:
+    shape = (1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes)
+    return Type(x.dtype, tuple(shape))
+
+
+def expand(x: Term, axes: Axes) -> Term:
+    """Insert axes of extent 1."""
+    items = whole(x.shape)
+    for axis in sorted(axes):
+        items.insert(axis, None)
+    return index(x, items=tuple(items))
+
+
+def _restore(reduced: Term, axes: Axes, keepdims: bool) -> Term:
+    """Make a reduction's result broadcast against its operand."""
+    leading = axes == tuple(range(len(axes)))
+    return reduced if keepdims or leading else expand(reduced, axes)
+
+
+def _reduction(
+    name: str,
+    combine: Elementwise,
+    identity: Callable[[DType], Any],
+    weights: Callable[[Term, Term, Axes], Term] | None,
+    noun: str,
+) -> Reduction:
+    """`weights(result, operand, axes)` gives the derivative of the result by each element."""
+
+    def vjp(_: int, d: Term, y: Term, x: Term, *, axes: Axes, keepdims: bool) -> Term:
+        d = _restore(d, axes, keepdims)
+        if weights is None:
+            return d.broadcast_to(x.shape)
+        return d * weights(_restore(y, axes, keepdims), x, axes)
+
+    def jvp(tangents: Sequence[Term], y: Term, x: Term, *, axes: Axes, keepdims: bool) -> Term:
+        (t,) = tangents
+        if weights is not None:
+            t = ew.times(weights(_restore(y, axes, keepdims), x, axes), t)
+        return t.sum(axes, keepdims)
+
+    ufunc = getattr(np, combine.name)
+    return Reduction(
+        name,
+        infer=_infer,
+        evaluate=lambda x, axes, keepdims: ufunc.reduce(x, axes, x.dtype, keepdims=keepdims),
+        vjp=vjp,
+        jvp=jvp,
+        combine=combine,
+        identity=identity,
+        cost=2,
+        noun=noun,
+    )
+
+
+def _tie_weights(y: Term, x: Term, axes: Axes) -> Term:
+    winners = x.equals(y).astype(x.dtype)
+    ties = winners.sum(axes, keepdims=True)
+    return winners * (1 / ties) if x.dtype.kind == "f" else ew.floor_divide(winners, ties)
+
+
+def _product_weights(y: Term, x: Term, axes: Axes) -> Term:
+    """The product of the other elements, with its own first derivative, also among zeros."""
+    is_zero = x.equals(0)
+    safe, zeros, counts = where(is_zero, 1, x), where(is_zero, x, 0), is_zero.astype(INT64)
+    other_zeros = counts.sum(axes, keepdims=True) - counts
+    lone_zero = where(other_zeros.equals(1), zeros.sum(axes, keepdims=True) - zeros, 0)
+    divide = ew.divide if x.dtype.kind == "f" else ew.floor_divide
+    others = divide(prod(safe, axes=axes, keepdims=True), safe)
+    return others * where(other_zeros.equals(0), 1, lone_zero)
+
+
+def _limit(lowest: bool) -> Callable[[DType], Any]:
+    def limit(dtype: DType) -> Any:
+        if dtype == BOOL:
+            return not lowest
+        if dtype.kind == "f":
+            return -np.inf if lowest else np.inf
+        return np.iinfo(dtype).min if lowest else np.iinfo(dtype).max
+
+    return limit
+
+
+sum = _reduction("sum", ew.add, lambda _: 0, None, "total")
+prod: Reduction = _reduction("prod", ew.multiply, lambda _: 1, _product_weights, "product")
+max = _reduction("max", ew.maximum, _limit(lowest=True), _tie_weights, "largest")
+min = _reduction("min", ew.minimum, _limit(lowest=False), _tie_weights, "smallest")
+any = _reduction("any", ew.bitwise_or, lambda _: False, None, "some")
+all = _reduction("all", ew.bitwise_and, lambda _: True, None, "every")
+
+
+def _infer_matmul(a: Type, b: Type) -> Type:
+    assert a.dtype == b.dtype, "dtypes differ"
+    assert a.shape[:-2] == b.shape[:-2], "batch axes differ"
+    assert a.shape[-1] == b.shape[-2 if b.rank > 1 else -1], "inner extents differ"
+    return Type(a.dtype, a.shape[:-1] + (b.shape[-1:] if b.rank > 1 else ()))
+
+
+def swap_last(x: Term) -> Term:
+    return transpose(x, axes=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def _matmul_vjp(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
+    if a.rank == b.rank == 1:
+        return d * (b, a)[position]
+    if b.rank == 1:
+        return d @ a if position else expand(d, (1,)) * b
+    if a.rank == 1:
+        return expand(a, (1,)) * d if position else b @ d
+    return swap_last(a) @ d if position else d @ swap_last(b)
+
+
+def _matmul_jvp(tangents: Sequence[Term | None], y: Term, a: Term, b: Term) -> Term | None:
+    left, right = tangents[0] and tangents[0] @ b, tangents[1] and a @ tangents[1]
+    return left + right if left and right else left or right
+
+
+# Vectors and matrices in any pairing, or stacks of matrices with equal batch axes.
+matmul = Primitive(
+    "matmul",
+    infer=_infer_matmul,
+    evaluate=np.matmul,
+    vjp=_matmul_vjp,
+    jvp=_matmul_jvp,
+    cost=2,
+    noun="product",
+)

@@ -1,0 +1,179 @@
+"""Tensor and Parameter: MindSpore's arrays, stored as ndarrays."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend.protocols import Versioned
+from ad_compiler.library import indexing
+from ad_compiler.library.array import MEMBERS, Concrete
+from ad_compiler.library.staging import checked_dtype
+
+
+def _stored(data: Any, dtype: Any) -> np.ndarray[Any, Any]:
+    """A private copy of `data`, with MindSpore's default dtypes for Python values."""
+    if isinstance(data, Concrete):
+        data = data._data
+    with np.errstate(over="ignore", invalid="ignore"):
+        array = np.array(data, order="C")
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"a Tensor holds real numbers, not {array.dtype} ({data!r:.60})")
+        if dtype is None:
+            is_python = not isinstance(data, np.ndarray | np.generic)
+            dtype = np.float32 if is_python and array.dtype == np.float64 else array.dtype
+        return array.astype(checked_dtype(dtype), copy=False)
+
+
+class Tensor(Concrete):
+    """An n-dimensional array. It copies an ndarray, and shares the memory of another Tensor."""
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(
+        self, input_data: Any = None, dtype: Any = None, shape: Any = None, init: Any = None
+    ) -> None:
+        if (input_data is None) == (init is None) or (init is None) != (shape is None):
+            raise ValueError("give a Tensor either `input_data`, or `shape` and `init`")
+        if init is not None:
+            input_data = np.zeros(shape, np.float32 if dtype is None else dtype)
+            init(input_data)
+        if isinstance(input_data, Concrete) and dtype in (None, input_data.dtype):
+            self._data = input_data._data
+        else:
+            self._data = _stored(input_data, dtype)
+
+    @staticmethod
+    def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
+        """A Tensor that shares the memory of `array`."""
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"from_numpy takes an ndarray, not {type(array).__name__}")
+        return _wrap(array.astype(checked_dtype(array.dtype), copy=False))
+
+    def asnumpy(self) -> np.ndarray[Any, Any]:
+        """A writable view of the data."""
+        return self._data.view()
+
+    numpy = asnumpy
+
+    def item(self) -> Any:
+        return self._data.item()
+
+    def tolist(self) -> Any:
+        return self._data.tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self._data.view(), dtype, copy=copy)
+
+    def __array_ufunc__(  # type: ignore[override]
+        self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any
+    ) -> Any:
+        """NumPy's functions see the data; NumPy's operators defer to the Tensor's."""
+        if method == "__call__" and not options and ufunc in _REFLECTED and inputs[0] is not self:
+            return getattr(self, _REFLECTED[ufunc])(inputs[0])
+        if "out" in options:
+            options["out"] = tuple(map(_unwrapped, options["out"]))
+        return getattr(ufunc, method)(*map(_unwrapped, inputs), **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return function(*_unwrapped(args), **{key: _unwrapped(v) for key, v in kwargs.items()})
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def __int__(self) -> int:
+        return int(self._data.item())
+
+    def __float__(self) -> float:
+        return float(self._data.item())
+
+    def __index__(self) -> int:
+        if self._data.dtype.kind not in "iub" or self._data.size != 1:
+            raise TypeError("only an integer Tensor of one element can be an index")
+        return int(self._data.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._data.item(), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        return str(self._data)
+
+    def __repr__(self) -> str:
+        gap = "\n" if self.ndim > 1 else " "
+        return f"Tensor(shape={list(self.shape)}, dtype={self.dtype}, value={gap}{self})"
+
+    def __dir__(self) -> Iterable[str]:
+        return [*super().__dir__(), *(name for of_tensor, name in MEMBERS if of_tensor)]
+
+
+_REFLECTED = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.true_divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.power: "__rpow__",
+    np.matmul: "__rmatmul__",
+}
+
+
+def _unwrapped(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_unwrapped, value))
+    return value._data if isinstance(value, Concrete) else value
+
+
+def _wrap(array: np.ndarray[Any, Any]) -> Tensor:
+    tensor = Tensor.__new__(Tensor)
+    tensor._data = array
+    return tensor
+
+
+Concrete.wrap = staticmethod(_wrap)
+
+
+def _in_place(operate: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda self, other: indexing.update(operate, self, other)
+
+
+class Parameter(Versioned, Tensor):
+    """A Tensor that belongs to a model: it owns its memory, and `+=` changes it in place."""
+
+    is_parameter = True
+
+    def __init__(self, default_input: Any, name: str | None = None, requires_grad: bool = True):
+        if type(default_input) is int:
+            default_input = np.int32(default_input)
+        self._data = _stored(default_input, None)
+        self.name = "Parameter" if name is None else name
+        self.requires_grad = requires_grad
+
+    @property
+    def data(self) -> Parameter:
+        return self
+
+    def set_data(self, data: Any) -> Parameter:
+        """Replace the storage. Arrays that `asnumpy` gave earlier keep the old values."""
+        array = _stored(data, self.dtype)
+        if array.ndim and array.shape != self.shape:
+            raise ValueError(f"{self.name} has shape {self.shape}, and cannot hold {array.shape}")
+        self._data = np.array(np.broadcast_to(array, self.shape), order="C")
+        return self
+
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
+    __ipow__ = _in_place(operator.pow)
+
+    def __repr__(self) -> str:
+        return (
+            f"Parameter (name={self.name}, shape={self.shape}, dtype={self.dtype}, "
+            f"requires_grad={self.requires_grad})"
+        )
+
+    def __str__(self) -> str:
+        return repr(self)
