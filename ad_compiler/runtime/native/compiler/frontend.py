@@ -1,0 +1,51 @@
+"""Python bytecode to numba IR."""
+
+from typing import Any
+
+from numba.core import bytecode, interpreter, ir
+
+
+class _Interpreter(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, func_ir: Any) -> Any:
+        # numba's peepholes are for `with`, lists and dicts, and double the cost of this stage.
+        if any(each.opname == "CALL_FUNCTION_EX" for each in self.bytecode):
+            _flatten_long_calls(func_ir)
+        return func_ir
+
+
+def translate(python: Any) -> Any:
+    """The numba IR of a Python function."""
+    identity = bytecode.FunctionIdentity.from_function(python)
+    code = bytecode.ByteCode(identity)
+    code.labels = frozenset(code.labels)  # searched at every instruction
+    return _Interpreter(identity).interpret(code)
+
+
+def _flatten_long_calls(func_ir: Any) -> None:
+    """Undo CPython's translation of a call with over 30 arguments: append each to a list."""
+    lists: dict[str, list[Any]] = {}  # a list, its `append` method or its tuple -> the items
+
+    def builds_arguments(statement: Any) -> bool:
+        value: Any = statement.value if isinstance(statement, ir.Assign) else None
+        match value.op if isinstance(value, ir.Expr) else value:
+            case "build_list":
+                items = list(value.items)
+            case "getattr" if value.value.name in lists:
+                items = lists[value.value.name]
+            case "call" if value.func.name in lists:
+                items = lists[value.func.name]
+                items.extend(value.args)
+            case "list_to_tuple":
+                items = lists[func_ir.blocks[0].scope.get(value.info[0]).name]
+            case ir.Var(name=name) if name in lists:
+                items = lists[name]
+            case "call" if value.vararg and value.vararg.name in lists:
+                statement.value = ir.Expr.call(value.func, lists[value.vararg.name], (), value.loc)
+                return False
+            case _:
+                return False
+        lists[statement.target.name] = items
+        return True
+
+    for _, block in sorted(func_ir.blocks.items()):
+        block.body = [statement for statement in block.body if not builds_arguments(statement)]

@@ -1,0 +1,119 @@
+"""The state that every native call takes: result words, a memory pool and the thread pool."""
+
+import ctypes
+import os
+import threading
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import layout
+from .loader import address_of
+
+_THREAD_SETTINGS = ("AD_COMPILER_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
+_TakesContext = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class Context:
+    """Owns the blocks that native code allocates. One thread may use it at a time.
+
+    `threads` is how many threads its calls may use, by default `default_thread_count()`.
+    """
+
+    def __init__(self, threads: int | None = None) -> None:
+        state = np.zeros(layout.CONTEXT_WORDS, np.int64)
+        state[layout.THREAD_POOL] = _thread_pool
+        state[layout.THREAD_COUNT] = min(
+            max(threads or default_thread_count(), 1), layout.MAX_THREADS
+        )
+        self._state = state
+        self.address: int = state.ctypes.data
+        self.words = state[: layout.PUBLIC_WORDS]
+        # Not at exit, when a daemon thread may still be running in these blocks.
+        weakref.finalize(self, _free_blocks, state).atexit = False
+
+    @property
+    def live_bytes(self) -> int:
+        """The capacity of the blocks in use."""
+        return int(self._state[layout.LIVE_BYTES])
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that `live_bytes` has been since the last `trim`."""
+        return int(self._state[layout.PEAK_BYTES])
+
+    @property
+    def reserved_bytes(self) -> int:
+        """The capacity of all blocks, in use or kept for reuse."""
+        return int(self._state[layout.RESERVED_BYTES])
+
+    @property
+    def malloc_calls(self) -> int:
+        """How many blocks have ever been taken from the system."""
+        return int(self._state[layout.MALLOC_CALLS])
+
+    def reset(self) -> None:
+        """Reclaim every live block, as a call that failed leaves them."""
+        if self._state[layout.LIVE_BYTES]:
+            _call_memory("reclaim", self._state)
+
+    def trim(self) -> None:
+        """Give the blocks kept for reuse back to the system."""
+        if self._state[layout.RESERVED_BYTES]:
+            _call_memory("trim", self._state)
+        self._state[layout.PEAK_BYTES] = self._state[layout.LIVE_BYTES]
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.context = Context()
+
+
+def thread_context() -> Context:
+    """The calling thread's own context."""
+    return _per_thread.context
+
+
+def default_thread_count() -> int:
+    """The first thread setting in the environment, at most the processors this process may use."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    available = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    for name in _THREAD_SETTINGS:
+        setting = os.environ.get(name, "").partition(",")[0].strip()  # OpenMP allows a list
+        if setting.isdecimal() and int(setting) > 0:
+            return min(int(setting), available)
+    return available
+
+
+def _call_memory(function: str, state: NDArray[np.int64]) -> None:
+    _TakesContext(address_of(f"library:memory:{function}"))(state.ctypes.data)
+
+
+def _free_blocks(state: NDArray[np.int64]) -> None:
+    if state[layout.RESERVED_BYTES]:
+        _call_memory("reclaim", state)
+        _call_memory("trim", state)
+
+
+def _allocate_thread_pool() -> int:
+    """Zeroed seats, which mean a pool with no workers yet. Workers outlive the interpreter."""
+    seat_bytes = 8 * layout.SEAT_WORDS
+    size = seat_bytes * layout.MAX_THREADS
+    calloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    start = calloc(("PyMem_RawCalloc", ctypes.pythonapi))(size + seat_bytes, 1)
+    aligned = start + -start % seat_bytes
+    # A child inherits no threads.
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(aligned, 0, size))
+    return aligned
+
+
+def _check_array_layout() -> None:
+    probe = np.empty(1)
+    if ctypes.c_void_p.from_address(id(probe) + 8 * layout.ARRAY_DATA).value != probe.ctypes.data:
+        raise ImportError("ad_compiler does not know how this NumPy lays out an ndarray")
+
+
+_check_array_layout()
+_thread_pool = _allocate_thread_pool()
+_per_thread = _PerThread()

@@ -1,0 +1,21 @@
+"""The structures that Python and native code share. Every offset counts 8-byte words."""
+
+# A context.
+PUBLIC_WORDS = 64  # the first words belong to the generated code
+THREAD_POOL = 64
+THREAD_COUNT = 65
+LIVE_BYTES = 66
+PEAK_BYTES = 67
+RESERVED_BYTES = 68
+MALLOC_CALLS = 69
+ALL_BLOCKS = 70
+FREE_LISTS = 72
+SIZE_CLASSES = 168
+CONTEXT_WORDS = FREE_LISTS + SIZE_CLASSES
+
+# The thread pool is an array of seats, one a thread, each with its own pair of cache lines.
+MAX_THREADS = 64
+SEAT_WORDS = 16
+
+# The `data` field of a PyArrayObject directly follows the object header.
+ARRAY_DATA = object.__basicsize__ // 8

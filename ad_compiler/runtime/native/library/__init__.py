@@ -1,0 +1,30 @@
+"""The support library, written in the pointer language, and the names a module may use."""
+
+import math
+from typing import Any
+
+from ..compiler import types
+from ..prelude import pointers, scalars
+from . import arithmetic, elementary, gemm, half, memory, parallel, sequences, trigonometry
+
+_EXPORTS = {
+    types: "Ptr Unique boolean f32 f64 i8 i16 i32 i64 u8 u16 u32",
+    half: "f16",
+    pointers: "address array_data cast is_null load_pointer null stack store_pointer",
+    scalars: """absolute add_overflows ceil copysign floor fma isfinite isinf isnan maximum minimum
+        mul_overflows radd rint rmul select signbit sqrt sub_overflows trunc""",
+    arithmetic: "floordiv ipow mod pow_overflows shift_left shift_right",
+    elementary: "erf exp expm1 log log1p tanh",
+    trigonometry: "cos sin",
+    memory: "alloc release retain",
+    sequences: "seq_append seq_length seq_new seq_record",
+    parallel: "parallel threads",
+    gemm: "gemm gemm_batched",
+}
+
+PRELUDE: dict[str, Any] = {
+    "inf": math.inf,
+    "nan": math.nan,
+    **scalars.LIBM,
+    **{name: getattr(module, name) for module, names in _EXPORTS.items() for name in names.split()},
+}

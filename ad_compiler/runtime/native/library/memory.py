@@ -1,0 +1,167 @@
+"""A context's pool of reference-counted blocks.
+
+Capacities come in four size classes for each doubling, so under a fifth of a large block is waste.
+A released block goes on the front of its class's free list, where the next request finds it warm.
+"""
+
+from ..compiler.functions import allocator, inline, local, shared
+from ..compiler.types import Ptr, i64, u8
+from ..layout import (
+    ALL_BLOCKS,
+    FREE_LISTS,
+    LIVE_BYTES,
+    MALLOC_CALLS,
+    PEAK_BYTES,
+    RESERVED_BYTES,
+    SIZE_CLASSES,
+)
+from ..prelude.pointers import address, cast, is_null, load_pointer, null, store_pointer
+from ..prelude.scalars import leading_zeros, maximum, select
+from .system import free, malloc
+
+# The words before a block.
+COUNT = -1
+SIZE_CLASS = -2
+CAPACITY = -3
+NEXT_FREE = -4
+NEXT_BLOCK = -5
+ALLOCATION = -6  # what malloc returned
+OWNED = -7  # the block pointers that die with this block: so many words...
+OWNED_STRIDE = -8  # ...at the start of each record of so many bytes...
+OWNED_END = -9  # ...up to this byte
+HEADER_BYTES = 72
+
+LINE = 64
+PAGE = 4096
+LARGEST_REQUEST = 1 << 46
+# Blocks of this size start at varied offsets within a page. Otherwise a loop over several would
+# use the same cache sets for all, and its loads would wait on unrelated stores (4K aliasing).
+STAGGERED = 4 * PAGE
+STAGGER = 9 * LINE
+# Idle blocks are dropped when the pool would outgrow this many times its peak use, plus the slack.
+GROWTH_LIMIT = 3
+GROWTH_SLACK = 32 << 20
+
+
+@inline
+def words(block: Ptr[u8]) -> Ptr[i64]:
+    return cast(block, i64)
+
+
+@allocator
+def alloc(ctx: Ptr[i64], nbytes: i64) -> Ptr[u8]:
+    if (nbytes < 0) | (nbytes > LARGEST_REQUEST):
+        return null()
+    last_line = maximum(nbytes - 1, 0) >> 6
+    shift = 61 - leading_zeros(last_line | 4)  # keeps the three leading bits
+    size_class = 4 * shift + (last_line >> shift)
+    capacity = LINE * ((last_line >> shift) + 1) << shift
+    block = load_pointer(ctx, FREE_LISTS + size_class)
+    if is_null(block):
+        block = _new_block(ctx, size_class, capacity)
+        if is_null(block):
+            return block
+    else:
+        store_pointer(ctx, FREE_LISTS + size_class, load_pointer(block, NEXT_FREE))
+    words(block)[COUNT] = 1
+    words(block)[OWNED] = 0
+    ctx[LIVE_BYTES] += capacity
+    ctx[PEAK_BYTES] = maximum(ctx[PEAK_BYTES], ctx[LIVE_BYTES])
+    return block
+
+
+@shared
+def retain(block: Ptr[u8]) -> None:
+    if not is_null(block):
+        words(block)[COUNT] += 1
+
+
+@shared
+def release(ctx: Ptr[i64], block: Ptr[u8]) -> None:
+    if not is_null(block):
+        words(block)[COUNT] -= 1
+        if words(block)[COUNT] == 0:
+            if words(block)[OWNED] == 0:
+                _recycle(ctx, block)
+            else:
+                _recycle_owner(ctx, block)
+
+
+@shared
+def reclaim(ctx: Ptr[i64]) -> None:
+    """Put every live block on its free list."""
+    block = load_pointer(ctx, ALL_BLOCKS)
+    while not is_null(block):
+        if words(block)[COUNT] != 0:
+            words(block)[COUNT] = 0
+            _recycle(ctx, block)
+        block = load_pointer(block, NEXT_BLOCK)
+
+
+@shared
+def trim(ctx: Ptr[i64]) -> None:
+    """Free every idle block."""
+    link = cast(ctx + ALL_BLOCKS, u8)
+    block = load_pointer(link, 0)
+    while not is_null(block):
+        if words(block)[COUNT] == 0:
+            store_pointer(link, 0, load_pointer(block, NEXT_BLOCK))
+            ctx[RESERVED_BYTES] -= words(block)[CAPACITY]
+            free(load_pointer(block, ALLOCATION))
+        else:
+            link = block + 8 * NEXT_BLOCK
+        block = load_pointer(link, 0)
+    for size_class in range(SIZE_CLASSES):
+        ctx[FREE_LISTS + size_class] = 0
+
+
+@inline
+def _recycle(ctx: Ptr[i64], block: Ptr[u8]) -> None:
+    free_list = FREE_LISTS + words(block)[SIZE_CLASS]
+    store_pointer(block, NEXT_FREE, load_pointer(ctx, free_list))
+    store_pointer(ctx, free_list, block)
+    ctx[LIVE_BYTES] -= words(block)[CAPACITY]
+
+
+@local
+def _recycle_owner(ctx: Ptr[i64], dead: Ptr[u8]) -> None:
+    """Recycle a block and release all it owns. A work list, as chains can outgrow the stack."""
+    store_pointer(dead, NEXT_FREE, null())
+    while not is_null(dead):
+        owner = dead
+        dead = load_pointer(owner, NEXT_FREE)
+        record = 0
+        while words(owner)[OWNED] != 0 and record < words(owner)[OWNED_END]:
+            for slot in range(words(owner)[OWNED]):
+                child = load_pointer(owner + record, slot)
+                if not is_null(child):
+                    words(child)[COUNT] -= 1
+                    if words(child)[COUNT] == 0:
+                        store_pointer(child, NEXT_FREE, dead)
+                        dead = child
+            record += words(owner)[OWNED_STRIDE]
+        _recycle(ctx, owner)
+
+
+@local
+def _new_block(ctx: Ptr[i64], size_class: i64, capacity: i64) -> Ptr[u8]:
+    peak = maximum(ctx[PEAK_BYTES], ctx[LIVE_BYTES] + capacity)
+    if ctx[RESERVED_BYTES] + capacity > GROWTH_LIMIT * peak + GROWTH_SLACK:
+        trim(ctx)
+    period = select(capacity >= STAGGERED, PAGE, LINE)
+    allocation = malloc(HEADER_BYTES + period + capacity)
+    if is_null(allocation):
+        trim(ctx)
+        allocation = malloc(HEADER_BYTES + period + capacity)
+        if is_null(allocation):
+            return allocation
+    earliest = allocation + HEADER_BYTES
+    block = earliest + ((STAGGER * ctx[MALLOC_CALLS] - address(earliest)) & (period - 1))
+    words(block)[SIZE_CLASS] = size_class
+    words(block)[CAPACITY] = capacity
+    store_pointer(block, ALLOCATION, allocation)
+    store_pointer(block, NEXT_BLOCK, load_pointer(ctx, ALL_BLOCKS))
+    store_pointer(ctx, ALL_BLOCKS, block)
+    ctx[RESERVED_BYTES] += capacity
+    ctx[MALLOC_CALLS] += 1
+    return block

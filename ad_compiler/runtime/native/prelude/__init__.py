@@ -1,0 +1,1 @@
+"""The operations of the pointer language that emit LLVM instructions directly."""

@@ -1,0 +1,101 @@
+"""Loading, and the disk cache."""
+
+import gc
+import os
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ad_compiler.runtime.native import Context, cache, cache_directory, load
+
+
+def returning(value):
+    return f"def entry(ctx: Ptr[i64], table: Ptr[i64]) -> i64:\n    return {value}\n"
+
+
+def outcome(source):
+    module, context = load(source), Context()
+    return module.entry(context.address, b""), module.from_disk
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("AD_COMPILER_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_the_second_load_comes_from_a_private_folder(folder):
+    assert cache_directory() == folder
+    assert [outcome(returning(n)) for n in (1, 2, 1)] == [(1, False), (2, False), (1, True)]
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_the_default_folder_is_the_users(monkeypatch, tmp_path):
+    monkeypatch.delenv("AD_COMPILER_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache_directory() == tmp_path / "ad_compiler"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"\xff"]
+)
+def test_a_damaged_entry_is_rebuilt(folder, damage):
+    load(returning(3))
+    [entry] = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [outcome(returning(3)) for _ in range(2)] == [(3, False), (3, True)]
+
+
+def test_an_entry_under_another_name_is_not_trusted(folder):
+    load(returning(1))
+    load(returning(2))
+    first, second = folder.iterdir()
+    second.write_bytes(first.read_bytes())
+    assert [outcome(returning(n))[0] for n in (1, 2)] == [1, 2]
+
+
+def test_an_unwritable_folder_means_no_caching(folder):
+    folder.write_text("a file is in the way")
+    assert [outcome(returning(4)) for _ in range(2)] == [(4, False), (4, False)]
+
+
+def test_the_least_recently_used_entries_are_evicted(folder, monkeypatch):
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 4000)
+    folder.mkdir()
+    (folder / "notes.txt").write_text("not the cache's")
+    for age, key in enumerate("abc"):
+        cache.write(key, cache.ObjectCode(bytes(1000), ("entry",), ()))
+        os.utime(folder / f"{key}.native", (age, age))
+    cache.write("d", cache.read("a"))
+    assert sorted(path.stem for path in folder.iterdir()) == ["a", "c", "d", "notes"]
+
+
+def test_a_disk_hit_imports_neither_numba_nor_scipy(folder, python):
+    source = returning("seq_length(seq_new(ctx, 4)) + i64(exp(2.0))")
+    load(source)
+    script = f"""
+        import sys
+        from ad_compiler.runtime.native import load, thread_context
+        module = load({source!r})
+        result = module.entry(thread_context().address, b"")
+        print(result, module.from_disk, "numba" in sys.modules, "scipy" in sys.modules)
+    """
+    assert python(script) == "7 True False False"
+    assert python(script, NUMBA_CPU_NAME="generic").startswith("7 False")
+
+
+def test_loading_from_several_threads(folder):
+    values = [1, 2, 3, 4] * 4
+    with ThreadPoolExecutor(4) as executor:
+        results = list(executor.map(outcome, map(returning, values)))
+    assert [value for value, _ in results] == values
+    assert sum(not from_disk for _, from_disk in results) == 4
+
+
+def test_the_entry_keeps_its_code_alive(folder):
+    entry, context = load(returning(5)).entry, Context()
+    gc.collect()
+    load(returning(6))
+    assert entry(context.address, b"") == 5
