@@ -63,6 +63,21 @@ class Primitive(Op):
         return Term(builder, self.emit(builder, *operands, **attrs))
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Routine(Primitive):
+    """A primitive that native code runs by calling the support library.
+
+    `python` is NumPy text over the operands a, b and c and the attributes. The native call is
+    `native(ctx, *operands, result, *extents(*types, **attrs))`, on C-contiguous arrays. It returns
+    zero, a negative number if memory ran out, or a positive one to raise `failure`.
+    """
+
+    python: str
+    native: str
+    extents: Callable[..., Shape]
+    failure: tuple[type[Exception], str] | None = None
+
+
 def role_of(op: Op) -> Role | None:
     return op.role if isinstance(op, Primitive) else None
 
