@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from ad_compiler.library.array import parsed
+
+__all__ = ["STRUCTURAL", "Epoch", "Stageable", "Versioned", "parsed", "structural"]
+
 F = TypeVar("F")
 
 
@@ -41,19 +45,7 @@ class Stageable:
 
 
 # By identity: a function's own attributes would be copied by `functools.wraps`.
-PARSED: set[Any] = set()
 STRUCTURAL: set[Any] = set()
-
-
-def parsed(function: F) -> F:
-    """Compile a function of this package from its source, as if a user had written it.
-
-    Methods of `Versioned` classes always are. The package's other functions are simply called,
-    with staged arrays. That is quicker, but only parsed code can branch on data, loop a run-time
-    number of times, call a user's function or have its reads of attributes guarded.
-    """
-    PARSED.add(function)
-    return function
 
 
 def structural(function: F) -> F:

@@ -29,6 +29,18 @@ class Kind(enum.IntEnum):
 OPERATORS: dict[str, Callable[..., Any]] = {}
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # keyed by the NumPy, SciPy or math original
 MEMBERS: dict[tuple[bool, str], Callable[..., Any] | property] = {}  # (of a Tensor?, name)
+PARSED: set[Any] = set()
+
+
+def parsed(function: F) -> F:
+    """Compile a function of this package from its source, as if a user had written it.
+
+    Methods of `Versioned` classes always are. The package's other functions are simply called,
+    with staged arrays. That is quicker, but only parsed code can branch on data, loop a run-time
+    number of times, call a user's function or have its reads of attributes guarded.
+    """
+    PARSED.add(function)
+    return function
 
 
 def implements(*originals: Any) -> Callable[[F], F]:
