@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.library import indexing
 from ad_compiler.library.array import MEMBERS, Concrete
 from ad_compiler.library.staging import checked_dtype
+
+# The name of a Parameter until a Cell gives it one.
+UNNAMED = "Parameter"
+
+# Makers of initialisers, by name. `ad_compiler.initializer` fills this.
+INITIALIZERS: dict[str, Callable[[], Callable[[np.ndarray[Any, Any]], Any]]] = {}
 
 
 def _stored(data: Any, dtype: Any) -> np.ndarray[Any, Any]:
@@ -28,6 +34,37 @@ def _stored(data: Any, dtype: Any) -> np.ndarray[Any, Any]:
         return array.astype(checked_dtype(dtype), copy=False)
 
 
+def _initialized(init: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
+    """A new array, filled by an Initializer, the name of one, or a number."""
+    array = np.zeros(shape, dtype)
+    if isinstance(init, str):
+        if init.lower() not in INITIALIZERS:
+            raise ValueError(f"the initialisers are {sorted(INITIALIZERS)}, not {init!r}")
+        init = INITIALIZERS[init.lower()]()
+    if callable(init):
+        init(array)
+    elif isinstance(init, int | float | np.number):
+        array.fill(init)
+    else:
+        raise TypeError(f"`init` is an Initializer, a name or a number, not {type(init).__name__}")
+    return array
+
+
+class _NoData:
+    """The storage of a Tensor that only describes an input, for `Cell.set_inputs`."""
+
+    def __init__(self, shape: Any, dtype: Any) -> None:
+        self.shape, self.dtype = tuple(shape), dtype
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError("this Tensor has only a shape and a dtype; give it `init` for values")
+
+    view = item = tolist = __array__
+
+    def __str__(self) -> str:
+        return "<no data>"
+
+
 class Tensor(Concrete):
     """An n-dimensional array. It copies an ndarray, and shares the memory of another Tensor."""
 
@@ -36,12 +73,13 @@ class Tensor(Concrete):
     def __init__(
         self, input_data: Any = None, dtype: Any = None, shape: Any = None, init: Any = None
     ) -> None:
-        if (input_data is None) == (init is None) or (init is None) != (shape is None):
+        if input_data is None and shape is not None:
+            dtype = checked_dtype(np.float32 if dtype is None else dtype)
+            data: Any = _NoData(shape, dtype) if init is None else _initialized(init, shape, dtype)
+            self._data = data
+        elif input_data is None or shape is not None or init is not None:
             raise ValueError("give a Tensor either `input_data`, or `shape` and `init`")
-        if init is not None:
-            input_data = np.zeros(shape, np.float32 if dtype is None else dtype)
-            init(input_data)
-        if isinstance(input_data, Concrete) and dtype in (None, input_data.dtype):
+        elif isinstance(input_data, Concrete) and (dtype is None or dtype == input_data.dtype):
             self._data = input_data._data
         else:
             self._data = _stored(input_data, dtype)
@@ -149,12 +187,22 @@ class Parameter(Versioned, Tensor):
         if type(default_input) is int:
             default_input = np.int32(default_input)
         self._data = _stored(default_input, None)
-        self.name = "Parameter" if name is None else name
+        self.name = UNNAMED if name is None else name
         self.requires_grad = requires_grad
 
     @property
     def data(self) -> Parameter:
         return self
+
+    def init_data(self) -> Parameter:
+        """A Parameter is never lazy, so there is nothing left to do."""
+        return self
+
+    def clone(self, init: Any = "same") -> Parameter:
+        """A Parameter like this one, with a copy of its values or else filled by `init`."""
+        is_same = isinstance(init, str) and init == "same"
+        values = self if is_same else _initialized(init, self.shape, self.dtype)
+        return Parameter(values, self.name, self.requires_grad)
 
     def set_data(self, data: Any) -> Parameter:
         """Replace the storage. Arrays that `asnumpy` gave earlier keep the old values."""
