@@ -1,0 +1,50 @@
+"""A source-to-source autodiff compiler for NumPy functions and MindSpore-style Cells."""
+
+from ad_compiler import ops
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.runtime.cell import ParameterTuple
+from ad_compiler.runtime.context import GRAPH_MODE, PYNATIVE_MODE, get_context, set_context
+from ad_compiler.runtime.dtypes import (
+    bool_,
+    dtype_to_nptype,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    pytype_to_dtype,
+    uint8,
+    uint16,
+    uint32,
+)
+from ad_compiler.runtime.random import get_seed, set_seed
+from ad_compiler.runtime.tensor import Parameter, Tensor
+
+__all__ = [
+    "GRAPH_MODE",
+    "PYNATIVE_MODE",
+    "CompileError",
+    "Parameter",
+    "ParameterTuple",
+    "Tensor",
+    "bool_",
+    "dtype_to_nptype",
+    "float16",
+    "float32",
+    "float64",
+    "get_context",
+    "get_seed",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "ops",
+    "pytype_to_dtype",
+    "set_context",
+    "set_seed",
+    "uint8",
+    "uint16",
+    "uint32",
+]

@@ -1,0 +1,1 @@
+"""The mathematics of neural networks: activations, normalisation, convolution, pooling, losses."""

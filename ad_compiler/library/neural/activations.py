@@ -1,0 +1,105 @@
+"""Activation functions. At a kink, the derivative is that of the flatter or the left side."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ad_compiler.library import arithmetic, reductions
+from ad_compiler.library.arithmetic import exp, expm1, log, sigmoid, tanh, where
+from ad_compiler.library.array import Array
+from ad_compiler.library.conversion import cast, stop_gradient
+from ad_compiler.library.neural.precision import rounded_once, widen
+from ad_compiler.library.staging import named
+
+
+def saturate(x: Array, low: Any, high: Any) -> Any:
+    """Clip, with a derivative of zero at both bounds. A NaN passes through."""
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def hard_sigmoid(x: Array) -> Any:
+    return cast((saturate(widen(x), -3, 3) + 3) / 6, x.dtype)
+
+
+@rounded_once
+def hard_swish(x: Array) -> Any:
+    return x * hard_sigmoid(x)
+
+
+def leaky_relu(x: Array, slope: Any) -> Any:
+    return where(x > 0, x, slope * x)
+
+
+@rounded_once
+def elu(x: Array, alpha: Any) -> Any:
+    return where(x > 0, x, alpha * expm1(x))
+
+
+@rounded_once
+def celu(x: Array, alpha: Any) -> Any:
+    return where(x > 0, x, alpha * expm1(x / alpha))
+
+
+@rounded_once
+def selu(x: Array) -> Any:
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+@rounded_once
+def silu(x: Array) -> Any:
+    return x * sigmoid(x)
+
+
+@rounded_once
+def gelu(x: Array) -> Any:
+    return 0.5 * x * (1 + arithmetic.erf(x * math.sqrt(0.5)))
+
+
+@rounded_once
+def tanh_gelu(x: Array) -> Any:
+    # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and has no cancellation.
+    scale = 2 * math.sqrt(2 / math.pi)
+    return x * named(sigmoid(x * (scale + 0.044715 * scale * arithmetic.square(x))), "gate")
+
+
+@rounded_once
+def softplus(x: Array) -> Any:
+    """log(1 + exp(x)). Each side of zero is smooth, so all derivatives are right at zero too."""
+    positive = named(x > 0, "positive")
+    return where(positive, x, 0) + arithmetic.log1p(exp(where(positive, -x, x)))
+
+
+@rounded_once
+def mish(x: Array) -> Any:
+    return x * tanh(softplus(x))
+
+
+def shifted(x: Array, axis: Any) -> Any:
+    """`x` less its largest value. Softmax does not depend on the shift, so its adjoint omits it."""
+    return named(x - named(reductions.max(stop_gradient(x), axis, True), "peak"), "shifted")
+
+
+def log_total(x: Array, axis: Any, keepdims: bool) -> Any:
+    """log(sum(exp(x))), for an `x` that is shifted."""
+    return log(named(reductions.sum(named(exp(x), "exps"), axis, keepdims), "total"))
+
+
+@rounded_once
+def softmax(x: Array, axis: Any) -> Any:
+    exps = named(exp(shifted(x, axis)), "exps")
+    return exps / named(reductions.sum(exps, axis, keepdims=True), "total")
+
+
+@rounded_once
+def log_softmax(x: Array, axis: Any) -> Any:
+    x = shifted(x, axis)
+    return x - log_total(x, axis, keepdims=True)
+
+
+@rounded_once
+def logsumexp(x: Array, axis: Any, keepdims: bool) -> Any:
+    peak = reductions.max(stop_gradient(x), axis, keepdims=True)
+    peak = named(where(arithmetic.isfinite(peak), peak, 0), "peak")
+    total = log_total(x - peak, axis, keepdims)
+    return total + (peak if keepdims else reductions.max(peak, axis))

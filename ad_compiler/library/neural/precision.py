@@ -1,0 +1,26 @@
+"""Computing a composite in float32 where float16 would round too often."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ad_compiler.library.array import Array
+from ad_compiler.library.conversion import cast
+from ad_compiler.library.promotion import accumulator_dtype, default_float, float_dtype
+
+
+def widen(x: Array) -> Any:
+    """`x` as floats of at least 32 bits."""
+    return cast(x, accumulator_dtype(x.dtype) if x.dtype.kind == "f" else default_float(x.kind))
+
+
+def rounded_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Widen the first argument, and round the result to the dtype that it had."""
+
+    @functools.wraps(function)
+    def wrapper(x: Array, *args: Any, **kwargs: Any) -> Any:
+        return cast(function(widen(x), *args, **kwargs), float_dtype(x.dtype, x.kind))
+
+    return wrapper

@@ -1,0 +1,114 @@
+"""Convolution and pooling over the last axes of an array laid out as (batch, channels, ...)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ad_compiler.library import reductions, shapes
+from ad_compiler.library.array import Array
+from ad_compiler.library.conversion import full
+from ad_compiler.library.neural.precision import rounded_once
+from ad_compiler.library.staging import named, require
+
+Margins = Sequence[tuple[Any, Any]]  # (before, after) for each of the last axes
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis."""
+
+    size: int
+    stride: int = 1
+    dilation: int = 1
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def same_margins(self, extent: Any) -> tuple[Any, Any]:
+        """What gives ceil(extent / stride) windows. An odd element goes at the end."""
+        total = max(self.span - 1 - (extent - 1) % self.stride, 0)
+        return total // 2, total - total // 2
+
+    def overhang(self, extent: Any, before: int, after: int) -> Any:
+        """The extra margin for a last, partial window, if that starts inside the array."""
+        last_start = -((self.span - extent - before - after) // self.stride) * self.stride
+        return (
+            last_start + self.span - extent - before - after if last_start < extent + before else 0
+        )
+
+
+def pad(x: Array, margins: Margins, value: Any = 0) -> Any:
+    """Surround the last axes with a constant. With no margins, the result is `x` itself."""
+    for axis, widths in enumerate(margins, x.ndim - len(margins)):
+        before, after = (
+            [full((*x.shape[:axis], width, *x.shape[axis + 1 :]), value, x.dtype, x.kind)]
+            if width
+            else []
+            for width in widths
+        )
+        if before or after:
+            x = named(shapes.concatenate([*before, x, *after], axis), "padded")
+    return x
+
+
+def _windows(x: Array, slides: Sequence[Slide], margins: Margins, value: Any = 0) -> Any:
+    specs = [(axis, *slide) for axis, slide in enumerate(slides, -len(slides))]
+    return shapes.unfold(pad(x, margins, value), specs)
+
+
+def convolve(
+    x: Array, weight: Array, slides: Sequence[Slide], margins: Margins, groups: int
+) -> Any:
+    """Cross-correlation, as one matrix product for the whole batch."""
+    rank, (batch, channels), (filters, depth) = len(slides), x.shape[:2], weight.shape[:2]
+    message = f"the input has {{}} channels, but the weight expects {{}} (groups={groups})"
+    require(channels == depth * groups, ValueError, message, channels, depth * groups)
+    message = f"{{}} output channels cannot be split into {groups} groups"
+    require(filters % groups == 0, ValueError, message, filters)
+
+    windows = _windows(x, slides, margins)
+    places = windows.shape[2 : 2 + rank]
+    # Positions go last, so that copying the patches out runs along the rows of the image.
+    patches = shapes.transpose(windows, (1, *range(-rank, 0), 0, *range(2, 2 + rank)))
+    stack, patch_size = (groups,) if groups > 1 else (), math.prod(weight.shape[1:])
+    patches = named(
+        shapes.reshape(patches, (*stack, patch_size, math.prod((batch, *places)))), "patches"
+    )
+    kernels = named(shapes.reshape(weight, (*stack, filters // groups, patch_size)), "kernels")
+    return shapes.swapaxes(shapes.reshape(kernels @ patches, (filters, batch, *places)), 0, 1)
+
+
+def max_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
+    lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
+    return reductions.max(_windows(x, slides, margins, lowest), tuple(range(-len(slides), 0)))
+
+
+def sum_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
+    return reductions.sum(_windows(x, slides, margins), tuple(range(-len(slides), 0)))
+
+
+@rounded_once
+def average_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
+    """The margins do not count towards an average."""
+    if not any(width for widths in margins for width in widths):
+        return sum_pool(x, slides, margins) / math.prod(slide.size for slide in slides)
+    ones = full(x.shape[-len(slides) :], 1, x.dtype, x.kind)
+    return sum_pool(x, slides, margins) / named(sum_pool(ones, slides, margins), "counts")
+
+
+def adaptive_pool(x: Array, sizes: Sequence[int], reduce: Any) -> Any:
+    """Reduce the last axes to `sizes`, over windows that are as equal as they can be."""
+    for axis, size in enumerate(sizes, x.ndim - len(sizes)):
+        extent = x.shape[axis]
+        if size == 1 or extent % size == 0:
+            split = (*x.shape[:axis], size, extent // size, *x.shape[axis + 1 :])
+            x = reduce(shapes.reshape(x, split), axis + 1)
+        else:
+            spans = [slice(k * extent // size, -(-(k + 1) * extent // size)) for k in range(size)]
+            parts = [reduce(x[(*[slice(None)] * axis, span)], axis) for span in spans]
+            x = shapes.stack(parts, axis)
+    return x

@@ -1,0 +1,83 @@
+"""Activations that take options. Those that take none are rows of `elementwise`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.library import arithmetic, shapes
+from ad_compiler.library.conversion import cast
+from ad_compiler.library.neural import activations
+from ad_compiler.library.neural.normalization import per_channel
+from ad_compiler.ops.shapes import split_evenly
+from ad_compiler.ops.table import check_choice, define, operation
+from ad_compiler.runtime.tensor import Tensor
+
+
+@operation("[.]softmax")
+def softmax(input: Tensor, axis: Any = -1, *, dtype: Any = None) -> Tensor:
+    return activations.softmax(input if dtype is None else cast(input, dtype), axis)
+
+
+@operation("[.]log_softmax")
+def log_softmax(logits: Tensor, axis: Any = -1) -> Tensor:
+    return activations.log_softmax(logits, axis)
+
+
+_GELUS = {"none": activations.gelu, "tanh": activations.tanh_gelu}
+
+
+@operation("gelu")
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    check_choice("approximate", approximate, _GELUS)
+    return _GELUS[approximate](input)
+
+
+@operation("leaky_relu")
+def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
+    return activations.leaky_relu(input, alpha)
+
+
+@operation("prelu PReLU")
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`weight` holds one slope, or one for each channel."""
+    if weight.size == 1:
+        return activations.leaky_relu(input, shapes.reshape(weight, ()))
+    return activations.leaky_relu(input, per_channel(weight, input, "the weight"))
+
+
+@operation("elu")
+def elu(input_x: Tensor, alpha: float = 1.0) -> Tensor:
+    return activations.elu(input_x, alpha)
+
+
+@operation("celu")
+def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return activations.celu(x, alpha)
+
+
+@operation("softplus")
+def softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    """Linear where `beta * input` exceeds `threshold`."""
+    scaled = beta * input
+    return arithmetic.where(scaled > threshold, input, activations.softplus(scaled) / beta)
+
+
+@operation("hardtanh")
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    return activations.saturate(input, min_val, max_val)
+
+
+@operation("glu")
+def glu(x: Tensor, axis: int = -1) -> Tensor:
+    values, gates = split_evenly(x, axis=axis, output_num=2)
+    return values * arithmetic.sigmoid(gates)
+
+
+@operation("ReLU6Grad")
+def relu6_grad(y_grad: Tensor, x: Tensor) -> Tensor:
+    return arithmetic.where((x > 0) & (x < 6), y_grad, 0)
+
+
+define("Softmax", lambda input, *, axis=-1: softmax(input, axis))
+define("LogSoftmax", lambda logits, *, axis=-1: log_softmax(logits, axis))
+define("Elu", lambda input_x, *, alpha=1.0: elu(input_x, alpha))

@@ -1,0 +1,166 @@
+"""New Tensors, and conversions between dtypes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.library import arithmetic, conversion, shapes
+from ad_compiler.library.array import Kind
+from ad_compiler.library.neural import losses
+from ad_compiler.library.promotion import dtype_of, result_dtype
+from ad_compiler.library.staging import checked_dtype, kind_of, require
+from ad_compiler.ops.table import Function, define, operand, operands, operation, tensor
+from ad_compiler.runtime.dtypes import bool_, float16, float32, float64, int32, int64
+from ad_compiler.runtime.tensor import Tensor
+
+
+@operation("cast Cast .astype .to")
+def cast(input: Any, dtype: Any) -> Tensor:
+    """Always a new Tensor."""
+    if dtype is None:
+        raise TypeError("a cast needs a dtype, not None")
+    if kind_of(input) is Kind.PYTHON:  # straight to `dtype`, not by way of float32
+        input = conversion.asarray(input)
+    return conversion.astype(tensor(input), float32 if dtype is float else dtype)
+
+
+def _cast_to(dtype: Any) -> Function:
+    return lambda input: cast(input, dtype)
+
+
+_CASTS = {
+    "bool": bool_,
+    "int": int32,
+    "long": int64,
+    "half": float16,
+    "float": float32,
+    "double": float64,
+}
+for _name, _dtype in _CASTS.items():
+    define(f".{_name}", _cast_to(_dtype))
+
+
+@operation(".type_as")
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    return cast(input, other.dtype)
+
+
+@operation("dtype DType")
+def dtype(input_x: Tensor) -> Any:
+    return input_x.dtype
+
+
+@operation("[.]is_floating_point")
+def is_floating_point(input: Tensor) -> bool:
+    return input.dtype.kind == "f"
+
+
+@operation("deepcopy Identity .copy .value")
+def identity(input_x: Tensor) -> Tensor:
+    """A copy."""
+    return conversion.copy(input_x)
+
+
+@operation(".item")
+def item(input: Tensor) -> Any:
+    return arithmetic.as_python(shapes.reshape(input, ()))
+
+
+@operation("full")
+def full(size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
+    value = tensor(fill_value) if dtype is None else cast(fill_value, dtype)
+    return conversion.full(size, shapes.reshape(value, ()), kind=Kind.TENSOR)
+
+
+@operation("fill Fill")
+def fill(type: Any, shape: Any, value: Any) -> Tensor:
+    return full(shape, value, dtype=type)
+
+
+@operation("full_like")
+def full_like(input: Tensor, fill_value: Any, *, dtype: Any = None) -> Tensor:
+    return full(input.shape, fill_value, dtype=input.dtype if dtype is None else dtype)
+
+
+def _define_filled(name: str, value: int) -> None:
+    @operation(f"{name} {name.title()}")
+    def filled(shape: Any, dtype: Any = None) -> Tensor:
+        return full(shape, value, dtype=float32 if dtype is None else dtype)
+
+    @operation(f"{name}_like")
+    def filled_like(input: Tensor, *, dtype: Any = None) -> Tensor:
+        return full_like(input, value, dtype=dtype)
+
+    define(f"{name.title()}Like", lambda input: filled_like(input))
+
+    @operation(f".new_{name}")
+    def new_filled(input: Tensor, size: Any, dtype: Any = None) -> Tensor:
+        return filled(size, input.dtype if dtype is None else dtype)
+
+
+_define_filled("zeros", 0)
+_define_filled("ones", 1)
+
+
+@operation("arange")
+def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None) -> Tensor:
+    start, end = (0, start) if end is None else (start, end)
+    start, end, step = (x if kind_of(x) is Kind.PYTHON else item(x) for x in (start, end, step))
+    require(step != 0, ValueError, "the step of arange cannot be zero", implicit=False)
+    whole = all(dtype_of(x).kind != "f" for x in (start, end, step))
+    length = (
+        -((start - end) // step)
+        if whole
+        else item(cast(arithmetic.ceil((end - start) / step), int64))
+    )
+    values = conversion.cast(conversion.arange(length, Kind.TENSOR), int64 if whole else float64)
+    return conversion.cast(
+        start + values * step, checked_dtype(dtype or (int64 if whole else float32))
+    )
+
+
+@operation("linspace")
+def linspace(start: Any, end: Any, steps: Any) -> Tensor:
+    dtype = result_dtype([*operands(start, end), 0.0])
+    require(steps > 0, ValueError, "steps must be positive, not {}", steps, implicit=False)
+    shares = conversion.cast(arange(steps), float64) / max(steps - 1, 1)
+    return conversion.cast(operand(start) * (1 - shares) + operand(end) * shares, dtype)
+
+
+@operation("eye Eye")
+def eye(n: Any, m: Any = None, dtype: Any = None) -> Tensor:
+    rows, columns = (
+        arange(conversion.integer(conversion.length_of(k))) for k in (n, n if m is None else m)
+    )
+    return cast(rows[:, None] == columns, float32 if dtype is None else dtype)
+
+
+@operation("one_hot")
+def one_hot(
+    indices: Tensor,
+    depth: Any,
+    on_value: Tensor | float = 1,
+    off_value: Tensor | float = 0,
+    axis: int = -1,
+) -> Tensor:
+    """An index out of range gives a row of `off_value`."""
+    require(depth >= 0, ValueError, "depth cannot be negative", implicit=False)
+    return arithmetic.where(losses.one_hot(indices, depth, axis), on_value, off_value)
+
+
+@operation("OneHot")
+def one_hot_operator(
+    indices: Any, depth: Any, on_value: Any, off_value: Any, *, axis: int = -1
+) -> Tensor:
+    return one_hot(indices, depth, on_value, off_value, axis)
+
+
+@operation("tuple_to_array TupleToArray")
+def tuple_to_array(input_x: Tensor) -> Tensor:
+    """Integers become int32."""
+    return cast(input_x, int32 if input_x.dtype == int64 else input_x.dtype)
+
+
+@operation("scalar_to_tensor ScalarToTensor")
+def scalar_to_tensor(input_x: Any, dtype: Any = float32) -> Tensor:
+    return cast(input_x, dtype)

@@ -1,0 +1,250 @@
+"""Arithmetic, comparisons and logic, element by element."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import BOOL
+from ad_compiler.library import arithmetic
+from ad_compiler.library.arithmetic import where
+from ad_compiler.library.conversion import cast, copy
+from ad_compiler.library.neural import activations
+from ad_compiler.library.promotion import result_dtype
+from ad_compiler.ops.table import (
+    Function,
+    check_choice,
+    define,
+    operand,
+    operands,
+    operation,
+    tensor,
+)
+from ad_compiler.runtime.tensor import Tensor
+
+
+def _truncating_divide(a: Any, b: Any) -> Any:
+    if result_dtype([a, b]).kind == "f":
+        return arithmetic.trunc(a / b)
+    return (a - arithmetic.fmod(a, b)) // b
+
+
+def _real_divide(a: Any, b: Any) -> Any:
+    return a / b if result_dtype([a, b]).kind == "f" else _truncating_divide(a, b)
+
+
+def _log_add_exp(a: Any, b: Any) -> Any:
+    gap = where(a == b, 0, a - b)  # equal infinities have no difference
+    tie = (a + b) / 2 + math.log(2)
+    return where(a == b, tie, arithmetic.maximum(a, b) + activations.softplus(-abs(gap)))
+
+
+UNARY: dict[str, Function] = {
+    "[.]abs [.]absolute Abs": arithmetic.absolute,
+    "[.]neg [.]negative Neg": arithmetic.negative,
+    "[.]sign Sign": arithmetic.sign,
+    "[.]square Square": arithmetic.square,
+    "[.]sqrt Sqrt": arithmetic.sqrt,
+    "[.]rsqrt Rsqrt": lambda x: 1 / arithmetic.sqrt(x),
+    "[.]reciprocal Reciprocal": lambda x: 1 / x,
+    "[.]exp Exp": arithmetic.exp,
+    "exp2": arithmetic.exp2,
+    "[.]expm1 Expm1": arithmetic.expm1,
+    "[.]log Log": arithmetic.log,
+    "[.]log2": arithmetic.log2,
+    "[.]log10": arithmetic.log10,
+    "[.]log1p Log1p": arithmetic.log1p,
+    "[.]sin Sin": arithmetic.sin,
+    "[.]cos Cos": arithmetic.cos,
+    "[.]tan Tan": arithmetic.tan,
+    "[.]asin [.]arcsin Asin": arithmetic.arcsin,
+    "[.]acos [.]arccos ACos": arithmetic.arccos,
+    "[.]atan [.]arctan Atan": arithmetic.arctan,
+    "[.]sinh Sinh": arithmetic.sinh,
+    "[.]cosh Cosh": arithmetic.cosh,
+    "[.]tanh Tanh": arithmetic.tanh,
+    "[.]asinh [.]arcsinh Asinh": arithmetic.arcsinh,
+    "[.]acosh [.]arccosh Acosh": arithmetic.arccosh,
+    "[.]atanh [.]arctanh Atanh": arithmetic.arctanh,
+    "[.]erf Erf": arithmetic.erf,
+    "[.]floor Floor": arithmetic.floor,
+    "[.]ceil Ceil": arithmetic.ceil,
+    "[.]trunc Trunc": arithmetic.trunc,
+    "[.]isnan IsNan": arithmetic.isnan,
+    "[.]isinf IsInf": arithmetic.isinf,
+    "[.]isfinite IsFinite": arithmetic.isfinite,
+    "[.]logical_not LogicalNot": arithmetic.logical_not,
+    "[.]sigmoid Sigmoid": arithmetic.sigmoid,
+    "relu ReLU": arithmetic.relu,
+    "relu6 ReLU6": lambda x: activations.saturate(x, 0, 6),
+    "hardsigmoid HSigmoid": activations.hard_sigmoid,
+    "hardswish HSwish": activations.hard_swish,
+    "silu SiLU": activations.silu,
+    "selu SeLU": activations.selu,
+    "mish Mish": activations.mish,
+    "softsign Softsign": lambda x: x / (1 + abs(x)),
+    "logsigmoid": lambda x: -activations.softplus(-x),
+    "Softplus": activations.softplus,
+    "GeLU": activations.tanh_gelu,
+}
+
+BINARY: dict[str, Function] = {
+    "[.]add Add TensorAdd": arithmetic.add,
+    "[.]sub [.]subtract Sub": arithmetic.subtract,
+    "[.]mul [.]multiply Mul": arithmetic.multiply,
+    "[.]true_divide Div": arithmetic.divide,
+    "RealDiv": _real_divide,
+    "DivNoNan": lambda a, b: where(b == 0, 0, _real_divide(a, b)),
+    "[.]floor_divide floor_div FloorDiv": arithmetic.floor_divide,
+    "[.]remainder floor_mod FloorMod": arithmetic.remainder,
+    "[.]fmod Mod": arithmetic.fmod,
+    "[.]maximum Maximum": arithmetic.maximum,
+    "[.]minimum Minimum": arithmetic.minimum,
+    "[.]atan2 [.]arctan2 Atan2": arithmetic.arctan2,
+    "[.]hypot": arithmetic.hypot,
+    "[.]logaddexp": _log_add_exp,
+    "[.]xlogy Xlogy": lambda a, b: where((a == 0) & (b == b), 0, a * arithmetic.log(tensor(b))),
+    "SquaredDifference": lambda a, b: arithmetic.square(a - b),
+    "[.]equal [.]eq Equal": arithmetic.equal,
+    "[.]not_equal [.]ne NotEqual": arithmetic.not_equal,
+    "[.]less [.]lt Less": arithmetic.less,
+    "[.]less_equal [.]le LessEqual": arithmetic.less_equal,
+    "[.]greater [.]gt Greater": arithmetic.greater,
+    "[.]greater_equal [.]ge GreaterEqual": arithmetic.greater_equal,
+    "[.]logical_and LogicalAnd": arithmetic.logical_and,
+    "[.]logical_or LogicalOr": arithmetic.logical_or,
+    "[.]logical_xor LogicalXor": arithmetic.logical_xor,
+    "[.]bitwise_and BitwiseAnd": arithmetic.bitwise_and,
+    "[.]bitwise_or BitwiseOr": arithmetic.bitwise_or,
+    "[.]bitwise_xor BitwiseXor": arithmetic.bitwise_xor,
+}
+
+
+def _unary(compute: Function) -> Function:
+    def unary(input: Tensor) -> Tensor:
+        return compute(input)
+
+    return unary
+
+
+def _binary(compute: Function) -> Function:
+    def binary(input: Any, other: Any) -> Tensor:
+        return compute(*operands(input, other))
+
+    return binary
+
+
+for _rows, _signature in ((UNARY, _unary), (BINARY, _binary)):
+    for _names, _compute in _rows.items():
+        _definition = _signature(_compute)
+        _definition.__name__ = _definition.__qualname__ = _names.split()[0].removeprefix("[.]")
+        define(_names, _definition)
+
+_DIVISIONS = {
+    None: arithmetic.divide,
+    "floor": arithmetic.floor_divide,
+    "trunc": _truncating_divide,
+}
+
+
+@operation("[.]div [.]divide")
+def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
+    check_choice("rounding_mode", rounding_mode, _DIVISIONS)
+    return _DIVISIONS[rounding_mode](*operands(input, other))
+
+
+@operation("[.]pow Pow")
+def pow(input: Any, exponent: Any) -> Tensor:
+    return arithmetic.power(*operands(input, exponent))
+
+
+@operation("[.]round")
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Halves go to the even neighbour."""
+    if input.dtype.kind != "f" and decimals >= 0:
+        return copy(input)
+    if not decimals:
+        return arithmetic.rint(input)
+    return cast(arithmetic.rint(input * 10.0**decimals) / 10.0**decimals, input.dtype)
+
+
+define("Round", _unary(round))
+
+
+@operation("addn AddN")
+def addn(x: Sequence[Tensor]) -> Tensor:
+    if not x:
+        raise ValueError("addn needs at least one Tensor")
+    return functools.reduce(arithmetic.add, x) if len(x) > 1 else copy(x[0])
+
+
+@operation("[.]lerp")
+def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
+    return input + weight * (end - input)
+
+
+@operation("select where Select")
+def select(condition: Tensor, input: Tensor | float, other: Tensor | float) -> Tensor:
+    if condition.dtype != BOOL:
+        raise TypeError(f"the condition must be bool, not {condition.dtype}")
+    return where(condition, input, other)
+
+
+@operation(".where")
+def where_method(input: Tensor, condition: Tensor, y: Tensor | float) -> Tensor:
+    return select(condition, input, y)
+
+
+@operation("[.]masked_fill MaskedFill")
+def masked_fill(input_x: Tensor, mask: Tensor, value: Tensor | float) -> Tensor:
+    return select(mask, cast(value, input_x.dtype), input_x)
+
+
+@operation("[.]clamp [.]clip")
+def clamp(
+    input: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
+) -> Tensor:
+    """The gradient passes at a bound."""
+    if min is None and max is None:
+        raise ValueError("give at least one of `min` and `max`")
+    input = input if min is None else where(input < min, min, input)
+    return input if max is None else where(input > max, max, input)
+
+
+@operation("clip_by_value")
+def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None) -> Any:
+    """Clip a Tensor, or each of a tuple or list. A bound shares the gradient of a tie."""
+    if clip_value_min is None and clip_value_max is None:
+        raise ValueError("give at least one of `clip_value_min` and `clip_value_max`")
+    if isinstance(x, list | tuple):
+        return type(x)(clip_by_value(item, clip_value_min, clip_value_max) for item in x)
+    x = tensor(x)
+    for bound, limit in (
+        (clip_value_min, arithmetic.maximum),
+        (clip_value_max, arithmetic.minimum),
+    ):
+        x = x if bound is None else limit(x, cast(operand(bound), x.dtype))
+    return x
+
+
+@operation("[.]nan_to_num")
+def nan_to_num(input: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
+    if input.dtype.kind != "f":
+        return copy(input)
+    largest = float(np.finfo(input.dtype).max)
+    result = where(arithmetic.isnan(input), 0 if nan is None else nan, input)
+    result = where(input == math.inf, largest if posinf is None else posinf, result)
+    return where(input == -math.inf, -largest if neginf is None else neginf, result)
+
+
+@operation("[.]isclose")
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    near = (abs(input - other) <= atol + rtol * abs(other)) & arithmetic.isfinite(other)
+    close = near | (input == other)
+    return close | arithmetic.isnan(input) & arithmetic.isnan(other) if equal_nan else close

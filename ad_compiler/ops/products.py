@@ -1,0 +1,68 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from ad_compiler.library import reductions, shapes
+from ad_compiler.library.neural.normalization import per_channel
+from ad_compiler.ops.table import operation
+from ad_compiler.runtime.tensor import Tensor
+
+
+def _require_rank(name: str, rank: int, *matrices: Tensor, or_more: bool = False) -> None:
+    for x in matrices:
+        if x.ndim < rank or (x.ndim > rank and not or_more):
+            wanted = f"at least {rank}" if or_more else rank
+            raise ValueError(f"{name} takes Tensors of {wanted} axes, not {x.ndim}")
+
+
+@operation("[.]matmul")
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    return reductions.matmul(input, other)
+
+
+@operation("BatchMatMul")
+def batch_matmul(
+    x: Tensor, y: Tensor, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Tensor:
+    _require_rank("BatchMatMul", 2, x, y, or_more=True)
+    x = shapes.swapaxes(x, -1, -2) if transpose_a else x
+    return x @ (shapes.swapaxes(y, -1, -2) if transpose_b else y)
+
+
+@operation("MatMul")
+def matrix_product(
+    a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Tensor:
+    _require_rank("MatMul", 2, a, b)
+    return batch_matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+@operation("[.]mm")
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    return matrix_product(input, mat2)
+
+
+@operation("[.]bmm")
+def bmm(input_x: Tensor, mat2: Tensor) -> Tensor:
+    return batch_matmul(input_x, mat2)
+
+
+@operation("[.]outer")
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    _require_rank("outer", 1, input, vec2)
+    return input[:, None] * vec2
+
+
+@operation("dense")
+def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    if weight.ndim not in (1, 2):
+        raise ValueError(f"the weight of dense has 1 or 2 axes, not {weight.ndim}")
+    product = input @ shapes.transpose(weight)
+    return product if bias is None else product + bias
+
+
+@operation("bias_add BiasAdd")
+def bias_add(input_x: Tensor, bias: Tensor) -> Tensor:
+    """Add a vector along axis 1."""
+    return input_x + per_channel(bias, input_x, "the bias")

@@ -1,0 +1,140 @@
+"""Random Tensors and dropout. Each call draws anew, in compiled code too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.library import arithmetic
+from ad_compiler.library.broadcasting import joint_shape
+from ad_compiler.library.conversion import as_integers, cast
+from ad_compiler.library.staging import checked_dtype, extent_of, integer, named, require
+from ad_compiler.ops.shapes import spread
+from ad_compiler.ops.table import Function, check_choice, define, operation
+from ad_compiler.runtime.dtypes import float32, float_type, int32, int64
+from ad_compiler.runtime.random import Stream, stream
+from ad_compiler.runtime.tensor import Tensor
+
+
+def _floats(dtype: Any, default: Any = float32) -> Any:
+    dtype = default if dtype is None else checked_dtype(dtype)
+    check_choice("dtype", dtype, float_type)
+    return dtype
+
+
+def _define_sampler(name: str, draw: Function) -> None:
+    @operation(name)
+    def sample(*size: Any, dtype: Any = None, seed: int | None = None) -> Tensor:
+        return draw(stream(seed), spread(size), _floats(dtype))
+
+    @operation(f"{name}_like")
+    def sample_like(input: Tensor, seed: int | None = None, *, dtype: Any = None) -> Tensor:
+        return draw(stream(seed), input.shape, _floats(dtype, input.dtype))
+
+
+_define_sampler("rand", Stream.uniform)
+_define_sampler("randn", Stream.normal)
+
+
+@operation("randint")
+def randint(
+    low: Any, high: Any, size: Any, seed: int | None = None, *, dtype: Any = None
+) -> Tensor:
+    dtype = int64 if dtype is None else checked_dtype(dtype)
+    if dtype.kind not in "iu":
+        raise ValueError(f"the dtype of randint is an integer type, not {dtype}")
+    return cast(stream(seed).integers(as_integers(size), low, high), dtype)
+
+
+def _joint(shape: Any, *parameters: Any) -> tuple[Any, ...]:
+    """`shape`, broadcast with the parameters of a distribution."""
+    own = tuple(map(extent_of, as_integers(shape)))
+    return tuple(map(integer, joint_shape(own, *(getattr(p, "extents", ()) for p in parameters))))
+
+
+@operation("standard_normal")
+def standard_normal(shape: Any, seed: int | None = None) -> Tensor:
+    return stream(seed).normal(as_integers(shape), float32)
+
+
+@operation("normal")
+def normal(
+    shape: Any, mean: Tensor | float, stddev: Tensor | float, seed: int | None = None
+) -> Tensor:
+    return mean + stddev * standard_normal(_joint(shape, mean, stddev), seed)
+
+
+@operation("uniform")
+def uniform(
+    shape: Any,
+    minval: Tensor | float,
+    maxval: Tensor | float,
+    seed: int | None = None,
+    dtype: Any = float32,
+) -> Tensor:
+    """From `minval` up to but not including `maxval`."""
+    check_choice("dtype", dtype, (float32, int32))
+    shape = _joint(shape, minval, maxval)
+    if dtype == int32:
+        return randint(minval, maxval, shape, seed, dtype=int32)
+    return cast(minval + (maxval - minval) * stream(seed).uniform(shape, float32), float32)
+
+
+@operation("[.]bernoulli")
+def bernoulli(input: Tensor, p: Tensor | float = 0.5, seed: int | None = None) -> Tensor:
+    """Ones with probability `p` and zeros elsewhere, with the shape and dtype of `input`."""
+    return cast(stream(seed).uniform(input.shape, float32) < p, input.dtype)
+
+
+def _operator_stream(seed: int, seed2: int) -> int | None:
+    """Operators take two seeds, and zeros to mean none."""
+    return (seed * 2**31 + seed2) % 2**63 if seed or seed2 else None
+
+
+define(
+    "StandardNormal",
+    lambda shape, *, seed=0, seed2=0: standard_normal(shape, _operator_stream(seed, seed2)),
+)
+define(
+    "UniformReal",
+    lambda shape, *, seed=0, seed2=0: uniform(shape, 0, 1, _operator_stream(seed, seed2)),
+)
+
+
+def _drop(x: Tensor, p: Any, shape: tuple[Any, ...], seed: int | None) -> tuple[Tensor, Tensor]:
+    """Zero `x` where a mask of `shape` says so, and scale the rest to keep the mean."""
+    if x.dtype.kind != "f":
+        raise TypeError(f"dropout takes floats, not {x.dtype}")
+    require((p >= 0) & (p <= 1), ValueError, "a dropout rate lies between 0 and 1", implicit=False)
+    kept = named(stream(seed).uniform(shape, float32) >= p, "kept")
+    # At a rate of 1 nothing is kept, so any finite scale will do.
+    return arithmetic.where(kept, x * (1 / (1 - p + (p == 1))), 0), kept
+
+
+@operation("dropout")
+def dropout(
+    input: Tensor, p: float = 0.5, training: bool = True, seed: int | None = None
+) -> Tensor:
+    return _drop(input, p, input.shape, seed)[0] if training else input
+
+
+@operation("Dropout")
+def dropout_operator(
+    x: Tensor, *, keep_prob: float = 0.5, Seed0: int = 0, Seed1: int = 0
+) -> tuple[Tensor, Tensor]:
+    """(output, mask). The mask is boolean, and true for what was kept."""
+    return _drop(x, 1 - keep_prob, x.shape, _operator_stream(Seed0, Seed1))
+
+
+def _channel_dropout(rank: int) -> Function:
+    def channel_dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+        """Drop whole channels."""
+        if input.ndim not in (rank + 1, rank + 2):
+            raise ValueError(f"the input needs {rank + 1} or {rank + 2} axes, not {input.ndim}")
+        shape = (*input.shape[:-rank], *[1] * rank)
+        return _drop(input, p, shape, None)[0] if training else input
+
+    return channel_dropout
+
+
+define("dropout1d", _channel_dropout(1))
+define("dropout2d", _channel_dropout(2))

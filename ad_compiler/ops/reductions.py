@@ -1,0 +1,199 @@
+"""Sums, extremes, moments and norms. An empty tuple of axes means all of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ad_compiler.library import arithmetic, reductions
+from ad_compiler.library.conversion import cast
+from ad_compiler.library.neural import activations
+from ad_compiler.library.neural.precision import rounded_once, widen
+from ad_compiler.library.shapes import axes_of
+from ad_compiler.ops.table import Function, check_choice, define, operation, tensor
+from ad_compiler.runtime.dtypes import float64, int32, int64
+from ad_compiler.runtime.tensor import Tensor
+
+
+def _axes(axis: Any, x: Tensor) -> Any:
+    if isinstance(axis, list | tuple) and not axis:
+        return None
+    return None if not x.ndim and axis in (0, -1) else axis
+
+
+@operation("sum")
+def sum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return reductions.sum(input, _axes(dim, input), keepdim, dtype)
+
+
+@operation(".sum")
+def sum_method(
+    input: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False
+) -> Tensor:
+    if isinstance(dtype, bool):  # the other overload: sum(dim, keepdim)
+        dtype, keepdims = None, dtype
+    return sum(input, axis, keepdims, dtype=dtype)
+
+
+@operation("[.]mean")
+def mean(x: Tensor, axis: Any = None, keep_dims: bool = False, *, dtype: Any = None) -> Tensor:
+    """The mean of integers is truncated."""
+    x = x if dtype is None else cast(x, dtype)
+    exact = x if x.dtype.kind == "f" else cast(x, float64)
+    return cast(reductions.mean(exact, _axes(axis, x), keep_dims), x.dtype)
+
+
+@operation("[.]prod")
+def prod(input: Tensor, axis: Any = None, keep_dims: bool = False, dtype: Any = None) -> Tensor:
+    return reductions.prod(input, _axes(axis, input), keep_dims, dtype)
+
+
+def _reduction(reduce: Function) -> Function:
+    def reduction(input: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+        return reduce(input, _axes(axis, input), keepdims)
+
+    return reduction
+
+
+amax = define("[.]amax", _reduction(reductions.max))
+amin = define("[.]amin", _reduction(reductions.min))
+argmax = define("[.]argmax", _reduction(reductions.argmax))
+argmin = define("[.]argmin", _reduction(reductions.argmin))
+all = define("[.]all", _reduction(reductions.all))
+any = define("[.]any", _reduction(reductions.any))
+define("[.]logsumexp", _reduction(activations.logsumexp))
+
+
+def _reducing_operator(reduce: Function, keeps_dtype: bool) -> Function:
+    def reduction(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
+        result = reduce(x, axis, keep_dims)
+        return cast(result, x.dtype) if keeps_dtype else result
+
+    return reduction
+
+
+for _name, _reduce in {"Sum": sum, "Mean": mean, "Prod": prod, "Max": amax, "Min": amin}.items():
+    define(f"Reduce{_name}", _reducing_operator(_reduce, keeps_dtype=True))
+define("ReduceAll", _reducing_operator(all, keeps_dtype=False))
+define("ReduceAny", _reducing_operator(any, keeps_dtype=False))
+
+
+def _define_extreme(name: str, extreme: Function, locate: Function) -> None:
+    @operation(name)
+    def with_positions(input: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
+        """(values, positions). Without an axis, the position is 0."""
+        positions = tensor(0) if axis is None else locate(input, axis, keepdims)
+        return extreme(input, axis, keepdims), positions
+
+    @operation(f".{name}")
+    def method(
+        input: Tensor,
+        axis: Any = None,
+        keepdims: bool = False,
+        *,
+        dim: Any = None,
+        return_indices: bool = False,
+    ) -> Any:
+        """The values; with `dim=` or `return_indices`, (values, positions)."""
+        if dim is None and not return_indices:
+            return extreme(input, axis, keepdims)
+        return with_positions(input, axis if dim is None else dim, keepdims)
+
+    @operation(f"Arg{name}")
+    def positions(x: Tensor, *, axis: int = -1, output_type: Any = int32) -> Tensor:
+        check_choice("output_type", output_type, (int32, int64))
+        return cast(locate(x, axis), output_type)
+
+    @operation(f"Arg{name.title()}WithValue")
+    def positions_first(x: Tensor, *, axis: int = 0, keep_dims: bool = False) -> Any:
+        return with_positions(x, axis, keep_dims)[::-1]
+
+
+_define_extreme("max", amax, argmax)
+_define_extreme("min", amin, argmin)
+
+
+def _variance(x: Tensor, axis: Any, ddof: int, keepdims: bool) -> Any:
+    axis = _axes(axis, x)
+    squares = arithmetic.square(x - reductions.mean(x, axis, keepdims=True))
+    return reductions.sum(squares, axis, keepdims) / (reductions.count(x, axis) - int(ddof))
+
+
+@operation("[.]var")
+def var(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    return rounded_once(_variance)(input, axis, ddof, keepdims)
+
+
+@operation("[.]std")
+def std(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    return rounded_once(lambda x: arithmetic.norm_root(_variance(x, axis, ddof, keepdims)))(input)
+
+
+@operation("[.]count_nonzero")
+def count_nonzero(x: Tensor, axis: Any = (), keep_dims: bool = False, dtype: Any = int32) -> Tensor:
+    return sum(x != 0, axis, keep_dims, dtype=dtype)
+
+
+@rounded_once
+def vector_norm(x: Tensor, order: Any = 2, axis: Any = None, keepdims: bool = False) -> Any:
+    if order == 2:
+        return arithmetic.norm_root(sum(arithmetic.square(x), axis, keepdims))
+    if order in (math.inf, -math.inf):
+        return (amax if order > 0 else amin)(abs(x), axis, keepdims)
+    if order in (0, 1):
+        return sum(abs(x) if order else x != 0, axis, keepdims, dtype=x.dtype)
+    total = sum(abs(x) ** order, axis, keepdims)
+    return arithmetic.where(total == 0, 0, total ** (1 / order))
+
+
+@operation("[.]norm")
+def norm(
+    A: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    """A vector norm over one axis, or a matrix norm over two."""
+    A = A if dtype is None else cast(A, dtype)
+    axes = axes_of(dim, A.ndim)
+    if ord is None or (ord == "fro" and len(axes) == 2):
+        return vector_norm(A, 2, axes, keepdim)
+    if len(axes) == 1 and not isinstance(ord, str):
+        return vector_norm(A, ord, axes, keepdim)
+    if len(axes) != 2:
+        raise ValueError(f"a norm of order {ord!r} cannot be taken over {len(axes)} axes")
+    check_choice("the `ord` of a matrix norm", ord, ("fro", 1, -1, math.inf, -math.inf))
+    totals = sum(abs(A), axes[abs(ord) != 1], keepdim=True)
+    return (amax if ord > 0 else amin)(totals, axes, keepdim)
+
+
+@operation("L2Normalize")
+def l2_normalize(x: Tensor, *, axis: Any = 0, epsilon: float = 1e-4) -> Tensor:
+    squares = sum(arithmetic.square(widen(x)), axis, keepdim=True)
+    return cast(x / arithmetic.sqrt(arithmetic.maximum(squares, epsilon)), x.dtype)
+
+
+@operation("cosine_similarity")
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    a, b = (x / arithmetic.maximum(vector_norm(x, 2, dim, True), eps) for x in (x1, x2))
+    return sum(a * b, dim)
+
+
+@operation("clip_by_global_norm")
+def clip_by_global_norm(x: Sequence[Tensor], clip_norm: Any = 1.0, use_norm: Any = None) -> Any:
+    """Scale Tensors alike, so that the norm of them all together is at most `clip_norm`."""
+    check_choice("use_norm", use_norm, (None,))
+    if isinstance(clip_norm, int | float) and clip_norm <= 0:
+        raise ValueError(f"clip_norm must be positive, not {clip_norm}")
+    squares = (sum(arithmetic.square(widen(part))) for part in x)
+    total = arithmetic.norm_root(functools.reduce(arithmetic.add, squares, tensor(0.0)))
+    scale = clip_norm / arithmetic.maximum(total, clip_norm)
+    return tuple(cast(part * scale, part.dtype) for part in x)
+
+
+@operation("all_finite")
+def all_finite(inputs: Sequence[Tensor]) -> Tensor:
+    """Whether no Tensor holds an inf or a NaN."""
+    if not inputs:
+        raise ValueError("all_finite needs at least one Tensor")
+    flags = (reductions.all(arithmetic.isfinite(x)) for x in inputs)
+    return functools.reduce(arithmetic.logical_and, flags)

@@ -1,0 +1,230 @@
+"""Reshaping, joining, splitting and repeating. As in NumPy, what can be a view is one."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ad_compiler.library import arithmetic, broadcasting, shapes
+from ad_compiler.library.array import Kind, member
+from ad_compiler.library.conversion import arange, as_integers, copy
+from ad_compiler.library.shapes import axes_of, axis_of
+from ad_compiler.library.staging import require
+from ad_compiler.ops.table import check_choice, define, operation
+from ad_compiler.runtime.tensor import Tensor
+
+
+def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Integers given one by one, or as one sequence."""
+    return as_integers(arguments[0]) if len(arguments) == 1 else arguments
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """An index that applies `key` to one axis, which is not negative."""
+    return (*[slice(None)] * axis, key, ...)
+
+
+@operation("shape Shape")
+def shape(input_x: Tensor) -> tuple[int, ...]:
+    return input_x.shape
+
+
+@operation("size Size [.]numel")
+def size(input_x: Tensor) -> int:
+    return input_x.size
+
+
+@operation("rank Rank .dim .ndimension")
+def rank(input_x: Tensor) -> int:
+    return input_x.ndim
+
+
+@operation("reshape Reshape")
+def reshape(input: Tensor, shape: Any) -> Tensor:
+    return shapes.reshape(input, shape)
+
+
+@operation(".reshape .view")
+def reshape_method(input: Tensor, *shape: Any) -> Tensor:
+    return shapes.reshape(input, spread(shape))
+
+
+@operation(".reshape_as .view_as")
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    return shapes.reshape(input, other.shape)
+
+
+@operation("[.]ravel")
+def ravel(input: Tensor) -> Tensor:
+    return shapes.ravel(input)
+
+
+@operation("flatten")
+def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
+    check_choice("order", order, ("C", "F"))
+    if input.ndim < 2 and start_dim in (0, 1, -1) and end_dim in (0, -1):
+        return shapes.ravel(input)
+    first, last = axis_of(start_dim, input.ndim), axis_of(end_dim, input.ndim) + 1
+    if first >= last:
+        raise ValueError("start_dim cannot come after end_dim")
+    input = shapes.transpose(input) if order == "F" else input
+    extents = input.shape
+    return shapes.reshape(
+        input, (*extents[:first], math.prod(extents[first:last]), *extents[last:])
+    )
+
+
+@operation(".flatten")
+def flatten_method(
+    input: Tensor, start_dim: int = 0, end_dim: int = -1, *, order: str = "C"
+) -> Tensor:
+    return flatten(input, order, start_dim=start_dim, end_dim=end_dim)
+
+
+@operation("Flatten")
+def flatten_samples(input_x: Tensor) -> Tensor:
+    return shapes.reshape(input_x, (input_x.shape[0], math.prod(input_x.shape[1:])))
+
+
+@operation("transpose permute Transpose")
+def transpose(input: Tensor, input_perm: Any) -> Tensor:
+    return shapes.transpose(input, input_perm)
+
+
+@operation(".transpose .permute")
+def transpose_method(input: Tensor, *axes: Any) -> Tensor:
+    return shapes.transpose(input, spread(axes) if axes and axes[0] is not None else None)
+
+
+@operation("[.]swapaxes [.]swapdims")
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    return shapes.swapaxes(input, axis0, axis1)
+
+
+@operation("[.]moveaxis [.]movedim")
+def moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:
+    return shapes.moveaxis(x, source, destination)
+
+
+@operation("[.]t")
+def t(input: Tensor) -> Tensor:
+    if input.ndim > 2:
+        raise ValueError(f"t takes a Tensor of at most 2 axes, not {input.ndim}")
+    return shapes.transpose(input)
+
+
+member("T", tensor=True, attribute=True)(lambda x: shapes.transpose(x))
+member("mT", tensor=True, attribute=True)(lambda x: shapes.swapaxes(x, -1, -2))
+member("itemsize", tensor=True, attribute=True)(lambda x: x.dtype.itemsize)
+member("nbytes", tensor=True, attribute=True)(lambda x: x.size * x.dtype.itemsize)
+
+
+@operation("[.]expand_dims [.]unsqueeze ExpandDims")
+def expand_dims(input_x: Tensor, axis: int) -> Tensor:
+    return shapes.expand_dims(input_x, axis)
+
+
+@operation("[.]squeeze")
+def squeeze(input: Tensor, axis: Any = None) -> Tensor:
+    return shapes.squeeze(input, None if axis in ((), []) else axis)
+
+
+define("Squeeze", lambda input, *, axis=(): squeeze(input, axis))
+
+
+@operation("[.]broadcast_to")
+def broadcast_to(input: Tensor, shape: Any) -> Tensor:
+    """An extent of -1 keeps that of the input."""
+    wanted = list(as_integers(shape))
+    for axis in range(-min(input.ndim, len(wanted)), 0):
+        wanted[axis] = input.shape[axis] if wanted[axis] == -1 else wanted[axis]
+    return copy(broadcasting.broadcast_to(input, wanted))
+
+
+define("BroadcastTo", lambda input, *, shape: broadcast_to(input, shape))
+define(".expand_as", lambda input, other: broadcast_to(input, other.shape))
+
+
+@operation("cat concat")
+def cat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return shapes.concatenate(tensors, axis)
+
+
+@operation("stack")
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return shapes.stack(tensors, axis)
+
+
+@operation("unstack [.]unbind")
+def unstack(input_x: Tensor, axis: int = 0) -> tuple[Tensor, ...]:
+    return tuple(shapes.moveaxis(input_x, axis, 0))
+
+
+define("Concat", lambda tensors, *, axis=0: cat(tensors, axis))
+define("Stack", lambda tensors, *, axis=0: stack(tensors, axis))
+define("Unstack", lambda input_x, *, axis=0: unstack(input_x, axis))
+
+
+def _pieces(x: Tensor, lengths: Sequence[Any], axis: int) -> tuple[Tensor, ...]:
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return tuple(x[along(axis, slice(start, stop))] for start, stop in bounds)
+
+
+@operation("[.]split")
+def split(tensor: Tensor, split_size_or_sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    """Into pieces of one length, of which the last may be shorter, or of the lengths listed."""
+    axis, lengths = axis_of(axis, tensor.ndim), split_size_or_sections
+    extent = tensor.shape[axis]
+    if not isinstance(lengths, list | tuple):
+        require(lengths > 0, ValueError, "the length of a piece must be positive", implicit=False)
+        whole = [lengths] * max(int((extent - 1) // lengths), 0)
+        lengths = [*whole, extent - sum(whole)]
+    message = "pieces of lengths {} do not make up an axis of {}"
+    for condition in (sum(lengths) == extent, *(length >= 0 for length in lengths)):
+        require(condition, ValueError, message, tuple(lengths), extent, implicit=False)
+    return _pieces(tensor, lengths, axis)
+
+
+@operation("[.]chunk")
+def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
+    """Into at most `chunks` pieces."""
+    if chunks < 1:
+        raise ValueError(f"chunks must be positive, not {chunks}")
+    return split(input, max(-(-input.shape[axis_of(axis, input.ndim)] // chunks), 1), axis)
+
+
+@operation("Split")
+def split_evenly(input_x: Tensor, *, axis: int = 0, output_num: int = 1) -> tuple[Tensor, ...]:
+    extent = input_x.shape[axis_of(axis, input_x.ndim)]
+    message = f"an axis of {{}} cannot be split into {output_num} equal pieces"
+    require(
+        output_num > 0 and extent % output_num == 0, ValueError, message, extent, implicit=False
+    )
+    return split(input_x, [extent // output_num] * output_num, axis)
+
+
+@operation("[.]flip")
+def flip(input: Tensor, dims: Any) -> Tensor:
+    axes = axes_of(dims, input.ndim)
+    return copy(input[tuple(slice(None, None, -1 if k in axes else 1) for k in range(input.ndim))])
+
+
+define("ReverseV2", lambda input, *, axis: flip(input, axis))
+
+
+def _diagonal_offsets(x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise ValueError(f"a triangle needs at least 2 axes, not {x.ndim}")
+    return arange(x.shape[-1], Kind.TENSOR) - arange(x.shape[-2], Kind.TENSOR)[:, None]
+
+
+@operation("[.]tril")
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return arithmetic.where(_diagonal_offsets(input) <= diagonal, input, False)
+
+
+@operation("[.]triu")
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return arithmetic.where(_diagonal_offsets(input) >= diagonal, input, False)

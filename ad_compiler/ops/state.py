@@ -1,0 +1,80 @@
+"""Writing to Parameters, and operators that steer differentiation or only pass a value on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ad_compiler.library import conversion
+from ad_compiler.library.array import Array, Kind
+from ad_compiler.library.conversion import cast, with_extents
+from ad_compiler.library.promotion import result_dtype
+from ad_compiler.library.shapes import reshape
+from ad_compiler.library.staging import kind_of
+from ad_compiler.ops.table import operand, operation
+from ad_compiler.runtime.tensor import Tensor
+
+
+def store(variable: Tensor, value: Any) -> Tensor:
+    """Write in place, converting to the variable's dtype, and return the variable."""
+    if kind_of(variable) is not Kind.TENSOR:
+        raise TypeError("only a Parameter or a Tensor can be assigned to")
+    variable[...] = value
+    return variable
+
+
+def _fitted(variable: Any, value: Any) -> Any:
+    """`value`, checked to lose neither precision nor shape in `variable`."""
+    value = operand(value)
+    if kind_of(variable) is Kind.TENSOR and kind_of(value) is Kind.TENSOR:
+        if result_dtype([variable, value]) != variable.dtype:
+            raise TypeError(f"cannot assign {value.dtype} to {variable.dtype}; cast it first")
+        if value.ndim != variable.ndim and value.size == 1 and variable.size == 1:
+            return reshape(value, variable.shape)
+        return with_extents(value, variable.extents, "cannot assign shape {} to shape {}")
+    return value
+
+
+@operation("assign Assign")
+def assign(variable: Any, value: Any) -> Tensor:
+    return store(variable, _fitted(variable, value))
+
+
+@operation("assign_add AssignAdd")
+def assign_add(variable: Any, value: Any) -> Tensor:
+    return store(variable, variable + _fitted(variable, value))
+
+
+@operation("assign_sub AssignSub")
+def assign_sub(variable: Any, value: Any) -> Tensor:
+    return store(variable, variable - _fitted(variable, value))
+
+
+@operation("depend Depend")
+def depend(value: Any, expr: Any) -> Any:
+    """`value`. Effects already happen in the order in which they are written."""
+    return value
+
+
+@operation("stop_gradient StopGradient")
+def stop_gradient(value: Any) -> Any:
+    """The same values, of an array or a nest of them, with a gradient of zero."""
+    if type(value) in (list, tuple):
+        return type(value)(map(stop_gradient, value))
+    if value is None or (not isinstance(value, Array) and kind_of(value) is Kind.PYTHON):
+        return value
+    return conversion.stop_gradient(operand(value))
+
+
+@operation("GpuConvertToDynamicShape")
+def to_dynamic_shape(input: Tensor) -> Tensor:
+    """A copy. Sizes need no hiding from this compiler, which takes them at run time."""
+    if not input.ndim:
+        raise ValueError("GpuConvertToDynamicShape takes a Tensor of at least 1 axis")
+    return conversion.copy(input)
+
+
+@operation("ScaleGrad")
+def scale_grad(gradients: Sequence[Tensor], scale: Tensor) -> tuple[Tensor, ...]:
+    """Each gradient times `scale`, which is first rounded to that gradient's dtype."""
+    return tuple(gradient * cast(reshape(scale, ()), gradient.dtype) for gradient in gradients)

@@ -1,0 +1,173 @@
+"""The one table behind `ops.add`, `ops.Add()` and `Tensor.add`.
+
+An entry is a function. Its annotations say which arguments are turned into Tensors first, so it
+may be given ndarrays, lists and numbers, and still returns Tensors.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn
+
+from ad_compiler.library.array import Kind, member
+from ad_compiler.library.conversion import asarray
+from ad_compiler.library.staging import kind_of
+
+Function = Callable[..., Any]
+
+EXPORTS: dict[str, Any] = {}  # all that `ops` offers, by name
+
+
+def tensor(value: Any) -> Any:
+    return asarray(value, Kind.TENSOR)
+
+
+def operand(value: Any) -> Any:
+    """A number stays one, so that it takes the dtype of the Tensor that it meets."""
+    return value if kind_of(value) <= Kind.SCALAR else tensor(value)
+
+
+def operands(*values: Any) -> list[Any]:
+    """Arguments of an element-wise function, at least one of them a Tensor."""
+    only_numbers = all(kind_of(value) <= Kind.SCALAR for value in values)
+    return list(map(tensor if only_numbers else operand, values))
+
+
+def _tensors(values: Any) -> list[Any]:
+    if not isinstance(values, list | tuple):
+        raise TypeError("expected a tuple or a list of Tensors")
+    return list(map(tensor, values))
+
+
+def _optional(convert: Function) -> Function:
+    return lambda value: None if value is None else convert(value)
+
+
+_CONVERSIONS: dict[str, Function] = {
+    "Tensor": tensor,
+    "Tensor | None": _optional(tensor),
+    "Tensor | float": operand,
+    "Tensor | float | None": _optional(operand),
+    "Sequence[Tensor]": _tensors,
+}
+
+# MindSpore spells these keywords differently from one function or release to the next.
+_SYNONYMS = (
+    {"axis", "dim", "dims"},
+    {"keepdims", "keep_dims", "keepdim"},
+    {"input", "x", "input_x"},
+)
+
+
+def _converting(definition: Function) -> Function:
+    parameters = inspect.signature(definition).parameters
+    conversions = {name: _CONVERSIONS.get(p.annotation) for name, p in parameters.items()}
+    positional = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    by_position = [
+        (k, convert) for k, name in enumerate(positional) if (convert := conversions[name])
+    ]
+    spellings = {
+        other: name
+        for group in _SYNONYMS
+        for name in group & parameters.keys()
+        for other in group - parameters.keys()
+    }
+
+    @functools.wraps(definition)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        values, keywords = list(args), {}
+        for position, convert in by_position:
+            if position < len(values):
+                values[position] = convert(values[position])
+        for spelling, value in kwargs.items():
+            name = spellings.get(spelling, spelling)
+            if name in keywords:
+                raise TypeError(f"{definition.__name__}() got multiple values for {name!r}")
+            conversion = conversions.get(name)
+            keywords[name] = conversion(value) if conversion else value
+        return definition(*values, **keywords)
+
+    return call
+
+
+class Primitive:
+    """An operator: made with its attributes, then called with its inputs. It never changes."""
+
+    _function: ClassVar[Function]
+    _signature: ClassVar[inspect.Signature]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            attributes = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}{self._signature}: {error}") from None
+        attributes.apply_defaults()
+        vars(self).update(attributes.arguments)
+
+    def __call__(self, *inputs: Any, **named_inputs: Any) -> Any:
+        return self._function(*inputs, **named_inputs, **vars(self))
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"an operator cannot be changed; make a new {self.name}")
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(f'{key}={value!r}' for key, value in vars(self).items())})"
+
+
+def export(value: Any, *names: str) -> Any:
+    """Offer `value` in `ops` under `names`, or else under its own name."""
+    for name in names or (value.__name__,):
+        assert name not in EXPORTS, f"ops.{name} is defined twice"
+        EXPORTS[name] = value
+    return value
+
+
+def _operator_class(name: str, function: Function) -> type[Primitive]:
+    attributes = [
+        p.replace(kind=p.POSITIONAL_OR_KEYWORD, annotation=p.empty)
+        for p in inspect.signature(function).parameters.values()
+        if p.kind is p.KEYWORD_ONLY
+    ]
+    namespace = {
+        "__doc__": function.__doc__,
+        "__module__": "ad_compiler.ops",
+        "_function": staticmethod(function),
+        "_signature": inspect.Signature(attributes),
+    }
+    return type(name, (Primitive,), namespace)
+
+
+def define(names: str, definition: Function) -> Function:
+    """Enter a function under each of `names`, and return it.
+
+    `add` is a function of `ops`, `.add` a Tensor method, and `[.]add` both. `Add` is an operator
+    class, whose attributes are the function's keyword-only parameters.
+    """
+    function = _converting(definition)
+    for name in names.split():
+        bare = name.removeprefix("[.]").removeprefix(".")
+        if bare != name:
+            member(bare, tensor=True)(function)
+        if not name.startswith("."):
+            export(_operator_class(bare, function) if bare[0].isupper() else function, bare)
+    return function
+
+
+def operation(names: str) -> Callable[[Function], Function]:
+    """`define`, as a decorator."""
+    return functools.partial(define, names)
+
+
+def check_choice(name: str, value: Any, choices: Any) -> None:
+    """Refuse an option by name."""
+    if value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+export(Primitive)
