@@ -2,6 +2,7 @@
 
 from ad_compiler import ops
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ops.higher_order import constexpr, mutable
 from ad_compiler.runtime.cell import ParameterTuple
 from ad_compiler.runtime.context import GRAPH_MODE, PYNATIVE_MODE, get_context, set_context
 from ad_compiler.runtime.dtypes import (
@@ -30,6 +31,7 @@ __all__ = [
     "ParameterTuple",
     "Tensor",
     "bool_",
+    "constexpr",
     "dtype_to_nptype",
     "float16",
     "float32",
@@ -40,6 +42,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "mutable",
     "ops",
     "pytype_to_dtype",
     "set_context",

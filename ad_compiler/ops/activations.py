@@ -14,7 +14,7 @@ from ad_compiler.runtime.tensor import Tensor
 
 
 @operation("[.]softmax")
-def softmax(input: Tensor, axis: Any = -1, *, dtype: Any = None) -> Tensor:
+def softmax(input: Tensor, axis: Any = -1, dtype: Any = None) -> Tensor:
     return activations.softmax(input if dtype is None else cast(input, dtype), axis)
 
 
@@ -65,6 +65,21 @@ def softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
 @operation("hardtanh")
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     return activations.saturate(input, min_val, max_val)
+
+
+@operation("hardshrink")
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return arithmetic.where(abs(input) <= lambd, 0, input)
+
+
+@operation("softshrink")
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return arithmetic.where(abs(input) <= lambd, 0, input - arithmetic.sign(input) * lambd)
+
+
+@operation("threshold")
+def threshold(input: Tensor, thr: float, value: float) -> Tensor:
+    return arithmetic.where(input <= thr, value, input)
 
 
 @operation("glu")

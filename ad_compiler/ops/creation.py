@@ -55,10 +55,16 @@ def is_floating_point(input: Tensor) -> bool:
     return input.dtype.kind == "f"
 
 
-@operation("deepcopy Identity .copy .value")
+@operation("deepcopy Identity .copy .clone .value")
 def identity(input_x: Tensor) -> Tensor:
     """A copy."""
     return conversion.copy(input_x)
+
+
+@operation(".contiguous")
+def contiguous(input: Tensor) -> Tensor:
+    """The Tensor itself: every operation here takes any layout."""
+    return input
 
 
 @operation(".item")
@@ -77,7 +83,7 @@ def fill(type: Any, shape: Any, value: Any) -> Tensor:
     return full(shape, value, dtype=type)
 
 
-@operation("full_like")
+@operation("full_like .fill")
 def full_like(input: Tensor, fill_value: Any, *, dtype: Any = None) -> Tensor:
     return full(input.shape, fill_value, dtype=input.dtype if dtype is None else dtype)
 

@@ -83,18 +83,19 @@ UNARY: dict[str, Function] = {
     "relu6 ReLU6": lambda x: activations.saturate(x, 0, 6),
     "hardsigmoid HSigmoid": activations.hard_sigmoid,
     "hardswish HSwish": activations.hard_swish,
-    "silu SiLU": activations.silu,
+    "silu": activations.silu,
     "selu SeLU": activations.selu,
     "mish Mish": activations.mish,
     "softsign Softsign": lambda x: x / (1 + abs(x)),
     "logsigmoid": lambda x: -activations.softplus(-x),
+    "tanhshrink": lambda x: x - arithmetic.tanh(x),
     "Softplus": activations.softplus,
     "GeLU": activations.tanh_gelu,
 }
 
 BINARY: dict[str, Function] = {
-    "[.]add Add TensorAdd": arithmetic.add,
-    "[.]sub [.]subtract Sub": arithmetic.subtract,
+    "Add TensorAdd": arithmetic.add,
+    "Sub": arithmetic.subtract,
     "[.]mul [.]multiply Mul": arithmetic.multiply,
     "[.]true_divide Div": arithmetic.divide,
     "RealDiv": _real_divide,
@@ -140,9 +141,19 @@ def _binary(compute: Function) -> Function:
 
 for _rows, _signature in ((UNARY, _unary), (BINARY, _binary)):
     for _names, _compute in _rows.items():
-        _definition = _signature(_compute)
-        _definition.__name__ = _definition.__qualname__ = _names.split()[0].removeprefix("[.]")
-        define(_names, _definition)
+        define(_names, _signature(_compute))
+
+
+def _scaling(combine: Function) -> Function:
+    def scaling(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
+        input, other = operands(input, other)
+        return combine(input, other if isinstance(alpha, int) and alpha == 1 else alpha * other)
+
+    return scaling
+
+
+define("[.]add", _scaling(arithmetic.add))
+define("[.]sub [.]subtract", _scaling(arithmetic.subtract))
 
 _DIVISIONS = {
     None: arithmetic.divide,
@@ -185,6 +196,16 @@ def addn(x: Sequence[Tensor]) -> Tensor:
 @operation("[.]lerp")
 def lerp(input: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
     return input + weight * (end - input)
+
+
+@operation("[.]addcmul")
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor | float = 1) -> Tensor:
+    return input + value * tensor1 * tensor2
+
+
+@operation("[.]addcdiv")
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor | float = 1) -> Tensor:
+    return input + value * tensor1 / tensor2
 
 
 @operation("select where Select")

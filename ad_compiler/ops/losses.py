@@ -96,6 +96,11 @@ def binary_cross_entropy_with_logits(
     return reduce(terms if weight is None else terms * weight, reduction)
 
 
+@operation("BCEWithLogitsLoss")
+def binary_cross_entropy_with_logits_operator(*inputs: Any, reduction: str = "mean") -> Tensor:
+    return binary_cross_entropy_with_logits(*inputs, reduction=reduction)
+
+
 @operation("SigmoidCrossEntropyWithLogits")
 def sigmoid_cross_entropy(logits: Any, label: Any) -> Tensor:
     return binary_cross_entropy_with_logits(logits, label, reduction="none")
@@ -202,3 +207,15 @@ def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tenso
     _require_matrix(logits)
     loss = cross_entropy(logits, cast(labels, logits.dtype), reduction="none")
     return loss, activations.softmax(logits, 1) - labels
+
+
+@operation("SparseSoftmaxCrossEntropyWithLogits")
+def sparse_softmax_cross_entropy(
+    logits: Tensor, labels: Tensor, *, is_grad: bool = False
+) -> Tensor:
+    """The mean loss for class labels, or with `is_grad` its gradient by the logits."""
+    _require_matrix(logits)
+    if not is_grad:
+        return cross_entropy(logits, labels)
+    is_label = Labels(logits, labels, None, -100).mask
+    return (activations.softmax(logits, 1) - is_label) / logits.shape[0]

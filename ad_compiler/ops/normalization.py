@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler.library import shapes
+from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.conversion import as_integers, cast, copy, stop_gradient, with_extents
 from ad_compiler.library.neural import normalization
 from ad_compiler.library.neural.precision import widen
@@ -103,6 +103,14 @@ def layer_norm_operator(
     axes = (shapes.axis_of(axis, input_x.ndim) for axis in (begin_norm_axis, begin_params_axis))
     first_axis, first_weight_axis = axes
     return _layer_norm(input_x, first_axis, first_weight_axis, gamma, beta, epsilon)
+
+
+@operation("rms_norm")
+def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    """(output, reciprocal of the root mean square), over as many last axes as `gamma` has."""
+    wide, axes = widen(x), tuple(range(-gamma.ndim, 0))
+    scale = 1 / arithmetic.sqrt(reductions.mean(arithmetic.square(wide), axes, True) + epsilon)
+    return cast(wide * scale * gamma, x.dtype), scale
 
 
 @operation("group_norm")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.ops.table import operation
@@ -45,6 +47,11 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 @operation("[.]bmm")
 def bmm(input_x: Tensor, mat2: Tensor) -> Tensor:
     return batch_matmul(input_x, mat2)
+
+
+@operation("[.]addmm")
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return beta * input + alpha * matrix_product(mat1, mat2)
 
 
 @operation("[.]outer")

@@ -60,7 +60,8 @@ def _reduction(reduce: Function) -> Function:
 amax = define("[.]amax", _reduction(reductions.max))
 amin = define("[.]amin", _reduction(reductions.min))
 argmax = define("[.]argmax", _reduction(reductions.argmax))
-argmin = define("[.]argmin", _reduction(reductions.argmin))
+argmin = _reduction(reductions.argmin)
+define("[.]argmin", _reduction(lambda *args: cast(reductions.argmin(*args), int32)))
 all = define("[.]all", _reduction(reductions.all))
 any = define("[.]any", _reduction(reductions.any))
 define("[.]logsumexp", _reduction(activations.logsumexp))
@@ -74,8 +75,18 @@ def _reducing_operator(reduce: Function, keeps_dtype: bool) -> Function:
     return reduction
 
 
-for _name, _reduce in {"Sum": sum, "Mean": mean, "Prod": prod, "Max": amax, "Min": amin}.items():
+for _name, _reduce in {"Mean": mean, "Prod": prod, "Max": amax, "Min": amin}.items():
     define(f"Reduce{_name}", _reducing_operator(_reduce, keeps_dtype=True))
+
+
+@operation("ReduceSum")
+def reduce_sum(
+    x: Tensor, axis: Any = (), *, keep_dims: bool = False, skip_mode: bool = False
+) -> Tensor:
+    """With `skip_mode`, no axes means none and not all."""
+    return cast(reductions.sum(x, axis if skip_mode else _axes(axis, x), keep_dims), x.dtype)
+
+
 define("ReduceAll", _reducing_operator(all, keeps_dtype=False))
 define("ReduceAny", _reducing_operator(any, keeps_dtype=False))
 
@@ -90,16 +101,17 @@ def _define_extreme(name: str, extreme: Function, locate: Function) -> None:
     @operation(f".{name}")
     def method(
         input: Tensor,
-        axis: Any = None,
+        dim: Any = None,
         keepdims: bool = False,
         *,
-        dim: Any = None,
+        axis: Any = None,
         return_indices: bool = False,
     ) -> Any:
-        """The values; with `dim=` or `return_indices`, (values, positions)."""
-        if dim is None and not return_indices:
-            return extreme(input, axis, keepdims)
-        return with_positions(input, axis if dim is None else dim, keepdims)
+        """(values, positions) for an integer `dim` or with `return_indices`, else the values."""
+        paired = return_indices or isinstance(dim, int)
+        return (with_positions if paired else extreme)(
+            input, axis if dim is None else dim, keepdims
+        )
 
     @operation(f"Arg{name}")
     def positions(x: Tensor, *, axis: int = -1, output_type: Any = int32) -> Tensor:
@@ -121,14 +133,22 @@ def _variance(x: Tensor, axis: Any, ddof: int, keepdims: bool) -> Any:
     return reductions.sum(squares, axis, keepdims) / (reductions.count(x, axis) - int(ddof))
 
 
-@operation("[.]var")
-def var(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    return rounded_once(_variance)(input, axis, ddof, keepdims)
+def _define_spread(name: str, measure: Function, correction: int) -> None:
+    @operation(name)
+    def function(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        return rounded_once(measure)(input, axis, ddof, keepdims)
+
+    @operation(f".{name}")
+    def method(input: Tensor, *args: Any, **options: Any) -> Tensor:
+        """As the function, or with the keywords `dim`, `correction` and `keepdim`."""
+        if options.keys() & {"dim", "keepdim", "correction"}:
+            return function(input, *args, ddof=options.pop("correction", correction), **options)
+        return function(input, *args, **options)
 
 
-@operation("[.]std")
-def std(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    return rounded_once(lambda x: arithmetic.norm_root(_variance(x, axis, ddof, keepdims)))(input)
+# The defaults of the second spelling differ so in MindSpore.
+_define_spread("var", _variance, correction=1)
+_define_spread("std", lambda *args: arithmetic.norm_root(_variance(*args)), correction=0)
 
 
 @operation("[.]count_nonzero")
@@ -179,11 +199,14 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 @operation("clip_by_global_norm")
-def clip_by_global_norm(x: Sequence[Tensor], clip_norm: Any = 1.0, use_norm: Any = None) -> Any:
+def clip_by_global_norm(x: Any, clip_norm: Any = 1.0, use_norm: Any = None) -> Any:
     """Scale Tensors alike, so that the norm of them all together is at most `clip_norm`."""
     check_choice("use_norm", use_norm, (None,))
     if isinstance(clip_norm, int | float) and clip_norm <= 0:
         raise ValueError(f"clip_norm must be positive, not {clip_norm}")
+    if not isinstance(x, list | tuple):
+        return clip_by_global_norm([x], clip_norm)[0]
+    x = list(map(tensor, x))
     squares = (sum(arithmetic.square(widen(part))) for part in x)
     total = arithmetic.norm_root(functools.reduce(arithmetic.add, squares, tensor(0.0)))
     scale = clip_norm / arithmetic.maximum(total, clip_norm)

@@ -78,8 +78,13 @@ def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int
 
 @operation(".flatten")
 def flatten_method(
-    input: Tensor, start_dim: int = 0, end_dim: int = -1, *, order: str = "C"
+    input: Tensor, *args: Any, order: str = "C", start_dim: int = 0, end_dim: int = -1
 ) -> Tensor:
+    """By position, either the order, or the first axis and then the last."""
+    if len(args) == 1 and isinstance(args[0], str):
+        order = args[0]
+    else:
+        start_dim, end_dim = (*args, *(start_dim, end_dim)[len(args) :])
     return flatten(input, order, start_dim=start_dim, end_dim=end_dim)
 
 
@@ -93,9 +98,15 @@ def transpose(input: Tensor, input_perm: Any) -> Tensor:
     return shapes.transpose(input, input_perm)
 
 
-@operation(".transpose .permute")
-def transpose_method(input: Tensor, *axes: Any) -> Tensor:
+@operation(".permute")
+def permute_method(input: Tensor, *axes: Any) -> Tensor:
     return shapes.transpose(input, spread(axes) if axes and axes[0] is not None else None)
+
+
+@operation(".transpose")
+def transpose_method(input: Tensor, *axes: Any) -> Tensor:
+    """Two integers are axes to swap. Any other number of them, or a tuple, is a permutation."""
+    return shapes.swapaxes(input, *axes) if len(axes) == 2 else permute_method(input, *axes)
 
 
 @operation("[.]swapaxes [.]swapdims")
@@ -126,9 +137,16 @@ def expand_dims(input_x: Tensor, axis: int) -> Tensor:
     return shapes.expand_dims(input_x, axis)
 
 
-@operation("[.]squeeze")
+@operation("squeeze")
 def squeeze(input: Tensor, axis: Any = None) -> Tensor:
-    return shapes.squeeze(input, None if axis in ((), []) else axis)
+    """Of the axes named, or else of all, drop those of extent 1."""
+    axes = axes_of(None if axis in ((), []) else axis, input.ndim)
+    return shapes.squeeze(input, [k for k in axes if input.shape[k] == 1])
+
+
+@operation(".squeeze")
+def squeeze_method(input: Tensor, *axes: Any, axis: Any = None) -> Tensor:
+    return squeeze(input, axes[0] if len(axes) == 1 else axes or axis)
 
 
 define("Squeeze", lambda input, *, axis=(): squeeze(input, axis))
@@ -144,6 +162,7 @@ def broadcast_to(input: Tensor, shape: Any) -> Tensor:
 
 
 define("BroadcastTo", lambda input, *, shape: broadcast_to(input, shape))
+define(".expand", lambda input, *size: broadcast_to(input, spread(size)))
 define(".expand_as", lambda input, other: broadcast_to(input, other.shape))
 
 

@@ -11,22 +11,20 @@ from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import reshape
 from ad_compiler.library.staging import kind_of
-from ad_compiler.ops.table import operand, operation
+from ad_compiler.ops.table import Variable, operand, operation
 from ad_compiler.runtime.tensor import Tensor
 
 
-def store(variable: Tensor, value: Any) -> Tensor:
+def store(variable: Variable, value: Any) -> Tensor:
     """Write in place, converting to the variable's dtype, and return the variable."""
-    if kind_of(variable) is not Kind.TENSOR:
-        raise TypeError("only a Parameter or a Tensor can be assigned to")
     variable[...] = value
     return variable
 
 
-def _fitted(variable: Any, value: Any) -> Any:
+def _fitted(variable: Variable, value: Any) -> Any:
     """`value`, checked to lose neither precision nor shape in `variable`."""
     value = operand(value)
-    if kind_of(variable) is Kind.TENSOR and kind_of(value) is Kind.TENSOR:
+    if kind_of(value) is Kind.TENSOR:
         if result_dtype([variable, value]) != variable.dtype:
             raise TypeError(f"cannot assign {value.dtype} to {variable.dtype}; cast it first")
         if value.ndim != variable.ndim and value.size == 1 and variable.size == 1:
@@ -36,17 +34,17 @@ def _fitted(variable: Any, value: Any) -> Any:
 
 
 @operation("assign Assign")
-def assign(variable: Any, value: Any) -> Tensor:
+def assign(variable: Variable, value: Any) -> Tensor:
     return store(variable, _fitted(variable, value))
 
 
 @operation("assign_add AssignAdd")
-def assign_add(variable: Any, value: Any) -> Tensor:
+def assign_add(variable: Variable, value: Any) -> Tensor:
     return store(variable, variable + _fitted(variable, value))
 
 
 @operation("assign_sub AssignSub")
-def assign_sub(variable: Any, value: Any) -> Tensor:
+def assign_sub(variable: Variable, value: Any) -> Tensor:
     return store(variable, variable - _fitted(variable, value))
 
 

@@ -9,13 +9,18 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, TypeVar
 
-from ad_compiler.library.array import Kind, member
+from ad_compiler.library.array import Array, Kind, member
 from ad_compiler.library.conversion import asarray
+from ad_compiler.library.shapes import reshape
 from ad_compiler.library.staging import kind_of
+from ad_compiler.runtime.tensor import Tensor
 
 Function = Callable[..., Any]
+Variable = Any  # a Parameter or Tensor that is written in place
+Scalar = Any  # a number, or a Tensor of one element
+Exported = TypeVar("Exported")
 
 EXPORTS: dict[str, Any] = {}  # all that `ops` offers, by name
 
@@ -35,6 +40,16 @@ def operands(*values: Any) -> list[Any]:
     return list(map(tensor if only_numbers else operand, values))
 
 
+def _variable(value: Any) -> Any:
+    if not isinstance(value, Array) or value.kind is not Kind.TENSOR:
+        raise TypeError("only a Parameter or a Tensor can be written in place")
+    return value
+
+
+def _scalar(value: Any) -> Any:
+    return value if kind_of(value) <= Kind.SCALAR else reshape(tensor(value), ())
+
+
 def _tensors(values: Any) -> list[Any]:
     if not isinstance(values, list | tuple):
         raise TypeError("expected a tuple or a list of Tensors")
@@ -51,6 +66,8 @@ _CONVERSIONS: dict[str, Function] = {
     "Tensor | float": operand,
     "Tensor | float | None": _optional(operand),
     "Sequence[Tensor]": _tensors,
+    "Variable": _variable,
+    "Scalar": _scalar,
 }
 
 # MindSpore spells these keywords differently from one function or release to the next.
@@ -58,6 +75,7 @@ _SYNONYMS = (
     {"axis", "dim", "dims"},
     {"keepdims", "keep_dims", "keepdim"},
     {"input", "x", "input_x"},
+    {"other", "y"},
 )
 
 
@@ -120,9 +138,9 @@ class Primitive:
         return f"{self.name}({', '.join(f'{key}={value!r}' for key, value in vars(self).items())})"
 
 
-def export(value: Any, *names: str) -> Any:
+def export(value: Exported, *names: str) -> Exported:
     """Offer `value` in `ops` under `names`, or else under its own name."""
-    for name in names or (value.__name__,):
+    for name in names or (getattr(value, "__name__", ""),):
         assert name not in EXPORTS, f"ops.{name} is defined twice"
         EXPORTS[name] = value
     return value
@@ -149,11 +167,14 @@ def define(names: str, definition: Function) -> Function:
     `add` is a function of `ops`, `.add` a Tensor method, and `[.]add` both. `Add` is an operator
     class, whose attributes are the function's keyword-only parameters.
     """
+    definition.__name__ = definition.__qualname__ = names.split()[0].lstrip("[.]")
     function = _converting(definition)
     for name in names.split():
-        bare = name.removeprefix("[.]").removeprefix(".")
+        bare = name.lstrip("[.]")
         if bare != name:
             member(bare, tensor=True)(function)
+            if not hasattr(Tensor, bare):
+                setattr(Tensor, bare, function)
         if not name.startswith("."):
             export(_operator_class(bare, function) if bare[0].isupper() else function, bare)
     return function

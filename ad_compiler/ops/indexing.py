@@ -1,0 +1,308 @@
+"""Picking elements by position, and writing to them. An index out of range is an IndexError."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+from ad_compiler.library import arithmetic, indexing, shapes
+from ad_compiler.library.array import Kind
+from ad_compiler.library.broadcasting import broadcast_to, joint_shape
+from ad_compiler.library.conversion import (
+    arange,
+    as_integers,
+    cast,
+    copy,
+    full,
+    stop_gradient,
+    with_extents,
+)
+from ad_compiler.library.shapes import axis_of
+from ad_compiler.library.staging import integer, kind_of, require
+from ad_compiler.ops.shapes import along
+from ad_compiler.ops.table import Function, Variable, check_choice, define, operation
+from ad_compiler.runtime.tensor import Tensor
+
+
+def _integers(indices: Tensor) -> Tensor:
+    if indices.dtype.kind not in "iu":
+        raise TypeError(f"indices are integers, not {indices.dtype}")
+    return indices
+
+
+def _positions(x: Tensor, axis: int) -> Tensor:
+    """Each element's position along `axis`, shaped to broadcast against `x`."""
+    positions = arange(x.shape[axis], Kind.TENSOR)
+    return shapes.expand_dims(positions, tuple(range(1, x.ndim - axis)))
+
+
+@operation("gather")
+def gather(input_params: Tensor, input_indices: Tensor, axis: Any, batch_dims: int = 0) -> Tensor:
+    """Whole slices along `axis`. The first `batch_dims` axes of both inputs pair up."""
+    x, indices, axis = input_params, _integers(input_indices), axis_of(axis, input_params.ndim)
+    shared = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
+    if not 0 <= shared <= min(axis, indices.ndim):
+        raise ValueError(f"batch_dims ({batch_dims}) exceeds the axis or the rank of the indices")
+    if not shared:
+        picked = x[along(axis, indices)]
+        return picked if indices.ndim else copy(picked)
+    message = "indices of shape {} do not share their batch axes with an input of shape {}"
+    extents = x.extents[:shared] + indices.extents[shared:]
+    paired: Any = with_extents(indices, extents, message, indices.extents, x.extents)
+    batch = [_positions(paired, k) for k in range(shared)]
+    picked = shapes.moveaxis(x, axis, shared)[(*batch, paired)]
+    own = range(shared, indices.ndim)
+    return shapes.moveaxis(picked, own, [k + axis - shared for k in own])
+
+
+@operation("Gather")
+def gather_operator(params: Any, indices: Any, axis: Any, *, batch_dims: int = 0) -> Tensor:
+    return gather(params, indices, axis, batch_dims)
+
+
+def _element_key(x: Tensor, axis: Any, index: Tensor) -> tuple[Tensor, ...]:
+    """`index` along `axis`, and each element's own position along the other axes."""
+    if index.ndim != x.ndim:
+        raise ValueError(f"the index needs {x.ndim} axes, as the input has, not {index.ndim}")
+    axis = axis_of(axis, x.ndim)
+    return tuple(_integers(index) if k == axis else _positions(index, k) for k in range(x.ndim))
+
+
+@operation("gather_d [.]gather_elements GatherD")
+def gather_elements(input: Tensor, dim: Any, index: Tensor) -> Tensor:
+    """One element for each of `index`."""
+    return input[_element_key(input, dim, index)]
+
+
+@operation(".gather")
+def gather_method(input: Tensor, *args: Any, **options: Any) -> Tensor:
+    """`gather(dim, index)` picks elements, and `gather(input_indices, axis)` slices."""
+    by_element = "index" in options or (args and kind_of(args[0]) is Kind.PYTHON)
+    return (gather_elements if by_element else gather)(input, *args, **options)
+
+
+def _coordinate_key(indices: Tensor) -> tuple[Tensor, ...]:
+    """Coordinates along the last axis of `indices`, as one array for each axis."""
+    return tuple(shapes.moveaxis(_integers(indices), -1, 0))
+
+
+@operation("[.]gather_nd GatherNd")
+def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
+    picked = input_x[_coordinate_key(indices)]
+    return picked if indices.ndim > 1 else copy(picked)
+
+
+@operation(".take")
+def take(input: Tensor, indices: Tensor, axis: Any = None, mode: str = "clip") -> Tensor:
+    check_choice("mode", mode, ("clip", "wrap", "raise"))
+    input, axis = (shapes.ravel(input), 0) if axis is None else (input, axis)
+    extent = input.shape[axis_of(axis, input.ndim)]
+    if mode == "clip":
+        indices = arithmetic.minimum(arithmetic.maximum(indices, -extent), extent - 1)
+    return gather(input, indices % extent if mode == "wrap" else indices, axis)
+
+
+@operation("[.]index_select")
+def index_select(input: Tensor, axis: int, index: Tensor) -> Tensor:
+    if index.ndim != 1:
+        raise ValueError(f"the index of index_select has 1 axis, not {index.ndim}")
+    return gather(input, index, axis)
+
+
+@operation("embedding")
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    """Rows of `weight`. The row `padding_idx` gets no gradient."""
+    rows = gather(weight, input, 0)
+    if padding_idx is None:
+        return rows
+    count = weight.shape[0]
+    message = "padding_idx {} is out of range for {} rows"
+    inside = (padding_idx >= -count) & (padding_idx < count)
+    require(inside, ValueError, message, padding_idx, count, implicit=False)
+    is_padding = input % count == padding_idx % count
+    return arithmetic.where(is_padding[..., None], stop_gradient(rows), rows)
+
+
+@operation("[.]masked_select MaskedSelect")
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    if mask.dtype.kind != "b":
+        raise TypeError(f"the mask must be bool, not {mask.dtype}")
+    shape = tuple(map(integer, joint_shape(input.extents, mask.extents)))
+    values, mask = (shapes.ravel(broadcast_to(x, shape)) for x in (input, mask))
+    return values[mask]
+
+
+@operation("[.]nonzero")
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """One row of coordinates for each element that is not zero, or one Tensor for each axis."""
+    if not input.ndim:
+        raise ValueError("nonzero takes a Tensor of at least 1 axis")
+    coordinates = indexing.nonzero(input)
+    return coordinates if as_tuple else shapes.stack(coordinates, 1)
+
+
+define("NonZero [.]argwhere", lambda input: nonzero(input))
+
+
+@operation("[.]narrow")
+def narrow(input: Tensor, axis: int, start: Any, length: Any) -> Tensor:
+    axis = axis_of(axis, input.ndim)
+    extent = input.shape[axis]
+    first = start + (start < 0) * extent
+    message = "{} elements from position {} do not fit in an axis of {}"
+    fits = (first >= 0) & (length >= 0) & (first + length <= extent)
+    require(fits, ValueError, message, length, start, extent, implicit=False)
+    return input[along(axis, builtins.slice(first, first + length))]
+
+
+@operation("slice Slice")
+def slice(input_x: Tensor, begin: Any, size: Any) -> Tensor:
+    """A size of -1 takes the rest of that axis."""
+    starts, lengths = as_integers(begin), as_integers(size)
+    if not len(starts) == len(lengths) == input_x.ndim:
+        raise ValueError(f"`begin` and `size` need one entry for each of {input_x.ndim} axes")
+    for axis, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        rest = input_x.shape[axis] - start
+        input_x = narrow(input_x, axis, start, length + (length == -1) * (rest + 1))
+    return input_x
+
+
+@operation("StridedSlice")
+def strided_slice_operator(
+    input_x: Tensor,
+    begin: Any,
+    end: Any,
+    strides: Any,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """Python's slicing, spelled out. Bit k of each mask is about entry k."""
+    entries = [as_integers(values) for values in (begin, end, strides)]
+    if len(set(map(len, entries))) > 1:
+        raise ValueError("`begin`, `end` and `strides` must have the same length")
+
+    def part(bit: int, start: Any, stop: Any, step: Any) -> Any:
+        if (ellipsis_mask | new_axis_mask) & bit:
+            return ... if ellipsis_mask & bit else None
+        if shrink_axis_mask & bit:
+            return start
+        bounds = (None if begin_mask & bit else start, None if end_mask & bit else stop)
+        return builtins.slice(*bounds, step)
+
+    return input_x[tuple(part(1 << k, *row) for k, row in enumerate(zip(*entries, strict=True)))]
+
+
+@operation("strided_slice")
+def strided_slice(
+    input_x: Tensor,
+    begin: Any,
+    end: Any,
+    strides: Any,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    return strided_slice_operator(**locals())
+
+
+def _subtract_at(x: Tensor, key: Any, value: Tensor) -> None:
+    indexing.add_at(x, key, -value)
+
+
+# Of updates to one place, the last stays; additions all count.
+_WRITERS: dict[str, Function] = {
+    "update": indexing.setitem,
+    "add": indexing.add_at,
+    "sub": _subtract_at,
+}
+
+
+def _write(x: Tensor, how: str, key: tuple[Tensor, ...], updates: Tensor) -> Tensor:
+    """Write to the leading axes of `x`, one update for each index, and return `x`."""
+    extents = key[0].extents + x.extents[len(key) :]
+    _WRITERS[how](x, key, with_extents(updates, extents, "updates of shape {} should have {}"))
+    return x
+
+
+def _define_scatters(how: str) -> None:
+    @operation(f"scatter_{how}")
+    def rows(input_x: Variable, indices: Tensor, updates: Tensor) -> Tensor:
+        """Write whole rows, in place."""
+        return _write(input_x, how, (_integers(indices),), updates)
+
+    @operation(f"scatter_nd_{how}")
+    def coordinates(
+        input_x: Variable, indices: Tensor, updates: Tensor, use_locking: bool = False
+    ) -> Tensor:
+        """Write at the coordinates that lie along the last axis of `indices`, in place."""
+        return _write(input_x, how, _coordinate_key(indices), updates)
+
+    @operation(f"tensor_scatter_{how} TensorScatter{how.title()}")
+    def into_copy(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return coordinates(copy(input_x), indices, updates)
+
+    define(f"Scatter{how.title()}", lambda *inputs, use_locking=False: rows(*inputs))
+    define(f"ScatterNd{how.title()}", lambda *inputs, use_locking=False: coordinates(*inputs))
+
+
+for _how in _WRITERS:
+    _define_scatters(_how)
+
+
+@operation("scatter_nd ScatterNd")
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Any) -> Tensor:
+    """Zeros, with `updates` added at the coordinates along the last axis of `indices`."""
+    zeros = full(shape, 0, updates.dtype, Kind.TENSOR)
+    return _write(zeros, "add", _coordinate_key(indices), updates)
+
+
+@operation("tensor_scatter_elements")
+def scatter_elements(
+    input_x: Tensor,
+    indices: Tensor,
+    updates: Tensor | float,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Tensor:
+    """The inverse of `gather_elements`, into a copy."""
+    check_choice("reduction", reduction, ("none", "add"))
+    result, key = copy(input_x), _element_key(input_x, axis, indices)
+    values = cast(updates, result.dtype)
+    if values.ndim:
+        values = with_extents(values, indices.extents, "updates of shape {} for indices of {}")
+    _WRITERS["add" if reduction == "add" else "update"](result, key, values)
+    return result
+
+
+@operation("[.]scatter")
+def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor | float) -> Tensor:
+    return scatter_elements(input, index, src, axis)
+
+
+@operation("[.]index_fill")
+def index_fill(x: Tensor, axis: int, index: Tensor, value: Tensor | float) -> Tensor:
+    result = copy(x)
+    result[along(axis_of(axis, x.ndim), _integers(index))] = value
+    return result
+
+
+@operation("index_add")
+def index_add(x: Variable, indices: Tensor, y: Tensor, axis: int) -> Tensor:
+    """Add slices along `axis`, in place."""
+    _write(shapes.moveaxis(x, axis, 0), "add", (_integers(indices),), shapes.moveaxis(y, axis, 0))
+    return x
+
+
+@operation("unsorted_segment_sum UnsortedSegmentSum")
+def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
+    """The sum of each segment's slices. Those with a negative id are left out."""
+    rank = _integers(segment_ids).ndim
+    # Negative ids go to a spare first row.
+    sums = full((num_segments + 1, *input_x.shape[rank:]), 0, input_x.dtype, Kind.TENSOR)
+    return _write(sums, "add", (arithmetic.maximum(segment_ids + 1, 0),), input_x)[1:]
