@@ -1,6 +1,6 @@
 """A source-to-source autodiff compiler for NumPy functions and MindSpore-style Cells."""
 
-from ad_compiler import ops
+from ad_compiler import amp, initializer, nn, ops, train
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ops.higher_order import constexpr, mutable
 from ad_compiler.runtime.cell import ParameterTuple
@@ -22,14 +22,17 @@ from ad_compiler.runtime.dtypes import (
 )
 from ad_compiler.runtime.random import get_seed, set_seed
 from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.train import Model, load_checkpoint, load_param_into_net, save_checkpoint
 
 __all__ = [
     "GRAPH_MODE",
     "PYNATIVE_MODE",
     "CompileError",
+    "Model",
     "Parameter",
     "ParameterTuple",
     "Tensor",
+    "amp",
     "bool_",
     "constexpr",
     "dtype_to_nptype",
@@ -38,15 +41,21 @@ __all__ = [
     "float64",
     "get_context",
     "get_seed",
+    "initializer",
     "int8",
     "int16",
     "int32",
     "int64",
+    "load_checkpoint",
+    "load_param_into_net",
     "mutable",
+    "nn",
     "ops",
     "pytype_to_dtype",
+    "save_checkpoint",
     "set_context",
     "set_seed",
+    "train",
     "uint8",
     "uint16",
     "uint32",

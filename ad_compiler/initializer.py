@@ -1,0 +1,229 @@
+"""Ways to fill a new weight. The random ones repeat after `set_seed`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ad_compiler.runtime.random import stream
+from ad_compiler.runtime.tensor import INITIALIZERS, Tensor
+
+__all__ = [
+    "Constant",
+    "HeNormal",
+    "HeUniform",
+    "Identity",
+    "Initializer",
+    "Normal",
+    "One",
+    "Orthogonal",
+    "TruncatedNormal",
+    "Uniform",
+    "VarianceScaling",
+    "XavierNormal",
+    "XavierUniform",
+    "Zero",
+    "initializer",
+]
+
+
+def initializer(init: Any, shape: Any = None, dtype: Any = np.float32) -> Tensor:
+    """A Tensor filled by an Initializer, by the name of one or by a number.
+
+    An array in place of `init` is checked against `shape`, and keeps its dtype.
+    """
+    shape = (shape,) if isinstance(shape, int) else shape
+    if isinstance(init, Tensor | np.ndarray):
+        if shape is not None and init.shape != tuple(shape):
+            raise ValueError(f"initial values of shape {init.shape} do not fit {tuple(shape)}")
+        return Tensor(init)
+    if shape is None:
+        raise ValueError("`shape` is needed, unless `init` is a Tensor")
+    return Tensor(shape=shape, dtype=dtype, init=init)
+
+
+class Initializer:
+    """A subclass defines `_initialize`, which fills an ndarray in place."""
+
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not define `_initialize`")
+
+    def __call__(self, arr: NDArray[Any]) -> None:
+        self._initialize(arr)
+
+
+class Constant(Initializer):
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        arr[...] = self.value
+
+
+class Zero(Constant):
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class One(Constant):
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+class Identity(Initializer):
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        if arr.ndim != 2:
+            raise ValueError(f"Identity fills a matrix, not an array of shape {arr.shape}")
+        arr[...] = np.eye(*arr.shape)
+
+
+class Uniform(Initializer):
+    """Between `-scale` and `scale`."""
+
+    def __init__(self, scale: float = 0.07) -> None:
+        self.scale = scale
+
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        arr[...] = stream().generator().uniform(-self.scale, self.scale, arr.shape)
+
+
+class Normal(Initializer):
+    def __init__(self, sigma: float = 0.01, mean: float = 0.0) -> None:
+        self.sigma, self.mean = sigma, mean
+
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        arr[...] = stream().generator().normal(self.mean, self.sigma, arr.shape)
+
+
+class TruncatedNormal(Initializer):
+    """Normal, but between the values `a` and `b`, which do not scale with `sigma`."""
+
+    def __init__(
+        self, sigma: float = 0.01, mean: float = 0.0, a: float = -2.0, b: float = 2.0
+    ) -> None:
+        if sigma <= 0 or a >= b:
+            raise ValueError("TruncatedNormal needs a positive `sigma`, and `a` below `b`")
+        self.sigma, self.mean, self.a, self.b = sigma, mean, a, b
+
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        from scipy.special import ndtr, ndtri  # slow to import
+
+        low, high = ((bound - self.mean) / self.sigma for bound in (self.a, self.b))
+        # Probabilities near 1 lose their digits, so an upper tail is drawn as a lower one.
+        sign = -1 if low > 0 else 1
+        least, most = sorted(ndtr([sign * low, sign * high]))
+        shares = stream().generator().uniform(least, most, arr.shape)
+        arr[...] = np.clip(self.mean + sign * self.sigma * ndtri(shares), self.a, self.b)
+
+
+# The standard deviation of a standard normal that is cut off at -2 and 2.
+_TRUNCATED_DEVIATION = 0.87962566103423978
+
+
+def _truncated(deviation: float) -> Initializer:
+    sigma = deviation / _TRUNCATED_DEVIATION
+    return TruncatedNormal(sigma, 0, -2 * sigma, 2 * sigma)
+
+
+_BY_DEVIATION: dict[str, Callable[[float], Initializer]] = {
+    "truncated_normal": _truncated,
+    "untruncated_normal": Normal,
+    "uniform": lambda deviation: Uniform(math.sqrt(3) * deviation),
+}
+_SHARE_OF_OUTPUTS = {"fan_in": 0, "fan_out": 1, "fan_avg": 0.5}
+
+
+def _choice(name: str, value: str, choices: Any) -> str:
+    if value not in choices:
+        raise ValueError(f"`{name}` is one of {list(choices)}, not {value!r}")
+    return value
+
+
+class VarianceScaling(Initializer):
+    """A variance of `scale` over the fan, for a weight laid out as (outputs, inputs, ...)."""
+
+    def __init__(
+        self, scale: float = 1.0, mode: str = "fan_in", distribution: str = "truncated_normal"
+    ) -> None:
+        if scale <= 0:
+            raise ValueError(f"`scale` must be positive, not {scale}")
+        self.scale = scale
+        self.mode = _choice("mode", mode, _SHARE_OF_OUTPUTS)
+        self.distribution = _choice("distribution", distribution, _BY_DEVIATION)
+
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        if arr.ndim < 2:
+            raise ValueError(f"{type(self).__name__} needs at least 2 axes, not shape {arr.shape}")
+        share = _SHARE_OF_OUTPUTS[self.mode]
+        fan = (share * arr.shape[0] + (1 - share) * arr.shape[1]) * math.prod(arr.shape[2:])
+        _BY_DEVIATION[self.distribution](math.sqrt(self.scale / max(fan, 1)))(arr)
+
+
+class XavierUniform(VarianceScaling):
+    def __init__(self, gain: float = 1) -> None:
+        super().__init__(gain**2, "fan_avg", "uniform")
+
+
+class XavierNormal(VarianceScaling):
+    def __init__(self, gain: float = 1) -> None:
+        super().__init__(gain**2, "fan_avg", "untruncated_normal")
+
+
+class _He(VarianceScaling):
+    distribution: str
+
+    def __init__(
+        self, negative_slope: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+    ) -> None:
+        scales = {"leaky_relu": 2 / (1 + negative_slope**2), "relu": 2, "tanh": 25 / 9}
+        scales |= dict.fromkeys(["linear", "sigmoid", "conv1d", "conv2d"], 1)
+        scale = scales[_choice("nonlinearity", nonlinearity, scales)]
+        super().__init__(scale, mode, self.distribution)
+
+
+class HeUniform(_He):
+    distribution = "uniform"
+
+
+class HeNormal(_He):
+    distribution = "untruncated_normal"
+
+
+class Orthogonal(Initializer):
+    """Orthonormal rows or columns, whichever are fewer. Axes after the first count as one."""
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = gain
+
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        if arr.ndim < 2:
+            raise ValueError(f"Orthogonal needs at least 2 axes, not shape {arr.shape}")
+        rows, columns = len(arr), math.prod(arr.shape[1:])
+        tall = stream().generator().normal(size=(max(rows, columns), min(rows, columns)))
+        q, r = np.linalg.qr(tall)
+        q *= np.sign(np.diag(r))  # without this, QR's choice of signs would bias the draw
+        arr[...] = self.gain * (q if rows >= columns else q.T).reshape(arr.shape)
+
+
+INITIALIZERS.update(
+    (name, kind)
+    for names, kind in {
+        "zero zeros": Zero,
+        "one ones": One,
+        "identity": Identity,
+        "uniform": Uniform,
+        "normal": Normal,
+        "truncatednormal": TruncatedNormal,
+        "variancescaling": VarianceScaling,
+        "xavieruniform xavier_uniform": XavierUniform,
+        "xaviernormal xavier_normal": XavierNormal,
+        "heuniform he_uniform": HeUniform,
+        "henormal he_normal": HeNormal,
+        "orthogonal": Orthogonal,
+    }.items()
+    for name in names.split()
+)

@@ -1,0 +1,152 @@
+"""Cells that hold other Cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ad_compiler.frontend.protocols import structural
+from ad_compiler.nn import checks
+from ad_compiler.runtime.cell import Cell
+
+
+class _Container(Cell):
+    """The children are one tuple, replaced on each change, so that one guard covers them all."""
+
+    _cells: tuple[Cell, ...] = ()
+    _keys: tuple[str, ...] = ()
+
+    def _hold(self, children: Mapping[str, Cell]) -> None:
+        for key, cell in children.items():
+            checks.instance(f"{self.cls_name}[{key}]", cell, Cell)
+        before = set(zip(self._keys, self._cells, strict=True))
+        self._keys, self._cells = tuple(children), tuple(children.values())
+        for key, cell in children.items():
+            if self._auto_prefix and (key, cell) not in before:
+                cell.update_parameters_name(f"{self._prefix}{key}.")
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        yield from zip(self._keys, self._cells, strict=True)
+        yield from super()._members()
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+
+class _Sequence(_Container):
+    def _hold_numbered(self, cells: Iterable[Cell]) -> None:
+        """Hold `cells` by position, keeping any names that they were given."""
+        named = zip(self._cells, self._keys, strict=True)
+        names = {cell: key for cell, key in named if not key.isdigit()}
+        self._hold({names.pop(cell, str(place)): cell for place, cell in enumerate(cells)})
+
+    def __iter__(self) -> Iterator[Cell]:
+        return iter(self._cells)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self._part(index.start, index.stop, index.step)
+        return self._cells[index]
+
+    @structural
+    def _part(self, *bounds: int | None) -> Any:
+        """A container of the same sort over some of the children, which keep their names."""
+        part = (SequentialCell if isinstance(self, SequentialCell) else CellList)()
+        span = slice(*bounds)
+        part._keys, part._cells = self._keys[span], self._cells[span]
+        return part
+
+    def __setitem__(self, index: int, cell: Cell) -> None:
+        children = dict(zip(self._keys, self._cells, strict=True))
+        self._hold(children | {self._keys[index]: cell})
+
+    def __delitem__(self, index: int | slice) -> None:
+        cells = list(self._cells)
+        del cells[index]
+        self._hold_numbered(cells)
+
+    def insert(self, index: int, cell: Cell) -> None:
+        self._hold_numbered([*self._cells[:index], cell, *self._cells[index:]])
+
+    def append(self, cell: Cell) -> None:
+        self.extend([cell])
+
+    def extend(self, cells: Iterable[Cell]) -> None:
+        self._hold_numbered([*self._cells, *cells])
+
+
+class SequentialCell(_Sequence):
+    """Calls its Cells one after another. Takes them spread, as a list, or as a dict by name."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__()
+        cells = args[0] if len(args) == 1 and isinstance(args[0], list | tuple | dict) else args
+        if isinstance(cells, dict):
+            self._hold(cells)
+        else:
+            self.extend(cells)
+
+    def construct(self, input_data: Any) -> Any:
+        x = input_data
+        for cell in self._cells:
+            x = cell(x)
+        return x
+
+
+class CellList(_Sequence):
+    """A list of Cells whose Parameters belong to the Cell that holds it."""
+
+    def __init__(self, cells: Iterable[Cell] = (), *, auto_prefix: bool = True) -> None:
+        super().__init__(auto_prefix)
+        self.extend(cells)
+
+    def __iadd__(self, cells: Iterable[Cell]) -> CellList:
+        self.extend(cells)
+        return self
+
+
+class CellDict(_Container):
+    """A dict of Cells whose Parameters belong to the Cell that holds it."""
+
+    def __init__(self, cells: Any = (), *, auto_prefix: bool = True) -> None:
+        super().__init__(auto_prefix)
+        self.update(cells)
+
+    def update(self, cells: Any) -> None:
+        added = dict(cells)
+        if bad := [key for key in added if not isinstance(key, str) or not key or "." in key]:
+            raise KeyError(f"the keys of a CellDict are names without dots, not {bad[0]!r}")
+        self._hold(dict(self.items()) | added)
+
+    def keys(self) -> tuple[str, ...]:
+        return self._keys
+
+    def values(self) -> tuple[Cell, ...]:
+        return self._cells
+
+    def items(self) -> tuple[tuple[str, Cell], ...]:
+        return tuple(zip(self._keys, self._cells, strict=True))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> Cell:
+        return dict(self.items())[key]
+
+    def __setitem__(self, key: str, cell: Cell) -> None:
+        self.update({key: cell})
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def pop(self, key: str) -> Cell:
+        children = dict(self.items())
+        cell = children.pop(key)
+        self._hold(children)
+        return cell
+
+    def clear(self) -> None:
+        self._hold({})

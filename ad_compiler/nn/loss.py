@@ -1,0 +1,172 @@
+"""Losses as Cells. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler import ops
+from ad_compiler.library.neural.losses import REDUCTIONS, reduce
+from ad_compiler.nn import checks
+from ad_compiler.runtime.cell import Cell
+from ad_compiler.runtime.tensor import Tensor
+
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "LossBase",
+    "MAELoss",
+    "MSELoss",
+    "NLLLoss",
+    "RMSELoss",
+    "SmoothL1Loss",
+    "SoftmaxCrossEntropyWithLogits",
+]
+
+
+def _optional_tensor(value: Any) -> Tensor | None:
+    return value if value is None or isinstance(value, Tensor) else Tensor(value)
+
+
+class LossBase(Cell):
+    """A subclass computes a loss for each element, and passes them to `get_loss`."""
+
+    _reductions: tuple[str, ...] = REDUCTIONS
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__()
+        self.reduction = checks.one_of("reduction", reduction, *self._reductions)
+
+    def get_loss(self, x: Tensor, weights: Any = None) -> Tensor:
+        return reduce(x if weights is None else x * weights, self.reduction)
+
+
+class MSELoss(LossBase):
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.mse_loss(logits, labels, self.reduction)
+
+
+class RMSELoss(LossBase):
+    def __init__(self) -> None:
+        super().__init__()
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.sqrt(ops.mse_loss(logits, labels))
+
+
+class L1Loss(LossBase):
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.l1_loss(logits, labels, self.reduction)
+
+
+class MAELoss(L1Loss):
+    pass
+
+
+class SmoothL1Loss(LossBase):
+    def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
+        super().__init__(reduction)
+        self.beta = checks.positive("beta", beta)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.smooth_l1_loss(logits, labels, self.beta, self.reduction)
+
+
+class HuberLoss(LossBase):
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__(reduction)
+        self.delta = checks.positive("delta", delta)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.huber_loss(logits, labels, self.reduction, self.delta)
+
+
+class KLDivLoss(LossBase):
+    """Of log-probabilities against probabilities."""
+
+    _reductions = (*REDUCTIONS, "batchmean")
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.kl_div(logits, labels, self.reduction)
+
+
+class BCELoss(LossBase):
+    """Binary cross-entropy of probabilities."""
+
+    def __init__(self, weight: Any = None, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = _optional_tensor(weight)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.binary_cross_entropy(logits, labels, self.weight, self.reduction)
+
+
+class BCEWithLogitsLoss(LossBase):
+    def __init__(self, reduction: str = "mean", weight: Any = None, pos_weight: Any = None) -> None:
+        super().__init__(reduction)
+        self.weight, self.pos_weight = _optional_tensor(weight), _optional_tensor(pos_weight)
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return ops.binary_cross_entropy_with_logits(
+            input, target, self.weight, self.pos_weight, self.reduction
+        )
+
+
+class _ClassLoss(LossBase):
+    def __init__(
+        self, weight: Any = None, ignore_index: int = -100, reduction: str = "mean"
+    ) -> None:
+        super().__init__(reduction)
+        self.weight = _optional_tensor(weight)
+        self.ignore_index = checks.instance("ignore_index", ignore_index, int)
+
+
+class NLLLoss(_ClassLoss):
+    """Of log-probabilities (N, C, ...), against class labels (N, ...)."""
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.nll_loss(logits, labels, self.weight, self.ignore_index, self.reduction)
+
+
+class CrossEntropyLoss(_ClassLoss):
+    """Of logits (N, C, ...), against class labels (N, ...) or probabilities (N, C, ...)."""
+
+    def __init__(
+        self,
+        weight: Any = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(weight, ignore_index, reduction)
+        self.label_smoothing = checks.fraction("label_smoothing", label_smoothing)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.cross_entropy(
+            logits, labels, self.weight, self.ignore_index, self.reduction, self.label_smoothing
+        )
+
+
+def _targets(labels: Tensor, logits: Tensor, sparse: bool) -> Tensor:
+    if sparse and labels.dtype.kind == "f":
+        raise TypeError(f"with sparse=True the labels are integers, not {labels.dtype}")
+    if not sparse and labels.ndim != logits.ndim:
+        raise ValueError(
+            "the labels need the shape of the logits; for class labels set sparse=True"
+        )
+    return labels if sparse else ops.cast(labels, logits.dtype)
+
+
+class SoftmaxCrossEntropyWithLogits(LossBase):
+    """Of logits (N, C), against probabilities (N, C), or class labels (N,) if `sparse`."""
+
+    def __init__(self, sparse: bool = False, reduction: str = "none") -> None:
+        super().__init__(reduction)
+        self.sparse = checks.flag("sparse", sparse)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        targets = _targets(labels, logits, self.sparse)
+        return ops.cross_entropy(logits, targets, reduction=self.reduction)

@@ -1,0 +1,236 @@
+"""What all optimizers share: parameter groups, learning rates, weight decay and the step count."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ad_compiler.library import reductions
+from ad_compiler.library.conversion import asarray, cast, with_extents
+from ad_compiler.library.promotion import accumulator_dtype
+from ad_compiler.library.staging import require
+from ad_compiler.nn import checks
+from ad_compiler.runtime.cell import Cell, ParameterTuple
+from ad_compiler.runtime.tensor import Parameter, Tensor
+
+_GROUP_KEYS = ("params", "lr", "weight_decay", "grad_centralization")
+
+
+def frozen(name: str, value: Any) -> Parameter:
+    """State that is saved with a model, but not trained."""
+    return Parameter(value, name, requires_grad=False)
+
+
+class _RateTable(Cell):
+    """One learning rate for each step."""
+
+    def __init__(self, rates: Parameter) -> None:
+        super().__init__()
+        self.learning_rate = rates
+
+    def construct(self, global_step: Any) -> Any:
+        return _rate_at(self.learning_rate, global_step[0])
+
+
+def _rate_at(rates: Any, step: Any) -> Any:
+    message = "the list of learning rates has {} entries, and so none for step {}"
+    require(step < rates.shape[0], IndexError, message, rates.shape[0], step, implicit=False)
+    return rates[step]
+
+
+def _learning_rate(value: Any, name: str) -> Parameter | Cell:
+    if isinstance(value, Cell):
+        return value
+    if not isinstance(value, Tensor | np.ndarray | numbers.Real):
+        if isinstance(value, str) or not isinstance(value, Iterable):
+            raise TypeError(f"a learning rate is a number, a list or a schedule, not {value!r}")
+        value = list(value)
+    rates = np.array(value, np.float32)
+    if rates.ndim > 1 or not rates.size or not (rates >= 0).all():
+        raise ValueError(f"a learning rate is a number, or a list of them, not negative: {value}")
+    parameter = frozen(name, rates)
+    return _RateTable(parameter) if rates.ndim else parameter
+
+
+def _weight_decay(value: Any) -> float | Cell:
+    return value if isinstance(value, Cell) else checks.nonnegative("weight_decay", value)
+
+
+class _Settings(NamedTuple):
+    rate: Parameter | Cell
+    decay: float | Cell
+    centralize: bool
+
+
+def _settings_by_parameter(
+    groups: Sequence[dict[str, Any]], rate: Parameter | Cell, decay: float | Cell
+) -> dict[Parameter, _Settings]:
+    found: dict[Parameter, _Settings] = {}
+    order: list[Parameter] = []
+    for number, group in enumerate(groups):
+        if checks.instance("each group", group, dict).keys() == {"order_params"}:
+            order = list(group["order_params"])
+            continue
+        if "params" not in group or group.keys() - _GROUP_KEYS:
+            raise KeyError(f"a group has 'params' and any of {_GROUP_KEYS[1:]}, not {list(group)}")
+        settings = _Settings(
+            _learning_rate(group["lr"], f"learning_rate_group_{number}") if "lr" in group else rate,
+            _weight_decay(group.get("weight_decay", decay)),
+            checks.flag("grad_centralization", group.get("grad_centralization", False)),
+        )
+        for parameter in group["params"]:
+            if checks.instance("each of `params`", parameter, Parameter) in found:
+                raise ValueError(f"the optimizer was given {parameter.name} twice")
+            found[parameter] = settings
+    if not found:
+        raise ValueError("the optimizer was given no Parameters")
+    if order and (len(order) != len(found) or set(order) != found.keys()):
+        raise ValueError("'order_params' must list each Parameter of the groups once")
+    return {parameter: found[parameter] for parameter in order or found}
+
+
+def _check_count(gradients: Any, names: tuple[str, ...]) -> None:
+    if not isinstance(gradients, tuple | list):
+        raise TypeError("an optimizer takes a tuple of gradients, one for each of its `parameters`")
+    if len(gradients) != len(names):
+        raise ValueError(f"the optimizer has {len(names)} Parameters, not {len(gradients)}")
+
+
+def _matched(gradient: Any, weight: Any, name: str) -> Any:
+    """The gradient of `weight`, in a dtype in which its square does not overflow."""
+    gradient = asarray(gradient)
+    message = "{} has shape {}, but its gradient has shape {}"
+    gradient = with_extents(
+        gradient, weight.extents, message, name, weight.extents, gradient.extents
+    )
+    return cast(gradient, accumulator_dtype(weight.dtype))
+
+
+def is_zero(setting: Any) -> bool:
+    """Whether a term can be left out. A value known only at run time may be anything."""
+    return isinstance(setting, int | float) and setting == 0
+
+
+def _decayed(gradient: Any, weight: Any, decay: Any) -> Any:
+    return gradient if is_zero(decay) else gradient + decay * cast(weight, gradient.dtype)
+
+
+def _centralized(gradient: Any) -> Any:
+    axes = tuple(range(1, gradient.ndim))
+    return gradient - reductions.mean(gradient, axes, keepdims=True) if axes else gradient
+
+
+class Optimizer(Cell):
+    """Calling an optimizer with the gradients of its `parameters` updates them in place.
+
+    A subclass defines `_update`, or else `construct` with the help of the public methods.
+    """
+
+    # Whether `_update` applies weight decay itself, rather than finding it in the gradient.
+    _decouples_decay = False
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        parameters: Iterable[Any],
+        weight_decay: float | Cell = 0.0,
+        loss_scale: float = 1.0,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        given = list(parameters)
+        rate, decay = _learning_rate(learning_rate, "learning_rate"), _weight_decay(weight_decay)
+        self.is_group = any(isinstance(item, dict) for item in given)
+        found = _settings_by_parameter(given if self.is_group else [{"params": given}], rate, decay)
+        rates, decays, self._centralizes = zip(*found.values(), strict=True)
+        self.is_group_lr = any(each is not rate for each in rates)
+        self.loss_scale = checks.positive("loss_scale", loss_scale)
+        self.global_step = frozen("global_step", np.zeros(1, np.int32))
+        self.learning_rate: Any = rates if self.is_group_lr else rate
+        self.weight_decay: Any = decays if self.is_group else decay
+        self.parameters = ParameterTuple(found)
+        self._names = tuple(parameter.name for parameter in found)
+        # Without groups, the scales and shifts of normalisations are spared, by their names.
+        self.decay_flags = tuple(
+            self.is_group or not ("beta" in name or "gamma" in name) for name in self._names
+        )
+        first: dict[Parameter | Cell, int] = {}
+        self._first_with_rate = tuple(first.setdefault(each, k) for k, each in enumerate(rates))
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        yield from super()._members()
+        for name in ("learning_rate", "weight_decay"):
+            if isinstance(values := getattr(self, name, None), tuple):
+                for number, value in enumerate(dict.fromkeys(values)):
+                    yield f"{name}.{number}", value
+
+    def _state(self, prefix: str, start: float = 0) -> ParameterTuple:
+        """An array for each Parameter, in at least float32, where small squares do not vanish."""
+        return ParameterTuple(
+            frozen(
+                f"{prefix}.{each.name}", np.full(each.shape, start, accumulator_dtype(each.dtype))
+            )
+            for each in self.parameters
+        )
+
+    def _now(self, setting: Any) -> Any:
+        return setting(self.global_step).reshape(()) if isinstance(setting, Cell) else setting
+
+    def _each(self, setting: Any) -> tuple[Any, ...]:
+        return setting if isinstance(setting, tuple) else (setting,) * len(self._names)
+
+    def get_lr(self) -> Any:
+        """The learning rate of the next step: one for each Parameter if groups set their own."""
+        if not self.is_group_lr:
+            return self._now(self.learning_rate)
+        rates: list[Any] = []
+        for rate, first in zip(self.learning_rate, self._first_with_rate, strict=True):
+            rates.append(rates[first] if first < len(rates) else self._now(rate))
+        return tuple(rates)
+
+    def get_weight_decay(self) -> Any:
+        """The weight decay of the next step: one for each Parameter if there are groups."""
+        if self.is_group:
+            return tuple([self._now(decay) for decay in self.weight_decay])
+        return self._now(self.weight_decay)
+
+    def _decays(self) -> list[Any]:
+        pairs = zip(self.decay_flags, self._each(self.get_weight_decay()), strict=True)
+        return [decay if applies else 0.0 for applies, decay in pairs]
+
+    def decay_weight(self, gradients: Any) -> tuple[Any, ...]:
+        """Gradients that are still scaled by `loss_scale`, with weight decay added."""
+        triples = zip(gradients, self.parameters, self._decays(), strict=True)
+        return tuple([_decayed(g, w, d * self.loss_scale) for g, w, d in triples])
+
+    def gradients_centralization(self, gradients: Any) -> tuple[Any, ...]:
+        pairs = zip(gradients, self._centralizes, strict=True)
+        return tuple([_centralized(g) if centralize else g for g, centralize in pairs])
+
+    def scale_grad(self, gradients: Any) -> tuple[Any, ...]:
+        return tuple([gradient / self.loss_scale for gradient in gradients])
+
+    def _begin_step(self) -> None:
+        self.global_step += 1
+
+    def _update(self, k: int, weight: Parameter, gradient: Tensor, rate: Any, decay: Any) -> None:
+        """Take one step with Parameter number `k`."""
+        raise NotImplementedError("an optimizer defines `construct`")
+
+    def construct(self, gradients: Any) -> bool:
+        _check_count(gradients, self._names)
+        rates, decays = self._each(self.get_lr()), self._decays()
+        # Every shape is checked before anything changes.
+        triples = zip(gradients, self.parameters, self._names, strict=True)
+        gradients = [_matched(gradient, weight, name) for gradient, weight, name in triples]
+        self._begin_step()
+        for k, weight in enumerate(self.parameters):
+            gradient = gradients[k] if self.loss_scale == 1 else gradients[k] / self.loss_scale
+            if not self._decouples_decay:
+                gradient = _decayed(gradient, weight, decays[k])
+            if self._centralizes[k]:
+                gradient = _centralized(gradient)
+            self._update(k, weight, gradient, rates[k], decays[k])
+        return True

@@ -1,0 +1,178 @@
+"""Cells that join a network with its loss, and with an optimizer into one training step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad_compiler import ops
+from ad_compiler.library.neural.precision import widen
+from ad_compiler.nn import checks
+from ad_compiler.nn.layer.basic import Identity
+from ad_compiler.nn.optim.optimizer import Optimizer, frozen
+from ad_compiler.runtime.cell import Cell
+from ad_compiler.runtime.dtypes import float32
+from ad_compiler.runtime.precision import cast_floats
+from ad_compiler.runtime.tensor import Parameter, Tensor
+
+__all__ = [
+    "DynamicLossScaleUpdateCell",
+    "FixedLossScaleUpdateCell",
+    "TrainOneStepCell",
+    "TrainOneStepWithLossScaleCell",
+    "WithEvalCell",
+    "WithLossCell",
+]
+
+
+class WithLossCell(Cell):
+    """`loss_fn(backbone(data), label)`."""
+
+    def __init__(self, backbone: Cell, loss_fn: Any) -> None:
+        super().__init__(auto_prefix=False)
+        self._backbone, self._loss_fn = backbone, loss_fn
+
+    @property
+    def backbone_network(self) -> Cell:
+        return self._backbone
+
+    def construct(self, data: Any, label: Any) -> Any:
+        return self._loss_fn(self._backbone(data), label)
+
+
+class WithEvalCell(Cell):
+    """Gives `(loss, outputs, label)`."""
+
+    def __init__(self, network: Cell, loss_fn: Any, add_cast_fp32: bool = False) -> None:
+        super().__init__(auto_prefix=False)
+        self._network, self._loss_fn = network, loss_fn
+        self.add_cast_fp32 = checks.flag("add_cast_fp32", add_cast_fp32)
+
+    def construct(self, data: Any, label: Any) -> tuple[Any, Any, Any]:
+        outputs = self._network(data)
+        if self.add_cast_fp32:
+            outputs, label = cast_floats((outputs, label), float32)
+        return self._loss_fn(outputs, label), outputs, label
+
+
+class TrainOneStepCell(Cell):
+    """Runs `network`, which gives a loss, and updates the optimizer's Parameters.
+
+    Returns the loss, or with `return_grad` also the gradients by name. `sens` multiplies them.
+    """
+
+    def __init__(
+        self,
+        network: Cell,
+        optimizer: Optimizer,
+        sens: float | None = None,
+        return_grad: bool = False,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = network
+        self.optimizer = checks.instance("optimizer", optimizer, Optimizer)
+        self.weights = optimizer.parameters
+        self.sens = 1.0 if sens is None else checks.number("sens", sens)
+        self.return_grad = checks.flag("return_grad", return_grad)
+        self._is_scaled = sens is not None
+        # For subclasses that define `construct` as MindSpore's documentation shows.
+        self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
+        self.grad_reducer = Identity()
+        # Gradients are always compiled, so in either mode the update may as well join them.
+        if type(self).construct.__module__ == __name__ and self._compile_options is None:
+            self._compile_options = {}
+
+    def _scaled_loss(self, scale: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        loss = self.network(*inputs)
+        return loss * ops.cast(scale, loss.dtype), loss
+
+    def _scaled_gradients(self, scale: Any, inputs: tuple[Any, ...]) -> tuple[Tensor, Any]:
+        grad_fn = ops.value_and_grad(self._scaled_loss, None, self.weights, True)
+        (_, loss), gradients = grad_fn(scale, *inputs)
+        return loss, gradients
+
+    def construct(self, *inputs: Any) -> Any:
+        if self._is_scaled:
+            loss, gradients = self._scaled_gradients(self.sens, inputs)
+        else:
+            grad_fn = ops.value_and_grad(self.network, None, self.weights)
+            loss, gradients = grad_fn(*inputs)
+        gradients = self.grad_reducer(gradients)
+        self.optimizer(gradients)
+        if self.return_grad:
+            pairs = zip(self.weights, gradients, strict=True)
+            return loss, {weight.name: gradient for weight, gradient in pairs}
+        return loss
+
+
+class FixedLossScaleUpdateCell(Cell):
+    """Leaves the loss scale as it is."""
+
+    def __init__(self, loss_scale_value: float) -> None:
+        super().__init__()
+        self.loss_scale_value = checks.loss_scale("loss_scale_value", loss_scale_value)
+
+    def get_loss_scale(self) -> float:
+        """The scale at the start."""
+        return self.loss_scale_value
+
+    def construct(self, loss_scale: Parameter, overflow: Tensor) -> Tensor:
+        return overflow
+
+
+def adjusted_scale(scale: Tensor, factor: float, overflow: Tensor, is_due: Tensor) -> Tensor:
+    """Smaller after an overflow, down to 1. Otherwise larger when it is due, if that is finite."""
+    grown = ops.where(is_due & ops.isfinite(scale * factor), scale * factor, scale)
+    return ops.where(overflow, ops.maximum(scale / factor, 1), grown)
+
+
+class DynamicLossScaleUpdateCell(FixedLossScaleUpdateCell):
+    """Divides the scale after an overflow, and multiplies it after `scale_window` good steps."""
+
+    def __init__(self, loss_scale_value: float, scale_factor: float, scale_window: int) -> None:
+        super().__init__(loss_scale_value)
+        self.scale_factor = checks.loss_scale("scale_factor", scale_factor)
+        self.scale_window = checks.count("scale_window", scale_window)
+        self.cur_iter = frozen("current_iterator_step", np.int32(1))
+        self.last_overflow_iter = frozen("last_overflow_iterator_step", np.int32(0))
+
+    def construct(self, loss_scale: Parameter, overflow: Tensor) -> Tensor:
+        is_due = self.cur_iter - self.last_overflow_iter >= self.scale_window
+        ops.assign(loss_scale, adjusted_scale(loss_scale, self.scale_factor, overflow, is_due))
+        last_change = ops.where(is_due | overflow, self.cur_iter, self.last_overflow_iter)
+        ops.assign(self.last_overflow_iter, last_change)
+        self.cur_iter += 1
+        return overflow
+
+
+class TrainOneStepWithLossScaleCell(TrainOneStepCell):
+    """A step that scales the loss, and skips the update if a gradient is not finite.
+
+    `scale_sense` is the scale as a Tensor, or a Cell that updates it. Returns the loss, whether
+    there was an overflow, and the scale that was used.
+    """
+
+    def __init__(self, network: Cell, optimizer: Optimizer, scale_sense: Cell | Tensor) -> None:
+        super().__init__(network, optimizer)
+        self.loss_scaling_manager = scale_sense if isinstance(scale_sense, Cell) else None
+        self.scale_sense = frozen("scale_sense", np.float32(1))
+        if isinstance(scale_sense, Cell):
+            scale_sense = Tensor(scale_sense.get_loss_scale())  # type: ignore[attr-defined]
+        self.set_sense_scale(scale_sense)
+
+    def set_sense_scale(self, sens: Tensor) -> None:
+        if not isinstance(sens, Tensor) or sens.size != 1:
+            raise TypeError("a loss scale is a Tensor of one element, or a Cell that updates one")
+        self.scale_sense[...] = checks.positive("scale_sense", sens.item())
+
+    def construct(self, *inputs: Any) -> Any:
+        scale = self.scale_sense.copy()
+        loss, scaled = self._scaled_gradients(scale, inputs)
+        gradients = self.grad_reducer(tuple([widen(g) / scale for g in scaled]))
+        overflow = ~ops.all_finite(gradients)
+        if self.loss_scaling_manager is not None:
+            self.loss_scaling_manager(self.scale_sense, overflow)
+        if not overflow:
+            self.optimizer(gradients)
+        return loss, overflow, scale

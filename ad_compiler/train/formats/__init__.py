@@ -1,0 +1,1 @@
+"""Checkpoint files. Each format turns named arrays into bytes, and back."""

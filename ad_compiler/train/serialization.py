@@ -1,0 +1,206 @@
+"""Saving and loading Parameters by name."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import secrets
+import shutil
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.nn import checks
+from ad_compiler.runtime.cell import Cell
+from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.train.formats import ckpt, safetensors
+from ad_compiler.train.formats.common import Damaged, Entries
+
+_FORMATS = {"ckpt": ckpt, "safetensors": safetensors}
+
+
+class _Loaded(dict[str, Any]):
+    """What `load_checkpoint` returns. It knows its file, for the sake of later errors."""
+
+    source: str
+
+
+def _file_and_format(name: str | os.PathLike[str], format: str | None) -> tuple[Path, Any]:
+    """The format is the suffix's unless it is given, and the suffix is added if it is missing."""
+    path = Path(name)
+    suffix = path.suffix.removeprefix(".")
+    if format is None:
+        format = suffix if suffix in _FORMATS else "ckpt"
+    codec = _FORMATS[checks.one_of("format", format, *_FORMATS)]
+    return path if suffix == format else Path(f"{path}.{format}"), codec
+
+
+def _named_values(save_obj: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(save_obj, Mapping):
+        yield from save_obj.items()
+        return
+    if not isinstance(save_obj, Cell | list | tuple):
+        raise TypeError(f"`save_obj` is a Cell, a dict or a list, not {type(save_obj).__name__}")
+    for item in save_obj.get_parameters() if isinstance(save_obj, Cell) else save_obj:
+        if isinstance(item, Parameter):
+            yield item.name, item
+        elif isinstance(item, Mapping) and item.keys() == {"name", "data"}:
+            yield item["name"], item["data"]
+        else:
+            raise TypeError("a list to save holds Parameters, or dicts of 'name' and 'data'")
+
+
+def _entries(named_values: Iterable[tuple[str, Any]]) -> Entries:
+    entries: Entries = {}
+    for name, value in named_values:
+        if checks.instance("each name", name, str) in entries:
+            raise ValueError(f"two values are named {name!r}; a checkpoint needs distinct names")
+        if not isinstance(value, Tensor | np.ndarray | np.generic | int | float | str):
+            raise TypeError(f"cannot save {name!r}, which is a {type(value).__name__}")
+        entries[name] = value if isinstance(value, str) else Tensor(value).asnumpy()
+    if not entries:
+        raise ValueError("there is nothing to save")
+    return entries
+
+
+def _write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+    """`path` holds either its old content or all of the new, whatever happens meanwhile."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, partial)
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save_checkpoint(
+    save_obj: Any,
+    ckpt_file_name: str | os.PathLike[str],
+    integrated_save: bool = True,
+    async_save: bool = False,
+    append_dict: Mapping[str, Any] | None = None,
+    *,
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    format: str | None = None,
+) -> None:
+    """Save a Cell's Parameters, a dict of Tensors or a list of Parameters, atomically.
+
+    `choice_func` selects among them by name, and `append_dict` adds numbers, strings or Tensors.
+    `integrated_save` gathers from several devices, and so means the same either way.
+    """
+    checks.flag("integrated_save", integrated_save)
+    checks.one_of("async_save", async_save, False)
+    path, codec = _file_and_format(ckpt_file_name, format)
+    chosen = [pair for pair in _named_values(save_obj) if not choice_func or choice_func(pair[0])]
+    entries = _entries([*chosen, *(append_dict or {}).items()])
+    _write_atomically(path, codec.encode(entries, crc_check))
+
+
+def load_checkpoint(
+    ckpt_file_name: str | os.PathLike[str],
+    net: Cell | None = None,
+    strict_load: bool = False,
+    *,
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    format: str | None = None,
+) -> dict[str, Any]:
+    """The file's Parameters and strings by name. They are also loaded into `net`, if it is given.
+
+    Then the file must have all of its trainable Parameters, unless `choice_func` selects some.
+    """
+    path, codec = _file_and_format(ckpt_file_name, format)
+    path = Path(ckpt_file_name) if Path(ckpt_file_name).is_file() else path
+    try:
+        if not (entries := codec.decode(path.read_bytes(), crc_check)):
+            raise Damaged("it holds no parameters")
+    except Damaged as reason:
+        raise ValueError(f"cannot read the checkpoint {path}: {reason}") from None
+    loaded = _Loaded(
+        (name, value if isinstance(value, str) else Parameter(value, name))
+        for name, value in entries.items()
+        if not choice_func or choice_func(name)
+    )
+    loaded.source = f"the checkpoint {path}"
+    if net is not None:
+        _load(net, loaded, strict_load, allow_missing=choice_func is not None)
+    return loaded
+
+
+def load_param_into_net(
+    net: Cell, parameter_dict: Mapping[str, Any], strict_load: bool = False
+) -> tuple[list[str], list[str]]:
+    """Copy values into the Parameters of the same names. After an error, none has changed.
+
+    Returns the names in `net` that were not loaded, and those in the dict that were not used.
+    Without `strict_load`, the dict's names may have a prefix, and its floats another precision.
+    """
+    return _load(net, parameter_dict, strict_load, allow_missing=True)
+
+
+def _best_prefix(wanted: set[str], keys: Iterable[str], source: str) -> str:
+    """What a wrapper put before the names: the shallowest prefix under which most are found."""
+    hits: collections.Counter[str] = collections.Counter()
+    for key in keys:
+        starts = [0, *(place + 1 for place, letter in enumerate(key) if letter == ".")]
+        hits.update(key[:start] for start in starts if key[start:] in wanted)
+    merit = {prefix: (count, -prefix.count(".")) for prefix, count in hits.items()}
+    best = sorted(prefix for prefix in merit if merit[prefix] == max(merit.values()))
+    if len(best) > 1:
+        raise RuntimeError(f"{source} has the net's names under each of {best}; choose one")
+    return best[0] if best else ""
+
+
+def _check_fit(parameter: Parameter, value: Any, strict: bool, source: str) -> None:
+    found = f"{source} has {parameter.name!r}"
+    if not isinstance(value, Tensor | np.ndarray):
+        raise TypeError(f"{found} as a {type(value).__name__}, not as a Tensor")
+    # Releases of MindSpore differ on whether a scalar has the shape () or (1,).
+    if value.shape != parameter.shape and {value.shape, parameter.shape} != {(), (1,)}:
+        raise RuntimeError(f"{found} with shape {value.shape}, but the net needs {parameter.shape}")
+    if value.dtype != parameter.dtype and (strict or value.dtype.kind != parameter.dtype.kind):
+        raise RuntimeError(f"{found} as {value.dtype}, but the net needs {parameter.dtype}")
+
+
+def _load(
+    net: Cell, values: Mapping[str, Any], strict: bool, allow_missing: bool
+) -> tuple[list[str], list[str]]:
+    parameters = checks.instance("net", net, Cell).get_parameters()
+    checks.instance("parameter_dict", values, Mapping)
+    source = values.source if isinstance(values, _Loaded) else "the dict"
+    prefix = "" if strict else _best_prefix({each.name for each in parameters}, values, source)
+    keys: dict[Parameter, str] = {}
+    for parameter in parameters:
+        if key := next((k for k in (prefix + parameter.name, parameter.name) if k in values), None):
+            _check_fit(parameter, values[key], strict, source)
+            keys[parameter] = key
+    missing = [each for each in parameters if each not in keys]
+    untrained = [each.name for each in missing if each.requires_grad]
+    if missing and not keys:
+        raise RuntimeError(
+            f"{source} has none of the net's Parameters, such as {missing[0].name!r}"
+        )
+    if untrained and not allow_missing:
+        remedy = "to load part of a net, use load_param_into_net"
+        raise RuntimeError(f"{source} lacks {', '.join(map(repr, untrained))}; {remedy}")
+    if missing:
+        names = ", ".join(repr(each.name) for each in missing[:5]) + ", ..." * (len(missing) > 5)
+        warnings.warn(f"{source} has no values for {names}", stacklevel=3)
+    for parameter, key in keys.items():
+        parameter[...] = np.asarray(values[key]).reshape(parameter.shape)
+    used = set(keys.values())
+    return [each.name for each in missing], [key for key in values if key not in used]
