@@ -12,6 +12,8 @@ from .compiler.unit import compile_functions
 from .library import PRELUDE
 
 _FILENAME = "<native>"
+# A first call waits for these, and they have no loop that LLVM's costlier passes would improve.
+_SCALAR_LIBRARIES = {"gemm", "interpreter", "memory", "pool", "sequences"}
 
 
 def compile_source(source: str) -> ObjectCode:
@@ -31,9 +33,8 @@ def compile_library(name: str) -> ObjectCode:
     module = importlib.import_module(f"{__package__}.library.{stem}")
     real = {"": None, "f32": f32, "f64": f64}[variant]
     functions = [value for value in vars(module).values() if isinstance(value, Function)]
-    return compile_functions(
-        [(each, real) for each in functions if each.linkage is Linkage.SHARED and each.home == stem]
-    )
+    own = [each for each in functions if each.linkage is Linkage.SHARED and each.home == stem]
+    return compile_functions([(each, real) for each in own], stem not in _SCALAR_LIBRARIES)
 
 
 def _define_functions(source: str) -> Function:

@@ -1,9 +1,13 @@
 """The state that every native call takes: result words, a memory pool and the thread pool."""
 
+import _thread
+import contextlib
 import ctypes
 import os
 import threading
+import time
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +16,7 @@ from . import layout
 from .loader import address_of
 
 _THREAD_SETTINGS = ("AD_COMPILER_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
+_SIGNAL_PERIOD = 0.1  # seconds
 _TakesContext = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -19,6 +24,8 @@ class Context:
     """Owns the blocks that native code allocates. One thread may use it at a time.
 
     `threads` is how many threads its calls may use, by default `default_thread_count()`.
+    `call_python(ctx, index)` calls `callback(index)`. What that raises, or a signal's handler
+    within `interrupted(ctx)`, is kept in `exception`.
     """
 
     def __init__(self, threads: int | None = None) -> None:
@@ -27,7 +34,11 @@ class Context:
         state[layout.THREAD_COUNT] = min(
             max(threads or default_thread_count(), 1), layout.MAX_THREADS
         )
+        state[layout.ATTENTION] = 1
+        state[[layout.OWNER, layout.HOLDER, layout.NONE]] = id(self), id(_per_thread), id(None)
         self._state = state
+        self.callback: Callable[[int], object] | None = None
+        self.exception: BaseException | None = None
         self.address: int = state.ctypes.data
         self.words = state[: layout.PUBLIC_WORDS]
         # Not at exit, when a daemon thread may still be running in these blocks.
@@ -64,15 +75,44 @@ class Context:
             _call_memory("trim", self._state)
         self._state[layout.PEAK_BYTES] = self._state[layout.LIVE_BYTES]
 
+    def take_exception(self) -> BaseException | None:
+        """The kept exception, which is then forgotten."""
+        exception, self.exception = self.exception, None
+        return exception
+
+    def _serve(self, index: int) -> None:
+        if index == layout.SIGNALS:
+            self._attend()
+        elif self.callback is None:
+            raise RuntimeError("native code called Python, but its context has no callback")
+        else:
+            self.callback(index)
+
+    def _attend(self) -> None:
+        """Merely by running, this lets Python handle signals. It asks to run again shortly.
+
+        So any handler works, whenever it was installed, and an idle process has no timer.
+        """
+        _attended.add(self)
+        if threading.get_ident() == threading.main_thread().ident:
+            with contextlib.suppress(RuntimeError):  # no thread can start, as at exit
+                _thread.start_new_thread(self._ask_attention, (_SIGNAL_PERIOD,))
+
+    def _ask_attention(self, delay: float) -> None:
+        time.sleep(delay)
+        self._state[layout.ATTENTION] = 1
+
 
 class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.context = Context()
+    context: Context | None = None  # also None while native code is calling Python
 
 
 def thread_context() -> Context:
     """The calling thread's own context."""
-    return _per_thread.context
+    context = _per_thread.context
+    if context is None:
+        context = _per_thread.context = Context()
+    return context
 
 
 def default_thread_count() -> int:
@@ -102,10 +142,14 @@ def _allocate_thread_pool() -> int:
     size = seat_bytes * layout.MAX_THREADS
     calloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
     start = calloc(("PyMem_RawCalloc", ctypes.pythonapi))(size + seat_bytes, 1)
-    aligned = start + -start % seat_bytes
-    # A child inherits no threads.
-    os.register_at_fork(after_in_child=lambda: ctypes.memset(aligned, 0, size))
-    return aligned
+    return start + -start % seat_bytes
+
+
+def _forget_threads() -> None:
+    """A forked child inherits neither the workers nor the timers."""
+    ctypes.memset(_thread_pool, 0, 8 * layout.SEAT_WORDS * layout.MAX_THREADS)
+    for context in _attended:
+        context._ask_attention(0)
 
 
 def _check_array_layout() -> None:
@@ -117,3 +161,6 @@ def _check_array_layout() -> None:
 _check_array_layout()
 _thread_pool = _allocate_thread_pool()
 _per_thread = _PerThread()
+_attended: weakref.WeakSet[Context] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

@@ -9,9 +9,15 @@ PEAK_BYTES = 67
 RESERVED_BYTES = 68
 MALLOC_CALLS = 69
 ALL_BLOCKS = 70
-FREE_LISTS = 72
+ATTENTION = 71  # set when it is time to let Python handle signals
+OWNER = 72  # three Python objects: the Context, the thread-local that holds it, and None
+HOLDER = 73
+NONE = 74
+FREE_LISTS = 75
 SIZE_CLASSES = 168
 CONTEXT_WORDS = FREE_LISTS + SIZE_CLASSES
+
+SIGNALS = -1  # the index by which `interrupted` calls Python
 
 # The thread pool is an array of seats, one a thread, each with its own pair of cache lines.
 MAX_THREADS = 64

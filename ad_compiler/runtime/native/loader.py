@@ -13,7 +13,7 @@ import importlib
 import itertools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -22,13 +22,23 @@ from . import cache
 from .cache import ObjectCode
 from .host import processor
 
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_ENTER = "library:interpreter:enter"
+_METH_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 class NativeModule(NamedTuple):
     """Machine code, mapped for as long as `entry` is referenced."""
 
-    entry: Callable[[int, bytes], int]
+    entry: Callable[[int, bytes | int], int]
     from_disk: bool
 
 
@@ -53,11 +63,10 @@ def load(source: str) -> NativeModule:
         cached = cache.read(key)
         code = cached or _compile_source(source)
         symbols = _link(code)
+        entry = _builtin_function(symbols)
         if not cached:
             cache.write(key, code)
-            _store_libraries(code)
-    entry: Any = _Entry(symbols["entry"])
-    entry.symbols = symbols
+            _store_libraries([_ENTER, *code.imports])
     return NativeModule(entry, from_disk=cached is not None)
 
 
@@ -87,13 +96,13 @@ def _library_key(name: str) -> str:
     return cache.key_of(f"library:{name}")
 
 
-def _store_libraries(code: ObjectCode) -> None:
-    """Complete the cache for `code`: its libraries may have been loaded from another folder."""
-    for name in {symbol.split(":")[1] for symbol in code.imports if symbol.startswith("library:")}:
+def _store_libraries(imports: Iterable[str]) -> None:
+    """Complete the cache for a module: its libraries may have been loaded from another folder."""
+    for name in {symbol.split(":")[1] for symbol in imports if symbol.startswith("library:")}:
         key, library = _library_key(name), _libraries[name].code
         if cache.read(key) is None:
             cache.write(key, library)
-        _store_libraries(library)
+        _store_libraries(library.imports)
 
 
 def _compile_source(source: str) -> ObjectCode:
@@ -109,6 +118,14 @@ def _link(code: ObjectCode) -> Any:
     for symbol in code.exports:
         builder.export_symbol(symbol)
     return builder.link(_linker(), f"module{next(_serial_numbers)}")
+
+
+def _builtin_function(symbols: Any) -> Any:
+    """Wrap a module's entry as an extension module would, which is much faster than ctypes."""
+    definition = _MethodDefinition(b"entry", address_of(_ENTER), _METH_FASTCALL)
+    new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    owned = (symbols["entry"], symbols, definition)
+    return new(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), owned, None)
 
 
 @functools.cache

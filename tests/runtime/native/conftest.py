@@ -80,7 +80,7 @@ def python():
         done = subprocess.run(
             command, env=os.environ | environment, capture_output=True, text=True, timeout=120
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
 
     return run

@@ -19,6 +19,11 @@ def outcome(source):
     return module.entry(context.address, b""), module.from_disk
 
 
+def modules(folder):
+    """The entries that are not libraries."""
+    return [path for path in folder.iterdir() if cache.read(path.stem).exports == ("entry",)]
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("AD_COMPILER_CACHE_DIR", str(tmp_path / "cache"))
@@ -29,7 +34,7 @@ def test_the_second_load_comes_from_a_private_folder(folder):
     assert cache_directory() == folder
     assert [outcome(returning(n)) for n in (1, 2, 1)] == [(1, False), (2, False), (1, True)]
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    assert len(list(folder.iterdir())) == 2
+    assert len(modules(folder)) == 2
 
 
 def test_the_default_folder_is_the_users(monkeypatch, tmp_path):
@@ -43,7 +48,7 @@ def test_the_default_folder_is_the_users(monkeypatch, tmp_path):
 )
 def test_a_damaged_entry_is_rebuilt(folder, damage):
     load(returning(3))
-    [entry] = folder.iterdir()
+    [entry] = modules(folder)
     entry.write_bytes(damage(entry.read_bytes()))
     assert [outcome(returning(3)) for _ in range(2)] == [(3, False), (3, True)]
 
@@ -51,7 +56,7 @@ def test_a_damaged_entry_is_rebuilt(folder, damage):
 def test_an_entry_under_another_name_is_not_trusted(folder):
     load(returning(1))
     load(returning(2))
-    first, second = folder.iterdir()
+    first, second = modules(folder)
     second.write_bytes(first.read_bytes())
     assert [outcome(returning(n))[0] for n in (1, 2)] == [1, 2]
 

@@ -1,6 +1,9 @@
 """Matrix products in every layout."""
 
+import ctypes
 import itertools
+import mmap
+import os
 
 import numpy as np
 import pytest
@@ -138,3 +141,65 @@ def test_rounding_is_small_and_the_same_on_every_run(multiply):
         assert len({multiply(a, b, c, threads=3).tobytes() for _ in range(10)}) == 1
         exact = a.astype(np.float64) @ b.astype(np.float64)
         assert np.all(abs(c - exact) <= 4 * np.finfo(c.dtype).eps * (abs(a) @ abs(b)))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_nothing_beyond_an_operand_is_touched(multiply):
+    def fenced(x, at_end):
+        """A copy that borders on a page which may not be read."""
+        pages = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+        for fence in (pages[:page], pages[-page:]):
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), page, 0) == 0
+        start = page + (size - x.nbytes) * at_end
+        copy = pages[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
+        copy[...] = x
+        return copy
+
+    page, size = mmap.PAGESIZE, 1 << 20
+    shapes = [(1, 1, 1), (7, 5, 3), (13, 9, 19), (3, 37, 2), (51, 301, 131), (2, 1, 70)]
+    for (m, k, n), *flags in itertools.product(shapes, *[(False, True)] * 4):
+        at_end, *transposed = flags
+        a, b, c = (
+            fenced(multiply.integers(1, *shape[:: 1 - 2 * flip]), at_end).swapaxes(1, 1 + flip)
+            for shape, flip in zip([(m, k), (k, n), (m, n)], transposed, strict=True)
+        )
+        np.testing.assert_array_equal(multiply(a, b, c), a @ b)
+
+
+def test_a_batch_that_is_one_product_or_one_sum(multiply):
+    for threads in (1, 2, 4, 6):
+        a, b = multiply.integers(20, 30, 100), multiply.integers(1, 100, 40)
+        c = np.empty((20, 30, 40), multiply.dtype)
+        multiply(a, np.broadcast_to(b, (20, 100, 40)), c, threads=threads)
+        np.testing.assert_array_equal(c, a @ b)
+        for layout in (by_rows, by_columns):
+            a, b, total = layout(a), multiply.integers(20, 100, 40), multiply.integers(30, 40)
+            expected = total + (a @ b).sum(0)
+            c = np.lib.stride_tricks.as_strided(total, c.shape, (0, *total.strides))
+            multiply(a, b, c, True, threads)
+            np.testing.assert_array_equal(total, expected)
+
+
+def test_overlapping_rows_of_the_result_are_summed(multiply):
+    a, b = multiply.integers(1, 300, 50), multiply.integers(1, 50, 200)
+    total, expected = np.zeros((2, 499), multiply.dtype)
+    for i, row in enumerate((a @ b)[0]):
+        expected[i : i + 200] += row
+    windows = np.lib.stride_tricks.sliding_window_view(total, 200, writeable=True)
+    multiply(a, b, windows[None], True, threads=2)
+    np.testing.assert_array_equal(total, expected)
+
+
+# LLVM splits vectors that are wider than the processor's, so any machine can run AVX-512's tiles.
+@pytest.mark.parametrize(("vector_bytes", "registers", "real"), [(64, 32, "f32"), (16, 16, "f64")])
+def test_the_tiles_of_other_processors(python, tmp_path, vector_bytes, registers, real):
+    script = f"""
+        import sys, pytest
+        from ad_compiler.runtime.native.host import Processor
+        Processor.vector_bytes, Processor.vector_registers = {vector_bytes}, {registers}
+        chosen = "{real} and not other_processors and not {real}-1 and not {real}-2"
+        options = ["-q", "-pno:cacheprovider", "--basetemp", {str(tmp_path / "run")!r}]
+        sys.exit(pytest.main([{__file__!r}, "-k", chosen, *options]))
+    """
+    generic = {"NUMBA_CPU_NAME": "generic"} if vector_bytes == 16 else {}
+    assert " passed" in python(script, **generic)

@@ -58,6 +58,23 @@ def test_control_flow_and_recursion(program):
     assert context.words.view(np.float64)[1] == 55.5
 
 
+def test_assignment_to_many_targets_at_once(program):
+    run = program("""
+        def entry(ctx: Ptr[i64], table: Ptr[i64]) -> i64:
+            a, b, c, d, e = 1, 2, 3, 4, 5
+            for i in range(table[0]):
+                a, b, c, d, e = b, a, a + e, c, d
+            ctx[0], ctx[1], ctx[2], ctx[3], ctx[4] = a, b, c, d, e
+            return 0
+    """)
+    a, b, c, d, e = 1, 2, 3, 4, 5
+    for _ in range(7):
+        a, b, c, d, e = b, a, a + e, c, d
+    context = Context()
+    run(7, context=context)
+    assert context.words[:5].tolist() == [a, b, c, d, e]
+
+
 def test_ranges_match_python_up_to_the_limits_of_i64(program):
     loops = "".join(
         f"    if table[2] == {step}:\n"
@@ -119,6 +136,7 @@ def test_calls_with_more_arguments_than_python_keeps_on_its_stack(program):
         ("return 1.5", "float64 to int64"),
         ("x = table.size", "unsupported expression"),
         ("x = [1, 2]", "unsupported expression"),
+        ("x, y = table", "one value for each target"),
         ("x = 5 % table[0]", "no mod"),
         ("x = = 1", "invalid syntax"),
     ],

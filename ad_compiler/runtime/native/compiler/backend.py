@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 from ..host import processor
 
 
-def emit_object(text: str, late_definitions: Mapping[str, str]) -> bytes:
+def emit_object(text: str, late_definitions: Mapping[str, str], vectorise: bool) -> bytes:
     """Compile a module.
 
     `late_definitions` holds the IR of functions that the module only declares. They are inlined
@@ -17,13 +17,13 @@ def emit_object(text: str, late_definitions: Mapping[str, str]) -> bytes:
     """
     module = _parse(text)
     module.verify()
-    _run_passes(module, lambda builder: builder.getModulePassManager())
+    _run_passes(module, lambda builder: builder.getModulePassManager(), vectorise)
     if late_definitions:
         optimised = str(module)
         for symbol, definition in late_definitions.items():
             if optimised.count(f"@{symbol}(") > 1:  # called, and not just declared
                 module.link_in(_parse(definition))
-        _run_passes(module, _inliner)
+        _run_passes(module, _inliner, False)
     return _target_machine().emit_object(module)
 
 
@@ -34,9 +34,10 @@ def _parse(text: str) -> Any:
     return module
 
 
-def _run_passes(module: Any, make_manager: Any) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.slp_vectorization = True
+def _run_passes(module: Any, make_manager: Any, vectorise: bool) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=3 if vectorise else 1)
+    options.loop_vectorization = options.slp_vectorization = vectorise
+    options.loop_unrolling = options.loop_interleaving = vectorise
     builder = llvm.create_pass_builder(_target_machine(), options)
     make_manager(builder).run(module, builder)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numba.core import bytecode, interpreter, ir
+from numba.core import bytecode, errors, interpreter, ir
 
 
 class _Interpreter(interpreter.Interpreter):
@@ -11,6 +11,15 @@ class _Interpreter(interpreter.Interpreter):
         if any(each.opname == "CALL_FUNCTION_EX" for each in self.bytecode):
             _flatten_long_calls(func_ir)
         return func_ir
+
+    def op_UNPACK_SEQUENCE(self, inst: Any, iterable: str, stores: list[str], **_: Any) -> None:
+        """There are no tuples, but Python builds one for `a, b = 0, 1` or for many targets."""
+        packed = self.definitions[self.get(iterable).name][-1]
+        items = packed.items if getattr(packed, "op", None) == "build_tuple" else []
+        if len(items) != len(stores) or self.current_block.body.pop().value is not packed:
+            raise errors.UnsupportedError("expected one value for each target", self.loc)
+        for item, name in zip(items, stores, strict=True):
+            self.store(item, name)
 
 
 def translate(python: Any) -> Any:

@@ -131,12 +131,15 @@ class Linkage(enum.Enum):
 class Function(Callee):
     """A Python function in the pointer language. It is generic if an annotation mentions `Real`."""
 
-    def __init__(self, python: Any, linkage: Linkage, allocates: bool = False) -> None:
+    def __init__(
+        self, python: Any, linkage: Linkage, allocates: bool = False, attributes: Sequence[str] = ()
+    ) -> None:
         self.python = python
         self.name = python.__name__
         self.home = (python.__module__ or "").rpartition(".")[2]
         self.linkage = linkage
         self.allocates = allocates
+        self.attributes = attributes
         generic = any(isinstance(each, PerReal) for each in python.__annotations__.values())
         self._prototypes = {
             real: self._read_annotations(real) for real in ((f32, f64) if generic else (None,))
@@ -195,6 +198,11 @@ def local(python: Callable[..., Any]) -> Function:
 
 def shared(python: Callable[..., Any]) -> Function:
     return Function(python, Linkage.SHARED)
+
+
+def cold(python: Callable[..., Any]) -> Function:
+    """A shared function that is seldom called."""
+    return Function(python, Linkage.SHARED, attributes=["cold"])
 
 
 def allocator(python: Callable[..., Any]) -> Function:

@@ -44,7 +44,7 @@ class Unit:
         """Declare a function, and queue its body unless it lives in another object file."""
         symbol = source.symbol(real)
         if symbol not in self.module.globals:
-            function = self.declare(symbol, source.prototype(real))
+            function = self.declare(symbol, source.prototype(real), source.attributes)
             if source.allocates:
                 function.return_value.add_attribute("noalias")
                 function.return_value.attributes.align = 64
@@ -83,12 +83,12 @@ def add_attributes(function: Any, attributes: Iterable[str]) -> None:
     function.attributes.update(attributes)  # unlike `add`, not limited to those llvmlite lists
 
 
-def compile_functions(exported: Sequence[Specialisation]) -> ObjectCode:
+def compile_functions(exported: Sequence[Specialisation], vectorise: bool = True) -> ObjectCode:
     """One object file that defines `exported`."""
     with _collector_paused():
         unit = Unit(exported)
         unit.lower()
-        image = backend.emit_object(str(unit.module), unit.late_definitions)
+        image = backend.emit_object(str(unit.module), unit.late_definitions, vectorise)
     imports = [f.name for f in unit.module.functions if f.is_declaration and ":" in f.name]
     return ObjectCode(image, tuple(f.symbol(real) for f, real in exported), tuple(imports))
 

@@ -3,7 +3,7 @@
 from llvmlite import ir
 
 from ..compiler.builder import Builder
-from ..compiler.functions import Builtin, Function, builtin, uniform
+from ..compiler.functions import Builtin, Function, builtin
 from ..compiler.types import (
     I32,
     I64,
@@ -22,6 +22,7 @@ from ..host import processor
 
 # task(piece, begin, end, arguments)
 TASK = ir.FunctionType(ir.VoidType(), [I64, I64, I64, POINTER])
+_ENTRY = ir.FunctionType(I64, [POINTER, POINTER])
 
 
 def _fixed(name: str, result: Type, parameters: tuple[Type, ...], emit: Value) -> Builtin:
@@ -37,9 +38,13 @@ def _relax(builder: Builder) -> Value:
     return builder.intrinsic(name, *operands, result=ir.VoidType(), overloads=[])
 
 
-def _call_task(builder: Builder, task: Value, *arguments: Value) -> Value:
-    # llvmlite reads a callee's signature from a typed pointer.
-    return builder.call(builder.inttoptr(builder.ptrtoint(task, I64), TASK.as_pointer()), arguments)
+def _caller(signature: ir.FunctionType) -> Value:
+    def emit(builder: Builder, function: Value, *arguments: Value) -> Value:
+        # llvmlite reads a callee's signature from a typed pointer.
+        typed = builder.inttoptr(builder.ptrtoint(function, I64), signature.as_pointer())
+        return builder.call(typed, arguments)
+
+    return emit
 
 
 @builtin
@@ -50,12 +55,15 @@ def function_address(function: Type) -> Overload | None:
 
 
 _WORD, _BYTES = i64.pointer, u8.pointer
-atomic_load = Builtin(
-    "atomic_load", uniform([_WORD], 1, lambda b, p: b.load_atomic(p, "seq_cst", 8, typ=I64), int64)
+atomic_load = _fixed(
+    "atomic_load", int64, (_WORD,), lambda b, p: b.load_atomic(p, "seq_cst", 8, typ=I64)
 )
+# Loads afresh each time, but orders nothing else.
+peek = _fixed("peek", int64, (_WORD,), lambda b, p: b.load_atomic(p, "monotonic", 8, typ=I64))
 atomic_swap = _fixed(
     "atomic_swap", int64, (_WORD, int64), lambda b, p, x: b.atomic_rmw("xchg", p, x, "seq_cst")
 )
 compare_and_swap = _fixed("compare_and_swap", bool1, (_WORD, int64, int64), _compare_and_swap)
 relax = _fixed("relax", void, (), _relax)
-call_task = _fixed("call_task", void, (_BYTES, int64, int64, int64, _BYTES), _call_task)
+call_task = _fixed("call_task", void, (_BYTES, int64, int64, int64, _BYTES), _caller(TASK))
+call_entry = _fixed("call_entry", int64, (_BYTES,) * 3, _caller(_ENTRY))

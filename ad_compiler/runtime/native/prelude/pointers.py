@@ -81,6 +81,26 @@ def array_data(table: Type, slot: Type, element: Type) -> Overload | None:
 
 
 @builtin
+def c_string(text: Type) -> Overload | None:
+    def emit(builder: Builder, value: str) -> Value:
+        data = bytearray(value.encode() + b"\0")
+        characters = ir.ArrayType(u8.storage, len(data))(data)
+        constant = ir.GlobalVariable(
+            builder.module, characters.type, builder.module.get_unique_name("text")
+        )
+        constant.linkage, constant.global_constant, constant.initializer = (
+            "private",
+            True,
+            characters,
+        )
+        constant.type = POINTER
+        return constant
+
+    is_text = isinstance(text, Static) and isinstance(text.value, str)
+    return Overload(u8.pointer, emit) if is_text else None
+
+
+@builtin
 def stack(count: Type, element: Type) -> Overload | None:
     def emit(builder: Builder, length: Value, of: Element) -> Value:
         slot = builder.slot(of.storage, max(literal(length), 1))
