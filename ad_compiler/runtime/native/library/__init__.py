@@ -5,7 +5,17 @@ from typing import Any
 
 from ..compiler import types
 from ..prelude import pointers, scalars
-from . import arithmetic, elementary, gemm, half, memory, parallel, sequences, trigonometry
+from . import (
+    arithmetic,
+    elementary,
+    gemm,
+    half,
+    interpreter,
+    memory,
+    parallel,
+    sequences,
+    trigonometry,
+)
 
 _EXPORTS = {
     types: "Ptr Unique boolean f32 f64 i8 i16 i32 i64 u8 u16 u32",
@@ -20,6 +30,7 @@ _EXPORTS = {
     sequences: "seq_append seq_length seq_new seq_record",
     parallel: "parallel threads",
     gemm: "gemm gemm_batched",
+    interpreter: "call_python interrupted",
 }
 
 PRELUDE: dict[str, Any] = {
