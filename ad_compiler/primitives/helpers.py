@@ -49,3 +49,38 @@ def fold(d: Any, windows: Any, shape: Any) -> Any:
             place[axis] = slice(tap * dilation, tap * dilation + d.shape[axis] * step, step)
         total[tuple(place)] += d[(..., *taps)]
     return total
+
+
+def delay(x: Any, axis: int) -> Any:
+    """Move each element one place along `axis`, and put zero first."""
+    moved = np.zeros_like(x)
+    np.moveaxis(moved, axis, 0)[1:] = np.moveaxis(x, axis, 0)[:-1]
+    return moved
+
+
+def recurrence(factors: Any, terms: Any, axis: int) -> Any:
+    """`y[i] = factors[i] * y[i - 1] + terms[i]` along `axis`."""
+    y = np.array(terms)
+    rows, factors = np.moveaxis(y, axis, 0), np.moveaxis(factors, axis, 0)
+    for i in range(1, len(rows)):
+        rows[i] += factors[i] * rows[i - 1]
+    return y
+
+
+def solve_triangular(a: Any, b: Any, lower: bool) -> Any:
+    """Solve with one triangle of `a`. An upper one needs no pivoting, so a lower is flipped."""
+    if lower:
+        return np.linalg.solve(np.triu(a[..., ::-1, ::-1]), b[..., ::-1, :])[..., ::-1, :].copy()
+    return np.linalg.solve(np.triu(a), b)
+
+
+def packed_eigh(a: Any, lower: bool) -> Any:
+    """A row of eigenvalues above the matrix of eigenvectors."""
+    values, vectors = np.linalg.eigh(a, "L" if lower else "U")
+    return np.concatenate([values[..., None, :], vectors], -2)
+
+
+def packed_svd(a: Any) -> Any:
+    """U, a row of singular values, and V, one above the other."""
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return np.concatenate([u, s[..., None, :], vh.mT], -2)

@@ -1,0 +1,354 @@
+"""Making arrays."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import DTYPES, FLOAT64, INT64, DType
+from ad_compiler.library import arithmetic, conversion, shapes
+from ad_compiler.library.array import Array, Kind
+from ad_compiler.library.broadcasting import broadcast_to
+from ad_compiler.library.conversion import as_integers, asarray, cast
+from ad_compiler.library.numpy.basics import (
+    as_ndarray,
+    broadcast_together,
+    check,
+    fresh,
+    length,
+    lying_along,
+    more,
+    unboxed,
+    weak,
+    with_rank,
+)
+from ad_compiler.library.numpy.registry import option, provides
+from ad_compiler.library.promotion import dtype_of, result_dtype
+from ad_compiler.library.staging import checked_dtype, kind_of
+
+
+def converted(x: Any, dtype: Any) -> Any:
+    """`x` itself, unless a `dtype` is given and differs."""
+    return x if dtype is None else cast(x, checked_dtype(dtype))
+
+
+def _laid_out(x: Any, order: Any) -> Any:
+    """A copy. Only Fortran order is a matter of record, as it decides what `reshape` shares."""
+    if option("order", order, None, "C", "F", "A", "K") == "F":
+        return shapes.transpose(fresh(shapes.transpose(x)))
+    return fresh(x)
+
+
+@provides("array")
+def array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
+) -> Any:
+    source = weak(object)
+    result = asarray(converted(source, dtype))
+    is_same = result is object and result.kind is Kind.NDARRAY
+    if copy is False and not is_same:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    if is_same and not copy:
+        # Whether NumPy would copy to change the layout depends on strides, which types leave open.
+        option("order", order, None, "A", "K")
+        return with_rank(result, ndmin)
+    is_new = isinstance(object, list | tuple) and order != "F"
+    return with_rank(result if is_new else _laid_out(result, order), ndmin)
+
+
+@provides("asarray asanyarray")
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@provides("ascontiguousarray")
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    # A reshape is a view of a contiguous array, and a copy of any other.
+    a = with_rank(_asarray(a, dtype), 1)
+    return shapes.reshape(shapes.ravel(a), a.shape)
+
+
+@provides("copy")
+def _copy(a: Any, order: Any = "K") -> Any:
+    return _laid_out(a, order)
+
+
+@provides(".copy")
+def _copy_method(a: Any, order: Any = "C") -> Any:
+    return a if a.kind <= Kind.SCALAR else _laid_out(a, order)
+
+
+@provides("astype .astype")
+def astype(
+    x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True
+) -> Any:
+    x, dtype = asarray(x), checked_dtype(dtype)
+    if not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"cannot cast {x.dtype} to {dtype} according to the rule {casting!r}")
+    if x.kind <= Kind.SCALAR:
+        return cast(x, dtype)
+    if x.dtype == dtype:
+        return array(x, copy=copy or None, order=order)
+    return _laid_out(cast(x, dtype), order) if order == "F" else conversion.astype(x, dtype)
+
+
+def _scalar_type(dtype: DType) -> Callable[..., Any]:
+    def convert(value: Any = 0, /) -> Any:
+        return unboxed(asarray(cast(weak(value), dtype)))
+
+    return convert
+
+
+for _dtype in sorted(DTYPES, key=lambda dtype: (dtype.kind, dtype.itemsize)):
+    provides(_dtype.name)(_scalar_type(_dtype))
+
+
+@provides("full")
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    value = asarray(converted(weak(fill_value), dtype))
+    return _laid_out(broadcast_to(value, shape), order)
+
+
+@provides("zeros empty")
+def zeros(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return full(shape, 0.0, dtype, order)
+
+
+@provides("ones")
+def ones(shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return full(shape, 1.0, dtype, order)
+
+
+@provides("full_like")
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Any:
+    a = asarray(a)
+    dtype = a.dtype if dtype is None else dtype
+    return full(a.shape if shape is None else shape, fill_value, dtype, order)
+
+
+@provides("zeros_like empty_like")
+def zeros_like(a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    return full_like(a, 0, dtype, order, shape=shape)
+
+
+@provides("ones_like")
+def ones_like(a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    return full_like(a, 1, dtype, order, shape=shape)
+
+
+def diagonal_offsets(rows: Any, columns: Any = None) -> Any:
+    """Which diagonal each element of a matrix is on: column minus row."""
+    columns = rows if columns is None else columns
+    return conversion.arange(length(columns)) - conversion.arange(length(rows))[:, None]
+
+
+@provides("eye")
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return cast(diagonal_offsets(N, M) == k, checked_dtype(dtype))
+
+
+@provides("identity")
+def identity(n: Any, dtype: Any = None) -> Any:
+    return eye(n, dtype=dtype)
+
+
+@provides("tri")
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return cast(diagonal_offsets(N, M) <= k, checked_dtype(dtype))
+
+
+@provides("arange")
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    if stop is None:
+        start, stop = 0, start
+    start, step = 0 if start is None else start, 1 if step is None else step
+    check(step != 0, "division by zero", error=ZeroDivisionError)
+    is_whole = all(dtype_of(x).kind != "f" for x in (start, stop, step))
+    start, stop, step = (
+        arithmetic.as_python(cast(x, INT64 if is_whole else FLOAT64)) for x in (start, stop, step)
+    )
+    if is_whole:
+        count = stop - start if isinstance(step, int) and step == 1 else -((start - stop) // step)
+    else:
+        ratio = asarray((stop - start) / step)
+        check(abs(ratio) < 2.0**62, "arange: cannot compute length")
+        count = cast(arithmetic.ceil(ratio), INT64)
+    result = conversion.arange(count)
+    if isinstance(start, int) and isinstance(step, int) and (start, step) == (0, 1):
+        return converted(result, dtype)
+    if not is_whole:
+        # NumPy steps by the distance between its first two elements, after rounding them.
+        start, second = (converted(asarray(x), dtype) for x in (start, start + step))
+        step = second - start
+    return converted(start + result * step, dtype)
+
+
+@provides("linspace")
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    num = length(num, "Number of samples must be non-negative.")
+    working = result_dtype([weak(start), weak(stop), 1.0])
+    start, stop = broadcast_together(cast(weak(start), working), cast(weak(stop), working))
+    intervals = num - 1 if endpoint else num
+    step = (stop - start) / more(intervals, 1)
+    place = lying_along(conversion.arange(num), 0, start.ndim + 1)
+    samples = cast(place, working) * step + start
+    if endpoint:
+        samples = arithmetic.where(place == more(intervals, 1), stop, samples)
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        samples = arithmetic.floor(samples)
+    samples = converted(shapes.moveaxis(samples, 0, axis), dtype)
+    return (samples, arithmetic.where(intervals > 0, step, np.nan)) if retstep else samples
+
+
+@provides("logspace")
+def logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None
+) -> Any:
+    return converted(arithmetic.power(base, linspace(start, stop, num, endpoint)), dtype)
+
+
+@provides("geomspace")
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None) -> Any:
+    start, stop = broadcast_together(cast(weak(start), FLOAT64), cast(weak(stop), FLOAT64))
+    if not start.ndim:
+        check((start != 0) & (stop != 0), "Geometric sequence cannot include zero")
+    fraction = lying_along(linspace(0, 1, num, endpoint), 0, start.ndim + 1)
+    samples = start * arithmetic.exp(fraction * arithmetic.log(stop / start))
+    return converted(arithmetic.where(fraction == 1, stop, samples), dtype)
+
+
+@provides("meshgrid")
+def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+    axes = list(range(len(xi)))
+    if option("indexing", indexing, "xy", "ij") == "xy":
+        axes[:2] = axes[:2][::-1]
+    grids = [lying_along(shapes.ravel(x), k, len(xi)) for x, k in zip(xi, axes, strict=True)]
+    grids = grids if sparse or not grids else broadcast_together(*grids)
+    return tuple(map(fresh if copy else as_ndarray, grids))
+
+
+@provides("indices")
+def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    ranges = [arange(length(extent), dtype=dtype) for extent in as_integers(dimensions)]
+    grids = meshgrid(*ranges, sparse=sparse, indexing="ij")
+    return grids if sparse else shapes.stack(grids)
+
+
+def from_slice(key: slice) -> Any:
+    """The numbers that `np.r_` and `np.mgrid` read a slice as: an imaginary step is a count."""
+    if isinstance(key.step, complex):
+        return linspace(0 if key.start is None else key.start, key.stop, int(abs(key.step)))
+    return arange(key.start, key.stop, key.step)
+
+
+def _grid(sparse: bool) -> Callable[[Any], Any]:
+    def subscript(key: Any) -> Any:
+        if isinstance(key, slice):
+            return from_slice(key)
+        ranges = [from_slice(part) for part in key]
+        ranges = [cast(each, result_dtype(ranges)) for each in ranges]
+        grids = meshgrid(*ranges, sparse=sparse, indexing="ij")
+        return grids if sparse else shapes.stack(grids)
+
+    return subscript
+
+
+provides("mgrid.__getitem__")(_grid(sparse=False))
+provides("ogrid.__getitem__")(_grid(sparse=True))
+
+
+def _window(profile: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`profile` gives the height on -1 to 1."""
+
+    def window(M: Any) -> Any:
+        return profile((2 * conversion.arange(M) + (1 - M)) / more(M - 1, 1))
+
+    return window
+
+
+def _cosines(*weights: float) -> Callable[[Any], Any]:
+    return lambda x: builtins.sum(w * arithmetic.cos(k * np.pi * x) for k, w in enumerate(weights))
+
+
+provides("hanning")(_window(_cosines(0.5, 0.5)))
+provides("hamming")(_window(_cosines(0.54, 0.46)))
+provides("blackman")(_window(_cosines(0.42, 0.5, 0.08)))
+provides("bartlett")(_window(lambda x: 1 - abs(x)))
+
+
+@provides("shape")
+def _shape(a: Any) -> Any:
+    return asarray(a).shape
+
+
+@provides("ndim")
+def _ndim(a: Any) -> int:
+    return asarray(a).ndim
+
+
+@provides("size")
+def _size(a: Any, axis: Any = None) -> Any:
+    a = asarray(a)
+    return a.size if axis is None else a.shape[shapes.axis_of(axis, a.ndim)]
+
+
+@provides("isscalar")
+def isscalar(element: Any) -> bool:
+    return kind_of(element) <= Kind.SCALAR or np.isscalar(element)
+
+
+@provides("iscomplexobj")
+def iscomplexobj(x: Any) -> bool:
+    return not isinstance(x, Array) and asarray(x).dtype.kind == "c"
+
+
+@provides("isrealobj")
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)
+
+
+@provides("result_type")
+def result_type(*arrays_and_dtypes: Any) -> Any:
+    def stand_in(x: Any) -> Any:
+        if not isinstance(x, Array):
+            return x
+        return x.dtype.type(0).item() if x.kind is Kind.PYTHON else x.dtype
+
+    return np.result_type(*map(stand_in, arrays_and_dtypes))
+
+
+@provides(".itemsize", attribute=True)
+def itemsize(a: Any) -> int:
+    return a.dtype.itemsize
+
+
+@provides(".nbytes", attribute=True)
+def nbytes(a: Any) -> Any:
+    return a.size * a.dtype.itemsize
+
+
+@provides(".item")
+def item(a: Any, *position: Any) -> Any:
+    if not position:
+        check(a.size == 1, "can only convert an array of size 1 to a Python scalar")
+        return arithmetic.as_python(a[(0,) * a.ndim])
+    key = position[0] if len(position) == 1 else position
+    return arithmetic.as_python(a[key] if isinstance(key, tuple) else shapes.ravel(a)[key])
+
+
+@provides(".tolist")
+def tolist(a: Any) -> Any:
+    return [tolist(row) for row in a] if a.ndim else arithmetic.as_python(a)

@@ -1,0 +1,262 @@
+"""Reductions and running totals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import BOOL, INT64, DType
+from ad_compiler.library import arithmetic, reductions, shapes
+from ad_compiler.library.array import Kind
+from ad_compiler.library.broadcasting import broadcast_to
+from ad_compiler.library.conversion import asarray, cast, stop_gradient
+from ad_compiler.library.numpy.basics import check, flat_or_axis, replaced, weak
+from ad_compiler.library.numpy.creation import converted
+from ad_compiler.library.numpy.elementwise import floats
+from ad_compiler.library.numpy.registry import BY_KEYWORD, provides
+from ad_compiler.library.promotion import accumulator_dtype, dtype_of
+from ad_compiler.library.staging import apply, checked_dtype, kind_of
+from ad_compiler.primitives import routines
+from ad_compiler.primitives.core import Primitive
+
+
+def masked(a: Any, mask: Any, neutral: Any) -> Any:
+    """`a`, with `neutral` where the argument `where` of a reduction leaves an element out."""
+    if mask is True:
+        return a
+    return arithmetic.where(broadcast_to(mask, a.shape), a, cast(neutral, a.dtype))
+
+
+def _total(
+    reduce: Callable[..., Any], combine: Callable[..., Any], builtin: Callable[..., Any]
+) -> Callable[..., Any]:
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        is_plain = axis is dtype is initial is None and not keepdims and where is True
+        if is_plain and _is_shape(a):  # as a polynomial, `np.prod(x.shape)` can be an extent
+            return asarray(builtin(a))
+        result = reduce(masked(asarray(a), where, builtin(())), axis, keepdims, dtype)
+        return result if initial is None else combine(result, cast(initial, result.dtype))
+
+    return total
+
+
+def _is_shape(a: Any) -> bool:
+    return isinstance(a, tuple) and len(a) > 0 and all(map(_is_python_int, a))
+
+
+def _is_python_int(value: Any) -> bool:
+    return kind_of(value) is Kind.PYTHON and dtype_of(value) == INT64
+
+
+total = provides("sum .sum", out=3)(_total(reductions.sum, arithmetic.add, sum))
+prod = provides("prod .prod", out=3)(_total(reductions.prod, arithmetic.multiply, math.prod))
+
+
+def _extreme(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    def extreme(
+        a: Any, axis: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        a = asarray(a)
+        if initial is None:
+            if where is not True:
+                raise ValueError("to use a `where` mask here, one has to specify `initial`")
+            return reduce(a, axis, keepdims)
+        initial = cast(weak(initial), a.dtype)
+        a = masked(a, where, initial)
+        for k in shapes.axes_of(axis, a.ndim) or ():
+            a = _prefixed(a, k, initial)
+        return reduce(a, axis, keepdims)
+
+    return extreme
+
+
+def _prefixed(a: Any, axis: int, value: Any) -> Any:
+    edge = broadcast_to(cast(value, a.dtype), replaced(a.shape, axis, 1))
+    return shapes.concatenate([edge, a], axis)
+
+
+largest = provides("max amax .max", out=2)(_extreme(reductions.max))
+smallest = provides("min amin .min", out=2)(_extreme(reductions.min))
+
+
+@provides("ptp", out=2)
+def ptp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
+    return reductions.max(a, axis, keepdims) - reductions.min(a, axis, keepdims)
+
+
+@provides("any .any", out=2)
+def _any(a: Any, axis: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    return reductions.any(masked(asarray(a), where, False), axis, keepdims)
+
+
+@provides("all .all", out=2)
+def _all(a: Any, axis: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    return reductions.all(masked(asarray(a), where, True), axis, keepdims)
+
+
+@provides("argmax .argmax", out=2)
+def argmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reductions.argmax(a, axis, keepdims)
+
+
+@provides("argmin .argmin", out=2)
+def argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reductions.argmin(a, axis, keepdims)
+
+
+@provides("count_nonzero")
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reductions.sum(cast(asarray(a), BOOL), axis, keepdims)
+
+
+def without_nan(a: Any, neutral: Any) -> Any:
+    a = asarray(a)
+    return arithmetic.where(arithmetic.isnan(a), neutral, a) if a.dtype.kind == "f" else a
+
+
+@provides("nansum", out=3)
+def nansum(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) -> Any:
+    return reductions.sum(without_nan(a, 0), axis, keepdims, dtype)
+
+
+@provides("nanprod", out=3)
+def nanprod(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) -> Any:
+    return reductions.prod(without_nan(a, 1), axis, keepdims, dtype)
+
+
+def _nan_extreme(reduce: Callable[..., Any], neutral: float) -> Callable[..., Any]:
+    def extreme(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
+        result = reduce(without_nan(a, neutral), axis, keepdims)
+        if result.dtype.kind != "f":
+            return result
+        return arithmetic.where(reductions.all(arithmetic.isnan(a), axis, keepdims), np.nan, result)
+
+    return extreme
+
+
+def _nan_position(find: Callable[..., Any], neutral: float) -> Callable[..., Any]:
+    def position(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        present = reductions.any(~arithmetic.isnan(a), axis)
+        check(reductions.all(present), "All-NaN slice encountered")
+        return find(without_nan(a, neutral), axis, keepdims)
+
+    return position
+
+
+provides("nanmax", out=2)(_nan_extreme(reductions.max, -np.inf))
+provides("nanmin", out=2)(_nan_extreme(reductions.min, np.inf))
+provides("nanargmax", out=2)(_nan_position(reductions.argmax, -np.inf))
+provides("nanargmin", out=2)(_nan_position(reductions.argmin, np.inf))
+
+
+def exponential_shift(a: Any, axis: Any) -> Any:
+    """What to subtract so that `exp` cannot overflow. Results do not depend on it."""
+    peak = stop_gradient(reductions.max(a, axis, keepdims=True))
+    return arithmetic.where(arithmetic.isfinite(peak), peak, 0)
+
+
+def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
+    (a,) = floats(a)
+    shift = exponential_shift(a, axis)
+    result = arithmetic.log(reductions.sum(arithmetic.exp(a - shift), axis, keepdims))
+    return result + (shift if keepdims else shapes.squeeze(shift, shapes.axes_of(axis, a.ndim)))
+
+
+def _ufunc_reduce(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    def ufunc_reduce(array: Any, axis: Any = 0, dtype: Any = None, keepdims: Any = False) -> Any:
+        return converted(reduce(converted(asarray(array), dtype), axis, keepdims), dtype)
+
+    return ufunc_reduce
+
+
+for _name, _reduce in {
+    "add": reductions.sum,
+    "multiply": reductions.prod,
+    "maximum": reductions.max,
+    "minimum": reductions.min,
+    "logical_and": reductions.all,
+    "logical_or": reductions.any,
+    "logaddexp": logsumexp,
+}.items():
+    provides(f"{_name}.reduce", out=3)(_ufunc_reduce(_reduce))
+
+
+def routine_dtype(dtype: DType) -> DType:
+    """Routines take float32, float64 and int64."""
+    return accumulator_dtype(dtype) if dtype.kind == "f" else INT64
+
+
+def _scan(routine: Primitive, a: Any, axis: Any, dtype: Any) -> Any:
+    a, axis = flat_or_axis(a, axis)
+    dtype = checked_dtype(dtype)
+    return cast(apply(routine, cast(cast(a, dtype), routine_dtype(dtype)), axis=axis), dtype)
+
+
+def _running_total(routine: Primitive) -> Callable[..., Any]:
+    def running(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+        a = asarray(a)
+        natural = a.dtype if a.dtype.kind == "f" else INT64
+        return _scan(routine, a, axis, natural if dtype is None else dtype)
+
+    return running
+
+
+cumsum = provides("cumsum .cumsum", out=3)(_running_total(routines.cumsum))
+cumprod = provides("cumprod .cumprod", out=3)(_running_total(routines.cumprod))
+
+
+@provides("nancumsum", out=3)
+def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return cumsum(without_nan(a, 0), axis, dtype)
+
+
+def _cumulative(running: Callable[..., Any], identity: int) -> Callable[..., Any]:
+    def cumulative(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
+    ) -> Any:
+        if axis is None and asarray(x).ndim > 1:
+            raise ValueError("For arrays which have more than one dimension `axis` is required.")
+        x, axis = flat_or_axis(x, axis)
+        result = running(x, axis, dtype)
+        return _prefixed(result, axis, identity) if include_initial else result
+
+    return cumulative
+
+
+provides("cumulative_sum", out=BY_KEYWORD)(_cumulative(cumsum, 0))
+provides("cumulative_prod", out=BY_KEYWORD)(_cumulative(cumprod, 1))
+
+
+def _ufunc_accumulate(running: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def accumulate(array: Any, axis: Any = 0, dtype: Any = None) -> Any:
+        return running(asarray(array), axis, dtype)
+
+    return accumulate
+
+
+def _keeping_dtype(routine: Primitive) -> Callable[[Any, Any, Any], Any]:
+    return lambda a, axis, dtype: _scan(routine, a, axis, a.dtype if dtype is None else dtype)
+
+
+def _running_logsumexp(a: Any, axis: Any, dtype: Any) -> Any:
+    return _keeping_dtype(routines.cumlogsumexp)(floats(a)[0], axis, dtype)
+
+
+for _name, _running in {
+    "add": cumsum,
+    "multiply": cumprod,
+    "maximum": _keeping_dtype(routines.cummax),
+    "minimum": _keeping_dtype(routines.cummin),
+    "logaddexp": _running_logsumexp,
+}.items():
+    provides(f"{_name}.accumulate", out=3)(_ufunc_accumulate(_running))

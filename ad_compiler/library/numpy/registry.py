@@ -1,0 +1,127 @@
+"""Which implementation stands in for which function of NumPy, SciPy or `math`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member
+from ad_compiler.library.conversion import asarray
+from ad_compiler.library.indexing import assign
+
+# By full name, such as "numpy.linalg.norm", "math.sin" or "ndarray.sum".
+IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
+
+# Names are bound to objects only once the user has imported their module: SciPy is slow to import.
+_unbound: dict[str, list[str]] = {
+    module: [] for module in ("numpy", "math", "scipy.special", "scipy.linalg")
+}
+
+BY_KEYWORD = sys.maxsize  # as the position of an `out` that has none
+
+# Keyword arguments that cannot change a result while they have one of these values.
+_NEUTRAL = {
+    "casting": ("same_kind",),
+    "device": (None, "cpu"),
+    "like": (None,),
+    "order": (None,),
+    "out": (None,),
+    "overwrite_a": (False,),
+    "overwrite_b": (False,),
+    "overwrite_input": (False,),
+    "subok": (False, True),
+}
+
+
+def lookup(original: Any) -> Callable[..., Any] | None:
+    """What compiled code calls in place of `original`, if anything."""
+    for module, names in _unbound.items():
+        if names and module in sys.modules:
+            for name in names:
+                found: Any = sys.modules[module]
+                for attribute in name.removeprefix(f"{module}.").split("."):
+                    found = getattr(found, attribute, None)  # older releases lack a few
+                if found is not None:
+                    implements(found)(IMPLEMENTATIONS[name])
+            names.clear()
+    try:
+        return FUNCTIONS.get(original)
+    except TypeError:  # unhashable
+        return None
+
+
+def provides(names: str, out: int | None = None, attribute: bool = False) -> Callable[[F], F]:
+    """Register a function under each of `names`, and return it unchanged.
+
+    A name is relative to `numpy` unless it starts with another module's; `.name` is a member of
+    ndarrays. The function takes the original's parameters in their order, but for `out`: give the
+    position of that one, and the result is stored there.
+    """
+
+    def register(function: F) -> F:
+        for name in names.split():
+            module = next((m for m in _unbound if name.startswith(f"{m}.")), None)
+            name = name if module else f"ndarray{name}" if name[0] == "." else f"numpy.{name}"
+            entry = function if function in PARSED else _entry_point(name, function, out)
+            IMPLEMENTATIONS[name] = entry
+            if name.startswith("ndarray."):
+                member(name.removeprefix("ndarray."), ndarray=True, attribute=attribute)(entry)
+            else:
+                _unbound[module or "numpy"].append(name)
+        return function
+
+    return register
+
+
+def refuse(what: str, remedy: str = "docs/supported.md lists what can be.") -> NoReturn:
+    raise CompileError(f"{what} cannot be compiled", remedy)
+
+
+def option(name: str, value: Any, *supported: Any) -> Any:
+    """`value`, which must be one of the supported choices for the argument `name`."""
+    if isinstance(value, Array) or value not in supported:
+        refuse(f"the argument `{name}={value!r}`", f"Use one of {', '.join(map(repr, supported))}.")
+    return value
+
+
+def _without_tensors(value: Any) -> Any:
+    """NumPy sees only the data of a Tensor."""
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_without_tensors, value))
+    is_tensor = isinstance(value, Array) and value.kind is Kind.TENSOR
+    return asarray(value, Kind.NDARRAY) if is_tensor else value
+
+
+def _entry_point(name: str, function: Callable[..., Any], out: int | None) -> Callable[..., Any]:
+    """`function`, behind a check that no argument goes unheeded."""
+
+    @functools.wraps(function)
+    def entry(*given: Any, **named: Any) -> Any:
+        args = _without_tensors(list(given))
+        kwargs = {key: _without_tensors(value) for key, value in named.items()}
+        target = None
+        if out is not None:
+            target = args.pop(out) if len(args) > out else kwargs.pop("out", None)
+        code = inspect.unwrap(function).__code__
+        if len(args) > code.co_argcount and not code.co_flags & inspect.CO_VARARGS:
+            refuse(f"`{name}` with {len(given)} positional arguments", "Pass options by keyword.")
+        for key in kwargs.keys() - code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            value = kwargs.pop(key)
+            if not isinstance(value, str | int | None) or value not in _NEUTRAL.get(key, ()):
+                refuse(f"the argument `{key}` of `{name}`")
+        result = function(*args, **kwargs)
+        return result if target is None else store(target, result)
+
+    return entry
+
+
+def store(out: Any, result: Any) -> Any:
+    """Put a result where the argument `out` says."""
+    (target,) = out if isinstance(out, tuple) else (out,)
+    if not isinstance(target, Array) or target.kind < Kind.NDARRAY:
+        raise TypeError("`out` must be an array")
+    return assign(target, asarray(result))

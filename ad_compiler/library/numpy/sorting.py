@@ -1,0 +1,188 @@
+"""Sorting, searching, counting and sets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.library import arithmetic, indexing, reductions, shapes
+from ad_compiler.library.broadcasting import broadcast_to
+from ad_compiler.library.conversion import arange, asarray, cast, full, stop_gradient
+from ad_compiler.library.numpy.basics import (
+    along,
+    as_indices,
+    check,
+    flat_or_axis,
+    fresh,
+    length,
+    more,
+    pick,
+    promoted,
+    rank_of,
+    replaced,
+    with_rank,
+)
+from ad_compiler.library.numpy.reductions import cumsum, largest, routine_dtype
+from ad_compiler.library.numpy.registry import option, provides
+from ad_compiler.library.numpy.selection import along_axis_key
+from ad_compiler.library.staging import apply
+from ad_compiler.primitives import routines
+
+# Every kind of sort gives the stable order, which is one of those that each may give.
+_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+
+
+def _keys(a: Any) -> Any:
+    return cast(stop_gradient(a), routine_dtype(a.dtype))
+
+
+@provides("argsort .argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    option("kind", kind, *_KINDS)
+    a, axis = flat_or_axis(with_rank(a, 1), axis)
+    order = apply(routines.argsort, shapes.moveaxis(_keys(a), axis, -1))
+    return shapes.moveaxis(order, -1, axis)
+
+
+@provides("sort")
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    a, axis = flat_or_axis(a, axis)
+    return pick(a, *along_axis_key(a, argsort(a, axis, kind), axis))
+
+
+@provides(".sort")
+def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    a[...] = sort(a, axis, kind)
+
+
+def _partitioner(sorter: Callable[..., Any]) -> Callable[..., Any]:
+    def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+        a, axis = flat_or_axis(a, axis)
+        kth, extent = as_indices(kth), a.shape[axis]
+        check(reductions.all((kth >= -extent) & (kth < extent)), "kth out of bounds ({})", extent)
+        return sorter(a, axis)
+
+    return partition
+
+
+provides("partition")(_partitioner(sort))
+provides("argpartition .argpartition")(_partitioner(argsort))
+
+
+@provides("lexsort")
+def lexsort(keys: Any, axis: Any = -1) -> Any:
+    first, *others = (asarray(key) for key in keys)
+    axis = shapes.axis_of(axis, first.ndim)
+    order = argsort(first, axis)
+    for key in others:
+        refined = argsort(key[along_axis_key(key, order, axis)], axis)
+        order = order[along_axis_key(order, refined, axis)]
+    return order
+
+
+@provides("searchsorted .searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    a, v = promoted(a, v)
+    if a.ndim != 1:
+        raise ValueError("searchsorted needs a one-dimensional array to search")
+    table = _keys(a if sorter is None else a[sorter])
+    side = option("side", side, "left", "right")
+    places = apply(routines.searchsorted, table, with_rank(_keys(v), 1), side=side)
+    return places if v.ndim else places[0]
+
+
+@provides("digitize")
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    bins, side = asarray(bins), "left" if right else "right"
+    rising = reductions.all(bins[1:] >= bins[:-1])
+    falling = reductions.all(bins[1:] <= bins[:-1])
+    check(rising | falling, "bins must be monotonically increasing or decreasing")
+    places = searchsorted(arithmetic.where(rising, bins, bins[::-1]), x, side)
+    return arithmetic.where(rising, places, bins.size - places)
+
+
+@provides("bincount")
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    if (x := as_indices(x)).ndim != 1:
+        raise ValueError("bincount needs a one-dimensional array")
+    check(reductions.all(x >= 0), "'list' argument must have no negative elements")
+    needed = arithmetic.as_python(largest(x, initial=-1) + 1)
+    bins = more(needed, length(minlength, "'minlength' must not be negative"))
+    counts = full(bins, 0, INT64 if weights is None else FLOAT64)
+    if weights is not None:
+        same = rank_of(weights) == 1 and asarray(weights).size == x.size
+        check(same, "The weights and list don't have the same length.")
+    indexing.add_at(counts, x, 1 if weights is None else weights)
+    return counts
+
+
+@provides("repeat .repeat")
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a, axis = flat_or_axis(a, axis)
+    extent, message = a.shape[axis], "repeats may not contain negative values."
+    if not rank_of(repeats):
+        count = length(repeats, message)
+        copies = broadcast_to(
+            shapes.expand_dims(a, axis + 1), replaced(a.shape, axis, extent, count)
+        )
+        return shapes.reshape(fresh(copies), replaced(a.shape, axis, extent * count))
+    counts = broadcast_to(as_indices(repeats), extent)
+    check(reductions.all(counts >= 0), message)
+    return along(a, axis, searchsorted(cumsum(counts), arange(reductions.sum(counts)), "right"))
+
+
+@provides("unique")
+def unique(
+    ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False
+) -> Any:
+    ar = asarray(ar)
+    flat = shapes.ravel(ar)
+    order, place = argsort(flat), arange(flat.size)
+    ordered = pick(flat, order)
+    previous = pick(ordered, arithmetic.maximum(place - 1, 0))
+    is_new = (place == 0) | ((ordered != previous) & (previous == previous))  # NaNs are one value
+    starts = indexing.flatnonzero(is_new)
+    results = [pick(ordered, starts)]
+    if return_index:
+        results.append(pick(order, starts))
+    if return_inverse:
+        inverse = full(flat.size, 0)
+        inverse[order] = cumsum(is_new) - 1
+        results.append(shapes.reshape(inverse, ar.shape))
+    if return_counts:
+        results.append(
+            pick(shapes.concatenate([starts, [flat.size]]), arange(starts.size) + 1) - starts
+        )
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+@provides("unique_values")
+def unique_values(x: Any, /) -> Any:
+    return unique(x)
+
+
+@provides("isin")
+def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Any:
+    element, table = asarray(element), sort(test_elements, None)
+    found = searchsorted(table, element, "right") > searchsorted(table, element)
+    found = found & (element == element)
+    return fresh(~found if invert else found)
+
+
+@provides("setdiff1d")
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    values = shapes.ravel(ar1) if assume_unique else unique(ar1)
+    return values[isin(values, ar2, invert=True)]
+
+
+@provides("intersect1d")
+def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    first, second = promoted(ar1, ar2)
+    values = unique(first)
+    return values[isin(values, second)]
+
+
+@provides("union1d")
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(shapes.concatenate([ar1, ar2], None))

@@ -1,0 +1,144 @@
+"""SciPy's special functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import FLOAT32, FLOAT64
+from ad_compiler.library import arithmetic, reductions, shapes
+from ad_compiler.library.arithmetic import exp, log, log1p, where
+from ad_compiler.library.conversion import cast
+from ad_compiler.library.numpy.basics import broadcast_together, fresh, inexact, weak
+from ad_compiler.library.numpy.elementwise import as_ufunc, logaddexp, on_floats
+from ad_compiler.library.numpy.reductions import exponential_shift
+from ad_compiler.library.numpy.registry import provides
+from ad_compiler.library.promotion import result_dtype
+from ad_compiler.primitives import routines
+
+erfc, ndtri = on_floats(routines.erfc), on_floats(routines.ndtri)
+gamma, gammaln = on_floats(routines.gamma), on_floats(routines.gammaln)
+_polygamma = on_floats(routines.polygamma)
+
+
+def _ndtr(x: Any) -> Any:
+    return 0.5 * erfc(x * -math.sqrt(0.5))
+
+
+def _log_ndtr(x: Any) -> Any:
+    # Far in the lower tail erfc underflows, and the asymptotic series has converged.
+    wide = cast(x, FLOAT64)
+    series: Any = 1.0
+    for k in range(19, 0, -2):
+        series = 1 - k * series / (wide * wide)
+    tail = log(series / -wide) - 0.5 * wide * wide - 0.5 * math.log(2 * math.pi)
+    body = where(wide > 0, log1p(-_ndtr(-wide)), log(_ndtr(wide)))
+    return cast(where(wide < -20, tail, body), x.dtype)
+
+
+def _weighted_log(logarithm: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    def weighted(x: Any, y: Any) -> Any:
+        logs = logarithm(y)
+        return where((x == 0) & ~arithmetic.isfinite(logs) & (y == y), 0, x * logs)
+
+    return weighted
+
+
+_xlogy = _weighted_log(log)
+
+
+def _rel_entr(x: Any, y: Any) -> Any:
+    outside = (x < 0) | (y < 0) | ((x > 0) & (y == 0))
+    return where(outside, np.inf, where((x == 0) & (y >= 0), 0, x * log(x / y)))
+
+
+def _betaln(a: Any, b: Any) -> Any:
+    wide_a, wide_b = cast(a, FLOAT64), cast(b, FLOAT64)
+    return cast(gammaln(wide_a) + gammaln(wide_b) - gammaln(wide_a + wide_b), a.dtype)
+
+
+def _gamma_sign(x: Any) -> Any:
+    return where((x < 0) & (arithmetic.floor(x) % 2 == 1), cast(-1, x.dtype), cast(1, x.dtype))
+
+
+def _beta(a: Any, b: Any) -> Any:
+    return exp(_betaln(a, b)) * cast(_gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b), a.dtype)
+
+
+_UNARY: dict[str, Callable[..., Any]] = {
+    "digamma": lambda x: _polygamma(0, x),
+    "entr": lambda x: where(x < 0, -np.inf, -_xlogy(x, x)),
+    "erf": arithmetic.erf,
+    "erfc": erfc,
+    "erfcinv": lambda y: ndtri(0.5 * y) * -math.sqrt(0.5),
+    "expit": arithmetic.sigmoid,
+    "expm1": arithmetic.expm1,
+    "gamma": gamma,
+    "gammaln": gammaln,
+    "log1p": log1p,
+    "log_expit": lambda x: -logaddexp(0, -x),
+    "log_ndtr": _log_ndtr,
+    "logit": lambda p: log(p / (1 - p)),
+    "ndtr": _ndtr,
+    "ndtri": ndtri,
+}
+_BINARY: dict[str, Callable[..., Any]] = {
+    "beta": _beta,
+    "betaln": _betaln,
+    "rel_entr": _rel_entr,
+    "xlog1py": _weighted_log(log1p),
+    "xlogy": _xlogy,
+}
+
+
+def _in_single_or_double(function: Callable[..., Any]) -> Callable[..., Any]:
+    def promoting(*values: Any) -> Any:
+        dtype = FLOAT32 if result_dtype(values) == FLOAT32 else FLOAT64
+        return function(*(inexact(cast(weak(value), dtype)) for value in values))
+
+    return promoting
+
+
+for _arity, _table in enumerate((_UNARY, _BINARY), 1):
+    for _name, _function in _table.items():
+        provides(f"scipy.special.{_name}")(as_ufunc(_in_single_or_double(_function), _arity))
+
+
+@provides("scipy.special.polygamma")
+def polygamma(n: Any, x: Any) -> Any:
+    return fresh(_polygamma(cast(weak(n), FLOAT64), cast(weak(x), FLOAT64)))
+
+
+@provides("scipy.special.logsumexp")
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
+    a = inexact(a)
+    if b is not None:
+        a, b = broadcast_together(a, cast(weak(b), result_dtype([a, weak(b)])))
+    shift = exponential_shift(a if b is None else where(b == 0, -np.inf, a), axis)
+    terms = exp(a - shift)
+    if b is not None:
+        terms = where((b == 0) & ~arithmetic.isfinite(terms), 0, b * terms)
+    total = reductions.sum(terms, axis, keepdims)
+    shift = shift if keepdims else shapes.squeeze(shift, shapes.axes_of(axis, a.ndim))
+    if return_sign:
+        return log(abs(total)) + shift, arithmetic.sign(total)
+    return log(total) + shift
+
+
+@provides("scipy.special.softmax")
+def softmax(x: Any, axis: Any = None) -> Any:
+    x = inexact(x)
+    terms = exp(x - exponential_shift(x, axis))
+    return terms / reductions.sum(terms, axis, keepdims=True)
+
+
+@provides("scipy.special.log_softmax")
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    x = inexact(x)
+    shifted = x - exponential_shift(x, axis)
+    return shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))

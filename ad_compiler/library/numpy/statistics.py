@@ -1,0 +1,261 @@
+"""Averages, spreads, quantiles and histograms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.library import arithmetic, indexing, reductions, shapes
+from ad_compiler.library.arithmetic import isnan, where
+from ad_compiler.library.broadcasting import broadcast_to
+from ad_compiler.library.conversion import asarray, cast, full, stop_gradient, with_extents
+from ad_compiler.library.numpy.basics import (
+    check,
+    fresh,
+    inexact,
+    lying_along,
+    pick,
+    positions,
+    promoted,
+    rank_of,
+    unboxed,
+    weak,
+    with_rank,
+)
+from ad_compiler.library.numpy.creation import converted, linspace
+from ad_compiler.library.numpy.elementwise import clip
+from ad_compiler.library.numpy.reductions import largest, masked, smallest
+from ad_compiler.library.numpy.registry import option, provides, refuse
+from ad_compiler.library.numpy.selection import diagonal
+from ad_compiler.library.numpy.sorting import searchsorted, sort
+from ad_compiler.library.promotion import accumulator_dtype, result_dtype
+from ad_compiler.library.shapes import axes_of
+
+
+def _count(a: Any, axis: Any, keepdims: Any, mask: Any) -> Any:
+    if mask is True:
+        return reductions.count(a, axis)
+    return reductions.sum(broadcast_to(mask, a.shape), axis, keepdims)
+
+
+@provides("mean .mean", out=3)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
+    if where is True:
+        return reductions.mean(a, axis, keepdims, dtype)
+    a = converted(inexact(a), dtype)
+    total = reductions.sum(masked(a, where, 0), axis, keepdims, accumulator_dtype(a.dtype))
+    return cast(total / _count(a, axis, keepdims, where), a.dtype)
+
+
+def _spread(finish: Callable[[Any], Any]) -> Callable[..., Any]:
+    def spread(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        correction: Any = None,
+    ) -> Any:
+        a = converted(inexact(a), dtype)
+        deviations = masked(a - mean(a, axis, keepdims=True, where=where), where, 0)
+        squares = reductions.sum(arithmetic.square(deviations), axis, keepdims)
+        freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
+        return finish(squares / cast(arithmetic.maximum(freedom, 0), a.dtype))
+
+    return spread
+
+
+def _skipping_nan(spread: Callable[..., Any]) -> Callable[..., Any]:
+    def nan_spread(
+        a: Any, axis: Any = None, dtype: Any = None, ddof: Any = 0, keepdims: Any = False
+    ) -> Any:
+        return spread(a, axis, dtype, ddof, keepdims, where=~isnan(a))
+
+    return nan_spread
+
+
+var = provides("var .var", out=3)(_spread(lambda variance: variance))
+std = provides("std .std", out=3)(_spread(arithmetic.norm_root))
+provides("nanvar", out=3)(_skipping_nan(var))
+provides("nanstd", out=3)(_skipping_nan(std))
+
+
+@provides("nanmean", out=3)
+def nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) -> Any:
+    return mean(a, axis, dtype, keepdims, where=~isnan(a))
+
+
+@provides("average")
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
+    a = asarray(a)
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        total = cast(asarray(reductions.count(a, axis)), result.dtype)
+    else:
+        a, weights = promoted(inexact(a), weights)
+        axes = axes_of(axis, a.ndim)
+        if weights.ndim != a.ndim:
+            if axis is None or len(axes) != 1 or weights.ndim != 1:
+                raise TypeError("weights need the shape of `a`, or to be a vector along `axis`")
+            message = "Shape of weights must be consistent with shape of a along specified axis."
+            weights = lying_along(
+                with_extents(weights, (a.extents[axes[0]],), message), *axes, a.ndim
+            )
+        else:
+            weights = with_extents(weights, a.extents, "the weights have shape {}, and `a` has {}")
+        total = reductions.sum(weights, axis, keepdims)
+        message = "Weights sum to zero, can't be normalized"
+        check(reductions.all(total != 0), message, error=ZeroDivisionError)
+        result = reductions.sum(a * weights, axis, keepdims) / total
+    return (result, +broadcast_to(total, result.shape)) if returned else result
+
+
+def _observations(m: Any, rowvar: Any) -> Any:
+    if (m := asarray(m)).ndim > 2:
+        raise ValueError("the observations have more than 2 dimensions")
+    return with_rank(m if rowvar else shapes.transpose(m), 2)
+
+
+@provides("cov")
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: Any = True,
+    bias: Any = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    rows = [_observations(each, rowvar) for each in (m, y) if each is not None]
+    x = rows[0] if y is None else shapes.concatenate(rows)
+    x = converted(x, FLOAT64 if dtype is None else dtype)
+    ddof = (0 if bias else 1) if ddof is None else ddof
+    given = [cast(asarray(each), x.dtype) for each in (fweights, aweights) if each is not None]
+    weights = math.prod(given) if given else None
+    centred = x - average(x, 1, weights, keepdims=True)
+    if weights is None:
+        freedom, weighted = x.shape[1] - ddof, centred
+    else:
+        check(reductions.all(weights >= 0), "weights cannot be negative")
+        total, weighted = reductions.sum(weights), centred * weights
+        freedom = total - ddof * (
+            1 if aweights is None else reductions.sum(weights * given[-1]) / total
+        )
+    scale = cast(arithmetic.maximum(freedom, 0), x.dtype)
+    return fresh(shapes.squeeze(weighted @ shapes.transpose(centred) / scale))
+
+
+@provides("corrcoef")
+def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
+    c = cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    deviations = arithmetic.sqrt(diagonal(c))
+    r = c / deviations[:, None] / deviations
+    # Clipping removes only rounding error, so it must not cut the derivative.
+    return r + stop_gradient(clip(r, -1, 1) - r)
+
+
+# Where each method looks between two neighbours, given the lower one's index and the exact place.
+_METHODS: dict[str, Callable[[Any, Any], Any]] = {
+    "linear": lambda low, place: place - low,
+    "lower": lambda low, place: 0.0 * low,
+    "higher": lambda low, place: arithmetic.ceil(place) - low,
+    "nearest": lambda low, place: arithmetic.rint(place) - low,
+    "midpoint": lambda low, place: 0.5 * (arithmetic.ceil(place) - low),
+}
+
+
+def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: bool) -> Any:
+    a, blend = asarray(a), _METHODS[option("method", method, *_METHODS)]
+    dtype = result_dtype([inexact(a), weak(q)]) if method in ("linear", "midpoint") else a.dtype
+    axes, q = axes_of(axis, a.ndim), cast(asarray(q), FLOAT64)
+    check(reductions.all((q >= 0) & (q <= 1)), "Quantiles must be in the range [0, 1]")
+    kept, count = [n for k, n in enumerate(a.shape) if k not in axes], reductions.count(a, axes)
+    check(count > 0, "an empty array has no quantiles", error=IndexError)
+    lanes = shapes.reshape(shapes.moveaxis(a, axes, range(len(axes))), (count, *kept))
+    ordered = sort(lanes, 0)
+    last = arithmetic.maximum(reductions.sum(~isnan(lanes), 0) - 1, 0) if skips_nan else count - 1
+    place = q[(..., *[None] * len(kept))] * last
+    low = arithmetic.floor(place)
+    lane = [positions(ordered[0], k) for k in range(len(kept))]
+    below, above = (
+        cast(pick(ordered, arithmetic.minimum(cast(low, INT64) + k, last), *lane), dtype)
+        for k in (0, 1)
+    )
+    share = blend(low, place)
+    if dtype.kind == "f":
+        # At a whole place the neighbour may be infinite, and must then have no say.
+        gap = where((share == 0) & ~arithmetic.isfinite(above - below), 0, above - below)
+        result = where(share == 1, above, below + gap * cast(share, dtype))
+        result = result if skips_nan else where(isnan(ordered[count - 1]), np.nan, result)
+    else:
+        result = where(share == 1, above, below)
+    return shapes.expand_dims(result, [q.ndim + k for k in axes]) if keepdims else unboxed(result)
+
+
+def _quantiles(prefix: str, skips_nan: bool) -> None:
+    def scaled(whole: int) -> Callable[..., Any]:
+        def quantile(
+            a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
+        ) -> Any:
+            return _quantile(a, weak(q) / whole, axis, method, keepdims, skips_nan)
+
+        return quantile
+
+    def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        return _quantile(a, 0.5, axis, "linear", keepdims, skips_nan)
+
+    provides(f"{prefix}quantile", out=3)(scaled(1))
+    provides(f"{prefix}percentile", out=3)(scaled(100))
+    provides(f"{prefix}median", out=2)(median)
+
+
+_quantiles("", skips_nan=False)
+_quantiles("nan", skips_nan=True)
+
+
+def _bin_edges(a: Any, bins: Any, limits: Any) -> Any:
+    if isinstance(bins, str):
+        refuse(f"the argument `bins={bins!r}`", "Give the number of bins, or their edges.")
+    if rank_of(bins):
+        edges = fresh(bins)
+        check(reductions.all(edges[1:] >= edges[:-1]), "`bins` must increase monotonically")
+        return edges
+    check(bins > 0, "`bins` must be positive, when an integer")
+    low, high = (smallest(a), largest(a)) if limits is None else limits
+    check(arithmetic.isfinite(high - low) & (low <= high), "the range must be finite and rising")
+    margin = cast(arithmetic.equal(low, high), inexact(a).dtype) / 2
+    return linspace(low - margin, high + margin, bins + 1)
+
+
+@provides("histogram")
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    a = asarray(a)
+    if weights is not None:
+        message = "the weights have shape {}, and `a` has {}"
+        weights = shapes.ravel(with_extents(asarray(weights), a.extents, message))
+    a = shapes.ravel(a)
+    edges = _bin_edges(a, bins, range)
+    count, inside = edges.size - 1, (a >= edges[0]) & (a <= edges[-1])
+    places = clip(searchsorted(edges, a, "right") - 1, 0, count - 1)
+    amounts = where(inside, 1 if weights is None else weights, False)
+    totals = full(count, 0, amounts.dtype)
+    indexing.add_at(totals, places, amounts)
+    if density:
+        totals = totals / cast(edges[1:] - edges[:-1], FLOAT64) / reductions.sum(totals)
+    return totals, edges
