@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.neural import activations
+from ad_compiler.library.numpy import elementwise
 from ad_compiler.library.promotion import result_dtype
 from ad_compiler.ops.table import (
     Function,
@@ -35,12 +33,6 @@ def _truncating_divide(a: Any, b: Any) -> Any:
 
 def _real_divide(a: Any, b: Any) -> Any:
     return a / b if result_dtype([a, b]).kind == "f" else _truncating_divide(a, b)
-
-
-def _log_add_exp(a: Any, b: Any) -> Any:
-    gap = where(a == b, 0, a - b)  # equal infinities have no difference
-    tie = (a + b) / 2 + math.log(2)
-    return where(a == b, tie, arithmetic.maximum(a, b) + activations.softplus(-abs(gap)))
 
 
 UNARY: dict[str, Function] = {
@@ -107,7 +99,7 @@ BINARY: dict[str, Function] = {
     "[.]minimum Minimum": arithmetic.minimum,
     "[.]atan2 [.]arctan2 Atan2": arithmetic.arctan2,
     "[.]hypot": arithmetic.hypot,
-    "[.]logaddexp": _log_add_exp,
+    "[.]logaddexp": elementwise.logaddexp,
     "[.]xlogy Xlogy": lambda a, b: where((a == 0) & (b == b), 0, a * arithmetic.log(tensor(b))),
     "SquaredDifference": lambda a, b: arithmetic.square(a - b),
     "[.]equal [.]eq Equal": arithmetic.equal,
@@ -254,18 +246,11 @@ def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None
 
 @operation("[.]nan_to_num")
 def nan_to_num(input: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
-    if input.dtype.kind != "f":
-        return copy(input)
-    largest = float(np.finfo(input.dtype).max)
-    result = where(arithmetic.isnan(input), 0 if nan is None else nan, input)
-    result = where(input == math.inf, largest if posinf is None else posinf, result)
-    return where(input == -math.inf, -largest if neginf is None else neginf, result)
+    return tensor(elementwise.nan_to_num(input, True, 0 if nan is None else nan, posinf, neginf))
 
 
 @operation("[.]isclose")
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    near = (abs(input - other) <= atol + rtol * abs(other)) & arithmetic.isfinite(other)
-    close = near | (input == other)
-    return close | arithmetic.isnan(input) & arithmetic.isnan(other) if equal_nan else close
+    return elementwise.isclose(input, other, rtol, atol, equal_nan)

@@ -17,6 +17,7 @@ from ad_compiler.library.conversion import (
     stop_gradient,
     with_extents,
 )
+from ad_compiler.library.numpy.basics import lying_along
 from ad_compiler.library.shapes import axis_of
 from ad_compiler.library.staging import integer, kind_of, require
 from ad_compiler.ops.shapes import along
@@ -32,8 +33,7 @@ def _integers(indices: Tensor) -> Tensor:
 
 def _positions(x: Tensor, axis: int) -> Tensor:
     """Each element's position along `axis`, shaped to broadcast against `x`."""
-    positions = arange(x.shape[axis], Kind.TENSOR)
-    return shapes.expand_dims(positions, tuple(range(1, x.ndim - axis)))
+    return lying_along(arange(x.shape[axis], Kind.TENSOR), axis, x.ndim)
 
 
 @operation("gather")

@@ -6,7 +6,8 @@ from typing import Any
 
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.neural.normalization import per_channel
-from ad_compiler.ops.table import operation
+from ad_compiler.library.numpy import products
+from ad_compiler.ops.table import define, operation, tensor
 from ad_compiler.runtime.tensor import Tensor
 
 
@@ -58,6 +59,24 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: An
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     _require_rank("outer", 1, input, vec2)
     return input[:, None] * vec2
+
+
+@operation("[.]dot")
+def dot(input: Tensor, other: Tensor) -> Tensor:
+    return tensor(products.dot(input, other))
+
+
+@operation("tensor_dot")
+def tensor_dot(x1: Tensor, x2: Tensor, axes: Any) -> Tensor:
+    return tensor(products.tensordot(x1, x2, axes))
+
+
+@operation("einsum")
+def einsum(equation: str, *operands: Any) -> Tensor:
+    return tensor(products.einsum(equation, *map(tensor, operands)))
+
+
+define("Einsum", lambda x, *, equation: einsum(equation, *x))
 
 
 @operation("dense")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler.library import arithmetic
+from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.broadcasting import joint_shape
 from ad_compiler.library.conversion import as_integers, cast
 from ad_compiler.library.staging import checked_dtype, extent_of, integer, named, require
+from ad_compiler.ops.ordering import argsort, cumsum, topk
 from ad_compiler.ops.shapes import spread
 from ad_compiler.ops.table import Function, check_choice, define, operation
-from ad_compiler.runtime.dtypes import float32, float_type, int32, int64
+from ad_compiler.runtime.dtypes import float32, float64, float_type, int32, int64
 from ad_compiler.runtime.random import Stream, stream
 from ad_compiler.runtime.tensor import Tensor
 
@@ -83,6 +84,32 @@ def uniform(
 def bernoulli(input: Tensor, p: Tensor | float = 0.5, seed: int | None = None) -> Tensor:
     """Ones with probability `p` and zeros elsewhere, with the shape and dtype of `input`."""
     return cast(stream(seed).uniform(input.shape, float32) < p, input.dtype)
+
+
+@operation("multinomial")
+def multinomial(
+    input: Tensor, num_samples: Any, replacement: bool = True, seed: int | None = None
+) -> Tensor:
+    """Positions along the last axis, drawn in proportion to the weights there."""
+    if input.ndim not in (1, 2):
+        raise ValueError(f"the weights of multinomial have 1 or 2 axes, not {input.ndim}")
+    weights = cast(input, float64)
+    enough = reductions.sum(weights > 0, -1) >= (1 if replacement else num_samples)
+    valid = reductions.all((weights >= 0) & arithmetic.isfinite(weights)) & reductions.all(enough)
+    message = "multinomial needs finite weights, none negative and enough of them positive"
+    require(valid, ValueError, message, implicit=False)
+    if not replacement:  # the first to arrive in a race of exponential waiting times
+        waits = -arithmetic.log1p(-stream(seed).uniform(weights.shape, float64))
+        return topk(arithmetic.where(weights > 0, weights / waits, 0), num_samples)[1]
+    ends = cumsum(weights, -1)
+    points = stream(seed).uniform((*weights.shape[:-1], num_samples), float64) * ends[..., -1:]
+    return reductions.sum(ends[..., None, :-1] <= points[..., None], -1, dtype=int32)
+
+
+@operation("shuffle")
+def shuffle(x: Tensor, seed: int | None = None) -> Tensor:
+    """A copy, with the first axis in random order."""
+    return x[argsort(stream(seed).uniform(x.shape[:1], float64))]
 
 
 def _operator_stream(seed: int, seed2: int) -> int | None:

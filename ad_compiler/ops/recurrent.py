@@ -72,8 +72,8 @@ class LSTM(Versioned):
         _check_inputs(input, (h, c), self._widths[0], len(self._widths), self.hidden_size)
         weights = _unpack(w, self._widths, self.hidden_size, self.has_bias)
         x, last_h, last_c = input, [], []
-        for layer in _layers(len(weights), self._steps):
-            if last_h and self.dropout > 0:
+        for depth, layer in enumerate(_layers(len(weights), self._steps)):
+            if depth and self.dropout > 0:
                 x = dropout(x, self.dropout)
             outputs = []
             for k, step in layer:

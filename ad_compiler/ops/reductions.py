@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import rounded_once, widen
-from ad_compiler.library.shapes import axes_of
+from ad_compiler.library.numpy import linalg
 from ad_compiler.ops.table import Function, check_choice, define, operation, tensor
 from ad_compiler.runtime.dtypes import float64, int32, int64
 from ad_compiler.runtime.tensor import Tensor
@@ -158,32 +157,18 @@ def count_nonzero(x: Tensor, axis: Any = (), keep_dims: bool = False, dtype: Any
 
 @rounded_once
 def vector_norm(x: Tensor, order: Any = 2, axis: Any = None, keepdims: bool = False) -> Any:
-    if order == 2:
-        return arithmetic.norm_root(sum(arithmetic.square(x), axis, keepdims))
-    if order in (math.inf, -math.inf):
-        return (amax if order > 0 else amin)(abs(x), axis, keepdims)
-    if order in (0, 1):
-        return sum(abs(x) if order else x != 0, axis, keepdims, dtype=x.dtype)
-    total = sum(abs(x) ** order, axis, keepdims)
-    return arithmetic.where(total == 0, 0, total ** (1 / order))
+    return tensor(linalg.vector_norm(x, axis=_axes(axis, x), keepdims=keepdims, ord=order))
 
 
 @operation("[.]norm")
 def norm(
     A: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    """A vector norm over one axis, or a matrix norm over two."""
+    """A vector norm over one axis, or a matrix norm over two. The default takes any number."""
     A = A if dtype is None else cast(A, dtype)
-    axes = axes_of(dim, A.ndim)
-    if ord is None or (ord == "fro" and len(axes) == 2):
-        return vector_norm(A, 2, axes, keepdim)
-    if len(axes) == 1 and not isinstance(ord, str):
-        return vector_norm(A, ord, axes, keepdim)
-    if len(axes) != 2:
-        raise ValueError(f"a norm of order {ord!r} cannot be taken over {len(axes)} axes")
-    check_choice("the `ord` of a matrix norm", ord, ("fro", 1, -1, math.inf, -math.inf))
-    totals = sum(abs(A), axes[abs(ord) != 1], keepdim=True)
-    return (amax if ord > 0 else amin)(totals, axes, keepdim)
+    if ord is None:
+        return vector_norm(A, 2, dim, keepdim)
+    return tensor(rounded_once(linalg.norm)(A, ord, dim, keepdim))
 
 
 @operation("L2Normalize")

@@ -7,9 +7,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ad_compiler.library import arithmetic, broadcasting, shapes
-from ad_compiler.library.array import Kind, member
-from ad_compiler.library.conversion import arange, as_integers, copy
+from ad_compiler.library import broadcasting, shapes
+from ad_compiler.library.array import member
+from ad_compiler.library.conversion import as_integers, copy
+from ad_compiler.library.numpy import reshaping
 from ad_compiler.library.shapes import axes_of, axis_of
 from ad_compiler.library.staging import require
 from ad_compiler.ops.table import check_choice, define, operation
@@ -84,7 +85,7 @@ def flatten_method(
     if len(args) == 1 and isinstance(args[0], str):
         order = args[0]
     else:
-        start_dim, end_dim = (*args, *(start_dim, end_dim)[len(args) :])
+        start_dim, end_dim = args + (start_dim, end_dim)[len(args) :]
     return flatten(input, order, start_dim=start_dim, end_dim=end_dim)
 
 
@@ -226,24 +227,7 @@ def split_evenly(input_x: Tensor, *, axis: int = 0, output_num: int = 1) -> tupl
 
 @operation("[.]flip")
 def flip(input: Tensor, dims: Any) -> Tensor:
-    axes = axes_of(dims, input.ndim)
-    return copy(input[tuple(slice(None, None, -1 if k in axes else 1) for k in range(input.ndim))])
+    return copy(reshaping.flip(input, dims))
 
 
 define("ReverseV2", lambda input, *, axis: flip(input, axis))
-
-
-def _diagonal_offsets(x: Tensor) -> Tensor:
-    if x.ndim < 2:
-        raise ValueError(f"a triangle needs at least 2 axes, not {x.ndim}")
-    return arange(x.shape[-1], Kind.TENSOR) - arange(x.shape[-2], Kind.TENSOR)[:, None]
-
-
-@operation("[.]tril")
-def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    return arithmetic.where(_diagonal_offsets(input) <= diagonal, input, False)
-
-
-@operation("[.]triu")
-def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    return arithmetic.where(_diagonal_offsets(input) >= diagonal, input, False)

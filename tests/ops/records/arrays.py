@@ -109,6 +109,21 @@ SHAPES = [
     row("Split", (CUBE[..., :2], CUBE[..., 2:]), CUBE, axis=2, output_num=2),
     row("flip .flip", CUBE[::-1, :, ::-1], CUBE, (0, 2)),
     row("ReverseV2", X[:, ::-1], X, axis=(1,)),
+    row("tile .tile .repeat Tile", np.tile(X, (2, 1, 2)), X, (2, 1, 2)),
+    row("repeat_interleave .repeat_interleave", X.repeat(2, 1), X, 2, 1),
+    row("repeat_interleave", X.repeat([2, 0, 1], 1), X, int32([2, 0, 1]), 1),
+    row("roll .roll", np.roll(X, 1), X, 1),
+    row("roll", np.roll(CUBE, (1, -1), (0, 2)), CUBE, (1, -1), (0, 2)),
+    row("pad", np.pad(X[:, :2], ((0, 2), (1, 0)), constant_values=7), X, (1, -1, 0, 2), value=7.0),
+    *(
+        row("pad", np.pad(CUBE, ((0, 0), (0, 0), (1, 2)), theirs), CUBE, (1, 2), ours)
+        for ours, theirs in (("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap"))
+    ),
+    row("Pad", np.pad(X, ((1, 0), (2, 1))), X, paddings=((1, 0), (2, 1))),
+    row("meshgrid", np.meshgrid(PAIR, VECTOR), PAIR, VECTOR),
+    row("diag .diag", np.diag(VECTOR), VECTOR),
+    row("diagonal .diagonal", CUBE.diagonal(1, 1, 2), CUBE, 1, 1, 2),
+    row("trace .trace", np.int32(8), INTEGERS),
     row("tril .tril", np.tril(CUBE, -1), CUBE, -1),
     row("triu .triu", np.triu(CUBE, 1), CUBE, 1),
 ]

@@ -1,0 +1,46 @@
+"""Names that MindSpore programs import and this package has no other use for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ad_compiler.runtime import dtypes
+from ad_compiler.runtime.context import set_context
+from ad_compiler.runtime.tensor import Tensor
+
+__all__ = [
+    "CHECK_BPROP",
+    "_pynative_executor",
+    "bool",
+    "cell_attr_register",
+    "lazy_inline",
+    "set_device",
+    "tensor",
+]
+
+bool = dtypes.bool_
+tensor = Tensor
+
+# A switch of MindSpore's compiler, which programs read and set.
+CHECK_BPROP = ""
+
+
+class _Executor:
+    def sync(self) -> None:
+        """Wait for queued work. There is never any: a call returns when it is done."""
+
+
+_pynative_executor = _Executor()
+
+
+def cell_attr_register(fn: Callable[..., Any] | None = None, attrs: Any = None) -> Any:
+    """A hint that lets MindSpore share one graph among equal Cells. It changes no result."""
+    return cell_attr_register if fn is None else fn
+
+
+lazy_inline = cell_attr_register
+
+
+def set_device(device_target: str) -> None:
+    set_context(device_target=device_target)

@@ -1,0 +1,100 @@
+"""Running totals, sorting and searching. Every sort is stable."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.library import shapes
+from ad_compiler.library.conversion import cast, full
+from ad_compiler.library.numpy import reductions, sorting
+from ad_compiler.library.numpy.basics import replaced
+from ad_compiler.library.shapes import axis_of
+from ad_compiler.library.staging import require
+from ad_compiler.ops.indexing import gather_elements, narrow
+from ad_compiler.ops.shapes import flip
+from ad_compiler.ops.table import Function, define, operation, tensor
+from ad_compiler.runtime.dtypes import int32, int64
+from ad_compiler.runtime.tensor import Tensor
+
+
+@operation("[.]cumsum")
+def cumsum(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
+    natural = int32 if x.dtype.kind == "b" else x.dtype
+    return tensor(reductions.cumsum(x, axis, natural if dtype is None else dtype))
+
+
+@operation("[.]cumprod")
+def cumprod(input: Tensor, dim: Any, dtype: Any = None) -> Tensor:
+    return tensor(reductions.cumprod(input, dim, dtype))
+
+
+def _running_operator(running: Function, identity: int) -> Function:
+    def operator(x: Tensor, axis: Any, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+        """With `exclusive`, each total leaves out its own element."""
+        axis = axis_of(axis, x.ndim)
+        x = flip(x, axis) if reverse else x
+        if exclusive:
+            first = full(replaced(x.shape, axis, 1), identity, x.dtype, x.kind)
+            x = narrow(shapes.concatenate([first, x], axis), axis, 0, x.shape[axis])
+        totals = running(x, axis, x.dtype)
+        return flip(totals, axis) if reverse else totals
+
+    return operator
+
+
+define("CumSum", _running_operator(cumsum, 0))
+define("CumProd", _running_operator(cumprod, 1))
+
+
+def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
+    """NaN counts as the largest value."""
+    if not descending:
+        return tensor(sorting.argsort(x, axis))
+    # Sorting the mirror image and mirroring the result keeps ties in their order.
+    return x.shape[axis_of(axis, x.ndim)] - 1 - flip(sorting.argsort(flip(x, axis), axis), axis)
+
+
+@operation("[.]argsort")
+def argsort(input: Tensor, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    return cast(_order(input, axis, descending), int32)
+
+
+@operation("[.]topk")
+def topk(
+    input: Tensor, k: Any, dim: Any = None, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    """(values, positions), always in order."""
+    axis = axis_of(-1 if dim is None else dim, input.ndim)
+    extent, message = input.shape[axis], "k must lie between 0 and {}, and {} does not"
+    require((k >= 0) & (k <= extent), ValueError, message, extent, k, implicit=False)
+    positions = narrow(_order(input, axis, largest), axis, 0, k)
+    return gather_elements(input, axis, positions), cast(positions, int32)
+
+
+@operation("[.]sort")
+def sort(
+    input_x: Tensor, axis: int = -1, descending: bool = False, stable: bool = True
+) -> tuple[Tensor, Tensor]:
+    """(values, positions)."""
+    return topk(input_x, input_x.shape[axis_of(axis, input_x.ndim)], axis, descending)
+
+
+define("TopK", lambda input_x, k, *, sorted=True: topk(input_x, k))
+define("Sort", lambda x, *, axis=-1, descending=False: sort(x, axis, descending))
+
+
+@operation("unique Unique")
+def unique(input: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct values in order of first appearance, and each element's place among them."""
+    values, firsts, inverse = map(tensor, sorting.unique(input, True, True))
+    order = _order(firsts, 0, False)
+    places = _order(order, 0, False)[inverse]
+    return values[order], cast(places, int64 if input.dtype == int64 else int32)
+
+
+@operation("searchsorted")
+def searchsorted(
+    sorted_sequence: Tensor, values: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    places = sorting.searchsorted(sorted_sequence, values, "right" if right else "left")
+    return cast(tensor(places), int32 if out_int32 else int64)

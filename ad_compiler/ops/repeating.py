@@ -1,0 +1,92 @@
+"""Tiles, rolls, padding, diagonals and triangles: NumPy's, with MindSpore's arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.library import shapes
+from ad_compiler.library.conversion import as_integers, copy
+from ad_compiler.library.numpy import creation, joining, reshaping, selection, sorting
+from ad_compiler.library.numpy.basics import more
+from ad_compiler.ops.indexing import narrow
+from ad_compiler.ops.shapes import spread
+from ad_compiler.ops.table import check_choice, define, operation, tensor
+from ad_compiler.runtime.tensor import Tensor
+
+
+@operation("[.]tile Tile")
+def tile(input: Tensor, dims: Any) -> Tensor:
+    return tensor(reshaping.tile(input, dims))
+
+
+define(".repeat", lambda input, *repeats: tile(input, spread(repeats)))
+
+
+@operation("[.]repeat_interleave")
+def repeat_interleave(input: Tensor, repeats: Any, axis: Any = None) -> Tensor:
+    return tensor(sorting.repeat(input, repeats, axis))
+
+
+@operation("[.]roll")
+def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
+    return tensor(reshaping.roll(input, shifts, dims))
+
+
+_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+@operation("pad")
+def pad(input_x: Tensor, padding: Any, mode: str = "constant", value: Any = None) -> Tensor:
+    """`padding` is (before, after) for the last axis, then the one before. A negative one crops."""
+    check_choice("mode", mode, _MODES)
+    widths = as_integers(padding)
+    if len(widths) % 2 or len(widths) > 2 * input_x.ndim:
+        raise ValueError(f"padding holds two widths for each of at most {input_x.ndim} axes")
+    if value is not None and mode != "constant":
+        raise ValueError(f"a `value` needs the mode 'constant', not {mode!r}")
+    widths += (0,) * (2 * input_x.ndim - len(widths))
+    margins = list(zip(widths[::2], widths[1::2], strict=True))[::-1]
+    for axis, (before, after) in enumerate(margins):
+        start, trimmed = more(-before, 0), more(-after, 0)
+        input_x = narrow(input_x, axis, start, input_x.shape[axis] - start - trimmed)
+    added = [[more(width, 0) for width in pair] for pair in margins]
+    return tensor(joining.pad(input_x, added, _MODES[mode], constant_values=value))
+
+
+@operation("Pad")
+def pad_operator(input_x: Tensor, *, paddings: Any) -> Tensor:
+    """`paddings` holds a (before, after) of zeros for each axis."""
+    if len(paddings) != input_x.ndim:
+        raise ValueError(f"paddings needs a pair for each of {input_x.ndim} axes")
+    return tensor(joining.pad(input_x, paddings))
+
+
+@operation("meshgrid")
+def meshgrid(*inputs: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
+    return tuple(map(tensor, creation.meshgrid(*map(tensor, inputs), indexing=indexing)))
+
+
+@operation("[.]diag")
+def diag(input: Tensor) -> Tensor:
+    """Twice the axes of `input`, with its elements where both halves of an index agree."""
+    return shapes.reshape(tensor(selection.diagflat(input)), input.shape * 2)
+
+
+@operation("[.]diagonal")
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    return copy(tensor(selection.diagonal(input, offset, dim1, dim2)))
+
+
+@operation("[.]trace")
+def trace(input: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    return tensor(selection.trace(input, offset, axis1, axis2, input.dtype))
+
+
+@operation("[.]tril")
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return selection.tril(input, diagonal)
+
+
+@operation("[.]triu")
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return selection.triu(input, diagonal)
