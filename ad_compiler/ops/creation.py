@@ -9,7 +9,15 @@ from ad_compiler.library.array import Kind
 from ad_compiler.library.neural import losses
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.staging import checked_dtype, kind_of, require
-from ad_compiler.ops.table import Function, define, operand, operands, operation, tensor
+from ad_compiler.ops.table import (
+    Function,
+    define,
+    operand,
+    operands,
+    operation,
+    require_positive,
+    tensor,
+)
 from ad_compiler.runtime.dtypes import bool_, float16, float32, float64, int32, int64
 from ad_compiler.runtime.tensor import Tensor
 
@@ -128,7 +136,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None)
 @operation("linspace")
 def linspace(start: Any, end: Any, steps: Any) -> Tensor:
     dtype = result_dtype([*operands(start, end), 0.0])
-    require(steps > 0, ValueError, "steps must be positive, not {}", steps, implicit=False)
+    require_positive("steps", steps)
     shares = conversion.cast(arange(steps), float64) / max(steps - 1, 1)
     return conversion.cast(operand(start) * (1 - shares) + operand(end) * shares, dtype)
 

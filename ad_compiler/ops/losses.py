@@ -10,7 +10,13 @@ from ad_compiler.library.neural import activations, losses
 from ad_compiler.library.neural.losses import REDUCTIONS, Labels, reduce
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.staging import named
-from ad_compiler.ops.table import Function, check_choice, operation
+from ad_compiler.ops.table import (
+    Function,
+    check_choice,
+    operation,
+    require_fraction,
+    require_positive,
+)
 from ad_compiler.runtime.tensor import Tensor
 
 
@@ -24,16 +30,11 @@ def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     return reduce(abs(named(input - target, "error")), reduction)
 
 
-def _require_positive(name: str, value: Any) -> None:
-    if isinstance(value, int | float) and value <= 0:
-        raise ValueError(f"{name} must be positive, not {value}")
-
-
 @operation("huber_loss")
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
-    _require_positive("delta", delta)
+    require_positive("delta", delta)
     return reduce(losses.huber(input - target, delta), reduction)
 
 
@@ -41,7 +42,7 @@ def huber_loss(
 def smooth_l1_loss(
     input: Tensor, target: Tensor, beta: float = 1.0, reduction: str = "none"
 ) -> Tensor:
-    _require_positive("beta", beta)
+    require_positive("beta", beta)
     return reduce(losses.huber(input - target, beta) / beta, reduction)
 
 
@@ -116,8 +117,7 @@ def _class_loss(
     reduction: str,
     smoothing: Any,
 ) -> Any:
-    if isinstance(smoothing, int | float) and not 0 <= smoothing <= 1:
-        raise ValueError(f"label_smoothing lies between 0 and 1, and {smoothing} does not")
+    require_fraction("label_smoothing", smoothing)
     if not scores.ndim:
         raise ValueError("scores need an axis of classes")
     soft = loss is losses.cross_entropy and target.dtype.kind == "f"

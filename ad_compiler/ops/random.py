@@ -10,7 +10,7 @@ from ad_compiler.library.conversion import as_integers, cast
 from ad_compiler.library.staging import checked_dtype, extent_of, integer, named, require
 from ad_compiler.ops.ordering import argsort, cumsum, topk
 from ad_compiler.ops.shapes import spread
-from ad_compiler.ops.table import Function, check_choice, define, operation
+from ad_compiler.ops.table import Function, check_choice, define, operation, require_fraction
 from ad_compiler.runtime.dtypes import float32, float64, float_type, int32, int64
 from ad_compiler.runtime.random import Stream, stream
 from ad_compiler.runtime.tensor import Tensor
@@ -131,7 +131,7 @@ def _drop(x: Tensor, p: Any, shape: tuple[Any, ...], seed: int | None) -> tuple[
     """Zero `x` where a mask of `shape` says so, and scale the rest to keep the mean."""
     if x.dtype.kind != "f":
         raise TypeError(f"dropout takes floats, not {x.dtype}")
-    require((p >= 0) & (p <= 1), ValueError, "a dropout rate lies between 0 and 1", implicit=False)
+    require_fraction("a dropout rate", p)
     kept = named(stream(seed).uniform(shape, float32) >= p, "kept")
     # At a rate of 1 nothing is kept, so any finite scale will do.
     return arithmetic.where(kept, x * (1 / (1 - p + (p == 1))), 0), kept

@@ -11,7 +11,15 @@ from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import linalg
-from ad_compiler.ops.table import Function, check_choice, define, operation, tensor
+from ad_compiler.ops.table import (
+    Function,
+    Scalar,
+    check_choice,
+    define,
+    operation,
+    require_positive,
+    tensor,
+)
 from ad_compiler.runtime.dtypes import float64, int32, int64
 from ad_compiler.runtime.tensor import Tensor
 
@@ -184,11 +192,10 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 @operation("clip_by_global_norm")
-def clip_by_global_norm(x: Any, clip_norm: Any = 1.0, use_norm: Any = None) -> Any:
+def clip_by_global_norm(x: Any, clip_norm: Scalar = 1.0, use_norm: Any = None) -> Any:
     """Scale Tensors alike, so that the norm of them all together is at most `clip_norm`."""
     check_choice("use_norm", use_norm, (None,))
-    if isinstance(clip_norm, int | float) and clip_norm <= 0:
-        raise ValueError(f"clip_norm must be positive, not {clip_norm}")
+    require_positive("clip_norm", clip_norm)
     if not isinstance(x, list | tuple):
         return clip_by_global_norm([x], clip_norm)[0]
     x = list(map(tensor, x))

@@ -77,9 +77,16 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return copy(tensor(selection.diagonal(input, offset, dim1, dim2)))
 
 
-@operation("[.]trace")
-def trace(input: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return tensor(selection.trace(input, offset, axis1, axis2, input.dtype))
+@operation(".trace")
+def trace(
+    input: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
+) -> Tensor:
+    return tensor(selection.trace(input, offset, axis1, axis2, dtype))
+
+
+@operation("trace")
+def matrix_trace(input: Tensor) -> Tensor:
+    return trace(input, dtype=input.dtype)
 
 
 @operation("[.]tril")

@@ -13,7 +13,7 @@ from ad_compiler.library.conversion import as_integers, copy
 from ad_compiler.library.numpy import reshaping
 from ad_compiler.library.shapes import axes_of, axis_of
 from ad_compiler.library.staging import require
-from ad_compiler.ops.table import check_choice, define, operation
+from ad_compiler.ops.table import check_choice, define, operation, require_positive
 from ad_compiler.runtime.tensor import Tensor
 
 
@@ -198,7 +198,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, axis: int = 0) -> tuple[T
     axis, lengths = axis_of(axis, tensor.ndim), split_size_or_sections
     extent = tensor.shape[axis]
     if not isinstance(lengths, list | tuple):
-        require(lengths > 0, ValueError, "the length of a piece must be positive", implicit=False)
+        require_positive("the length of a piece", lengths)
         whole = [lengths] * max(int((extent - 1) // lengths), 0)
         lengths = [*whole, extent - sum(whole)]
     message = "pieces of lengths {} do not make up an axis of {}"
@@ -210,8 +210,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, axis: int = 0) -> tuple[T
 @operation("[.]chunk")
 def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     """Into at most `chunks` pieces."""
-    if chunks < 1:
-        raise ValueError(f"chunks must be positive, not {chunks}")
+    require_positive("chunks", chunks)
     return split(input, max(-(-input.shape[axis_of(axis, input.ndim)] // chunks), 1), axis)
 
 

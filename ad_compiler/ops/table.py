@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 from ad_compiler.library.array import Array, Kind, member
 from ad_compiler.library.conversion import asarray
 from ad_compiler.library.shapes import reshape
-from ad_compiler.library.staging import kind_of
+from ad_compiler.library.staging import kind_of, require
 from ad_compiler.runtime.tensor import Tensor
 
 Function = Callable[..., Any]
@@ -189,6 +189,15 @@ def check_choice(name: str, value: Any, choices: Any) -> None:
     """Refuse an option by name."""
     if value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def require_positive(name: str, value: Any) -> None:
+    require(value > 0, ValueError, f"{name} must be positive", implicit=False)
+
+
+def require_fraction(name: str, value: Any) -> None:
+    inside = (value >= 0) & (value <= 1)
+    require(inside, ValueError, f"{name} must lie between 0 and 1", implicit=False)
 
 
 export(Primitive)

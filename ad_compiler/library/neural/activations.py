@@ -88,7 +88,8 @@ def log_total(x: Array, axis: Any, keepdims: bool) -> Any:
 @rounded_once
 def softmax(x: Array, axis: Any) -> Any:
     exps = named(exp(shifted(x, axis)), "exps")
-    return exps / named(reductions.sum(exps, axis, keepdims=True), "total")
+    # One division for each row, and none in the adjoint, instead of one for each element.
+    return exps * named(1 / named(reductions.sum(exps, axis, keepdims=True), "total"), "scale")
 
 
 @rounded_once

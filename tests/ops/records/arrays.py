@@ -123,7 +123,8 @@ SHAPES = [
     row("meshgrid", np.meshgrid(PAIR, VECTOR), PAIR, VECTOR),
     row("diag .diag", np.diag(VECTOR), VECTOR),
     row("diagonal .diagonal", CUBE.diagonal(1, 1, 2), CUBE, 1, 1, 2),
-    row("trace .trace", np.int32(8), INTEGERS),
+    row("trace", np.int32(8), INTEGERS),
+    row(".trace", CUBE.trace(1, 1, 2), CUBE, 1, 1, 2),
     row("tril .tril", np.tril(CUBE, -1), CUBE, -1),
     row("triu .triu", np.triu(CUBE, 1), CUBE, 1),
 ]

@@ -78,14 +78,14 @@ class Record:
     def tensors(self, dtype=np.float64):
         return [Tensor(x, dtype if x.dtype == np.float64 else None) for x in self.inputs]
 
-    def function(self):
-        """From the inputs to a list of results, one for each spelling."""
-        spellings = [_spelling(name, self.options) for name in self.names]
+    def function(self, spellings=None):
+        """From the inputs to a list of results, one for each of the first `spellings`."""
+        functions = [_spelling(name, self.options) for name in self.names[:spellings]]
         template = self.template
 
         def call(*inputs):
             arguments = _filled(template, inputs)
-            return [spelling(*arguments) for spelling in spellings]
+            return [function(*arguments) for function in functions]
 
         return call
 
