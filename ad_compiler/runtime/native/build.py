@@ -1,14 +1,20 @@
 """Compile a generated module, or one of the support libraries, to object code."""
 
+import contextlib
+import gc
 import importlib
 import inspect
 import traceback
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import Any, NamedTuple
 
 from .cache import ObjectCode
+from .compiler.backend import Backend
 from .compiler.functions import Function, Linkage, SourceError
 from .compiler.types import Ptr, f32, f64, i64, int64
-from .compiler.unit import compile_functions
+from .compiler.unit import Specialisation, lower_units
+from .host import default_thread_count
 from .library import PRELUDE
 
 _FILENAME = "<native>"
@@ -16,25 +22,66 @@ _FILENAME = "<native>"
 _SCALAR_LIBRARIES = {"gemm", "interpreter", "memory", "pool", "sequences"}
 
 
-def compile_source(source: str) -> ObjectCode:
-    """Compile a module that ends in `entry`."""
-    try:
-        return compile_functions([(_define_functions(source), None)])
-    except SourceError as error:
-        if error.filename != _FILENAME:
-            raise
-        quoted = source.splitlines()[error.line - 1].strip() if source.strip() else ""
-        raise RuntimeError(f"{error}\n    {quoted}") from error
+class PendingCode(NamedTuple):
+    """Object code that other threads are still emitting."""
+
+    images: Sequence[Callable[[], bytes]]
+    exports: tuple[str, ...]
+    imports: tuple[str, ...]
+
+    def result(self) -> ObjectCode:
+        return ObjectCode(tuple(wait() for wait in self.images), self.exports, self.imports)
 
 
-def compile_library(name: str) -> ObjectCode:
-    """Compile the shared functions of `library/<name>.py`; `gemm.f32` binds `Real` as well."""
-    stem, _, variant = name.partition(".")
-    module = importlib.import_module(f"{__package__}.library.{stem}")
-    real = {"": None, "f32": f32, "f64": f64}[variant]
-    functions = [value for value in vars(module).values() if isinstance(value, Function)]
-    own = [each for each in functions if each.linkage is Linkage.SHARED and each.home == stem]
-    return compile_functions([(each, real) for each in own], stem not in _SCALAR_LIBRARIES)
+class Build(contextlib.ExitStack):
+    """Within a `with` block, lowers on the calling thread while other threads run LLVM."""
+
+    def __enter__(self) -> "Build":
+        # The IRs are many small objects that all stay alive, so collecting among them is wasted.
+        if gc.isenabled():
+            gc.disable()
+            self.callback(gc.enable)
+        self._threads: futures.Executor | None = None
+        return self
+
+    def source(self, source: str) -> PendingCode:
+        """Compile a module that ends in `entry`."""
+        try:
+            return self._start([(_define_functions(source), None)], vectorise=True)
+        except SourceError as error:
+            if error.filename != _FILENAME:
+                raise
+            quoted = source.splitlines()[error.line - 1].strip() if source.strip() else ""
+            raise RuntimeError(f"{error}\n    {quoted}") from error
+
+    def library(self, name: str) -> PendingCode:
+        """Compile the shared functions of `library/<name>.py`; `gemm.f32` binds `Real` as well."""
+        stem, _, variant = name.partition(".")
+        module = importlib.import_module(f"{__package__}.library.{stem}")
+        real = {"": None, "f32": f32, "f64": f64}[variant]
+        functions = [value for value in vars(module).values() if isinstance(value, Function)]
+        own = [each for each in functions if each.linkage is Linkage.SHARED and each.home == stem]
+        return self._start([(each, real) for each in own], stem not in _SCALAR_LIBRARIES)
+
+    def _start(self, exported: Sequence[Specialisation], vectorise: bool) -> PendingCode:
+        exports = tuple(function.symbol(real) for function, real in exported)
+        images, symbols = [], set()
+        for unit in lower_units(exported):
+            images.append(self._submit(Backend(str(unit.module), unit.late_definitions, vectorise)))
+            symbols |= {function.name for function in unit.module.functions if ":" in function.name}
+        return PendingCode(images, exports, tuple(sorted(symbols.difference(exports))))
+
+    def _submit(self, backend: Backend) -> Callable[[], bytes]:
+        try:
+            if self._threads is None:
+                self._threads = self.enter_context(
+                    futures.ThreadPoolExecutor(default_thread_count())
+                )
+            return self._threads.submit(backend.emit_object).result
+        except RuntimeError:  # no thread can start, as once the main thread has ended
+            return backend.emit_object
+        finally:
+            self.callback(backend.close)
 
 
 def _define_functions(source: str) -> Function:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import itertools
 import os
 import sys
 import tempfile
@@ -20,9 +21,9 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class ObjectCode(NamedTuple):
-    """An object file, the symbols it defines, and those that the loader must supply."""
+    """Object files, the symbols they export, and those that the loader must supply."""
 
-    image: bytes
+    images: tuple[bytes, ...]
     exports: tuple[str, ...]
     imports: tuple[str, ...]
 
@@ -52,14 +53,17 @@ def read(key: str) -> ObjectCode | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # eviction goes by last use
-    exports, imports, image = payload.split(b"\n", 2)
-    return ObjectCode(image, tuple(exports.decode().split()), tuple(imports.decode().split()))
+    *header, data = payload.split(b"\n", 3)
+    exports, imports, sizes = (tuple(line.decode().split()) for line in header)
+    bounds = itertools.pairwise(itertools.accumulate(map(int, sizes), initial=0))
+    return ObjectCode(tuple(data[start:end] for start, end in bounds), exports, imports)
 
 
 def write(key: str, code: ObjectCode) -> None:
     """Store an entry, so that a concurrent reader sees all of it or none."""
     path = _path(key)
-    payload = f"{' '.join(code.exports)}\n{' '.join(code.imports)}\n".encode() + code.image
+    header = [code.exports, code.imports, tuple(str(len(image)) for image in code.images)]
+    payload = "".join(" ".join(line) + "\n" for line in header).encode() + b"".join(code.images)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The suffix lets eviction collect what a killed writer leaves behind.

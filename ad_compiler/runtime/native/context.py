@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import layout
+from .host import default_thread_count
 from .loader import address_of
 
-_THREAD_SETTINGS = ("AD_COMPILER_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
 _SIGNAL_PERIOD = 0.1  # seconds
 _TakesContext = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -113,17 +113,6 @@ def thread_context() -> Context:
     if context is None:
         context = _per_thread.context = Context()
     return context
-
-
-def default_thread_count() -> int:
-    """The first thread setting in the environment, at most the processors this process may use."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    available = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    for name in _THREAD_SETTINGS:
-        setting = os.environ.get(name, "").partition(",")[0].strip()  # OpenMP allows a list
-        if setting.isdecimal() and int(setting) > 0:
-            return min(int(setting), available)
-    return available
 
 
 def _call_memory(function: str, state: NDArray[np.int64]) -> None:

@@ -1,10 +1,12 @@
-"""The processor that code is generated for."""
+"""The processor that code is generated for, and how many threads may run it."""
 
 import functools
 import os
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+
+_THREAD_SETTINGS = ("AD_COMPILER_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
 
 
 class Processor(NamedTuple):
@@ -43,3 +45,14 @@ def processor() -> Processor:
     if features is None:
         features = "" if name.lower() == "generic" else llvm.get_host_cpu_features().flatten()
     return Processor(llvm.get_process_triple(), name, features)
+
+
+def default_thread_count() -> int:
+    """The first thread setting in the environment, at most the processors this process may use."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    available = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    for name in _THREAD_SETTINGS:
+        setting = os.environ.get(name, "").partition(",")[0].strip()  # OpenMP allows a list
+        if setting.isdecimal() and int(setting) > 0:
+            return min(int(setting), available)
+    return available

@@ -42,17 +42,15 @@ class NativeModule(NamedTuple):
     from_disk: bool
 
 
-class _Library(NamedTuple):
-    code: ObjectCode
-    symbols: Any  # llvmlite's handle: gives addresses by name, and unmaps the code when dropped
-
-
-# LLVM's state is global. Holding the lock across fork keeps a child from inheriting half a compile.
+# Holding the lock across fork keeps a child from inheriting half a compile.
 _lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
-_libraries: dict[str, _Library] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+_library_code: dict[str, ObjectCode] = {}
+# llvmlite's handles, which give addresses by name and unmap the code when dropped.
+_linked_libraries: dict[str, Any] = {}
 _serial_numbers = itertools.count()
 
 
@@ -61,12 +59,11 @@ def load(source: str) -> NativeModule:
     with _lock:
         key = cache.key_of(source)
         cached = cache.read(key)
-        code = cached or _compile_source(source)
-        symbols = _link(code)
-        entry = _builtin_function(symbols)
+        code = cached or _compile(lambda build: build.source(source))
+        entry = _builtin_function(_link(code))
         if not cached:
-            cache.write(key, code)
             _store_libraries([_ENTER, *code.imports])
+            cache.write(key, code)
     return NativeModule(entry, from_disk=cached is not None)
 
 
@@ -75,44 +72,65 @@ def address_of(symbol: str) -> int:
     provider, module, name = symbol.split(":")
     if provider == "scipy":
         return _scipy_address(module, name)
-    return (_libraries.get(module) or _load_library(module)).symbols[symbol]
+    return (_linked_libraries.get(module) or _load_library(module))[symbol]
 
 
-def _load_library(name: str) -> _Library:
+def _load_library(name: str) -> Any:
     with _lock:
-        if name not in _libraries:
-            key = _library_key(name)
-            code = cache.read(key)
-            if code is None:
-                from .build import compile_library
+        if name not in _linked_libraries:
+            if not _find_library(name):
+                _keep_library(name, _compile(lambda build: build.library(name)))
+            _linked_libraries[name] = _link(_library_code[name])
+        return _linked_libraries[name]
 
-                code = compile_library(name)
-                cache.write(key, code)
-            _libraries[name] = _Library(code, _link(code))
-        return _libraries[name]
+
+def _compile(start: Callable[[Any], Any]) -> ObjectCode:
+    """Compile something, and meanwhile the libraries that it lacks."""
+    from .build import Build  # imports numba, which a disk hit must not pay for
+
+    with Build() as build:
+        pending, libraries = start(build), {}
+        wanted = _libraries_of([*pending.imports, _ENTER])
+        for name in wanted:
+            if name not in libraries and not _find_library(name):
+                libraries[name] = build.library(name)
+                wanted += _libraries_of(libraries[name].imports)
+        for name, library in libraries.items():
+            _keep_library(name, library.result())
+        return pending.result()
+
+
+def _libraries_of(symbols: Iterable[str]) -> list[str]:
+    return sorted({symbol.split(":")[1] for symbol in symbols if symbol.startswith("library:")})
 
 
 def _library_key(name: str) -> str:
     return cache.key_of(f"library:{name}")
 
 
-def _store_libraries(imports: Iterable[str]) -> None:
+def _find_library(name: str) -> bool:
+    if name not in _library_code and (code := cache.read(_library_key(name))):
+        _library_code[name] = code
+    return name in _library_code
+
+
+def _keep_library(name: str, code: ObjectCode) -> None:
+    _library_code[name] = code
+    cache.write(_library_key(name), code)
+
+
+def _store_libraries(symbols: Iterable[str]) -> None:
     """Complete the cache for a module: its libraries may have been loaded from another folder."""
-    for name in {symbol.split(":")[1] for symbol in imports if symbol.startswith("library:")}:
-        key, library = _library_key(name), _libraries[name].code
-        if cache.read(key) is None:
-            cache.write(key, library)
-        _store_libraries(library.imports)
-
-
-def _compile_source(source: str) -> ObjectCode:
-    from .build import compile_source  # imports numba, which a disk hit must not pay for
-
-    return compile_source(source)
+    for name in _libraries_of(symbols):
+        if cache.read(_library_key(name)) is None:
+            _keep_library(name, _library_code[name])
+        _store_libraries(_library_code[name].imports)
 
 
 def _link(code: ObjectCode) -> Any:
-    builder = llvm.JITLibraryBuilder().add_object_img(code.image).add_current_process()
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for image in code.images:
+        builder.add_object_img(image)
     for symbol in code.imports:
         builder.import_symbol(symbol, address_of(symbol))
     for symbol in code.exports:

@@ -71,7 +71,7 @@ def test_the_least_recently_used_entries_are_evicted(folder, monkeypatch):
     folder.mkdir()
     (folder / "notes.txt").write_text("not the cache's")
     for age, key in enumerate("abc"):
-        cache.write(key, cache.ObjectCode(bytes(1000), ("entry",), ()))
+        cache.write(key, cache.ObjectCode((bytes(1000),), ("entry",), ()))
         os.utime(folder / f"{key}.native", (age, age))
     cache.write("d", cache.read("a"))
     assert sorted(path.stem for path in folder.iterdir()) == ["a", "c", "d", "notes"]
@@ -97,6 +97,15 @@ def test_loading_from_several_threads(folder):
         results = list(executor.map(outcome, map(returning, values)))
     assert [value for value, _ in results] == values
     assert sum(not from_disk for _, from_disk in results) == 4
+
+
+def test_compiling_while_the_interpreter_exits(folder, python):
+    script = f"""
+        import atexit
+        from ad_compiler.runtime.native import load, thread_context
+        atexit.register(lambda: print(load({returning(8)!r}).entry(thread_context().address, b"")))
+    """
+    assert python(script) == "8"
 
 
 def test_the_entry_keeps_its_code_alive(folder):

@@ -1,9 +1,11 @@
 """Statements, pointers and calls, and the errors for faulty source."""
 
+import functools
+
 import numpy as np
 import pytest
 
-from ad_compiler.runtime.native import Context, load
+from ad_compiler.runtime.native import Context, cache, load
 
 ENTRY = "def entry(ctx: Ptr[i64], table: Ptr[i64]) -> i64:\n"
 LOW, HIGH = -(2**63), 2**63 - 1
@@ -90,6 +92,27 @@ def test_ranges_match_python_up_to_the_limits_of_i64(program):
             context, expected = Context(), range(start, stop, step)
             run(start, stop, step, context=context)
             assert context.words[:2].tolist() == [len(expected), expected[-1] if expected else 0]
+
+
+def test_a_module_large_enough_to_be_compiled_in_parts(program):
+    kernels = "".join(
+        f"def Loop{n}(piece: i64, begin: i64, end: i64, x: Unique[f64]) -> None:\n"
+        "    for i in range(begin, end):\n"
+        f"        x[i] = twice(sin(x[i])) + {n}.0\n"
+        for n in range(40)
+    )
+    calls = "".join(
+        f"    parallel(ctx, Loop{n}, 9, 2, array_data(table, 0, f64))\n" for n in range(40)
+    )
+    twice = "def twice(x: f64) -> f64:\n    return x + x\n"
+    source = twice + kernels + ENTRY + calls + "    return 0"
+    x = np.arange(9.0)
+    expected = functools.reduce(lambda x, n: 2 * np.sin(x) + n, range(40), x)
+    program(source)(x)
+    np.testing.assert_allclose(x, expected, rtol=1e-9)
+    assert len(cache.read(cache.key_of(source)).images) > 1
+    with pytest.raises(RuntimeError, match="Loop39"):  # found while other parts are compiling
+        load(source.replace("39.0", "39"))
 
 
 def test_pointers(program):

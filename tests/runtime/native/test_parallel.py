@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ad_compiler.runtime.native import Context
-from ad_compiler.runtime.native.context import default_thread_count
+from ad_compiler.runtime.native.host import default_thread_count
 
 MARK = """
 def mark(piece: i64, begin: i64, end: i64, out: Unique[f64], scale: f32, add: boolean) -> None:

@@ -1,54 +1,96 @@
-"""Optimise LLVM IR and emit an object file."""
+"""Optimise LLVM IR and emit an object file, on any thread."""
 
-import functools
+import contextlib
+import ctypes
+import threading
 from collections.abc import Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from ..host import processor
 
+# llvmlite holds one lock around every call. These two take nearly all the time, and LLVM lets them
+# run at once on modules that share no context and no target machine.
+_run_unlocked = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
+_emit_unlocked = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 
-def emit_object(text: str, late_definitions: Mapping[str, str], vectorise: bool) -> bytes:
-    """Compile a module.
+
+class Backend:
+    """Compiles one module. Setting up takes many short calls, which must each wait for the GIL.
 
     `late_definitions` holds the IR of functions that the module only declares. They are inlined
     after optimisation, so the vectoriser sees a pure call where the result has a branch.
     """
-    module = _parse(text)
-    module.verify()
-    _run_passes(module, lambda builder: builder.getModulePassManager(), vectorise)
-    if late_definitions:
-        optimised = str(module)
-        for symbol, definition in late_definitions.items():
-            if optimised.count(f"@{symbol}(") > 1:  # called, and not just declared
-                module.link_in(_parse(definition))
-        _run_passes(module, _inliner, False)
-    return _target_machine().emit_object(module)
+
+    def __init__(self, text: str, late_definitions: Mapping[str, str], vectorise: bool) -> None:
+        self._late_definitions = late_definitions
+        self._lock = threading.Lock()
+        self._image: bytes | None = None
+        with contextlib.ExitStack() as resources:  # disposes of each before what it depends on
+            self._own = resources.enter_context
+            self._context = self._own(llvm.create_context())
+            self._machine = self._own(_target_machine())
+            self._module = self._parse(text)
+            self._module.verify()
+            builder = self._pass_builder(vectorise)
+            self._optimiser = self._own(builder.getModulePassManager()), self._module, builder
+            self._resources = resources.pop_all()
+        self._own = self._resources.enter_context
+
+    def emit_object(self) -> bytes:
+        """The work is done once, by whichever thread asks first."""
+        with self._lock:
+            if self._image is None:
+                self._image = self._compile()
+            return self._image
+
+    def close(self) -> None:
+        """Wait for the work if it has begun, and otherwise cancel it."""
+        with self._lock:
+            self._image = self._image or b""
+            self._resources.close()
+
+    def _compile(self) -> bytes:
+        with self._resources:
+            _run_unlocked(*self._optimiser)
+            if self._late_definitions:
+                self._link_late_definitions()
+            with ffi.OutputString() as error:
+                buffer = _emit_unlocked(self._machine, self._module, 1, error)
+                if not buffer:
+                    raise RuntimeError(str(error))
+            start, size = ffi.lib.LLVMPY_GetBufferStart, ffi.lib.LLVMPY_GetBufferSize
+            self._resources.callback(ffi.lib.LLVMPY_DisposeMemoryBuffer, buffer)
+            return ctypes.string_at(start(buffer), size(buffer))
+
+    def _link_late_definitions(self) -> None:
+        optimised = str(self._module)
+        called = [
+            definition
+            for symbol, definition in self._late_definitions.items()
+            if optimised.count(f"@{symbol}(") > 1  # and not just declared
+        ]
+        self._module.link_in(self._parse("\n".join(called)))
+        builder = self._pass_builder(vectorise=False)
+        inliner = self._own(llvm.create_new_module_pass_manager())
+        inliner.add_always_inliner_pass()
+        _run_unlocked(inliner, self._module, builder)
+
+    def _parse(self, text: str) -> Any:
+        module = self._own(llvm.parse_assembly(text, self._context))
+        module.triple = processor().triple
+        module.data_layout = str(self._machine.target_data)
+        return module
+
+    def _pass_builder(self, vectorise: bool) -> Any:
+        options = self._own(llvm.create_pipeline_tuning_options(3 if vectorise else 1))
+        options.loop_vectorization = options.slp_vectorization = vectorise
+        options.loop_unrolling = options.loop_interleaving = vectorise
+        return self._own(llvm.create_pass_builder(self._machine, options))
 
 
-def _parse(text: str) -> Any:
-    module = llvm.parse_assembly(text)
-    module.triple = processor().triple
-    module.data_layout = str(_target_machine().target_data)
-    return module
-
-
-def _run_passes(module: Any, make_manager: Any, vectorise: bool) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=3 if vectorise else 1)
-    options.loop_vectorization = options.slp_vectorization = vectorise
-    options.loop_unrolling = options.loop_interleaving = vectorise
-    builder = llvm.create_pass_builder(_target_machine(), options)
-    make_manager(builder).run(module, builder)
-
-
-def _inliner(builder: Any) -> Any:
-    manager = llvm.create_new_module_pass_manager()
-    manager.add_always_inliner_pass()
-    return manager
-
-
-@functools.cache
 def _target_machine() -> Any:
     host = processor()
     # LLVM keeps to 256 bits on Intel unless told otherwise.

@@ -1,5 +1,6 @@
 """Python bytecode to numba IR."""
 
+import itertools
 from typing import Any
 
 from numba.core import bytecode, errors, interpreter, ir
@@ -26,6 +27,11 @@ def translate(python: Any) -> Any:
     """The numba IR of a Python function."""
     identity = bytecode.FunctionIdentity.from_function(python)
     code = bytecode.ByteCode(identity)
+    # Python 3.11 lists its inline caches as instructions: more of them than real ones.
+    real = [each for each in code.table.values() if each.opname != "CACHE"]
+    for instruction, following in itertools.pairwise(real):
+        if not instruction.is_jump:
+            instruction.next = following.offset
     code.labels = frozenset(code.labels)  # searched at every instruction
     return _Interpreter(identity).interpret(code)
 

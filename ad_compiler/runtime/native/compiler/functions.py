@@ -1,5 +1,6 @@
 """The three kinds of callee: builtins, external symbols, and functions in the pointer language."""
 
+import dis
 import enum
 import inspect
 from collections.abc import Callable, Sequence
@@ -20,6 +21,8 @@ from .types import (
     specialise,
     void,
 )
+
+_BACKWARD_JUMPS = {code for name, code in dis.opmap.items() if "BACKWARD" in name}
 
 Rule = Callable[..., Overload | None]
 
@@ -140,6 +143,7 @@ class Function(Callee):
         self.linkage = linkage
         self.allocates = allocates
         self.attributes = attributes
+        self.has_loop = not _BACKWARD_JUMPS.isdisjoint(python.__code__.co_code[::2])
         generic = any(isinstance(each, PerReal) for each in python.__annotations__.values())
         self._prototypes = {
             real: self._read_annotations(real) for real in ((f32, f64) if generic else (None,))
@@ -153,8 +157,9 @@ class Function(Callee):
         variant = f".{real.name}" if real else ""
         if self.linkage is Linkage.SHARED:
             return f"library:{self.home}{variant}:{self.name}"
-        # The dot keeps a function called `exp` or `free` apart from the C library's.
-        return self.name if self.linkage is Linkage.ENTRY else f"{self.home}.{self.name}{variant}"
+        # The prefix keeps a function called `exp` or `free` apart from the C library's.
+        private = f"{self.home or 'module'}.{self.name}{variant}"
+        return self.name if self.linkage is Linkage.ENTRY else private
 
     def specialised(self, real: Element | None) -> Any:
         """The Python function, with each `PerReal` global replaced by its value for `real`."""

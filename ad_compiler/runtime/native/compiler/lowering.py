@@ -8,6 +8,7 @@ from numba.core import ir, lowering
 from .builder import Builder
 from .functions import Function
 from .inference import TypedFunction
+from .loops import loop_metadata
 from .types import REGISTERS, Pointer, Type, Value, llvm_type, void
 
 
@@ -45,7 +46,7 @@ class Lowering(lowering.Lower):
         self.fnargs = function.args
         self.blocks = dict(sorted(typed.func_ir.blocks.items()))
         self.blkmap = {label: function.append_basic_block(f"B{label}") for label in self.blocks}
-        self.has_loop = False
+        self._back_edges: list[tuple[int, int, Any]] = []  # from, to, and the branch
         self._slots: dict[str, Value] = {}
         self._compile_time: dict[str, Any] = {}  # functions, types, ranges and their iterators
         self._known: dict[str, Value] = {}
@@ -68,6 +69,7 @@ class Lowering(lowering.Lower):
                     builder.store(last, self._slots[name])
             self._terminate(label, terminator, value)
         builder.frame.branch(next(iter(self.blkmap.values())))
+        self._describe_loops()
 
     def lower_block(self, block: Any) -> None:
         for statement in block.body[:-1]:
@@ -139,6 +141,12 @@ class Lowering(lowering.Lower):
                 )
             case _:
                 raise self.source.error("unsupported statement", terminator.loc.line)
-        if any(target <= label for target in terminator.get_targets()):
-            self.has_loop = True
-            branch.set_metadata("llvm.loop", builder.unit.loop_hints())
+        self._back_edges += [(label, to, branch) for to in terminator.get_targets() if to <= label]
+
+    def _describe_loops(self) -> None:
+        ends = {first: last for last, first, _ in self._back_edges}
+        known = self.builder.trips
+        trips = {first: known[self.blkmap[first]] for first in ends if self.blkmap[first] in known}
+        nodes = dict(loop_metadata(self.builder.module, ends, trips))
+        for _, first, branch in self._back_edges:
+            branch.set_metadata("llvm.loop", nodes[first])

@@ -108,6 +108,9 @@ def convert(builder: Any, value: Value, source: Type, target: Type) -> Value:
     if source is target:
         return value
     result = llvm_type(target)
+    known = value.constant if isinstance(value, ir.Constant) else None
+    if target is float32 and known is not None and abs(known) < 2**53:  # so exact as a double
+        return result(float(known))
     if target is bool1:
         compare = builder.fcmp_unordered if source in FLOATS else builder.icmp_signed
         return compare("!=", value, value.type(0))

@@ -90,6 +90,7 @@ class _Range(NamedTuple):
 
     counter: Value
     end: Value
+    trips: int | None
     first: Value | None = None
     scale: Value | None = None
 
@@ -97,10 +98,12 @@ class _Range(NamedTuple):
 def _begin_range(builder: Builder, *bounds: Value) -> _Range:
     start, stop = (I64(0), bounds[0]) if len(bounds) == 1 else bounds[:2]
     step = bounds[2] if len(bounds) == 3 else I64(1)
-    counter = builder.slot(I64)
+    counter, known = builder.slot(I64), None
+    if all(isinstance(each, ir.Constant) for each in (start, stop, step)) and step.constant:
+        known = -((start.constant - stop.constant) // step.constant)
     if isinstance(step, ir.Constant) and step.constant == 1:
         builder.store(start, counter)
-        return _Range(counter, stop)
+        return _Range(counter, stop, known)
     # Counting the trips first means that no bound can make the loop variable overflow.
     rising = builder.icmp_signed(">", step, I64(0))
     low, high = builder.select(rising, start, stop), builder.select(rising, stop, start)
@@ -108,10 +111,12 @@ def _begin_range(builder: Builder, *bounds: Value) -> _Range:
     trips = builder.add(builder.udiv(builder.sub(builder.sub(high, low), I64(1)), stride), I64(1))
     builder.store(I64(0), counter)
     runs = builder.icmp_signed("<", low, high)
-    return _Range(counter, builder.select(runs, trips, I64(0)), start, step)
+    return _Range(counter, builder.select(runs, trips, I64(0)), known, start, step)
 
 
 def _next_in_range(builder: Builder, loop: _Range) -> tuple[Value, Value]:
+    if loop.trips is not None:
+        builder.trips[builder.block] = loop.trips
     counter = builder.load(loop.counter, typ=I64)
     # nsw is safe: the sum is only read again if counter < end.
     builder.store(builder.add(counter, I64(1), flags=["nsw"]), loop.counter)

@@ -44,9 +44,16 @@ def _float_intrinsic(name: str, arity: int = 1) -> Builtin:
 
 
 def _extremum(name: str, signed: str, logical: Any) -> Builtin:
+    def on_floats(builder: Builder, x: Value, y: Value) -> Value:
+        result = builder.intrinsic(name, x, y)
+        # Ordering -0.0 below 0.0, which NumPy does not promise, is free only against a constant.
+        if not (isinstance(x, ir.Constant) or isinstance(y, ir.Constant)):
+            result.fastmath.add("nsz")
+        return result
+
     return Builtin(
         name,
-        uniform(FLOATS, 2, _intrinsic(name)),
+        uniform(FLOATS, 2, on_floats),
         uniform(INTEGERS, 2, _intrinsic(signed)),
         uniform([bool1], 2, logical),
     )

@@ -1,0 +1,43 @@
+"""What LLVM is told about each loop.
+
+Left alone, it unrolls an inner loop of up to 64 constant trips and then vectorises the outer one
+with gathers, which is slow to compile and slow to run.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from llvmlite import ir
+
+from .types import I32
+
+# From this many constant trips, the vectors are best laid along the loop and not across it...
+FILLS_A_VECTOR = 8
+# ...and from this many, or with none left over, they are best made before it is unrolled.
+STAYS_A_LOOP = 16
+
+# Unrolling a loop of unknown length doubles its compile time and gains nothing on modern cores.
+_NO_RUNTIME_UNROLLING = "llvm.loop.unroll.runtime.disable"
+
+
+def loop_metadata(
+    module: ir.Module, ends: Mapping[int, int], trips: Mapping[int, int]
+) -> Iterator[tuple[int, Any]]:
+    """The `llvm.loop` node of each loop, by the label of its first block.
+
+    `ends` has the label of a loop's last block, and `trips` its trip count if that is constant.
+    """
+    plain = module.add_metadata([_NO_RUNTIME_UNROLLING])
+    for first, last in ends.items():
+        hints: list[list[Any]] = []
+        if any(first < inner <= last and n >= FILLS_A_VECTOR for inner, n in trips.items()):
+            hints.append(["llvm.loop.vectorize.width", I32(1)])
+            hints.append(["llvm.loop.interleave.count", I32(1)])
+        if trips.get(first, 0) >= STAYS_A_LOOP or trips.get(first) == FILLS_A_VECTOR:
+            vectorised = module.add_metadata(["llvm.loop.isvectorized", I32(1)])
+            hints.append(["llvm.loop.unroll.disable"])
+            hints.append(["llvm.loop.vectorize.followup_all", vectorised, plain])
+        operands = [plain, *map(module.add_metadata, hints)]
+        node = ir.MDValue(module, operands, name=str(len(module.metadata)))
+        node.operands = (node, *operands)  # it has to begin with itself
+        yield first, node
