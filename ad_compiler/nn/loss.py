@@ -40,6 +40,9 @@ class LossBase(Cell):
         super().__init__()
         self.reduction = checks.one_of("reduction", reduction, *self._reductions)
 
+    def get_axis(self, x: Tensor) -> tuple[int, ...]:
+        return tuple(range(x.ndim))
+
     def get_loss(self, x: Tensor, weights: Any = None) -> Tensor:
         return reduce(x if weights is None else x * weights, self.reduction)
 

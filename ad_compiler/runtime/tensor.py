@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -96,6 +96,10 @@ class Tensor(Concrete):
         return self._data.view()
 
     numpy = asnumpy
+
+    def init_data(self) -> Self:
+        """A Tensor is never lazy, so there is nothing left to do."""
+        return self
 
     def item(self) -> Any:
         return self._data.item()
@@ -192,10 +196,6 @@ class Parameter(Versioned, Tensor):
 
     @property
     def data(self) -> Parameter:
-        return self
-
-    def init_data(self) -> Parameter:
-        """A Parameter is never lazy, so there is nothing left to do."""
         return self
 
     def clone(self, init: Any = "same") -> Parameter:

@@ -110,18 +110,25 @@ def save_checkpoint(
     _write_atomically(path, codec.encode(entries, crc_check))
 
 
+def _prefixes(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
 def load_checkpoint(
     ckpt_file_name: str | os.PathLike[str],
     net: Cell | None = None,
     strict_load: bool = False,
+    filter_prefix: str | Iterable[str] | None = None,
     *,
+    specify_prefix: str | Iterable[str] | None = None,
     choice_func: Callable[[str], bool] | None = None,
     crc_check: bool = False,
     format: str | None = None,
 ) -> dict[str, Any]:
     """The file's Parameters and strings by name. They are also loaded into `net`, if it is given.
 
-    Then the file must have all of its trainable Parameters, unless `choice_func` selects some.
+    `filter_prefix` drops names, and `specify_prefix` and `choice_func` select them. Without any
+    of these, the file must have all the trainable Parameters of `net`.
     """
     path, codec = _file_and_format(ckpt_file_name, format)
     path = Path(ckpt_file_name) if Path(ckpt_file_name).is_file() else path
@@ -133,11 +140,14 @@ def load_checkpoint(
     loaded = _Loaded(
         (name, value if isinstance(value, str) else Parameter(value, name))
         for name, value in entries.items()
-        if not choice_func or choice_func(name)
+        if not (filter_prefix and name.startswith(_prefixes(filter_prefix)))
+        and (not specify_prefix or name.startswith(_prefixes(specify_prefix)))
+        and (not choice_func or choice_func(name))
     )
     loaded.source = f"the checkpoint {path}"
     if net is not None:
-        _load(net, loaded, strict_load, allow_missing=choice_func is not None)
+        is_partial = bool(filter_prefix or specify_prefix or choice_func)
+        _load(net, loaded, strict_load, allow_missing=is_partial)
     return loaded
 
 

@@ -140,6 +140,8 @@ def test_loading_part_of_a_net(path):
     with pytest.warns(UserWarning, match="no values for '1.weight', '1.bias'"):
         assert load_param_into_net(net, chosen) == (["1.weight", "1.bias"], ["epoch"])
     assert (values(net[0]), values(net[1])) == ({1}, {0})
+    by_prefix = load_checkpoint(path, filter_prefix="0.w", specify_prefix=["0.", "ep"])
+    assert by_prefix.keys() == {"0.bias", "epoch"}
 
 
 def test_a_prefix_and_another_precision_are_accepted_unless_strict():

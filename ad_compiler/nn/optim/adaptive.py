@@ -36,10 +36,15 @@ class Adam(_TwoMoments):
         weight_decay: Any = 0.0,
         loss_scale: float = 1.0,
         use_amsgrad: bool = False,
+        *,
+        use_lazy: bool = False,
+        use_offload: bool = False,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale)
         self._set_decay_rates(beta1, beta2, eps)
         checks.one_of("use_locking", use_locking, False)
+        checks.one_of("use_lazy", use_lazy, False)
+        checks.one_of("use_offload", use_offload, False)
         self.use_nesterov = checks.flag("use_nesterov", use_nesterov)
         self.use_amsgrad = checks.flag("use_amsgrad", use_amsgrad)
         if use_nesterov and use_amsgrad:
