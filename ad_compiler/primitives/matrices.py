@@ -1,4 +1,4 @@
-"""Solving and factorising stacks of float32 or float64 matrices with equal batch axes.
+"""Solving and factorising stacks of float64 matrices with equal batch axes.
 
 A primitive has one result, so a factorisation stacks its factors as the rows of one matrix.
 """

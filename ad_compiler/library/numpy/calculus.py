@@ -181,7 +181,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
 
 @provides("correlate")
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
-    return _correlation(a, v, mode, lambda m, n: (fewer(m, n) - (m >= n)) // 2)
+    return _correlation(a, v, mode, lambda m, n: fewer(m, n - 1) // 2)
 
 
 @provides("polyval")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import FLOAT16
+from ad_compiler.ir.types import FLOAT16, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import Array
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
@@ -34,6 +34,7 @@ from ad_compiler.library.numpy.selection import vander
 from ad_compiler.library.shapes import axes_of
 from ad_compiler.library.staging import apply, extent_of, integer
 from ad_compiler.primitives import matrices
+from ad_compiler.primitives.core import Routine
 
 
 class SlogdetResult(NamedTuple):
@@ -72,6 +73,11 @@ def _square(a: Any) -> Any:
     return with_extents(a, (*a.extents[:-1], a.extents[-2]), message)
 
 
+def _in_double(routine: Routine, *operands: Any, **attrs: Any) -> Any:
+    """As in NumPy, float32 is computed in float64 and rounded once."""
+    return cast(apply(routine, *(cast(x, FLOAT64) for x in operands), **attrs), operands[0].dtype)
+
+
 def _rows(packed: Any, start: Any, count: Any) -> Any:
     return span(packed, packed.ndim - 2, start, count)
 
@@ -91,12 +97,12 @@ def _solved(a: Any, b: Any, solver: Callable[[Any, Any], Any]) -> Any:
 
 @provides("linalg.solve scipy.linalg.solve")
 def solve(a: Any, b: Any) -> Any:
-    return _solved(a, b, lambda *operands: apply(matrices.solve, *operands))
+    return _solved(a, b, lambda *operands: _in_double(matrices.solve, *operands))
 
 
 @provides("linalg.inv scipy.linalg.inv")
 def inv(a: Any) -> Any:
-    return apply(matrices.inv, _square(a))
+    return _in_double(matrices.inv, _square(a))
 
 
 def _expansion(rows: list[list[Any]]) -> Any:
@@ -115,27 +121,29 @@ def det(a: Any) -> Any:
     n = a.shape[-1]
     if isinstance(n, int) and 1 <= n <= 3:  # as a polynomial, differentiable even where singular
         return +unboxed(_expansion([[a[..., i, j] for j in range(n)] for i in range(n)]))
-    return apply(matrices.det, a)
+    return _in_double(matrices.det, a)
 
 
 @provides("linalg.slogdet")
 def slogdet(a: Any) -> Any:
     a = _square(a)
-    return SlogdetResult(apply(matrices.detsign, stop_gradient(a)), apply(matrices.logabsdet, a))
+    return SlogdetResult(
+        _in_double(matrices.detsign, stop_gradient(a)), _in_double(matrices.logabsdet, a)
+    )
 
 
 @provides("linalg.cholesky")
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     if upper:
         return matrix_transpose(cholesky(matrix_transpose(_square(a))))
-    return apply(matrices.cholesky, _square(a))
+    return _in_double(matrices.cholesky, _square(a))
 
 
 @provides("linalg.eigh")
 def eigh(a: Any, UPLO: Any = "L") -> Any:
     a = _square(a)
     is_lower = option("UPLO", UPLO.upper(), "L", "U") == "L"
-    packed = apply(matrices.eigh, a, lower=is_lower)
+    packed = _in_double(matrices.eigh, a, lower=is_lower)
     return EighResult(packed[..., 0, :], _rows(packed, 1, a.shape[-1]))
 
 
@@ -150,7 +158,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     m, n = a.shape[-2:]
     if compute_uv and full_matrices and m != n:
         refuse("a full SVD of a matrix that is not square", "Pass full_matrices=False.")
-    packed = apply(matrices.svd, a, count=extent_of(fewer(m, n)))
+    packed = _in_double(matrices.svd, a, count=extent_of(fewer(m, n)))
     values = _rows(packed, m, 1)[..., 0, :]
     if not compute_uv:
         return values
@@ -170,7 +178,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
         q, r = qr(span(a, a.ndim - 1, 0, m))
         r = shapes.concatenate([r, matrix_transpose(q) @ span(a, a.ndim - 1, m, n - m)], -1)
     else:
-        packed = apply(matrices.qr, a)
+        packed = _in_double(matrices.qr, a)
         q, r = _rows(packed, 0, m), _rows(packed, m, n)
     return r if option("mode", mode, "reduced", "r") == "r" else QRResult(q, r)
 
@@ -184,7 +192,7 @@ def pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
     a = _matrices(a)
     cutoff = rcond if rcond is not None else _rounding_level(a) if rtol is None else rtol
     cutoffs = broadcast_to(cast(stop_gradient(cutoff), a.dtype)[..., None], (*a.shape[:-2], 1))
-    return apply(matrices.pinv, a, cutoffs)
+    return _in_double(matrices.pinv, a, cutoffs)
 
 
 @provides("linalg.matrix_rank")
@@ -339,7 +347,9 @@ def solve_triangular(
         a = arithmetic.where(eye(a.shape[-1], dtype=bool), 1, a)
     if option("trans", trans, 0, 1, 2, "N", "T", "C") not in (0, "N"):
         a, lower = matrix_transpose(a), not lower
-    return _solved(a, b, lambda *operands: apply(matrices.solve_triangular, *operands, lower=lower))
+    return _solved(
+        a, b, lambda *operands: _in_double(matrices.solve_triangular, *operands, lower=lower)
+    )
 
 
 @provides("scipy.linalg.cho_solve")

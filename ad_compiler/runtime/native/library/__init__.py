@@ -11,9 +11,13 @@ from . import (
     gemm,
     half,
     interpreter,
+    linalg,
     memory,
     parallel,
+    scans,
     sequences,
+    sorting,
+    special,
     trigonometry,
 )
 
@@ -31,6 +35,10 @@ _EXPORTS = {
     parallel: "parallel threads",
     gemm: "gemm gemm_batched",
     interpreter: "call_python interrupted",
+    linalg: "cholesky det detsign eigh inv logabsdet pinv qr solve solve_triangular svd",
+    scans: "cumlogsumexp cummax cummin cumprod cumsum delay recurrence",
+    sorting: "argsort searchsorted",
+    special: "ndtri polygamma",
 }
 
 PRELUDE: dict[str, Any] = {
