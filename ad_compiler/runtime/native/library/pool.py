@@ -4,6 +4,9 @@ Each worker watches its own seat. The caller offers every seat a share of the pi
 and then takes back each offer that is still open. So a worker that is asleep, descheduled or was
 never started delays nothing, and while all are awake a piece stays on the core that has its data.
 Seat 0 stands for the caller, and its state is the lock on the pool.
+
+On a busy machine a worker can lose its processor in mid-piece, and the caller then waits for
+milliseconds. When such stalls cost more than the workers have lately saved, the pool rests.
 """
 
 from ..compiler.functions import inline, local, shared
@@ -15,11 +18,13 @@ from ..prelude.atomics import (
     call_task,
     compare_and_swap,
     function_address,
+    peek,
     relax,
 )
 from ..prelude.pointers import cast, is_null, load_pointer, stack, store_pointer
-from ..prelude.scalars import minimum, quotient, remainder
-from .system import acquire_lock, allocate_lock, release_lock, sched_yield, start_thread
+from ..prelude.scalars import maximum, minimum, quotient, remainder
+from .scheduling import avoid_processor, current_processor, nanoseconds, yield_processor
+from .system import acquire_lock, allocate_lock, release_lock, start_thread
 
 # The words of a seat. The job shares a cache line with the state that announces it.
 STATE = 0
@@ -31,20 +36,29 @@ SHARE = 5
 SHARES = 6
 ASLEEP = 7
 ALARM = 8  # a lock that the sleeping worker waits to acquire; null until the worker is started
+CALLER = 9  # the processor that the last offer came from
+SAVED = 10  # in seat 0, as is the next: nanoseconds
+RESTS_UNTIL = 11
 
 IDLE, OFFERED, TAKEN = 0, 1, 2
 
-# A waiting thread offers its processor to others after each round of polls. A worker goes to sleep
-# after a few hundred microseconds: longer than the Python between two steps of a training loop.
 POLLS_A_ROUND = 128
-ROUNDS_AWAKE = 100
+MICROSECOND, MILLISECOND = 10**3, 10**6
+AWAKE = MILLISECOND  # longer than the Python between two steps of a training loop
+# A caller that gives up its processor may not get it back for milliseconds.
+PATIENCE = 200 * MICROSECOND
+UNEVENNESS = 4  # a wait within this many times the caller's own share is no stall
+MOST_SAVED = 10 * MILLISECOND
+REST_A_STALL = 20
+LONGEST_REST = 200 * MILLISECOND
 
 
 @shared
 def run(ctx: Ptr[i64], task: Ptr[u8], arguments: Ptr[u8], count: i64, pieces: i64) -> None:
     seats = cast(load_pointer(ctx, THREAD_POOL), i64)
-    shares = minimum(pieces, ctx[THREAD_COUNT])
-    if shares <= 1 or not compare_and_swap(seats + STATE, IDLE, TAKEN):
+    shares, start = minimum(pieces, ctx[THREAD_COUNT]), nanoseconds()
+    rests = start < atomic_load(seats + RESTS_UNTIL)
+    if shares <= 1 or rests or not compare_and_swap(seats + STATE, IDLE, TAKEN):
         job = stack(SEAT_WORDS, i64)
         _describe(job, task, arguments, count, pieces, 0, 1)
         _run_share(job)
@@ -55,14 +69,30 @@ def run(ctx: Ptr[i64], task: Ptr[u8], arguments: Ptr[u8], count: i64, pieces: i6
         if share != 0:
             _offer(seat)
     _run_share(seats)
+    helpers = shares - 1
     for share in range(1, shares):
         seat = seats + share * SEAT_WORDS
         if atomic_load(seat + STATE) == OFFERED and compare_and_swap(seat + STATE, OFFERED, IDLE):
             _run_share(seat)
+            helpers -= 1
+    done = now = nanoseconds()
     for share in range(1, shares):
         while not _poll(seats + share * SEAT_WORDS, IDLE):
-            pass
+            if now - done > PATIENCE:
+                yield_processor()
+            now = nanoseconds()
+    _keep_account(seats, quotient(done - start, shares - helpers), helpers, now - done, now)
     atomic_swap(seats + STATE, IDLE)
+
+
+@inline
+def _keep_account(seats: Ptr[i64], share: i64, helpers: i64, waited: i64, now: i64) -> None:
+    saved = minimum(seats[SAVED] + helpers * share, MOST_SAVED)
+    if waited > UNEVENNESS * share + PATIENCE:
+        saved -= waited
+    if saved < 0:
+        atomic_swap(seats + RESTS_UNTIL, now + minimum(REST_A_STALL * -saved, LONGEST_REST))
+    seats[SAVED] = maximum(saved, 0)
 
 
 @inline
@@ -96,6 +126,8 @@ def _run_share(job: Ptr[i64]) -> None:
 
 @inline
 def _offer(seat: Ptr[i64]) -> None:
+    if seat[CALLER] != current_processor():
+        atomic_swap(seat + CALLER, current_processor())
     atomic_swap(seat + STATE, OFFERED)
     if is_null(load_pointer(seat, ALARM)):
         alarm = allocate_lock()
@@ -114,7 +146,6 @@ def _poll(seat: Ptr[i64], state: i64) -> boolean:
     while atomic_load(seat + STATE) != state:
         polls += 1
         if polls == POLLS_A_ROUND:
-            sched_yield()
             return False
         relax()
     return True
@@ -122,16 +153,20 @@ def _poll(seat: Ptr[i64], state: i64) -> boolean:
 
 @local
 def _work(seat: Ptr[i64]) -> None:
-    rounds = 0
+    idle_since = 0
     while True:
-        rounds += 1
+        avoid_processor(peek(seat + CALLER))
         if _poll(seat, OFFERED):
-            rounds = 0
+            idle_since = 0
             if compare_and_swap(seat + STATE, OFFERED, TAKEN):
                 _run_share(seat)
                 atomic_swap(seat + STATE, IDLE)
-        elif rounds == ROUNDS_AWAKE:
-            rounds = 0
+        elif idle_since == 0:
+            idle_since = nanoseconds()
+        elif nanoseconds() - idle_since < AWAKE:
+            yield_processor()
+        else:
+            idle_since = 0
             atomic_swap(seat + ASLEEP, 1)
             # Whoever clears ASLEEP decides: if a caller did, it releases the alarm exactly once.
             if atomic_load(seat + STATE) != OFFERED or atomic_swap(seat + ASLEEP, 0) == 0:

@@ -10,7 +10,6 @@ from ..compiler.types import Ptr, bits32, i64, u8
 malloc = External("malloc", Ptr[u8], i64)
 free = External("free", None, Ptr[u8])
 memcpy = External("memcpy", Ptr[u8], Ptr[u8], Ptr[u8], i64)
-sched_yield = External("sched_yield", bits32)
 # CPython's portable threads and locks, none of which needs the GIL.
 start_thread = External("PyThread_start_new_thread", i64, Ptr[u8], Ptr[u8])
 allocate_lock = External("PyThread_allocate_lock", Ptr[u8])
