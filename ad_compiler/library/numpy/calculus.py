@@ -107,14 +107,19 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-@provides("trapezoid")
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def trapezia(y: Any, x: Any, dx: Any, axis: Any) -> Any:
+    """The area between each two samples."""
     y = asarray(y)
     if x is not None:
         is_vector = rank_of(x) == 1
         dx = lying_along(diff(x), axis_of(axis, y.ndim), y.ndim) if is_vector else diff(x, 1, axis)
     earlier, later = _neighbours(y, axis_of(axis, y.ndim))
-    return reductions.sum(dx * (later + earlier) / 2.0, axis)
+    return dx * (later + earlier) / 2.0
+
+
+@provides("trapezoid scipy.integrate.trapezoid")
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    return reductions.sum(trapezia(y, x, dx, axis), axis)
 
 
 @provides("unwrap")

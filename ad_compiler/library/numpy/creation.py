@@ -71,6 +71,11 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
     return shapes.reshape(shapes.ravel(a), a.shape)
 
 
+@provides("asfortranarray")
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return shapes.transpose(ascontiguousarray(shapes.transpose(a), dtype))
+
+
 @provides("copy")
 def _copy(a: Any, order: Any = "K") -> Any:
     return _laid_out(a, order)
@@ -110,6 +115,11 @@ for _dtype in sorted(DTYPES, key=lambda dtype: (dtype.kind, dtype.itemsize)):
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     value = asarray(converted(weak(fill_value), dtype))
     return _laid_out(broadcast_to(value, shape), order)
+
+
+@provides("ndarray")
+def _ndarray(shape: Any, dtype: Any = float, *, order: Any = None) -> Any:
+    return full(shape, 0, dtype, order)
 
 
 @provides("zeros empty")

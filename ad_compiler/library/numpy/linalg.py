@@ -14,7 +14,7 @@ from ad_compiler.ir.types import FLOAT16, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import Array
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
-from ad_compiler.library.conversion import asarray, cast, full, stop_gradient, with_extents
+from ad_compiler.library.conversion import asarray, cast, stop_gradient, with_extents
 from ad_compiler.library.numpy.basics import (
     check,
     fewer,
@@ -67,13 +67,13 @@ def _matrices(a: Any) -> Any:
     return a
 
 
-def _square(a: Any) -> Any:
+def square_matrices(a: Any) -> Any:
     a, message = _matrices(a), "Last 2 dimensions of the array must be square"
     check(a.shape[-2] == a.shape[-1], message, error=LinAlgError)
     return with_extents(a, (*a.extents[:-1], a.extents[-2]), message)
 
 
-def _in_double(routine: Routine, *operands: Any, **attrs: Any) -> Any:
+def in_double(routine: Routine, *operands: Any, **attrs: Any) -> Any:
     """As in NumPy, float32 is computed in float64 and rounded once."""
     return cast(apply(routine, *(cast(x, FLOAT64) for x in operands), **attrs), operands[0].dtype)
 
@@ -82,8 +82,8 @@ def _rows(packed: Any, start: Any, count: Any) -> Any:
     return span(packed, packed.ndim - 2, start, count)
 
 
-def _solved(a: Any, b: Any, solver: Callable[[Any, Any], Any]) -> Any:
-    a, b = promoted(_square(a), inexact(b))
+def solved(a: Any, b: Any, solver: Callable[[Any, Any], Any]) -> Any:
+    a, b = promoted(square_matrices(a), inexact(b))
     if not b.ndim:
         raise ValueError("the right-hand side must have at least one dimension")
     columns = b[:, None] if b.ndim == 1 else b
@@ -95,14 +95,14 @@ def _solved(a: Any, b: Any, solver: Callable[[Any, Any], Any]) -> Any:
     return solution[..., 0] if b.ndim == 1 else solution
 
 
-@provides("linalg.solve scipy.linalg.solve")
+@provides("linalg.solve")
 def solve(a: Any, b: Any) -> Any:
-    return _solved(a, b, lambda *operands: _in_double(matrices.solve, *operands))
+    return solved(a, b, lambda *operands: in_double(matrices.solve, *operands))
 
 
-@provides("linalg.inv scipy.linalg.inv")
+@provides("linalg.inv")
 def inv(a: Any) -> Any:
-    return _in_double(matrices.inv, _square(a))
+    return in_double(matrices.inv, square_matrices(a))
 
 
 def _expansion(rows: list[list[Any]]) -> Any:
@@ -115,35 +115,35 @@ def _expansion(rows: list[list[Any]]) -> Any:
     return total
 
 
-@provides("linalg.det scipy.linalg.det")
+@provides("linalg.det")
 def det(a: Any) -> Any:
-    a = _square(a)
+    a = square_matrices(a)
     n = a.shape[-1]
     if isinstance(n, int) and 1 <= n <= 3:  # as a polynomial, differentiable even where singular
         return +unboxed(_expansion([[a[..., i, j] for j in range(n)] for i in range(n)]))
-    return _in_double(matrices.det, a)
+    return in_double(matrices.det, a)
 
 
 @provides("linalg.slogdet")
 def slogdet(a: Any) -> Any:
-    a = _square(a)
+    a = square_matrices(a)
     return SlogdetResult(
-        _in_double(matrices.detsign, stop_gradient(a)), _in_double(matrices.logabsdet, a)
+        in_double(matrices.detsign, stop_gradient(a)), in_double(matrices.logabsdet, a)
     )
 
 
 @provides("linalg.cholesky")
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     if upper:
-        return matrix_transpose(cholesky(matrix_transpose(_square(a))))
-    return _in_double(matrices.cholesky, _square(a))
+        return matrix_transpose(cholesky(matrix_transpose(square_matrices(a))))
+    return in_double(matrices.cholesky, square_matrices(a))
 
 
 @provides("linalg.eigh")
 def eigh(a: Any, UPLO: Any = "L") -> Any:
-    a = _square(a)
+    a = square_matrices(a)
     is_lower = option("UPLO", UPLO.upper(), "L", "U") == "L"
-    packed = _in_double(matrices.eigh, a, lower=is_lower)
+    packed = in_double(matrices.eigh, a, lower=is_lower)
     return EighResult(packed[..., 0, :], _rows(packed, 1, a.shape[-1]))
 
 
@@ -158,7 +158,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     m, n = a.shape[-2:]
     if compute_uv and full_matrices and m != n:
         refuse("a full SVD of a matrix that is not square", "Pass full_matrices=False.")
-    packed = _in_double(matrices.svd, a, count=extent_of(fewer(m, n)))
+    packed = in_double(matrices.svd, a, count=extent_of(fewer(m, n)))
     values = _rows(packed, m, 1)[..., 0, :]
     if not compute_uv:
         return values
@@ -178,7 +178,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
         q, r = qr(span(a, a.ndim - 1, 0, m))
         r = shapes.concatenate([r, matrix_transpose(q) @ span(a, a.ndim - 1, m, n - m)], -1)
     else:
-        packed = _in_double(matrices.qr, a)
+        packed = in_double(matrices.qr, a)
         q, r = _rows(packed, 0, m), _rows(packed, m, n)
     return r if option("mode", mode, "reduced", "r") == "r" else QRResult(q, r)
 
@@ -192,7 +192,7 @@ def pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
     a = _matrices(a)
     cutoff = rcond if rcond is not None else _rounding_level(a) if rtol is None else rtol
     cutoffs = broadcast_to(cast(stop_gradient(cutoff), a.dtype)[..., None], (*a.shape[:-2], 1))
-    return _in_double(matrices.pinv, a, cutoffs)
+    return in_double(matrices.pinv, a, cutoffs)
 
 
 @provides("linalg.matrix_rank")
@@ -231,7 +231,7 @@ def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> An
 @provides("linalg.matrix_power")
 def matrix_power(a: Any, n: Any) -> Any:
     a, n = asarray(a), operator.index(n)
-    _square(cast(a, np.dtype(float)))
+    square_matrices(cast(a, np.dtype(float)))
     if n == 0:
         return fresh(broadcast_to(eye(a.shape[-1], dtype=a.dtype), a.shape))
     if n < 0:
@@ -305,67 +305,3 @@ def cond(x: Any, p: Any = None) -> Any:
     if p is None:
         return matrix_norm(x, ord=2) / matrix_norm(x, ord=-2)
     return matrix_norm(x, ord=p) * matrix_norm(pinv(x) if p in (2, -2) else inv(x), ord=p)
-
-
-def _finite(*arrays: Any, wanted: Any) -> None:
-    for array in arrays if wanted else ():
-        check(reductions.all(arithmetic.isfinite(array)), "array must not contain infs or NaNs")
-
-
-@provides("scipy.linalg.norm")
-def _scipy_norm(
-    a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True
-) -> Any:
-    _finite(a, wanted=check_finite)
-    return norm(a, ord, axis, keepdims)
-
-
-@provides("scipy.linalg.cholesky")
-def _scipy_cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
-    _finite(a, wanted=check_finite)
-    return cholesky(a, upper=not lower)
-
-
-@provides("scipy.linalg.cho_factor")
-def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
-    return _scipy_cholesky(a, lower, check_finite=check_finite), lower
-
-
-@provides("scipy.linalg.solve_triangular")
-def solve_triangular(
-    a: Any,
-    b: Any,
-    trans: Any = 0,
-    lower: Any = False,
-    unit_diagonal: Any = False,
-    *,
-    check_finite: Any = True,
-) -> Any:
-    _finite(a, b, wanted=check_finite)
-    a, lower = _square(a), bool(lower)
-    if unit_diagonal:
-        a = arithmetic.where(eye(a.shape[-1], dtype=bool), 1, a)
-    if option("trans", trans, 0, 1, 2, "N", "T", "C") not in (0, "N"):
-        a, lower = matrix_transpose(a), not lower
-    return _solved(
-        a, b, lambda *operands: _in_double(matrices.solve_triangular, *operands, lower=lower)
-    )
-
-
-@provides("scipy.linalg.cho_solve")
-def cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Any:
-    factor, lower = c_and_lower
-    half = solve_triangular(factor, b, int(not lower), lower, check_finite=check_finite)
-    return solve_triangular(factor, half, int(bool(lower)), lower, check_finite=False)
-
-
-@provides("scipy.linalg.block_diag")
-def block_diag(*arrs: Any) -> Any:
-    blocks = [with_rank(block, 2) for block in promoted(*arrs)]
-    result = full([sum(block.shape[k] for block in blocks) for k in (0, 1)], 0, blocks[0].dtype)
-    row = column = 0
-    for block in blocks:
-        height, width = block.shape
-        span(span(result, 0, row, height), 1, column, width)[...] = block
-        row, column = row + height, column + width
-    return result

@@ -233,7 +233,7 @@ def _cumulative(running: Callable[..., Any], identity: int) -> Callable[..., Any
     return cumulative
 
 
-provides("cumulative_sum", out=BY_KEYWORD)(_cumulative(cumsum, 0))
+cumulative_sum = provides("cumulative_sum", out=BY_KEYWORD)(_cumulative(cumsum, 0))
 provides("cumulative_prod", out=BY_KEYWORD)(_cumulative(cumprod, 1))
 
 

@@ -17,8 +17,9 @@ from ad_compiler.library.indexing import assign
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
 
 # Names are bound to objects only once the user has imported their module: SciPy is slow to import.
+_SCIPY_MODULES = ("integrate", "linalg", "spatial", "special", "stats")
 _unbound: dict[str, list[str]] = {
-    module: [] for module in ("numpy", "math", "scipy.special", "scipy.linalg")
+    module: [] for module in ("numpy", "math", *(f"scipy.{name}" for name in _SCIPY_MODULES))
 }
 
 BY_KEYWORD = sys.maxsize  # as the position of an `out` that has none
@@ -116,6 +117,7 @@ def _entry_point(name: str, function: Callable[..., Any], out: int | None) -> Ca
         result = function(*args, **kwargs)
         return result if target is None else store(target, result)
 
+    entry.__dict__["out"] = out  # for docs/supported.md
     return entry
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -102,11 +101,9 @@ def dist(p: Any, q: Any, /) -> Any:
     return as_python(_hypot(*(_real(a) - _real(b) for a, b in zip(p, q, strict=True))))
 
 
-@_math("prod")
-def prod(iterable: Any, /, *, start: Any = 1) -> Any:
-    if isinstance(iterable, Array):
-        return start * reductions.prod(iterable, 0)
-    return functools.reduce(operator.mul, iterable, start)
+@_math("fsum")
+def fsum(seq: Any, /) -> Any:
+    return as_python(reductions.sum(cast(asarray(seq), FLOAT64), 0))
 
 
 @_math("isclose")

@@ -24,11 +24,13 @@ from ad_compiler.library.numpy.basics import (
     span,
     unboxed,
     weak,
+    with_rank,
 )
 from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.library.numpy.elementwise import clip
 from ad_compiler.library.numpy.registry import option, provides, store
 from ad_compiler.library.shapes import axes_of
+from ad_compiler.library.staging import Staged, kind_of
 
 
 @provides("where")
@@ -140,6 +142,42 @@ def ix_(*args: Any) -> Any:
 def _unraveled(flat: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
     inner = [math.prod(shape[k + 1 :]) for k in range(len(shape))]
     return tuple(flat // step % extent for step, extent in zip(inner, shape, strict=True))
+
+
+class _Flat(Staged):
+    """`base.flat`. It indexes `base` itself, of which a flattened view may not exist."""
+
+    __slots__ = ("base",)
+
+    def __init__(self, base: Any) -> None:
+        super().__init__(shapes.ravel(base).operand, Kind.NDARRAY)
+        self.base = base
+
+    def _key(self, key: Any) -> Any:
+        is_integer = kind_of(key) <= Kind.SCALAR
+        flat = key if is_integer else arange(self.size)[key]
+        message = "index {} is out of bounds for size {}"
+        if is_integer:
+            check(
+                (key >= -self.size) & (key < self.size), message, key, self.size, error=IndexError
+            )
+        return _unraveled(flat, self.base.shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.base[self._key(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        place = self._key(key)
+        count = asarray(place[0]).size
+        values = _cycled(value, count)
+        self.base[place] = (
+            shapes.reshape(values, asarray(place[0]).shape) if values.ndim else values
+        )
+
+
+@provides(".flat", attribute=True)
+def _flat(a: Any) -> Any:
+    return _Flat(with_rank(a, 1))
 
 
 @provides("unravel_index")

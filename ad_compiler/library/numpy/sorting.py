@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
@@ -134,14 +134,20 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 @provides("unique")
 def unique(
-    ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    *,
+    equal_nan: Any = True,
 ) -> Any:
     ar = asarray(ar)
     flat = shapes.ravel(ar)
     order, place = argsort(flat), arange(flat.size)
     ordered = pick(flat, order)
     previous = pick(ordered, arithmetic.maximum(place - 1, 0))
-    is_new = (place == 0) | ((ordered != previous) & (previous == previous))  # NaNs are one value
+    differs = (ordered != previous) & (previous == previous) if equal_nan else ordered != previous
+    is_new = (place == 0) | differs
     starts = indexing.flatnonzero(is_new)
     results = [pick(ordered, starts)]
     if return_index:
@@ -159,7 +165,50 @@ def unique(
 
 @provides("unique_values")
 def unique_values(x: Any, /) -> Any:
-    return unique(x)
+    return unique(x, equal_nan=False)
+
+
+class UniqueAllResult(NamedTuple):
+    values: Any
+    indices: Any
+    inverse_indices: Any
+    counts: Any
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Any
+    counts: Any
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Any
+    inverse_indices: Any
+
+
+def _unique_result(result: Any) -> Callable[[Any], Any]:
+    wanted = [field in result._fields for field in UniqueAllResult._fields[1:]]
+    return lambda x, /: result(*unique(x, *wanted, equal_nan=False))
+
+
+provides("unique_all")(_unique_result(UniqueAllResult))
+provides("unique_counts")(_unique_result(UniqueCountsResult))
+provides("unique_inverse")(_unique_result(UniqueInverseResult))
+
+
+@provides("add.reduceat")
+def _add_reduceat(array: Any, indices: Any, axis: Any = 0) -> Any:
+    rows, starts = shapes.moveaxis(array, axis, 0), as_indices(indices)
+    inside = reductions.all((starts >= 0) & (starts < rows.shape[0]))
+    check(inside, "an index is out of bounds in add.reduceat", error=IndexError)
+    ends = pick(shapes.concatenate([starts, [rows.shape[0]]]), arange(starts.size) + 1)
+    counts = arithmetic.maximum(ends - starts, 1)
+    segment = repeat(arange(starts.size), counts)
+    shifts = starts - (cumsum(counts) - counts)
+    totals = full(
+        (starts.size, *rows.shape[1:]), 0, rows.dtype if rows.dtype.kind == "f" else INT64
+    )
+    indexing.add_at(totals, segment, pick(rows, arange(segment.size) + pick(shifts, segment)))
+    return shapes.moveaxis(totals, 0, axis)
 
 
 @provides("isin")

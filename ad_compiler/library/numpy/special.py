@@ -11,8 +11,8 @@ import numpy as np
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.arithmetic import exp, log, log1p, where
-from ad_compiler.library.conversion import cast
-from ad_compiler.library.numpy.basics import broadcast_together, fresh, inexact, weak
+from ad_compiler.library.conversion import arange, cast
+from ad_compiler.library.numpy.basics import broadcast_together, check, fresh, inexact, weak
 from ad_compiler.library.numpy.elementwise import as_ufunc, logaddexp, on_floats
 from ad_compiler.library.numpy.reductions import exponential_shift
 from ad_compiler.library.numpy.registry import provides
@@ -24,19 +24,26 @@ gamma, gammaln = on_floats(routines.gamma), on_floats(routines.gammaln)
 _polygamma = on_floats(routines.polygamma)
 
 
-def _ndtr(x: Any) -> Any:
+def ndtr(x: Any) -> Any:
     return 0.5 * erfc(x * -math.sqrt(0.5))
 
 
-def _log_ndtr(x: Any) -> Any:
+def log_ndtr(x: Any) -> Any:
     # Far in the lower tail erfc underflows, and the asymptotic series has converged.
     wide = cast(x, FLOAT64)
     series: Any = 1.0
     for k in range(19, 0, -2):
         series = 1 - k * series / (wide * wide)
     tail = log(series / -wide) - 0.5 * wide * wide - 0.5 * math.log(2 * math.pi)
-    body = where(wide > 0, log1p(-_ndtr(-wide)), log(_ndtr(wide)))
+    body = where(wide > 0, log1p(-ndtr(-wide)), log(ndtr(wide)))
     return cast(where(wide < -20, tail, body), x.dtype)
+
+
+def _erfinv(y: Any) -> Any:
+    # Forming 1 - y rounds a small y away. One step of Newton's method restores it.
+    x = where(y < 0, ndtri(0.5 + 0.5 * y), -ndtri(0.5 - 0.5 * y)) * math.sqrt(0.5)
+    excess = (arithmetic.erf(x) - y) * exp(x * x) * (0.5 * math.sqrt(math.pi))
+    return where(abs(y) < 0.5, x - excess, x)
 
 
 def _weighted_log(logarithm: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
@@ -73,6 +80,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "entr": lambda x: where(x < 0, -np.inf, -_xlogy(x, x)),
     "erf": arithmetic.erf,
     "erfc": erfc,
+    "erfinv": _erfinv,
     "erfcinv": lambda y: ndtri(0.5 * y) * -math.sqrt(0.5),
     "expit": arithmetic.sigmoid,
     "expm1": arithmetic.expm1,
@@ -80,9 +88,9 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "gammaln": gammaln,
     "log1p": log1p,
     "log_expit": lambda x: -logaddexp(0, -x),
-    "log_ndtr": _log_ndtr,
+    "log_ndtr": log_ndtr,
     "logit": lambda p: log(p / (1 - p)),
-    "ndtr": _ndtr,
+    "ndtr": ndtr,
     "ndtri": ndtri,
 }
 _BINARY: dict[str, Callable[..., Any]] = {
@@ -110,6 +118,14 @@ for _arity, _table in enumerate((_UNARY, _BINARY), 1):
 @provides("scipy.special.polygamma")
 def polygamma(n: Any, x: Any) -> Any:
     return fresh(_polygamma(cast(weak(n), FLOAT64), cast(weak(x), FLOAT64)))
+
+
+@provides("scipy.special.multigammaln")
+def multigammaln(a: Any, d: Any) -> Any:
+    a = inexact(a)
+    check(reductions.all(a > 0.5 * (d - 1)), "condition a > 0.5 * (d - 1) not met")
+    terms = gammaln(a[..., None] - 0.5 * arange(d))
+    return d * (d - 1) * (0.25 * math.log(math.pi)) + reductions.sum(terms, -1)
 
 
 @provides("scipy.special.logsumexp")
