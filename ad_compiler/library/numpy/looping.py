@@ -1,0 +1,107 @@
+"""Functions that call another function, or loop as often as the data says."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.library.array import parsed
+from ad_compiler.library.numpy.registry import provides
+
+
+@provides("apply_along_axis")
+@parsed
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    lanes = np.moveaxis(arr, axis, -1)
+    rows = lanes.reshape(np.prod((1, *lanes.shape[:-1])), lanes.shape[-1])
+    if not len(rows):
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    results = np.array([func1d(row, *args, **kwargs) for row in rows])
+    outer, place = lanes.ndim - 1, axis % lanes.ndim
+    added = tuple(range(outer, outer + results.ndim - 1))
+    results = results.reshape(lanes.shape[:-1] + results.shape[1:])
+    return np.moveaxis(results, added, tuple([k - outer + place for k in added]))
+
+
+@provides("vectorize")
+@parsed
+def vectorize(pyfunc: Any) -> Any:
+    def vectorized(*args: Any) -> Any:
+        arrays = np.broadcast_arrays(*args)
+        columns = [array.ravel() for array in arrays]
+        if not arrays[0].size:
+            raise ValueError("cannot call `vectorize` on size 0 inputs")
+        results = [pyfunc(*[column.item(k) for column in columns]) for k in range(arrays[0].size)]
+        return np.array(results).reshape(arrays[0].shape)
+
+    return vectorized
+
+
+@provides("fromfunction")
+@parsed
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype), **kwargs)
+
+
+@provides("piecewise")
+@parsed
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x, conditions = np.asarray(x), list(condlist)
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~np.any(conditions, axis=0))
+    values, result = x.ravel(), np.zeros(x.size, x.dtype)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        chosen = np.flatnonzero(condition)
+        result[chosen] = piece(values[chosen], *args, **kw) if callable(piece) else piece
+    return result.reshape(x.shape)
+
+
+@provides("ndenumerate")
+@parsed
+def ndenumerate(arr: Any) -> Any:
+    arr = np.asarray(arr)
+    for position in np.ndindex(arr.shape):
+        yield position, arr[position]
+
+
+@parsed
+def _combine_at(combine: Any, a: Any, indices: Any, b: Any) -> None:
+    places = np.arange(a.size).reshape(a.shape)[indices]
+    values = np.broadcast_to(b, np.shape(places)).flatten()
+    for place, value in zip(np.ravel(places), values, strict=True):
+        a.flat[place] = combine(a.flat[place], value)
+
+
+@provides("multiply.at")
+@parsed
+def _multiply_at(a: Any, indices: Any, b: Any, /) -> None:
+    _combine_at(np.multiply, a, indices, b)
+
+
+@provides("maximum.at")
+@parsed
+def _maximum_at(a: Any, indices: Any, b: Any, /) -> None:
+    _combine_at(np.maximum, a, indices, b)
+
+
+@provides("minimum.at")
+@parsed
+def _minimum_at(a: Any, indices: Any, b: Any, /) -> None:
+    _combine_at(np.minimum, a, indices, b)
+
+
+@provides("scipy.linalg.expm")
+@parsed
+def expm(A: Any) -> Any:
+    """Scale until a Taylor polynomial is exact to rounding, then square."""
+    size = np.max(np.linalg.matrix_norm(A, ord=1), initial=0.0)
+    squarings = int(np.ceil(np.log2(2 * size))) if 0.5 < size < np.inf else 0
+    scaled = np.asarray(A) / 2.0**squarings
+    identity = np.eye(scaled.shape[-1], dtype=scaled.dtype)
+    result = identity + np.zeros_like(scaled)
+    for order in range(15, 0, -1):
+        result = identity + scaled @ result / order
+    for _ in range(squarings):
+        result = result @ result
+    return result

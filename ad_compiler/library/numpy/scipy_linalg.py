@@ -1,0 +1,120 @@
+"""SciPy's linear algebra."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.library import arithmetic, reductions, shapes
+from ad_compiler.library.conversion import full
+from ad_compiler.library.numpy import linalg
+from ad_compiler.library.numpy.basics import (
+    check,
+    matrix_transpose,
+    pick,
+    promoted,
+    span,
+    with_rank,
+)
+from ad_compiler.library.numpy.creation import diagonal_offsets, eye
+from ad_compiler.library.numpy.linalg import in_double, solved, square_matrices
+from ad_compiler.library.numpy.registry import option, provides, refuse
+from ad_compiler.primitives import matrices
+
+
+def _finite(*arrays: Any, wanted: Any) -> None:
+    for array in arrays if wanted else ():
+        check(reductions.all(arithmetic.isfinite(array)), "array must not contain infs or NaNs")
+
+
+@provides("scipy.linalg.norm")
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True
+) -> Any:
+    _finite(a, wanted=check_finite)
+    return linalg.norm(a, ord, axis, keepdims)
+
+
+@provides("scipy.linalg.cholesky")
+def cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
+    _finite(a, wanted=check_finite)
+    return linalg.cholesky(a, upper=not lower)
+
+
+@provides("scipy.linalg.cho_factor")
+def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
+    return cholesky(a, lower, check_finite=check_finite), lower
+
+
+@provides("scipy.linalg.solve_triangular")
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    *,
+    check_finite: Any = True,
+) -> Any:
+    _finite(a, b, wanted=check_finite)
+    a, lower = square_matrices(a), bool(lower)
+    if unit_diagonal:
+        a = arithmetic.where(eye(a.shape[-1], dtype=bool), 1, a)
+    if option("trans", trans, 0, 1, 2, "N", "T", "C") not in (0, "N"):
+        a, lower = matrix_transpose(a), not lower
+    return solved(
+        a, b, lambda *operands: in_double(matrices.solve_triangular, *operands, lower=lower)
+    )
+
+
+@provides("scipy.linalg.cho_solve")
+def cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Any:
+    factor, lower = c_and_lower
+    half = solve_triangular(factor, b, int(not lower), lower, check_finite=check_finite)
+    return solve_triangular(factor, half, int(bool(lower)), lower, check_finite=False)
+
+
+@provides("scipy.linalg.block_diag")
+def block_diag(*arrs: Any) -> Any:
+    blocks = [with_rank(block, 2) for block in promoted(*arrs)]
+    result = full([sum(block.shape[k] for block in blocks) for k in (0, 1)], 0, blocks[0].dtype)
+    row = column = 0
+    for block in blocks:
+        height, width = block.shape
+        span(span(result, 0, row, height), 1, column, width)[...] = block
+        row, column = row + height, column + width
+    return result
+
+
+@provides("scipy.linalg.solve")
+def solve(
+    a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assume_a: Any = None
+) -> Any:
+    _finite(a, b, wanted=check_finite)
+    if option("assume_a", assume_a, None, "gen", "general", "sym", "pos") == "pos":
+        return cho_solve(cho_factor(a, lower, check_finite=False), b, check_finite=False)
+    if assume_a == "sym":
+        a = square_matrices(a)
+        offsets = diagonal_offsets(a.shape[-1])
+        a = arithmetic.where(offsets < 0 if lower else offsets > 0, a, matrix_transpose(a))
+    return linalg.solve(a, b)
+
+
+@provides("scipy.linalg.inv")
+def inv(a: Any, *, check_finite: Any = True) -> Any:
+    _finite(a, wanted=check_finite)
+    return linalg.inv(a)
+
+
+@provides("scipy.linalg.det")
+def det(a: Any, *, check_finite: Any = True) -> Any:
+    _finite(a, wanted=check_finite)
+    return linalg.det(a)
+
+
+@provides("scipy.linalg.toeplitz")
+def toeplitz(c: Any, r: Any = None) -> Any:
+    column, row = promoted(with_rank(c, 1), with_rank(c if r is None else r, 1))
+    if column.ndim > 1 or row.ndim > 1:
+        refuse("`toeplitz` of a batch", "Pass vectors.")
+    values = shapes.concatenate([column[::-1], row[1:]])
+    return pick(values, diagonal_offsets(column.size, row.size) + (column.size - 1))
