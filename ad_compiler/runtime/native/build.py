@@ -6,7 +6,7 @@ import importlib
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent import futures
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from .cache import ObjectCode
@@ -41,7 +41,7 @@ class Build(contextlib.ExitStack):
         if gc.isenabled():
             gc.disable()
             self.callback(gc.enable)
-        self._threads: futures.Executor | None = None
+        self._threads = self.enter_context(ThreadPoolExecutor(default_thread_count()))
         return self
 
     def source(self, source: str) -> PendingCode:
@@ -72,16 +72,11 @@ class Build(contextlib.ExitStack):
         return PendingCode(images, exports, tuple(sorted(symbols.difference(exports))))
 
     def _submit(self, backend: Backend) -> Callable[[], bytes]:
+        self.callback(backend.close)
         try:
-            if self._threads is None:
-                self._threads = self.enter_context(
-                    futures.ThreadPoolExecutor(default_thread_count())
-                )
             return self._threads.submit(backend.emit_object).result
         except RuntimeError:  # no thread can start, as once the main thread has ended
             return backend.emit_object
-        finally:
-            self.callback(backend.close)
 
 
 def _define_functions(source: str) -> Function:

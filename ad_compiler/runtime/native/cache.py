@@ -6,6 +6,7 @@ import hashlib
 import importlib.util
 import itertools
 import os
+import stat
 import sys
 import tempfile
 from pathlib import Path
@@ -14,9 +15,11 @@ from typing import NamedTuple
 import llvmlite
 
 from .host import processor
+from .layout import ARRAY_DATA
 
 SIZE_LIMIT = 256 << 20
 _SUFFIX = ".native"
+_USER_CACHES = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -32,8 +35,26 @@ def cache_directory() -> Path:
     """The folder of the disk cache. It is created by the first write."""
     if chosen := os.environ.get("AD_COMPILER_CACHE_DIR"):
         return Path(chosen)
-    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default), "ad_compiler")
+    default = _USER_CACHES.get(sys.platform, "~/.cache")
+    parent = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default)
+    # A user may have no home, as in some containers.
+    return Path(tempfile.gettempdir() if parent.startswith("~") else parent, "ad_compiler")
+
+
+def entries() -> list[tuple[Path, os.stat_result]]:
+    """The files of the cache, most recently used first."""
+    found = []
+    with contextlib.suppress(OSError):
+        for path in cache_directory().glob("*" + _SUFFIX):
+            with contextlib.suppress(FileNotFoundError):  # another process may be deleting
+                found.append((path, path.stat()))
+    return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
+
+
+def clear() -> None:
+    """Delete every entry, and nothing else in the folder. Running programs are not disturbed."""
+    for path, _ in entries():
+        path.unlink(missing_ok=True)
 
 
 def key_of(text: str) -> str:
@@ -42,10 +63,11 @@ def key_of(text: str) -> str:
 
 
 def read(key: str) -> ObjectCode | None:
-    """The entry for `key`, or None if it is absent or damaged."""
+    """The entry for `key`, or None if it is absent, damaged or open to another user's changes."""
     path = _path(key)
     try:
-        stored = path.read_bytes()
+        with path.open("rb") as file:
+            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -77,6 +99,13 @@ def write(key: str, code: ObjectCode) -> None:
         _evict_if_full(path.parent, len(payload))
 
 
+def _is_private(status: os.stat_result) -> bool:
+    """An entry is code that this process will run, and anyone can compute a checksum."""
+    if sys.platform == "win32":
+        return True  # the folder has the access list of the user's profile
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 def _path(key: str) -> Path:
     return cache_directory() / (key + _SUFFIX)
 
@@ -95,14 +124,9 @@ def _evict_if_full(directory: Path, written: int) -> None:
     if _allowance[directory] >= 0:
         return
     _allowance[directory] = SIZE_LIMIT // 16
-    entries = []
-    for path in directory.glob("*" + _SUFFIX):
-        with contextlib.suppress(FileNotFoundError):  # another process may be evicting too
-            status = path.stat()
-            entries.append((status.st_mtime_ns, status.st_size, path))
     kept = _allowance[directory]
-    for _, size, path in sorted(entries, reverse=True):
-        kept += size
+    for path, status in entries():
+        kept += status.st_size
         if kept > SIZE_LIMIT:
             path.unlink(missing_ok=True)
 
@@ -110,7 +134,7 @@ def _evict_if_full(directory: Path, written: int) -> None:
 @functools.cache
 def _toolchain_digest() -> bytes:
     """A hash of everything but the source that decides the machine code."""
-    versions = (sys.implementation.cache_tag, llvmlite.__version__, processor())
+    versions = (sys.implementation.cache_tag, ARRAY_DATA, llvmlite.__version__, processor())
     digest = hashlib.sha256(repr(versions).encode())
     # Reading numba's version file is a hundred times faster than importing numba or its metadata.
     numba = importlib.util.find_spec("numba")

@@ -22,9 +22,13 @@ class Processor(NamedTuple):
         return self.triple.startswith("x86_64")
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def converts_half(self) -> bool:
         """Whether one instruction converts between float16 and float32."""
-        return self.has("f16c") or not self.is_x86
+        return self.has("f16c") or self.is_arm
 
     @property
     def vector_bytes(self) -> int:
@@ -43,8 +47,16 @@ def processor() -> Processor:
     name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
     features = os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:
-        features = "" if name.lower() == "generic" else llvm.get_host_cpu_features().flatten()
-    return Processor(llvm.get_process_triple(), name, features)
+        features = "" if name.lower() == "generic" else _host_features()
+    # As in numba, Windows gets ELF objects, which LLVM can link with no runtime support.
+    return Processor(llvm.get_process_triple() + "-elf" * (os.name == "nt"), name, features)
+
+
+def _host_features() -> str:
+    try:
+        return llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask every system; the name then implies them
+        return ""
 
 
 def default_thread_count() -> int:

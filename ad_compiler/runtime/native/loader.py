@@ -7,6 +7,8 @@ The name of an imported symbol says where it comes from:
     malloc                     anything else is already in the process: libc, libm, Python
 """
 
+# Compiling needs this, and it cannot be imported once the main thread has ended.
+import concurrent.futures.thread  # noqa: F401
 import ctypes
 import functools
 import importlib

@@ -129,3 +129,18 @@ def test_a_forked_child_can_be_interrupted(entry, python):
         print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert python(script) == "2"
+
+
+def test_a_daemon_thread_in_native_code_does_not_spoil_the_exit(entry, python):
+    script = f"""
+        import threading
+        from ad_compiler.runtime.native import Context, load
+        entry, looping, calling = load({SOURCE!r}).entry, Context(), Context()
+        calling.callback = lambda index: None
+        for context, table in [(looping, {ENDLESS!r}), (calling, {calling_back(2**62)!r})]:
+            threading.Thread(target=entry, args=(context.address, table), daemon=True).start()
+        while not (looping.words[2] and calling.words[0]):
+            pass
+        print("done")
+    """
+    assert python(script) == "done"

@@ -38,29 +38,35 @@ def translate(python: Any) -> Any:
 
 def _flatten_long_calls(func_ir: Any) -> None:
     """Undo CPython's translation of a call with over 30 arguments: append each to a list."""
-    lists: dict[str, list[Any]] = {}  # a list, its `append` method or its tuple -> the items
+    lists: dict[str, str] = {}  # a list, its `append` method or its tuple -> the list
 
-    def builds_arguments(statement: Any) -> bool:
+    def builds_arguments(statement: Any, items: dict[str, tuple[Any, ...]]) -> bool:
         value: Any = statement.value if isinstance(statement, ir.Assign) else None
         match value.op if isinstance(value, ir.Expr) else value:
             case "build_list":
-                items = list(value.items)
+                name = statement.target.name
+                items[name] = tuple(value.items)
             case "getattr" if value.value.name in lists:
-                items = lists[value.value.name]
+                name = lists[value.value.name]
             case "call" if value.func.name in lists:
-                items = lists[value.func.name]
-                items.extend(value.args)
+                name = lists[value.func.name]
+                items[name] += tuple(value.args)
             case "list_to_tuple":
-                items = lists[func_ir.blocks[0].scope.get(value.info[0]).name]
-            case ir.Var(name=name) if name in lists:
-                items = lists[name]
+                name = lists[func_ir.blocks[0].scope.get(value.info[0]).name]
+            case ir.Var(name=alias) if alias in lists:
+                name = lists[alias]
             case "call" if value.vararg and value.vararg.name in lists:
-                statement.value = ir.Expr.call(value.func, lists[value.vararg.name], (), value.loc)
+                arguments = list(items.pop(lists[value.vararg.name]))
+                statement.value = ir.Expr.call(value.func, arguments, (), value.loc)
                 return False
             case _:
                 return False
-        lists[statement.target.name] = items
+        lists[statement.target.name] = name
         return True
 
-    for _, block in sorted(func_ir.blocks.items()):
-        block.body = [statement for statement in block.body if not builds_arguments(statement)]
+    # From Python 3.12, each side of a conditional argument may have its own copy of the call.
+    unfinished: dict[int, dict[str, tuple[Any, ...]]] = {}
+    for label, block in sorted(func_ir.blocks.items()):
+        items = dict(unfinished.get(label, {}))
+        block.body = [each for each in block.body if not builds_arguments(each, items)]
+        unfinished |= dict.fromkeys(block.terminator.get_targets(), items)

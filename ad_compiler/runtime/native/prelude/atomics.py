@@ -33,9 +33,11 @@ def _compare_and_swap(builder: Builder, word: Value, expected: Value, new: Value
     return builder.extract_value(builder.cmpxchg(word, expected, new, "seq_cst"), 1)
 
 
-def _relax(builder: Builder) -> Value:
-    name, operands = ("x86.sse2.pause", []) if processor().is_x86 else ("aarch64.hint", [I32(1)])
-    return builder.intrinsic(name, *operands, result=ir.VoidType(), overloads=[])
+def _relax(builder: Builder) -> None:
+    if processor().is_x86:
+        builder.intrinsic("x86.sse2.pause", result=ir.VoidType(), overloads=[])
+    elif processor().is_arm:  # `yield` takes no time on most cores, so polling rounds would too
+        builder.intrinsic("aarch64.isb", I32(15), result=ir.VoidType(), overloads=[])
 
 
 def _caller(signature: ir.FunctionType) -> Value:

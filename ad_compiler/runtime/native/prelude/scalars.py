@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -92,7 +93,8 @@ def _bitcast(name: str, pairs: dict[Type, Type]) -> Builtin:
 
 
 def _libm(name: str, arity: int) -> Builtin:
-    single = External(f"{name}f", f32, *[f32] * arity, attributes=PURE)
+    prefix = "_" if (sys.platform, name) == ("win32", "hypot") else ""  # inline in its headers
+    single = External(f"{prefix}{name}f", f32, *[f32] * arity, attributes=PURE)
     double = External(name, f64, *[f64] * arity, attributes=PURE)
     return Builtin(name, single.resolve, double.resolve)
 
