@@ -4,6 +4,7 @@ from ad_compiler import amp, initializer, nn, ops, train
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ops.higher_order import constexpr, mutable
 from ad_compiler.runtime.cell import ParameterTuple
+from ad_compiler.runtime.compiled import cache_info, compile, jit
 from ad_compiler.runtime.context import GRAPH_MODE, PYNATIVE_MODE, get_context, set_context
 from ad_compiler.runtime.dtypes import (
     bool_,
@@ -20,7 +21,12 @@ from ad_compiler.runtime.dtypes import (
     uint16,
     uint32,
 )
+from ad_compiler.runtime.gradients import get_grad, grad, value_and_grad
+from ad_compiler.runtime.mapping import hessian, jacfwd, jacrev, vmap
+from ad_compiler.runtime.products import jvp, vjp
 from ad_compiler.runtime.random import get_seed, set_seed
+from ad_compiler.runtime.rules import checkpointed, custom_vjp, recompute
+from ad_compiler.runtime.source import source
 from ad_compiler.runtime.tensor import Parameter, Tensor
 from ad_compiler.train import Model, load_checkpoint, load_param_into_net, save_checkpoint
 
@@ -34,29 +40,45 @@ __all__ = [
     "Tensor",
     "amp",
     "bool_",
+    "cache_info",
+    "checkpointed",
+    "compile",
     "constexpr",
+    "custom_vjp",
     "dtype_to_nptype",
     "float16",
     "float32",
     "float64",
     "get_context",
+    "get_grad",
     "get_seed",
+    "grad",
+    "hessian",
     "initializer",
     "int8",
     "int16",
     "int32",
     "int64",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
     "load_checkpoint",
     "load_param_into_net",
     "mutable",
     "nn",
     "ops",
     "pytype_to_dtype",
+    "recompute",
     "save_checkpoint",
     "set_context",
     "set_seed",
+    "source",
     "train",
     "uint8",
     "uint16",
     "uint32",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]

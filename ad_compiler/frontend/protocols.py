@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ad_compiler.library.array import parsed
 
-__all__ = ["STRUCTURAL", "Epoch", "Stageable", "Versioned", "parsed", "structural"]
+__all__ = ["FORMS", "STRUCTURAL", "Epoch", "Versioned", "form", "parsed", "structural"]
 
 F = TypeVar("F")
 
@@ -35,20 +36,22 @@ class Versioned:
         Epoch.advance()
 
 
-class Stageable:
-    """A callable that says for itself what a call to it means inside compiled code."""
-
-    __slots__ = ()
-
-    def _stage_call(self, interpreter: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
-
 # By identity: a function's own attributes would be copied by `functools.wraps`.
 STRUCTURAL: set[Any] = set()
+FORMS: dict[Any, Callable[..., Any]] = {}
 
 
 def structural(function: F) -> F:
     """Call a method of a `Versioned` class at compile time, and guard on what it returns."""
     STRUCTURAL.add(function)
     return function
+
+
+def form(*callees: Any) -> Callable[[F], F]:
+    """Register what a call to one of `callees` means: `handler(machine, *args, **kwargs)`."""
+
+    def register(handler: Any) -> Any:
+        FORMS.update(dict.fromkeys(callees, handler))
+        return handler
+
+    return register

@@ -23,6 +23,7 @@ from ad_compiler.ir.nodes import (
 )
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Size
+from ad_compiler.ir.types import INDEX
 
 
 def substitute(item: Any, mapping: Mapping[Var, Operand]) -> Any:
@@ -60,7 +61,8 @@ class Builder:
         try:
             yield block
         finally:
-            self.block, self.origin = outer, origin
+            self.block = outer
+        self.origin = origin  # not after an error, which is reported at the line that raised it
 
     def add(
         self,
@@ -75,22 +77,25 @@ class Builder:
         return node
 
     def loop(self, body: Block, initial: Sequence[Operand], **attrs: Any) -> Node:
-        attrs = {"start": 0, "stop": None, "step": 1, "reverse": False, "guarded": False} | attrs
+        flags = dict.fromkeys(("reverse", "guarded", "nonempty"), False)
+        attrs = {"start": 0, "stop": None, "step": 1} | flags | attrs
         return self.add(LOOP, initial, attrs, twins(body.params[1:], {}), [body])
 
-    def call(self, function: Function, arguments: Sequence[Operand]) -> list[Var]:
+    def call(self, function: Function, arguments: Sequence[Operand]) -> list[Operand]:
         body = function.body
         results = [Var(type_of(r), r.name if isinstance(r, Var) else "") for r in body.results]
         # An extent that the callee computes is known to the caller as one of the results.
         mapping: dict[Var, Operand] = {
             inner: outer
-            for inner, outer in zip(body.results, results, strict=True)
+            for inner, outer in zip(body.results[::-1], results[::-1], strict=True)
             if isinstance(inner, Var)
         }
         mapping.update(zip(body.params, arguments, strict=True))
         for result in results:
             result.type = substitute(result.type, mapping)
-        return self.add(CALL, arguments, {"function": function}, results).results
+        self.add(CALL, arguments, {"function": function}, results)
+        given = {p: x for p, x in zip(body.params, arguments, strict=True) if p.type == INDEX}
+        return [given.get(*pair) for pair in zip(body.results, results, strict=True)]  # type: ignore[call-overload]
 
 
 class Rewriter:

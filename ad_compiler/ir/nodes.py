@@ -13,6 +13,9 @@ from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Extent, Size
 from ad_compiler.ir.types import INDEX, INT64, DType, Type
 
+# Starts the name of a variable that readable source should show only if it needs one.
+OPTIONAL = "?"
+
 
 class Var(sizes.Symbol):
     """Assigned once. `name` is the user's name for it, if it has one."""
@@ -122,8 +125,8 @@ class Function:
 
     name: str
     body: Block
-    role: str = "main"  # or "forward" or "adjoint"
     saved: int = 0
+    adjoint: Function | None = None  # of a forward function
 
 
 # if(condition): two regions without parameters, each giving the node's results.
@@ -131,25 +134,34 @@ IF = Op("if")
 
 # loop(*initial): one region (index, *carried) -> carried, over range(start, stop, step), from
 # the far end if `reverse`. `step` is a constant; `stop` is None for a `while`. If `guarded`, the
-# first carried value is a flag that is tested before each iteration.
+# first carried value is a flag that is tested before each iteration. `nonempty` promises at
+# least one iteration.
 LOOP = Op("loop")
+
+# recursive(*arguments): runs its region, in which each recur(*arguments) node with the same
+# attrs["label"] runs that region again.
+RECURSIVE = Op("recursive")
+RECUR = Op("recur")
 
 # call(*arguments): runs attrs["function"].
 CALL = Op("call")
 
 # vjp(*inputs): runs its region on the inputs, and gives the region's results and a pullback.
-# The first attrs["outputs"] results are the differentiated ones.
+# attrs["outputs"] are the positions of the differentiated results.
 VJP = Op("vjp")
 
 # pullback(pullback, *cotangents): the gradient of each input of its vjp node.
 PULLBACK = Op("pullback")
 
-# jvp(*inputs, *tangents): its region's results, then the tangents of the first attrs["outputs"].
+# jvp(*inputs, *tangents): its region's results, then the tangents of attrs["outputs"].
 JVP = Op("jvp")
 
 # custom(*inputs): runs its first region. The second, (*inputs, *results, *cotangents) ->
-# gradients, stands in for the first one's adjoint.
+# gradients, stands in for the first one's adjoint. It has a cotangent for each of attrs["outputs"].
 CUSTOM = Op("custom")
+
+# checkpoint(): runs its region, which the adjoint runs again instead of keeping its values.
+CHECKPOINT = Op("checkpoint")
 
 
 def mentioned(item: Any) -> Iterator[Var]:

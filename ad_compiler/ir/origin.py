@@ -52,3 +52,21 @@ class CompileError(Exception):
     def __str__(self) -> str:
         text = self.origin.explain(self.cause) if self.origin else self.cause
         return f"{text}\n{self.remedy}" if self.remedy else text
+
+
+def explained(error: type[BaseException], cause: str, origin: Origin | None) -> BaseException:
+    """An exception of the class that Python or NumPy would raise, which names the user's line."""
+    if issubclass(error, CompileError):
+        return error(cause, "", origin)
+    message = _Verbatim(origin.explain(cause) if origin else cause)
+    try:
+        return error(message)
+    except TypeError:  # the class wants other arguments
+        return error.__new__(error, message)
+
+
+class _Verbatim(str):
+    """KeyError shows the `repr` of its message."""
+
+    def __repr__(self) -> str:
+        return str(self)

@@ -243,3 +243,36 @@ def static_size(shape: Shape) -> int | None:
     """The number of elements, if no extent is symbolic."""
     known = [extent for extent in shape if isinstance(extent, int)]
     return math.prod(known) if len(known) == len(shape) else None
+
+
+def now() -> int:
+    """A time that is later than the age of every symbol so far."""
+    return next(_serials)
+
+
+# Python's spelling of each of `FUNCTIONS`.
+PYTHON_SPELLING = {
+    "min": "min({0}, {1})",
+    "max": "max({0}, {1})",
+    "floor_divide": "(({0}) // ({1}))",
+    "modulo": "(({0}) % ({1}))",
+    "wrap": "(({0}) + ({1}) if ({0}) < 0 else ({0}))",
+    "stretch": "(({1}) if ({0}) == 1 else ({0}))",
+}
+
+
+def spell(
+    extent: Extent, name: Callable[[Any], str], functions: dict[str, str] = PYTHON_SPELLING
+) -> str:
+    """`extent` as an expression, in which `name` gives the text of each symbol."""
+
+    def factor(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return name(atom)
+        return functions[atom.function].format(*(spell(a, name, functions) for a in atom.arguments))
+
+    text = ""
+    for atoms, count in sorted(terms_of(extent), key=lambda term: term[1] < 0):
+        factors = [str(abs(count))] * (abs(count) != 1 or not atoms) + list(map(factor, atoms))
+        text += (" - " if count < 0 else " + ") + " * ".join(factors)
+    return text.removeprefix(" + ").strip() or "0"

@@ -24,7 +24,7 @@ from ad_compiler.primitives.views import At, Span, whole
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
 
 
-def _position(index: Any, axis: int, extent: Extent) -> At:
+def position_in(index: Any, axis: int, extent: Extent) -> At:
     position, known = extent_of(index), facts()
     if known.nonnegative(position):
         wrapped, lowest = position, True
@@ -37,7 +37,7 @@ def _position(index: Any, axis: int, extent: Extent) -> At:
     return At(wrapped)
 
 
-def _span(key: slice, extent: Extent) -> Span:
+def span_in(key: slice, extent: Extent) -> Span:
     known = facts()
     step = 1 if key.step is None else extent_of(key.step)
     require(integer(step) != 0, ValueError, "slice step cannot be zero", implicit=False)
@@ -153,9 +153,9 @@ def _select(x: Array, key: Any) -> _Selection:
         if part is None or part is Ellipsis:
             items += [None] if part is None else whole(extents)
         elif isinstance(part, slice):
-            items.append(_span(part, extents[0]))
+            items.append(span_in(part, extents[0]))
         elif not getattr(part, "ndim", 0):
-            items.append(_position(part, axis, extents[0]))
+            items.append(position_in(part, axis, extents[0]))
             advanced.append((place, kept))
         else:
             items += whole(extents)

@@ -35,6 +35,10 @@ COMPARISONS = {
 }
 
 
+class NeedsConstant(CompileError):
+    """A refusal that unrolling an enclosing loop may cure."""
+
+
 class Stage:
     """One specialisation in progress. The frontend's subclass knows where inputs come from."""
 
@@ -140,7 +144,7 @@ class Staged(Array):
         return f"<run-time {self.kind.name.lower()} {type_of(self.operand)}>"
 
     def _needed_early(self) -> NoReturn:
-        raise CompileError(
+        raise NeedsConstant(
             "this value is needed at compile time, but is known only at run time",
             "Compute it from constants, shapes and integer arguments.",
         )

@@ -104,12 +104,14 @@ accumulate = Primitive("accumulate", infer=_infer_store, evaluate=_accumulate, r
 
 # Sequences serve as tapes and as users' lists. Every record of one sequence has the same layout.
 sequence = Primitive("sequence", infer=lambda expected: SEQUENCE, role=Role.ALLOCATE, noun="tape")
-append = Primitive("append", infer=lambda *_: None, role=Role.STORE)
+append = Primitive("append", infer=lambda *_, layout: None, role=Role.STORE)
 length = Primitive("length", infer=lambda _: INDEX, role=Role.LOAD, noun="count")
 # One field of a record. `layout` is the record's `layout_of`.
 get = Primitive(
     "get", infer=lambda _, position, field, layout, type: type, role=Role.LOAD, noun="saved"
 )
+# What a forward function saved for `adjoint`, as a sequence of one record that outlives the call.
+bundle = Primitive("bundle", infer=lambda *_, adjoint: SEQUENCE, role=Role.ALLOCATE, noun="saved")
 
 
 def layout_of(fields: Sequence[Type]) -> tuple[Type, ...]:
@@ -122,3 +124,5 @@ TOO_LARGE = 1 << 20
 # check(condition, *details) raises `error(message.format(*details))` unless the condition holds.
 # An `implicit` check is one that NumPy or Python makes unasked, so readable source omits it.
 check = Primitive("check", infer=lambda *_, error, message, implicit: None, role=Role.EFFECT)
+# display(*values) prints `template.format(*values)`.
+display = Primitive("display", infer=lambda *_, template: None, role=Role.EFFECT)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Node, type_of
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives import helpers
@@ -191,3 +192,18 @@ def _join(name: str, noun: str) -> Primitive:
 
 concatenate = _join("concatenate", "joined")
 stack = _join("stack", "stacked")
+
+
+def keeps_density(node: Node) -> bool:
+    """Whether a view of a C-contiguous array is C-contiguous."""
+    shape = type_of(node.operands[0]).shape
+    if node.op is transpose:
+        moved = [axis for axis in node.attrs["axes"] if shape[axis] != 1]
+        return moved == sorted(moved)
+    if node.op is not index:
+        return node.op is reshape
+    items = [item for item in node.attrs["items"] if item is not None]
+    spans = (k for k, item in enumerate(items) if isinstance(item, Span) and item.length != 1)
+    first = next(spans, len(items))
+    is_whole = items[first + 1 :] == whole(shape[first + 1 :])
+    return is_whole and (first == len(items) or items[first].step == 1)

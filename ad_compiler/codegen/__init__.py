@@ -1,0 +1,1 @@
+"""From IR to Python text: readable NumPy, and pointer loops for numba."""

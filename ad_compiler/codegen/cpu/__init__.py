@@ -1,0 +1,1 @@
+"""Kernel IR as source in the pointer language of `runtime.native`."""

@@ -1,0 +1,145 @@
+"""One loop nest as pointer loops: accumulators in registers, and inner loops made long."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from ad_compiler.codegen.cpu.scalars import Lines, filled, rounded, type_name
+from ad_compiler.codegen.kernels.nests import (
+    COUNTERS,
+    Access,
+    Buffer,
+    Compute,
+    Element,
+    Nest,
+    Store,
+    accesses,
+    parts,
+    slab,
+    stores,
+    stride,
+)
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Op, Var, as_operand
+from ad_compiler.ir.sizes import Extent, Size
+from ad_compiler.ir.types import FLOAT16, DType
+from ad_compiler.primitives import elementwise as ew
+
+# A temporary that one iteration of a nest needs goes on the stack up to this many bytes.
+LARGEST_STACK_BYTES = 16384
+
+_REASSOCIATED = {ew.add: "radd({}, {})", ew.multiply: "rmul({}, {})"}
+
+
+def combined(op: Op, a: str, b: str, dtype: DType, in_register: bool) -> str:
+    """A sum in a register may be split over vector lanes."""
+    assert isinstance(op, ew.Elementwise)
+    if in_register and op in _REASSOCIATED and dtype != FLOAT16:
+        return rounded(_REASSOCIATED[op].format(a, b), dtype)
+    return rounded(filled(op.native, {"a": a, "b": b}), dtype)
+
+
+def by_buffer(nest: Nest | Store) -> dict[Buffer, list[Access]]:
+    found = defaultdict(list)
+    for access in accesses(nest):
+        found[access.element.buffer].append(access)
+    return found
+
+
+def shrinkable(nest: Nest, private: Collection[Buffer]) -> dict[Buffer, tuple[int, int]]:
+    """For each private buffer that can shrink: the loops it need not span, and its new size."""
+    found = {}
+    for buffer, uses in by_buffer(nest).items():
+        for depth in range(len(uses[0].loops), 0, -1) if buffer in private else ():
+            loops = uses[0].loops[:depth]
+            shares = {slab(use.element, loops) if use.loops[:depth] == loops else None for use in uses}
+            if len(shares) == 1 and isinstance(size := shares.pop(), int):
+                if size * buffer.dtype.itemsize <= LARGEST_STACK_BYTES:
+                    found[buffer] = depth, size
+                break
+    return found
+
+
+def substituted(thing: Any, values: dict[Any, Extent]) -> Any:
+    if isinstance(thing, Size):
+        return sizes.substitute(thing, values.get)
+    if isinstance(thing, Compute):
+        operands = (substituted(x, values) for x in thing.operands)
+        return thing._replace(operands=tuple(as_operand(x) if isinstance(x, int) else x for x in operands))
+    if isinstance(thing, tuple):
+        items = [substituted(item, values) for item in thing]
+        return type(thing)(*items) if hasattr(thing, "_fields") else tuple(items)
+    if isinstance(thing, Nest):
+        return Nest(thing.depth, thing.extent, [substituted(x, values) for x in thing.body], thing.origin)
+    return values.get(thing, thing) if isinstance(thing, Var) else thing
+
+
+def collapsed(nest: Nest, registers: Collection[Buffer]) -> Nest:
+    """Two loops that walk memory as one become one."""
+    nest.body = [collapsed(x, registers) if isinstance(x, Nest) else x for x in nest.body]
+    inner = nest.body[0]
+    if len(nest.body) > 1 or not isinstance(inner, Nest) or any(isinstance(x, Nest) for x in inner.body):
+        return nest
+    counters = (COUNTERS[nest.depth], COUNTERS[inner.depth])
+    elements = [access.element for access in accesses(inner)]
+    in_offsets = sum(symbol in counters for e in elements for symbol in sizes.symbols(e.offset))
+    if sum(part in counters for part in parts(inner.body) if isinstance(part, Var)) > in_offsets:
+        return nest  # an index is used as a number
+    walked = (e for e in elements if e.buffer not in registers)
+    if any(None in (a := stride(e, nest), b := stride(e, inner)) or a != b * inner.extent for e in walked):  # type: ignore[operator]
+        return nest
+    body = substituted(inner, {counters[0]: 0}).body
+    return Nest(inner.depth, nest.extent * inner.extent, body, nest.origin)
+
+
+def work(item: Nest | Store) -> Extent:
+    """Roughly, in additions."""
+    if isinstance(item, Nest):
+        return item.extent * sum(map(work, item.body))
+    costs = (part.op.cost if isinstance(part, Compute) else 1 for part in parts(item) if isinstance(part, Compute | Element))  # type: ignore[attr-defined]
+    return sum(costs)
+
+
+def declare_shrunk(lines: Lines, shrunk: dict[Buffer, tuple[int, int]]) -> None:
+    for buffer, (depth, size) in shrunk.items():
+        lines.shrunk[buffer] = dict.fromkeys(COUNTERS[:depth], 0)
+        if size == 1:
+            lines.registers.add(buffer)
+        else:
+            lines.add(f"{lines.name(buffer)} = stack({size}, {type_name(buffer.dtype)})")
+
+
+def write_item(lines: Lines, item: Nest | Store, held: dict[int, str], bounds: str | None = None) -> None:
+    """`held` names the register of each store whose target an enclosing loop keeps in one."""
+    if isinstance(item, Nest):
+        return _write_nest(lines, item, held, bounds)
+    value, target = lines.scalar(item.value), item.target
+    place = held.get(id(item)) or lines.place(target)
+    if item.combine is not None:
+        value = combined(item.combine, place, value, target.buffer.dtype, id(item) in held)
+    lines.add(f"{place} = {value}")
+    lines.known.clear()
+
+
+def _write_nest(lines: Lines, nest: Nest, held: dict[int, str], bounds: str | None) -> None:
+    touching: dict[Any, int] = defaultdict(int)
+    for access in accesses(nest):
+        touching[access.element.buffer.memory] += 1
+    kept = {
+        id(store): (store, lines.fresh("total"))
+        for store, loops in stores(nest)
+        if store.combine and id(store) not in held and touching[store.target.buffer.memory] == 1
+        if not store.target.picks and all(stride(store.target, loop) == 0 for loop in loops)
+    }
+    for store, register in kept.values():
+        lines.add(f"{register} = {lines.place(store.target)}")
+    counter = lines.names.setdefault(COUNTERS[nest.depth], COUNTERS[nest.depth].name)
+    lines.add(f"for {counter} in range({bounds or lines.extent(nest.extent)}):")
+    lines.indent += 1
+    for inner in nest.body:
+        write_item(lines, inner, held | {key: register for key, (_, register) in kept.items()})
+    lines.indent -= 1
+    for store, register in kept.values():
+        lines.add(f"{lines.place(store.target)} = {register}")

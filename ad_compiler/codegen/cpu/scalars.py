@@ -1,0 +1,139 @@
+"""Scalar expressions as lines of the pointer language, which converts nothing implicitly."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+from ad_compiler.codegen.kernels.nests import Address, Buffer, Compute, Element
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Const, Var
+from ad_compiler.ir.sizes import Extent, Size
+from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT64, INT64, DType
+from ad_compiler.primitives import elementwise as ew
+
+_SIZE_FUNCTIONS = {
+    "min": "minimum({0}, {1})",
+    "max": "maximum({0}, {1})",
+    "floor_divide": "floordiv({0}, {1})",
+    "modulo": "mod({0}, {1})",
+    "wrap": "select({0} < 0, {0} + {1}, {0})",
+    "stretch": "select({0} == 1, {1}, {0})",
+}
+_PLACEHOLDER = re.compile(r"\b(a|b|c|zero|one)\b")
+# A constant power up to this is a chain of products.
+_LARGEST_UNROLLED_POWER = 16
+
+
+def type_name(dtype: DType) -> str:
+    return "boolean" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def literal(value: Any, dtype: DType) -> str:
+    value = Const(value, dtype).value
+    text = "nan" if dtype.kind == "f" and math.isnan(value) else repr(value)
+    return f"f32({text})" if dtype.kind == "f" and dtype != FLOAT64 else f"({text})"
+
+
+def filled(template: str, texts: dict[str, str]) -> str:
+    return f"({_PLACEHOLDER.sub(lambda match: texts[match[0]], template)})"
+
+
+def rounded(text: str, dtype: DType) -> str:
+    """Registers are wider than float16 and than the small integers."""
+    is_narrow = dtype == FLOAT16 or (dtype.kind in "iu" and dtype != INT64)
+    return f"{type_name(dtype)}({text})" if is_narrow else text
+
+
+class Lines:
+    """The body of one function. Names are given in order of use, so equal code is equal text."""
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.indent = 1
+        self.names: dict[Any, str] = {}
+        self.count = 0
+        self.known: dict[Any, str] = {}  # scalars that are in a variable, and still valid
+        # Buffers that shrank to one iteration's share: how many loops they ignore.
+        self.shrunk: dict[Buffer, Any] = {}
+        self.registers: set[Buffer] = set()
+
+    def add(self, line: str) -> None:
+        self.text.append("    " * self.indent + line)
+
+    def fresh(self, stem: str) -> str:
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def name(self, thing: Var | Buffer) -> str:
+        if thing not in self.names:
+            self.names[thing] = self.fresh("v" if isinstance(thing, Var) else "p")
+        return self.names[thing]
+
+    def extent(self, extent: Extent) -> str:
+        return sizes.spell(extent, self.name, _SIZE_FUNCTIONS)
+
+    def address(self, address: Address) -> str:
+        name = self.name(address.buffer)
+        return f"{name} + ({self.extent(address.offset)})" if address.offset != 0 else name
+
+    def place(self, element: Element) -> str:
+        buffer, offset = element.buffer, element.offset
+        if buffer in self.registers:
+            return self.name(buffer)
+        terms = [self.extent(sizes.substitute(offset, self.shrunk.get(buffer, {}).get))]
+        for index, extent, stride in element.picks:
+            wrapped = _SIZE_FUNCTIONS["wrap"].format(self.atom(index), self.extent(extent))
+            terms.append(f"{wrapped} * ({self.extent(stride)})")
+        return f"{self.name(buffer)}[{' + '.join(terms)}]"
+
+    def atom(self, scalar: Any) -> str:
+        """Text that is cheap to repeat."""
+        if not isinstance(scalar, Compute | Element):
+            return self.scalar(scalar)
+        if scalar not in self.known:
+            text = self.scalar(scalar)
+            self.known[scalar] = name = self.fresh("t")
+            self.add(f"{name} = {text}")
+        return self.known[scalar]
+
+    def scalar(self, scalar: Any) -> str:
+        if isinstance(scalar, Var):
+            return self.name(scalar)
+        if isinstance(scalar, Const):
+            return literal(scalar.value, scalar.type.dtype)
+        if isinstance(scalar, Size | int):
+            return f"({self.extent(scalar)})"
+        if scalar in self.known:
+            return self.known[scalar]
+        return self.place(scalar) if isinstance(scalar, Element) else self._computed(scalar)
+
+    def _computed(self, compute: Compute) -> str:
+        op, source, dtype, operands = compute
+        if op is ew.cast:
+            return f"{type_name(dtype)}({self.scalar(operands[0])})"
+        assert isinstance(op, ew.Elementwise)
+        template = self._power(compute) if op is ew.power else op.native
+        placeholders = _PLACEHOLDER.findall(template)
+        texts = {"zero": literal(0, source), "one": literal(1, source)}
+        for key, operand in zip("abc", operands, strict=False):
+            is_repeated = placeholders.count(key) > 1 or operands.count(operand) > 1
+            texts[key] = self.atom(operand) if is_repeated else self.scalar(operand)
+        return rounded(filled(template, texts), dtype)
+
+    @staticmethod
+    def _power(compute: Compute) -> str:
+        exponent = compute.operands[1]
+        if compute.dtype.kind != "f":
+            return "ipow(a, b)"
+        if not isinstance(exponent, Const) or not 0 < abs(exponent.value) <= _LARGEST_UNROLLED_POWER:
+            return ew.power.native
+        count = abs(exponent.value)
+        if not count.is_integer():
+            return ew.power.native
+
+        def chain(n: int) -> str:
+            return "a" if n == 1 else f"({chain(n // 2)} * {chain(n // 2)}{' * a' * (n % 2)})"
+
+        return chain(int(count)) if exponent.value > 0 else f"one / {chain(int(count))}"

@@ -1,0 +1,1 @@
+"""Loop nests over buffers: array operations become element accesses, and are fused."""

@@ -1,0 +1,108 @@
+"""Schedules the items of a block, merging each loop nest as deeply as it can into an earlier one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from ad_compiler.codegen.kernels.nests import (
+    Access,
+    Buffer,
+    Item,
+    Nest,
+    Step,
+    Store,
+    accesses,
+    is_one_to_one,
+    parts,
+    slab,
+    stores,
+)
+from ad_compiler.ir.nodes import Var
+
+# How far back an item looks, which keeps scheduling linear.
+WINDOW = 48
+# More stores than this in one nest exhaust the registers and the prefetcher.
+MOST_STORES = 32
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self._effects: dict[int, tuple[Item, set[Any], set[Any]]] = {}
+
+    def add(self, item: Item) -> None:
+        self._place(self.items, item, ())
+
+    def _uses(self, item: Item) -> tuple[set[Any], set[Any]]:
+        """The memory and variables that an item mentions, and those that it changes."""
+        if id(item) not in self._effects:
+            mentioned = (part for part in parts(item) if isinstance(part, Buffer | Var))
+            used = {x for part in mentioned for x in (part, getattr(part, "memory", part))}
+            if isinstance(item, Step):
+                changed = {*item.changes, *item.results}
+            else:
+                changed = {store.target.buffer.memory for store, _ in stores(item)}
+            self._effects[id(item)] = item, used, changed
+        return self._effects[id(item)][1:]
+
+    def _depends(self, later: Item, earlier: Item) -> bool:
+        if isinstance(earlier, Step) and earlier.barrier:
+            return True
+        (used, changed), (used_before, changed_before) = self._uses(later), self._uses(earlier)
+        return not (used.isdisjoint(changed_before) and changed.isdisjoint(used_before))
+
+    def _place(self, body: list[Any], item: Item, loops: tuple[Nest, ...]) -> None:
+        if isinstance(item, Step) and item.kind != "let":
+            return body.append(item)
+        first = max(len(body) - WINDOW, 0)
+        earlier = range(len(body) - 1, first - 1, -1)
+        last = next((k for k in earlier if self._depends(item, body[k])), first - 1)
+        if not isinstance(item, Nest):
+            # A scalar goes before the nests that it does not need, so that it never parts two.
+            later = (k for k in range(last + 1, len(body)) if isinstance(body[k], Nest))
+            return body.insert(next(later, len(body)), item)
+        for position in range(max(last, first), len(body)):
+            host = body[position]
+            if isinstance(host, Nest) and self._gains(host, item, loops) and _may_fuse(host, item, loops):
+                for own, new in zip(self._uses(host), self._uses(item), strict=True):
+                    own |= new
+                for inner in item.body:
+                    self._place(host.body, inner, (*loops, host))
+                return None
+        return body.append(item)
+
+    def _gains(self, host: Nest, nest: Nest, loops: tuple[Nest, ...]) -> bool:
+        if host.extent != nest.extent or (not loops and len(list(stores(host))) >= MOST_STORES):
+            return False
+        shared = self._uses(host)[0] & self._uses(nest)[0]
+        return any(isinstance(part, Buffer) for part in shared)
+
+
+def _is_irregular(store: Store) -> bool:
+    return store.collides or bool(store.target.picks)
+
+
+def _may_fuse(host: Nest, nest: Nest, loops: tuple[Nest, ...]) -> bool:
+    if any(_is_irregular(store) for each in (host, nest) for store, _ in stores(each)):
+        return False  # it would keep the other from being vectorised or shared among threads
+    before: dict[Any, list[Access]] = defaultdict(list)
+    for access in accesses(host, loops):
+        before[access.element.buffer.memory].append(access)
+    shared = (*loops, host)
+    return all(
+        _same_iteration(old, new, shared)
+        for new in accesses(nest, loops)
+        for old in before[new.element.buffer.memory]
+        if old.store or new.store
+    )
+
+
+def _same_iteration(a: Access, b: Access, shared: tuple[Nest, ...]) -> bool:
+    """Whether two accesses can meet only in the same iteration of the `shared` loops."""
+    if a.element.buffer is not b.element.buffer:
+        return False
+    if slab(a.element, shared) is not None and slab(b.element, shared) is not None:
+        return True
+    same_space = [loop.extent for loop in a.loops] == [loop.extent for loop in b.loops]
+    return a.element == b.element and same_space and is_one_to_one(a if a.store else b)

@@ -1,0 +1,174 @@
+"""The kernel IR: scalar expressions, stores inside loop nests, and the steps between nests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Op, Operand, Var
+from ad_compiler.ir.origin import Origin
+from ad_compiler.ir.sizes import Extent, Shape, Size
+from ad_compiler.ir.types import INDEX, DType
+
+# The index of a loop depends only on its depth, so fusing two nests renames nothing.
+COUNTERS = tuple(Var(INDEX, f"i{depth}") for depth in range(40))
+INDICES = tuple(map(sizes.of, COUNTERS))
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A run of elements. Buffers with different `memory` never overlap where one is written.
+
+    A temporary is allocated where it is first used. Any other buffer is defined by a step, and is
+    either `counted`, a reference to a block of the pool, or lives as long as its `owner`.
+    """
+
+    dtype: DType
+    shape: Shape
+    is_temporary: bool = True
+    counted: bool = False
+    owner: Buffer | None = None
+    memory: Any = None
+    origin: Origin | None = None
+
+    def __post_init__(self) -> None:
+        self.memory = self if self.memory is None else self.memory
+
+    @property
+    def size(self) -> Extent:
+        return sizes.product(self.shape)
+
+
+class Pick(NamedTuple):
+    """An index that comes from data, and may be negative."""
+
+    index: Any
+    extent: Extent
+    stride: Extent
+
+
+class Element(NamedTuple):
+    buffer: Buffer
+    offset: Extent
+    picks: tuple[Pick, ...] = ()
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: Extent = 0
+
+
+class Compute(NamedTuple):
+    """An element-wise primitive, or a cast, on operands of dtype `source`."""
+
+    op: Op
+    source: DType
+    dtype: DType
+    operands: tuple[Any, ...]
+
+
+Scalar: TypeAlias = Operand | Element | Compute
+
+
+class Store(NamedTuple):
+    """`target = value`, or `target = combine(target, value)`.
+
+    Unless it `collides`, iterations meet at one element only along loops that the target ignores.
+    """
+
+    target: Element
+    value: Scalar
+    combine: Op | None = None
+    collides: bool = False
+
+
+@dataclass(eq=False)
+class Nest:
+    """A loop of `COUNTERS[depth]`. Its iterations are independent, but for combining stores."""
+
+    depth: int
+    extent: Extent
+    body: list[Nest | Store]
+    origin: Origin | None = None
+
+
+@dataclass(eq=False)
+class Step:
+    """Anything else. `changes` is the memory that it writes; a `barrier` is never passed."""
+
+    kind: str
+    arguments: list[Any] = field(default_factory=list)
+    results: list[Any] = field(default_factory=list)
+    attrs: dict[str, Any] = field(default_factory=dict)
+    blocks: list[list[Item]] = field(default_factory=list)
+    changes: frozenset[Any] = frozenset()
+    barrier: bool = False
+    origin: Origin | None = None
+
+
+Item: TypeAlias = Nest | Store | Step
+
+
+def parts(thing: Any) -> Iterator[Any]:
+    """Every variable, buffer, element and computation that `thing` mentions, at any depth."""
+    pending = [thing]
+    while pending:
+        thing = pending.pop()
+        if isinstance(thing, Size):
+            yield from sizes.symbols(thing)
+        elif isinstance(thing, Var | Buffer):
+            yield thing
+        elif isinstance(thing, tuple | list):
+            if isinstance(thing, Element | Compute):
+                yield thing
+            pending += reversed(thing)
+        elif isinstance(thing, Nest):
+            pending += (thing.body, thing.extent)
+        elif isinstance(thing, Step):
+            pending += (thing.blocks, thing.results, thing.arguments)
+
+
+class Access(NamedTuple):
+    element: Element
+    loops: tuple[Nest, ...]
+    store: Store | None  # None for a load
+
+
+def stores(item: Nest | Store, loops: tuple[Nest, ...] = ()) -> Iterator[tuple[Store, tuple[Nest, ...]]]:
+    if isinstance(item, Store):
+        yield item, loops
+    else:
+        for inner in item.body:
+            yield from stores(inner, (*loops, item))
+
+
+def accesses(item: Nest | Store, loops: tuple[Nest, ...] = ()) -> Iterator[Access]:
+    for store, around in stores(item, loops):
+        yield Access(store.target, around, store)
+        for part in parts((store.value, store.target.picks)):
+            if isinstance(part, Element):
+                yield Access(part, around, None)
+
+
+def stride(element: Element, loop: Nest) -> Extent | None:
+    return sizes.coefficient(element.offset, COUNTERS[loop.depth])
+
+
+def slab(element: Element, loops: tuple[Nest, ...]) -> Extent | None:
+    """If `loops` cut the buffer into consecutive slabs, and each stays in its own: their size."""
+    size = element.buffer.size
+    for loop in loops:
+        step = stride(element, loop)
+        if element.picks or step is None or step * loop.extent != size:
+            return None
+        size = step
+    return size
+
+
+def is_one_to_one(access: Access) -> bool:
+    """Whether no two iterations of a store touch the same element."""
+    store, element = access.store, access.element
+    moves = all(stride(element, loop) not in (0, None) for loop in access.loops)
+    return store is not None and moves and not store.collides and not element.picks

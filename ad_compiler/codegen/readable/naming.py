@@ -1,0 +1,187 @@
+"""Gives each variable of a function its Python name.
+
+Variables that are never alive together may share a name, so `x = f(x)` stays just that, and the
+copies that carry values round a loop disappear.
+"""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import keyword
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import gast
+
+from ad_compiler.codegen.readable.syntax import Tree, assign, is_comment, one_or_tuple
+from ad_compiler.ir.flow import Partition
+from ad_compiler.ir.nodes import OPTIONAL, Var
+
+_BUILTINS_IN_USE = {"len", "max", "min", "range", "reversed", "print", "int", "float", "bool"}
+_ERRORS = {name for name in dir(builtins) if name[0].isupper()}
+
+
+def variables(tree: Any) -> Iterator[Var]:
+    for root in tree if isinstance(tree, list) else [tree]:
+        for node in gast.walk(root) if root is not None else ():
+            if isinstance(node, gast.Name) and isinstance(node.id, Var):
+                yield node.id
+
+
+def _parts(tree: Tree) -> list[Tree]:
+    return tree.elts if isinstance(tree, gast.Tuple) else [tree]
+
+
+def _pairs(node: Tree) -> list[tuple[Tree, Tree]]:
+    """The targets and values of an assignment, if they correspond one to one."""
+    targets, values = _parts(node.targets[0]), _parts(node.value)
+    return list(zip(targets, values, strict=True)) if len(targets) == len(values) else []
+
+
+class _Liveness:
+    def __init__(self) -> None:
+        self.conflicts: dict[Var, set[Var]] = defaultdict(set)
+        self.copies: list[tuple[Var, Var]] = []
+        self.exclusive: set[Var] = set()
+        self.needed: set[int] = set()  # the ids of assignments whose value is used
+
+    def define(self, targets: Collection[Var], live: set[Var], copied: Any = None) -> None:
+        for target in targets:
+            for other in live.union(targets) - {target, (copied or {}).get(target)}:
+                self.conflicts[target].add(other)
+                self.conflicts[other].add(target)
+
+    def before(self, block: list[Tree], live: set[Var], after_loop: set[Var]) -> set[Var]:
+        for node in reversed(block):
+            live = self._before(node, live, after_loop)
+        return live
+
+    def _before(self, node: Tree, live: set[Var], after_loop: set[Var]) -> set[Var]:
+        if isinstance(node, gast.Assign) and not isinstance(node.targets[0], gast.Subscript):
+            targets = set(variables(node.targets))
+            is_call = getattr(node.value, "has_effects", False)
+            if not (targets & live or is_call):
+                return live
+            self.needed.add(id(node))
+            copied = {t.id: v.id for t, v in _pairs(node) if isinstance(v, gast.Name)}
+            self.copies += [pair for pair in copied.items() if all(isinstance(x, Var) for x in pair)]
+            self.define(targets, live, copied if len(targets) == 1 else None)
+            return (live - targets).union(variables(node.value))
+        if isinstance(node, gast.If):
+            arms = (self.before(arm, live, after_loop) for arm in (node.body, node.orelse))
+            return set(variables(node.test)).union(*arms)
+        if isinstance(node, gast.For | gast.While):
+            index = set(variables(getattr(node, "target", None)))
+            head = live.union(variables(getattr(node, "test", None)))
+            while not (entry := self.before(node.body, head, live)) - index <= head:
+                head = head | (entry - index)
+            self.define(index, entry | head)
+            return head.union(variables(getattr(node, "iter", None)))
+        if isinstance(node, gast.FunctionDef):
+            own = set(variables(node.args))
+            free = self.before(node.body, set(), set()) - own
+            self.exclusive |= set(variables(node)) - free
+            return live | free
+        if isinstance(node, gast.AugAssign) and isinstance(node.target, gast.Name):
+            self.define([node.target.id], live)
+        return after_loop if isinstance(node, gast.Break) else live.union(variables(node))
+
+
+def prune(body: list[Tree]) -> set[Var]:
+    """Drop the assignments that nothing reads, and return the variables that `body` takes."""
+    liveness = _Liveness()
+    taken = liveness.before(body, set(), set())
+
+    def is_kept(node: Tree) -> bool:
+        is_plain = isinstance(node, gast.Assign) and not isinstance(node.targets[0], gast.Subscript)
+        return not is_plain or id(node) in liveness.needed
+
+    _edit_blocks(body, lambda block: list(filter(is_kept, block)))
+    return taken
+
+
+def _edit_blocks(block: list[Tree], edit: Any) -> None:
+    for node in block:
+        for inner in (getattr(node, "body", None), getattr(node, "orelse", None)):
+            if isinstance(inner, list):
+                _edit_blocks(inner, edit)
+    block[:] = edit(block)
+
+
+def identifier(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text.lstrip(OPTIONAL))
+    text = "".join(c if f"_{c}".isidentifier() else "_" for c in text)
+    return text if text.isidentifier() else f"_{text}"
+
+
+def unused_name(wanted: str, taken: Collection[str]) -> str:
+    stem = identifier(wanted)
+    candidates = itertools.chain([stem], (f"{stem}_{k}" for k in itertools.count(2)))
+    return next(c for c in candidates if c not in taken and not keyword.iskeyword(c))
+
+
+def _preference(var: Var) -> tuple[int, str]:
+    if var.name:
+        return var.name.startswith(OPTIONAL), var.name
+    if var.node is None or not hasattr(var.node.op, "noun"):
+        return 3, {"i": "n", "b": "flag"}.get(var.type.dtype.kind, "value") if not var.type.shape else "x"
+    return 2, var.node.op.noun or re.sub(r"_.*", "", var.node.op.name)
+
+
+def give_names(function: Tree, reserved: Collection[str]) -> None:
+    liveness, groups = _Liveness(), Partition()
+    parameters = list(variables(function.args))
+    liveness.define(parameters, liveness.before(function.body, set(), set()))
+    members: dict[Var, set[Var]] = {var: {var} for var in variables(function)}
+    conflicts = liveness.conflicts
+    for pair in liveness.copies:
+        a, b = map(groups.find, pair)
+        names = {v.name for v in members[a] | members[b] if v.name[:1] not in OPTIONAL}
+        if a is not b and not conflicts[a] & members[b] and len(names) < 2:
+            groups.union(a, b)
+            members[a] |= members.pop(b)
+            conflicts[a] |= conflicts[b]
+    names_of: dict[Var, str] = {}
+    fixed = {*reserved, *_BUILTINS_IN_USE, *_ERRORS}
+    in_order = sorted(_in_text_order(function), key=lambda var: _preference(var)[0] > 0)
+    for group in dict.fromkeys(map(groups.find, [*parameters, *in_order])):
+        is_exclusive = bool(members[group] & liveness.exclusive)
+        rivals = names_of if is_exclusive else {*map(groups.find, conflicts[group]), *liveness.exclusive}
+        taken = fixed.union(names_of[rival] for rival in rivals if rival in names_of)
+        names_of[group] = unused_name(min(map(_preference, members[group]))[1], taken)
+    for node in gast.walk(function):
+        if isinstance(node, gast.Name) and isinstance(node.id, Var):
+            node.id = names_of[groups.find(node.id)]
+    _edit_blocks(function.body, _tidied)
+
+
+def _in_text_order(node: Any) -> Iterator[Var]:
+    if isinstance(node, gast.Name) and isinstance(node.id, Var):
+        yield node.id
+    for child in gast.iter_child_nodes(node):
+        yield from _in_text_order(child)
+
+
+def _tidied(block: list[Tree]) -> list[Tree]:
+    """Without copies of a name to itself, empty arms, and comments on nothing."""
+    kept = []
+    for node in block:
+        if isinstance(node, gast.Assign) and (pairs := _pairs(node)):
+            pairs = [(t, v) for t, v in pairs if getattr(t, "id", 0) != getattr(v, "id", 1)]
+            if not pairs:
+                continue
+            node = assign(*(one_or_tuple(side) for side in zip(*pairs, strict=True)))
+        if isinstance(node, gast.If) and not node.body:
+            node.test, node.body, node.orelse = gast.UnaryOp(gast.Not(), node.test), node.orelse, []
+        if getattr(node, "body", True):
+            kept.append(node)
+    following = [*kept[1:], None]
+    return [
+        node
+        for node, after in zip(kept, following, strict=False)
+        if not is_comment(node) or (after is not None and not is_comment(after))
+    ]

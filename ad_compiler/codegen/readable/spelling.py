@@ -1,0 +1,178 @@
+"""The NumPy expression of each pure primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import gast
+import numpy as np
+
+from ad_compiler.codegen.readable import syntax
+from ad_compiler.codegen.readable.syntax import Tree, expression, one_or_tuple, tree_of
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Const, Node, Operand, Var, type_of
+from ad_compiler.ir.sizes import Extent, Shape, Size
+from ad_compiler.ir.types import INT64
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives.core import Routine
+from ad_compiler.primitives.views import At, Span
+
+# These may give back an operand as it is, so a constant there needs its own dtype.
+_PASSING = (ew.larger, ew.smaller, ew.stop_gradient)
+_LONGEST_INLINE_TABLE = 8
+
+
+class Speller:
+    """`operand` gives the expression of a variable; `table` the name of a large constant."""
+
+    def __init__(self, variable: Callable[[Var], Tree], table: Callable[[Any], str]) -> None:
+        self.variable, self.table = variable, table
+
+    def operand(self, operand: Operand) -> Tree:
+        if isinstance(operand, Const):
+            return syntax.typed_number(operand)
+        return self.extent(operand) if isinstance(operand, Size) else self.variable(operand)
+
+    def weak(self, operand: Operand) -> Tree:
+        return syntax.number(operand) if isinstance(operand, Const) else self.operand(operand)
+
+    def extent(self, extent: Extent) -> Tree:
+        names = {var: f"v{k}" for k, var in enumerate(dict.fromkeys(sizes.symbols(extent)))}
+        parts = {text: self.variable(var) for var, text in names.items()}
+        return expression(sizes.spell(extent, names.__getitem__), **parts)
+
+    def shape(self, shape: Shape) -> Tree:
+        return one_or_tuple(map(self.extent, shape))
+
+    def attribute(self, value: Any) -> Tree:
+        if isinstance(value, tuple):
+            return tree_of(tuple(map(self.attribute, value)))
+        return self.extent(value) if isinstance(value, Size) else tree_of(value)
+
+    def node(self, node: Node) -> Tree:
+        op = node.op
+        if isinstance(op, ew.Elementwise):
+            return self._elementwise(node, op)
+        operands = [self.operand(operand) for operand in node.operands]
+        if isinstance(op, reductions.Reduction):
+            return _reduction(node, *operands)
+        if method := getattr(self, f"_{op.name}", None):
+            return method(node, *operands)
+        template = op.python if isinstance(op, Routine) else _TEMPLATES[op]
+        attrs = {key: self.attribute(value) for key, value in node.attrs.items()}
+        return expression(template, **dict(zip("abc", operands, strict=False)), **attrs)
+
+    def _elementwise(self, node: Node, op: ew.Elementwise) -> Tree:
+        is_scalar = not node.result.type.shape
+        values = node.operands[1:] if op is ew.where else node.operands
+        has_dtype = any(isinstance(x, Var) for x in values)
+        stays_weak = has_dtype and op not in _PASSING and not (op is ew.where and is_scalar)
+        operands = map(self.weak if stays_weak else self.operand, node.operands)
+        template = op.scalar if is_scalar and op.scalar else op.python
+        return expression(template, **dict(zip("abc", operands, strict=False)))
+
+    def _cast(self, node: Node, x: Tree) -> Tree:
+        template = "x.astype(dtype)" if node.result.type.shape else "dtype(x)"
+        if not node.result.type.shape and node.attrs["dtype"].kind in "iu":
+            template = "np.array(x).astype(dtype)[()]"  # wraps, where the scalar type would raise
+        return expression(template, x=x, dtype=node.attrs["dtype"])
+
+    def _transpose(self, node: Node, x: Tree) -> Tree:
+        axes = node.attrs["axes"]
+        if axes == tuple(range(len(axes)))[::-1]:
+            return expression("x.T", x=x)
+        if axes[:-2] == tuple(range(len(axes) - 2)):
+            return expression("x.mT", x=x)
+        return gast.Call(expression("x.transpose", x=x), list(map(tree_of, axes)), [])
+
+    def _reshape(self, node: Node, x: Tree) -> Tree:
+        shape, source = node.attrs["shape"], type_of(node.operands[0])
+        if not source.shape:
+            return expression("np.reshape(x, shape)", x=x, shape=self.shape(shape))
+        if not shape:
+            return expression("x.reshape(())" if source.is_reference else "x.reshape(())[()]", x=x)
+        return gast.Call(expression("x.reshape", x=x), list(map(self.extent, shape)), [])
+
+    def _broadcast(self, node: Node, x: Tree) -> Tree:
+        if isinstance(node.operands[0], Const):
+            return self.filled(node.operands[0], node.attrs["shape"])
+        return expression("np.broadcast_to(x, shape)", x=x, shape=self.shape(node.attrs["shape"]))
+
+    def filled(self, value: Const, shape: Shape) -> Tree:
+        dtype, size = value.type.dtype, self.shape(shape)
+        if repr(value.value) in ("0", "0.0", "False") or value.value == 1:
+            maker = "np.ones(shape)" if value.value else "np.zeros(shape)"
+            return syntax.with_dtype(expression(maker, shape=size), dtype)
+        call = expression("np.full(shape, value)", shape=size, value=syntax.number(value))
+        return syntax.with_dtype(call, dtype, None)
+
+    def _constant(self, node: Node) -> Tree:
+        array = node.attrs["literal"].array
+        if not 0 < array.size <= _LONGEST_INLINE_TABLE:
+            return syntax.name(self.table(node.attrs["literal"]))
+        call = expression("np.array(items)", items=array.tolist())
+        return syntax.with_dtype(call, array.dtype, np.array(array.tolist()).dtype)
+
+    def _gather(self, node: Node, x: Tree, *indices: Tree) -> Tree:
+        return expression("x[key]", x=x, key=one_or_tuple(indices))
+
+    def _concatenate(self, node: Node, *parts: Tree) -> Tree:
+        template = f"np.{node.op.name}(parts{', axis=number' if node.attrs['axis'] else ''})"
+        if node.op is views.stack and node.result.type.rank == 1:
+            template = "np.array(parts)"
+        return expression(template, parts=list(parts), number=node.attrs["axis"])
+
+    _stack = _concatenate
+
+    def _index(self, node: Node, x: Tree) -> Tree:
+        shape, items = type_of(node.operands[0]).shape, list(node.attrs["items"])
+        extents = iter(shape)
+        keys = [tree_of(None) if item is None else self._key(item, next(extents)) for item in items]
+        while keys and isinstance(keys[-1], gast.Slice) and not any(vars(keys[-1]).get(f) for f in keys[-1]._fields):
+            keys.pop()
+        x = x if shape else expression("np.asarray(x)", x=x)
+        return expression("x[key]", x=x, key=one_or_tuple(keys))
+
+    def _key(self, item: At | Span, extent: Extent) -> Tree:
+        def bound(position: Extent, default: Extent | None = None) -> Tree:
+            from_end = position - extent
+            counts_back = isinstance(from_end, int) and from_end < 0 and isinstance(position, Size)
+            return None if position == default else self.extent(from_end if counts_back else position)
+
+        if isinstance(item, At):
+            atom = item.position.atom if isinstance(item.position, Size) else None
+            is_wrapped = isinstance(atom, sizes.Apply) and atom.function == "wrap"
+            return self.extent(atom.arguments[0]) if is_wrapped else bound(item.position)  # type: ignore[union-attr]
+        start, length, step = item
+        stop, stride = start + length * step, None if step == 1 else self.extent(step)
+        if isinstance(step, int) and step < 0:  # counted from the end, -1 has no double meaning
+            lower = None if start == extent - 1 else self.extent(start - extent)
+            return gast.Slice(lower, None if stop == -1 else self.extent(stop - extent), stride)
+        return gast.Slice(bound(start, 0), bound(stop, extent), stride)
+
+
+def _reduction(node: Node, x: Tree) -> Tree:
+    source, axes = type_of(node.operands[0]), node.attrs["axes"]
+    options = {"axis": one_or_tuple(axes)} if len(axes) < source.rank else {}
+    options |= {"keepdims": tree_of(True)} if node.attrs["keepdims"] else {}
+    if node.op in (reductions.sum, reductions.prod) and source.dtype.kind != "f" and source.dtype != INT64:
+        options["dtype"] = tree_of(source.dtype)
+    if node.op is reductions.max and source.dtype == INT64 and not all(isinstance(n, int) for n in source.shape):
+        options["initial"] = expression("np.iinfo(np.int64).min")  # bounds checks reduce nothing too
+    keywords = [gast.keyword(key, value) for key, value in options.items()]
+    if isinstance(x, gast.Name):
+        return gast.Call(expression(f"x.{node.op.name}", x=x), [], keywords)
+    return gast.Call(expression(f"np.{node.op.name}"), [x], keywords)
+
+
+_TEMPLATES = {
+    reductions.matmul: "a @ b",
+    views.unbroadcast: "unbroadcast(a, shape)",
+    views.unfold: "unfold(a, windows)",
+    views.fold: "fold(a, windows, shape)",
+    memory.arange: "np.arange(length)",
+    memory.nonzero: "np.flatnonzero(a)",
+    memory.length: "len(a)",
+}

@@ -1,0 +1,357 @@
+"""One block as statements: which values get a line of their own, and how memory is spelt."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import gast
+
+from ad_compiler.codegen.readable import syntax
+from ad_compiler.codegen.readable.spelling import Speller
+from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple, statement
+from ad_compiler.ir.flow import Aliases
+from ad_compiler.ir.nodes import (
+    CALL,
+    OPTIONAL,
+    RECURSIVE,
+    Block,
+    Const,
+    Function,
+    Node,
+    Operand,
+    Var,
+    defined,
+    direct_uses,
+    mentioned,
+    uses,
+)
+from ad_compiler.ir.origin import Origin
+from ad_compiler.ir.sizes import Size
+from ad_compiler.ir.types import SEQUENCE
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, views
+from ad_compiler.primitives.core import Role, role_of
+
+if TYPE_CHECKING:
+    from ad_compiler.codegen.readable.module import Module
+
+LONGEST_EXPRESSION = 60
+# Their NumPy spelling may share the memory of the operand.
+_SHARING = (views.index, views.transpose, views.reshape, views.broadcast, views.unfold, ew.stop_gradient)
+_DIRECT = (memory.read, memory.write, memory.accumulate)
+
+
+class Writer:
+    """Writes the body of one function."""
+
+    def __init__(self, body: Block, module: Module, is_main: bool) -> None:
+        self.module = module
+        self.aliases = Aliases(body, None if is_main else lambda _: None)
+        self.speller = Speller(self.variable, module.table)
+        self.lines: list[Tree] = []
+        self.origin: Origin | None = None
+        self.commented: Any = None
+        self.recursions: dict[Any, str] = {}
+        self.in_recursion = False
+        self.saved: dict[Function, Var] = {}  # by the adjoint that takes it
+        self.users: dict[Var, list[Node | None]] = defaultdict(list)  # None: it leaves its block
+        self.local_uses: Counter[Var] = Counter()
+        self.waiting: dict[Var, tuple[Tree, bool]] = {}  # and whether the expression reads memory
+        self.repeated: dict[Var, Node] = {}  # views, spelt out at each use
+        self.same_as: dict[Var, Var] = {}
+        self.took_memory = False
+        self._count(body)
+        captured = {var for node in body.walk() if node.op is RECURSIVE for var in uses(node)}
+        self.reshaped = {self.aliases.find(n.result) for n in body.walk() if n.op is views.reshape}
+        # A rank-0 reference that is only ever used directly is just a Python variable.
+        self.cells = {
+            node.result
+            for node in body.walk()
+            if node.op is memory.new and not node.result.type.shape and node.result not in captured
+            if all(user is not None and user.op in _DIRECT for user in self.users[node.result])
+        }
+
+    def _count(self, block: Block) -> None:
+        own = set(defined(block))
+        for node in block.nodes:
+            for var in direct_uses(node, extents=False):
+                self.users[var].append(node)
+            self.local_uses.update(x for x in node.operands if x in own)
+            for var in mentioned([result.type.shape for result in node.results]):
+                self.users[var] += [node, node]  # an extent always has a name
+            for region in node.regions:
+                self._count(region)
+        for var in mentioned(block.results):
+            self.users[var].append(None)
+        self.local_uses.update(x for x in block.results if x in own)
+
+    def variable(self, var: Var) -> Tree:
+        if var in self.waiting:
+            tree, reads_memory = self.waiting.pop(var)
+            self.took_memory |= reads_memory
+            return tree
+        if var in self.repeated:
+            tree = self.speller.node(self.repeated[var])
+            if var.type.is_reference and not var.type.shape and isinstance(tree, gast.Subscript):
+                keys = tree.slice.elts if isinstance(tree.slice, gast.Tuple) else [tree.slice]
+                tree.slice = syntax.tree_of((*keys, ...))
+            return tree
+        return name(self.same_as.get(var, var))
+
+    def write(self, line: Tree) -> None:
+        origin = self.origin and self.origin.visible()[0]
+        if origin and (origin.file, origin.line) != self.commented:
+            self.commented = origin.file, origin.line
+            self.lines.append(syntax.comment(self.module.caption(self.origin)))
+        self.lines.append(line)
+
+    def block(self, block: Block, targets: Sequence[Var] | None) -> list[Tree]:
+        """Statements that end by assigning the results to `targets`, or by returning them."""
+        outer, self.lines = self.lines, []
+        for position, node in enumerate(block.nodes):
+            self.origin, self.took_memory = node.origin, False
+            self.rest = block.nodes[position + 1 :]
+            getattr(self, f"_{node.op.name}", self._pure)(node)
+        pairs = [(t, r) for t, r in zip(targets or (), block.results, strict=False) if t is not r]
+        if targets is None:
+            self.results = list(map(self.speller.operand, block.results))
+        else:
+            self._move(pairs)
+        lines, self.lines = self.lines, outer
+        return lines
+
+    def _move(self, pairs: Sequence[tuple[Var, Operand]]) -> None:
+        """A parallel assignment, on one line only where the order would matter."""
+        moves = [(target, self.speller.operand(source)) for target, source in pairs]
+        while moves:
+            read = [{n.id for n in gast.walk(tree) if isinstance(n, gast.Name)} for _, tree in moves]
+            free = [k for k, (t, _) in enumerate(moves) if not any(t in r for j, r in enumerate(read) if j != k)]
+            chosen = [moves.pop(free[0])] if free else [moves.pop() for _ in list(moves)][::-1]
+            targets, values = zip(*chosen, strict=True)
+            self.lines.append(assign(one_or_tuple(map(name, targets)), one_or_tuple(values)))
+
+    def _define(self, var: Var, tree: Tree) -> None:
+        is_single = len(self.users[var]) == 1 and self.local_uses[var] == 1
+        if is_single and var.name[:1] in OPTIONAL and syntax.width(tree) <= LONGEST_EXPRESSION:
+            self.waiting[var] = tree, self.took_memory
+        else:
+            self.write(assign(name(var), tree))
+
+    def _settle(self, everything: bool = False) -> None:
+        """Evaluate what is waiting, before memory changes or a region begins."""
+        for var, (tree, reads_memory) in list(self.waiting.items()):
+            if reads_memory or everything:
+                del self.waiting[var]
+                self.write(assign(name(var), tree))
+
+    def _pure(self, node: Node) -> None:
+        var = node.result
+        is_view = node.op in (views.index, views.transpose) or var.type.is_reference
+        is_brief = all(x not in self.waiting for x in mentioned([*node.operands, *node.attrs.values()]))
+        is_extent = any(user is not None and var not in user.operands for user in self.users[var])
+        if is_view and is_brief and not is_extent and (var.name[:1] in OPTIONAL or var.type.is_reference):
+            self.repeated[var] = node
+        else:
+            self._define(var, self.speller.node(node))
+
+    def _place(self, node: Node, indices: Sequence[Operand]) -> Tree:
+        """The subscript that a load or a store goes through."""
+        target: Any = node.operands[0]
+        if target in self.repeated and target.node.op is views.index and not indices:
+            return self.speller.node(target.node)
+        base = self.variable(target)
+        if target in self.cells:
+            return base
+        key = one_or_tuple(map(self.speller.operand, indices)) if indices or not target.type.shape else ...
+        return expression("base[key]", base=base, key=key)
+
+    def _read(self, node: Node) -> None:
+        var, (target, *indices) = node.result, node.operands
+        is_view = not indices and var.type.shape
+        tree = self.variable(target) if is_view else self._place(node, indices)  # type: ignore[arg-type]
+        if is_view and self._outlives_content(var, target):
+            tree = expression("x.copy()", x=tree)
+        self.took_memory = True
+        self._define(var, tree)
+
+    def _outlives_content(self, value: Var, reference: Any) -> bool:
+        """Whether `value` is still needed after the memory that it was read from has changed."""
+        group, sharing, is_changed = self.aliases.find(reference), {value}, False
+        for node in self.rest:
+            changes = group in self.aliases.stores(node) or node.op is CALL
+            if not sharing.isdisjoint(uses(node, extents=False)):
+                if is_changed or (changes and node.op not in _DIRECT) or _keeps(node, sharing):
+                    return True
+                sharing.update(node.results if node.op in _SHARING else ())
+            is_changed |= changes
+        if not any(None in self.users[var] for var in sharing):
+            return False
+        is_private = reference.node and reference.node.op is memory.new and self.local_uses[reference]
+        return is_changed or not is_private or reference in self.aliases.crossing
+
+    def _new(self, node: Node) -> None:
+        var, (source,) = node.result, node.operands
+        maker = source.node if isinstance(source, Var) else None
+        is_fresh = source in self.waiting and maker and role_of(maker.op) is Role.PURE
+        is_fresh = is_fresh and maker.op not in (*_SHARING, memory.constant)  # type: ignore[union-attr]
+        tree = self.speller.operand(source)
+        if maker and maker.op is views.broadcast and isinstance(maker.operands[0], Const):
+            tree = self.speller.filled(maker.operands[0], var.type.shape)
+        elif var not in self.cells and not var.type.shape:
+            tree = expression("np.array(x)", x=tree)
+        elif var.type.shape and (not is_fresh or self.aliases.find(var) in self.reshaped):
+            tree = expression("x.copy()", x=tree)
+        self.write(assign(name(var), tree))
+
+    def _empty(self, node: Node) -> None:
+        made = node.result.type
+        call = expression("np.empty(shape)", shape=self.speller.shape(made.shape))
+        self.write(assign(name(node.result), syntax.with_dtype(call, made.dtype)))
+
+    def _write(self, node: Node) -> None:
+        target, source, *indices = node.operands
+        value = self.speller.operand(source) if target in self.cells else self.speller.weak(source)
+        place = self._place(node, indices)
+        self._settle()
+        self.write(assign(place, value))
+
+    def _accumulate(self, node: Node) -> None:
+        target, source, *indices = node.operands
+        value, operator = self.speller.weak(source), gast.Add()
+        if indices:
+            key = one_or_tuple(map(self.speller.operand, indices))
+            line = statement("np.add.at(x, key, value)", x=self.speller.operand(target), key=key, value=value)
+        else:
+            if isinstance(value, gast.UnaryOp) and isinstance(value.op, gast.USub):
+                value, operator = value.operand, gast.Sub()
+            is_plain = target not in self.repeated and not self.in_recursion
+            line = gast.AugAssign(self.speller.operand(target) if is_plain else self._place(node, ()), operator, value)
+        self._settle()
+        self.write(line)
+
+    def _sequence(self, node: Node) -> None:
+        self.write(assign(name(node.result), syntax.tree_of([])))
+
+    def _bundle(self, node: Node) -> None:
+        self.same_as[node.result] = self.saved[node.attrs["adjoint"]]
+
+    def _append(self, node: Node) -> None:
+        sequence, *fields = map(self.speller.operand, node.operands)
+        self._settle()
+        self.write(statement("x.append(record)", x=sequence, record=one_or_tuple(fields)))
+
+    def _get(self, node: Node) -> None:
+        if node.result in self.same_as:  # unpacked with an earlier field
+            return
+        fields: list[Any] = ["_"] * len(node.attrs["layout"])
+        for other in (node, *self.rest):
+            if other.op is memory.get and other.operands == node.operands:
+                if fields[other.attrs["field"]] == "_":
+                    fields[other.attrs["field"]] = other.result
+                self.same_as[other.result] = fields[other.attrs["field"]]
+        sequence, position = map(self.speller.operand, node.operands)
+        record = expression("x[k]", x=sequence, k=position)
+        self.write(assign(one_or_tuple(map(name, fields)), record))
+
+    def _message(self, template: str, values: Sequence[Operand]) -> Tree:
+        if not values:
+            return syntax.tree_of(template.format())
+        formatter = expression("text.format", text=template)
+        return gast.Call(formatter, list(map(self.speller.operand, values)), [])
+
+    def _check(self, node: Node) -> None:
+        flag, *details = node.operands
+        error = name(self.module.exception(node.attrs["error"]))
+        test = gast.UnaryOp(gast.Not(), self.speller.operand(flag))
+        line = statement("raise error(text)", error=error, text=self._message(node.attrs["message"], details))
+        inner = test.operand
+        test = inner.operand if isinstance(inner, gast.UnaryOp) and isinstance(inner.op, gast.Not) else test
+        self.write(line if isinstance(flag, Const) else gast.If(test, [line], []))
+
+    def _display(self, node: Node) -> None:
+        template = node.attrs["template"]
+        line = "print(text)" if template.endswith("\n") else "print(text, end='')"
+        self.write(statement(line, text=self._message(template.removesuffix("\n"), node.operands)))
+
+    def _nested(self, block: Block, targets: Sequence[Var] | None) -> list[Tree]:
+        origin, waiting, self.waiting = self.origin, self.waiting, {}
+        lines = self.block(block, targets)
+        self.origin, self.waiting = origin, waiting
+        return lines
+
+    def _if(self, node: Node) -> None:
+        test = self.speller.operand(node.operands[0])
+        self._settle()
+        self.write(line := gast.If(test, [], []))
+        line.body, line.orelse = (self._nested(region, node.results) for region in node.regions)
+        self.commented = None
+
+    def _loop(self, node: Node) -> None:
+        (body,), attrs = node.regions, node.attrs
+        index, *carried = body.params
+        index.name = index.name or f"{OPTIONAL}i"
+        self.same_as.update(zip(node.results, carried, strict=True))
+        self._move(list(zip(carried, node.operands, strict=True)))
+        self._settle()
+        if attrs["stop"] is None:
+            self.write(line := gast.While(name(carried[0]), [], []))
+        else:
+            bounds = [attrs["start"], attrs["stop"], attrs["step"]]
+            bounds = bounds if bounds[2] != 1 else bounds[:2] if bounds[0] != 0 else bounds[1:2]
+            space = gast.Call(name("range"), list(map(self.speller.extent, bounds)), [])
+            space = expression("reversed(x)", x=space) if attrs["reverse"] else space
+            self.write(line := gast.For(name(index if self.users[index] else "_"), space, [], [], None))
+        line.body = self._nested(body, carried)
+        if attrs["guarded"] and attrs["stop"] is not None:
+            leave = gast.If(gast.UnaryOp(gast.Not(), name(carried[0])), [gast.Break()], [])
+            line.body.insert(len(line.body) if isinstance(node.operands[0], Const) else 0, leave)
+        self.commented = None
+
+    def _invoke(self, callee: str, arguments: Sequence[Tree], targets: Sequence[Any]) -> None:
+        call = gast.Call(name(callee), list(arguments), [])
+        call.has_effects = True
+        self._settle()
+        self.write(assign(one_or_tuple(map(name, targets)), call) if targets else gast.Expr(call))
+
+    def _recursive(self, node: Node) -> None:
+        (body,) = node.regions
+        self._settle(everything=True)
+        callee = self.recursions[node.attrs["label"]] = self.module.global_name("recurse")
+        was_inside, self.in_recursion = self.in_recursion, True
+        lines = self._nested(body, None)
+        self.in_recursion = was_inside
+        self.write(definition(callee, body.params, [*lines, gast.Return(one_or_tuple(self.results))]))
+        self._recur(node)
+
+    def _recur(self, node: Node) -> None:
+        arguments = list(map(self.speller.operand, node.operands))
+        self._invoke(self.recursions[node.attrs["label"]], arguments, node.results)
+
+    def _call(self, node: Node) -> None:
+        function = node.attrs["function"]
+        signature = self.module.signature(function)
+        arguments = [self.speller.operand(node.operands[k]) for k in signature.positions]
+        targets = node.results
+        if function.adjoint:
+            self.saved[function.adjoint] = saved = Var(SEQUENCE, "saved")
+            targets = [*targets[: len(targets) - function.saved], saved]
+        elif function in self.saved:
+            arguments.insert(0, name(self.saved[function]))
+        self._invoke(signature.name, arguments, targets)
+
+
+def _keeps(node: Node, sharing: set[Var]) -> bool:
+    """Whether a node may hold on to one of these arrays."""
+    inner = list(Block(nodes=[node]).walk())
+    if node.regions and any(each.op in _SHARING and each.operands[0] in sharing for each in inner):
+        return True
+    holders = [x for each in inner if role_of(each.op) is None or each.op is memory.append for x in each.operands]
+    results = [x for each in inner for region in each.regions for x in region.results]
+    return any(x in sharing for x in (*holders, *results) if not isinstance(x, Size))
+
+
+def definition(function_name: str, parameters: Sequence[Any], body: list[Tree]) -> Tree:
+    spec = gast.arguments(list(map(name, parameters)), [], None, [], [], None, [])
+    return gast.FunctionDef(function_name, spec, body, [], None, None, [])

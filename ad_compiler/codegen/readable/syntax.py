@@ -1,0 +1,112 @@
+"""Building gast trees. Until `naming` has run, a `Name` may hold an IR variable as its id."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import gast
+import numpy as np
+
+from ad_compiler.ir.nodes import Const
+from ad_compiler.ir.types import BOOL, DType
+
+Tree = Any
+
+
+def name(identifier: Any) -> Tree:
+    return gast.Name(identifier, gast.Load(), None, None)
+
+
+@functools.cache
+def _parsed(template: str) -> Tree:
+    return gast.parse(template).body[0]
+
+
+def _filled(node: Any, parts: dict[str, Any]) -> Any:
+    if isinstance(node, list):
+        return [_filled(item, parts) for item in node]
+    if isinstance(node, gast.Name) and node.id in parts:
+        return tree_of(parts[node.id])
+    if not isinstance(node, gast.AST):
+        return node
+    twin = copy.copy(node)
+    for field, value in gast.iter_fields(node):
+        setattr(twin, field, _filled(value, parts))
+    return twin
+
+
+def statement(template: str, **parts: Any) -> Tree:
+    """A statement, with trees or plain values in place of the names in `parts`."""
+    return _filled(_parsed(template), parts)
+
+
+def expression(template: str, **parts: Any) -> Tree:
+    return statement(template, **parts).value
+
+
+def tree_of(value: Any) -> Tree:
+    if isinstance(value, gast.AST):
+        return value
+    if isinstance(value, tuple):
+        return gast.Tuple(list(map(tree_of, value)), gast.Load())
+    if isinstance(value, list):
+        return gast.List(list(map(tree_of, value)), gast.Load())
+    if isinstance(value, np.dtype):
+        return expression(f"np.{value.name}")
+    if isinstance(value, float) and not math.isfinite(value):
+        return expression("np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf")
+    if isinstance(value, int | float) and math.copysign(1, value) < 0:
+        return gast.UnaryOp(gast.USub(), gast.Constant(-value, None))  # else -2 ** x
+    return gast.Constant(value, None)
+
+
+def one_or_tuple(items: Iterable[Any]) -> Tree:
+    items = tuple(items)
+    return tree_of(items[0] if len(items) == 1 else items)
+
+
+def assign(target: Tree, value: Tree) -> Tree:
+    return statement("target = value", target=target, value=value)
+
+
+def comment(text: str) -> Tree:
+    """Syntax trees have no comments, but a name is printed as it is."""
+    return gast.Expr(name("# " + "".join(c if c.isprintable() else " " for c in text)))
+
+
+def is_comment(node: Tree) -> bool:
+    identifier = getattr(getattr(node, "value", None), "id", None)
+    return isinstance(node, gast.Expr) and isinstance(identifier, str) and identifier[0] == "#"
+
+
+def number(constant: Const) -> Tree:
+    """A bare literal, which takes the dtype of the array that it meets."""
+    value, dtype = constant.value, constant.type.dtype
+    if dtype.kind == "f" and math.isfinite(value):
+        value = float(str(dtype.type(value)))  # the shortest that rounds to the same
+        is_whole = value.is_integer() and abs(value) < 1e6
+        value = int(value) if is_whole and repr(value) != "-0.0" else value
+    return tree_of(value)
+
+
+def typed_number(constant: Const) -> Tree:
+    dtype = constant.type.dtype
+    if dtype == BOOL or dtype == np.int64:
+        return number(constant)
+    return expression("dtype(value)", dtype=dtype, value=number(constant))
+
+
+def with_dtype(call: Tree, dtype: DType, default: Any = np.float64) -> Tree:
+    if dtype != default:
+        call.args.append(tree_of(dtype))
+    return call
+
+
+def width(tree: Tree) -> int:
+    """Roughly how many characters a tree takes."""
+    leaves = [node for node in gast.walk(tree) if isinstance(node, gast.Name | gast.Constant)]
+    return sum(7 if isinstance(leaf, gast.Name) else 3 for leaf in leaves)

@@ -1,0 +1,253 @@
+"""Staging a function as the region of a derivative node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend import iteration
+from ad_compiler.frontend.machine import Machine, Path
+from ad_compiler.frontend.merging import Group, collector, opened
+from ad_compiler.frontend.values import NUMBERS, Choice, StagedParameter, grown, identical
+from ad_compiler.ir.builder import Rewriter, twins
+from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, JVP, PULLBACK, VJP, Block, Node, Op, Var, type_of
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
+from ad_compiler.library.array import Kind
+from ad_compiler.library.conversion import asarray, cast, copy, with_extents
+from ad_compiler.library.promotion import dtype_of
+from ad_compiler.library.staging import Staged, Unreachable, kind_of
+from ad_compiler.primitives.core import zeros
+
+# Takes a value for each input, and gives what is differentiated and what is not.
+Function = Callable[[list[Staged]], tuple[Any, Any]]
+
+
+def map_leaves(machine: Machine, function: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `function` applied to all that is not a tuple, list, dict or plain object."""
+    merger = machine.merger()
+    parts = None if grown(value) else merger.parts(value)
+    if parts is None:
+        return function(value)
+    return merger.rebuilt(value, {k: map_leaves(machine, function, v) for k, v in parts.items()})
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, (Staged, *NUMBERS))
+
+
+def is_differentiable(value: Any) -> bool:
+    """Integer Tensors are, as in MindSpore."""
+    return is_array(value) and (dtype_of(value).kind == "f" or kind_of(value) is Kind.TENSOR)
+
+
+def as_staged(value: Any) -> Staged:
+    if isinstance(value, Staged):
+        return value
+    return Staged(cast(value, dtype_of(value)).operand, kind_of(value))
+
+
+class Leaves:
+    """The leaves of a value that `chosen` accepts, and that value with others in their place."""
+
+    def __init__(self, machine: Machine, value: Any, chosen: Callable[[Any], bool]) -> None:
+        self.machine, self.value, self.chosen = machine, value, chosen
+        self.items: list[Staged] = []
+        map_leaves(machine, lambda leaf: chosen(leaf) and self.items.append(as_staged(leaf)), value)  # type: ignore[func-returns-value]
+
+    def replaced(self, items: Sequence[Any], keep_others: bool = True) -> Any:
+        remaining = iter(items)
+
+        def replacement(leaf: Any) -> Any:
+            return next(remaining) if self.chosen(leaf) else leaf if keep_others else None
+
+        return map_leaves(self.machine, replacement, self.value)
+
+    def matching(self, other: Any, what: str) -> list[Any]:
+        """What stands at the places of the leaves in a value of the same structure."""
+        parts, found = self.machine.merger().parts, []
+
+        def visit(own: Any, theirs: Any) -> None:
+            if (inner := parts(own)) is None:
+                found.extend([theirs] * self.chosen(own))
+                return
+            others = dict.fromkeys(inner) if theirs is None else parts(theirs)
+            if others is None or others.keys() != inner.keys():
+                raise TypeError(f"{what} must have the same structure as the value it belongs to")
+            for key, part in inner.items():
+                visit(part, others[key])
+
+        visit(self.value, other)
+        return found
+
+
+def conformed(machine: Machine, value: Any, like: Staged, what: str) -> Staged:
+    """A tangent or a cotangent with the type of `like`. None is zero."""
+    if value is None:
+        return Staged(zeros(machine.builder, type_of(like.operand)), like.kind)
+    value = asarray(iteration.for_library(machine, value))
+    if not like.ndim and value.extents == (1,) * value.ndim:
+        value = value.reshape(())
+    message = f"{what} has shape {{}}, but the value it belongs to has shape {{}}"
+    return with_extents(cast(value, like.dtype), like.extents, message)
+
+
+def _like(var: Var, value: Staged) -> Staged:
+    return StagedParameter(var, value.original) if isinstance(value, StagedParameter) else Staged(var, value.kind)
+
+
+def _single_type(machine: Machine, leaf: Any) -> Any:
+    def checked(option: Any) -> Any:
+        if not is_array(option):
+            raise TypeError(f"a function that returns {type(option).__name__} has no derivative")
+        return option
+
+    if isinstance(leaf, Choice):
+        leaf = machine.dispatch(checked, leaf)
+    return iteration.for_library(machine, leaf)
+
+
+def _enclose(
+    machine: Machine, op: Op, inputs: Sequence[Staged], weights: Sequence[Staged], function: Function
+) -> tuple[Node, Leaves, Any]:
+    """Inside the region, every use of one of `weights` is a use of a parameter."""
+    merger, builder = machine.merger(), machine.builder
+    operands = [each.operand for each in (*inputs, *weights)]
+    params = [Var(type_of(x), getattr(x, "name", "")) for x in operands]
+    path = Path(Block(), None, None)
+    try:
+        with machine.heap.episode() as episode, builder.inside(path.block):
+            outputs, aux = function(list(map(_like, params, inputs)))
+            outputs = Leaves(machine, map_leaves(machine, lambda x: _single_type(machine, x), outputs), is_array)
+            path.value = (*(Staged(x.operand, x.kind) for x in outputs.items), aux)
+    except Unreachable:
+        path.block.params = params
+        Rewriter(builder).splice(path.block, operands)
+        raise
+    path.changes = episode.after
+    for operand, param in zip(operands, params, strict=True):
+        if isinstance(operand, Var) and not operand.name:
+            operand.name = param.name
+    places = list(path.changes)
+    *templates, value = machine.described(path, places, merger)
+    *differentiated, rest = opened(value).children  # type: ignore[union-attr]
+    templates.append(Group(tuple, tuple(range(len(path.value))), (*map(opened, differentiated), rest)))
+    machine.finish(path, places, templates, merger)
+    results: list[Var] = []
+    *items, aux = machine.resume(places, templates, merger, collector(results))
+    rewriter = Rewriter()
+    rewriter.bind(operands[len(inputs) :], params[len(inputs) :])  # type: ignore[arg-type]
+    region = rewriter.builder.block
+    region.params, region.results = params, rewriter.splice(path.block)
+    attrs = {"outputs": tuple(results.index(item.operand) for item in items)}
+    node = builder.add(op, operands, attrs, results, [region])
+    return node, Leaves(machine, outputs.replaced(items), is_array), aux
+
+
+def _extend_results(node: Node, extra: Sequence[Var]) -> None:
+    node.results += extra
+    for var in extra:
+        var.node = node
+
+
+class Pullback:
+    def __init__(self, machine: Machine, link: Var, inputs: Sequence[Staged], outputs: Sequence[Staged]) -> None:
+        self.machine, self.link, self.inputs, self.outputs = machine, link, inputs, outputs
+
+    def gradients(self, cotangents: Sequence[Any]) -> list[Staged]:
+        """From a cotangent for each output to a gradient for each input and each weight."""
+        pairs = zip(cotangents, self.outputs, strict=True)
+        seeds = [conformed(self.machine, *pair, "a cotangent").operand for pair in pairs]
+        names = (getattr(x.operand, "name", "") for x in self.inputs)
+        results = [Var(type_of(x.operand), n and f"d_{n}") for x, n in zip(self.inputs, names, strict=True)]
+        self.machine.builder.add(PULLBACK, [self.link, *seeds], {}, results)
+        return [Staged(var, x.kind) for var, x in zip(results, self.inputs, strict=True)]
+
+
+def vjp(
+    machine: Machine, function: Function, inputs: Sequence[Staged], weights: Sequence[Staged], name: str
+) -> tuple[Leaves, Any, Pullback]:
+    node, outputs, aux = _enclose(machine, VJP, inputs, weights, function)
+    if not outputs.items:
+        raise TypeError("the function returns no array or number, so it has no derivative")
+    node.attrs["name"] = name
+    _extend_results(node, [link := Var(PULLBACK_TYPE)])
+    return outputs, aux, Pullback(machine, link, [*inputs, *weights], outputs.items)
+
+
+def jvp(
+    machine: Machine, function: Function, inputs: Sequence[Staged], tangents: Sequence[Any], **attrs: Any
+) -> tuple[Leaves, Any, list[Staged]]:
+    seeds = [conformed(machine, *pair, "a tangent").operand for pair in zip(tangents, inputs, strict=True)]
+    node, outputs, aux = _enclose(machine, JVP, inputs, (), function)
+    node.operands += seeds
+    node.attrs |= attrs
+    _extend_results(node, results := [Var(type_of(x.operand)) for x in outputs.items])
+    return outputs, aux, [Staged(var, x.kind) for var, x in zip(results, outputs.items, strict=True)]
+
+
+def checkpoint(machine: Machine, action: Callable[[], Any]) -> Any:
+    node, _, value = _enclose(machine, CHECKPOINT, (), (), lambda _: ((), action()))
+    node.attrs = {}
+    return value
+
+
+def with_custom_rule(machine: Machine, primal: Any, rule: Any, args: tuple[Any, ...], closed: bool) -> Any:
+    """`rule(args, output, cotangent)` gives a gradient for each of `args`.
+
+    Unless `closed`, the function may use other differentiated values, which then get nothing.
+    """
+    inputs = Leaves(machine, args, lambda leaf: isinstance(leaf, Staged) and is_differentiable(leaf))
+    node, outputs, _ = _enclose(
+        machine, CUSTOM, inputs.items, (), lambda given: (machine.call(primal, inputs.replaced(given)), None)
+    )
+    node.attrs["closed"] = closed
+    mapping: dict[Var, Any] = {}
+    params, results = twins(node.regions[0].params, mapping), twins(node.results, mapping)
+    own = [Staged(mapping[x.operand], x.kind) for x in outputs.items]  # type: ignore[index]
+    seeds = [Var(type_of(x.operand), "dout") for x in own]
+    with machine.heap.episode(), machine.builder.inside(Block([*params, *results, *seeds])) as region:
+        given = list(map(_like, params, inputs.items))
+        gradients = rule(inputs.replaced(given), outputs.replaced(own), outputs.replaced(list(map(_like, seeds, own))))
+        if not isinstance(gradients, tuple | list) and len(args) == 1:
+            gradients = (gradients,)
+        if not isinstance(gradients, tuple | list) or len(gradients) != len(args):
+            raise TypeError(f"a custom gradient must give one value for each of {len(args)} inputs")
+        shares = zip(inputs.matching(tuple(gradients), "a custom gradient"), given, strict=True)
+        region.results = [conformed(machine, *pair, "a custom gradient").operand for pair in shares]
+    node.regions.append(region)
+    return outputs.value
+
+
+def differentiable_arguments(machine: Machine, args: Sequence[Any], positions: Sequence[int]) -> Leaves:
+    for position in positions:
+        if position >= len(args):
+            raise IndexError(f"grad_position {position} is out of range for {len(args)} arguments")
+        value = args[position]
+        if grown(value) or isinstance(value, Choice):
+            raise CompileError(f"argument {position} has no fixed structure", "Make it an array.")
+        if not Leaves(machine, value, is_differentiable).items and value not in ((), [], {}):
+            kind = np.dtype(dtype_of(value)).name if is_array(value) else type(value).__name__
+            raise TypeError(f"argument {position} is of type {kind}, which has no gradient; pass floats")
+    return Leaves(machine, tuple(args[position] for position in positions), is_differentiable)
+
+
+def call_with(
+    machine: Machine, callee: Any, args: Sequence[Any], kwargs: Any, positions: Sequence[int], values: Sequence[Any]
+) -> Any:
+    """Call `callee` with `values` in place of the arguments at `positions`."""
+    replaced = dict(zip(positions, values, strict=True))
+    before = Leaves(machine, tuple(values), is_array).items
+    result = machine.call(callee, [replaced.get(k, value) for k, value in enumerate(args)], kwargs)
+    if not identical(tuple(before), tuple(Leaves(machine, tuple(values), is_array).items)):
+        raise CompileError(
+            "the function replaces an item or an attribute of an argument that is differentiated",
+            "Let it change a copy.",
+        )
+    return result
+
+
+def copied_arrays(machine: Machine, values: Sequence[Any]) -> list[Any]:
+    return [copy(x) if isinstance(x, Staged) and not isinstance(x, StagedParameter) else x for x in values]

@@ -1,0 +1,278 @@
+"""Evaluating expressions, and reading and writing names."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import gast
+
+from ad_compiler.frontend import iteration, methods, objects, operators, scoping, text
+from ad_compiler.frontend.inputs import is_package_object
+from ad_compiler.frontend.machine import Machine, negated
+from ad_compiler.frontend.sources import Definition
+from ad_compiler.frontend.values import UNBOUND, Closure, Scope
+from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.origin import CompileError, Origin
+from ad_compiler.ir.types import BOOL
+from ad_compiler.library.array import Kind
+from ad_compiler.library.staging import Staged
+
+OPERATOR_NAMES = {
+    **{gast.Add: "add", gast.Sub: "sub", gast.Mult: "mul", gast.Div: "truediv"},
+    **{gast.FloorDiv: "floordiv", gast.Mod: "mod", gast.Pow: "pow", gast.MatMult: "matmul"},
+    **{gast.BitAnd: "and_", gast.BitOr: "or_", gast.BitXor: "xor"},
+    **{gast.LShift: "lshift", gast.RShift: "rshift"},
+    **{gast.Lt: "lt", gast.LtE: "le", gast.Gt: "gt", gast.GtE: "ge"},
+    **{gast.Eq: "eq", gast.NotEq: "ne", gast.USub: "neg", gast.UAdd: "pos", gast.Invert: "invert"},
+}
+
+# What to write in place of syntax that is not compiled.
+_UNSUPPORTED = {
+    gast.Try: ("`try`", "Test for the condition with `if`."),
+    gast.Match: ("`match`", "Use `if` and `elif`."),
+    gast.ClassDef: ("a class definition", "Define the class outside the compiled function."),
+    gast.AsyncFunctionDef: ("`async def`", "Use a plain function."),
+    gast.Await: ("`await`", "Await the value outside and pass it in."),
+    gast.Yield: ("the value of a `yield`", "Use `yield` as a statement."),
+}
+
+
+class Evaluator:
+    """One call of one function."""
+
+    def __init__(
+        self, machine: Machine, definition: Definition, scope: Scope, caller: Origin | None
+    ) -> None:
+        self.machine, self.definition, self.scope, self.caller = machine, definition, scope, caller
+        self.variables = scope.variables
+        self.analysis = scoping.analyse(definition.node)
+        self.is_internal = is_package_object(scope.function)
+        self._origins: dict[int, Origin] = {}
+
+    def at(self, node: Any) -> None:
+        """Attribute what is emitted from here on to the line of `node`."""
+        if node.lineno not in self._origins:
+            self._origins[node.lineno] = self.definition.origin(node.lineno, self.caller)
+        self.machine.builder.origin = self._origins[node.lineno]
+
+    def visit(self, node: Any) -> Any:
+        method = getattr(self, f"visit_{type(node).__name__}", None)
+        if method is None:
+            what, remedy = _UNSUPPORTED.get(type(node), (f"`{type(node).__name__}`", ""))
+            raise CompileError(f"{what} cannot be compiled", remedy)
+        return method(node)
+
+    def _scope_of(self, name: str) -> Scope | None:
+        scope: Scope | None = None if name in self.analysis.global_names else self.scope
+        while scope is not None and name not in scope.local_names:
+            scope = scope.parent
+        return scope
+
+    def _cell(self, name: str) -> Any:
+        """The cell of a real closure, as an object whose attribute can be read and set."""
+        function, inputs = self.scope.function, self.machine.inputs
+        position = function.__code__.co_freevars.index(name)
+        source = inputs.sources.get(id(function)) or inputs.root(function)
+        return inputs.take(function.__closure__[position], source.then(f".__closure__[{position}]", name))
+
+    def load(self, name: str) -> Any:
+        machine, function = self.machine, self.scope.function
+        if scope := self._scope_of(name):
+            message = f"cannot access local variable {name!r} where it is not associated with a value"
+            return machine.bound(scope.variables.get(name, UNBOUND), UnboundLocalError, message)
+        if name in function.__code__.co_freevars:
+            return objects.get_attribute(machine, self._cell(name), "cell_contents")
+        namespace, inputs = function.__globals__, machine.inputs
+        if name in namespace and self.is_internal:
+            return objects.adopt(machine, namespace[name])
+        if name in namespace:
+            return inputs.take(namespace[name], inputs.root(namespace).then(f"[{name!r}]", name))
+        if not hasattr(builtins, name):
+            raise NameError(f"name {name!r} is not defined")
+        if not self.is_internal:
+            inputs.require(f"{name!r} not in {inputs.constant(namespace)}")
+        return getattr(builtins, name)
+
+    def store(self, name: str, value: Any) -> None:
+        self.suggest_name(value, name)
+        if scope := self._scope_of(name):
+            self.machine.heap.set(scope.variables, name, value)
+        elif name in self.scope.function.__code__.co_freevars:
+            objects.store_attribute(self.machine, self._cell(name), "cell_contents", value)
+        else:
+            raise CompileError(
+                f"the global `{name}` cannot be assigned in compiled code",
+                "Return the value, or keep it in an array or in an attribute of an object.",
+            )
+
+    def suggest_name(self, value: Any, name: str) -> None:
+        """The first name that the user gives a value stays; the package's own names give way."""
+        var = value.operand if isinstance(value, Staged) else None
+        if isinstance(var, Var) and var not in self.machine.named_by_user and name != "_":
+            if not self.is_internal:
+                self.machine.named_by_user.add(var)
+                var.name = name
+            elif not var.name and name not in ("x", "input", "value", "item", "result"):
+                var.name = name
+
+    def test(self, node: Any) -> Any:
+        """The truth of an expression: a bool, or a staged one."""
+        if isinstance(node, gast.BoolOp):
+            return self._short_circuit(node, node.values, self.test)
+        return operators.truth(self.machine, self.visit(node))
+
+    def _short_circuit(self, node: Any, operands: Sequence[Any], evaluate: Any) -> Any:
+        first = evaluate(operands[0])
+        if len(operands) == 1:
+            return first
+        is_or = isinstance(node.op, gast.Or)
+        return self._unless(first, is_or, lambda: self._short_circuit(node, operands[1:], evaluate))
+
+    def _unless(self, first: Any, deciding: bool, rest: Any) -> Any:
+        """`first` if its truth is `deciding`, and otherwise `rest()`."""
+        is_flag = isinstance(first, Staged) and first.kind is Kind.PYTHON and first.dtype == BOOL
+        arms = (lambda: deciding if is_flag else first, rest)
+        return self.machine.branch(operators.truth(self.machine, first), *arms[:: 1 if deciding else -1])
+
+    def _items(self, nodes: Sequence[Any]) -> list[Any]:
+        items = []
+        for node in nodes:
+            if isinstance(node, gast.Starred):
+                items += iteration.unpacked(self.machine, self.visit(node.value))
+            else:
+                items.append(self.visit(node))
+        return items
+
+    def closure(self, node: Any) -> Closure:
+        spec = node.args
+        named = zip(spec.kwonlyargs, spec.kw_defaults, strict=True)
+        return Closure(
+            self.definition._replace(node=node),
+            self.scope,
+            tuple(map(self.visit, spec.defaults)),
+            {name.id: self.visit(default) for name, default in named if default is not None},
+        )
+
+    visit_Lambda = closure
+
+    def visit_Constant(self, node: Any) -> Any:
+        return node.value
+
+    def visit_Name(self, node: Any) -> Any:
+        return self.load(node.id)
+
+    def visit_NamedExpr(self, node: Any) -> Any:
+        if self.definition.name == "<comprehension>":
+            raise CompileError("`:=` cannot be compiled inside a comprehension", "Use a loop.")
+        self.store(node.target.id, value := self.visit(node.value))
+        return value
+
+    def visit_Attribute(self, node: Any) -> Any:
+        return objects.get_attribute(self.machine, self.visit(node.value), self.mangled(node.attr))
+
+    def mangled(self, name: str) -> str:
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        owners = self.scope.function.__qualname__.split(".")
+        pairs = zip(owners, owners[1:], strict=False)
+        classes = [owner for owner, inner in pairs if "<locals>" not in (owner, inner)]
+        return f"_{classes[-1].lstrip('_')}{name}" if classes else name
+
+    def visit_Subscript(self, node: Any) -> Any:
+        return operators.get_item(self.machine, self.visit(node.value), self.visit(node.slice))
+
+    def visit_Slice(self, node: Any) -> slice:
+        return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
+
+    def visit_Tuple(self, node: Any) -> Any:
+        return tuple(self._items(node.elts))
+
+    def visit_List(self, node: Any) -> Any:
+        return self.machine.heap.fresh(self._items(node.elts))
+
+    def visit_Set(self, node: Any) -> Any:
+        return self.machine.call(frozenset, (self._items(node.elts),))
+
+    def visit_Dict(self, node: Any) -> Any:
+        entries = {}
+        for key, value in zip(node.keys, node.values, strict=True):
+            if key is None:
+                entries.update(methods.as_dict(self.machine, self.visit(value)))
+            else:
+                name = operators.static_key(self.visit(key))
+                entries[name] = self.visit(value)
+        return self.machine.heap.fresh(entries)
+
+    def visit_UnaryOp(self, node: Any) -> Any:
+        if isinstance(node.op, gast.Not):
+            return negated(self.test(node.operand))
+        return operators.unary(self.machine, OPERATOR_NAMES[type(node.op)], self.visit(node.operand))
+
+    def visit_BinOp(self, node: Any) -> Any:
+        left, right = self.visit(node.left), self.visit(node.right)
+        return operators.binary(self.machine, OPERATOR_NAMES[type(node.op)], left, right)
+
+    def visit_BoolOp(self, node: Any) -> Any:
+        return self._short_circuit(node, node.values, self.visit)
+
+    def visit_IfExp(self, node: Any) -> Any:
+        arms = (functools.partial(self.visit, arm) for arm in (node.body, node.orelse))
+        return self.machine.branch(self.test(node.test), *arms)
+
+    def visit_Compare(self, node: Any) -> Any:
+        def chain(left: Any, position: int) -> Any:
+            right = self.visit(node.comparators[position])
+            result = self._compare(node.ops[position], left, right)
+            if position + 1 == len(node.ops):
+                return result
+            return self._unless(result, False, lambda: chain(right, position + 1))
+
+        return chain(self.visit(node.left), 0)
+
+    def _compare(self, op: Any, a: Any, b: Any) -> Any:
+        if type(op) in OPERATOR_NAMES:
+            return operators.binary(self.machine, OPERATOR_NAMES[type(op)], a, b)
+        relation = operators.is_same if isinstance(op, gast.Is | gast.IsNot) else operators.contains
+        holds = relation(self.machine, a, b)
+        return negated(holds) if isinstance(op, gast.IsNot | gast.NotIn) else holds
+
+    def visit_Call(self, node: Any) -> Any:
+        callee, args = self.visit(node.func), self._items(node.args)
+        kwargs: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self.visit(keyword.value)
+            entries = {keyword.arg: value} if keyword.arg else methods.as_dict(self.machine, value)
+            if repeated := kwargs.keys() & entries.keys():
+                raise TypeError(f"got multiple values for keyword argument {repeated.pop()!r}")
+            kwargs.update(entries)
+        return self.machine.call(callee, args, kwargs)
+
+    def visit_JoinedStr(self, node: Any) -> Any:
+        return text.joined(map(self.visit, node.values))
+
+    def visit_FormattedValue(self, node: Any) -> Any:
+        spec = text.constant(self.visit(node.format_spec)) if node.format_spec else ""
+        conversion = chr(node.conversion) if node.conversion > 0 else None
+        show = functools.partial(text.formatted, spec=spec, conversion=conversion)
+        return self.machine.dispatch(show, self.visit(node.value))
+
+    def visit_GeneratorExp(self, node: Any) -> Any:
+        source = self.visit(node.generators[0].iter)
+        # A few items are simply listed, so that they may differ in type.
+        if isinstance(source, range) and operator.length_hint(source) <= 4:
+            source = list(source)
+        function = Closure(self.definition._replace(node=scoping.as_generator(node)), self.scope)
+        return self.machine.invoke(function, (source,), {})
+
+    def visit_ListComp(self, node: Any) -> Any:
+        return iteration.to_list(self.machine, self.visit_GeneratorExp(node))
+
+    def visit_SetComp(self, node: Any) -> Any:
+        return self.machine.call(frozenset, (self.visit_GeneratorExp(node),))
+
+    def visit_DictComp(self, node: Any) -> Any:
+        return self.machine.call(dict, (self.visit_GeneratorExp(node),))

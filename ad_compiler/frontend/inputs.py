@@ -1,0 +1,375 @@
+"""Bringing what exists outside the call into it, and guarding what was assumed about it.
+
+Arguments, globals, closure cells and attributes are all reached by a `Source`: an expression that
+the guard function evaluates on each call. Arrays and varying numbers become parameters of the
+program; everything else becomes a constant and a guard.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ad_compiler.frontend.heap import EXTERNAL, Heap
+from ad_compiler.frontend.protocols import Versioned
+from ad_compiler.frontend.sources import is_internal
+from ad_compiler.frontend.values import NUMBERS, StagedParameter, identical, rebuild_tuple
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import INDEX, Type
+from ad_compiler.library.array import Concrete, Kind
+from ad_compiler.library.facts import ENTRY_LIMIT, Facts
+from ad_compiler.library.promotion import dtype_of
+from ad_compiler.library.staging import Staged, checked_dtype, integer, kind_of
+
+# Extents up to this are taken for part of the program, like the 3 of a point in space.
+SMALL_EXTENT = 16
+
+# Parameters of the program must look older than all else, whenever they are discovered.
+_FIRST_SERIAL = -(2**40)
+
+_BY_VALUE = (str, bytes, range, slice, frozenset, complex, np.dtype)
+_BY_IDENTITY = (type, types.ModuleType, enum.Enum, bool, np.bool_)
+
+
+class Source(NamedTuple):
+    """`key` names the same place in every specialisation; `name` is what the user calls it."""
+
+    text: str
+    key: tuple[Any, ...]
+    name: str = ""
+    stable: bool = False  # changes only together with the epoch
+    is_argument: bool = False
+
+    def then(self, suffix: str, name: str = "") -> Source:
+        text, key = self.text + suffix, (*self.key, suffix)
+        return Source(text, key, name or self.name, self.stable, self.is_argument)
+
+
+class Input(NamedTuple):
+    """How a call gets one parameter: `text` is an ndarray or a number, `holder` its owner."""
+
+    text: str
+    holder: str
+    stable: bool
+    example: Any
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.example, Concrete | np.ndarray)
+
+
+@dataclass
+class History:
+    """What earlier specialisations of one function saw. It decides what stays a constant."""
+
+    first_seen: dict[Any, Any] = field(default_factory=dict)
+    varying: dict[Any, str] = field(default_factory=dict)
+
+    def varies(self, key: Any, value: Any, name: str) -> bool:
+        if not identical(self.first_seen.setdefault(key, value), value):
+            self.varying[key] = name
+        return key in self.varying
+
+
+@dataclass
+class Assumptions:
+    """What earlier attempts at this specialisation found out."""
+
+    # An entry symbol's key -> a function from the symbols by key to its value.
+    bindings: dict[Any, Callable[[dict[Any, Extent]], Extent]] = field(default_factory=dict)
+    unshared: set[int] = field(default_factory=set)  # sizes that are equal only by chance
+    constant_floats: bool = False
+
+
+def is_package_object(value: Any) -> bool:
+    if isinstance(value, types.FunctionType):
+        return is_internal(value.__code__.co_filename)
+    return type(value).__module__.partition(".")[0] == __name__.partition(".")[0]
+
+
+class Inputs:
+    def __init__(self, heap: Heap, facts: Facts, history: History, assumed: Assumptions) -> None:
+        self.heap, self.facts, self.history, self.assumed = heap, facts, history, assumed
+        self.parameters: dict[Var, Input] = {}
+        self.constants: dict[str, Any] = {}
+        # Statements, and conditions that start with "?". The stable ones run once an epoch.
+        self.guards: dict[bool, dict[str, None]] = {False: {}, True: {}}
+        self.sources: dict[int, Source] = {}  # of outside objects, by id
+        self.copies: dict[int, tuple[Any, Source]] = {}  # outside lists and dicts, as they were
+        self.symbol_keys: dict[Var, list[Any]] = {}
+        self.made_floats_vary = False
+        self._extents: dict[Any, Extent] = {}
+        self._shared: dict[int, Var] = {}
+        self._by_text: dict[str, Any] = {}
+        self._by_id: dict[int, tuple[Any, Any, Source]] = {}
+        self._names: dict[int, str] = {}
+
+    def constant(self, value: Any) -> str:
+        """The name of `value` in the guard function."""
+        name = self._names.setdefault(id(value), f"c{len(self._names)}")
+        self.constants[name] = value
+        return name
+
+    def root(self, value: Any, name: str = "") -> Source:
+        """The source of an object whose identity is certain."""
+        return Source(self.constant(value), (id(value),), name, isinstance(value, Versioned))
+
+    def require(self, condition: str, stable: bool = False) -> None:
+        self.guards[stable][f"?{condition}"] = None
+
+    def _bind(self, source: Source) -> Source:
+        """Evaluate a source once, into a variable."""
+        if source.text.isidentifier():
+            return source
+        name = f"{'s' if source.stable else 'v'}{len(self.guards[source.stable])}"
+        self.guards[source.stable][f"{name} = {source.text}"] = None
+        return source._replace(text=name)
+
+    def _pin(self, value: Any, source: Source) -> None:
+        if source.text != (name := self.constant(value)):
+            self.require(f"{source.text} is {name}", source.stable)
+
+    def take(self, value: Any, source: Source) -> Any:
+        """What stands for `value` inside the call."""
+        if source.text not in self._by_text:
+            self._by_text[source.text] = self._convert(value, source)
+        return self._by_text[source.text]
+
+    def _convert(self, value: Any, source: Source) -> Any:
+        if value is None or value is Ellipsis or isinstance(value, _BY_IDENTITY):
+            self._pin(value, source)
+            return value
+        if isinstance(value, NUMBERS):
+            return self._number(value, source)
+        if isinstance(value, _BY_VALUE):
+            self._equal(value, source)
+            return value
+        if isinstance(value, Concrete | np.ndarray):
+            return self._array(value, source)
+        if isinstance(value, tuple):
+            return rebuild_tuple(value, self._items(value, source).values())
+        if isinstance(value, types.MethodType):
+            source = self._typed(value, source)
+            function = self.take(value.__func__, source.then(".__func__"))
+            return types.MethodType(function, self.take(value.__self__, source.then(".__self__")))
+        return self._object(value, source)
+
+    def _equal(self, value: Any, source: Source) -> None:
+        source = self._typed(value, source)
+        self.require(f"{source.text} == {self.constant(value)}", source.stable)
+
+    def _typed(self, value: Any, source: Source) -> Source:
+        source = self._bind(source)
+        self.require(f"type({source.text}) is {self.constant(type(value))}", source.stable)
+        return source
+
+    def _unstable(self, source: Source) -> Source:
+        """The same place, as the guards that run on every call can reach it."""
+        text = source.text
+        while source.stable and (head := text.split(".")[0].split("[")[0]).startswith("s"):
+            binding = next(line for line in self.guards[True] if line.startswith(f"{head} = "))
+            text = binding.partition(" = ")[2] + text.removeprefix(head)
+        return source._replace(text=text, stable=False)
+
+    def _items(self, container: Any, source: Source) -> dict[Any, Any]:
+        source = self._typed(container, source)
+        if isinstance(container, dict):
+            self.require(f"list({source.text}) == {self.constant(list(container))}")
+            texts = {k: repr(k) if type(k) in (str, int) else self.constant(k) for k in container}
+        else:
+            self.require(f"len({source.text}) == {len(container)}", source.stable)
+            texts = {k: str(k) for k in range(len(container))}
+        names = dict(enumerate(getattr(container, "_fields", ())))
+        return {
+            key: self.take(container[key], source.then(f"[{text}]", names.get(key, _name_of(key))))
+            for key, text in texts.items()
+        }
+
+    def _object(self, value: Any, source: Source) -> Any:
+        has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
+        is_container = isinstance(value, list | dict)
+        is_foreign = type(value).__module__.partition(".")[0] in ("numpy", "scipy", "numba")
+        by_path = is_container or (has_attributes and not is_foreign) or type(value) is types.CellType
+        if not by_path or isinstance(value, Versioned) or is_package_object(value):
+            self._pin(value, source)
+            self.sources[id(value)] = self.root(value, source.name)
+            if id(value) not in self.heap.fields:
+                self.heap.fresh_object(value, EXTERNAL)
+            return value
+        source = self._bind(self._unstable(source))
+        if id(value) in self._by_id:
+            _, taken, first = self._by_id[id(value)]
+            self.require(f"{source.text} is {first.text}")
+            return taken
+        taken = self.heap.fresh(value.copy(), EXTERNAL) if is_container else value
+        self._by_id[id(value)] = value, taken, source
+        self.sources[id(taken)] = source
+        if is_container:
+            for key, item in self._items(value, source).items():
+                taken[key] = item
+            self.copies[id(taken)] = taken.copy(), source
+        elif isinstance(value, types.FunctionType):
+            # By its code, so that a closure made afresh for each call is compiled only once.
+            self.require(f"{source.text}.__code__ is {self.constant(value.__code__)}")
+            self.require(f"{source.text}.__globals__ is {self.constant(value.__globals__)}")
+            self.heap.fresh_object(value, EXTERNAL)
+        else:
+            self._typed(value, source)
+            self.heap.fresh_object(value, EXTERNAL)
+        return taken
+
+    def require_distinct(self, taken: Any) -> None:
+        """Guard that no other path leads to an object that the call changes."""
+        own = self.sources[id(taken)].text
+        for _, other, source in self._by_id.values():
+            if other is not taken and type(other) is type(taken):
+                self.require(f"{own} is not {source.text}")
+
+    def _parameter(self, type: Type, name: str, entry: Input) -> Var:
+        var = Var(type, name)
+        var.serial = _FIRST_SERIAL + len(self.parameters)
+        self.parameters[var] = entry
+        return var
+
+    def _number(self, value: Any, source: Source) -> Any:
+        is_float = isinstance(value, float | np.floating)
+        varies = source.is_argument or self.history.varies(source.key, value, source.name)
+        if is_float and self.assumed.constant_floats and not source.is_argument:
+            varies = False
+        varies = varies or math.isnan(value) if is_float else varies and abs(int(value)) < 2**63
+        if not varies:
+            self._equal(value, source)
+            if is_float and value == 0:
+                sign = f"{self.constant(math.copysign)}(1, {source.text})"
+                self.require(f"{sign} == {math.copysign(1, value)}", source.stable)
+            return value
+        self.made_floats_vary |= is_float and not source.is_argument
+        source = self._typed(value, self._unstable(source))
+        if not is_float and abs(int(value)) < ENTRY_LIMIT:
+            self.require(f"-{ENTRY_LIMIT} < {source.text} < {ENTRY_LIMIT}")
+            if type(value) is int:
+                return integer(self._symbol(value, source, is_extent=False))
+        elif not is_float:
+            self.require(f"-2 ** 63 <= {source.text} < 2 ** 63")
+        entry = Input(source.text, source.text, False, value)
+        return Staged(self._parameter(Type(dtype_of(value)), source.name, entry), kind_of(value))
+
+    def _symbol(self, value: int, source: Source, is_extent: bool) -> Extent:
+        """An integer of the signature, or what an earlier attempt found it to be."""
+        extent: Extent | None = None
+        if source.key in self.assumed.bindings:
+            extent = self.assumed.bindings[source.key](self._extents)
+        elif is_extent and value in self._shared and value not in self.assumed.unshared:
+            extent = sizes.of(self._shared[value])
+            self.symbol_keys[self._shared[value]].append(source.key)
+        if extent is not None:
+            self.require(f"{source.text} == {self.spell(extent)}")
+        else:
+            text = self._bind(source).text
+            var = self._parameter(INDEX, source.name, Input(text, text, False, value))
+            self.facts.examples[var], self.symbol_keys[var] = value, [source.key]
+            if is_extent:
+                self.facts.bounds[var] = (0, None)
+                self._shared.setdefault(value, var)
+            extent = sizes.of(var)
+        self._extents[source.key] = extent
+        return extent
+
+    def spell(self, extent: Extent) -> str:
+        return sizes.spell(extent, lambda var: self.parameters[var].text)
+
+    def _array(self, value: Any, source: Source) -> Staged:
+        is_tensor = isinstance(value, Concrete)
+        if not is_tensor and type(value) not in (np.ndarray, np.memmap):
+            raise CompileError(
+                f"`{source.name}` is a {type(value).__name__}, whose rules differ from ndarray's",
+                "Convert it with np.asarray first.",
+            )
+        data = value._data if is_tensor else value
+        if not isinstance(data, np.ndarray):
+            np.asarray(data)  # a Tensor without data says so
+        if is_tensor and value.is_parameter:
+            self._pin(value, source)
+            holder = self.root(value, value.name.replace(".", "_"))
+        else:
+            holder = self._typed(value, self._unstable(source))
+        array = self._bind(holder.then("._data")) if is_tensor else holder
+        if id(data) in self._by_id:
+            _, var, first = self._by_id[id(data)]
+            if first.text != array.text:
+                self.require(f"{self._unstable(array).text} is {self._unstable(first).text}")
+        else:
+            array_type = Type(checked_dtype(data.dtype), self._shape(data, array))
+            self.require(f"{array.text}.dtype == {self.constant(data.dtype)}", array.stable)
+            entry = Input(array.text, holder.text, array.stable, value)
+            var = self._parameter(array_type, holder.name, entry)
+            self._by_id[id(data)] = data, var, array
+        if is_tensor and value.is_parameter:
+            self.sources[id(value)] = holder
+            return StagedParameter(var, value)
+        return Staged(var, Kind.TENSOR if is_tensor else Kind.NDARRAY)
+
+    def _shape(self, data: np.ndarray[Any, Any], array: Source) -> tuple[Extent, ...]:
+        def is_constant(axis: int, extent: int) -> bool:
+            if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):
+                return False
+            return extent == 1 or (extent <= SMALL_EXTENT and (axis > 0 or data.ndim == 1))
+
+        constants = [array.stable or is_constant(*each) for each in enumerate(data.shape)]
+        if all(constants):
+            self.require(f"{array.text}.shape == {data.shape}", array.stable)
+            return data.shape
+        names = [f"{array.text}_{axis}" for axis in range(data.ndim)]
+        self.guards[False][f"{', '.join(names)}, = {array.text}.shape"] = None
+        shape: list[Extent] = []
+        for axis, (text, extent) in enumerate(zip(names, data.shape, strict=True)):
+            if constants[axis]:
+                self.require(f"{text} == {extent}")
+                shape.append(extent)
+            else:
+                place = Source(text, (*array.key, axis), "")
+                shape.append(self._symbol(extent, place, is_extent=True))
+        return tuple(shape)
+
+    def capture(self, tensor: Concrete) -> Staged:
+        """Stage a Tensor that the package's own code holds."""
+        return self.take(tensor, self.root(tensor, "table"))
+
+    def call_result(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The result of a call that depends on `Versioned` objects alone."""
+        call = functools.partial(function, *args, **kwargs)
+        result = call()
+        unchanged = f"{self.constant(_same_structure)}({self.constant(call)}(), "
+        self.require(f"{unchanged}{self.constant(result)})", stable=True)
+        return self._rooted(result)
+
+    def _rooted(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return rebuild_tuple(value, map(self._rooted, value))
+        if isinstance(value, list):
+            return self.heap.fresh(list(map(self._rooted, value)))
+        if isinstance(value, dict):
+            return self.heap.fresh({key: self._rooted(item) for key, item in value.items()})
+        return self.take(value, self.root(value)) if isinstance(value, Versioned) else value
+
+
+def _name_of(key: Any) -> str:
+    return key if isinstance(key, str) else ""
+
+
+def _same_structure(a: Any, b: Any) -> bool:
+    if isinstance(a, dict) and isinstance(b, dict):
+        return _same_structure(list(a.items()), list(b.items()))
+    if isinstance(a, list | tuple) and type(a) is type(b):
+        return len(a) == len(b) and all(map(_same_structure, a, b))
+    return identical(a, b)

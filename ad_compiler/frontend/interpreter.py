@@ -1,0 +1,217 @@
+"""Calling a function from its source, and turning data-dependent recursion into IR."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ad_compiler.frontend import builtins, calls, objects, scoping
+from ad_compiler.frontend.inputs import Assumptions, History, is_package_object
+from ad_compiler.frontend.iteration import one_shot
+from ad_compiler.frontend.machine import Machine, Path
+from ad_compiler.frontend.merging import Merger, Same, Template, collector, is_mixed, join
+from ad_compiler.frontend.sources import Definition, definition_of
+from ad_compiler.frontend.statements import Executor
+from ad_compiler.frontend.values import UNUSED, Closure, Scope, Variables
+from ad_compiler.ir.nodes import RECUR, RECURSIVE, Block, Var
+from ad_compiler.ir.origin import CompileError
+
+__all__ = ["Interpreter", "builtins"]  # importing `builtins` registers its forms
+
+DEEPEST_NESTING = 120
+# A function that is this deep inside itself is compiled once and called, even if it would end.
+DEEPEST_INLINED_RECURSION = 4
+MOST_PASSES = 12
+
+
+@dataclass(eq=False)
+class _Activation:
+    function: Any
+    arguments: tuple[Any, ...]
+    depth: int
+    merger: Merger
+    may_outline: bool = True
+    # Set while the function is being compiled as a recursive one.
+    signature: Template | None = None
+    result: Template = field(default_factory=lambda: Same(UNUSED))
+
+
+class _Recursion(BaseException):
+    """Unwinds to `activation`, which must take arguments that fit `signature`."""
+
+    def __init__(self, activation: _Activation, signature: Template) -> None:
+        self.activation, self.signature = activation, signature
+
+
+class Interpreter(Machine):
+    def __init__(self, history: History, assumed: Assumptions) -> None:
+        super().__init__(history, assumed)
+        self._activations: list[_Activation] = []
+
+    def call(self, callee: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        return calls.call(self, callee, args, kwargs or {})
+
+    def attributes(self, value: Any) -> Variables | None:
+        return objects.plain_attributes(self, value)
+
+    def invoke(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        is_closure = isinstance(function, Closure)
+        definition = function.definition if is_closure else definition_of(function)
+        arguments = self._bind(function, definition, args, kwargs)
+        if scoping.analyse(definition.node).is_generator:
+            return one_shot(self, lambda *loop: self._run(function, definition, arguments, loop))
+        if len(self._activations) > DEEPEST_NESTING:
+            raise RecursionError("calls are nested too deeply to compile")
+        earlier = [each for each in self._activations if each.function is function]
+        if earlier and not is_package_object(function.scope.function if is_closure else function):
+            if target := self._recursion_target(earlier, arguments):
+                return self._recur(target, arguments)
+        activation = _Activation(function, arguments, self.depth, self.merger())
+        self._activations.append(activation)
+        try:
+            return self._run_or_outline(activation, definition)
+        finally:
+            del self._activations[self._activations.index(activation) :]
+
+    def _bind(self, function: Any, definition: Definition, args: Any, kwargs: Any) -> tuple[Any, ...]:
+        """A value for each of `scoping.parameters`."""
+        spec, parameter = definition.node.args, inspect.Parameter
+        positional = [*spec.posonlyargs, *spec.args]
+        if not (kwargs or spec.kwonlyargs or spec.vararg or spec.kwarg) and len(args) == len(positional):
+            return tuple(args)
+        is_closure = isinstance(function, Closure)
+        defaults = function.defaults if is_closure else function.__defaults__ or ()
+        by_name = function.keyword_defaults if is_closure else function.__kwdefaults__ or {}
+        places = {p.id: k for k, p in zip(range(-1, -len(defaults) - 1, -1), positional[::-1], strict=False)}
+        kinds = [
+            *((p, parameter.POSITIONAL_ONLY) for p in spec.posonlyargs),
+            *((p, parameter.POSITIONAL_OR_KEYWORD) for p in spec.args),
+            (spec.vararg, parameter.VAR_POSITIONAL),
+            *((p, parameter.KEYWORD_ONLY) for p in spec.kwonlyargs),
+            (spec.kwarg, parameter.VAR_KEYWORD),
+        ]
+        signature = inspect.Signature(
+            [
+                parameter(p.id, kind, default=None if p.id in places | by_name else parameter.empty)
+                for p, kind in kinds
+                if p is not None
+            ]
+        )
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{definition.name}(): {error}") from None
+
+        def value_of(name: Any) -> Any:
+            if name is spec.kwarg:
+                return self.heap.fresh(given.get(name.id, {}))
+            if name is spec.vararg or name.id in given:
+                return given.get(name.id, ())
+            key = places.get(name.id, name.id)
+            default = by_name[key] if isinstance(key, str) else defaults[key]
+            if is_closure or is_package_object(function):
+                return objects.adopt(self, default)
+            table = "__kwdefaults__" if isinstance(key, str) else "__defaults__"
+            source = self.inputs.sources.get(id(function)) or self.inputs.root(function)
+            place = source.then(f".{table}[{key!r}]", name.id)._replace(is_argument=False)
+            return self.inputs.take(default, place)
+
+        return tuple(map(value_of, scoping.parameters(definition.node)))
+
+    def _run(self, function: Any, definition: Definition, arguments: Any, consumer: Any = None) -> Any:
+        local_names = scoping.analyse(definition.node).local_names
+        parent = function.scope if isinstance(function, Closure) else None
+        variables = self.heap.fresh(Variables())
+        scope = Scope(variables, local_names, parent, parent.function if parent else function)
+        caller = self.builder.origin
+        executor = Executor(self, definition, scope, caller)
+        executor.consumer = consumer
+        for name, value in zip(scoping.parameters(definition.node), arguments, strict=True):
+            executor.store(name.id, value)
+        self.scopes.append(scope)
+        result = executor.run()
+        self.scopes.pop()
+        self.builder.origin = caller
+        return result
+
+    def _recursion_target(self, earlier: list[_Activation], arguments: Any) -> _Activation | None:
+        """The call in progress that this one repeats, unless this one should be inlined."""
+        for each in reversed(earlier):
+            is_deep = self.depth > each.depth or len(earlier) >= DEEPEST_INLINED_RECURSION
+            if each.signature is None and not (is_deep and each.may_outline):
+                continue
+            known = each.signature or each.merger.describe(each.arguments)
+            signature = join(known, each.merger.describe(arguments))
+            if is_mixed(signature) and each.signature is None:
+                continue
+            if signature != each.signature:
+                raise _Recursion(each if self.depth > each.depth else earlier[0], signature)
+            return each
+        return None
+
+    def _recur(self, target: _Activation, arguments: tuple[Any, ...]) -> Any:
+        assert target.signature is not None
+        if target.result == Same(UNUSED):
+            self.fail(RecursionError, "this recursion never ends")
+        operands, results = target.merger.flatten(target.signature, arguments), list[Var]()
+        value = target.merger.build(target.result, collector(results))
+        self.builder.add(RECUR, operands, {"label": target.merger.horizon}, results)
+        return value
+
+    def _run_or_outline(self, activation: _Activation, definition: Definition) -> Any:
+        origin, scopes = self.builder.origin, len(self.scopes)
+        for _ in range(MOST_PASSES):
+            try:
+                with self.transaction():
+                    if activation.signature is None:
+                        return self._run(activation.function, definition, activation.arguments)
+                    return self._outline(activation, definition)
+            except _Recursion as recursion:
+                if recursion.activation is not activation:
+                    raise
+                own = activation.merger.describe(activation.arguments)
+                activation.signature = join(own, recursion.signature)
+            except CompileError:
+                if activation.signature is None:
+                    raise
+                # It may need its arguments as constants, and end by itself.
+                activation.signature, activation.may_outline = None, False
+                for each in self._activations:
+                    each.may_outline = False
+            self.builder.origin = origin
+            del self.scopes[scopes:]
+        raise CompileError("the arguments of this recursive function change type with every call")
+
+    def _outline(self, activation: _Activation, definition: Definition) -> Any:
+        merger, signature = activation.merger, activation.signature
+        assert signature is not None
+        activation.result = Same(UNUSED)
+        for _ in range(MOST_PASSES):
+            path = self._recursive_body(activation, definition, signature)
+            if path.changes is None:
+                self.fail(RecursionError, "this recursion never ends")
+            if any(self.heap.load(place) is not new for place, new in path.changes.items()):
+                raise CompileError(
+                    "a recursive function cannot change variables, lists or objects outside it",
+                    "Return the values, or write them to an array.",
+                )
+            (found,) = self.described(path, [], merger)
+            if (joined := join(activation.result, found)) == activation.result:
+                self.finish(path, [], [joined], merger)
+                operands, results = merger.flatten(signature, activation.arguments), list[Var]()
+                value = merger.build(joined, collector(results))
+                self.builder.add(RECURSIVE, operands, {"label": merger.horizon}, results, [path.block])
+                return value
+            activation.result = joined
+        raise CompileError("the result of this recursive function changes type with every call")
+
+    def _recursive_body(self, activation: _Activation, definition: Any, signature: Template) -> Path:
+        block = Block()
+
+        def body() -> Any:
+            arguments = activation.merger.build(signature, collector(block.params))
+            return self._run(activation.function, definition, arguments)
+
+        return self.explore(body, block)

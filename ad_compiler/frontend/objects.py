@@ -1,0 +1,207 @@
+"""Attributes: of modules, classes, users' objects and arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend.heap import EXTERNAL
+from ad_compiler.frontend.inputs import is_package_object
+from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.protocols import FORMS, Versioned, form
+from ad_compiler.frontend.values import (
+    UNBOUND,
+    Choice,
+    Closure,
+    StagedParameter,
+    Variables,
+    rebuild_tuple,
+)
+from ad_compiler.ir.nodes import Const
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library.array import Concrete, Kind
+from ad_compiler.library.conversion import copy
+from ad_compiler.library.staging import Staged, constant
+
+# Nobody rebinds the names of these packages, so reading them needs no guard.
+FIXED_PACKAGES = frozenset(
+    [__name__.partition(".")[0], "builtins", "collections", "copy", "dataclasses", "functools"]
+) | {"itertools", "math", "numpy", "operator", "_operator", "scipy"}
+
+_ATTRIBUTES_OF_PARAMETERS = ("name", "requires_grad")
+
+
+def package_of(value: Any) -> str:
+    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", 0)
+    return (name or type(value).__module__).partition(".")[0]
+
+
+def adopt(machine: Machine, value: Any) -> Any:
+    """Take in a value that was computed at compile time, or that cannot change."""
+    if isinstance(value, Staged):
+        if isinstance(value.operand, Const) and value.kind <= Kind.SCALAR:
+            number = value.operand.value
+            return number if value.kind is Kind.PYTHON else value.dtype.type(number)
+        return value
+    if isinstance(value, Concrete):
+        return machine.capture(value)
+    if isinstance(value, np.ndarray):
+        return copy(constant(value, Kind.NDARRAY))
+    if isinstance(value, tuple):
+        return rebuild_tuple(value, [adopt(machine, item) for item in value])
+    if type(value) is list and machine.heap.birth(value) is None:
+        return machine.heap.fresh([adopt(machine, item) for item in value])
+    if type(value) is dict and machine.heap.birth(value) is None:
+        return machine.heap.fresh({key: adopt(machine, item) for key, item in value.items()})
+    return value
+
+
+def class_member(cls: type, name: str, after: type | None = None) -> tuple[type | None, Any]:
+    """The class that defines `name`, and the raw member."""
+    order = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    return next(((k, vars(k)[name]) for k in order if name in vars(k)), (None, UNBOUND))
+
+
+def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
+    """An attribute of a module or a class."""
+    value = getattr(owner, name)
+    if package_of(owner) in FIXED_PACKAGES or isinstance(value, types.BuiltinFunctionType):
+        return adopt(machine, value)
+    return machine.inputs.take(value, machine.inputs.root(owner).then(f".{name}", name))
+
+
+def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
+    if isinstance(owner, Choice):
+        return machine.dispatch(lambda option: get_attribute(machine, option, name), owner)
+    if isinstance(owner, StagedParameter) and name == "data":
+        return owner
+    if isinstance(owner, StagedParameter) and name in _ATTRIBUTES_OF_PARAMETERS and owner.original is not None:
+        return _from_outside(machine, owner.original, name)
+    if isinstance(owner, types.ModuleType | type):
+        return _from_namespace(machine, owner, name)
+    if isinstance(owner, super):
+        instance = owner.__self__  # type: ignore[attr-defined]
+        cls, _ = class_member(type(instance), name, owner.__thisclass__)  # type: ignore[attr-defined]
+        return _from_class(machine, instance, cls, name) if cls else getattr(owner, name)
+    if isinstance(owner, Closure) and name in ("__name__", "__qualname__"):
+        return owner.definition.name
+    cls, member = class_member(type(owner), name)
+    if id(owner) not in machine.heap.fields or name == "__class__":
+        is_code = isinstance(member, types.FunctionType | property)
+        if is_code and not isinstance(owner, Staged) and package_of(cls) != "collections":
+            return _from_class(machine, owner, type(owner), name)
+        return adopt(machine, getattr(owner, name))
+    if not isinstance(member, property):
+        held = _instance_attribute(machine, owner, name)
+        if held is not UNBOUND:
+            return machine.bound(held, AttributeError, _missing(owner, name))
+    if cls is not None and not isinstance(member, types.MemberDescriptorType):
+        return _from_class(machine, owner, type(owner), name)
+    if class_member(type(owner), "__getattr__")[0]:
+        return machine.call(_from_class(machine, owner, type(owner), "__getattr__"), (name,))
+    raise AttributeError(_missing(owner, name))
+
+
+def _missing(owner: Any, name: str) -> str:
+    return f"{type(owner).__name__!r} object has no attribute {name!r}"
+
+
+def _from_outside(machine: Machine, owner: Any, name: str) -> Any:
+    source = machine.inputs.sources[id(owner)]
+    place = source.then(f".{name}" if name.isidentifier() else f".__dict__[{name!r}]", name)
+    if name == "cell_contents":
+        place = place._replace(name=source.name)
+    return machine.inputs.take(getattr(owner, name), place)
+
+
+def _instance_attribute(machine: Machine, owner: Any, name: str) -> Any:
+    fields = machine.heap.fields[id(owner)]
+    if name in fields or machine.heap.birth(owner) != EXTERNAL:
+        return fields.get(name, UNBOUND)
+    member = class_member(type(owner), name)[1]
+    in_slot = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
+    if name in getattr(owner, "__dict__", ()) or (in_slot and hasattr(owner, name)):
+        return _from_outside(machine, owner, name)
+    if hasattr(owner, "__dict__"):
+        source = machine.inputs.sources[id(owner)]
+        machine.inputs.require(f"{name!r} not in {source.text}.__dict__", source.stable)
+    return UNBOUND
+
+
+def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
+    definer, member = class_member(cls, name)
+    if isinstance(member, property | functools.cached_property):
+        if isinstance(member, functools.cached_property):
+            raise CompileError(f"the cached property `{name}` has no value yet", "Read it once first.")
+        getter = member.fget
+        if package_of(definer) not in FIXED_PACKAGES:
+            getter = machine.inputs.take(getter, machine.inputs.root(cls).then(f".{name}.fget"))
+        return machine.call(getter, (instance,))
+    value = _from_namespace(machine, cls, name)
+    if isinstance(member, types.WrapperDescriptorType | types.MethodDescriptorType):
+        return types.MethodType(member, instance)
+    binds = hasattr(type(member), "__get__") and not isinstance(member, staticmethod | classmethod)
+    if binds and not callable(member):
+        raise CompileError(f"the descriptor `{name}` cannot be compiled", "Use a property.")
+    return types.MethodType(value, instance) if binds else value
+
+
+def special_method(machine: Machine, value: Any, name: str) -> Any:
+    """An operator that the class of `value` defines in Python, or None."""
+    if isinstance(value, Staged | Closure):
+        return None
+    cls, member = class_member(type(value), name)
+    if cls is None or member is None or package_of(cls) in FIXED_PACKAGES - {package_of(Machine)}:
+        return None
+    return _from_class(machine, value, type(value), name)
+
+
+def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Choice):
+        return machine.dispatch(lambda option: set_attribute(machine, option, name, value), owner)
+    setter = class_member(type(owner), "__setattr__")[1]
+    if dataclasses.is_dataclass(owner) and owner.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+    if setter in FORMS or isinstance(owner, Versioned | Staged):
+        FORMS.get(setter, store_attribute)(machine, owner, name, value)
+    else:
+        machine.call(special_method(machine, owner, "__setattr__") or setter, (name, value))
+
+
+@form(object.__setattr__)
+def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    member = class_member(type(owner), name)[1]
+    if isinstance(member, property) and member.fset is not None:
+        place = machine.inputs.root(type(owner)).then(f".{name}.fset")
+        machine.call(machine.inputs.take(member.fset, place), (owner, value))
+        return
+    fields = machine.heap.fields.get(id(owner))
+    if fields is None or isinstance(member, property):
+        raise CompileError(
+            f"the attribute `{name}` of this {type(owner).__name__} cannot be set in compiled code",
+            "Keep the value in a variable, an array or a Parameter.",
+        )
+    if (before := _instance_attribute(machine, owner, name)) is not UNBOUND:
+        fields[name] = before  # what a branch that sets nothing leaves there
+    machine.change(fields, name, value, owner)
+
+
+def plain_attributes(machine: Machine, value: Any) -> Variables | None:
+    """All the attributes of an object of a user's class that is not a Cell."""
+    fields = machine.heap.fields.get(id(value))
+    if fields is None or machine.heap.birth(value) != EXTERNAL:
+        return fields
+    is_opaque = isinstance(value, Versioned | types.FunctionType) or is_package_object(value)
+    if is_opaque or package_of(type(value)) in FIXED_PACKAGES:
+        return None
+    source = machine.inputs.sources[id(value)]
+    names = [n for cls in type(value).__mro__ for n in vars(cls).get("__slots__", ())]
+    if hasattr(value, "__dict__"):
+        names += vars(value)
+        machine.inputs.require(f"len({source.text}.__dict__) == {len(vars(value))}")
+    held = {name: _instance_attribute(machine, value, name) for name in (*names, *fields)}
+    return Variables({name: item for name, item in held.items() if item is not UNBOUND})

@@ -1,0 +1,157 @@
+"""What the syntax of a function says about its names: which are local, and where each is live."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import gast
+
+FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
+COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+Names = frozenset[str]
+
+
+def own_nodes(node: Any) -> Iterator[Any]:
+    """`node` and what it contains, without the insides of nested scopes."""
+    yield node
+    if not isinstance(node, (*FUNCTIONS, *COMPREHENSIONS, gast.ClassDef)):
+        for child in gast.iter_child_nodes(node):
+            yield from own_nodes(child)
+
+
+def _within(nodes: Sequence[Any]) -> Iterator[Any]:
+    return (inner for node in nodes for inner in own_nodes(node))
+
+
+def assigned(nodes: Sequence[Any], augmented: bool = True) -> Names:
+    names = set()
+    updated = {id(n.target) for n in _within(nodes) if isinstance(n, gast.AugAssign)}
+    for node in _within(nodes):
+        if isinstance(node, gast.Name) and not isinstance(node.ctx, gast.Load):
+            if augmented or id(node) not in updated:
+                names.add(node.id)
+        elif isinstance(node, gast.FunctionDef | gast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, gast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+    return frozenset(names)
+
+
+def _read(*nodes: Any) -> Names:
+    inner = [each for node in nodes if node is not None for each in gast.walk(node)]
+    targets = (node.target for node in inner if isinstance(node, gast.AugAssign))
+    names = (n for n in inner if isinstance(n, gast.Name) and not isinstance(n.ctx, gast.Store))
+    return frozenset(n.id for n in (*names, *targets) if isinstance(n, gast.Name))
+
+
+def parameters(function: Any) -> list[Any]:
+    spec = function.args
+    named = (*spec.posonlyargs, *spec.args, *spec.kwonlyargs, spec.vararg, spec.kwarg)
+    return [name for name in named if name is not None]
+
+
+def statements_of(function: Any) -> list[Any]:
+    if isinstance(function, gast.Lambda):
+        return [gast.copy_location(gast.Return(function.body), function.body)]
+    return list(function.body)
+
+
+def always_leaves(block: Sequence[Any]) -> bool:
+    """Whether control never reaches the end of `block`."""
+    last = block[-1] if block else None
+    if isinstance(last, gast.If):
+        return always_leaves(last.body) and always_leaves(last.orelse)
+    return isinstance(last, gast.Return | gast.Break | gast.Continue)
+
+
+def has_break(block: Sequence[Any]) -> bool:
+    def breaks(node: Any) -> bool:
+        is_loop = isinstance(node, gast.For | gast.While)
+        inner = node.orelse if is_loop else [*getattr(node, "body", ()), *getattr(node, "orelse", ())]
+        return isinstance(node, gast.Break) or (
+            not isinstance(node, FUNCTIONS) and has_break(inner)
+        )
+
+    return any(map(breaks, block))
+
+
+class Analysis(NamedTuple):
+    body: list[Any]
+    local_names: Names
+    global_names: Names
+    is_generator: bool
+    captured: Names  # a nested function may read these at any time
+    live_after: dict[Any, Names]  # by statement, counting where a jump may go
+    live_in_loop: dict[Any, Names]  # between two iterations
+
+
+@functools.lru_cache(maxsize=1024)
+def analyse(function: Any) -> Analysis:
+    body = statements_of(function)
+    nodes = list(_within(body))
+    shared = {n for node in nodes if isinstance(node, gast.Nonlocal) for n in node.names}
+    global_names = frozenset(n for node in nodes if isinstance(node, gast.Global) for n in node.names)
+    local_names = (assigned(body) | {p.id for p in parameters(function)}) - shared - global_names
+    lazy = (*FUNCTIONS, gast.GeneratorExp)
+    nested = [n for statement in body for n in gast.walk(statement) if isinstance(n, lazy)]
+    captured = frozenset(n.id for f in nested for n in gast.walk(f) if isinstance(n, gast.Name))
+    is_generator = any(isinstance(node, gast.Yield | gast.YieldFrom) for node in nodes)
+    analysis = Analysis(body, local_names, global_names, is_generator, captured, {}, {})
+    _live_before(body, frozenset(), frozenset(), analysis)
+    return analysis
+
+
+def _live_before(block: Sequence[Any], live: Names, jumps: Names, found: Analysis) -> Names:
+    """`jumps` are the names that are live where a `break` or `continue` leads."""
+    for statement in reversed(block):
+        found.live_after[statement] = live | jumps
+        if isinstance(statement, gast.If):
+            arms = (_live_before(b, live, jumps, found) for b in (statement.body, statement.orelse))
+            live = _read(statement.test).union(*arms)
+        elif isinstance(statement, gast.For | gast.While):
+            live = _live_before_loop(statement, live, jumps, found)
+        elif isinstance(statement, gast.With):
+            live = _read(*statement.items) | _live_before(statement.body, live, jumps, found)
+        elif isinstance(statement, gast.Break | gast.Continue):
+            live = jumps
+        elif isinstance(statement, gast.Return | gast.Raise):
+            live = _read(statement)
+        else:
+            is_plain = isinstance(statement, gast.Assign)
+            live = (live - assigned(statement.targets) if is_plain else live) | _read(statement)
+    return live
+
+
+def _live_before_loop(loop: Any, after: Names, jumps: Names, found: Analysis) -> Names:
+    is_for = isinstance(loop, gast.For)
+    head = after | _live_before(loop.orelse, after, jumps, found)
+    head |= _read(loop.target if is_for else loop.test)
+    has_jumps = any(isinstance(n, gast.Break | gast.Continue) for n in _within(loop.body))
+    for _ in range(2):  # the second round sees what the first found at the head
+        entry = _live_before(loop.body, head, head if has_jumps else frozenset(), found)
+        previous, head = head, head | (entry - assigned([loop.target]) if is_for else entry)
+        if head == previous:
+            break
+    found.live_in_loop[loop] = head | jumps
+    return head | _read(loop.iter) if is_for else head
+
+
+@functools.lru_cache(maxsize=1024)
+def as_generator(comprehension: Any) -> Any:
+    """A generator function that takes the first iterable and yields the comprehension's items."""
+    if isinstance(comprehension, gast.DictComp):
+        item = gast.Tuple([comprehension.key, comprehension.value], gast.Load())
+    else:
+        item = comprehension.elt
+    statement = gast.Expr(gast.Yield(item))
+    for clause in reversed(comprehension.generators):
+        for test in reversed(clause.ifs):
+            statement = gast.If(test, [statement], [])
+        is_first = clause is comprehension.generators[0]
+        source = gast.Name("$items", gast.Load(), None, None) if is_first else clause.iter
+        statement = gast.For(clause.target, source, [statement], [], None)
+    spec = gast.arguments([gast.Name("$items", gast.Param(), None, None)], [], None, [], [], None, [])
+    function = gast.FunctionDef("<comprehension>", spec, [statement], [], None, None, [])
+    return gast.fix_missing_locations(gast.copy_location(function, comprehension))

@@ -1,0 +1,111 @@
+"""From a callable and example arguments to a program: IR, guards, and how to give its result."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend.inputs import Assumptions, History, Inputs, Source
+from ad_compiler.frontend.interpreter import Interpreter
+from ad_compiler.frontend.results import Results
+from ad_compiler.frontend.sources import caller_origin
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Block, free_variables
+from ad_compiler.ir.origin import CompileError, Origin, explained
+from ad_compiler.library.facts import Respecialize
+from ad_compiler.library.staging import Unreachable, staging
+
+# The evaluator takes many Python frames for each of the program's.
+_FRAMES = 12_000
+
+
+@dataclass
+class Program:
+    """`body` still has NumPy's semantics: any array may be a view, and may be written."""
+
+    body: Block
+    inputs: Inputs
+    results: Results
+
+
+@contextlib.contextmanager
+def deep_stack() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _FRAMES))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def specialize(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
+    """The guards call the arguments `a0`, `a1`, ... and the keyword arguments `kwargs`."""
+    assumed = Assumptions()
+    while True:
+        machine = Interpreter(history, assumed)
+        try:
+            with staging(machine), np.errstate(all="ignore"):
+                return _evaluate(machine, callee, args, kwargs)
+        except Respecialize as finding:
+            _learn(finding, machine.inputs, assumed)
+        except CompileError as error:
+            if machine.inputs.made_floats_vary:  # the program may need them as constants
+                assumed.constant_floats = True
+                continue
+            error.origin = error.origin or _origin(machine)
+            raise error.with_traceback(None) from None
+        except Exception as error:
+            if isinstance(error, AssertionError):  # a fault of the compiler
+                raise
+            raise explained(type(error), str(error), _origin(machine)) from None
+
+
+def _origin(machine: Interpreter) -> Origin | None:
+    origin = machine.builder.origin
+    is_users = origin is not None and not origin.visible()[0].internal
+    return origin if is_users else caller_origin() or origin
+
+
+def _learn(finding: Respecialize, inputs: Inputs, assumed: Assumptions) -> None:
+    first, *sharing = inputs.symbol_keys[finding.symbol]  # type: ignore[index]
+    if sharing:  # the other extents need not follow
+        assumed.unshared.add(inputs.facts.examples[finding.symbol])
+        return
+    keys = {symbol: inputs.symbol_keys[symbol][0] for symbol in sizes.symbols(finding.value)}
+    example = inputs.facts.examples[finding.symbol]
+
+    def value(known: dict[Any, sizes.Extent]) -> sizes.Extent:
+        if not known.keys() >= set(keys.values()):
+            return example
+        return sizes.substitute(finding.value, lambda symbol: known[keys[symbol]])
+
+    assumed.bindings[first] = value
+
+
+def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, Any]) -> Program:
+    inputs, results = machine.inputs, Results(machine)
+
+    def argument(value: Any, text: str) -> Any:
+        return inputs.take(value, Source(text, (text,), is_argument=True))
+
+    function = inputs.take(callee, inputs.root(callee))
+    values = [argument(value, f"a{position}") for position, value in enumerate(args)]
+    named = argument(kwargs, "kwargs") if kwargs else {}
+    with contextlib.suppress(Unreachable):
+        results.collect(machine.call(function, values, dict(named)))
+    body = machine.builder.block
+    body.params, body.results = list(inputs.parameters), list(results.outputs)
+    if stray := free_variables(body):
+        raise CompileError(
+            "a function or an iterator that was made in a run-time branch or loop is used after it",
+            "Define it outside, and pass it what it needs as arguments.",
+            next((var.node.origin for var in stray if var.node), None),
+        )
+    for size, relation in machine.facts.conditions:
+        inputs.require(f"{inputs.spell(size)} {relation} 0")
+    return Program(body, inputs, results)

@@ -1,0 +1,156 @@
+"""How values cross the borders of regions, and which variables may share mutable memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ad_compiler.ir.nodes import (
+    CALL,
+    IF,
+    LOOP,
+    RECUR,
+    RECURSIVE,
+    Block,
+    Node,
+    Operand,
+    Var,
+    type_of,
+)
+
+
+class Transfer(NamedTuple):
+    """`source` becomes `target`, on entering `node` or, if `late`, at the end of a region of it."""
+
+    source: Operand
+    target: Var
+    node: Node
+    late: bool
+
+
+def transfers(block: Block, recursions: tuple[Node, ...] = ()) -> Iterator[Transfer]:
+    def pairs(sources: Sequence[Operand], targets: Sequence[Var], late: bool) -> Iterator[Transfer]:
+        return (Transfer(*pair, node, late) for pair in zip(sources, targets, strict=False))
+
+    for node in block.nodes:
+        if node.op is LOOP:
+            carried = node.regions[0].params[1:]
+            yield from pairs(node.operands, carried, False)
+            yield from pairs(node.regions[0].results, carried, True)
+            yield from pairs(carried, node.results, True)
+        elif node.op is RECUR:
+            target = next(r for r in recursions[::-1] if r.attrs["label"] == node.attrs["label"])
+            yield from pairs(node.operands, target.regions[0].params, False)
+            yield from pairs(target.results, node.results, True)
+            yield from pairs(node.results, target.results, True)
+        elif node.regions:
+            for region in node.regions if node.op is IF else node.regions[:1]:
+                yield from pairs(() if node.op is IF else node.operands, region.params, False)
+                yield from pairs(region.results, node.results, True)
+        for region in node.regions:
+            yield from transfers(region, (*recursions, node) if node.op is RECURSIVE else recursions)
+
+
+class Partition:
+    """Union-find."""
+
+    def __init__(self) -> None:
+        self._parents: dict[Any, Any] = {}
+
+    def find(self, item: Any) -> Any:
+        root = item
+        while root in self._parents:
+            root = self._parents[root]
+        while item is not root and item in self._parents:
+            self._parents[item], item = root, self._parents[item]
+        return root
+
+    def union(self, a: Any, b: Any) -> None:
+        a, b = self.find(a), self.find(b)
+        if a != b:
+            self._parents[b] = a
+
+
+def is_memory(operand: Operand) -> bool:
+    return not type_of(operand).is_value
+
+
+class Aliases(Partition):
+    """Classes of references and of sequences. Two variables in different classes never alias.
+
+    `outside` gives a key to each variable from outside the block; equal keys may alias. Without
+    it they are all distinct, as the parameters of a whole program are.
+    """
+
+    def __init__(self, block: Block, outside: Callable[[Var], Hashable] | None = None) -> None:
+        super().__init__()
+        self._slots: dict[Any, dict[int, Var]] = {}
+        self._stores: dict[Node, frozenset[Any]] = {}
+        self._recursions: dict[Any, list[Node]] = {}
+        self.crossing: list[Var] = []  # what crosses a border or is kept in a sequence
+        inner: set[Var] = set()
+        for node in block.walk():
+            inner.update(node.results, *(region.params for region in node.regions))
+            self._visit(node)
+        for source, target, *_ in transfers(block):
+            if is_memory(target) and isinstance(source, Var):
+                self.union(source, target)
+                self.crossing.append(source)
+        used = (*block.params, *block.results, *(x for node in block.walk() for x in node.operands))
+        self.outer = [v for v in dict.fromkeys(used) if is_memory(v) and v not in inner]
+        first: dict[Hashable, Any] = {}
+        for var in self.outer if outside else ():
+            self.union(first.setdefault(outside(var), var), var)  # type: ignore[misc, arg-type]
+        for var in self.outer if outside else ():
+            self._absorb_slots(var)
+
+    def _visit(self, node: Node) -> None:
+        name = node.op.name
+        if name == "append":
+            for position, field in enumerate(node.operands[1:]):
+                if isinstance(field, Var) and is_memory(field):
+                    self.union(self.slot(node.operands[0], position), field)
+                    self.crossing.append(field)
+        elif name == "get" and is_memory(node.result):
+            self.union(self.slot(node.operands[0], node.attrs["field"]), node.result)
+        elif node.op is RECURSIVE:
+            self._recursions.setdefault(node.attrs["label"], []).append(node)
+        elif node.op is CALL or (not node.regions and node.op is not RECUR):
+            shared = [x for x in (*node.operands, *node.results) if is_memory(x)]
+            for other in shared[1:]:  # a view, or a call that may do anything with them
+                self.union(shared[0], other)
+
+    def _absorb_slots(self, sequence: Any) -> None:
+        """What an outside sequence holds may be anything from outside."""
+        for node_slot in list(self._slots.get(self.find(sequence), {}).values()):
+            if self.find(node_slot) != self.find(sequence):
+                self.union(sequence, node_slot)
+                self._absorb_slots(sequence)
+
+    def slot(self, sequence: Any, position: int) -> Any:
+        """What stands for one field of every record of a class of sequences."""
+        slots = self._slots.setdefault(self.find(sequence), {})
+        return self.find(slots.setdefault(position, Var(type_of(sequence))))
+
+    def slots(self, sequence: Any) -> dict[int, Any]:
+        return {k: self.find(s) for k, s in self._slots.get(self.find(sequence), {}).items()}
+
+    def union(self, a: Any, b: Any) -> None:
+        a, b = self.find(a), self.find(b)
+        if a != b:
+            super().union(a, b)
+            for position, slot in self._slots.pop(b, {}).items():
+                self.union(self._slots.setdefault(self.find(a), {}).setdefault(position, slot), slot)
+
+    def stores(self, node: Node) -> frozenset[Any]:
+        """The classes that a node may change, at any depth."""
+        if node not in self._stores:
+            nodes = list(Block(nodes=[node]).walk())
+            labels = {inner.attrs["label"] for inner in nodes if inner.op is RECUR}
+            again = [each for label in labels for each in self._recursions[label]]
+            self._stores[node] = frozenset(
+                self.find(inner.operands[0])
+                for inner in (*nodes, *Block(nodes=again).walk())
+                if inner.op.name in ("write", "accumulate", "append")
+            )
+        return self._stores[node]

@@ -1,0 +1,202 @@
+"""One generated function for each signature: it checks the guards, runs the program, and returns.
+
+A call costs only what this function does, so it is straight-line code with no lookups by name.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend.protocols import Epoch
+from ad_compiler.frontend.sources import caller_origin
+from ad_compiler.frontend.specialize import Program
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Block, type_of
+from ad_compiler.ir.origin import CompileError, explained
+from ad_compiler.ir.types import INDEX, Storage
+from ad_compiler.runtime import native
+from ad_compiler.runtime.native_backend import NativeProgram, copied_block
+from ad_compiler.runtime.python_backend import PythonProgram
+
+MISS = object()
+Launcher = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+_DENSE = 0x101  # NumPy's flags for C-contiguous and aligned
+_WRITABLE = 0x400
+
+
+def _write_back(target: np.ndarray[Any, Any], changed: np.ndarray[Any, Any]) -> None:
+    """For an array that the program had to be given a copy of."""
+    if target.flags.writeable:
+        target[...] = changed
+    elif not np.array_equal(target, changed, equal_nan=target.dtype.kind == "f"):
+        raise explained(ValueError, "the call writes to a read-only array", caller_origin())
+
+
+def _owner(array: Any) -> int | None:
+    owner = array if array.base is None else array.base
+    return id(owner) if isinstance(owner, np.ndarray) and owner.flags.owndata else None
+
+
+def _are_aliased(arrays: Sequence[Any], written: Sequence[bool], varying: int) -> bool:
+    """Whether one of the first `varying` arrays is another, of which either is written."""
+    owners = list(map(_owner, arrays))
+    if None not in owners and len(set(owners)) == len(owners):
+        return False
+    for k, j in itertools.product(range(varying), range(len(arrays))):
+        if k < j and (written[k] or written[j]) and np.shares_memory(arrays[k], arrays[j]):
+            if arrays[k] is arrays[j]:
+                return True
+            raise CompileError(
+                "two arrays of this call overlap, and the function writes to one of them",
+                "Pass a copy of one, or pass the whole array and slice it inside.",
+                caller_origin(),
+            )
+    return False
+
+
+def _guard_lines(guards: Sequence[str], failure: str) -> list[str]:
+    lines = [f"if not ({g[1:]}): return {failure}" if g[0] == "?" else g for g in guards]
+    return ["try:", *(f"    {line}" for line in lines or ["pass"]), "except Exception:", f"    return {failure}"]
+
+
+class _Writer:
+    def __init__(self, program: Program, body: Block, runner: NativeProgram | PythonProgram) -> None:
+        self.program, self.body, self.runner = program, body, runner
+        self.entries = list(program.inputs.parameters.values())
+        self.constant = program.inputs.constant
+        used = [k for k in runner.positions if self.entries[k].is_array]
+        self.held = [k for k in used if self.entries[k].stable]
+        self.varying = [k for k in used if not self.entries[k].stable]
+        self.texts = [entry.text for entry in self.entries]
+        self.lines: list[str] = []
+        self.afterwards: list[str] = []
+
+    def _data(self, position: int) -> Any:
+        example = self.entries[position].example
+        return getattr(example, "_data", example)
+
+    def _is_written(self, position: int) -> bool:
+        return self.body.params[position].type.is_reference
+
+    def refresh(self) -> list[str]:
+        """Rechecks what `Versioned` objects hold, and notes the arrays of the Parameters."""
+        arrays = "".join(f"{self.texts[k]}, " for k in self.held)
+        return [
+            "token = Epoch.token",
+            *_guard_lines(list(self.program.inputs.guards[True]), "None"),
+            f"held = ({arrays})",
+            "ids = tuple(map(id, held))",
+            f"state[0] = fresh = token, held, set(ids), struct.pack('{len(self.held)}q', *ids)",
+            "return fresh",
+        ]
+
+    def launch(self, count: int, has_keywords: bool) -> list[str]:
+        arguments = "".join(f"a{position}, " for position in range(count))
+        shape = [f"{arguments}= args" if count else "?not args", *["?not kwargs"] * (not has_keywords)]
+        self.lines = [
+            "current = state[0]",
+            "if current[0] is not Epoch.token and (current := refresh()) is None: return MISS",
+            *_guard_lines([*shape, *self.program.inputs.guards[False]], "MISS"),
+        ]
+        self._check_aliasing()
+        self._make_dense()
+        if isinstance(self.runner, NativeProgram):
+            self._run_native(self.runner)
+        else:
+            self._run_python(self.runner)
+        results = self.program.results
+        return [*self.lines, *results.statements, f"return {results.value}"]
+
+    def _check_aliasing(self) -> None:
+        written = tuple(map(self._is_written, (*self.varying, *self.held)))
+        names = [self.texts[k] for k in self.varying]
+        if not (names and len(written) > 1 and any(written)):
+            return
+        doubts = [f"{name}.base is not None" for name in names]
+        doubts += [f"id({name}) in current[2]" for name in names if self.held]
+        doubts += [f"len({{{', '.join(f'id({name})' for name in names)}}}) < {len(names)}"] * (len(names) > 1)
+        test = f"{self.constant(_are_aliased)}(({', '.join(names)}, *current[1]), {written}, {len(names)})"
+        self.lines.append(f"if ({' or '.join(doubts)}) and {test}: return MISS")
+
+    def _make_dense(self) -> None:
+        for position in self.varying:
+            given, dtype = self.texts[position], self.body.params[position].type.dtype
+            own = self.texts[position] = f"d{position}"
+            flags = _DENSE | _WRITABLE * self._is_written(position)
+            is_usable = f"{given}.flags.num & {flags} == {flags}" if self._data(position).dtype == dtype else "False"
+            self.lines.append(f"{own} = {given} if {is_usable} else np.array({given}, {self.constant(dtype)}, order='C')")
+            if self._is_written(position):
+                self.afterwards.append(f"if {own} is not {given}: {self.constant(_write_back)}({given}, {own})")
+
+    def _argument(self, position: int) -> str:
+        """A parameter as the readable source takes it."""
+        kind = self.body.params[position].type
+        text = f"current[1][{self.held.index(position)}]" if position in self.held else self.texts[position]
+        if position in (*self.held, *self.varying):
+            if kind.is_scalar:
+                return f"{text}[()]"
+            return f"{text}.copy()" if self._keeps_residuals() and kind.is_value else text
+        return f"int({text})" if kind == INDEX else f"{self.constant(kind.dtype.type)}({text})"
+
+    def _keeps_residuals(self) -> bool:
+        return any(type_of(result).storage is Storage.SEQUENCE for result in self.body.results)
+
+    def _adjoint(self, position: int) -> str:
+        """The function that takes the residuals which are this result."""
+        return self.constant(self.body.results[position].node.attrs["adjoint"])  # type: ignore[union-attr]
+
+    def _run_python(self, runner: PythonProgram) -> None:
+        arguments = ", ".join([repr(runner.source.main.name), *map(self._argument, runner.positions)])
+        call = f"outputs = {self.constant(runner)}.run({arguments})"
+        self.lines += ["try:", f"    {call}", "finally:", *(f"    {x}" for x in self.afterwards or ["pass"])]
+        for k, result in enumerate(map(type_of, self.body.results)):
+            array = f"np.array(outputs[{k}], {self.constant(result.dtype)}, order='C')"
+            self.lines.append(f"o{k} = {array if result.is_value else f'(outputs[{k}], {self.constant(runner)}, {self._adjoint(k)})'}")
+
+    def _run_native(self, runner: NativeProgram) -> None:
+        lowered, constant, lines = runner.lowered, self.constant, self.lines
+        words, codes = [], ""
+        for position in runner.positions[len(self.held) :]:
+            text, kind = self.texts[position], self.body.params[position].type
+            words.append(f"id({text})" if position in self.varying else text)
+            codes += "d" if position not in self.varying and kind.dtype.kind == "f" else "q"
+        words += [str(id(array)) for array in lowered.constants]
+        names = dict(zip(lowered.parameters, self.texts, strict=True))
+        for k, output in enumerate(lowered.outputs):
+            dtype, shape, _ = output.type if output.is_known else INDEX.with_shape((1 + output.type.rank,))
+            extents = "".join(f"{sizes.spell(extent, names.__getitem__)}, " for extent in shape)
+            lines.append(f"o{k} = empty(({extents}), {constant(dtype)})")
+            words.append(f"id(o{k})")
+        codes = codes.ljust(len(words), "q")
+        table = f"{'current[3] + ' * bool(self.held)}{constant(struct.Struct(codes).pack)}({', '.join(words)})"
+        # Residuals live in the pool of a context of their own, as long as the caller keeps them.
+        lines.append(f"context = {constant(native.Context if self._keeps_residuals() else native.thread_context)}()")
+        lines += [f"{constant(runner)}.listen(context)"] * bool(lowered.displays)
+        lines += [f"status = {constant(runner.entry)}(context.address, {table})", *self.afterwards]
+        lines.append(f"if status: {constant(runner)}.fail(context, status)")
+        reported = [(k, output.type) for k, output in enumerate(lowered.outputs) if not output.is_known]
+        for k, kind in reported:
+            array = f"{constant(copied_block)}(o{k}[0], o{k}[1:].tolist(), {constant(kind.dtype)})"
+            lines.append(f"o{k} = {array if kind.is_value else f'(int(o{k}[0]), context, {self._adjoint(k)})'}")
+        lines += ["context.reset()"] * (bool(reported) and not self._keeps_residuals())
+
+
+def build_launcher(
+    program: Program, body: Block, runner: NativeProgram | PythonProgram, count: int, has_keywords: bool
+) -> Launcher:
+    """`body` is the program after differentiation. The launcher gives `MISS` if a guard fails."""
+    writer = _Writer(program, body, runner)
+    functions = {"refresh()": writer.refresh(), "launch(args, kwargs)": writer.launch(count, has_keywords)}
+    text = "".join(
+        f"def {header}:\n" + "".join(f"    {line}\n" for line in lines) for header, lines in functions.items()
+    )
+    namespace = {"Epoch": Epoch, "MISS": MISS, "np": np, "empty": np.empty, "struct": struct}
+    namespace |= {"state": [(None,)], **program.inputs.constants}
+    exec(compile(text, "<ad_compiler launcher>", "exec"), namespace)
+    return namespace["launch"]  # type: ignore[return-value]

@@ -1,0 +1,148 @@
+"""Transforms that run a function once for each row: `vmap`, the Jacobians and the Hessian.
+
+Each is a loop in the IR, so it nests with everything that a loop does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ad_compiler.frontend import derivatives, iteration, lists
+from ad_compiler.frontend.derivatives import Leaves
+from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.values import Counted, grown
+from ad_compiler.library import shapes
+from ad_compiler.library.array import Kind
+from ad_compiler.library.conversion import arange, asarray, cast, copy
+from ad_compiler.library.staging import Staged, extent_of, require
+from ad_compiler.runtime.compiled import name_of, transformed
+from ad_compiler.runtime.gradients import Linearisation, checked_positions, split_aux, staged_form
+
+
+def _rows(machine: Machine, count: Any, row: Callable[[Any], Sequence[Any]]) -> list[Staged]:
+    """For each item that `row` gives, an array whose first axis runs over `range(count)`."""
+    widths = []
+
+    def items(index: Any) -> tuple[Any, ...]:
+        widths.append(len(found := row(index)))
+        return tuple(asarray(item) for item in found)
+
+    if isinstance(count, int) and count == 1:
+        return [copy(shapes.expand_dims(item, 0)) for item in items(0)]
+    require(count > 0, ValueError, "there are no rows to map over", implicit=False)
+    rows: list[Any] = machine.heap.fresh([])
+    iteration.extend(machine, rows, iteration.one_shot(machine, Counted(0, extent_of(count), 1, items)))
+    if not grown(rows):  # it had to be unrolled
+        return [shapes.stack(column) for column in zip(*rows, strict=True)]
+    return [lists.stacked(machine, rows, lambda item, k=k: item[k]) for k in range(widths[-1])]
+
+
+def _axes_of_leaves(machine: Machine, value: Any, axes: Any) -> list[Any]:
+    """`axes` is one axis for all of `value`, or has the structure of its outer layers."""
+    if axes is None or isinstance(axes, int):
+        return [axes] * len(Leaves(machine, value, derivatives.is_array).items)
+    parts, by_part = machine.merger().parts(value), machine.merger().parts(axes)
+    if parts is None and by_part is not None and len(by_part) == 1:
+        return _axes_of_leaves(machine, value, *by_part.values())
+    if parts is None or by_part is None or parts.keys() != by_part.keys():
+        raise ValueError(f"the axes {axes!r} do not match the structure of the values")
+    return [axis for key, part in parts.items() for axis in _axes_of_leaves(machine, part, by_part[key])]
+
+
+@staged_form
+def _vmap(machine: Machine, fn: Any, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any) -> Any:
+    originals: list[Any] = []
+    derivatives.map_leaves(machine, lambda x: derivatives.is_array(x) and originals.append(x), args)  # type: ignore[func-returns-value]
+    inputs, axes = Leaves(machine, args, derivatives.is_array), _axes_of_leaves(machine, args, in_axes)
+    mapped = {k: shapes.moveaxis(x, axis, 0) for k, (x, axis) in enumerate(zip(originals, axes, strict=True)) if axis is not None}
+    if not mapped:
+        raise ValueError("vmap needs at least one argument whose axis is not None")
+    count = next(iter(mapped.values())).shape[0]
+    for x in mapped.values():
+        require(x.shape[0] == count, ValueError, "vmap was given axes of sizes {} and {}", count, x.shape[0], implicit=False)
+    outputs: list[Leaves] = []
+
+    def row(index: Any) -> list[Staged]:
+        given = [mapped[k][index] if k in mapped else x for k, x in enumerate(originals)]
+        outputs.append(Leaves(machine, machine.call(fn, inputs.replaced(given), kwargs), derivatives.is_array))
+        return outputs[-1].items
+
+    stacked = _rows(machine, count, row)
+    pairs = zip(stacked, _axes_of_leaves(machine, outputs[-1].value, out_axes), strict=True)
+    return outputs[-1].replaced([x[0] if axis is None else shapes.moveaxis(x, 0, axis) for x, axis in pairs])
+
+
+def _frozen(axes: Any) -> Any:
+    return tuple(map(_frozen, axes)) if isinstance(axes, list | tuple) else axes
+
+
+def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
+    """`fn` applied to each slice of its arguments along `in_axes`, stacked along `out_axes`."""
+    return transformed(fn, _vmap, _frozen(in_axes), _frozen(out_axes))
+
+
+def _basis(arrays: Sequence[Staged], chosen: int, index: Any) -> list[Any]:
+    """Zeros, but for a one at a flat position of one of the arrays."""
+    like = arrays[chosen]
+    unit = shapes.reshape(cast(arange(like.size) == index, like.dtype), like.shape)
+    return [unit if position == chosen else None for position in range(len(arrays))]
+
+
+def _jacobian(outputs: Leaves, inputs: Leaves, blocks: Sequence[Sequence[Staged]], aux: Any) -> Any:
+    """The structure of the output, and in each of its leaves the structure of the inputs."""
+    rows = []
+    for output, row in zip(outputs.items, blocks, strict=True):
+        pairs = zip(inputs.items, row, strict=True)
+        shaped = [shapes.reshape(block, (*output.shape, *x.shape)) for x, block in pairs]
+        by_position = inputs.replaced([x if x.ndim else x[()] for x in shaped], keep_others=False)
+        rows.append(by_position[0] if len(by_position) == 1 else by_position)
+    jacobian = outputs.replaced(rows, keep_others=False)
+    return jacobian if aux is None else (jacobian, aux[0] if len(aux) == 1 else aux)
+
+
+@staged_form
+def _jacrev(machine: Machine, fn: Any, positions: Any, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+    call = Linearisation(machine, fn, args, kwargs, positions, None, has_aux)
+    outputs = call.outputs.items
+    blocks = [
+        _rows(machine, output.size, lambda index, k=k: call.pullback.gradients(_basis(outputs, k, index)))  # type: ignore[misc]
+        for k, output in enumerate(outputs)
+    ]
+    return _jacobian(call.outputs, call.inputs, blocks, call.aux)
+
+
+@staged_form
+def _jacfwd(machine: Machine, fn: Any, positions: Any, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+    inputs = derivatives.differentiable_arguments(machine, args, positions)
+
+    def function(given: list[Any]) -> tuple[Any, Any]:
+        # On copies: what the function writes to its arguments must happen only once.
+        values = inputs.replaced([copy(x) if x.kind >= Kind.NDARRAY else x for x in given])
+        others = derivatives.copied_arrays(machine, args)
+        return split_aux(derivatives.call_with(machine, fn, others, kwargs, positions, values), has_aux)
+
+    def column(chosen: int, index: Any) -> list[Staged]:
+        tangents = _basis(inputs.items, chosen, index)
+        return derivatives.jvp(machine, function, inputs.items, tangents, name=name_of(fn), repeated=True)[2]
+
+    columns = [_rows(machine, x.size, lambda index, k=k: column(k, index)) for k, x in enumerate(inputs.items)]  # type: ignore[misc]
+    output, aux = split_aux(machine.call(fn, args, kwargs), has_aux)
+    output = derivatives.map_leaves(machine, lambda leaf: iteration.for_library(machine, leaf), output)
+    blocks = [[shapes.moveaxis(block, 0, -1) for block in row] for row in zip(*columns, strict=True)]
+    return _jacobian(Leaves(machine, output, derivatives.is_array), inputs, blocks, aux)
+
+
+def jacrev(fn: Any, grad_position: Any = 0, has_aux: bool = False) -> Any:
+    """The Jacobian, of shape `output.shape + input.shape`, by one adjoint for each output element."""
+    return transformed(fn, _jacrev, checked_positions(grad_position), has_aux)
+
+
+def jacfwd(fn: Any, grad_position: Any = 0, has_aux: bool = False) -> Any:
+    """The same Jacobian as `jacrev`, by one forward derivative for each input element."""
+    return transformed(fn, _jacfwd, checked_positions(grad_position), has_aux)
+
+
+def hessian(fn: Any, grad_position: Any = 0, has_aux: bool = False) -> Any:
+    """All second derivatives, by forward mode over reverse mode."""
+    return jacfwd(jacrev(fn, grad_position, has_aux), grad_position, has_aux)

@@ -1,0 +1,69 @@
+"""Running a program as machine code."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ad_compiler.codegen.cpu.driver import Lowered, Message, native_source
+from ad_compiler.codegen.kernels.lowering import lower
+from ad_compiler.frontend.inputs import Input
+from ad_compiler.ir.nodes import Block, Var
+from ad_compiler.ir.origin import explained
+from ad_compiler.ir.types import DType
+from ad_compiler.runtime import native
+from ad_compiler.transforms.pipeline import flattened
+
+
+def lowered(body: Block, inputs: Sequence[Input] = ()) -> tuple[Lowered, list[int]]:
+    """The source, and the positions of the parameters in its table. Parameters come first."""
+    flat = flattened(body)
+    positions: dict[Var, int] = {param: k for k, param in enumerate(flat.params)}
+    entries = dict(zip(flat.params, inputs, strict=False))
+    kernels = lower(flat, [param for param, entry in entries.items() if entry.is_array])
+    stable = [param for param, entry in entries.items() if entry.stable]
+    result = native_source(kernels, list(dict.fromkeys([*stable, *flat.params])))
+    return result, [positions[param] for param in result.inputs]
+
+
+def copied_block(address: int, shape: Sequence[int], dtype: DType) -> np.ndarray[Any, Any]:
+    array = np.empty(shape, dtype)
+    ctypes.memmove(array.ctypes.data, int(address), math.prod(shape) * dtype.itemsize)
+    return array
+
+
+def _text(message: Message, context: native.Context) -> str:
+    words, values = context.words.tolist(), []
+    for kind in message.types:
+        first, *shape = words[: 1 + kind.rank]
+        del words[: 1 + kind.rank]
+        number = np.int64(first).view(np.float64) if kind.dtype.kind == "f" else first
+        values.append(copied_block(first, shape, kind.dtype) if shape else kind.dtype.type(number))
+    return message.template.format(*values)
+
+
+class NativeProgram:
+    def __init__(self, body: Block, inputs: Sequence[Input] = ()) -> None:
+        self.lowered, self.positions = lowered(body, inputs)
+        module = native.load(self.lowered.source)
+        self.module, self.entry, self.from_disk = module, module.entry, module.from_disk
+
+    def listen(self, context: native.Context) -> None:
+        """Let the program print."""
+        displays = self.lowered.displays
+        context.callback = lambda index: print(_text(displays[index], context), end="")
+
+    def fail(self, context: native.Context, status: int) -> NoReturn:
+        error = context.take_exception()
+        if error is None:
+            message = self.lowered.failures[status - 1]
+            assert message.error is not None
+            error = explained(message.error, _text(message, context), message.origin)
+        context.reset()
+        if isinstance(error, MemoryError):
+            context.trim()
+        raise error

@@ -1,0 +1,71 @@
+"""`source`: the generated code of a function, for reading."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ad_compiler.codegen.readable.module import readable
+from ad_compiler.frontend import derivatives
+from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.objects import get_attribute
+from ad_compiler.frontend.specialize import deep_stack
+from ad_compiler.frontend.values import StagedParameter
+from ad_compiler.ir.nodes import CALL, Block
+from ad_compiler.runtime import native_backend
+from ad_compiler.runtime.compiled import Compiled, name_of
+from ad_compiler.runtime.gradients import Linearisation, staged_form
+from ad_compiler.transforms.dead_code import remove_dead_code
+
+
+class Source:
+    """`forward` and `adjoint` are NumPy; `str()` is a module that runs. `lowered` is numba's input."""
+
+    def __init__(self, module: str, forward: str, adjoint: str, lower: Callable[[], str]) -> None:
+        self._module, self.forward, self.adjoint, self._lower = module, forward, adjoint, lower
+
+    @functools.cached_property
+    def lowered(self) -> str:
+        with deep_stack():
+            return self._lower()
+
+    def __str__(self) -> str:
+        return self._module
+
+    __repr__ = __str__
+
+
+@staged_form
+def _with_all_gradients(machine: Machine, fn: Any, weights: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def has_floats(value: Any) -> bool:
+        leaves = derivatives.Leaves(machine, value, derivatives.is_differentiable).items
+        return any(leaf.dtype.kind == "f" for leaf in leaves)
+
+    trained = tuple(w for w in weights if isinstance(w, StagedParameter) and get_attribute(machine, w, "requires_grad"))
+    positions = [position for position, value in enumerate(args) if has_floats(value)]
+    call = Linearisation(machine, fn, args, kwargs, positions, trained, False)
+    return call.outputs.value, call.gradients(call.ones())
+
+
+def _has_derivative(body: Block) -> bool:
+    return any(node.op is CALL for node in body.walk())
+
+
+def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
+    """The code that `f` compiles to for arguments like these. Nothing is run.
+
+    If `f` takes no derivative itself, the adjoint is that by its float arguments and its
+    trainable Parameters.
+    """
+    compiled = f if isinstance(f, Compiled) else Compiled(f, f)
+    program, body = compiled.program(example_args, example_kwargs)
+    inputs, shown = list(program.inputs.parameters.values()), body
+    name = name_of(f)
+    if not _has_derivative(body) and program.results.outputs:
+        weights = tuple(entry.example for entry in inputs if entry.stable)
+        _, shown = Compiled(f, _with_all_gradients, f, weights).program(example_args, example_kwargs)
+        name = f"{name}_value_and_grad"
+    with deep_stack():
+        text = readable(shown, name, remove_dead_code)
+    return Source(text.text, text.forward, text.adjoint, lambda: native_backend.lowered(body, inputs)[0].source)

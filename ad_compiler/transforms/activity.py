@@ -1,0 +1,146 @@
+"""Which variables need a derivative, and which of their cotangents may be zero for want of use."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ad_compiler.ir.flow import Aliases, is_memory, transfers
+from ad_compiler.ir.nodes import CUSTOM, IF, LOOP, Block, Node, Operand, Var, defined, uses
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import BOOL, Storage
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives.core import Primitive, Role
+
+Graph = dict[Any, list[Any]]
+
+
+def _reachable(graph: Graph, starts: Iterable[Any]) -> set[Any]:
+    seen, pending = set(), list(starts)
+    while pending:
+        if (item := pending.pop()) not in seen:
+            seen.add(item)
+            pending += graph.get(item, ())
+    return seen
+
+
+def differentiable_positions(node: Node) -> Sequence[int]:
+    """The operands of a pure primitive that its result has a derivative by."""
+    op = node.op
+    assert isinstance(op, Primitive)
+    is_truncation = op is ew.cast and node.result.type.dtype.kind != "f"
+    if node.result.type.dtype == BOOL or (is_truncation and _is_float(node.operands[0])):
+        return ()
+    if isinstance(op, ew.Elementwise):
+        return [position for position, partial in enumerate(op.partials) if partial]
+    return [0] if op.linear else range(len(node.operands) if op.vjp else 0)
+
+
+def _is_float(operand: Any) -> bool:
+    return isinstance(operand, Var) and operand.type.dtype.kind == "f"
+
+
+class Activity:
+    """Active is what depends on an input and influences an output. Memory counts by class."""
+
+    def __init__(
+        self, body: Block, aliases: Aliases, inputs: Sequence[Operand], outputs: Sequence[Operand]
+    ) -> None:
+        self.body, self.aliases, self.outputs = body, aliases, outputs
+        forward: Graph = defaultdict(list)
+        backward: Graph = defaultdict(list)
+        for source, target, _ in self._dependences():
+            forward[source].append(target)
+            backward[target].append(source)
+        varied = _reachable(forward, map(self.key, inputs))
+        self._active = varied & _reachable(backward, map(self.key, outputs))
+        for node in body.walk():
+            if node.op is CUSTOM and node.attrs["closed"]:
+                self._refuse_hidden_inputs(node, varied)
+
+    def _refuse_hidden_inputs(self, node: Node, varied: set[Any]) -> None:
+        hidden = uses(Node(CUSTOM, [], regions=node.regions[:1]), extents=False)
+        if any(self.key(var) in varied for var in hidden):
+            raise CompileError(
+                "a function with a custom gradient uses a differentiated value that is not "
+                "among its arguments",
+                "Pass the value as an argument, or apply `stop_gradient` to it.",
+                node.origin,
+            )
+
+    def key(self, operand: Operand) -> Any:
+        return self.aliases.find(operand) if is_memory(operand) else operand
+
+    def __contains__(self, operand: Any) -> bool:
+        if not isinstance(operand, Var):
+            return False
+        if operand.type.storage is Storage.SEQUENCE:
+            return bool(self.active_fields(operand))
+        return self.key(operand) in self._active
+
+    def active_fields(self, sequence: Any, enclosing: tuple[Any, ...] = ()) -> list[int]:
+        enclosing = (*enclosing, self.aliases.find(sequence))
+        return sorted(
+            position
+            for position, slot in self.aliases.slots(sequence).items()
+            if slot in self._active or (slot not in enclosing and self.active_fields(slot, enclosing))
+        )
+
+    def _dependences(self) -> Iterator[tuple[Any, Any, Node]]:
+        for source, target, node, _ in transfers(self.body):
+            if isinstance(source, Var) and target.type.is_value and node.op is not CUSTOM:
+                yield source, target, node
+        for node in self.body.walk():
+            for source, target in self._edges(node):
+                yield source, target, node
+
+    def _edges(self, node: Node) -> Iterable[tuple[Any, Any]]:
+        op, operands, key, slot = node.op, node.operands, self.key, self.aliases.slot
+        if op is CUSTOM:
+            return [(x, node.results[k]) for x in operands for k in node.attrs["outputs"]]
+        if op in (memory.read, memory.new):
+            return [(key(operands[0]), key(node.result))]
+        if op in (memory.write, memory.accumulate):
+            return [(operands[1], key(operands[0]))]
+        if op is memory.append:
+            return [(key(x), slot(operands[0], k)) for k, x in enumerate(operands[1:])]
+        if op is memory.get:
+            return [(slot(operands[0], node.attrs["field"]), key(node.result))]
+        if isinstance(op, Primitive) and op.role in (Role.PURE, Role.VIEW) and node.result.type.is_value:
+            return [(operands[k], node.result) for k in differentiable_positions(node)]
+        return ()
+
+    def masked(self) -> set[Any]:
+        """The variables whose every whole use may be skipped or deselected.
+
+        A zero in their cotangent must win over an inf or NaN in their partial derivatives.
+        """
+        paths = _conditional_depths(self.body)
+        plain: Graph = defaultdict(list)  # passes on both verdicts
+        partial: Graph = defaultdict(list)  # passes on only the doubt
+        doubtful, certain = [], list(map(self.key, self.outputs))
+        for source, target, node in self._dependences():
+            carried = node.op is LOOP and target.node is None and source not in node.operands
+            is_choice = node.op in (ew.where, IF, memory.write, memory.new) or carried
+            if is_choice or paths.get(source, 0) < paths[node]:
+                doubtful.append(source)
+            elif node.op is reductions.matmul:
+                certain.append(source)
+            else:
+                is_part = node.op in (views.index, memory.gather, memory.read)
+                (partial if is_part else plain)[target].append(source)
+        doubted = _reachable({key: plain[key] + partial[key] for key in {*plain, *partial}}, doubtful)
+        used = {key for key in self._active if key not in doubted}
+        return doubted - _reachable(plain, [*certain, *used])
+
+
+def _conditional_depths(block: Block, depth: int = 0) -> dict[Any, int]:
+    """For each variable and node, how many regions that may be skipped lie around it."""
+    depths: dict[Any, int] = dict.fromkeys((*defined(block), *block.nodes), depth)
+    for node in block.nodes:
+        may_skip = node.op is IF or (node.op is LOOP and not node.attrs["nonempty"])
+        for region in node.regions:
+            depths |= _conditional_depths(region, depth + may_skip)
+    return depths

@@ -1,0 +1,214 @@
+"""Local rewrites: a table from a primitive to the rules that may replace one of its nodes.
+
+A rule takes `emit`, the result's type, the operands and the attributes, and gives a replacement or
+None. A replacement may have fewer elements than the result, and is then broadcast.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ad_compiler.ir.nodes import Const, Operand, Var, type_of
+from ad_compiler.ir.types import BOOL, Type
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import views
+from ad_compiler.primitives.core import Primitive
+from ad_compiler.primitives.views import At, Span, whole
+
+Emit = Callable[..., Operand]
+Rule = Callable[..., Operand | None]
+
+RULES: dict[Any, list[Rule]] = defaultdict(list)
+
+
+def _rule(*primitives: Primitive) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for primitive in primitives:
+            RULES[primitive].append(rule)
+        return rule
+
+    return register
+
+
+def made_by(operand: Operand, op: Primitive) -> Any:
+    """The node that computes `operand`, if it is of this primitive."""
+    node = operand.node if isinstance(operand, Var) else None
+    return node if node is not None and node.op is op else None
+
+
+def _is(operand: Operand, number: float) -> bool:
+    return isinstance(operand, Const) and operand.value == number
+
+
+def unstretched(operand: Operand) -> Operand:
+    """`operand` without a broadcast that an element-wise primitive would do by itself."""
+    if node := made_by(operand, views.broadcast):
+        pairs = zip(type_of(node.operands[0]).shape[::-1], node.result.type.shape[::-1], strict=False)
+        if all(own in (1, full) for own, full in pairs):
+            return unstretched(node.operands[0])
+    return operand
+
+
+@_rule(ew.add)
+def _add(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+    for one, other in ((a, b), (b, a)):
+        if _is(other, 0):
+            return one
+        if negation := made_by(other, ew.negative):
+            return emit(ew.subtract, one, negation.operands[0])
+    return emit(ew.multiply, Const(2, result.dtype), a) if a == b else None
+
+
+@_rule(ew.subtract)
+def _subtract(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+    negation = made_by(b, ew.negative)
+    return emit(ew.add, a, negation.operands[0]) if negation else a if _is(b, 0) else None
+
+
+@_rule(ew.multiply)
+def _multiply(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+    for one, other in ((a, b), (b, a)):
+        if _is(other, 1):
+            return one
+        if _is(other, -1):
+            return emit(ew.negative, one)
+    return None
+
+
+@_rule(ew.divide)
+def _divide(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+    return a if _is(b, 1) else None
+
+
+@_rule(ew.negative, ew.logical_not)
+def _involution(emit: Emit, result: Type, a: Operand) -> Operand | None:
+    inner = made_by(a, ew.logical_not if result.dtype == BOOL else ew.negative)
+    return inner and inner.operands[0]
+
+
+_OPPOSITES = {ew.less: ew.greater_equal, ew.greater: ew.less_equal, ew.equal: ew.not_equal}
+_OPPOSITES |= {opposite: comparison for comparison, opposite in _OPPOSITES.items()}
+
+
+@_rule(ew.logical_not)
+def _opposite(emit: Emit, result: Type, a: Operand) -> Operand | None:
+    node = a.node if isinstance(a, Var) else None
+    if node is None or node.op not in _OPPOSITES:
+        return None
+    has_nan = type_of(node.operands[0]).dtype.kind == "f"
+    is_ordering = node.op not in (ew.equal, ew.not_equal)
+    return None if has_nan and is_ordering else emit(_OPPOSITES[node.op], *node.operands)  # type: ignore[index]
+
+
+@_rule(ew.power)
+def _power(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+    if _is(b, 0) or _is(b, 1):
+        return a if _is(b, 1) else Const(1, result.dtype)
+    if _is(b, -1):
+        return emit(ew.divide, Const(1, result.dtype), a)
+    return emit(ew.square, a) if _is(b, 2) else emit(ew.sqrt, a) if _is(b, 0.5) else None
+
+
+def _unmasking(plain: Primitive) -> Rule:
+    def rule(emit: Emit, result: Type, d: Operand, factor: Operand) -> Operand | None:
+        if _is(d, 0):
+            return d
+        is_harmless = isinstance(factor, Const) and math.isfinite(factor.value) and factor.value
+        if isinstance(d, Const) or is_harmless or result.dtype.kind != "f":
+            return emit(plain, *((factor, d) if is_harmless and plain is ew.multiply else (d, factor)))
+        return None
+
+    return rule
+
+
+RULES[ew.times].append(_unmasking(ew.multiply))
+RULES[ew.over].append(_unmasking(ew.divide))
+
+
+@_rule(ew.where)
+def _where(emit: Emit, result: Type, flag: Operand, a: Operand, b: Operand) -> Operand | None:
+    if isinstance(flag, Const) or a == b:
+        return b if _is(flag, 0) else a
+    if negation := made_by(flag, ew.logical_not):
+        return emit(ew.where, negation.operands[0], b, a)
+    if result.dtype != BOOL:
+        return None
+    if isinstance(a, Const):
+        return emit(ew.bitwise_or, flag, b) if a.value else emit(ew.bitwise_and, emit(ew.logical_not, flag), b)
+    if isinstance(b, Const):
+        return emit(ew.bitwise_or, emit(ew.logical_not, flag), a) if b.value else emit(ew.bitwise_and, flag, a)
+    return None
+
+
+def _absorbing(deciding: bool) -> Rule:
+    def rule(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+        for one, other in ((a, b), (b, a)):
+            if result.dtype == BOOL and isinstance(one, Const):
+                return one if one.value is deciding else other
+        return a if a == b else None
+
+    return rule
+
+
+RULES[ew.bitwise_and].append(_absorbing(False))
+RULES[ew.bitwise_or].append(_absorbing(True))
+
+
+@_rule(views.index, views.transpose, views.reshape, views.broadcast, views.unfold)
+def _of_uniform(emit: Emit, result: Type, x: Operand, **_: Any) -> Operand | None:
+    number = unstretched(x)
+    return number if number is not x and type_of(number).is_scalar else None
+
+
+@_rule(views.reshape, views.broadcast, views.unbroadcast)
+def _same_shape(emit: Emit, result: Type, x: Operand, shape: Any) -> Operand | None:
+    return x if type_of(x).shape == shape else None
+
+
+@_rule(views.reshape)
+def _reshape_twice(emit: Emit, result: Type, x: Operand, shape: Any) -> Operand | None:
+    inner = made_by(x, views.reshape)
+    return inner and emit(views.reshape, inner.operands[0], shape=shape)
+
+
+@_rule(views.transpose)
+def _transpose(emit: Emit, result: Type, x: Operand, axes: Any) -> Operand | None:
+    if inner := made_by(x, views.transpose):
+        order = tuple(inner.attrs["axes"][axis] for axis in axes)
+        return emit(views.transpose, inner.operands[0], axes=order)
+    return x if axes == tuple(range(len(axes))) else None
+
+
+@_rule(views.index)
+def _index(emit: Emit, result: Type, x: Operand, items: Any) -> Operand | None:
+    if list(items) == whole(type_of(x).shape):
+        return x
+    stack = made_by(x, views.stack)
+    if stack and stack.attrs["axis"] == 0 and isinstance(items[0], At):
+        if isinstance(position := items[0].position, int):
+            return emit(views.index, stack.operands[position], items=items[1:])
+    inner = made_by(x, views.index)
+    if inner and not inner.result.name and None not in inner.attrs["items"]:
+        return emit(views.index, inner.operands[0], items=_composed(inner.attrs["items"], items))
+    return None
+
+
+def _composed(first: Any, second: Any) -> tuple[Any, ...]:
+    items, later = [], list(second)
+    for item in first:
+        if isinstance(item, Span):
+            while later[0] is None:
+                items.append(later.pop(0))
+            inner = later.pop(0)
+            start = item.start + inner[0] * item.step
+            item = At(start) if isinstance(inner, At) else Span(start, inner.length, inner.step * item.step)
+        items.append(item)
+    return (*items, *later)
+
+
+@_rule(ew.cast)
+def _cast(emit: Emit, result: Type, x: Operand, dtype: Any) -> Operand | None:
+    return x if type_of(x).dtype == dtype else None

@@ -1,0 +1,82 @@
+"""Replaces each derivative node, innermost first, by calls of the functions that compute it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from ad_compiler.ir.builder import Rewriter, substitute
+from ad_compiler.ir.flow import Aliases, is_memory
+from ad_compiler.ir.nodes import CALL, JVP, PULLBACK, VJP, Block, Function, Node, Operand, Var
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.primitives import memory
+from ad_compiler.primitives.core import Term
+from ad_compiler.transforms.closing import Closed, close
+from ad_compiler.transforms.forward import forward_mode
+from ad_compiler.transforms.inline import inline
+from ad_compiler.transforms.reverse import reverse_mode
+from ad_compiler.transforms.simplify import simplify
+
+
+class _Expander(Rewriter):
+    def __init__(self, body: Block) -> None:
+        super().__init__()
+        self.aliases = Aliases(body)
+        self.pullbacks: dict[Operand, tuple[Any, list[Operand]]] = {}
+
+    def _closed(self, node: Node) -> Closed:
+        region = self.region(node.regions[0])
+        classes: dict[Operand, Hashable] = {
+            new: self.aliases.find(old) for old, new in self.mapping.items() if is_memory(old)
+        }
+        return close(region, self.operands(node.operands[: len(region.params)]), classes.get, node.origin)
+
+    def _bind_typed(self, variables: list[Var], values: list[Operand]) -> None:
+        """A call knows the extents of its results by other names than the node did."""
+        self.bind(variables, values)
+        for var, value in zip(variables, values, strict=True):
+            if isinstance(value, Var):
+                value.name = var.name or value.name
+            shape = substitute(var.type.shape, self.mapping)
+            self.mapping[var] = Term(self.builder, value).broadcast_to(shape).operand
+
+    def visit(self, node: Node) -> None:
+        if node.op is VJP:
+            closed = self._closed(node)
+            forward = reverse_mode(closed, node.attrs["outputs"], node.attrs["name"])
+            results, count = self.builder.call(forward, closed.arguments), len(node.results) - 1
+            self._bind_typed(node.results[:-1], results[:count])
+            self.pullbacks[node.results[-1]] = forward.adjoint, results[count:]
+        elif node.op is PULLBACK:
+            adjoint, saved = self.pullbacks[node.operands[0]]
+            arguments = [*saved, *self.operands(node.operands[1:])]
+            self._bind_typed(node.results, self.builder.call(adjoint, arguments))
+        elif node.op is memory.bundle:
+            adjoint, saved = self.pullbacks[node.operands[0]]
+            self.mapping[node.result] = memory.bundle.emit(self.builder, *saved, adjoint=adjoint)
+        elif node.op is JVP:
+            closed = self._closed(node)
+            if node.attrs.get("repeated"):
+                _refuse_effects(closed)
+            body = forward_mode(closed, node.attrs["outputs"])
+            function = Function(f"{node.attrs['name']}_jvp", simplify(inline(expand(body), CALL), lambda _: None))
+            tangents = self.operands(node.operands[len(closed.inputs) :])
+            self._bind_typed(node.results, self.builder.call(function, [*closed.arguments, *tangents]))
+        else:
+            self.copy(node)
+
+
+def _refuse_effects(closed: Closed) -> None:
+    aliases = Aliases(closed.body, closed.outside)
+    changed = aliases.stores(Node(JVP, [], regions=[closed.body]))
+    if not changed.isdisjoint(map(aliases.find, closed.classes)):
+        raise CompileError(
+            "`jacfwd` runs its function once for each input element, and this one changes "
+            "something outside itself, such as a Parameter or the random state",
+            "Use `jacrev`, which runs it once.",
+            closed.origin,
+        )
+
+
+def expand(body: Block) -> Block:
+    return _Expander(body).region(body)

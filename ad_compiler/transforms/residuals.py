@@ -1,0 +1,156 @@
+"""Decides which values of a block its adjoint keeps, and which it computes again.
+
+This is a minimum cut: keeping a value costs memory traffic, and computing it again costs
+arithmetic and needs its operands in turn.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.flow import is_memory
+from ad_compiler.ir.nodes import (
+    CHECKPOINT,
+    CUSTOM,
+    IF,
+    LOOP,
+    RECUR,
+    Block,
+    Node,
+    Var,
+    defined,
+    mentioned,
+    type_of,
+    uses,
+)
+from ad_compiler.ir.sizes import Shape
+from ad_compiler.primitives import memory, reductions
+from ad_compiler.primitives.core import Primitive, Role
+
+# Costs are in additions. A run-time extent or trip count is taken to be this large.
+TYPICAL_EXTENT = 64
+KEEP_TINY = 3  # for each element
+KEEP_LARGE = 8
+KEEP_BLOCK = 40  # for each array or tape that is kept
+# Having no tape at all is worth this factor more arithmetic, since memory then stays constant.
+TAPE_FREE_FACTOR = 2.5
+
+_SOURCE, _SINK = "source", "sink"
+
+
+class Plan(NamedTuple):
+    kept: list[Var]
+    steps: list[Var | Node]  # in the block's order: a value to fetch, or a node to repeat
+
+
+def _elements(shape: Shape) -> float:
+    typical = (sizes.substitute(extent, lambda _: TYPICAL_EXTENT) for extent in shape)
+    return math.prod(max(extent, 1) for extent in typical)  # type: ignore[type-var, misc]
+
+
+def _cost_to_keep(var: Var) -> float:
+    if is_memory(var):
+        return KEEP_BLOCK
+    elements = _elements(var.type.shape)
+    return KEEP_TINY * elements if var.type.is_tiny else KEEP_BLOCK + KEEP_LARGE * elements
+
+
+def _work(node: Node) -> float:
+    if node.regions:
+        arms = [sum(map(_work, region.nodes)) for region in node.regions]
+        return 2 + sum(arms) / len(arms) * (TYPICAL_EXTENT if node.op is LOOP else 1)
+    if node.op is reductions.matmul:
+        inner = type_of(node.operands[0]).shape[-1:]
+        return _elements(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 4)
+    largest = max((_elements(type_of(x).shape) for x in (*node.operands, *node.results)), default=1)
+    is_pointwise = node.op not in (memory.gather, memory.get, memory.read)
+    return getattr(node.op, "cost", 1) * (largest if is_pointwise else _elements(node.result.type.shape))
+
+
+def _is_repeatable(node: Node) -> bool:
+    if isinstance(node.op, Primitive):
+        return node.op.role in (Role.PURE, Role.VIEW) or node.op is memory.get
+    if node.op not in (IF, LOOP, CUSTOM, CHECKPOINT):
+        return False
+    inner = (each.op for region in node.regions for each in region.walk())
+    touches_memory = any(map(is_memory, (*uses(node), *node.results)))
+    return not touches_memory and not any(op in (memory.display, RECUR) for op in inner)
+
+
+def plan(block: Block, needed: Iterable[Var], given: Collection[Var] = (), frugal: bool = True) -> Plan:
+    """`given` are there without being kept. Unless `frugal`, only views are made again."""
+    own = set(defined(block)).difference(given)
+    graph: dict[Any, dict[Any, float]] = defaultdict(dict)
+    pending = [var for var in needed if var in own]
+    for var in pending:
+        graph[var][_SINK] = math.inf
+    seen: set[Any] = set()
+    repeat_all = 0.0
+    while pending:
+        if (var := pending.pop()) in seen:
+            continue
+        seen.add(var)
+        inputs = [(extent, var) for extent in mentioned(var.type.shape)]
+        node = var.node
+        if node is None or not _is_repeatable(node) or not (frugal or _work(node) == 0):
+            graph[_SOURCE][var], repeat_all = _cost_to_keep(var), math.inf
+        else:
+            graph[node][var] = _cost_to_keep(var)
+            if node not in graph[_SOURCE]:
+                graph[_SOURCE][node] = _work(node)
+                repeat_all += graph[_SOURCE][node]
+                inputs += [(operand, node) for operand in uses(node)]  # type: ignore[misc]
+        for operand, user in inputs:
+            if operand in own:
+                graph[operand][user] = math.inf
+                pending.append(operand)
+    if frugal:
+        cut, adjoint_side = _minimum_cut(graph)
+    if not frugal or repeat_all <= TAPE_FREE_FACTOR * (cut + KEEP_TINY):
+        adjoint_side = set(graph)
+    return _ordered(block, needed, own, adjoint_side)
+
+
+def _ordered(block: Block, needed: Iterable[Var], own: set[Var], repeated: set[Any]) -> Plan:
+    wanted: set[Any] = set()
+    pending = list(needed)
+    while pending:
+        if (var := pending.pop()) in own and var not in wanted:
+            wanted.add(var)
+            pending += mentioned(var.type.shape)
+            if var.node in repeated and var.node not in wanted:
+                wanted.add(var.node)
+                pending += uses(var.node)  # type: ignore[arg-type]
+    steps: list[Any] = [param for param in block.params if param in wanted]
+    for node in block.nodes:
+        steps += [node] if node in wanted else [var for var in node.results if var in wanted]
+    return Plan([step for step in steps if isinstance(step, Var)], steps)
+
+
+def _minimum_cut(capacities: dict[Any, dict[Any, float]]) -> tuple[float, set[Any]]:
+    """The value of a minimum cut and its sink's side, by Edmonds and Karp's method."""
+    spare = defaultdict(dict, {vertex: dict(edges) for vertex, edges in capacities.items()})
+    total = 0.0
+    while True:
+        previous, queue = {_SOURCE: None}, deque([_SOURCE])
+        while queue and _SINK not in previous:
+            vertex = queue.popleft()
+            for other, capacity in spare[vertex].items():
+                if capacity > 0 and other not in previous:
+                    previous[other] = vertex  # type: ignore[assignment]
+                    queue.append(other)
+        if _SINK not in previous:
+            return total, set(capacities) - set(previous)
+        path, vertex = [], _SINK
+        while (before := previous[vertex]) is not None:
+            path.append((before, vertex))
+            vertex = before
+        flow = min(spare[a][b] for a, b in path)
+        total += flow
+        for a, b in path:
+            spare[a][b] -= flow
+            spare[b][a] = spare[b].get(a, 0) + flow

@@ -1,0 +1,292 @@
+"""Folds constants, shares equal work, forwards stores to loads and hoists what a loop repeats."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.builder import Rewriter, twins
+from ad_compiler.ir.flow import Aliases
+from ad_compiler.ir.nodes import (
+    IF,
+    LOOP,
+    OPTIONAL,
+    RECUR,
+    RECURSIVE,
+    Block,
+    Const,
+    Node,
+    Op,
+    Operand,
+    Var,
+    mentioned,
+    type_of,
+)
+from ad_compiler.ir.sizes import Size
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives.core import Primitive, Role, role_of
+from ad_compiler.transforms.algebra import RULES, made_by, unstretched
+from ad_compiler.transforms.dead_code import remove_dead_code
+
+# Work up to this cost may be done although the branch that wants it is not taken.
+SPECULATED_COST = 4
+
+
+def _is_pointwise(op: Op) -> bool:
+    return isinstance(op, ew.Elementwise) or op is ew.cast
+
+
+def _cannot_fail(op: Op, operands: Sequence[Operand]) -> bool:
+    """Whether a node is safe even before the checks that precede it."""
+    terms = (term for x in operands if isinstance(x, Size) for term in x.terms)
+    divides = any(isinstance(atom, sizes.Apply) for atoms, _ in terms for atom in atoms)
+    is_integer_division = op in (ew.floor_divide, ew.remainder, ew.power) and type_of(operands[0]).dtype.kind != "f"
+    return (_is_pointwise(op) or op is views.transpose) and not divides and not is_integer_division
+
+
+def _is_cheap_scalar(op: Any, operands: Sequence[Operand]) -> bool:
+    is_scalar = all(type_of(operand).is_scalar for operand in operands)
+    return is_scalar and _cannot_fail(op, operands) and op.cost <= SPECULATED_COST
+
+
+@dataclass
+class _Scope:
+    block: Block
+    owner: Op | None
+    computed: dict[Hashable, Operand] = field(default_factory=dict)
+    has_check: bool = False
+
+
+class _Simplifier(Rewriter):
+    def __init__(self, block: Block, outside: Callable[[Var], Hashable] | None) -> None:
+        super().__init__()
+        self.aliases = Aliases(block, outside)
+        self.uses = Counter(x for node in block.walk() for x in node.operands)
+        self.uses.update(x for n in block.walk() for each in n.regions for x in each.results)
+        self.uses.update(block.results)
+        self.scopes: list[_Scope] = []
+        self.levels: dict[Var, int] = {}
+        # By alias class: what a reference, with its index arrays, is known to hold.
+        self.contents: dict[Any, dict[tuple[Operand, ...], Operand]] = {}
+
+    def scoped(self, source: Block, params: Sequence[Var], owner: Op | None) -> Block:
+        known = self.contents
+        self.contents = {key: dict(entries) for key, entries in known.items()}
+        with self.builder.inside(Block(twins(params, self.mapping))) as block:
+            self.levels.update(dict.fromkeys(block.params, len(self.scopes)))
+            self.scopes.append(_Scope(block, owner))
+            block.results = self.splice(source)
+            inner = self.scopes.pop()
+        if self.scopes:
+            self.scopes[-1].has_check |= inner.has_check
+        self.contents = known
+        return block
+
+    def _placed(self, node: Node) -> Node:
+        self.levels.update(dict.fromkeys(node.results, len(self.scopes) - 1))
+        return node
+
+    def emit(self, op: Primitive, *operands: Operand, **attrs: Any) -> Operand:
+        """A pure primitive, or something simpler that equals it."""
+        result = op.infer(*map(type_of, operands), **attrs)
+        assert result is not None
+        if _is_pointwise(op):
+            operands = tuple(map(unstretched, operands))
+        found: Any = ew.fold_constants(op, operands, attrs) if _is_pointwise(op) else None
+        for rule in RULES.get(op, ()):
+            found = found or rule(self.emit, result, *operands, **attrs)
+        found = found or self._shared(op, operands, attrs)
+        if type_of(found).shape != result.shape:
+            found = self._shared(views.broadcast, (found,), {"shape": result.shape})
+        return found
+
+    def _shared(self, op: Primitive, operands: Sequence[Operand], attrs: dict[str, Any]) -> Operand:
+        commutes = op in (ew.add, ew.multiply)
+        key = (op, frozenset(operands) if commutes else tuple(operands), *attrs.items())
+        for scope in reversed(self.scopes):
+            if key in scope.computed:
+                return scope.computed[key]
+        level = self._outermost_level(op, operands, attrs)
+        with self.builder.inside(self.scopes[level].block):
+            result = op.emit(self.builder, *operands, **attrs)
+        self.levels[result], self.scopes[level].computed[key] = level, result
+        return result
+
+    def _outermost_level(self, op: Primitive, operands: Sequence[Operand], attrs: Any) -> int:
+        level = best = len(self.scopes) - 1
+        inputs = mentioned([*operands, *attrs.values()])
+        lowest = max((self.levels.get(var, 0) for var in inputs), default=0)
+        while level > lowest:
+            scope = self.scopes[level]
+            if scope.owner is LOOP and (not scope.has_check or _cannot_fail(op, operands)):
+                best = level - 1
+            elif scope.owner is not IF or not _is_cheap_scalar(op, operands):
+                break
+            level -= 1
+        return best
+
+    def _define(self, var: Var, value: Operand) -> None:
+        if isinstance(value, Var) and value.name[:1] in OPTIONAL and var.name:
+            value.name = var.name
+        self.mapping[var] = value
+
+    def visit(self, node: Node) -> None:
+        op, role = node.op, role_of(node.op)
+        if role in (Role.PURE, Role.VIEW) or op is memory.get:
+            self._define(node.result, self._pure(node))
+        elif handler := _HANDLERS.get(op):
+            handler(self, node)
+        else:
+            self._other(node)
+
+    def _pure(self, node: Node) -> Operand:
+        operands, attrs = self.operands(node.operands), self.attrs(node)
+        if node.op is memory.get:  # never hoisted: its record may not have been appended yet
+            return self._placed(self.copy(node)).result
+        product = operands and made_by(operands[0], reductions.matmul)
+        if node.op is views.transpose and product and attrs["axes"] == (1, 0):
+            if self.uses[node.operands[0]] == 1:  # compute it in the layout that is wanted
+                a, b = (self.emit(views.transpose, x, axes=(1, 0)) for x in product.operands)
+                return self.emit(reductions.matmul, b, a)
+        return self.emit(node.op, *operands, **attrs)  # type: ignore[arg-type]
+
+    def _forget(self, node: Node) -> None:
+        for key in self.aliases.stores(node):
+            self.contents.pop(key, None)
+
+    def _other(self, node: Node) -> None:
+        if node.op is memory.check and self.operand(node.operands[0]) == Const(True, ew.BOOL):
+            return
+        if node.op in (RECURSIVE, RECUR):
+            self._forget(node)
+        self.scopes[-1].has_check |= node.op in (memory.check, RECUR)
+        operands, attrs = self.operands(node.operands), self.attrs(node)
+        # A derivative's region must not take values from before it for those of its inputs.
+        regions = [self.scoped(region, region.params, node.op) for region in node.regions]
+        results = twins(node.results, self.mapping)
+        self._placed(self.builder.add(node.op, operands, attrs, results, regions))
+        self._forget(node)
+
+    def _known(self, node: Node) -> dict[tuple[Operand, ...], Operand]:
+        memory_operand = node.results[0] if node.op is memory.new else node.operands[0]
+        return self.contents.setdefault(self.aliases.find(memory_operand), {})
+
+    def _content(self, known: dict[Any, Operand], reference: Any) -> Operand | None:
+        if (reference,) in known:
+            return known[reference,]
+        node = reference.node
+        if node is None or role_of(node.op) is not Role.VIEW:
+            return None
+        whole = self._content(known, node.operands[0])
+        return whole and self.emit(node.op, whole, **node.attrs)
+
+    def _new(self, node: Node) -> None:
+        made = self._placed(self.copy(node))
+        self._known(node)[made.result,] = made.operands[0]
+
+    def _read(self, node: Node) -> None:
+        known, place = self._known(node), tuple(self.operands(node.operands))
+        whole = self._content(known, place[0])
+        if whole is not None:
+            known[place] = self.emit(memory.gather, whole, *place[1:]) if place[1:] else whole
+        elif place not in known:
+            known[place] = self._placed(self.copy(node)).result
+        self._define(node.result, known[place])
+
+    def _store(self, node: Node) -> None:
+        known, op = self._known(node), node.op
+        target, value, *indices = self.operands(node.operands)
+        before = None if indices else known.get((target,))
+        was_read = before is not None and bool(made_by(before, memory.read))
+        if op is memory.write and before == value:
+            return
+        if op is memory.accumulate and before is not None and not was_read:
+            op, value = memory.write, self.emit(ew.add, before, value)
+        elif op is memory.write and was_read and self.uses[node.operands[1]] == 1:
+            op, value = self._as_update(before, value)
+        self.builder.add(op, [target, unstretched(value), *indices], dict(node.attrs))
+        known.clear()
+        if op is memory.write and not indices:
+            known[target,] = self.emit(views.broadcast, value, shape=type_of(target).shape)
+
+    def _as_update(self, before: Any, value: Operand) -> tuple[Op, Operand]:
+        """`r[...] = r + v` as an accumulation, whose adjoint does not touch the shadow of `r`."""
+        total, difference = made_by(value, ew.add), made_by(value, ew.subtract)
+        if total and before in total.operands:
+            return memory.accumulate, total.operands[total.operands[0] == before]
+        if difference and difference.operands[0] == before:
+            return memory.accumulate, self.emit(ew.negative, difference.operands[1])
+        return memory.write, value
+
+    def _branch(self, node: Node) -> None:
+        flag = self.operand(node.operands[0])
+        if isinstance(flag, Const):
+            return self.bind(node.results, self.splice(node.regions[not flag.value]))
+        inner = [each for region in node.regions for each in region.nodes]
+        results = [result.type for result in node.results]
+        is_small = len(inner) <= 6 and all(t.dtype.kind != "f" or not inner for t in results)
+        if is_small and all(t.is_scalar for t in results) and all(
+            _is_pointwise(each.op) and _is_cheap_scalar(each.op, each.operands) for each in inner
+        ) and not any(self._is_extent(result, node) for result in node.results):
+            arms = [self.splice(region) for region in node.regions]
+            self.builder.origin = node.origin
+            for result, a, b in zip(node.results, *arms, strict=True):
+                self._define(result, self.emit(ew.where, flag, a, b))
+            return
+        blocks = [self.scoped(region, (), IF) for region in node.regions]
+        kept = []
+        for result, a, b in zip(node.results, *(block.results for block in blocks), strict=True):
+            if a == b:
+                self._define(result, a)
+            kept.append(a != b)
+        for block in blocks:
+            block.results = _selected(block.results, kept)
+        if negation := made_by(flag, ew.logical_not):
+            flag, blocks = negation.operands[0], blocks[::-1]
+        fresh = twins(_selected(node.results, kept), self.mapping)
+        self._placed(self.builder.add(IF, [flag], {}, fresh, blocks))
+        self._forget(node)
+
+    @staticmethod
+    def _is_extent(result: Var, node: Node) -> bool:
+        return any(result in mentioned(other.type.shape) for other in node.results)
+
+    def _loop(self, node: Node) -> None:
+        (body,), attrs = node.regions, self.attrs(node)
+        initial, kept = self.operands(node.operands), []
+        for position, (param, last) in enumerate(zip(body.params[1:], body.results, strict=True)):
+            is_fixed = last == param or last == node.operands[position]
+            if position == 0 and attrs["guarded"]:
+                is_fixed &= initial[0] == Const(True, ew.BOOL) and attrs["stop"] is not None
+                attrs["guarded"] = not is_fixed
+            if is_fixed:
+                self.mapping[param] = self.mapping[node.results[position]] = initial[position]
+            kept.append(not is_fixed)
+        self._forget(node)
+        block = self.scoped(body, [body.params[0], *_selected(body.params[1:], kept)], LOOP)
+        block.results = _selected(block.results, kept)
+        results = twins(_selected(node.results, kept), self.mapping)
+        self._placed(self.builder.add(LOOP, _selected(initial, kept), attrs, results, [block]))
+
+
+def _selected(items: Sequence[Any], flags: Sequence[bool]) -> list[Any]:
+    return [item for item, flag in zip(items, flags, strict=True) if flag]
+
+
+_HANDLERS: dict[Op, Callable[[_Simplifier, Node], None]] = {
+    memory.new: _Simplifier._new,
+    memory.read: _Simplifier._read,
+    memory.write: _Simplifier._store,
+    memory.accumulate: _Simplifier._store,
+    IF: _Simplifier._branch,
+    LOOP: _Simplifier._loop,
+}
+
+
+def simplify(block: Block, outside: Callable[[Var], Hashable] | None = None) -> Block:
+    """A new block with new parameters. `outside` is as for `Aliases`."""
+    return remove_dead_code(_Simplifier(block, outside).scoped(block, block.params, None))

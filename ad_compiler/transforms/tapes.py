@@ -1,0 +1,110 @@
+"""How the values that an adjoint keeps get from the primal block to the adjoint block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from ad_compiler.ir.builder import Builder, Rewriter, substitute, twins
+from ad_compiler.ir.nodes import Block, Node, Operand, Var, free_variables
+from ad_compiler.primitives import memory
+from ad_compiler.primitives.core import Role, role_of, zeros
+from ad_compiler.transforms.dead_code import remove_dead_code
+from ad_compiler.transforms.residuals import Plan, plan
+
+# Gives a kept value inside the adjoint, emitting with the rewriter that is closing it.
+Fetch = Callable[[Var, Rewriter], Operand]
+
+
+def needs_of(primal: Block, adjoint: Block, given: Collection[Var] = (), frugal: bool = True) -> Plan:
+    return plan(primal, list(free_variables(remove_dead_code(adjoint))), given, frugal)
+
+
+def close_adjoint(
+    adjoint: Block,
+    needs: Plan,
+    fetch: Fetch | None,
+    same: dict[Var, Var] | None = None,
+    known: dict[Var, Operand] | None = None,
+) -> Block:
+    """A copy of `adjoint` that mentions nothing of its primal block.
+
+    `same` maps primal variables to the parameters of the adjoint that equal them.
+    """
+    rewriter = Rewriter()
+    block, builder = rewriter.builder.block, rewriter.builder
+    block.params = twins(adjoint.params, rewriter.mapping)
+    rewriter.mapping |= {var: rewriter.mapping[param] for var, param in (same or {}).items()}
+    rewriter.mapping |= known or {}
+    for step in needs.steps:
+        if isinstance(step, Node):
+            builder.origin = step.origin
+            rewriter.copy(step)
+        else:
+            assert fetch is not None
+            builder.origin = None
+            rewriter.mapping[step] = fetch(step, rewriter)
+    for param in block.params:  # their extents may be the primal's
+        param.type = substitute(param.type, rewriter.mapping)
+    block.results = rewriter.splice(adjoint)
+    return block
+
+
+class Tape:
+    """A sequence to which `block` appends one record of `kept` each time it runs."""
+
+    def __init__(self, sequence: Var, kept: Sequence[Var], block: Block) -> None:
+        self.sequence, self.kept = sequence, list(kept)
+        self.layout = memory.layout_of([var.type for var in kept])
+        sequence.name = "tape"
+        memory.append.emit(Builder(block), sequence, *kept, layout=self.layout)
+
+    def reader(self, position: Callable[[dict[Var, Operand]], Operand]) -> Fetch:
+        def fetch(var: Var, rewriter: Rewriter) -> Operand:
+            operands = rewriter.operand(self.sequence), position(rewriter.mapping)
+            attrs = {"field": self.kept.index(var), "layout": self.layout}
+            attrs["type"] = substitute(var.type, rewriter.mapping)
+            value = memory.get.emit(rewriter.builder, *operands, **attrs)
+            value.name = var.name
+            return value
+
+        return fetch
+
+
+def return_kept(branch: Node, region: Block, kept: Sequence[Var]) -> Fetch:
+    """Make one arm of a branch give small values as extra results. The other arm gives zeros."""
+    results = dict(zip(kept, twins(kept, {}), strict=True))
+    for var, result in results.items():
+        result.node = branch
+        branch.results.append(result)
+        for arm in branch.regions:
+            arm.results.append(var if arm is region else zeros(Builder(arm), var.type))
+    return lambda var, _: results[var]
+
+
+class _Silent(Rewriter):
+    def visit(self, node: Node) -> None:
+        if node.op is not memory.display:
+            self.copy(node)
+
+
+def recomputed(
+    builder: Builder, primal: Block, adjoint: Block, outer: Sequence[Var], snapshot: Callable[[Var], Var]
+) -> None:
+    """Emit `primal` again and then its adjoint. The repeat works on copies of `outer` memory."""
+    rewriter = _Silent(builder)
+
+    def copy_of(reference: Any) -> Operand:
+        if reference not in rewriter.mapping:
+            node = reference.node
+            if node is not None and role_of(node.op) is Role.VIEW:
+                twin = node.op.emit(builder, copy_of(node.operands[0]), **node.attrs)
+            else:
+                twin = memory.new.emit(builder, snapshot(reference))
+            rewriter.mapping[reference], twin.name = twin, reference.name
+        return rewriter.mapping[reference]
+
+    for reference in outer:
+        copy_of(reference)
+    rewriter.splice(primal)
+    rewriter.splice(adjoint)
