@@ -29,6 +29,7 @@ from ad_compiler.runtime.rules import checkpointed, custom_vjp, recompute
 from ad_compiler.runtime.source import source
 from ad_compiler.runtime.tensor import Parameter, Tensor
 from ad_compiler.train import Model, load_checkpoint, load_param_into_net, save_checkpoint
+from ad_compiler.train.random_state import get_rng_state, set_rng_state
 
 __all__ = [
     "GRAPH_MODE",
@@ -51,6 +52,7 @@ __all__ = [
     "float64",
     "get_context",
     "get_grad",
+    "get_rng_state",
     "get_seed",
     "grad",
     "hessian",
@@ -72,6 +74,7 @@ __all__ = [
     "recompute",
     "save_checkpoint",
     "set_context",
+    "set_rng_state",
     "set_seed",
     "source",
     "train",

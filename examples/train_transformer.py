@@ -67,7 +67,7 @@ def main():
     optimizer = nn.Adam(net.trainable_params(), nn.CosineDecayLR(1e-4, 3e-3, args.steps))
 
     def loss_of(x, y):
-        return ops.cross_entropy(net(x).reshape(-1, len(alphabet)), y.reshape(-1))
+        return ops.cross_entropy(net(x).flatten(0, 1), y.flatten())
 
     grad_fn = ad.value_and_grad(loss_of, None, optimizer.parameters)
 

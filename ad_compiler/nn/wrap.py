@@ -13,6 +13,7 @@ from ad_compiler.nn.layer.basic import Identity
 from ad_compiler.nn.optim.optimizer import Optimizer, frozen
 from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.dtypes import float32
+from ad_compiler.runtime.gradients import GradOperation, value_and_grad
 from ad_compiler.runtime.precision import cast_floats
 from ad_compiler.runtime.tensor import Parameter, Tensor
 
@@ -77,7 +78,7 @@ class TrainOneStepCell(Cell):
         self.return_grad = checks.flag("return_grad", return_grad)
         self._is_scaled = sens is not None
         # For subclasses that define `construct` as MindSpore's documentation shows.
-        self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
+        self.grad = GradOperation(get_by_list=True, sens_param=True)
         self.grad_reducer = Identity()
         # Gradients are always compiled, so in either mode the update may as well join them.
         if type(self).construct.__module__ == __name__ and self._compile_options is None:
@@ -88,7 +89,7 @@ class TrainOneStepCell(Cell):
         return loss * ops.cast(scale, loss.dtype), loss
 
     def _scaled_gradients(self, scale: Any, inputs: tuple[Any, ...]) -> tuple[Tensor, Any]:
-        grad_fn = ops.value_and_grad(self._scaled_loss, None, self.weights, True)
+        grad_fn = value_and_grad(self._scaled_loss, None, self.weights, True)
         (_, loss), gradients = grad_fn(scale, *inputs)
         return loss, gradients
 
@@ -96,7 +97,7 @@ class TrainOneStepCell(Cell):
         if self._is_scaled:
             loss, gradients = self._scaled_gradients(self.sens, inputs)
         else:
-            grad_fn = ops.value_and_grad(self.network, None, self.weights)
+            grad_fn = value_and_grad(self.network, None, self.weights)
             loss, gradients = grad_fn(*inputs)
         gradients = self.grad_reducer(gradients)
         self.optimizer(gradients)
