@@ -28,7 +28,7 @@ def _elements(nbytes: int) -> Any:
     return PerReal(nbytes // 4, nbytes // 8)
 
 
-DEPTH = 256
+DEPTH, SHALLOWEST = 256, 48
 BLOCK = _elements(256 << 10)
 FIRST_CACHE = _elements(24 << 10)
 LINE = _elements(64)
@@ -64,7 +64,10 @@ def by_outer_products(
     b: Ptr[Real], b_row: i64, b_col: i64,
     c: Ptr[Real], c_row: i64, c_col: i64, add: boolean,
 ) -> None:
-    depth, width = _even_parts(k, DEPTH), n
+    # Short rows need no packing if few enough of them are taken together.
+    span = absolute(b_row) + select(a_row == 1, absolute(a_col), 0)
+    fits = span * SHALLOWEST <= FIRST_CACHE and span * k > FIRST_CACHE
+    depth, width = _even_parts(k, minimum(quotient(FIRST_CACHE, span), DEPTH) if fits else DEPTH), n
     spread = depth * absolute(b_row) > FIRST_CACHE
     packs = (b_col != 1) | spread & (m > 2 * TILE_ROWS)
     if packs:
