@@ -60,7 +60,8 @@ def gelu(x: Array) -> Any:
 def tanh_gelu(x: Array) -> Any:
     # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and has no cancellation.
     scale = 2 * math.sqrt(2 / math.pi)
-    return x * named(sigmoid(x * (scale + 0.044715 * scale * arithmetic.square(x))), "gate")
+    steepness = named(scale + 0.044715 * scale * arithmetic.square(x), "steepness")
+    return x * named(sigmoid(x * steepness), "gate")
 
 
 @rounded_once

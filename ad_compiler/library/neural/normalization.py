@@ -30,7 +30,7 @@ def standardize(x: Array, axes: tuple[int, ...], epsilon: Any) -> tuple[Any, Any
 
 
 def _scaled(centered: Array, variance: Array, epsilon: Any) -> Any:
-    inverse_std = named(1 / arithmetic.sqrt(variance + epsilon), "inverse_std")
+    inverse_std = named(1 / named(arithmetic.sqrt(variance + epsilon), "std"), "inverse_std")
     return named(centered * inverse_std, "normalized")
 
 

@@ -43,16 +43,13 @@ class Slide(NamedTuple):
 
 def pad(x: Array, margins: Margins, value: Any = 0) -> Any:
     """Surround the last axes with a constant. With no margins, the result is `x` itself."""
-    for axis, widths in enumerate(margins, x.ndim - len(margins)):
-        before, after = (
-            [full((*x.shape[:axis], width, *x.shape[axis + 1 :]), value, x.dtype, x.kind)]
-            if width
-            else []
-            for width in widths
-        )
-        if before or after:
-            x = named(shapes.concatenate([*before, x, *after], axis), "padded")
-    return x
+    if not any(map(any, margins)):
+        return x
+    pairs = list(zip(x.shape[-len(margins) :], margins, strict=True))
+    shape = (*x.shape[: -len(margins)], *(extent + sum(widths) for extent, widths in pairs))
+    padded = named(full(shape, value, x.dtype, x.kind), "padded")
+    padded[(..., *(slice(before, before + extent) for extent, (before, _) in pairs))] = x
+    return padded
 
 
 def _windows(x: Array, slides: Sequence[Slide], margins: Margins, value: Any = 0) -> Any:
@@ -94,7 +91,7 @@ def sum_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
 @rounded_once
 def average_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
     """The margins do not count towards an average."""
-    if not any(width for widths in margins for width in widths):
+    if not any(map(any, margins)):
         return sum_pool(x, slides, margins) / math.prod(slide.size for slide in slides)
     ones = full(x.shape[-len(slides) :], 1, x.dtype, x.kind)
     return sum_pool(x, slides, margins) / named(sum_pool(ones, slides, margins), "counts")
