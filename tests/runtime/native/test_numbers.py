@@ -142,3 +142,13 @@ def test_reductions_and_fma(program):
     run(x, x.size)
     assert math.isnan(x[2])
     assert x[3] == 2.0**-29 + 2.0**-60
+
+
+def test_division_by_literals(elementwise):
+    functions = {"floordiv": np.floor_divide, "mod": np.mod}
+    cases = [(name, divisor) for name in functions for divisor in (1, 2, 64, 2**62, 6, 0, -4)]
+    run = elementwise({(name, n): ("i64", "i64", f"{name}(x, {n})") for name, n in cases})
+    x = np.array([*range(-70, 70), -(2**63), 2**63 - 1])
+    for name, n in cases:
+        with np.errstate(divide="ignore"):
+            np.testing.assert_array_equal(run((name, n), np.int64, x), functions[name](x, n))

@@ -1,7 +1,12 @@
 """Division, powers and shifts with NumPy's meaning at the edges."""
 
-from ..compiler.functions import Builtin, inline, local
-from ..compiler.types import Real, boolean, i64
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from ..compiler.builder import Builder
+from ..compiler.functions import Builtin, Function, Rule, inline, local, uniform
+from ..compiler.types import I64, Real, Value, boolean, i64, int64
 from ..prelude.scalars import (
     LIBM,
     absolute,
@@ -53,8 +58,22 @@ def _real_floordiv(a: Real, b: Real) -> Real:
     return select(b == Real(0), a / b, whole)
 
 
-mod = Builtin("mod", _integer_mod.resolve, _real_mod.resolve)
-floordiv = Builtin("floordiv", _integer_floordiv.resolve, _real_floordiv.resolve)
+def _integer_division(general: Function, by_power_of_two: Callable[..., Value]) -> Rule:
+    """Indices often divide by a literal power of two, and that needs no function to be inlined."""
+
+    def emit(builder: Builder, a: Value, b: Value) -> Value:
+        known = b.constant if isinstance(b, ir.Constant) else None
+        if known and known > 0 and known.bit_count() == 1:
+            return by_power_of_two(builder, a, known)
+        return general.emitter()(builder, a, b)
+
+    return uniform([int64], 2, emit)
+
+
+_mask = _integer_division(_integer_mod, lambda b, x, n: b.and_(x, I64(n - 1)))
+_shift = _integer_division(_integer_floordiv, lambda b, x, n: b.ashr(x, I64(n.bit_length() - 1)))
+mod = Builtin("mod", _mask, _real_mod.resolve)
+floordiv = Builtin("floordiv", _shift, _real_floordiv.resolve)
 
 
 @inline
