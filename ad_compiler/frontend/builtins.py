@@ -89,7 +89,7 @@ FORMS.update(
         object.__init__: lambda _, instance: None,
     }
 )
-for _name in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lt le gt ge eq ne".split():
+for _name in sorted(OPERATORS.keys() & vars(operator).keys() - {"getitem", "setitem"}):
     FORMS[getattr(operator, _name)] = _operator_form(operators.binary, _name)
 for _name in ("neg", "pos", "abs", "invert"):
     FORMS[getattr(operator, _name)] = _operator_form(operators.unary, _name)
@@ -343,7 +343,7 @@ def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
 
 
 @_typed_form(type)
-def type_of_value(machine: Machine, value: Any) -> type:
+def type_of_value(machine: Machine, value: Any) -> Any:
     if not isinstance(value, Staged):
         return {Closure: type(_unchanged), Range: range, Text: str}.get(type(value), type(value))
     if value.kind is Kind.TENSOR:

@@ -38,11 +38,11 @@ _CONSTANT_TYPES = (
     *(types.EllipsisType, types.BuiltinFunctionType, np.ufunc),
 )
 # Calls that look pure to `_evaluate_now`, but read or change the world.
-_IMPURE = frozenset(
-    "open input exec eval compile globals locals vars id hash breakpoint exit quit help "
-    "load save savez savez_compressed loadtxt savetxt genfromtxt fromfile memmap "
-    "seterr set_printoptions".split()
-)
+_IMPURE = {
+    *("open", "input", "exec", "eval", "compile", "globals", "locals", "vars", "id", "hash"),
+    *("breakpoint", "exit", "quit", "help", "seterr", "set_printoptions", "memmap", "fromfile"),
+    *("load", "save", "savez", "savez_compressed", "loadtxt", "savetxt", "genfromtxt"),
+}
 
 
 def _table_entry(table: Any, callee: Any) -> Any:
@@ -166,7 +166,9 @@ def _evaluate_now(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     is_method = owner is not None and not isinstance(owner, types.ModuleType | type)
     module = getattr(callee, "__module__", None) or type(owner).__module__
     is_random = "random" in module or "stats" in module or "random" in type(owner).__module__
-    is_pure = isinstance(owner, _CONSTANT_TYPES) if is_method else package_of(callee) in FIXED_PACKAGES
+    is_pure = (
+        isinstance(owner, _CONSTANT_TYPES) if is_method else package_of(callee) in FIXED_PACKAGES
+    )
     if is_random or not is_pure or getattr(callee, "__name__", "") in _IMPURE:
         raise CompileError(
             f"`{_spelling(callee)}` cannot be compiled",

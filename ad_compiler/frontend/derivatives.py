@@ -12,7 +12,18 @@ from ad_compiler.frontend.machine import Machine, Path
 from ad_compiler.frontend.merging import Group, collector, opened
 from ad_compiler.frontend.values import NUMBERS, Choice, StagedParameter, grown, identical
 from ad_compiler.ir.builder import Rewriter, twins
-from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, JVP, PULLBACK, VJP, Block, Node, Op, Var, type_of
+from ad_compiler.ir.nodes import (
+    CHECKPOINT,
+    CUSTOM,
+    JVP,
+    PULLBACK,
+    VJP,
+    Block,
+    Node,
+    Op,
+    Var,
+    type_of,
+)
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
 from ad_compiler.library.array import Kind
@@ -83,7 +94,7 @@ class Leaves:
         return found
 
 
-def conformed(machine: Machine, value: Any, like: Staged, what: str) -> Staged:
+def conformed(machine: Machine, value: Any, like: Staged, what: str) -> Any:
     """A tangent or a cotangent with the type of `like`. None is zero."""
     if value is None:
         return Staged(zeros(machine.builder, type_of(like.operand)), like.kind)
@@ -95,7 +106,11 @@ def conformed(machine: Machine, value: Any, like: Staged, what: str) -> Staged:
 
 
 def _like(var: Var, value: Staged) -> Staged:
-    return StagedParameter(var, value.original) if isinstance(value, StagedParameter) else Staged(var, value.kind)
+    return (
+        StagedParameter(var, value.original)
+        if isinstance(value, StagedParameter)
+        else Staged(var, value.kind)
+    )
 
 
 def _single_type(machine: Machine, leaf: Any) -> Any:
@@ -110,7 +125,11 @@ def _single_type(machine: Machine, leaf: Any) -> Any:
 
 
 def _enclose(
-    machine: Machine, op: Op, inputs: Sequence[Staged], weights: Sequence[Staged], function: Function
+    machine: Machine,
+    op: Op,
+    inputs: Sequence[Staged],
+    weights: Sequence[Staged],
+    function: Function,
 ) -> tuple[Node, Leaves, Any]:
     """Inside the region, every use of one of `weights` is a use of a parameter."""
     merger, builder = machine.merger(), machine.builder
@@ -120,7 +139,9 @@ def _enclose(
     try:
         with machine.heap.episode() as episode, builder.inside(path.block):
             outputs, aux = function(list(map(_like, params, inputs)))
-            outputs = Leaves(machine, map_leaves(machine, lambda x: _single_type(machine, x), outputs), is_array)
+            outputs = Leaves(
+                machine, map_leaves(machine, lambda x: _single_type(machine, x), outputs), is_array
+            )
             path.value = (*(Staged(x.operand, x.kind) for x in outputs.items), aux)
     except Unreachable:
         path.block.params = params
@@ -133,7 +154,9 @@ def _enclose(
     places = list(path.changes)
     *templates, value = machine.described(path, places, merger)
     *differentiated, rest = opened(value).children  # type: ignore[union-attr]
-    templates.append(Group(tuple, tuple(range(len(path.value))), (*map(opened, differentiated), rest)))
+    templates.append(
+        Group(tuple, tuple(range(len(path.value))), (*map(opened, differentiated), rest))
+    )
     machine.finish(path, places, templates, merger)
     results: list[Var] = []
     *items, aux = machine.resume(places, templates, merger, collector(results))
@@ -153,7 +176,9 @@ def _extend_results(node: Node, extra: Sequence[Var]) -> None:
 
 
 class Pullback:
-    def __init__(self, machine: Machine, link: Var, inputs: Sequence[Staged], outputs: Sequence[Staged]) -> None:
+    def __init__(
+        self, machine: Machine, link: Var, inputs: Sequence[Staged], outputs: Sequence[Staged]
+    ) -> None:
         self.machine, self.link, self.inputs, self.outputs = machine, link, inputs, outputs
 
     def gradients(self, cotangents: Sequence[Any]) -> list[Staged]:
@@ -161,13 +186,19 @@ class Pullback:
         pairs = zip(cotangents, self.outputs, strict=True)
         seeds = [conformed(self.machine, *pair, "a cotangent").operand for pair in pairs]
         names = (getattr(x.operand, "name", "") for x in self.inputs)
-        results = [Var(type_of(x.operand), n and f"d_{n}") for x, n in zip(self.inputs, names, strict=True)]
+        results = [
+            Var(type_of(x.operand), n and f"d_{n}") for x, n in zip(self.inputs, names, strict=True)
+        ]
         self.machine.builder.add(PULLBACK, [self.link, *seeds], {}, results)
         return [Staged(var, x.kind) for var, x in zip(results, self.inputs, strict=True)]
 
 
 def vjp(
-    machine: Machine, function: Function, inputs: Sequence[Staged], weights: Sequence[Staged], name: str
+    machine: Machine,
+    function: Function,
+    inputs: Sequence[Staged],
+    weights: Sequence[Staged],
+    name: str,
 ) -> tuple[Leaves, Any, Pullback]:
     node, outputs, aux = _enclose(machine, VJP, inputs, weights, function)
     if not outputs.items:
@@ -178,14 +209,25 @@ def vjp(
 
 
 def jvp(
-    machine: Machine, function: Function, inputs: Sequence[Staged], tangents: Sequence[Any], **attrs: Any
+    machine: Machine,
+    function: Function,
+    inputs: Sequence[Staged],
+    tangents: Sequence[Any],
+    **attrs: Any,
 ) -> tuple[Leaves, Any, list[Staged]]:
-    seeds = [conformed(machine, *pair, "a tangent").operand for pair in zip(tangents, inputs, strict=True)]
+    seeds = [
+        conformed(machine, *pair, "a tangent").operand
+        for pair in zip(tangents, inputs, strict=True)
+    ]
     node, outputs, aux = _enclose(machine, JVP, inputs, (), function)
     node.operands += seeds
     node.attrs |= attrs
     _extend_results(node, results := [Var(type_of(x.operand)) for x in outputs.items])
-    return outputs, aux, [Staged(var, x.kind) for var, x in zip(results, outputs.items, strict=True)]
+    return (
+        outputs,
+        aux,
+        [Staged(var, x.kind) for var, x in zip(results, outputs.items, strict=True)],
+    )
 
 
 def checkpoint(machine: Machine, action: Callable[[], Any]) -> Any:
@@ -194,23 +236,38 @@ def checkpoint(machine: Machine, action: Callable[[], Any]) -> Any:
     return value
 
 
-def with_custom_rule(machine: Machine, primal: Any, rule: Any, args: tuple[Any, ...], closed: bool) -> Any:
+def with_custom_rule(
+    machine: Machine, primal: Any, rule: Any, args: tuple[Any, ...], closed: bool
+) -> Any:
     """`rule(args, output, cotangent)` gives a gradient for each of `args`.
 
     Unless `closed`, the function may use other differentiated values, which then get nothing.
     """
-    inputs = Leaves(machine, args, lambda leaf: isinstance(leaf, Staged) and is_differentiable(leaf))
+    inputs = Leaves(
+        machine, args, lambda leaf: isinstance(leaf, Staged) and is_differentiable(leaf)
+    )
     node, outputs, _ = _enclose(
-        machine, CUSTOM, inputs.items, (), lambda given: (machine.call(primal, inputs.replaced(given)), None)
+        machine,
+        CUSTOM,
+        inputs.items,
+        (),
+        lambda given: (machine.call(primal, inputs.replaced(given)), None),
     )
     node.attrs["closed"] = closed
     mapping: dict[Var, Any] = {}
     params, results = twins(node.regions[0].params, mapping), twins(node.results, mapping)
     own = [Staged(mapping[x.operand], x.kind) for x in outputs.items]  # type: ignore[index]
     seeds = [Var(type_of(x.operand), "dout") for x in own]
-    with machine.heap.episode(), machine.builder.inside(Block([*params, *results, *seeds])) as region:
+    with (
+        machine.heap.episode(),
+        machine.builder.inside(Block([*params, *results, *seeds])) as region,
+    ):
         given = list(map(_like, params, inputs.items))
-        gradients = rule(inputs.replaced(given), outputs.replaced(own), outputs.replaced(list(map(_like, seeds, own))))
+        gradients = rule(
+            inputs.replaced(given),
+            outputs.replaced(own),
+            outputs.replaced(list(map(_like, seeds, own))),
+        )
         if not isinstance(gradients, tuple | list) and len(args) == 1:
             gradients = (gradients,)
         if not isinstance(gradients, tuple | list) or len(gradients) != len(args):
@@ -221,7 +278,9 @@ def with_custom_rule(machine: Machine, primal: Any, rule: Any, args: tuple[Any, 
     return outputs.value
 
 
-def differentiable_arguments(machine: Machine, args: Sequence[Any], positions: Sequence[int]) -> Leaves:
+def differentiable_arguments(
+    machine: Machine, args: Sequence[Any], positions: Sequence[int]
+) -> Leaves:
     for position in positions:
         if position >= len(args):
             raise IndexError(f"grad_position {position} is out of range for {len(args)} arguments")
@@ -230,12 +289,19 @@ def differentiable_arguments(machine: Machine, args: Sequence[Any], positions: S
             raise CompileError(f"argument {position} has no fixed structure", "Make it an array.")
         if not Leaves(machine, value, is_differentiable).items and value not in ((), [], {}):
             kind = np.dtype(dtype_of(value)).name if is_array(value) else type(value).__name__
-            raise TypeError(f"argument {position} is of type {kind}, which has no gradient; pass floats")
+            raise TypeError(
+                f"argument {position} is of type {kind}, which has no gradient; pass floats"
+            )
     return Leaves(machine, tuple(args[position] for position in positions), is_differentiable)
 
 
 def call_with(
-    machine: Machine, callee: Any, args: Sequence[Any], kwargs: Any, positions: Sequence[int], values: Sequence[Any]
+    machine: Machine,
+    callee: Any,
+    args: Sequence[Any],
+    kwargs: Any,
+    positions: Sequence[int],
+    values: Sequence[Any],
 ) -> Any:
     """Call `callee` with `values` in place of the arguments at `positions`."""
     replaced = dict(zip(positions, values, strict=True))
@@ -250,4 +316,7 @@ def call_with(
 
 
 def copied_arrays(machine: Machine, values: Sequence[Any]) -> list[Any]:
-    return [copy(x) if isinstance(x, Staged) and not isinstance(x, StagedParameter) else x for x in values]
+    return [
+        copy(x) if isinstance(x, Staged) and not isinstance(x, StagedParameter) else x
+        for x in values
+    ]

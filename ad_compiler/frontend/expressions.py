@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -77,12 +78,16 @@ class Evaluator:
         function, inputs = self.scope.function, self.machine.inputs
         position = function.__code__.co_freevars.index(name)
         source = inputs.sources.get(id(function)) or inputs.root(function)
-        return inputs.take(function.__closure__[position], source.then(f".__closure__[{position}]", name))
+        return inputs.take(
+            function.__closure__[position], source.then(f".__closure__[{position}]", name)
+        )
 
     def load(self, name: str) -> Any:
         machine, function = self.machine, self.scope.function
         if scope := self._scope_of(name):
-            message = f"cannot access local variable {name!r} where it is not associated with a value"
+            message = (
+                f"cannot access local variable {name!r} where it is not associated with a value"
+            )
             return machine.bound(scope.variables.get(name, UNBOUND), UnboundLocalError, message)
         if name in function.__code__.co_freevars:
             return objects.get_attribute(machine, self._cell(name), "cell_contents")
@@ -135,8 +140,8 @@ class Evaluator:
     def _unless(self, first: Any, deciding: bool, rest: Any) -> Any:
         """`first` if its truth is `deciding`, and otherwise `rest()`."""
         is_flag = isinstance(first, Staged) and first.kind is Kind.PYTHON and first.dtype == BOOL
-        arms = (lambda: deciding if is_flag else first, rest)
-        return self.machine.branch(operators.truth(self.machine, first), *arms[:: 1 if deciding else -1])
+        then, otherwise = (lambda: deciding if is_flag else first, rest)[:: 1 if deciding else -1]
+        return self.machine.branch(operators.truth(self.machine, first), then, otherwise)
 
     def _items(self, nodes: Sequence[Any]) -> list[Any]:
         items = []
@@ -178,7 +183,7 @@ class Evaluator:
         if not name.startswith("__") or name.endswith("__"):
             return name
         owners = self.scope.function.__qualname__.split(".")
-        pairs = zip(owners, owners[1:], strict=False)
+        pairs = itertools.pairwise(owners)
         classes = [owner for owner, inner in pairs if "<locals>" not in (owner, inner)]
         return f"_{classes[-1].lstrip('_')}{name}" if classes else name
 
@@ -210,7 +215,9 @@ class Evaluator:
     def visit_UnaryOp(self, node: Any) -> Any:
         if isinstance(node.op, gast.Not):
             return negated(self.test(node.operand))
-        return operators.unary(self.machine, OPERATOR_NAMES[type(node.op)], self.visit(node.operand))
+        return operators.unary(
+            self.machine, OPERATOR_NAMES[type(node.op)], self.visit(node.operand)
+        )
 
     def visit_BinOp(self, node: Any) -> Any:
         left, right = self.visit(node.left), self.visit(node.right)

@@ -31,7 +31,8 @@ from ad_compiler.library.facts import ENTRY_LIMIT, Facts
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, checked_dtype, integer, kind_of
 
-# Extents up to this are taken for part of the program, like the 3 of a point in space.
+# Until a second size is seen, every extent but the first is a constant of the program. So is the
+# length of a vector up to this, like the 3 of a point in space.
 SMALL_EXTENT = 16
 
 # Parameters of the program must look older than all else, whenever they are discovered.
@@ -100,7 +101,7 @@ def is_package_object(value: Any) -> bool:
 class Inputs:
     def __init__(self, heap: Heap, facts: Facts, history: History, assumed: Assumptions) -> None:
         self.heap, self.facts, self.history, self.assumed = heap, facts, history, assumed
-        self.parameters: dict[Var, Input] = {}
+        self.parameters: dict[Any, Input] = {}
         self.constants: dict[str, Any] = {}
         # Statements, and conditions that start with "?". The stable ones run once an epoch.
         self.guards: dict[bool, dict[str, None]] = {False: {}, True: {}}
@@ -199,7 +200,9 @@ class Inputs:
         has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
         is_container = isinstance(value, list | dict)
         is_foreign = type(value).__module__.partition(".")[0] in ("numpy", "scipy", "numba")
-        by_path = is_container or (has_attributes and not is_foreign) or type(value) is types.CellType
+        by_path = (
+            is_container or (has_attributes and not is_foreign) or type(value) is types.CellType
+        )
         if not by_path or isinstance(value, Versioned) or is_package_object(value):
             self._pin(value, source)
             self.sources[id(value)] = self.root(value, source.name)
@@ -323,7 +326,7 @@ class Inputs:
         def is_constant(axis: int, extent: int) -> bool:
             if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):
                 return False
-            return extent == 1 or (extent <= SMALL_EXTENT and (axis > 0 or data.ndim == 1))
+            return axis > 0 or extent == 1 or (extent <= SMALL_EXTENT and data.ndim == 1)
 
         constants = [array.stable or is_constant(*each) for each in enumerate(data.shape)]
         if all(constants):

@@ -65,9 +65,9 @@ class Interpreter(Machine):
         if len(self._activations) > DEEPEST_NESTING:
             raise RecursionError("calls are nested too deeply to compile")
         earlier = [each for each in self._activations if each.function is function]
-        if earlier and not is_package_object(function.scope.function if is_closure else function):
-            if target := self._recursion_target(earlier, arguments):
-                return self._recur(target, arguments)
+        is_users = not is_package_object(function.scope.function if is_closure else function)
+        if earlier and is_users and (target := self._recursion_target(earlier, arguments)):
+            return self._recur(target, arguments)
         activation = _Activation(function, arguments, self.depth, self.merger())
         self._activations.append(activation)
         try:
@@ -75,16 +75,23 @@ class Interpreter(Machine):
         finally:
             del self._activations[self._activations.index(activation) :]
 
-    def _bind(self, function: Any, definition: Definition, args: Any, kwargs: Any) -> tuple[Any, ...]:
+    def _bind(
+        self, function: Any, definition: Definition, args: Any, kwargs: Any
+    ) -> tuple[Any, ...]:
         """A value for each of `scoping.parameters`."""
         spec, parameter = definition.node.args, inspect.Parameter
         positional = [*spec.posonlyargs, *spec.args]
-        if not (kwargs or spec.kwonlyargs or spec.vararg or spec.kwarg) and len(args) == len(positional):
+        if not (kwargs or spec.kwonlyargs or spec.vararg or spec.kwarg) and len(args) == len(
+            positional
+        ):
             return tuple(args)
         is_closure = isinstance(function, Closure)
         defaults = function.defaults if is_closure else function.__defaults__ or ()
         by_name = function.keyword_defaults if is_closure else function.__kwdefaults__ or {}
-        places = {p.id: k for k, p in zip(range(-1, -len(defaults) - 1, -1), positional[::-1], strict=False)}
+        places = {
+            p.id: k
+            for k, p in zip(range(-1, -len(defaults) - 1, -1), positional[::-1], strict=False)
+        }
         kinds = [
             *((p, parameter.POSITIONAL_ONLY) for p in spec.posonlyargs),
             *((p, parameter.POSITIONAL_OR_KEYWORD) for p in spec.args),
@@ -120,7 +127,9 @@ class Interpreter(Machine):
 
         return tuple(map(value_of, scoping.parameters(definition.node)))
 
-    def _run(self, function: Any, definition: Definition, arguments: Any, consumer: Any = None) -> Any:
+    def _run(
+        self, function: Any, definition: Definition, arguments: Any, consumer: Any = None
+    ) -> Any:
         local_names = scoping.analyse(definition.node).local_names
         parent = function.scope if isinstance(function, Closure) else None
         variables = self.heap.fresh(Variables())
@@ -202,12 +211,16 @@ class Interpreter(Machine):
                 self.finish(path, [], [joined], merger)
                 operands, results = merger.flatten(signature, activation.arguments), list[Var]()
                 value = merger.build(joined, collector(results))
-                self.builder.add(RECURSIVE, operands, {"label": merger.horizon}, results, [path.block])
+                self.builder.add(
+                    RECURSIVE, operands, {"label": merger.horizon}, results, [path.block]
+                )
                 return value
             activation.result = joined
         raise CompileError("the result of this recursive function changes type with every call")
 
-    def _recursive_body(self, activation: _Activation, definition: Any, signature: Template) -> Path:
+    def _recursive_body(
+        self, activation: _Activation, definition: Any, signature: Template
+    ) -> Path:
         block = Block()
 
         def body() -> Any:

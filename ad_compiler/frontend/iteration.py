@@ -20,7 +20,7 @@ from ad_compiler.library.staging import NeedsConstant, Staged, extent_of, intege
 # A list of more numbers than this is looped over like an array.
 LONGEST_UNROLLED_NUMBERS = 16
 
-_STATIC_ITERABLES = (tuple, dict, str, bytes, set, frozenset, collections.abc.MappingView)
+_STATIC_ITERABLES: Any = (tuple, dict, str, bytes, set, frozenset, collections.abc.MappingView)
 
 Items = list[Any] | Counted | Visit
 
@@ -82,7 +82,7 @@ def number_table(items: Any, shortest: int = LONGEST_UNROLLED_NUMBERS + 1) -> An
             return None if item.ndim or item.kind > 1 else (item.kind, item.dtype.kind)
         return (0, "f" if type(item) is float else "i") if type(item) in (int, float) else None
 
-    signatures = {signature(item) for item in items} if len(items) >= shortest else {None}
+    signatures: set[Any] = {signature(item) for item in items} if len(items) >= shortest else {None}
     if None in signatures or len({kind for _, kind in signatures}) > 1:
         return None
     table, is_python = asarray(list(items)), all(kind == 0 for kind, _ in signatures)
@@ -141,7 +141,9 @@ def unpacked(machine: Machine, source: Any, expected: int | None = None) -> list
         return items
     if expected is not None:
         message = f"expected {expected} values to unpack, got {{}}"
-        require(integer(items.length) == expected, ValueError, message, items.length, implicit=False)
+        require(
+            integer(items.length) == expected, ValueError, message, items.length, implicit=False
+        )
     count = integer(items.length).__index__() if expected is None else expected
     if count > 16 * MOST_UNROLLED:
         raise CompileError(f"{count} items are too many to unpack", "Keep them in an array.")

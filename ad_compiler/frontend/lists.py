@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -48,7 +49,8 @@ def element_template(versions: Sequence[tuple[Any, ...]], merger: Merger) -> Tem
         item.element.template if type(item) is Grown else merger.describe(item)
         for item in itertools.chain(*versions)
     )
-    return _outliving(functools.reduce(join, templates, Same(UNUSED)), merger.horizon)
+    nothing: Template = Same(UNUSED)
+    return _outliving(functools.reduce(join, templates, nothing), merger.horizon)
 
 
 def _outliving(template: Template, horizon: int) -> Template:
@@ -61,7 +63,7 @@ def _outliving(template: Template, horizon: int) -> Template:
     for name in ("children", "options"):
         if hasattr(template, name):
             parts = tuple(_outliving(part, horizon) for part in getattr(template, name))
-            return type(template)(**vars(template) | {name: parts})
+            return dataclasses.replace(template, **{name: parts})  # type: ignore[arg-type]
     return template
 
 

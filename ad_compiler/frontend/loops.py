@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ad_compiler.frontend import lists
@@ -100,7 +100,7 @@ def _run(machine: Machine, loop: Loop, flag: Any, may_peel: bool) -> None:
         loop.body(space and space.at(0))
         machine.builder.origin = origin
         rest = space and Counted(space.start + space.step, space.stop, space.step, space.item)
-        _run(machine, Loop(**vars(loop) | {"space": rest}), loop.proceeds(), may_peel=False)
+        _run(machine, replace(loop, space=rest), loop.proceeds(), may_peel=False)
 
     entered = nonempty or flag & (integer(trips) > 0)
     if isinstance(entered, Staged) and machine.decide(entered.operand, speculate=False) is False:
@@ -153,7 +153,9 @@ class _Solver:
         machine, space = self.machine, self.loop.space
         block = Block([index := Var(INDEX, self.loop.name)])
         if space is not None:
-            ends = (space.start, space.stop - 1) if space.step > 0 else (space.stop + 1, space.start)
+            ends = (
+                (space.start, space.stop - 1) if space.step > 0 else (space.stop + 1, space.start)
+            )
             machine.facts.bounds[index] = ends
 
         def iteration() -> None:
@@ -202,7 +204,7 @@ class _Solver:
         else:
             machine.finish(path, places, templates, merger)
         guarded = self.flag in self.templates
-        attrs = {"start": 0, "stop": None, "step": 1, "reverse": False}
+        attrs: dict[str, Any] = {"start": 0, "stop": None, "step": 1, "reverse": False}
         attrs |= {"start": space.start, "stop": space.stop, "step": space.step} if space else {}
         attrs |= {"guarded": guarded, "nonempty": self.nonempty}
         results: list[Var] = []
@@ -243,7 +245,11 @@ class _Solver:
 
 
 def visit_items(
-    machine: Machine, items: Any, body: Callable[[Any], None], stopped: Callable[[], Any], **hints: Any
+    machine: Machine,
+    items: Any,
+    body: Callable[[Any], None],
+    stopped: Callable[[], Any],
+    **hints: Any,
 ) -> None:
     """Call `body` with each item of a list, a `Counted` or a generator, until `stopped()`."""
     if isinstance(items, Counted):

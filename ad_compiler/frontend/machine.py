@@ -36,7 +36,9 @@ def everything(place: Place) -> bool:
 
 
 def negated(flag: Any) -> Any:
-    return arithmetic.as_python(arithmetic.logical_not(flag)) if isinstance(flag, Staged) else not flag
+    return (
+        arithmetic.as_python(arithmetic.logical_not(flag)) if isinstance(flag, Staged) else not flag
+    )
 
 
 def escaped(text: str) -> str:
@@ -139,7 +141,9 @@ class Machine(Stage):
         except Exception as error:
             self.fail(type(error), escaped(str(error)))
 
-    def branch(self, flag: Any, then: Action, otherwise: Action, live: Liveness = everything) -> Any:
+    def branch(
+        self, flag: Any, then: Action, otherwise: Action, live: Liveness = everything
+    ) -> Any:
         """`then() if flag else otherwise()`, for a flag that may be known only at run time."""
         if not isinstance(flag, Staged):
             return then() if flag else otherwise()
@@ -161,7 +165,9 @@ class Machine(Stage):
         paths = [self.explore(action) for action in actions]
         if any(path.changes is None for path in paths):
             return self._continue_on_one(flag, paths)
-        places = [p for p in dict.fromkeys(p for path in paths for p in path.changes or ()) if live(p)]
+        places = [
+            p for p in dict.fromkeys(p for path in paths for p in path.changes or ()) if live(p)
+        ]
         if uneven := self.uneven_lists(places, paths, merger):
             for items, element in uneven:
                 lists.make_growing(self, items, element)
@@ -266,4 +272,6 @@ class Machine(Stage):
         missing = [option is UNBOUND for option in value.options].index(True)
         require(value.tag != missing, error, escaped(message), implicit=False)
         options = value.options[:missing] + value.options[missing + 1 :]
-        return options[0] if len(options) == 1 else Choice(value.tag - (value.tag > missing), options)
+        return (
+            options[0] if len(options) == 1 else Choice(value.tag - (value.tag > missing), options)
+        )

@@ -255,7 +255,9 @@ def _new_extent(make: Callable[[Type, str], Var]) -> Extent:
 def _flatten_leaf(leaf: Leaf, value: Any) -> list[Operand]:
     builder = current().builder
     if leaf.storage is Storage.SEQUENCE:
-        return [memory.sequence.emit(builder, Const(0, INT64)) if value is UNUSED else value.operand]
+        return [
+            memory.sequence.emit(builder, Const(0, INT64)) if value is UNUSED else value.operand
+        ]
     if value is UNUSED:
         operand = zeros(builder, Type(leaf.dtype, tuple(extent or 0 for extent in leaf.shape)))
     else:

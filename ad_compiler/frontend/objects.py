@@ -36,7 +36,9 @@ _ATTRIBUTES_OF_PARAMETERS = ("name", "requires_grad")
 
 
 def package_of(value: Any) -> str:
-    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", 0)
+    name = (
+        value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "")
+    )
     return (name or type(value).__module__).partition(".")[0]
 
 
@@ -79,7 +81,11 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
         return machine.dispatch(lambda option: get_attribute(machine, option, name), owner)
     if isinstance(owner, StagedParameter) and name == "data":
         return owner
-    if isinstance(owner, StagedParameter) and name in _ATTRIBUTES_OF_PARAMETERS and owner.original is not None:
+    if (
+        isinstance(owner, StagedParameter)
+        and name in _ATTRIBUTES_OF_PARAMETERS
+        and owner.original is not None
+    ):
         return _from_outside(machine, owner.original, name)
     if isinstance(owner, types.ModuleType | type):
         return _from_namespace(machine, owner, name)
@@ -136,7 +142,9 @@ def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
     definer, member = class_member(cls, name)
     if isinstance(member, property | functools.cached_property):
         if isinstance(member, functools.cached_property):
-            raise CompileError(f"the cached property `{name}` has no value yet", "Read it once first.")
+            raise CompileError(
+                f"the cached property `{name}` has no value yet", "Read it once first."
+            )
         getter = member.fget
         if package_of(definer) not in FIXED_PACKAGES:
             getter = machine.inputs.take(getter, machine.inputs.root(cls).then(f".{name}.fget"))

@@ -86,7 +86,11 @@ def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
         method = None if isinstance(own, Text) else special_method(machine, own, f"__{spelling}__")
         if method and (result := machine.call(method, (other,))) is not NotImplemented:
             return result
-    if isinstance(a, str | Text) and (name == "mod" or isinstance(b, str | Text)) and name in text.OPERATORS:
+    if (
+        isinstance(a, str | Text)
+        and (name == "mod" or isinstance(b, str | Text))
+        and name in text.OPERATORS
+    ):
         return text.OPERATORS[name](a, b)
     if name == "add" and isinstance(a, list) and isinstance(b, list):
         iteration.extend(machine, joined := iteration.to_list(machine, a), b)
@@ -99,7 +103,11 @@ def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
         same = _equal_items(machine, a, b)
         return same if name == "eq" else negated(same)
     for number, other in ((a, b), (b, a)):
-        if isinstance(number, Staged) and number.kind is Kind.PYTHON and isinstance(other, _SEQUENCES):
+        if (
+            isinstance(number, Staged)
+            and number.kind is Kind.PYTHON
+            and isinstance(other, _SEQUENCES)
+        ):
             number = number.dtype.type(0).item()
             return getattr(operator, name)(number, other)  # False for ==, else Python's TypeError
     a, b = iteration.for_library(machine, a), iteration.for_library(machine, b)
@@ -140,7 +148,9 @@ def is_same(machine: Machine, a: Any, b: Any) -> Any:
         flag, other = (a, b) if isinstance(a, Staged) else (b, a)
         is_bool = flag.kind is Kind.PYTHON and flag.dtype == BOOL
         return is_bool and isinstance(other, bool) and flag == other
-    raise CompileError("`is` cannot compare two run-time values", "Compare with ==, or pass a flag.")
+    raise CompileError(
+        "`is` cannot compare two run-time values", "Compare with ==, or pass a flag."
+    )
 
 
 @_dispatched
@@ -195,7 +205,9 @@ def _item_of_sequence(machine: Machine, items: Any, key: Any) -> Any:
 
 def _checked_position(key: Staged, count: int) -> Any:
     index = integer(extent_of(key))
-    require((index >= -count) & (index < count), IndexError, "list index out of range", implicit=False)
+    require(
+        (index >= -count) & (index < count), IndexError, "list index out of range", implicit=False
+    )
     return index % count
 
 
@@ -232,13 +244,15 @@ def _item_of_counted(machine: Machine, container: Any, key: Any) -> Any:
 
 
 def set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
-    machine.dispatch(lambda *place: _set_item(machine, *place, value), container, key)
+    machine.dispatch(lambda owner, place: _set_item(machine, owner, place, value), container, key)
 
 
 def _set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Staged):
         key = iteration.for_library(machine, key)
-        machine.dispatch(lambda v: container.__setitem__(key, iteration.for_library(machine, v)), value)
+        machine.dispatch(
+            lambda v: container.__setitem__(key, iteration.for_library(machine, v)), value
+        )
     elif method := special_method(machine, container, "__setitem__"):
         machine.call(method, (key, value))
     elif isinstance(container, dict):
@@ -249,7 +263,11 @@ def _set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
         )
     elif isinstance(container, list):
         items = list(container)
-        if isinstance(key, Staged) and not _follows_loop(machine, key) and _all_numbers(value, *items):
+        if (
+            isinstance(key, Staged)
+            and not _follows_loop(machine, key)
+            and _all_numbers(value, *items)
+        ):
             position = _checked_position(key, len(items))
             items = [_either(position == k, value, old) for k, old in enumerate(items)]
         else:

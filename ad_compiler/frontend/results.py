@@ -80,7 +80,11 @@ class Results:
         if isinstance(value, tuple):
             items = self._items(value)
             is_plain = type(value) is tuple
-            return items if is_plain else f"{constant(rebuild_tuple)}({constant(type(value))}, {items})"
+            return (
+                items
+                if is_plain
+                else f"{constant(rebuild_tuple)}({constant(type(value))}, {items})"
+            )
         if isinstance(value, Range):
             return f"range{self._items((value.start, value.stop, value.step))}"
         if isinstance(value, Text):
@@ -98,7 +102,9 @@ class Results:
             return self._named(id(value), self._contents(value))
         if (fields := self.machine.heap.fields.get(id(value))) is not None:
             maker = constant(_make_object)
-            return self._named(id(value), f"{maker}({constant(type(value))}, {self._contents(fields)})")
+            return self._named(
+                id(value), f"{maker}({constant(type(value))}, {self._contents(fields)})"
+            )
         return constant(value)
 
     def _items(self, values: Any) -> str:
@@ -120,9 +126,13 @@ class Results:
         return f"{rows}.tolist()" if kind is Kind.PYTHON else f"list({rows})"
 
     def _array(self, value: Staged) -> str:
-        entry = self.inputs.parameters.get(value.operand)  # type: ignore[call-overload]
+        entry = self.inputs.parameters.get(value.operand)
         is_tensor = value.kind is Kind.TENSOR
-        if entry and value.kind >= Kind.NDARRAY and is_tensor == isinstance(entry.example, Concrete):
+        if (
+            entry
+            and value.kind >= Kind.NDARRAY
+            and is_tensor == isinstance(entry.example, Concrete)
+        ):
             return entry.holder
         output = self.outputs.setdefault(value.operand, f"o{len(self.outputs)}")
         if not is_tensor:

@@ -69,7 +69,9 @@ def always_leaves(block: Sequence[Any]) -> bool:
 def has_break(block: Sequence[Any]) -> bool:
     def breaks(node: Any) -> bool:
         is_loop = isinstance(node, gast.For | gast.While)
-        inner = node.orelse if is_loop else [*getattr(node, "body", ()), *getattr(node, "orelse", ())]
+        inner = (
+            node.orelse if is_loop else [*getattr(node, "body", ()), *getattr(node, "orelse", ())]
+        )
         return isinstance(node, gast.Break) or (
             not isinstance(node, FUNCTIONS) and has_break(inner)
         )
@@ -92,7 +94,9 @@ def analyse(function: Any) -> Analysis:
     body = statements_of(function)
     nodes = list(_within(body))
     shared = {n for node in nodes if isinstance(node, gast.Nonlocal) for n in node.names}
-    global_names = frozenset(n for node in nodes if isinstance(node, gast.Global) for n in node.names)
+    global_names = frozenset(
+        n for node in nodes if isinstance(node, gast.Global) for n in node.names
+    )
     local_names = (assigned(body) | {p.id for p in parameters(function)}) - shared - global_names
     lazy = (*FUNCTIONS, gast.GeneratorExp)
     nested = [n for statement in body for n in gast.walk(statement) if isinstance(n, lazy)]
@@ -152,6 +156,8 @@ def as_generator(comprehension: Any) -> Any:
         is_first = clause is comprehension.generators[0]
         source = gast.Name("$items", gast.Load(), None, None) if is_first else clause.iter
         statement = gast.For(clause.target, source, [statement], [], None)
-    spec = gast.arguments([gast.Name("$items", gast.Param(), None, None)], [], None, [], [], None, [])
+    spec = gast.arguments(
+        [gast.Name("$items", gast.Param(), None, None)], [], None, [], [], None, []
+    )
     function = gast.FunctionDef("<comprehension>", spec, [statement], [], None, None, [])
     return gast.fix_missing_locations(gast.copy_location(function, comprehension))

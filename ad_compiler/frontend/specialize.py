@@ -43,7 +43,9 @@ def deep_stack() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
-def specialize(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
+def specialize(
+    callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+) -> Program:
     """The guards call the arguments `a0`, `a1`, ... and the keyword arguments `kwargs`."""
     assumed = Assumptions()
     while True:

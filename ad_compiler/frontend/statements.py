@@ -96,7 +96,8 @@ class Executor(Evaluator):
             "rebound": [
                 Place(id(self.variables), name)
                 for name in sorted(scoping.assigned(node.body))
-                if name in sets or getattr(self.variables.get(name), "kind", None) is not Kind.NDARRAY
+                if name in sets
+                or getattr(self.variables.get(name), "kind", None) is not Kind.NDARRAY
                 if not getattr(type(self.variables.get(name)), "is_parameter", False)
             ],
         }
@@ -176,7 +177,9 @@ class Executor(Evaluator):
             self.store(target.id, value)
         elif isinstance(target, gast.Attribute):
             self.suggest_name(value, target.attr)
-            objects.set_attribute(machine, self.visit(target.value), self.mangled(target.attr), value)
+            objects.set_attribute(
+                machine, self.visit(target.value), self.mangled(target.attr), value
+            )
         elif isinstance(target, gast.Subscript):
             operators.set_item(machine, self.visit(target.value), self.visit(target.slice), value)
         else:
@@ -282,7 +285,9 @@ class Executor(Evaluator):
     def visit_Import(self, node: Any) -> None:
         for alias in node.names:
             module, top = importlib.import_module(alias.name), alias.name.partition(".")[0]
-            self.store(alias.asname or top, module if alias.asname else importlib.import_module(top))
+            self.store(
+                alias.asname or top, module if alias.asname else importlib.import_module(top)
+            )
 
     def visit_ImportFrom(self, node: Any) -> None:
         namespace, names = self.scope.function.__globals__, [alias.name for alias in node.names]

@@ -94,8 +94,10 @@ class Builder:
         for result in results:
             result.type = substitute(result.type, mapping)
         self.add(CALL, arguments, {"function": function}, results)
-        given = {p: x for p, x in zip(body.params, arguments, strict=True) if p.type == INDEX}
-        return [given.get(*pair) for pair in zip(body.results, results, strict=True)]  # type: ignore[call-overload]
+        given: dict[Any, Operand] = {
+            p: x for p, x in zip(body.params, arguments, strict=True) if p.type == INDEX
+        }
+        return [given.get(*pair) for pair in zip(body.results, results, strict=True)]
 
 
 class Rewriter:

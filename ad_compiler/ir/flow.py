@@ -48,7 +48,9 @@ def transfers(block: Block, recursions: tuple[Node, ...] = ()) -> Iterator[Trans
                 yield from pairs(() if node.op is IF else node.operands, region.params, False)
                 yield from pairs(region.results, node.results, True)
         for region in node.regions:
-            yield from transfers(region, (*recursions, node) if node.op is RECURSIVE else recursions)
+            yield from transfers(
+                region, (*recursions, node) if node.op is RECURSIVE else recursions
+            )
 
 
 class Partition:
@@ -140,7 +142,9 @@ class Aliases(Partition):
         if a != b:
             super().union(a, b)
             for position, slot in self._slots.pop(b, {}).items():
-                self.union(self._slots.setdefault(self.find(a), {}).setdefault(position, slot), slot)
+                self.union(
+                    self._slots.setdefault(self.find(a), {}).setdefault(position, slot), slot
+                )
 
     def stores(self, node: Node) -> frozenset[Any]:
         """The classes that a node may change, at any depth."""

@@ -83,7 +83,7 @@ class Op:
 
 @dataclass(eq=False, slots=True)
 class Node:
-    op: Op
+    op: Any  # an Op: each pass knows which kind it has before it
     operands: list[Operand]
     attrs: dict[str, Any] = field(default_factory=dict)
     results: list[Var] = field(default_factory=list)

@@ -273,7 +273,7 @@ def _python_operation(primitive: Elementwise, function: Callable[..., Any], *val
     return _integer_operation(primitive, a, b)
 
 
-def _operator(primitive: Elementwise, function: Callable[..., Any]) -> Callable[..., Any]:
+def _operator(primitive: Elementwise, function: Any) -> Callable[..., Any]:
     def operate(*values: Any) -> Any:
         if all(kind_of(x) is Kind.PYTHON for x in values):
             return _python_operation(primitive, function, *values)

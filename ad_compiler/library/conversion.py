@@ -135,7 +135,7 @@ def length_of(value: Any, message: str = "negative dimensions are not allowed") 
 
 def as_integers(value: Any) -> tuple[Any, ...]:
     """One integer or a sequence of them, as a tuple."""
-    many = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    many = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
     return tuple(value) if many else (value,)
 
 

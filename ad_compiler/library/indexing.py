@@ -212,7 +212,9 @@ def _store(primitive: Any, x: Array, key: Any, value: Any) -> None:
     if selection.shift and value.ndim:
         value = shapes.expand_dims(value, tuple(range(len(extents) - value.ndim)))
         value = selection.moved(value, outward=False)
-    attrs = {"distinct": True} if selection.distinct and primitive is memory.write else {}
+    attrs: dict[str, Any] = (
+        {"distinct": True} if selection.distinct and primitive is memory.write else {}
+    )
     apply(primitive, selection.base, value, *selection.indices, **attrs)
 
 

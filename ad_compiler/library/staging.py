@@ -73,7 +73,7 @@ class Stage:
             if not speculate:
                 example = self.facts.example(a - b)
                 return None if example is None else self.compare(node.op, example, 0, False)
-            return self.compare(node.op, a, b, True)  # type: ignore[arg-type]
+            return self.compare(node.op, a, b, True)
         if node.op not in (ew.logical_not, ew.bitwise_and, ew.bitwise_or):
             return None
         deciding = node.op is ew.bitwise_or

@@ -151,7 +151,7 @@ fmod = define(
 )
 
 # Products of a cotangent that may have been zeroed by a `where` or by an untaken branch.
-times = define(
+times: Elementwise = define(
     "times",
     "times(a, b)",
     "select(a == zero, zero, a * b)",
@@ -170,7 +170,9 @@ over = define(
 )
 
 absolute = define("absolute", "np.abs(a)", "absolute(a)", lambda d, y, a: d * sign(a))
-sign = define("sign", "np.sign(a)", "select(a > zero, one, select(a < zero, -one, absolute(a)))")
+sign: Elementwise = define(
+    "sign", "np.sign(a)", "select(a > zero, one, select(a < zero, -one, absolute(a)))"
+)
 relu = define(
     "relu",
     "np.maximum(a, 0)",
@@ -178,7 +180,9 @@ relu = define(
     lambda d, y, a: where(y > 0, d, 0),
     noun="rectified",
 )
-maximum = define("maximum", "np.maximum(a, b)", "maximum(a, b)", *_extremum(Term.__gt__))
+maximum: Elementwise = define(
+    "maximum", "np.maximum(a, b)", "maximum(a, b)", *_extremum(Term.__gt__)
+)
 minimum = define("minimum", "np.minimum(a, b)", "minimum(a, b)", *_extremum(Term.__lt__))
 # Python's own max and min keep their first argument when either is NaN.
 larger = define("larger", "max(a, b)", "select(b > a, b, a)", *_extremum(Term.__gt__))
@@ -187,7 +191,7 @@ copysign = define(
     "copysign", "np.copysign(a, b)", "copysign(a, b)", lambda d, y, a, b: d * (sign(a) * sign(y))
 )
 nextafter = define("nextafter", "np.nextafter(a, b)", "nextafter(a, b)", _same, cost=15)
-where = define(
+where: Elementwise = define(
     "where",
     "np.where(a, b, c)",
     "select(a, b, c)",
@@ -218,13 +222,13 @@ log2 = _unary("log2", "log2", lambda d, y, a: d / (a * math.log(2)))
 log10 = _unary("log10", "log10", lambda d, y, a: d / (a * math.log(10)))
 log1p = _unary("log1p", "log1p", lambda d, y, a: d / (1 + a))
 sin = _unary("sin", "sin", lambda d, y, a: d * cos(a))
-cos = _unary("cos", "cos", lambda d, y, a: -d * sin(a))
+cos: Elementwise = _unary("cos", "cos", lambda d, y, a: -d * sin(a))
 tan = _unary("tan", "tan", lambda d, y, a: d * (1 + square(y)), cost=30)
 arcsin = _unary("arcsin", "asin", lambda d, y, a: d / sqrt((1 - a) * (1 + a)), cost=30)
 arccos = _unary("arccos", "acos", lambda d, y, a: -d / sqrt((1 - a) * (1 + a)), cost=30)
 arctan = _unary("arctan", "atan", lambda d, y, a: d / (1 + square(a)), cost=30)
 sinh = _unary("sinh", "sinh", lambda d, y, a: d * cosh(a), cost=30)
-cosh = _unary("cosh", "cosh", lambda d, y, a: d * sinh(a), cost=30)
+cosh: Elementwise = _unary("cosh", "cosh", lambda d, y, a: d * sinh(a), cost=30)
 tanh = _unary("tanh", "tanh", lambda d, y, a: d * (1 - square(y)))
 arcsinh = _unary("arcsinh", "asinh", lambda d, y, a: d / hypot(a, 1), cost=30)
 arccosh = _unary("arccosh", "acosh", lambda d, y, a: d / sqrt((a - 1) * (a + 1)), cost=30)
@@ -237,7 +241,7 @@ arctan2 = define(
     lambda d, y, a, b: -d * a / (square(a) + square(b)),
     cost=40,
 )
-hypot = define(
+hypot: Elementwise = define(
     "hypot",
     "np.hypot(a, b)",
     "hypot(a, b)",
@@ -258,7 +262,7 @@ erf = define(
 
 floor = _unary("floor", "floor", cost=1)
 ceil = _unary("ceil", "ceil", cost=1)
-trunc = _unary("trunc", "trunc", cost=1)
+trunc: Elementwise = _unary("trunc", "trunc", cost=1)
 rint = _unary("rint", "rint", cost=1)
 
 equal = _test("equal", "a == b")

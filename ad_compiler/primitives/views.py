@@ -54,7 +54,7 @@ def _infer_index(x: Type, *, items: Items) -> Type:
 def _evaluate_index(x: Any, *, items: Items) -> Any:
     def key(item: Any) -> Any:
         if isinstance(item, Span):
-            stop = item.start + item.length * item.step
+            stop: Any = item.start + item.length * item.step
             return (
                 slice(item.start, stop if stop >= 0 else None, item.step)
                 if item.length
@@ -77,7 +77,7 @@ index = Primitive(
     noun="part",
 )
 
-transpose = Primitive(
+transpose: Primitive = Primitive(
     "transpose",
     infer=lambda x, axes: x.with_shape(tuple(x.shape[axis] for axis in axes)),
     evaluate=lambda x, axes: np.transpose(x, axes),

@@ -35,7 +35,7 @@ _compiling = threading.RLock()
 
 
 class CacheInfo(NamedTuple):
-    """`compiles` and `disk_hits` count signatures; `hits` counts calls that found theirs in memory."""
+    """`compiles` and `disk_hits` count signatures; `hits`, calls that found theirs in memory."""
 
     compiles: int
     hits: int
@@ -55,14 +55,18 @@ class _Cache:
 
 def name_of(callee: Any) -> str:
     callee = getattr(callee, "func", callee)
-    name = getattr(getattr(callee, "definition", None), "name", None) or getattr(callee, "__name__", "")
+    name = getattr(getattr(callee, "definition", None), "name", None) or getattr(
+        callee, "__name__", ""
+    )
     return "function" if name == "<lambda>" else name or type(callee).__name__.lower()
 
 
 class Compiled(Versioned):
     """A call is `callee(*leading, *args, **kwargs)`, compiled."""
 
-    def __init__(self, like: Any, callee: Any, *leading: Any, options: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, like: Any, callee: Any, *leading: Any, options: dict[str, Any] | None = None
+    ) -> None:
         if isinstance(like, types.FunctionType | Compiled):
             functools.update_wrapper(self, like, updated=())
         vars(self).update(_call=(callee, *leading), _options=options or {}, _cache=_Cache())
@@ -77,7 +81,10 @@ class Compiled(Versioned):
             if (result := launch(args, kwargs)) is not MISS:
                 cache.hits += 1
                 if launch is not launchers[0]:
-                    cache.launchers = [launch, *(other for other in launchers if other is not launch)]
+                    cache.launchers = [
+                        launch,
+                        *(other for other in launchers if other is not launch),
+                    ]
                 return result
         if (result := self._add_signature(args, kwargs)(args, kwargs)) is MISS:
             raise CompileError(f"what `{self.__name__}` reads changed while it was being compiled")
@@ -140,11 +147,15 @@ def _inline(machine: Machine, compiled: Compiled, /, *args: Any, **kwargs: Any) 
 
 def compiled_cell(cell: Cell) -> Compiled:
     if (compiled := vars(cell).get("_compiled")) is None:
-        compiled = vars(cell)["_compiled"] = Compiled(cell, run_cell, cell, options=cell._compile_options)
+        compiled = vars(cell)["_compiled"] = Compiled(
+            cell, run_cell, cell, options=cell._compile_options
+        )
     return compiled
 
 
-def compile(fn: Any = None, *, backend: str | None = None, device: str | None = None, **tuning: Any) -> Any:
+def compile(
+    fn: Any = None, *, backend: str | None = None, device: str | None = None, **tuning: Any
+) -> Any:
     """Compile a function, a method, a Cell or a Cell class on its first call, once per signature.
 
     `backend="python"` runs the readable generated source instead of machine code.
@@ -175,7 +186,11 @@ jit = compile
 def existing(f: Any) -> Compiled | None:
     """The object that holds the signatures of `f`."""
     if isinstance(f, Cell):
-        return existing(f.construct) if f._compile_options is None and "_compiled" not in vars(f) and existing(f.construct) else compiled_cell(f)
+        return (
+            existing(f.construct)
+            if f._compile_options is None and "_compiled" not in vars(f) and existing(f.construct)
+            else compiled_cell(f)
+        )
     f = f.__func__ if isinstance(f, types.MethodType) else f
     return f if isinstance(f, Compiled) else None
 
@@ -183,7 +198,9 @@ def existing(f: Any) -> Compiled | None:
 def cache_info(f: Any) -> CacheInfo:
     """How often a compiled function, a transform's result or a Cell was compiled and reused."""
     if (compiled := existing(f)) is None:
-        raise TypeError(f"{f!r} is not compiled: apply `compile` or a transform such as `grad` first")
+        raise TypeError(
+            f"{f!r} is not compiled: apply `compile` or a transform such as `grad` first"
+        )
     cache = compiled._cache
     return CacheInfo(cache.compiles, cache.hits, cache.disk_hits, len(cache.launchers))
 
@@ -191,7 +208,9 @@ def cache_info(f: Any) -> CacheInfo:
 def transformed(target: Any, stage: Callable[..., Any], *settings: Any) -> Compiled:
     """`stage(target, *settings, *args)` as a compiled function, kept on `target` for reuse."""
     if not callable(target):
-        raise TypeError(f"only a function or a Cell can be transformed, not {type(target).__name__}")
+        raise TypeError(
+            f"only a function or a Cell can be transformed, not {type(target).__name__}"
+        )
     if active() is not None:
         return Compiled(target, stage, target, *settings)
     holder = existing(target)

@@ -53,7 +53,14 @@ class Linearisation:
     """A call that has been staged for reverse mode."""
 
     def __init__(
-        self, machine: Machine, fn: Any, args: Any, kwargs: Any, positions: Sequence[int], weights: Any, has_aux: bool
+        self,
+        machine: Machine,
+        fn: Any,
+        args: Any,
+        kwargs: Any,
+        positions: Sequence[int],
+        weights: Any,
+        has_aux: bool,
     ) -> None:
         self.inputs = inputs = derivatives.differentiable_arguments(machine, args, positions)
         self.weights = weights
@@ -62,7 +69,9 @@ class Linearisation:
 
         def function(given: list[Any]) -> tuple[Any, Any]:
             values = inputs.replaced(given)
-            return split_aux(derivatives.call_with(machine, fn, args, kwargs, positions, values), has_aux)
+            return split_aux(
+                derivatives.call_with(machine, fn, args, kwargs, positions, values), has_aux
+            )
 
         self.outputs: Leaves
         self.pullback: Pullback
@@ -89,7 +98,14 @@ class Linearisation:
 
 @staged_form
 def _gradient(
-    machine: Machine, fn: Any, positions: Any, weights: Any, flags: tuple[bool, ...], /, *args: Any, **kwargs: Any
+    machine: Machine,
+    fn: Any,
+    positions: Any,
+    weights: Any,
+    flags: tuple[bool, ...],
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     has_aux, return_ids, with_value = flags
     call = Linearisation(machine, fn, args, kwargs, positions or (), weights, has_aux)
@@ -97,11 +113,16 @@ def _gradient(
     if return_ids:
         by_position = tuple(zip(positions or (), by_position, strict=True))
         if isinstance(weights, tuple):
-            by_weight = tuple((get_attribute(machine, w, "name"), g) for w, g in zip(weights, by_weight, strict=True))
+            by_weight = tuple(
+                (get_attribute(machine, w, "name"), g)
+                for w, g in zip(weights, by_weight, strict=True)
+            )
         elif weights is not None:
             by_weight = get_attribute(machine, weights, "name"), by_weight
     inputs = by_position[0] if len(by_position) == 1 else by_position
-    gradients = inputs if weights is None else by_weight if positions is None else (inputs, by_weight)
+    gradients = (
+        inputs if weights is None else by_weight if positions is None else (inputs, by_weight)
+    )
     if with_value:
         return (call.outputs.value, *call.aux) if has_aux else call.outputs.value, gradients
     return (gradients, call.aux) if has_aux else gradients
@@ -116,13 +137,23 @@ def _gradient_function(fn: Any, grad_position: Any, weights: Any, *flags: bool) 
     return transformed(fn, _gradient, positions, checked_weights(weights), flags)
 
 
-def grad(fn: Any, grad_position: Any = 0, weights: Any = None, has_aux: bool = False, return_ids: bool = False) -> Any:
-    """The gradient of the sum of `fn`'s outputs, by the arguments at `grad_position` and `weights`."""
+def grad(
+    fn: Any,
+    grad_position: Any = 0,
+    weights: Any = None,
+    has_aux: bool = False,
+    return_ids: bool = False,
+) -> Any:
+    """The gradient of the sum of `fn`'s outputs, by `grad_position` and by `weights`."""
     return _gradient_function(fn, grad_position, weights, has_aux, return_ids, False)
 
 
 def value_and_grad(
-    fn: Any, grad_position: Any = 0, weights: Any = None, has_aux: bool = False, return_ids: bool = False
+    fn: Any,
+    grad_position: Any = 0,
+    weights: Any = None,
+    has_aux: bool = False,
+    return_ids: bool = False,
 ) -> Any:
     """As `grad`, but the result is `(what fn returns, gradients)`."""
     return _gradient_function(fn, grad_position, weights, has_aux, return_ids, True)
@@ -148,22 +179,32 @@ def _with_id(tree: Any, key: int | str) -> list[Any]:
 
 
 @staged_form
-def _operation(machine: Machine, fn: Any, weights: Any, flags: tuple[bool, ...], /, *args: Any, **kwargs: Any) -> Any:
+def _operation(
+    machine: Machine, fn: Any, weights: Any, flags: tuple[bool, ...], /, *args: Any, **kwargs: Any
+) -> Any:
     get_all, get_by_list, sens_param = flags
     if sens_param:
         if "sens" not in kwargs and not args:
             raise TypeError("with sens_param=True the last argument is the cotangent")
         args, sens = (args, kwargs.pop("sens")) if "sens" in kwargs else (args[:-1], args[-1])
     # As in MindSpore, Python's numbers are skipped where there are Tensors.
-    lowest = Kind.TENSOR if any(isinstance(x, Array) and x.kind is Kind.TENSOR for x in args) else Kind.PYTHON
+    lowest = (
+        Kind.TENSOR
+        if any(isinstance(x, Array) and x.kind is Kind.TENSOR for x in args)
+        else Kind.PYTHON
+    )
 
     def counts(leaf: Any) -> bool:
         return derivatives.is_differentiable(leaf) and kind_of(leaf) >= lowest
 
     positions = [k for k, value in enumerate(args) if Leaves(machine, value, counts).items]
     positions = positions if get_all else [] if get_by_list else positions[:1]
-    call = Linearisation(machine, fn, args, kwargs, positions, weights if get_by_list else None, False)
-    inputs, by_weight = call.gradients(call.outputs.matching(sens, "sens") if sens_param else call.ones())
+    call = Linearisation(
+        machine, fn, args, kwargs, positions, weights if get_by_list else None, False
+    )
+    inputs, by_weight = call.gradients(
+        call.outputs.matching(sens, "sens") if sens_param else call.ones()
+    )
     if get_by_list:
         return (inputs, by_weight) if get_all else by_weight
     return inputs if get_all or not inputs else inputs[0]
@@ -172,10 +213,14 @@ def _operation(machine: Machine, fn: Any, weights: Any, flags: tuple[bool, ...],
 class GradOperation:
     """MindSpore's older spelling: `GradOperation(...)(fn, weights)` is a gradient function."""
 
-    def __init__(self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False) -> None:
+    def __init__(
+        self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False
+    ) -> None:
         if not all(isinstance(flag, bool) for flag in (get_all, get_by_list, sens_param)):
             raise TypeError("`get_all`, `get_by_list` and `sens_param` are True or False")
         self._flags = get_all, get_by_list, sens_param
 
     def __call__(self, fn: Any, weights: Any = None) -> Any:
-        return transformed(fn, _operation, checked_weights(() if weights is None else weights), self._flags)
+        return transformed(
+            fn, _operation, checked_weights(() if weights is None else weights), self._flags
+        )

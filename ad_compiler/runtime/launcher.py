@@ -62,11 +62,18 @@ def _are_aliased(arrays: Sequence[Any], written: Sequence[bool], varying: int) -
 
 def _guard_lines(guards: Sequence[str], failure: str) -> list[str]:
     lines = [f"if not ({g[1:]}): return {failure}" if g[0] == "?" else g for g in guards]
-    return ["try:", *(f"    {line}" for line in lines or ["pass"]), "except Exception:", f"    return {failure}"]
+    return [
+        "try:",
+        *(f"    {line}" for line in lines or ["pass"]),
+        "except Exception:",
+        f"    return {failure}",
+    ]
 
 
 class _Writer:
-    def __init__(self, program: Program, body: Block, runner: NativeProgram | PythonProgram) -> None:
+    def __init__(
+        self, program: Program, body: Block, runner: NativeProgram | PythonProgram
+    ) -> None:
         self.program, self.body, self.runner = program, body, runner
         self.entries = list(program.inputs.parameters.values())
         self.constant = program.inputs.constant
@@ -98,7 +105,10 @@ class _Writer:
 
     def launch(self, count: int, has_keywords: bool) -> list[str]:
         arguments = "".join(f"a{position}, " for position in range(count))
-        shape = [f"{arguments}= args" if count else "?not args", *["?not kwargs"] * (not has_keywords)]
+        shape = [
+            f"{arguments}= args" if count else "?not args",
+            *["?not kwargs"] * (not has_keywords),
+        ]
         self.lines = [
             "current = state[0]",
             "if current[0] is not Epoch.token and (current := refresh()) is None: return MISS",
@@ -120,8 +130,11 @@ class _Writer:
             return
         doubts = [f"{name}.base is not None" for name in names]
         doubts += [f"id({name}) in current[2]" for name in names if self.held]
-        doubts += [f"len({{{', '.join(f'id({name})' for name in names)}}}) < {len(names)}"] * (len(names) > 1)
-        test = f"{self.constant(_are_aliased)}(({', '.join(names)}, *current[1]), {written}, {len(names)})"
+        doubts += [f"len({{{', '.join(f'id({name})' for name in names)}}}) < {len(names)}"] * (
+            len(names) > 1
+        )
+        arguments = f"({', '.join(names)}, *current[1]), {written}, {len(names)}"
+        test = f"{self.constant(_are_aliased)}({arguments})"
         self.lines.append(f"if ({' or '.join(doubts)}) and {test}: return MISS")
 
     def _make_dense(self) -> None:
@@ -129,15 +142,26 @@ class _Writer:
             given, dtype = self.texts[position], self.body.params[position].type.dtype
             own = self.texts[position] = f"d{position}"
             flags = _DENSE | _WRITABLE * self._is_written(position)
-            is_usable = f"{given}.flags.num & {flags} == {flags}" if self._data(position).dtype == dtype else "False"
-            self.lines.append(f"{own} = {given} if {is_usable} else np.array({given}, {self.constant(dtype)}, order='C')")
+            is_usable = (
+                f"{given}.flags.num & {flags} == {flags}"
+                if self._data(position).dtype == dtype
+                else "False"
+            )
+            copied = f"np.array({given}, {self.constant(dtype)}, order='C')"
+            self.lines.append(f"{own} = {given} if {is_usable} else {copied}")
             if self._is_written(position):
-                self.afterwards.append(f"if {own} is not {given}: {self.constant(_write_back)}({given}, {own})")
+                self.afterwards.append(
+                    f"if {own} is not {given}: {self.constant(_write_back)}({given}, {own})"
+                )
 
     def _argument(self, position: int) -> str:
         """A parameter as the readable source takes it."""
         kind = self.body.params[position].type
-        text = f"current[1][{self.held.index(position)}]" if position in self.held else self.texts[position]
+        text = (
+            f"current[1][{self.held.index(position)}]"
+            if position in self.held
+            else self.texts[position]
+        )
         if position in (*self.held, *self.varying):
             if kind.is_scalar:
                 return f"{text}[()]"
@@ -152,12 +176,21 @@ class _Writer:
         return self.constant(self.body.results[position].node.attrs["adjoint"])  # type: ignore[union-attr]
 
     def _run_python(self, runner: PythonProgram) -> None:
-        arguments = ", ".join([repr(runner.source.main.name), *map(self._argument, runner.positions)])
+        arguments = ", ".join(
+            [repr(runner.source.main.name), *map(self._argument, runner.positions)]
+        )
         call = f"outputs = {self.constant(runner)}.run({arguments})"
-        self.lines += ["try:", f"    {call}", "finally:", *(f"    {x}" for x in self.afterwards or ["pass"])]
+        self.lines += [
+            "try:",
+            f"    {call}",
+            "finally:",
+            *(f"    {x}" for x in self.afterwards or ["pass"]),
+        ]
         for k, result in enumerate(map(type_of, self.body.results)):
             array = f"np.array(outputs[{k}], {self.constant(result.dtype)}, order='C')"
-            self.lines.append(f"o{k} = {array if result.is_value else f'(outputs[{k}], {self.constant(runner)}, {self._adjoint(k)})'}")
+            if not result.is_value:
+                array = f"(outputs[{k}], {self.constant(runner)}, {self._adjoint(k)})"
+            self.lines.append(f"o{k} = {array}")
 
     def _run_native(self, runner: NativeProgram) -> None:
         lowered, constant, lines = runner.lowered, self.constant, self.lines
@@ -169,32 +202,48 @@ class _Writer:
         words += [str(id(array)) for array in lowered.constants]
         names = dict(zip(lowered.parameters, self.texts, strict=True))
         for k, output in enumerate(lowered.outputs):
-            dtype, shape, _ = output.type if output.is_known else INDEX.with_shape((1 + output.type.rank,))
+            dtype, shape, _ = (
+                output.type if output.is_known else INDEX.with_shape((1 + output.type.rank,))
+            )
             extents = "".join(f"{sizes.spell(extent, names.__getitem__)}, " for extent in shape)
             lines.append(f"o{k} = empty(({extents}), {constant(dtype)})")
             words.append(f"id(o{k})")
         codes = codes.ljust(len(words), "q")
-        table = f"{'current[3] + ' * bool(self.held)}{constant(struct.Struct(codes).pack)}({', '.join(words)})"
+        table = f"{constant(struct.Struct(codes).pack)}({', '.join(words)})"
+        table = f"current[3] + {table}" if self.held else table
         # Residuals live in the pool of a context of their own, as long as the caller keeps them.
-        lines.append(f"context = {constant(native.Context if self._keeps_residuals() else native.thread_context)}()")
+        context = native.Context if self._keeps_residuals() else native.thread_context
+        lines.append(f"context = {constant(context)}()")
         lines += [f"{constant(runner)}.listen(context)"] * bool(lowered.displays)
         lines += [f"status = {constant(runner.entry)}(context.address, {table})", *self.afterwards]
         lines.append(f"if status: {constant(runner)}.fail(context, status)")
-        reported = [(k, output.type) for k, output in enumerate(lowered.outputs) if not output.is_known]
+        reported = [
+            (k, output.type) for k, output in enumerate(lowered.outputs) if not output.is_known
+        ]
         for k, kind in reported:
             array = f"{constant(copied_block)}(o{k}[0], o{k}[1:].tolist(), {constant(kind.dtype)})"
-            lines.append(f"o{k} = {array if kind.is_value else f'(int(o{k}[0]), context, {self._adjoint(k)})'}")
+            if not kind.is_value:
+                array = f"(int(o{k}[0]), context, {self._adjoint(k)})"
+            lines.append(f"o{k} = {array}")
         lines += ["context.reset()"] * (bool(reported) and not self._keeps_residuals())
 
 
 def build_launcher(
-    program: Program, body: Block, runner: NativeProgram | PythonProgram, count: int, has_keywords: bool
+    program: Program,
+    body: Block,
+    runner: NativeProgram | PythonProgram,
+    count: int,
+    has_keywords: bool,
 ) -> Launcher:
     """`body` is the program after differentiation. The launcher gives `MISS` if a guard fails."""
     writer = _Writer(program, body, runner)
-    functions = {"refresh()": writer.refresh(), "launch(args, kwargs)": writer.launch(count, has_keywords)}
+    functions = {
+        "refresh()": writer.refresh(),
+        "launch(args, kwargs)": writer.launch(count, has_keywords),
+    }
     text = "".join(
-        f"def {header}:\n" + "".join(f"    {line}\n" for line in lines) for header, lines in functions.items()
+        f"def {header}:\n" + "".join(f"    {line}\n" for line in lines)
+        for header, lines in functions.items()
     )
     namespace = {"Epoch": Epoch, "MISS": MISS, "np": np, "empty": np.empty, "struct": struct}
     namespace |= {"state": [(None,)], **program.inputs.constants}

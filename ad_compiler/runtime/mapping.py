@@ -6,6 +6,8 @@ Each is a loop in the IR, so it nests with everything that a loop does.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from ad_compiler.frontend import derivatives, iteration, lists
@@ -32,10 +34,12 @@ def _rows(machine: Machine, count: Any, row: Callable[[Any], Sequence[Any]]) -> 
         return [copy(shapes.expand_dims(item, 0)) for item in items(0)]
     require(count > 0, ValueError, "there are no rows to map over", implicit=False)
     rows: list[Any] = machine.heap.fresh([])
-    iteration.extend(machine, rows, iteration.one_shot(machine, Counted(0, extent_of(count), 1, items)))
+    iteration.extend(
+        machine, rows, iteration.one_shot(machine, Counted(0, extent_of(count), 1, items))
+    )
     if not grown(rows):  # it had to be unrolled
         return [shapes.stack(column) for column in zip(*rows, strict=True)]
-    return [lists.stacked(machine, rows, lambda item, k=k: item[k]) for k in range(widths[-1])]
+    return [lists.stacked(machine, rows, itemgetter(k)) for k in range(widths[-1])]
 
 
 def _axes_of_leaves(machine: Machine, value: Any, axes: Any) -> list[Any]:
@@ -47,30 +51,52 @@ def _axes_of_leaves(machine: Machine, value: Any, axes: Any) -> list[Any]:
         return _axes_of_leaves(machine, value, *by_part.values())
     if parts is None or by_part is None or parts.keys() != by_part.keys():
         raise ValueError(f"the axes {axes!r} do not match the structure of the values")
-    return [axis for key, part in parts.items() for axis in _axes_of_leaves(machine, part, by_part[key])]
+    return [
+        axis for key, part in parts.items() for axis in _axes_of_leaves(machine, part, by_part[key])
+    ]
 
 
 @staged_form
-def _vmap(machine: Machine, fn: Any, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _vmap(
+    machine: Machine, fn: Any, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     originals: list[Any] = []
     derivatives.map_leaves(machine, lambda x: derivatives.is_array(x) and originals.append(x), args)  # type: ignore[func-returns-value]
-    inputs, axes = Leaves(machine, args, derivatives.is_array), _axes_of_leaves(machine, args, in_axes)
-    mapped = {k: shapes.moveaxis(x, axis, 0) for k, (x, axis) in enumerate(zip(originals, axes, strict=True)) if axis is not None}
+    inputs, axes = (
+        Leaves(machine, args, derivatives.is_array),
+        _axes_of_leaves(machine, args, in_axes),
+    )
+    mapped = {
+        k: shapes.moveaxis(x, axis, 0)
+        for k, (x, axis) in enumerate(zip(originals, axes, strict=True))
+        if axis is not None
+    }
     if not mapped:
         raise ValueError("vmap needs at least one argument whose axis is not None")
     count = next(iter(mapped.values())).shape[0]
     for x in mapped.values():
-        require(x.shape[0] == count, ValueError, "vmap was given axes of sizes {} and {}", count, x.shape[0], implicit=False)
+        require(
+            x.shape[0] == count,
+            ValueError,
+            "vmap was given axes of sizes {} and {}",
+            count,
+            x.shape[0],
+            implicit=False,
+        )
     outputs: list[Leaves] = []
 
     def row(index: Any) -> list[Staged]:
         given = [mapped[k][index] if k in mapped else x for k, x in enumerate(originals)]
-        outputs.append(Leaves(machine, machine.call(fn, inputs.replaced(given), kwargs), derivatives.is_array))
+        outputs.append(
+            Leaves(machine, machine.call(fn, inputs.replaced(given), kwargs), derivatives.is_array)
+        )
         return outputs[-1].items
 
     stacked = _rows(machine, count, row)
     pairs = zip(stacked, _axes_of_leaves(machine, outputs[-1].value, out_axes), strict=True)
-    return outputs[-1].replaced([x[0] if axis is None else shapes.moveaxis(x, 0, axis) for x, axis in pairs])
+    return outputs[-1].replaced(
+        [x[0] if axis is None else shapes.moveaxis(x, 0, axis) for x, axis in pairs]
+    )
 
 
 def _frozen(axes: Any) -> Any:
@@ -102,39 +128,52 @@ def _jacobian(outputs: Leaves, inputs: Leaves, blocks: Sequence[Sequence[Staged]
 
 
 @staged_form
-def _jacrev(machine: Machine, fn: Any, positions: Any, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+def _jacrev(
+    machine: Machine, fn: Any, positions: Any, has_aux: bool, /, *args: Any, **kwargs: Any
+) -> Any:
     call = Linearisation(machine, fn, args, kwargs, positions, None, has_aux)
     outputs = call.outputs.items
-    blocks = [
-        _rows(machine, output.size, lambda index, k=k: call.pullback.gradients(_basis(outputs, k, index)))  # type: ignore[misc]
-        for k, output in enumerate(outputs)
-    ]
+
+    def row(chosen: int, index: Any) -> list[Staged]:
+        return call.pullback.gradients(_basis(outputs, chosen, index))
+
+    blocks = [_rows(machine, x.size, partial(row, k)) for k, x in enumerate(outputs)]
     return _jacobian(call.outputs, call.inputs, blocks, call.aux)
 
 
 @staged_form
-def _jacfwd(machine: Machine, fn: Any, positions: Any, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+def _jacfwd(
+    machine: Machine, fn: Any, positions: Any, has_aux: bool, /, *args: Any, **kwargs: Any
+) -> Any:
     inputs = derivatives.differentiable_arguments(machine, args, positions)
 
     def function(given: list[Any]) -> tuple[Any, Any]:
         # On copies: what the function writes to its arguments must happen only once.
         values = inputs.replaced([copy(x) if x.kind >= Kind.NDARRAY else x for x in given])
         others = derivatives.copied_arrays(machine, args)
-        return split_aux(derivatives.call_with(machine, fn, others, kwargs, positions, values), has_aux)
+        return split_aux(
+            derivatives.call_with(machine, fn, others, kwargs, positions, values), has_aux
+        )
 
     def column(chosen: int, index: Any) -> list[Staged]:
         tangents = _basis(inputs.items, chosen, index)
-        return derivatives.jvp(machine, function, inputs.items, tangents, name=name_of(fn), repeated=True)[2]
+        return derivatives.jvp(
+            machine, function, inputs.items, tangents, name=name_of(fn), repeated=True
+        )[2]
 
-    columns = [_rows(machine, x.size, lambda index, k=k: column(k, index)) for k, x in enumerate(inputs.items)]  # type: ignore[misc]
+    columns = [_rows(machine, x.size, partial(column, k)) for k, x in enumerate(inputs.items)]
     output, aux = split_aux(machine.call(fn, args, kwargs), has_aux)
-    output = derivatives.map_leaves(machine, lambda leaf: iteration.for_library(machine, leaf), output)
-    blocks = [[shapes.moveaxis(block, 0, -1) for block in row] for row in zip(*columns, strict=True)]
+    output = derivatives.map_leaves(
+        machine, lambda leaf: iteration.for_library(machine, leaf), output
+    )
+    blocks = [
+        [shapes.moveaxis(block, 0, -1) for block in row] for row in zip(*columns, strict=True)
+    ]
     return _jacobian(Leaves(machine, output, derivatives.is_array), inputs, blocks, aux)
 
 
 def jacrev(fn: Any, grad_position: Any = 0, has_aux: bool = False) -> Any:
-    """The Jacobian, of shape `output.shape + input.shape`, by one adjoint for each output element."""
+    """The Jacobian, of shape `output.shape + input.shape`, by one adjoint per output element."""
     return transformed(fn, _jacrev, checked_positions(grad_position), has_aux)
 
 

@@ -32,15 +32,23 @@ def _jvp(machine: Machine, fn: Any, has_aux: bool, inputs: Any, v: Any) -> Any:
         inputs, v = (inputs,), (v,)
     elif len(inputs) == 1 and not isinstance(v, tuple | list):
         v = (v,)
-    leaves, positions = derivatives.Leaves(machine, tuple(inputs), derivatives.is_differentiable), range(len(inputs))
+    leaves, positions = (
+        derivatives.Leaves(machine, tuple(inputs), derivatives.is_differentiable),
+        range(len(inputs)),
+    )
     if not leaves.items:
         raise TypeError("none of the inputs has a derivative; pass floats")
 
     def function(given: list[Any]) -> tuple[Any, Any]:
-        return split_aux(derivatives.call_with(machine, fn, inputs, {}, positions, leaves.replaced(given)), has_aux)
+        return split_aux(
+            derivatives.call_with(machine, fn, inputs, {}, positions, leaves.replaced(given)),
+            has_aux,
+        )
 
     tangents = leaves.matching(tuple(v), "`v`")
-    outputs, aux, moved = derivatives.jvp(machine, function, leaves.items, tangents, name=name_of(fn))
+    outputs, aux, moved = derivatives.jvp(
+        machine, function, leaves.items, tangents, name=name_of(fn)
+    )
     result = outputs.value, outputs.replaced(moved, keep_others=False)
     return (*result, aux[0] if len(aux) == 1 else aux) if has_aux else result
 
@@ -53,7 +61,9 @@ def jvp(fn: Any, inputs: Any, v: Any, has_aux: bool = False) -> Any:
 form(jvp)(lambda machine, fn, inputs, v, has_aux=False: _jvp(machine, fn, has_aux, inputs, v))
 
 
-def _linearised(machine: Machine, fn: Any, inputs: Any, weights: Any, has_aux: bool) -> Linearisation:
+def _linearised(
+    machine: Machine, fn: Any, inputs: Any, weights: Any, has_aux: bool
+) -> Linearisation:
     def has_leaves(value: Any) -> bool:
         return bool(derivatives.Leaves(machine, value, derivatives.is_differentiable).items)
 
@@ -66,7 +76,11 @@ def _linearised(machine: Machine, fn: Any, inputs: Any, weights: Any, has_aux: b
 def _as_output(cotangents: tuple[Any, ...], output: Any) -> Any:
     """Several cotangents may be given spread out, or as one tuple."""
     is_spread = isinstance(output, tuple) and len(cotangents) == len(output)
-    return cotangents if len(cotangents) > 1 or (is_spread and not isinstance(cotangents[0], tuple)) else cotangents[0]
+    return (
+        cotangents
+        if len(cotangents) > 1 or (is_spread and not isinstance(cotangents[0], tuple))
+        else cotangents[0]
+    )
 
 
 @staged_form
@@ -78,13 +92,17 @@ def _pull(machine: Machine, call: Linearisation, *cotangents: Any) -> Any:
 
 def vjp(fn: Any, *inputs: Any, weights: Any = None, has_aux: bool = False) -> Any:
     """`fn(*inputs)`, and a function from a cotangent of that to the gradient of each input."""
-    output, aux, residuals, plan = transformed(fn, _forward_only, checked_weights(weights), has_aux)(*inputs)
+    output, aux, residuals, plan = transformed(
+        fn, _forward_only, checked_weights(weights), has_aux
+    )(*inputs)
     pullback = functools.partial(plan.run, residuals, _shapes(output))
     return (output, pullback, aux) if has_aux else (output, pullback)
 
 
 @form(vjp)
-def _vjp(machine: Machine, fn: Any, *inputs: Any, weights: Any = None, has_aux: bool = False) -> Any:
+def _vjp(
+    machine: Machine, fn: Any, *inputs: Any, weights: Any = None, has_aux: bool = False
+) -> Any:
     call = _linearised(machine, fn, inputs, checked_weights(weights), has_aux)
     result = call.outputs.value, functools.partial(_pull, call)
     return (*result, call.aux) if has_aux else result
@@ -96,7 +114,9 @@ def _forward_only(machine: Machine, fn: Any, weights: Any, has_aux: bool, /, *in
     saved = memory.bundle.emit(machine.builder, call.pullback.link, adjoint=None)
     slots = [_Slot(position, x.kind) for position, x in enumerate(call.pullback.inputs)]
     by_position, by_weight = call.arranged(slots)
-    plan = _Backward(by_position if weights is None else (by_position, by_weight), machine.heap.fields)
+    plan = _Backward(
+        by_position if weights is None else (by_position, by_weight), machine.heap.fields
+    )
     return call.outputs.value, call.aux, Staged(saved, Kind.NDARRAY), plan
 
 
@@ -108,7 +128,12 @@ class _Slot:
 
     def filled(self, arrays: Sequence[Any]) -> Any:
         array = arrays[self.position]
-        converters: list[Callable[[], Any]] = [array.item, lambda: array[()], lambda: array, lambda: Concrete.wrap(array)]
+        converters: list[Callable[[], Any]] = [
+            array.item,
+            lambda: array[()],
+            lambda: array,
+            lambda: Concrete.wrap(array),
+        ]
         return converters[self.kind]()
 
 
@@ -129,12 +154,18 @@ def _mapped(function: Callable[[Any], Any], value: Any, fields: Callable[[Any], 
 
 def _leaves(value: Any) -> list[Any]:
     found: list[Any] = []
-    _mapped(found.append, value, lambda x: None if isinstance(x, Concrete) else getattr(x, "__dict__", None))
+    _mapped(
+        found.append,
+        value,
+        lambda x: None if isinstance(x, Concrete) else getattr(x, "__dict__", None),
+    )
     return [x for x in found if isinstance(x, Concrete | np.ndarray | np.generic | int | float)]
 
 
 def _shapes(output: Any) -> Any:
-    return output if isinstance(output, tuple) else None, [np.shape(leaf) for leaf in _leaves(output)]
+    return output if isinstance(output, tuple) else None, [
+        np.shape(leaf) for leaf in _leaves(output)
+    ]
 
 
 class _Backward:
@@ -146,15 +177,26 @@ class _Backward:
 
     def run(self, residuals: tuple[Any, Any, Function], outputs: Any, *cotangents: Any) -> Any:
         (saved, owner, adjoint), (structure, shapes) = residuals, outputs
-        given, params = _leaves(_as_output(cotangents, structure)), adjoint.body.params[adjoint.saved :]
+        given, params = (
+            _leaves(_as_output(cotangents, structure)),
+            adjoint.body.params[adjoint.saved :],
+        )
         if [np.shape(leaf) for leaf in given] != shapes:
-            raise ValueError(f"the cotangents have shapes {list(map(np.shape, given))}, but the outputs {shapes}")
-        arrays = [np.array(leaf, p.type.dtype, order="C") for leaf, p in zip(given, params, strict=True)]
+            raise ValueError(
+                f"the cotangents have shapes {list(map(np.shape, given))}, but the outputs {shapes}"
+            )
+        arrays = [
+            np.array(leaf, p.type.dtype, order="C") for leaf, p in zip(given, params, strict=True)
+        ]
         if isinstance(owner, PythonProgram):
             gradients = owner.pull(adjoint, saved, arrays)
         else:
             gradients = self._run_native(adjoint, saved, arrays)
-        return _mapped(lambda slot: slot and slot.filled(gradients), self.layout, lambda x: self.fields.get(id(x)))
+        return _mapped(
+            lambda slot: slot and slot.filled(gradients),
+            self.layout,
+            lambda x: self.fields.get(id(x)),
+        )
 
     def _run_native(self, adjoint: Function, saved: int, arrays: Sequence[Any]) -> list[Any]:
         if self.native is None:
@@ -162,15 +204,22 @@ class _Backward:
                 self.native = NativeProgram(_from_bundle(adjoint))
         program, context = self.native, native.thread_context()
         lowered, given = program.lowered, [np.array(saved), *arrays]
-        outputs = [np.empty(*(o.type[1::-1] if o.is_known else (1 + o.type.rank, INT64))) for o in lowered.outputs]
+        outputs = [
+            np.empty(*(o.type[1::-1] if o.is_known else (1 + o.type.rank, INT64)))
+            for o in lowered.outputs
+        ]
         words = [given[k].item() if not given[k].ndim else id(given[k]) for k in program.positions]
         words += map(id, (*lowered.constants, *outputs))
-        table = struct.pack("".join("d" if isinstance(word, float) else "q" for word in words), *words)
+        table = struct.pack(
+            "".join("d" if isinstance(word, float) else "q" for word in words), *words
+        )
         program.listen(context)
         if status := program.entry(context.address, table):
             program.fail(context, status)
         gradients = [
-            array if output.is_known else copied_block(array[0], array[1:].tolist(), output.type.dtype)
+            array
+            if output.is_known
+            else copied_block(array[0], array[1:].tolist(), output.type.dtype)
             for array, output in zip(outputs, lowered.outputs, strict=True)
         ]
         context.reset()

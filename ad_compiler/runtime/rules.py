@@ -77,7 +77,9 @@ def checkpointed(steps: Iterable[T]) -> Iterable[T]:
 def _checkpointed(machine: Machine, steps: Any) -> Any:
     items = iteration.indexable(machine, steps)
     if not isinstance(items, Counted):
-        raise CompileError("`checkpointed` takes a range or an array", "For layers, use `recompute`.")
+        raise CompileError(
+            "`checkpointed` takes a range or an array", "For layers, use `recompute`."
+        )
     count = items.length
     if isinstance(count, int):
         length: sizes.Extent = math.isqrt(count) + 1
@@ -90,7 +92,9 @@ def _checkpointed(machine: Machine, steps: Any) -> Any:
             part = Counted(first, sizes.minimum(first + length, count), 1, items.at)
             derivatives.checkpoint(machine, lambda: visit_items(machine, part, body, stopped))
 
-        segments = Counted(0, sizes.floor_divide(count + length - 1, length), 1, lambda number: number)
+        segments = Counted(
+            0, sizes.floor_divide(count + length - 1, length), 1, lambda number: number
+        )
         visit_items(machine, segments, segment, stopped)
 
     return iteration.one_shot(machine, visit)

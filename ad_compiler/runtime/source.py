@@ -20,7 +20,7 @@ from ad_compiler.transforms.dead_code import remove_dead_code
 
 
 class Source:
-    """`forward` and `adjoint` are NumPy; `str()` is a module that runs. `lowered` is numba's input."""
+    """`forward` and `adjoint` are NumPy; `str()` a module that runs, `lowered` numba's input."""
 
     def __init__(self, module: str, forward: str, adjoint: str, lower: Callable[[], str]) -> None:
         self._module, self.forward, self.adjoint, self._lower = module, forward, adjoint, lower
@@ -37,12 +37,18 @@ class Source:
 
 
 @staged_form
-def _with_all_gradients(machine: Machine, fn: Any, weights: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _with_all_gradients(
+    machine: Machine, fn: Any, weights: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     def has_floats(value: Any) -> bool:
         leaves = derivatives.Leaves(machine, value, derivatives.is_differentiable).items
         return any(leaf.dtype.kind == "f" for leaf in leaves)
 
-    trained = tuple(w for w in weights if isinstance(w, StagedParameter) and get_attribute(machine, w, "requires_grad"))
+    trained = tuple(
+        w
+        for w in weights
+        if isinstance(w, StagedParameter) and get_attribute(machine, w, "requires_grad")
+    )
     positions = [position for position, value in enumerate(args) if has_floats(value)]
     call = Linearisation(machine, fn, args, kwargs, positions, trained, False)
     return call.outputs.value, call.gradients(call.ones())
@@ -64,8 +70,15 @@ def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
     name = name_of(f)
     if not _has_derivative(body) and program.results.outputs:
         weights = tuple(entry.example for entry in inputs if entry.stable)
-        _, shown = Compiled(f, _with_all_gradients, f, weights).program(example_args, example_kwargs)
+        _, shown = Compiled(f, _with_all_gradients, f, weights).program(
+            example_args, example_kwargs
+        )
         name = f"{name}_value_and_grad"
     with deep_stack():
         text = readable(shown, name, remove_dead_code)
-    return Source(text.text, text.forward, text.adjoint, lambda: native_backend.lowered(body, inputs)[0].source)
+    return Source(
+        text.text,
+        text.forward,
+        text.adjoint,
+        lambda: native_backend.lowered(body, inputs)[0].source,
+    )

@@ -30,9 +30,15 @@ def _call_cell(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> An
     run = get_attribute(machine, cell, "_run")
     if (bprop := machine.call(getattr, (cell, "bprop", None))) is not None:
         if kwargs:
-            raise CompileError("a Cell with `bprop` takes no keyword arguments", "Pass them by position.")
+            raise CompileError(
+                "a Cell with `bprop` takes no keyword arguments", "Pass them by position."
+            )
         return derivatives.with_custom_rule(
-            machine, run, lambda inputs, *outputs: machine.call(bprop, (*inputs, *outputs)), args, closed=False
+            machine,
+            run,
+            lambda inputs, *outputs: machine.call(bprop, (*inputs, *outputs)),
+            args,
+            closed=False,
         )
     if get_attribute(machine, cell, "_recompute"):
         return derivatives.checkpoint(machine, lambda: machine.call(run, args, kwargs))
@@ -53,21 +59,31 @@ def _set_on_cell(machine: Machine, cell: Cell, name: str, value: Any) -> None:
 
 
 @form(Tensor)
-def _make_tensor(machine: Machine, input_data: Any = None, dtype: Any = None, **options: Any) -> Any:
+def _make_tensor(
+    machine: Machine, input_data: Any = None, dtype: Any = None, **options: Any
+) -> Any:
     if options:
         if not isinstance(options.get("init"), int | float):
-            raise CompileError("this Tensor cannot be made in compiled code", "Use ops.zeros or ops.full.")
+            raise CompileError(
+                "this Tensor cannot be made in compiled code", "Use ops.zeros or ops.full."
+            )
         return conversion.full(options["shape"], options["init"], dtype or "float32", Kind.TENSOR)
 
     def convert(data: Any) -> Any:
         data = iteration.for_library(machine, data)
-        if not any(isinstance(x, Staged) for x in derivatives.Leaves(machine, data, _is_staged).items):
+        if not any(
+            isinstance(x, Staged) for x in derivatives.Leaves(machine, data, _is_staged).items
+        ):
             with staging(None):
                 values = Tensor(data, dtype).asnumpy()
             return conversion.copy(conversion.asarray(values, Kind.TENSOR))
         is_tensor = isinstance(data, Staged) and data.kind is Kind.TENSOR
-        array = conversion.asarray(data, None if dtype is not None and isinstance(data, Staged) else Kind.TENSOR)
-        array = conversion.retag(array if dtype is None else conversion.cast(array, checked_dtype(dtype)), Kind.TENSOR)
+        array = conversion.asarray(
+            data, None if dtype is not None and isinstance(data, Staged) else Kind.TENSOR
+        )
+        array = conversion.retag(
+            array if dtype is None else conversion.cast(array, checked_dtype(dtype)), Kind.TENSOR
+        )
         return array if is_tensor else conversion.copy(array)
 
     return machine.dispatch(convert, input_data)

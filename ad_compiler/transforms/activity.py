@@ -85,7 +85,8 @@ class Activity:
         return sorted(
             position
             for position, slot in self.aliases.slots(sequence).items()
-            if slot in self._active or (slot not in enclosing and self.active_fields(slot, enclosing))
+            if slot in self._active
+            or (slot not in enclosing and self.active_fields(slot, enclosing))
         )
 
     def _dependences(self) -> Iterator[tuple[Any, Any, Node]]:
@@ -108,7 +109,11 @@ class Activity:
             return [(key(x), slot(operands[0], k)) for k, x in enumerate(operands[1:])]
         if op is memory.get:
             return [(slot(operands[0], node.attrs["field"]), key(node.result))]
-        if isinstance(op, Primitive) and op.role in (Role.PURE, Role.VIEW) and node.result.type.is_value:
+        if (
+            isinstance(op, Primitive)
+            and op.role in (Role.PURE, Role.VIEW)
+            and node.result.type.is_value
+        ):
             return [(operands[k], node.result) for k in differentiable_positions(node)]
         return ()
 
@@ -131,7 +136,9 @@ class Activity:
             else:
                 is_part = node.op in (views.index, memory.gather, memory.read)
                 (partial if is_part else plain)[target].append(source)
-        doubted = _reachable({key: plain[key] + partial[key] for key in {*plain, *partial}}, doubtful)
+        doubted = _reachable(
+            {key: plain[key] + partial[key] for key in {*plain, *partial}}, doubtful
+        )
         used = {key for key in self._active if key not in doubted}
         return doubted - _reachable(plain, [*certain, *used])
 

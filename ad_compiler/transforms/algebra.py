@@ -46,7 +46,9 @@ def _is(operand: Operand, number: float) -> bool:
 def unstretched(operand: Operand) -> Operand:
     """`operand` without a broadcast that an element-wise primitive would do by itself."""
     if node := made_by(operand, views.broadcast):
-        pairs = zip(type_of(node.operands[0]).shape[::-1], node.result.type.shape[::-1], strict=False)
+        pairs = zip(
+            type_of(node.operands[0]).shape[::-1], node.result.type.shape[::-1], strict=False
+        )
         if all(own in (1, full) for own, full in pairs):
             return unstretched(node.operands[0])
     return operand
@@ -100,7 +102,7 @@ def _opposite(emit: Emit, result: Type, a: Operand) -> Operand | None:
         return None
     has_nan = type_of(node.operands[0]).dtype.kind == "f"
     is_ordering = node.op not in (ew.equal, ew.not_equal)
-    return None if has_nan and is_ordering else emit(_OPPOSITES[node.op], *node.operands)  # type: ignore[index]
+    return None if has_nan and is_ordering else emit(_OPPOSITES[node.op], *node.operands)
 
 
 @_rule(ew.power)
@@ -118,7 +120,9 @@ def _unmasking(plain: Primitive) -> Rule:
             return d
         is_harmless = isinstance(factor, Const) and math.isfinite(factor.value) and factor.value
         if isinstance(d, Const) or is_harmless or result.dtype.kind != "f":
-            return emit(plain, *((factor, d) if is_harmless and plain is ew.multiply else (d, factor)))
+            return emit(
+                plain, *((factor, d) if is_harmless and plain is ew.multiply else (d, factor))
+            )
         return None
 
     return rule
@@ -137,9 +141,17 @@ def _where(emit: Emit, result: Type, flag: Operand, a: Operand, b: Operand) -> O
     if result.dtype != BOOL:
         return None
     if isinstance(a, Const):
-        return emit(ew.bitwise_or, flag, b) if a.value else emit(ew.bitwise_and, emit(ew.logical_not, flag), b)
+        return (
+            emit(ew.bitwise_or, flag, b)
+            if a.value
+            else emit(ew.bitwise_and, emit(ew.logical_not, flag), b)
+        )
     if isinstance(b, Const):
-        return emit(ew.bitwise_or, emit(ew.logical_not, flag), a) if b.value else emit(ew.bitwise_and, flag, a)
+        return (
+            emit(ew.bitwise_or, emit(ew.logical_not, flag), a)
+            if b.value
+            else emit(ew.bitwise_and, flag, a)
+        )
     return None
 
 
@@ -187,9 +199,9 @@ def _index(emit: Emit, result: Type, x: Operand, items: Any) -> Operand | None:
     if list(items) == whole(type_of(x).shape):
         return x
     stack = made_by(x, views.stack)
-    if stack and stack.attrs["axis"] == 0 and isinstance(items[0], At):
-        if isinstance(position := items[0].position, int):
-            return emit(views.index, stack.operands[position], items=items[1:])
+    position = items[0].position if items and isinstance(items[0], At) else None
+    if stack and stack.attrs["axis"] == 0 and isinstance(position, int):
+        return emit(views.index, stack.operands[position], items=items[1:])
     inner = made_by(x, views.index)
     if inner and not inner.result.name and None not in inner.attrs["items"]:
         return emit(views.index, inner.operands[0], items=_composed(inner.attrs["items"], items))
@@ -204,7 +216,11 @@ def _composed(first: Any, second: Any) -> tuple[Any, ...]:
                 items.append(later.pop(0))
             inner = later.pop(0)
             start = item.start + inner[0] * item.step
-            item = At(start) if isinstance(inner, At) else Span(start, inner.length, inner.step * item.step)
+            item = (
+                At(start)
+                if isinstance(inner, At)
+                else Span(start, inner.length, inner.step * item.step)
+            )
         items.append(item)
     return (*items, *later)
 

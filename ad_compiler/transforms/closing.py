@@ -34,7 +34,11 @@ class Closed:
         return self.classes[var]
 
     def mirrored(
-        self, var: Any, of_root: Callable[[Var], Operand], builder: Builder, mapping: Mapping[Var, Operand]
+        self,
+        var: Any,
+        of_root: Callable[[Var], Operand],
+        builder: Builder,
+        mapping: Mapping[Var, Operand],
     ) -> Operand:
         """The same view as `var` is of its root, of something else."""
         if var.node is None:
@@ -49,7 +53,10 @@ def _is_reference_view(var: Any) -> bool:
 
 
 def close(
-    region: Block, operands: Sequence[Operand], class_of: Callable[[Var], Hashable], origin: Origin | None
+    region: Block,
+    operands: Sequence[Operand],
+    class_of: Callable[[Any], Hashable],
+    origin: Origin | None,
 ) -> Closed:
     rewriter = Rewriter()
 
@@ -76,9 +83,11 @@ def close(
     arguments = [*extents, *values.values(), *others]
     body = inline(block, CALL)
     for _ in range(2):
-        classes = {p: class_of(x) for p, x in zip(body.params, arguments, strict=True) if is_memory(p)}  # type: ignore[arg-type]
+        classes = {
+            p: class_of(x) for p, x in zip(body.params, arguments, strict=True) if is_memory(p)
+        }
         body = simplify(body, classes.__getitem__)
-    classes = {p: class_of(x) for p, x in zip(body.params, arguments, strict=True) if is_memory(p)}  # type: ignore[arg-type]
+    classes = {p: class_of(x) for p, x in zip(body.params, arguments, strict=True) if is_memory(p)}
     count = len(region.results)
     inputs, body.results = body.results[count:], body.results[:count]
     return Closed(body, arguments, inputs, classes, origin)  # type: ignore[arg-type]

@@ -22,7 +22,12 @@ def _name_for(var: Var) -> str:
 
 class Cotangents:
     def __init__(
-        self, primal: Block, adjoint: Block, builder: Builder, outer: Cotangents | None, shadows: dict[Any, Operand]
+        self,
+        primal: Block,
+        adjoint: Block,
+        builder: Builder,
+        outer: Cotangents | None,
+        shadows: dict[Any, Operand],
     ) -> None:
         self.adjoint, self.builder, self.outer, self.shadows = adjoint, builder, outer, shadows
         self.variables = set(defined(primal))
@@ -52,9 +57,13 @@ class Cotangents:
         return views.keeps_density(var.node) and self._is_dense(var.node.operands[0])
 
     def place(self, var: Any) -> Var:
-        """The reference in which the cotangent of a value, or of a reference's content, collects."""
+        """Where the cotangent of a value, or of a reference's content, collects."""
         node = var.node
-        if node is not None and role_of(node.op) is Role.VIEW and (var.type.is_reference or self.shares_place(var)):
+        if (
+            node is not None
+            and role_of(node.op) is Role.VIEW
+            and (var.type.is_reference or self.shares_place(var))
+        ):
             view = node.op.emit(self.builder, self.place(node.operands[0]), **node.attrs)
             view.name = derived_name(var, "d")
             return view
@@ -63,7 +72,9 @@ class Cotangents:
         home = self._home(var)
         if var not in home.accumulators:
             with self.builder.inside(home.adjoint):
-                home.accumulators[var] = memory.new.emit(self.builder, zeros(self.builder, var.type))
+                home.accumulators[var] = memory.new.emit(
+                    self.builder, zeros(self.builder, var.type)
+                )
             home.accumulators[var].name = _name_for(var)
         return home.accumulators[var]
 
@@ -71,9 +82,15 @@ class Cotangents:
         """The finished cotangent, but for what has gone straight to another variable's place."""
         total = self.sums.pop(var, None)
         if var in self.accumulators:
-            collected = Term(self.builder, memory.read.emit(self.builder, self.accumulators.pop(var)))
+            collected = Term(
+                self.builder, memory.read.emit(self.builder, self.accumulators.pop(var))
+            )
             total = collected if total is None else collected + total
-        if total is not None and isinstance(total.operand, Var) and total.operand.name[:1] in OPTIONAL:
+        if (
+            total is not None
+            and isinstance(total.operand, Var)
+            and total.operand.name[:1] in OPTIONAL
+        ):
             total.operand.name = derived_name(var, "d") or OPTIONAL + _name_for(var)
         return total
 

@@ -29,7 +29,9 @@ class _Expander(Rewriter):
         classes: dict[Operand, Hashable] = {
             new: self.aliases.find(old) for old, new in self.mapping.items() if is_memory(old)
         }
-        return close(region, self.operands(node.operands[: len(region.params)]), classes.get, node.origin)
+        return close(
+            region, self.operands(node.operands[: len(region.params)]), classes.get, node.origin
+        )
 
     def _bind_typed(self, variables: list[Var], values: list[Operand]) -> None:
         """A call knows the extents of its results by other names than the node did."""
@@ -59,9 +61,13 @@ class _Expander(Rewriter):
             if node.attrs.get("repeated"):
                 _refuse_effects(closed)
             body = forward_mode(closed, node.attrs["outputs"])
-            function = Function(f"{node.attrs['name']}_jvp", simplify(inline(expand(body), CALL), lambda _: None))
+            function = Function(
+                f"{node.attrs['name']}_jvp", simplify(inline(expand(body), CALL), lambda _: None)
+            )
             tangents = self.operands(node.operands[len(closed.inputs) :])
-            self._bind_typed(node.results, self.builder.call(function, [*closed.arguments, *tangents]))
+            self._bind_typed(
+                node.results, self.builder.call(function, [*closed.arguments, *tangents])
+            )
         else:
             self.copy(node)
 

@@ -34,7 +34,9 @@ class _Tangents(Pairing):
     def primitive(self, node: Node, copy: Node) -> None:
         op, operands = node.op, node.operands
         if op in (memory.write, memory.accumulate):
-            if operands[0] in self.activity and (op is memory.write or operands[1] in self.partners):
+            if operands[0] in self.activity and (
+                op is memory.write or operands[1] in self.partners
+            ):
                 partners = [*map(self.partner, operands[:2]), *copy.operands[2:]]
                 self.builder.add(op, partners, copy.attrs)
         elif not any(result in self.activity for result in node.results):
@@ -42,7 +44,7 @@ class _Tangents(Pairing):
         elif op is CUSTOM:
             self._through_rule(node, copy)
         elif op is memory.empty:
-            self.pair(node.result, op.emit(self.builder, **copy.attrs))  # type: ignore[attr-defined]
+            self.pair(node.result, op.emit(self.builder, **copy.attrs))
         else:
             self.pair(node.result, self._tangent(node, copy))
 
@@ -50,7 +52,9 @@ class _Tangents(Pairing):
         op, builder = node.op, self.builder
         assert isinstance(op, Primitive)
         if op.linear or op in (memory.new, memory.read):
-            return op.emit(builder, self.partner(node.operands[0]), *copy.operands[1:], **copy.attrs)
+            return op.emit(
+                builder, self.partner(node.operands[0]), *copy.operands[1:], **copy.attrs
+            )
         result, *terms = (Term(builder, x) for x in (copy.result, *copy.operands))
         moving = [k for k in differentiable_positions(node) if node.operands[k] in self.partners]
         tangents = {k: Term(builder, self.partners[node.operands[k]]) for k in moving}
@@ -72,7 +76,9 @@ class _Tangents(Pairing):
             region.results = Rewriter(self.builder).splice(copy.regions[1], arguments)
         results = [*(Var(type_of(x)) for x in region.results), Var(PULLBACK_TYPE)]
         attrs = {"outputs": tuple(range(len(region.results))), "name": "rule"}
-        self.builder.add(VJP, [zeros(self.builder, x.type) for x in outputs], attrs, results, [region])
+        self.builder.add(
+            VJP, [zeros(self.builder, x.type) for x in outputs], attrs, results, [region]
+        )
         tangents = [Var(each.type) for each in outputs]
         self.builder.add(PULLBACK, [results[-1], *map(self.partner, node.operands)], {}, tangents)
         for position, tangent in zip(node.attrs["outputs"], tangents, strict=True):
@@ -93,7 +99,9 @@ def forward_mode(closed: Closed, outputs: Sequence[int]) -> Block:
             blank = zeros(builder, type_of(rewriter.operand(param)))
             rewriter.pair(param, memory.new.emit(builder, blank))
     for var in inputs:
-        tangent = Var(type_of(closed.mirrored(var, rewriter.operand, builder, rewriter.mapping)).as_value())
+        tangent = Var(
+            type_of(closed.mirrored(var, rewriter.operand, builder, rewriter.mapping)).as_value()
+        )
         block.params.append(tangent)
         if var.type.is_value:
             rewriter.pair(var, tangent)

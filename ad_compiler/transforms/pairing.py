@@ -86,7 +86,9 @@ class Pairing(Rewriter):
         elif op in (memory.append, memory.get):
             self._record(node, copy)
         elif role_of(op) is Role.VIEW and self.is_paired(node.result):
-            self.pair(node.result, op.emit(self.builder, self.partner(node.operands[0]), **copy.attrs))  # type: ignore[attr-defined]
+            self.pair(
+                node.result, op.emit(self.builder, self.partner(node.operands[0]), **copy.attrs)
+            )
         else:
             self.primitive(node, copy)
 
@@ -117,10 +119,15 @@ class Pairing(Rewriter):
         layout = memory.layout_of([stored(node.attrs["layout"][k]) for k in fields])
         if node.op is memory.append:
             partners = [
-                self.stored_partner(node, k) if type_of(node.operands[k + 1]).is_value else self.partner(node.operands[k + 1])
+                self.stored_partner(node, k)
+                if type_of(node.operands[k + 1]).is_value
+                else self.partner(node.operands[k + 1])
                 for k in fields
             ]
             memory.append.emit(self.builder, sequence, *partners, layout=layout)
         elif node.attrs["field"] in fields:
             attrs = {"field": fields.index(node.attrs["field"]), "type": stored(copy.result.type)}
-            self.pair(node.result, memory.get.emit(self.builder, sequence, copy.operands[1], layout=layout, **attrs))
+            self.pair(
+                node.result,
+                memory.get.emit(self.builder, sequence, copy.operands[1], layout=layout, **attrs),
+            )

@@ -138,16 +138,20 @@ class _Writes(Partition):
         repeats = {
             loop
             for loop in moment.loops
-            if loop.op is RECURSIVE and len(members) > 1
+            if (loop.op is RECURSIVE and len(members) > 1)
             or any(loop not in self.born[member].loops for member in members)
         }
-        return any(m.time >= moment.time or repeats.intersection(m.loops) for m in self._of(operand))
+        return any(
+            m.time >= moment.time or repeats.intersection(m.loops) for m in self._of(operand)
+        )
 
     def between(self, operand: Any, first: Node, last: Node) -> bool:
         begin, finish = self.start[first], self.start[last]
         repeats = set(finish.loops) - set(begin.loops)
         moments = self._of(operand)
-        return any(begin.time < m.time < finish.time or repeats.intersection(m.loops) for m in moments)
+        return any(
+            begin.time < m.time < finish.time or repeats.intersection(m.loops) for m in moments
+        )
 
     def _is_dense(self, operand: Any) -> bool:
         node = operand.node if isinstance(operand, Var) else None
@@ -240,7 +244,9 @@ class _Resolver(Rewriter):
     def _is_addressable(self, var: Any) -> bool:
         if not _is_view(var.node):
             return True
-        return not self.writes.is_opaque_view(var.node) and self._is_addressable(var.node.operands[0])
+        return not self.writes.is_opaque_view(var.node) and self._is_addressable(
+            var.node.operands[0]
+        )
 
     def value(self, operand: Any) -> Operand:
         if not self.writes.is_written(operand):

@@ -48,8 +48,8 @@ class Plan(NamedTuple):
 
 
 def _elements(shape: Shape) -> float:
-    typical = (sizes.substitute(extent, lambda _: TYPICAL_EXTENT) for extent in shape)
-    return math.prod(max(extent, 1) for extent in typical)  # type: ignore[type-var, misc]
+    typical: Any = (sizes.substitute(extent, lambda _: TYPICAL_EXTENT) for extent in shape)
+    return math.prod(max(extent, 1) for extent in typical)
 
 
 def _cost_to_keep(var: Var) -> float:
@@ -68,7 +68,9 @@ def _work(node: Node) -> float:
         return _elements(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 4)
     largest = max((_elements(type_of(x).shape) for x in (*node.operands, *node.results)), default=1)
     is_pointwise = node.op not in (memory.gather, memory.get, memory.read)
-    return getattr(node.op, "cost", 1) * (largest if is_pointwise else _elements(node.result.type.shape))
+    return getattr(node.op, "cost", 1) * (
+        largest if is_pointwise else _elements(node.result.type.shape)
+    )
 
 
 def _is_repeatable(node: Node) -> bool:
@@ -81,7 +83,9 @@ def _is_repeatable(node: Node) -> bool:
     return not touches_memory and not any(op in (memory.display, RECUR) for op in inner)
 
 
-def plan(block: Block, needed: Iterable[Var], given: Collection[Var] = (), frugal: bool = True) -> Plan:
+def plan(
+    block: Block, needed: Iterable[Var], given: Collection[Var] = (), frugal: bool = True
+) -> Plan:
     """`given` are there without being kept. Unless `frugal`, only views are made again."""
     own = set(defined(block)).difference(given)
     graph: dict[Any, dict[Any, float]] = defaultdict(dict)
@@ -145,7 +149,8 @@ def _minimum_cut(capacities: dict[Any, dict[Any, float]]) -> tuple[float, set[An
                     queue.append(other)
         if _SINK not in previous:
             return total, set(capacities) - set(previous)
-        path, vertex = [], _SINK
+        path: list[tuple[Any, Any]] = []
+        vertex = _SINK
         while (before := previous[vertex]) is not None:
             path.append((before, vertex))
             vertex = before

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ad_compiler.ir import sizes
-from ad_compiler.ir.builder import Builder, Rewriter, substitute, twins, with_extents
+from ad_compiler.ir.builder import Builder, Rewriter, twins, with_extents
 from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import (
     CHECKPOINT,
@@ -26,7 +26,6 @@ from ad_compiler.ir.nodes import (
     Operand,
     Var,
     as_operand,
-    free_variables,
     type_of,
     uses,
 )
@@ -59,7 +58,11 @@ class _Reverse:
         return Term(self.builder, operand)
 
     def sweep(
-        self, primal: Block, adjoint: Block, seeds: Sequence[tuple[Operand, Operand]], ending: Callable[[], Any] = list
+        self,
+        primal: Block,
+        adjoint: Block,
+        seeds: Sequence[tuple[Operand, Operand]],
+        ending: Callable[[], Any] = list,
     ) -> None:
         """Write `adjoint`, given cotangents of results. `ending` gives its own results."""
         outer, waiting = self.cotangents, self.before
@@ -99,7 +102,9 @@ class _Reverse:
         assert isinstance(op, Primitive)
         if is_memory(result) or (d := self.cotangents.total(result)) is None:
             return
-        is_part = op is views.index and sizes.product(result.type.shape) != sizes.product(type_of(node.operands[0]).shape)
+        is_part = op is views.index and sizes.product(result.type.shape) != sizes.product(
+            type_of(node.operands[0]).shape
+        )
         if op is memory.get or is_part or (op is views.index and not _only_reshapes(node)):
             memory.accumulate.emit(self.builder, self.cotangents.place(result), d.operand)
         elif op in (memory.gather, memory.read):
@@ -186,7 +191,9 @@ class _Reverse:
 
     def _totals(self, variables: Sequence[Var], positions: Sequence[int]) -> list[Operand]:
         chosen = (variables[k] for k in positions)
-        return [self.cotangents.total_or_zeros(v) if self._is_share(v, variables) else v for v in chosen]
+        return [
+            self.cotangents.total_or_zeros(v) if self._is_share(v, variables) else v for v in chosen
+        ]
 
     @staticmethod
     def _is_share(var: Var, among: Sequence[Var]) -> bool:
@@ -219,9 +226,13 @@ class _Reverse:
         fetch = None
         if plan.kept:
             expected = _FIRST if node.attrs["guarded"] else as_operand(trips)
-            fetch = Tape(self._emit_before(memory.sequence, expected), plan.kept, body).reader(position)
+            fetch = Tape(self._emit_before(memory.sequence, expected), plan.kept, body).reader(
+                position
+            )
         closed = close_adjoint(adjoint, plan, fetch, same={index: adjoint.params[0]})
-        results = self.builder.loop(closed, initial, **attrs | {"reverse": not attrs["reverse"]}).results
+        results = self.builder.loop(
+            closed, initial, **attrs | {"reverse": not attrs["reverse"]}
+        ).results
         for position_in_loop, result in zip(carried, results, strict=True):
             self.give(node.operands[position_in_loop], self.term(result))
 
@@ -238,7 +249,9 @@ class _Reverse:
         tape = Tape(memory.sequence.emit(builder, Const(1, INT64)), plan.kept, body)
         body.results.append(tape.sequence)
         fetch = tape.reader(lambda _: _FIRST)
-        self.recur(node, [close_adjoint(adjoint, plan, fetch, same={tape.sequence: adjoint.params[0]})])
+        self.recur(
+            node, [close_adjoint(adjoint, plan, fetch, same={tape.sequence: adjoint.params[0]})]
+        )
 
     def recur(self, node: Node, regions: Sequence[Block] = ()) -> None:
         target = self.recursions[node.attrs["label"]]
@@ -255,16 +268,20 @@ class _Reverse:
 
     def custom(self, node: Node) -> None:
         seeds = [self.cotangents.total_or_zeros(node.results[k]) for k in node.attrs["outputs"]]
-        rule = Rewriter(self.builder).splice(node.regions[1], [*node.operands, *node.results, *seeds])
+        rule = Rewriter(self.builder).splice(
+            node.regions[1], [*node.operands, *node.results, *seeds]
+        )
         for operand, share in zip(node.operands, rule, strict=True):
             self.give(operand, self.term(share))
 
     def checkpoint(self, node: Node) -> None:
         (region,) = node.regions
         outer = [var for var in uses(node) if is_memory(var)]
-        can_repeat = not any(map(is_memory, node.results)) and not any(
-            var in self.shadows or not var.type.is_reference for var in outer
-        ) and not any(inner.op is RECUR for inner in region.walk())
+        can_repeat = (
+            not any(map(is_memory, node.results))
+            and not any(var in self.shadows or not var.type.is_reference for var in outer)
+            and not any(inner.op is RECUR for inner in region.walk())
+        )
         untouched = Rewriter().region(region) if can_repeat else None
         seeds = [(region.results[k], d) for k, d in self._seeds(node)]
         self.sweep(region, adjoint := Block(), seeds)
@@ -275,7 +292,9 @@ class _Reverse:
             self.builder.block.nodes += closed.nodes
         else:
             node.regions = [untouched]
-            recomputed(self.builder, region, adjoint, outer, lambda r: self._emit_before(memory.read, r))
+            recomputed(
+                self.builder, region, adjoint, outer, lambda r: self._emit_before(memory.read, r)
+            )
 
 
 def _only_reshapes(node: Node) -> bool:
@@ -333,8 +352,11 @@ def reverse_mode(closed: Closed, outputs: Sequence[int], name: str) -> Function:
     def gradients() -> list[Operand]:
         cotangents, builder = reverse.cotangents, reverse.builder
         found = [
-            reverse.content(cotangents.place(var)).operand if is_memory(var) and var in reverse.activity
-            else cotangents.total_or_zeros(var) if var.type.is_value else zeros(builder, var.type)
+            reverse.content(cotangents.place(var)).operand
+            if is_memory(var) and var in reverse.activity
+            else cotangents.total_or_zeros(var)
+            if var.type.is_value
+            else zeros(builder, var.type)
             for var in inputs
         ]
         for param in filter(shadows.__contains__, body.params):

@@ -44,7 +44,9 @@ def _cannot_fail(op: Op, operands: Sequence[Operand]) -> bool:
     """Whether a node is safe even before the checks that precede it."""
     terms = (term for x in operands if isinstance(x, Size) for term in x.terms)
     divides = any(isinstance(atom, sizes.Apply) for atoms, _ in terms for atom in atoms)
-    is_integer_division = op in (ew.floor_divide, ew.remainder, ew.power) and type_of(operands[0]).dtype.kind != "f"
+    is_integer_division = (
+        op in (ew.floor_divide, ew.remainder, ew.power) and type_of(operands[0]).dtype.kind != "f"
+    )
     return (_is_pointwise(op) or op is views.transpose) and not divides and not is_integer_division
 
 
@@ -148,11 +150,12 @@ class _Simplifier(Rewriter):
         if node.op is memory.get:  # never hoisted: its record may not have been appended yet
             return self._placed(self.copy(node)).result
         product = operands and made_by(operands[0], reductions.matmul)
-        if node.op is views.transpose and product and attrs["axes"] == (1, 0):
-            if self.uses[node.operands[0]] == 1:  # compute it in the layout that is wanted
-                a, b = (self.emit(views.transpose, x, axes=(1, 0)) for x in product.operands)
-                return self.emit(reductions.matmul, b, a)
-        return self.emit(node.op, *operands, **attrs)  # type: ignore[arg-type]
+        is_flipped = node.op is views.transpose and attrs["axes"] == (1, 0)
+        if is_flipped and product and self.uses[node.operands[0]] == 1:
+            # Computed straight in the layout that is wanted.
+            a, b = (self.emit(views.transpose, x, axes=(1, 0)) for x in product.operands)
+            return self.emit(reductions.matmul, b, a)
+        return self.emit(node.op, *operands, **attrs)
 
     def _forget(self, node: Node) -> None:
         for key in self.aliases.stores(node):
@@ -229,9 +232,15 @@ class _Simplifier(Rewriter):
         inner = [each for region in node.regions for each in region.nodes]
         results = [result.type for result in node.results]
         is_small = len(inner) <= 6 and all(t.dtype.kind != "f" or not inner for t in results)
-        if is_small and all(t.is_scalar for t in results) and all(
-            _is_pointwise(each.op) and _is_cheap_scalar(each.op, each.operands) for each in inner
-        ) and not any(self._is_extent(result, node) for result in node.results):
+        if (
+            is_small
+            and all(t.is_scalar for t in results)
+            and all(
+                _is_pointwise(each.op) and _is_cheap_scalar(each.op, each.operands)
+                for each in inner
+            )
+            and not any(self._is_extent(result, node) for result in node.results)
+        ):
             arms = [self.splice(region) for region in node.regions]
             self.builder.origin = node.origin
             for result, a, b in zip(node.results, *arms, strict=True):

@@ -16,7 +16,9 @@ from ad_compiler.transforms.residuals import Plan, plan
 Fetch = Callable[[Var, Rewriter], Operand]
 
 
-def needs_of(primal: Block, adjoint: Block, given: Collection[Var] = (), frugal: bool = True) -> Plan:
+def needs_of(
+    primal: Block, adjoint: Block, given: Collection[Var] = (), frugal: bool = True
+) -> Plan:
     return plan(primal, list(free_variables(remove_dead_code(adjoint))), given, frugal)
 
 
@@ -89,7 +91,11 @@ class _Silent(Rewriter):
 
 
 def recomputed(
-    builder: Builder, primal: Block, adjoint: Block, outer: Sequence[Var], snapshot: Callable[[Var], Var]
+    builder: Builder,
+    primal: Block,
+    adjoint: Block,
+    outer: Sequence[Var],
+    snapshot: Callable[[Var], Var],
 ) -> None:
     """Emit `primal` again and then its adjoint. The repeat works on copies of `outer` memory."""
     rewriter = _Silent(builder)

@@ -16,7 +16,16 @@ import astunparse
 from ad_compiler.codegen.cpu import loops, outlining
 from ad_compiler.codegen.cpu.scalars import Lines, type_name
 from ad_compiler.codegen.kernels.lowering import WORD, Kernels, Output
-from ad_compiler.codegen.kernels.nests import COUNTERS, Buffer, Item, Nest, Step, Store, parts
+from ad_compiler.codegen.kernels.nests import (
+    COUNTERS,
+    Address,
+    Buffer,
+    Item,
+    Nest,
+    Step,
+    Store,
+    parts,
+)
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.origin import CompileError, Origin
@@ -54,9 +63,8 @@ class Lowered:
 def _buffers(item: Any) -> Iterator[Buffer]:
     """The buffers that must be alive during an item."""
     for part in dict.fromkeys(part for part in parts(item) if isinstance(part, Buffer)):
-        while part is not None:
-            yield part
-            part = part.owner
+        yield part
+        yield from _buffers(part.owner)
 
 
 def _steps(items: Sequence[Item]) -> Iterator[Step]:
@@ -69,7 +77,9 @@ def _steps(items: Sequence[Item]) -> Iterator[Step]:
 
 class _Driver:
     def __init__(self, kernels: Kernels) -> None:
-        self.lowered = Lowered(parameters=list(kernels.inputs), outputs=list(kernels.outputs.values()))
+        self.lowered = Lowered(
+            parameters=list(kernels.inputs), outputs=list(kernels.outputs.values())
+        )
         self.lines = Lines()
         self.functions: dict[str, str] = {}  # the name of each kernel, by its text
         self.recursive_texts: list[str] = []
@@ -78,7 +88,11 @@ class _Driver:
         self.allocated: set[Buffer] = set(kernels.outputs)
         self.depth = "0"
         steps = list(_steps(kernels.items))
-        self.shared = {step.arguments[-1 if step.kind != "report" else 1] for step in steps if step.kind in ("share", "keep", "report")}
+        self.shared = {
+            step.arguments[-1 if step.kind != "report" else 1]
+            for step in steps
+            if step.kind in ("share", "keep", "report")
+        }
         self.captured: dict[Any, list[Any]] = {}
         for step in steps:
             if step.kind == "function":
@@ -86,8 +100,13 @@ class _Driver:
         self.literals = {s.results[0]: s.attrs["literal"] for s in steps if s.kind == "constant"}
         self.foreign = {*kernels.inputs.values(), *kernels.outputs, *self.literals}
 
-    def fail_if(self, condition: str, error: Any, template: str, types: Any = (), shown: Any = ()) -> None:
-        message, failures = Message(error, template, tuple(types), self.origin), self.lowered.failures
+    def fail_if(
+        self, condition: str, error: Any, template: str, types: Any = (), shown: Any = ()
+    ) -> None:
+        message, failures = (
+            Message(error, template, tuple(types), self.origin),
+            self.lowered.failures,
+        )
         if failures[-1:] != [message]:
             failures.append(message)
         self.lines.add(f"if {condition}:")
@@ -118,7 +137,7 @@ class _Driver:
         factors = [f"f64({lines.extent(n)})" for n in buffer.shape if not isinstance(n, int)]
         if factors and not count:  # the product of extents may overflow
             static = sizes.product(n for n in buffer.shape if isinstance(n, int))
-            nbytes = f"select({' * '.join(factors)} * {float(static)} < 1e15, {nbytes}, -1)"
+            nbytes = f"select({' * '.join(factors)} * {static}.0 < 1e15, {nbytes}, -1)"
         elif not count and buffer.size >= 2**50:  # type: ignore[operator]
             nbytes = "-1"
         lines.add(f"{name} = cast(alloc(ctx, {nbytes}), {type_name(buffer.dtype)})")
@@ -139,9 +158,17 @@ class _Driver:
         for position, item in enumerate(items):
             self.origin = getattr(item, "origin", None) or self.origin
             own = [item.arguments, item.results] if isinstance(item, Step) else item
-            new = [b for b in dict.fromkeys(_buffers(own)) if b.is_temporary and b not in self.allocated]
+            new = [
+                b
+                for b in dict.fromkeys(_buffers(own))
+                if b.is_temporary and b not in self.allocated
+            ]
             self.allocated.update(new)
-            shrunk = loops.shrinkable(item, [b for b in new if users[b] == 1]) if isinstance(item, Nest) else {}
+            shrunk = (
+                loops.shrinkable(item, [b for b in new if users[b] == 1])
+                if isinstance(item, Nest)
+                else {}
+            )
             for buffer in new:
                 size = sizes.static_size(buffer.shape)
                 if buffer in shrunk:
@@ -153,7 +180,9 @@ class _Driver:
                     self.allocate(lines.name(buffer), buffer)
                     counted[buffer] = None
             if isinstance(item, Step):
-                counted.update(dict.fromkeys(r for r in item.results if getattr(r, "counted", False)))
+                counted.update(
+                    dict.fromkeys(r for r in item.results if getattr(r, "counted", False))
+                )
                 getattr(self, f"_{item.kind}")(item, *item.arguments)
             else:
                 self.nest(item, shrunk)
@@ -183,8 +212,8 @@ class _Driver:
             return loops.write_item(lines, nest, {})
         kernel = outlining.outline(nest, shrunk)
         function = self.functions.setdefault(kernel.text, f"kernel{len(self.functions)}")
-        copies = {buffer: lines.fresh("partial") for buffer in kernel.partial}
-        arguments = [copies.get(part) or lines.name(part) for part in kernel.arguments]  # type: ignore[call-overload]
+        copies: dict[Any, str] = {buffer: lines.fresh("partial") for buffer in kernel.partial}
+        arguments = [copies.get(part) or lines.name(part) for part in kernel.arguments]
         if not kernel.may_be_shared:
             return lines.add(f"{function}({', '.join(arguments)})")
         pieces, count = lines.fresh("pieces"), lines.extent(nest.extent)
@@ -194,17 +223,25 @@ class _Driver:
             self.allocate(copy, buffer, f"{pieces} * ({lines.extent(outlining.padded(buffer))})")
         lines.add(f"parallel({', '.join(['ctx', function, count, pieces, *arguments])})")
         for buffer, copy in copies.items():
-            total, share = f"{lines.name(buffer)}[k]", f"{copy}[piece * ({lines.extent(outlining.padded(buffer))}) + k]"
+            total, share = (
+                f"{lines.name(buffer)}[k]",
+                f"{copy}[piece * ({lines.extent(outlining.padded(buffer))}) + k]",
+            )
             lines.add(f"for piece in range({pieces}):")
             lines.add(f"    for k in range({lines.extent(buffer.size)}):")
-            lines.add(f"        {total} = {loops.combined(kernel.partial[buffer], total, share, buffer.dtype, False)}")
+            combined = loops.combined(kernel.partial[buffer], total, share, buffer.dtype, False)
+            lines.add(f"        {total} = {combined}")
             lines.add(f"release(ctx, {copy})")
 
     def define(self, step: Step, text: str) -> str:
         """Assign the step's result, as a pointer of the right type if it is a buffer."""
         result = step.results[0]
         name = self.lines.name(result)
-        self.lines.add(f"{name} = cast({text}, {type_name(result.dtype)})" if isinstance(result, Buffer) else f"{name} = {text}")
+        self.lines.add(
+            f"{name} = cast({text}, {type_name(result.dtype)})"
+            if isinstance(result, Buffer)
+            else f"{name} = {text}"
+        )
         return name
 
     def _let(self, step: Step, value: Any) -> None:
@@ -253,7 +290,11 @@ class _Driver:
             header = f"for {index} in range({lines.extent(start)}, {lines.extent(stop)}, {stride}):"
             first += [f"if not {lines.name(flag)}:", "    break"] if flag else []
         is_outer = any(inner.kind in ("loop", "gemm") for inner in _steps(body))
-        if stop is None or is_outer or any(not isinstance(loops.work(x), int) for x in body if isinstance(x, Nest)):
+        if (
+            stop is None
+            or is_outer
+            or any(not isinstance(loops.work(x), int) for x in body if isinstance(x, Nest))
+        ):
             first += ["if interrupted(ctx):", "    return -1"]
         self.nested(header, body, *first)
 
@@ -266,22 +307,28 @@ class _Driver:
 
     def _append(self, step: Step, sequence: Buffer) -> None:
         record = step.attrs["record"]
-        name = self.define(step, f"seq_append(ctx, {self.lines.name(sequence)}, {record.size}, {record.owned})")
+        name = self.define(
+            step, f"seq_append(ctx, {self.lines.name(sequence)}, {record.size}, {record.owned})"
+        )
         self.out_of_memory_if(f"is_null({name})")
 
     def _record(self, step: Step, sequence: Buffer, index: Any) -> None:
-        lines = self.lines
-        self.define(step, f"seq_record({lines.name(sequence)}, {lines.scalar(index)}, {step.attrs['record'].size})")
+        arguments = (self.lines.name(sequence), self.lines.scalar(index), step.attrs["record"].size)
+        self.define(step, "seq_record({}, {}, {})".format(*arguments))
 
     def _field(self, step: Step, record: Buffer) -> None:
         self.define(step, f"{self.lines.name(record)} + {step.attrs['at']}")
 
     def _keep(self, step: Step, record: Buffer, block: Buffer) -> None:
         pointer = self._block_pointer(block)
-        self.lines.add(f"store_pointer({self.lines.name(record)}, {step.attrs['at'] // WORD}, {pointer})")
+        self.lines.add(
+            f"store_pointer({self.lines.name(record)}, {step.attrs['at'] // WORD}, {pointer})"
+        )
 
     def _fetch(self, step: Step, record: Buffer) -> None:
-        name = self.define(step, f"load_pointer({self.lines.name(record)}, {step.attrs['at'] // WORD})")
+        name = self.define(
+            step, f"load_pointer({self.lines.name(record)}, {step.attrs['at'] // WORD})"
+        )
         self.lines.add(f"retain({name})")
 
     def _note(self, step: Step, record: Buffer, address: Any, *strides: Any) -> None:
@@ -309,9 +356,16 @@ class _Driver:
             lines.indent += 1
         arguments = list(map(lines.extent, (*inner, *extents)))
         for position, (address, *strides) in enumerate(matrices, 1):
-            shift = sum(sizes.of(COUNTERS[depth]) * steps[position] for depth, steps in enumerate(outer))
-            arguments += [lines.address(address._replace(offset=address.offset + shift)), *map(lines.extent, strides)]
-        self.out_of_memory_if(f"gemm_batched(ctx, {', '.join(arguments)}, {step.attrs['accumulate']}) < 0")
+            shift = sum(
+                sizes.of(COUNTERS[depth]) * steps[position] for depth, steps in enumerate(outer)
+            )
+            arguments += [
+                lines.address(address._replace(offset=address.offset + shift)),
+                *map(lines.extent, strides),
+            ]
+        self.out_of_memory_if(
+            f"gemm_batched(ctx, {', '.join(arguments)}, {step.attrs['accumulate']}) < 0"
+        )
         lines.indent -= len(outer)
 
     def _nonzero(self, step: Step, mask: Any, count: Any, found: Any) -> None:
@@ -324,7 +378,7 @@ class _Driver:
 
     def _routine(self, step: Step, *arguments: Any) -> None:
         lines, op, status = self.lines, step.attrs["op"], self.lines.fresh("status")
-        texts = [lines.address(x) if isinstance(x, tuple) else lines.extent(x) for x in arguments]
+        texts = [lines.address(x) if isinstance(x, Address) else lines.extent(x) for x in arguments]
         lines.add(f"{status} = {op.native}(ctx, {', '.join(texts)})")
         self.out_of_memory_if(f"{status} < 0")
         if op.failure:
@@ -332,20 +386,34 @@ class _Driver:
 
     def _check(self, step: Step, flag: Any, *shown: Any) -> None:
         # Never a literal, which would make Python's compiler drop the code that follows.
-        condition = "not is_null(ctx)" if isinstance(flag, Const) else f"not {self.lines.scalar(flag)}"
-        self.fail_if(condition, step.attrs["error"], step.attrs["message"], step.attrs["types"], shown)
+        condition = (
+            "not is_null(ctx)" if isinstance(flag, Const) else f"not {self.lines.scalar(flag)}"
+        )
+        self.fail_if(
+            condition, step.attrs["error"], step.attrs["message"], step.attrs["types"], shown
+        )
 
     def _display(self, step: Step, *shown: Any) -> None:
         self.show(shown, step.attrs["types"])
         self.lines.add(f"if call_python(ctx, {len(self.lowered.displays)}) != 0:")
         self.lines.add("    return -1")
-        self.lowered.displays.append(Message(None, step.attrs["template"], step.attrs["types"], step.origin))
+        self.lowered.displays.append(
+            Message(None, step.attrs["template"], step.attrs["types"], step.origin)
+        )
 
     def _function(self, step: Step) -> None:
         outer, (body,), depth = self.lines, step.blocks, self.depth
-        others = [self.recursions.get(inner.attrs["label"], ("", []))[1] for inner in _steps(body) if inner.kind == "recur"]
-        mentioned = dict.fromkeys(part for part in parts([body, others]) if isinstance(part, Var | Buffer))
-        mentioned |= dict.fromkeys(parts([part.shape for part in mentioned if isinstance(part, Buffer)]))
+        others = [
+            self.recursions.get(inner.attrs["label"], ("", []))[1]
+            for inner in _steps(body)
+            if inner.kind == "recur"
+        ]
+        mentioned = dict.fromkeys(
+            part for part in parts([body, others]) if isinstance(part, Var | Buffer)
+        )
+        mentioned |= dict.fromkeys(
+            parts([part.shape for part in mentioned if isinstance(part, Buffer)])
+        )
         mentioned |= dict.fromkeys(_buffers(list(mentioned)))
         free = [part for part in mentioned if part in outer.names and part not in COUNTERS]
         self.recursions[step.attrs["label"]] = (name := outer.fresh("recursive"), free)
@@ -353,12 +421,22 @@ class _Driver:
         self.lines.count = outer.count
         header = ["ctx: Ptr[i64]", "depth: i64", "result: Ptr[i64]"]
         for part in (step.results[0], *free):
-            kind = type_name(part.type.dtype) if isinstance(part, Var) else f"Ptr[{type_name(part.dtype)}]"
+            kind = (
+                type_name(part.type.dtype)
+                if isinstance(part, Var)
+                else f"Ptr[{type_name(part.dtype)}]"
+            )
             header.append(f"{self.lines.name(part)}: {kind}")
-        self.fail_if(f"depth > {DEEPEST_RECURSION}", RecursionError, "maximum recursion depth exceeded")
+        self.fail_if(
+            f"depth > {DEEPEST_RECURSION}", RecursionError, "maximum recursion depth exceeded"
+        )
         self.lines.add("if interrupted(ctx):\n        return -1")
         self.block(body)
-        self.recursive_texts.append("\n".join([f"def {name}({', '.join(header)}) -> i64:", *self.lines.text, "    return 0"]))
+        self.recursive_texts.append(
+            "\n".join(
+                [f"def {name}({', '.join(header)}) -> i64:", *self.lines.text, "    return 0"]
+            )
+        )
         outer.count, self.lines, self.depth = self.lines.count, outer, depth
 
     def _return(self, step: Step, results: Buffer) -> None:
@@ -368,7 +446,8 @@ class _Driver:
         lines, (name, free) = self.lines, self.recursions[step.attrs["label"]]
         slot, status = lines.fresh("slot"), lines.fresh("status")
         lines.add(f"{slot} = stack(1, i64)")
-        lines.add(f"{status} = {name}({', '.join(['ctx', self.depth, slot, *map(lines.name, (arguments, *free))])})")
+        texts = ["ctx", self.depth, slot, *map(lines.name, (arguments, *free))]
+        lines.add(f"{status} = {name}({', '.join(texts)})")
         lines.add(f"if {status} != 0:")
         lines.add(f"    return {status}")
         self.define(step, f"load_pointer({slot}, 0)")
@@ -379,7 +458,9 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
     driver = _Driver(kernels)
     lowered, lines = driver.lowered, driver.lines
     used = set(parts(kernels.items))
-    used.update(parts([part.shape for part in used if isinstance(part, Buffer) and part.is_temporary]))
+    used.update(
+        parts([part.shape for part in used if isinstance(part, Buffer) and part.is_temporary])
+    )
     lowered.inputs = [var for var in order if kernels.inputs[var] in used]
     lowered.constants = [literal.array for literal in driver.literals.values()]
     table = [*(kernels.inputs[var] for var in lowered.inputs), *driver.literals, *kernels.outputs]

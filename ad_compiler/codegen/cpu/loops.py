@@ -54,7 +54,9 @@ def shrinkable(nest: Nest, private: Collection[Buffer]) -> dict[Buffer, tuple[in
     for buffer, uses in by_buffer(nest).items():
         for depth in range(len(uses[0].loops), 0, -1) if buffer in private else ():
             loops = uses[0].loops[:depth]
-            shares = {slab(use.element, loops) if use.loops[:depth] == loops else None for use in uses}
+            shares = {
+                slab(use.element, loops) if use.loops[:depth] == loops else None for use in uses
+            }
             if len(shares) == 1 and isinstance(size := shares.pop(), int):
                 if size * buffer.dtype.itemsize <= LARGEST_STACK_BYTES:
                     found[buffer] = depth, size
@@ -67,12 +69,16 @@ def substituted(thing: Any, values: dict[Any, Extent]) -> Any:
         return sizes.substitute(thing, values.get)
     if isinstance(thing, Compute):
         operands = (substituted(x, values) for x in thing.operands)
-        return thing._replace(operands=tuple(as_operand(x) if isinstance(x, int) else x for x in operands))
+        return thing._replace(
+            operands=tuple(as_operand(x) if isinstance(x, int) else x for x in operands)
+        )
     if isinstance(thing, tuple):
         items = [substituted(item, values) for item in thing]
         return type(thing)(*items) if hasattr(thing, "_fields") else tuple(items)
     if isinstance(thing, Nest):
-        return Nest(thing.depth, thing.extent, [substituted(x, values) for x in thing.body], thing.origin)
+        return Nest(
+            thing.depth, thing.extent, [substituted(x, values) for x in thing.body], thing.origin
+        )
     return values.get(thing, thing) if isinstance(thing, Var) else thing
 
 
@@ -80,7 +86,11 @@ def collapsed(nest: Nest, registers: Collection[Buffer]) -> Nest:
     """Two loops that walk memory as one become one."""
     nest.body = [collapsed(x, registers) if isinstance(x, Nest) else x for x in nest.body]
     inner = nest.body[0]
-    if len(nest.body) > 1 or not isinstance(inner, Nest) or any(isinstance(x, Nest) for x in inner.body):
+    if (
+        len(nest.body) > 1
+        or not isinstance(inner, Nest)
+        or any(isinstance(x, Nest) for x in inner.body)
+    ):
         return nest
     counters = (COUNTERS[nest.depth], COUNTERS[inner.depth])
     elements = [access.element for access in accesses(inner)]
@@ -88,7 +98,10 @@ def collapsed(nest: Nest, registers: Collection[Buffer]) -> Nest:
     if sum(part in counters for part in parts(inner.body) if isinstance(part, Var)) > in_offsets:
         return nest  # an index is used as a number
     walked = (e for e in elements if e.buffer not in registers)
-    if any(None in (a := stride(e, nest), b := stride(e, inner)) or a != b * inner.extent for e in walked):  # type: ignore[operator]
+    if any(
+        None in (a := stride(e, nest), b := stride(e, inner)) or a != b * inner.extent
+        for e in walked
+    ):
         return nest
     body = substituted(inner, {counters[0]: 0}).body
     return Nest(inner.depth, nest.extent * inner.extent, body, nest.origin)
@@ -98,7 +111,11 @@ def work(item: Nest | Store) -> Extent:
     """Roughly, in additions."""
     if isinstance(item, Nest):
         return item.extent * sum(map(work, item.body))
-    costs = (part.op.cost if isinstance(part, Compute) else 1 for part in parts(item) if isinstance(part, Compute | Element))  # type: ignore[attr-defined]
+    costs = (
+        part.op.cost if isinstance(part, Compute) else 1
+        for part in parts(item)
+        if isinstance(part, Compute | Element)
+    )
     return sum(costs)
 
 
@@ -111,7 +128,9 @@ def declare_shrunk(lines: Lines, shrunk: dict[Buffer, tuple[int, int]]) -> None:
             lines.add(f"{lines.name(buffer)} = stack({size}, {type_name(buffer.dtype)})")
 
 
-def write_item(lines: Lines, item: Nest | Store, held: dict[int, str], bounds: str | None = None) -> None:
+def write_item(
+    lines: Lines, item: Nest | Store, held: dict[int, str], bounds: str | None = None
+) -> None:
     """`held` names the register of each store whose target an enclosing loop keeps in one."""
     if isinstance(item, Nest):
         return _write_nest(lines, item, held, bounds)

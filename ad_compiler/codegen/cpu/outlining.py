@@ -7,11 +7,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.scalars import Lines, literal, type_name
-from ad_compiler.codegen.kernels.nests import COUNTERS, Access, Buffer, Nest, is_one_to_one, parts, slab, stride
+from ad_compiler.codegen.kernels.nests import (
+    COUNTERS,
+    Access,
+    Buffer,
+    Nest,
+    is_one_to_one,
+    parts,
+    slab,
+    stride,
+)
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Op, Var
 from ad_compiler.primitives import reductions
@@ -19,8 +28,10 @@ from ad_compiler.primitives import reductions
 # Less work than this, in additions, is done before a second thread could start on it.
 LEAST_SHARED_WORK = 120_000
 
-_IDENTITIES = {
-    op.combine: op.identity for op in vars(reductions).values() if isinstance(op, reductions.Reduction)
+_IDENTITIES: dict[Op, Any] = {
+    op.combine: op.identity
+    for op in vars(reductions).values()
+    if isinstance(op, reductions.Reduction)
 }
 
 
@@ -36,7 +47,13 @@ class Kernel(NamedTuple):
 def _is_total(uses: list[Access], outer: Nest) -> bool:
     """Whether every iteration of `outer` only combines into the whole buffer."""
     (use, *others), element = uses, uses[0].element
-    if others or use.store is None or use.store.combine is None or use.store.collides or element.picks:
+    if (
+        others
+        or use.store is None
+        or use.store.combine is None
+        or use.store.collides
+        or element.picks
+    ):
         return False
     moving = (loop.extent for loop in use.loops if stride(element, loop) != 0)
     return stride(element, outer) == 0 and sizes.product(moving) == element.buffer.size
@@ -50,7 +67,7 @@ def _totals(nest: Nest, shrunk: Collection[Buffer]) -> dict[Buffer, Op] | None:
         if buffer in shrunk or all(slab(use.element, (nest,)) is not None for use in writes):
             continue
         if _is_total(uses, nest):
-            totals[buffer] = uses[0].store.combine  # type: ignore[union-attr, assignment]
+            totals[buffer] = uses[0].store.combine  # type: ignore[union-attr]
         elif not all(map(is_one_to_one, writes)):
             return None
     return totals
@@ -65,7 +82,9 @@ def outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
     work = loops.work(nest)
     totals = None if isinstance(work, int) and work < LEAST_SHARED_WORK else _totals(nest, shrunk)
     lines = Lines()
-    mentioned = parts([nest.body, [buffer.size for buffer in totals or ()], totals is None and nest.extent])
+    mentioned = parts(
+        [nest.body, [buffer.size for buffer in totals or ()], totals is None and nest.extent]
+    )
     arguments = [
         part
         for part in dict.fromkeys(part for part in mentioned if isinstance(part, Var | Buffer))
@@ -82,7 +101,9 @@ def outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
         lines.names[buffer], shared = lines.fresh("own"), lines.name(buffer)
         lines.add(f"{lines.name(buffer)} = {shared} + piece * ({lines.extent(padded(buffer))})")
         lines.add(f"for k in range({lines.extent(buffer.size)}):")
-        lines.add(f"    {lines.name(buffer)}[k] = {literal(_IDENTITIES[op](buffer.dtype), buffer.dtype)}")  # type: ignore[index]
+        lines.add(
+            f"    {lines.name(buffer)}[k] = {literal(_IDENTITIES[op](buffer.dtype), buffer.dtype)}"
+        )
     loops.declare_shrunk(lines, shrunk)
     loops.write_item(lines, nest, {}, "first, last" if totals is not None else None)
     text = f"({', '.join(header)}) -> None:\n" + "\n".join(lines.text)

@@ -127,7 +127,10 @@ class Lines:
         exponent = compute.operands[1]
         if compute.dtype.kind != "f":
             return "ipow(a, b)"
-        if not isinstance(exponent, Const) or not 0 < abs(exponent.value) <= _LARGEST_UNROLLED_POWER:
+        if (
+            not isinstance(exponent, Const)
+            or not 0 < abs(exponent.value) <= _LARGEST_UNROLLED_POWER
+        ):
             return ew.power.native
         count = abs(exponent.value)
         if not count.is_integer():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -104,7 +105,10 @@ def transposing(axes: Sequence[int]) -> IndexMap:
 def stretching(source: Shape, shape: Shape) -> IndexMap:
     """An extent that differs from the result's is 1, or turns out to equal it at run time."""
     aligned = shape[len(shape) - len(source) :]
-    steps = [1 if own == full else sizes.minimum(own - 1, 1) for own, full in zip(source, aligned, strict=True)]
+    steps = [
+        1 if own == full else sizes.minimum(own - 1, 1)
+        for own, full in zip(source, aligned, strict=True)
+    ]
     return lambda indices: [
         index * step for index, step in zip(indices[len(shape) - len(source) :], steps, strict=True)
     ]
@@ -126,15 +130,26 @@ def _groups(source: Shape, shape: Shape) -> list[tuple[list[int], list[int]]]:
     groups: list[tuple[list[int], list[int]]] = []
     while sides[0] and sides[1]:
         left, right = [sides[0].pop(0)], [sides[1].pop(0)]
-        while (a := sizes.product(source[k] for k in left)) != (b := sizes.product(shape[k] for k in right)):
-            is_smaller = a < b if isinstance(a, int) and isinstance(b, int) else sizes.exact_quotient(b, a) is not None
+        while (a := sizes.product(source[k] for k in left)) != (
+            b := sizes.product(shape[k] for k in right)
+        ):
+            is_smaller = (
+                a < b
+                if isinstance(a, int) and isinstance(b, int)
+                else sizes.exact_quotient(b, a) is not None
+            )
             side = 0 if (is_smaller and sides[0]) or not sides[1] else 1
             if not sides[side]:
                 break
             (left, right)[side].append(sides[side].pop(0))
         groups.append((left, right))
-    if sides[0] or sides[1] or any(
-        sizes.product(source[k] for k in left) != sizes.product(shape[k] for k in right) for left, right in groups
+    if (
+        sides[0]
+        or sides[1]
+        or any(
+            sizes.product(source[k] for k in left) != sizes.product(shape[k] for k in right)
+            for left, right in groups
+        )
     ):  # equal only at run time
         return [(list(range(len(source))), list(range(len(shape))))]
     return groups
@@ -146,10 +161,12 @@ def reshaped(array: Array, shape: Shape) -> Array | None:
         return Strided(array.buffer, shape, dense_strides(shape), array.offset)
     groups = _groups(array.shape, shape)
     for axes, _ in groups:
-        pairs = zip(axes, axes[1:], strict=False)
-        if len(axes) != 1 and (isinstance(array, Lazy) or not axes or any(
-            array.strides[a] != array.strides[b] * array.shape[b] for a, b in pairs
-        )):
+        pairs = itertools.pairwise(axes)
+        if len(axes) != 1 and (
+            isinstance(array, Lazy)
+            or not axes
+            or any(array.strides[a] != array.strides[b] * array.shape[b] for a, b in pairs)
+        ):
             return None
 
     def index_map(indices: Indices) -> Indices:

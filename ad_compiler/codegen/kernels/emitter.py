@@ -57,7 +57,9 @@ class Emitter:
             self.demand.update(x for x in set(node.operands) if isinstance(x, Var))
             self.only_user.update({x: node for x in node.operands if isinstance(x, Var)})
             if node.regions:
-                self.demand.update(dict.fromkeys(uses(Node(node.op, [], regions=node.regions), False), 2))
+                self.demand.update(
+                    dict.fromkeys(uses(Node(node.op, [], regions=node.regions), False), 2)
+                )
         results = [x for x in block.results if isinstance(x, Var)]
         self.last_use.update(dict.fromkeys(results, len(block.nodes)))
         self.demand.update(results)
@@ -67,20 +69,26 @@ class Emitter:
         self.schedule.add(step)
         return step
 
-    def lookup(self, var: Var) -> Any:
-        return self.values[var] if var in self.values or self.outer is None else self.outer.lookup(var)
+    def lookup(self, var: Any) -> Any:
+        return (
+            self.values[var] if var in self.values or self.outer is None else self.outer.lookup(var)
+        )
 
     def array(self, operand: Operand) -> Array:
         found = type_of(operand)
         if found.is_scalar:
             return Lazy(found.dtype, (), lambda _: operand)
-        return self.lookup(operand)  # type: ignore[arg-type]
+        return self.lookup(operand)
 
     def define(self, var: Var, array: Array) -> None:
         if var.type.is_scalar:
             self.step("let", array.at(()), results=[var])
             return
-        if var.type.is_value and array.cost and (self.demand[var] > 1 or array.cost > COSTLIEST_LAZY):
+        if (
+            var.type.is_value
+            and array.cost
+            and (self.demand[var] > 1 or array.cost > COSTLIEST_LAZY)
+        ):
             array = self.copied(array)
         self.values[var] = array
         if var.type.is_value and array.reads:
@@ -113,7 +121,9 @@ class Emitter:
         for var in list(self._watched):
             if self.last_use.get(var, -1) < self.position:
                 del self._watched[var]
-            elif not self.values[var].reads.isdisjoint(memory) and (own_use or self.last_use[var] > self.position):
+            elif not self.values[var].reads.isdisjoint(memory) and (
+                own_use or self.last_use[var] > self.position
+            ):
                 self.values[var] = self.copied(self.values[var])
 
     def overlaps(self, target: Strided, source: Array) -> bool:
@@ -127,14 +137,22 @@ class Emitter:
 
     def fill(self, target: Strided, source: Array, combine: Op | None = None) -> None:
         source = self.stretched(source, target.shape)
-        self.loops(target.shape, lambda indices: Store(target.at(indices), source.at(indices), combine))
+        self.loops(
+            target.shape, lambda indices: Store(target.at(indices), source.at(indices), combine)
+        )
 
     def loops(self, shape: Shape, statement: Statement, keep_order: bool = False) -> None:
         order = self._order(shape, statement, keep_order)
         self.schedule.add(self._nested(shape, order, 0, [statement(_indices(shape, order))])[0])
 
     def reduce(
-        self, shape: Shape, axes: Collection[int], target: Callable[[Indices], Element], source: Callable[[Indices], Scalar], combine: Op, identity: Const
+        self,
+        shape: Shape,
+        axes: Collection[int],
+        target: Callable[[Indices], Element],
+        source: Callable[[Indices], Scalar],
+        combine: Op,
+        identity: Const,
     ) -> None:
         """Combine `source` over `axes` of `shape`. `target` ignores those indices."""
 
@@ -146,7 +164,9 @@ class Emitter:
         leading = next((k for k, axis in enumerate(order) if axis in axes), len(order))
         kept = [*order[:leading], *(axis for axis in order[leading:] if axis not in axes)]
         start = Store(target(_indices(shape, kept)), identity)
-        body = self._nested(shape, kept, leading, [start]) + self._nested(shape, order, leading, [statement(indices)])
+        body = self._nested(shape, kept, leading, [start]) + self._nested(
+            shape, order, leading, [statement(indices)]
+        )
         for item in self._nested(shape, order[:leading], 0, body):
             self.schedule.add(item)
 

@@ -1,4 +1,4 @@
-"""Schedules the items of a block, merging each loop nest as deeply as it can into an earlier one."""
+"""Schedules the items of a block, merging each loop nest as deeply as it can into another."""
 
 from __future__ import annotations
 
@@ -64,7 +64,11 @@ class Schedule:
             return body.insert(next(later, len(body)), item)
         for position in range(max(last, first), len(body)):
             host = body[position]
-            if isinstance(host, Nest) and self._gains(host, item, loops) and _may_fuse(host, item, loops):
+            if (
+                isinstance(host, Nest)
+                and self._gains(host, item, loops)
+                and _may_fuse(host, item, loops)
+            ):
                 for own, new in zip(self._uses(host), self._uses(item), strict=True):
                     own |= new
                 for inner in item.body:

@@ -46,7 +46,9 @@ class Record(NamedTuple):
         for field in layout:
             contents.append(end)
             if field.is_tiny:
-                end += -(-(sizes.static_size(field.shape) or 0) * field.dtype.itemsize // WORD) * WORD
+                end += (
+                    -(-(sizes.static_size(field.shape) or 0) * field.dtype.itemsize // WORD) * WORD
+                )
             elif field.is_reference:
                 end += WORD * (1 + field.rank)  # its first element, and its strides
         blocks = [WORD * holders.index(k) if k in holders else None for k in range(len(layout))]
@@ -83,10 +85,14 @@ class Lowerer(Emitter):
             getattr(Lowerer, f"_{node.op.name}", lower_primitive)(self, node)
         self.position = len(self.block.nodes)
 
-    def _region(self, block: Block, inward: Sequence[_Carrier], outward: Sequence[_Carrier]) -> list[Item]:
+    def _region(
+        self, block: Block, inward: Sequence[_Carrier], outward: Sequence[_Carrier]
+    ) -> list[Item]:
         inner = Lowerer(block, self.aliases, self)
         inner.origin = self.origin
-        for param, carrier in zip(block.params[len(block.params) - len(inward) :], inward, strict=True):
+        for param, carrier in zip(
+            block.params[len(block.params) - len(inward) :], inward, strict=True
+        ):
             inner._receive(param, carrier)
         inner.run()
         inner._send(block.results, outward)
@@ -104,14 +110,16 @@ class Lowerer(Emitter):
         return _Carrier(_pointer(), _pointer(like.dtype), [Var(INDEX) for _ in like.shape])
 
     def _block_of(self, operand: Any) -> Buffer:
-        """A block of the pool that holds a value for good, or that a reference or sequence is in."""
+        """A block that holds a value for good, or the one that a reference or sequence is in."""
         held = self.lookup(operand)
         if isinstance(held, Buffer):
             return held
         if operand.type.is_reference:
             return held.buffer.owner or held.buffer
         buffer = held.buffer if isinstance(held, Strided) and held.is_whole else None
-        is_fixed = buffer and (buffer.memory is buffer or (buffer in self.buffers and self._is_final(buffer)))
+        is_fixed = buffer and (
+            buffer.memory is buffer or (buffer in self.buffers and self._is_final(buffer))
+        )
         if not (buffer and is_fixed and (buffer.is_temporary or buffer.counted or buffer.owner)):
             self.values[operand] = held = self.copied(held)
         return held.buffer
@@ -128,7 +136,9 @@ class Lowerer(Emitter):
             if isinstance(holder, Strided):
                 source = self.stretched(self.array(operand), holder.shape)
                 others = (each for each in stacked if each is not holder)
-                clashes = any(each.buffer in source.reads for each in others) or self.overlaps(holder, source)
+                clashes = any(each.buffer in source.reads for each in others) or self.overlaps(
+                    holder, source
+                )
                 sources[holder] = self.copied(source) if clashes else source
             elif isinstance(holder, Buffer):
                 sources[holder] = self._block_of(operand)  # type: ignore[index, assignment]
@@ -141,7 +151,7 @@ class Lowerer(Emitter):
             else:
                 self.step("share", sources[holder], results=[holder])
             if data is not None:
-                view = self.lookup(operand)  # type: ignore[arg-type]
+                view = self.lookup(operand)
                 self.step("point", view.address, results=[data])
                 for var, stride in zip(strides, view.strides, strict=True):
                     self.step("assign", as_operand(stride), results=[var])
@@ -165,13 +175,19 @@ class Lowerer(Emitter):
             self.step("take", holder, results=[block := _pointer(counted=True, memory=group)])
             self.values[var] = block
             if carrier.data is not None:
-                self.step("take", carrier.data, results=[data := _pointer(dtype, shape, owner=block, memory=group)])
+                self.step(
+                    "take",
+                    carrier.data,
+                    results=[data := _pointer(dtype, shape, owner=block, memory=group)],
+                )
                 strides = [Var(INDEX) for _ in shape]
                 for own, carried in zip(strides, carrier.strides, strict=True):
                     self.step("assign", carried, results=[own])
                 self.values[var] = self._reference(var, data, strides)
 
-    def _finish(self, node: Node, kind: str, carriers: Sequence[_Carrier], *arguments: Any, **fields: Any) -> None:
+    def _finish(
+        self, node: Node, kind: str, carriers: Sequence[_Carrier], *arguments: Any, **fields: Any
+    ) -> None:
         self.step(kind, *arguments, barrier=True, **fields)
         for result, carrier in zip(node.results, carriers, strict=True):
             self._receive(result, carrier)
@@ -190,22 +206,26 @@ class Lowerer(Emitter):
         flag = carriers[0].holder if attrs["guarded"] else None
         bounds = (attrs["start"], attrs["stop"], flag)
         blocks = [self._region(body, carriers, carriers)]
-        self._finish(node, "loop", carriers, *bounds, results=[body.params[0]], attrs=attrs, blocks=blocks)
+        self._finish(
+            node, "loop", carriers, *bounds, results=[body.params[0]], attrs=attrs, blocks=blocks
+        )
 
     def _new_sequence(self, expected: Operand, group: Any = None) -> Buffer:
         self.step("sequence", expected, results=[sequence := _pointer(counted=True, memory=group)])
         return sequence
 
     def _sequence(self, node: Node) -> None:
-        self.values[node.result] = self._new_sequence(node.operands[0], self.aliases.find(node.result))
+        self.values[node.result] = self._new_sequence(
+            node.operands[0], self.aliases.find(node.result)
+        )
 
     def _length(self, node: Node) -> None:
-        self.step("length", self.lookup(node.operands[0]), results=[node.result])  # type: ignore[arg-type]
+        self.step("length", self.lookup(node.operands[0]), results=[node.result])
 
     def _append(self, node: Node) -> None:
         sequence, *fields = node.operands
         self.before_changing(self.aliases.stores(node), own_use=True)  # the records may move
-        self._pack(self.lookup(sequence), fields, node.attrs["layout"])  # type: ignore[arg-type]
+        self._pack(self.lookup(sequence), fields, node.attrs["layout"])
 
     def _pack(self, sequence: Buffer, fields: Sequence[Any], layout: Sequence[Type]) -> None:
         record, places = _pointer(owner=sequence), Record.of(layout)
@@ -217,10 +237,23 @@ class Lowerer(Emitter):
             if field.is_tiny:
                 self.fill(self._field(record, start, field, sequence.memory), self.array(operand))
                 continue
-            self.step("keep", record, blocks[position], attrs={"at": places.blocks[position]}, changes=changes)
+            self.step(
+                "keep",
+                record,
+                blocks[position],
+                attrs={"at": places.blocks[position]},
+                changes=changes,
+            )
             if field.is_reference:
                 view = self.lookup(operand)
-                self.step("note", record, view.address, *view.strides, attrs={"at": start}, changes=changes)
+                self.step(
+                    "note",
+                    record,
+                    view.address,
+                    *view.strides,
+                    attrs={"at": start},
+                    changes=changes,
+                )
 
     def _field(self, record: Buffer, start: int, field: Type, group: Any) -> Strided:
         buffer = _pointer(field.dtype, field.shape, owner=record.owner, memory=group)
@@ -228,24 +261,40 @@ class Lowerer(Emitter):
         return Strided.of(buffer)
 
     def _get(self, node: Node) -> None:
-        sequence, position = self.lookup(node.operands[0]), node.operands[1]  # type: ignore[arg-type]
+        sequence, position = self.lookup(node.operands[0]), node.operands[1]
         self._unpack(sequence, position, node.attrs["layout"], {node.attrs["field"]: node.result})
 
-    def _unpack(self, sequence: Buffer, index: Operand, layout: Sequence[Type], wanted: dict[int, Var]) -> None:
+    def _unpack(
+        self, sequence: Buffer, index: Operand, layout: Sequence[Type], wanted: dict[int, Var]
+    ) -> None:
         record, places = _pointer(owner=sequence), Record.of(layout)
         self.step("record", sequence, index, results=[record], attrs={"record": places})
         for position, var in wanted.items():
             dtype, shape, storage = var.type
             if layout[position].is_tiny:
-                self.define(var, self._field(record, places.contents[position], var.type, sequence.memory))
+                self.define(
+                    var, self._field(record, places.contents[position], var.type, sequence.memory)
+                )
                 continue
             group = None if storage is Storage.VALUE else self.aliases.find(var)
-            block = _pointer(dtype, shape, counted=True) if group is None else _pointer(counted=True, memory=group)
+            block = (
+                _pointer(dtype, shape, counted=True)
+                if group is None
+                else _pointer(counted=True, memory=group)
+            )
             self.step("fetch", record, results=[block], attrs={"at": places.blocks[position]})
             self.values[var] = Strided.of(block) if group is None else block
             if storage is Storage.REFERENCE:
-                data, strides = _pointer(dtype, shape, owner=block, memory=group), [Var(INDEX) for _ in shape]
-                self.step("recall", record, results=[data, *strides], attrs={"at": places.contents[position]})
+                data, strides = (
+                    _pointer(dtype, shape, owner=block, memory=group),
+                    [Var(INDEX) for _ in shape],
+                )
+                self.step(
+                    "recall",
+                    record,
+                    results=[data, *strides],
+                    attrs={"at": places.contents[position]},
+                )
                 self.values[var] = self._reference(var, data, strides)
 
     def _packed(self, operands: Sequence[Operand], like: Sequence[Var]) -> Buffer:
@@ -262,10 +311,18 @@ class Lowerer(Emitter):
         self.before_changing(self.aliases.stores(node), own_use=True)
         self.recursions[label] = node
         inner, arguments = Lowerer(body, self.aliases, self), _pointer()
-        inner._unpack(arguments, Const(0, INT64), _layout(body.params), dict(enumerate(body.params)))
+        inner._unpack(
+            arguments, Const(0, INT64), _layout(body.params), dict(enumerate(body.params))
+        )
         inner.run()
         inner.step("return", inner._packed(body.results, node.results), barrier=True)
-        self.step("function", results=[arguments], attrs={"label": label}, blocks=[inner.schedule.items], barrier=True)
+        self.step(
+            "function",
+            results=[arguments],
+            attrs={"label": label},
+            blocks=[inner.schedule.items],
+            barrier=True,
+        )
         self._recur(node)
 
     def _recur(self, node: Node) -> None:
@@ -273,7 +330,9 @@ class Lowerer(Emitter):
         self.before_changing(self.aliases.stores(node))
         arguments = self._packed(node.operands, target.regions[0].params)
         self.step("recur", arguments, results=[results], attrs=node.attrs, barrier=True)
-        self._unpack(results, Const(0, INT64), _layout(target.results), dict(enumerate(node.results)))
+        self._unpack(
+            results, Const(0, INT64), _layout(target.results), dict(enumerate(node.results))
+        )
 
     def _shown(self, operands: Sequence[Operand]) -> list[Any]:
         """Scalars, and for each array its address and its shape."""
@@ -338,7 +397,11 @@ def lower(body: Block, arrays: Collection[Var] = ()) -> Kernels:
             lowerer.step("report", report, lowerer._block_of(result), *shape, barrier=True)
             outputs[report] = Output(type_of(result), False)
             continue
-        if not (isinstance(array, Strided) and array.is_whole and array.buffer in lowerer.buffers - outputs.keys()):
+        if not (
+            isinstance(array, Strided)
+            and array.is_whole
+            and array.buffer in lowerer.buffers - outputs.keys()
+        ):
             array = lowerer.copied(array)
         outputs[array.buffer] = Output(type_of(result), True)
     return Kernels(lowerer.schedule.items, inputs, outputs)

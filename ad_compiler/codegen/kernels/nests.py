@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Op, Operand, Var
+from ad_compiler.ir.nodes import Operand, Var
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Extent, Shape, Size
 from ad_compiler.ir.types import INDEX, DType
@@ -63,7 +63,7 @@ class Address(NamedTuple):
 class Compute(NamedTuple):
     """An element-wise primitive, or a cast, on operands of dtype `source`."""
 
-    op: Op
+    op: Any
     source: DType
     dtype: DType
     operands: tuple[Any, ...]
@@ -80,7 +80,7 @@ class Store(NamedTuple):
 
     target: Element
     value: Scalar
-    combine: Op | None = None
+    combine: Any = None
     collides: bool = False
 
 
@@ -136,7 +136,9 @@ class Access(NamedTuple):
     store: Store | None  # None for a load
 
 
-def stores(item: Nest | Store, loops: tuple[Nest, ...] = ()) -> Iterator[tuple[Store, tuple[Nest, ...]]]:
+def stores(
+    item: Nest | Store, loops: tuple[Nest, ...] = ()
+) -> Iterator[tuple[Store, tuple[Nest, ...]]]:
     if isinstance(item, Store):
         yield item, loops
     else:
@@ -152,7 +154,8 @@ def accesses(item: Nest | Store, loops: tuple[Nest, ...] = ()) -> Iterator[Acces
                 yield Access(part, around, None)
 
 
-def stride(element: Element, loop: Nest) -> Extent | None:
+def stride(element: Element, loop: Nest) -> Any:
+    """An extent, or None if the offset is not linear in the loop's index."""
     return sizes.coefficient(element.offset, COUNTERS[loop.depth])
 
 

@@ -53,7 +53,7 @@ def _elementwise(emitter: Emitter, node: Node) -> Array:
         shape,
         lambda indices: Compute(op, source, dtype, tuple(x.at(indices) for x in operands)),
         frozenset().union(*(x.reads for x in operands)),
-        op.cost + sum(x.cost for x in operands),  # type: ignore[attr-defined]
+        op.cost + sum(x.cost for x in operands),
     )
 
 
@@ -99,7 +99,9 @@ def _scatter_sum(emitter: Emitter, node: Node) -> Array:
         index_map = arrays.unfolding(node.attrs["windows"], len(shape))
     else:
         index_map = arrays.stretching(shape, source.shape)
-    emitter.loops(source.shape, lambda i: Store(total.at(index_map(i)), source.at(i), ew.add, collides=True))
+    emitter.loops(
+        source.shape, lambda i: Store(total.at(index_map(i)), source.at(i), ew.add, collides=True)
+    )
     return total
 
 
@@ -139,7 +141,9 @@ def _routine(emitter: Emitter, node: Node) -> Array:
     operands = [emitter.dense(emitter.array(x)).address for x in node.operands]
     result = emitter.temporary(*node.result.type[:2])
     extents = op.extents(*map(type_of, node.operands), **node.attrs)
-    emitter.step("routine", *operands, result.address, *extents, attrs={"op": op}, changes=result.reads)
+    emitter.step(
+        "routine", *operands, result.address, *extents, attrs={"op": op}, changes=result.reads
+    )
     return result
 
 
@@ -150,7 +154,11 @@ def _reduction(emitter: Emitter, node: Node) -> Array:
     total = emitter.temporary(*node.result.type[:2])
 
     def target(indices: Indices) -> Element:
-        kept = [0 if k in axes else index for k, index in enumerate(indices) if node.attrs["keepdims"] or k not in axes]
+        kept = [
+            0 if k in axes else index
+            for k, index in enumerate(indices)
+            if node.attrs["keepdims"] or k not in axes
+        ]
         return total.at(kept)
 
     identity = Const(op.identity(total.dtype), total.dtype)
@@ -185,12 +193,16 @@ def _matmul(emitter: Emitter, node: Node) -> Array | None:
 
 def _gemm(emitter: Emitter, node: Node, c: Strided, accumulate: bool) -> None:
     a, b = (emitter.in_memory(emitter.array(x)) for x in node.operands)
-    batch = [(n, a.strides[k], b.strides[k], c.strides[k]) for k, n in enumerate(c.shape[:-2]) if n != 1]
+    batch = [
+        (n, a.strides[k], b.strides[k], c.strides[k]) for k, n in enumerate(c.shape[:-2]) if n != 1
+    ]
     while len(batch) > 1 and batch[-2][1:] == tuple(step * batch[-1][0] for step in batch[-1][1:]):
         batch[-2:] = [(batch[-2][0] * batch[-1][0], *batch[-1][1:])]
     matrices = [(x.address, *x.strides[-2:]) for x in (a, b, c)]
     extents = (*c.shape[-2:], a.shape[-1])
-    emitter.step("gemm", batch, extents, matrices, attrs={"accumulate": accumulate}, changes=c.reads)
+    emitter.step(
+        "gemm", batch, extents, matrices, attrs={"accumulate": accumulate}, changes=c.reads
+    )
 
 
 def _looped_product(emitter: Emitter, node: Node) -> Array:
@@ -208,11 +220,15 @@ def _looped_product(emitter: Emitter, node: Node) -> Array:
         return Compute(ew.multiply, dtype, dtype, (left, right))
 
     shape = (*result.shape, a.shape[-1])
-    emitter.reduce(shape, [len(shape) - 1], lambda i: result.at(i[:-1]), product, ew.add, Const(0, dtype))
+    emitter.reduce(
+        shape, [len(shape) - 1], lambda i: result.at(i[:-1]), product, ew.add, Const(0, dtype)
+    )
     return result
 
 
-def _picking(emitter: Emitter, base: Strided, operands: Sequence[Operand]) -> tuple[Shape, Any, list[Array]]:
+def _picking(
+    emitter: Emitter, base: Strided, operands: Sequence[Operand]
+) -> tuple[Shape, Any, list[Array]]:
     """The shape of `base[*operands]`, the element at each of its indices, and the index arrays."""
     rest = base.shape[len(operands) :]
     keys = [emitter.array(x) for x in operands]
@@ -251,7 +267,7 @@ def _allocate(emitter: Emitter, node: Node) -> Array:
 @_lowers(memory.write, memory.accumulate)
 def _store(emitter: Emitter, node: Node) -> None:
     first, value, *indices = node.operands
-    target, combine = emitter.lookup(first), ew.add if node.op is memory.accumulate else None  # type: ignore[arg-type]
+    target, combine = emitter.lookup(first), ew.add if node.op is memory.accumulate else None
     emitter.before_changing(target.reads, own_use=bool(indices))
     if (source := emitter.array(value)) is None:
         return
@@ -261,4 +277,6 @@ def _store(emitter: Emitter, node: Node) -> None:
         emitter.loops(shape, lambda i: Store(element(i), source.at(i), combine), keep_order=True)
         return
     source = emitter.stretched(source, target.shape)
-    emitter.fill(target, emitter.copied(source) if emitter.overlaps(target, source) else source, combine)
+    emitter.fill(
+        target, emitter.copied(source) if emitter.overlaps(target, source) else source, combine
+    )

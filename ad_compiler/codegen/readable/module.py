@@ -99,16 +99,26 @@ class Module:
         body.results = [*body.results[:count], *(body.results[count + k] for k in wanted)]
         writer = Writer(self.prune(body), self, is_main)
         lines = writer.block(body, None)
-        results = writer.results[:count] + ([tuple(writer.results[count:])] if function.adjoint else [])
-        lines.append(gast.Return(syntax.tree_of(tuple(results)) if is_main else one_or_tuple(results)))
+        results = writer.results[:count] + (
+            [tuple(writer.results[count:])] if function.adjoint else []
+        )
+        lines.append(
+            gast.Return(syntax.tree_of(tuple(results)) if is_main else one_or_tuple(results))
+        )
         used = naming.prune(lines)
         saved_count = 0 if function.adjoint else function.saved
         is_passed = [k >= saved_count > 0 or param in used for k, param in enumerate(body.params)]
-        arrays = [p for p, passed in zip(body.params, is_passed, strict=True) if passed or not saved_count]
+        arrays = [
+            p for p, passed in zip(body.params, is_passed, strict=True) if passed or not saved_count
+        ]
         for position, param in enumerate(body.params):
-            places = ((x, k) for x in arrays for k, n in enumerate(x.type.shape) if n == sizes.of(param))
+            places = (
+                (x, k) for x in arrays for k, n in enumerate(x.type.shape) if n == sizes.of(param)
+            )
             if param in used and (place := next(places, None)):
-                lines.insert(0, assign(name(param), expression("x.shape[k]", x=name(place[0]), k=place[1])))
+                lines.insert(
+                    0, assign(name(param), expression("x.shape[k]", x=name(place[0]), k=place[1]))
+                )
                 is_passed[position], is_passed[body.params.index(place[0])] = False, True
         positions = [k for k, passed in enumerate(is_passed) if passed]
         saved = [k for k in positions if k < saved_count]
@@ -116,7 +126,12 @@ class Module:
         if function.name.endswith("_adjoint") and not function.adjoint:
             parameters.insert(0, record := Var(SEQUENCE, "saved"))
             if saved:
-                lines.insert(0, assign(syntax.tree_of(tuple(name(body.params[k]) for k in saved)), name(record)))
+                lines.insert(
+                    0,
+                    assign(
+                        syntax.tree_of(tuple(name(body.params[k]) for k in saved)), name(record)
+                    ),
+                )
         own_name = self.global_name(function.name)
         self.signatures[function] = Signature(own_name, positions[len(saved) :], saved)
         self.trees[function] = definition(own_name, parameters, lines)
@@ -133,7 +148,9 @@ class Module:
         needs_scipy = any("special." in text for text in (functions, *sources))
         parts = ["import numpy as np\n" + "from scipy import special\n" * needs_scipy, *sources]
         parts += [f"class {own}(Exception):\n    pass\n" for own in self.exceptions.values()]
-        return parts + [f"{own} = {_array_text(literal.array)}\n" for literal, own in self.tables.items()]
+        return parts + [
+            f"{own} = {_array_text(literal.array)}\n" for literal, own in self.tables.items()
+        ]
 
 
 def _without_outer_parentheses(line: str) -> str:
@@ -145,7 +162,11 @@ def _without_outer_parentheses(line: str) -> str:
 
 
 def _helpers_in(text: str) -> set[str]:
-    direct = {key for key in _HELPERS if f"{key}(" in text.replace(f".{key}(", "").replace(f"un{key}(", "")}
+    direct = {
+        key
+        for key in _HELPERS
+        if f"{key}(" in text.replace(f".{key}(", "").replace(f"un{key}(", "")
+    }
     called = (_HELPERS[key].__code__.co_names for key in direct)
     return direct.union(other for names in called for other in names if other in _HELPERS)
 
@@ -161,7 +182,11 @@ def _without_annotations(function: Any) -> str:
 
 
 def _array_text(array: Any) -> str:
-    items = ", ".join(map(repr, array.ravel().tolist())).replace("nan", "np.nan").replace("inf", "np.inf")
+    items = (
+        ", ".join(map(repr, array.ravel().tolist()))
+        .replace("nan", "np.nan")
+        .replace("inf", "np.inf")
+    )
     lines = textwrap.fill(items, 96, initial_indent="    ", subsequent_indent="    ")
     return f"np.array([\n{lines}\n], np.{np.dtype(array.dtype).name}).reshape({array.shape})"
 
@@ -171,7 +196,9 @@ def readable(body: Block, function_name: str, prune: Any) -> Readable:
     module, main = Module(prune), Function(function_name, body)
     signature = module.signature(main, is_main=True)
     adjoints = [function.adjoint for function in module.trees if function.adjoint]
-    forwards = [function for function in module.trees if function is not main and function not in adjoints]
+    forwards = [
+        function for function in module.trees if function is not main and function not in adjoints
+    ]
     texts = {function: module.text_of(function) for function in (*forwards, *adjoints, main)}
     functions = "\n\n".join(texts.values())
     return Readable(

@@ -68,7 +68,9 @@ class _Liveness:
                 return live
             self.needed.add(id(node))
             copied = {t.id: v.id for t, v in _pairs(node) if isinstance(v, gast.Name)}
-            self.copies += [pair for pair in copied.items() if all(isinstance(x, Var) for x in pair)]
+            self.copies += [
+                pair for pair in copied.items() if all(isinstance(x, Var) for x in pair)
+            ]
             self.define(targets, live, copied if len(targets) == 1 else None)
             return (live - targets).union(variables(node.value))
         if isinstance(node, gast.If):
@@ -128,7 +130,9 @@ def _preference(var: Var) -> tuple[int, str]:
     if var.name:
         return var.name.startswith(OPTIONAL), var.name
     if var.node is None or not hasattr(var.node.op, "noun"):
-        return 3, {"i": "n", "b": "flag"}.get(var.type.dtype.kind, "value") if not var.type.shape else "x"
+        return 3, {"i": "n", "b": "flag"}.get(
+            var.type.dtype.kind, "value"
+        ) if not var.type.shape else "x"
     return 2, var.node.op.noun or re.sub(r"_.*", "", var.node.op.name)
 
 
@@ -150,7 +154,9 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
     in_order = sorted(_in_text_order(function), key=lambda var: _preference(var)[0] > 0)
     for group in dict.fromkeys(map(groups.find, [*parameters, *in_order])):
         is_exclusive = bool(members[group] & liveness.exclusive)
-        rivals = names_of if is_exclusive else {*map(groups.find, conflicts[group]), *liveness.exclusive}
+        rivals = (
+            names_of if is_exclusive else {*map(groups.find, conflicts[group]), *liveness.exclusive}
+        )
         taken = fixed.union(names_of[rival] for rival in rivals if rival in names_of)
         names_of[group] = unused_name(min(map(_preference, members[group]))[1], taken)
     for node in gast.walk(function):

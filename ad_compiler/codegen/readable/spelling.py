@@ -130,7 +130,11 @@ class Speller:
         shape, items = type_of(node.operands[0]).shape, list(node.attrs["items"])
         extents = iter(shape)
         keys = [tree_of(None) if item is None else self._key(item, next(extents)) for item in items]
-        while keys and isinstance(keys[-1], gast.Slice) and not any(vars(keys[-1]).get(f) for f in keys[-1]._fields):
+        while (
+            keys
+            and isinstance(keys[-1], gast.Slice)
+            and not any(vars(keys[-1]).get(f) for f in keys[-1]._fields)
+        ):
             keys.pop()
         x = x if shape else expression("np.asarray(x)", x=x)
         return expression("x[key]", x=x, key=one_or_tuple(keys))
@@ -139,7 +143,9 @@ class Speller:
         def bound(position: Extent, default: Extent | None = None) -> Tree:
             from_end = position - extent
             counts_back = isinstance(from_end, int) and from_end < 0 and isinstance(position, Size)
-            return None if position == default else self.extent(from_end if counts_back else position)
+            return (
+                None if position == default else self.extent(from_end if counts_back else position)
+            )
 
         if isinstance(item, At):
             atom = item.position.atom if isinstance(item.position, Size) else None
@@ -157,10 +163,20 @@ def _reduction(node: Node, x: Tree) -> Tree:
     source, axes = type_of(node.operands[0]), node.attrs["axes"]
     options = {"axis": one_or_tuple(axes)} if len(axes) < source.rank else {}
     options |= {"keepdims": tree_of(True)} if node.attrs["keepdims"] else {}
-    if node.op in (reductions.sum, reductions.prod) and source.dtype.kind != "f" and source.dtype != INT64:
+    if (
+        node.op in (reductions.sum, reductions.prod)
+        and source.dtype.kind != "f"
+        and source.dtype != INT64
+    ):
         options["dtype"] = tree_of(source.dtype)
-    if node.op is reductions.max and source.dtype == INT64 and not all(isinstance(n, int) for n in source.shape):
-        options["initial"] = expression("np.iinfo(np.int64).min")  # bounds checks reduce nothing too
+    if (
+        node.op is reductions.max
+        and source.dtype == INT64
+        and not all(isinstance(n, int) for n in source.shape)
+    ):
+        options["initial"] = expression(
+            "np.iinfo(np.int64).min"
+        )  # bounds checks reduce nothing too
     keywords = [gast.keyword(key, value) for key, value in options.items()]
     if isinstance(x, gast.Name):
         return gast.Call(expression(f"x.{node.op.name}", x=x), [], keywords)

@@ -10,7 +10,14 @@ import gast
 
 from ad_compiler.codegen.readable import syntax
 from ad_compiler.codegen.readable.spelling import Speller
-from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple, statement
+from ad_compiler.codegen.readable.syntax import (
+    Tree,
+    assign,
+    expression,
+    name,
+    one_or_tuple,
+    statement,
+)
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import (
     CALL,
@@ -39,7 +46,14 @@ if TYPE_CHECKING:
 
 LONGEST_EXPRESSION = 60
 # Their NumPy spelling may share the memory of the operand.
-_SHARING = (views.index, views.transpose, views.reshape, views.broadcast, views.unfold, ew.stop_gradient)
+_SHARING = (
+    views.index,
+    views.transpose,
+    views.reshape,
+    views.broadcast,
+    views.unfold,
+    ew.stop_gradient,
+)
 _DIRECT = (memory.read, memory.write, memory.accumulate)
 
 
@@ -57,7 +71,7 @@ class Writer:
         self.in_recursion = False
         self.saved: dict[Function, Var] = {}  # by the adjoint that takes it
         self.users: dict[Var, list[Node | None]] = defaultdict(list)  # None: it leaves its block
-        self.local_uses: Counter[Var] = Counter()
+        self.local_uses: Counter[Operand] = Counter()
         self.waiting: dict[Var, tuple[Tree, bool]] = {}  # and whether the expression reads memory
         self.repeated: dict[Var, Node] = {}  # views, spelt out at each use
         self.same_as: dict[Var, Var] = {}
@@ -126,8 +140,14 @@ class Writer:
         """A parallel assignment, on one line only where the order would matter."""
         moves = [(target, self.speller.operand(source)) for target, source in pairs]
         while moves:
-            read = [{n.id for n in gast.walk(tree) if isinstance(n, gast.Name)} for _, tree in moves]
-            free = [k for k, (t, _) in enumerate(moves) if not any(t in r for j, r in enumerate(read) if j != k)]
+            read = [
+                {n.id for n in gast.walk(tree) if isinstance(n, gast.Name)} for _, tree in moves
+            ]
+            free = [
+                k
+                for k, (t, _) in enumerate(moves)
+                if not any(t in r for j, r in enumerate(read) if j != k)
+            ]
             chosen = [moves.pop(free[0])] if free else [moves.pop() for _ in list(moves)][::-1]
             targets, values = zip(*chosen, strict=True)
             self.lines.append(assign(one_or_tuple(map(name, targets)), one_or_tuple(values)))
@@ -149,9 +169,16 @@ class Writer:
     def _pure(self, node: Node) -> None:
         var = node.result
         is_view = node.op in (views.index, views.transpose) or var.type.is_reference
-        is_brief = all(x not in self.waiting for x in mentioned([*node.operands, *node.attrs.values()]))
+        is_brief = all(
+            x not in self.waiting for x in mentioned([*node.operands, *node.attrs.values()])
+        )
         is_extent = any(user is not None and var not in user.operands for user in self.users[var])
-        if is_view and is_brief and not is_extent and (var.name[:1] in OPTIONAL or var.type.is_reference):
+        if (
+            is_view
+            and is_brief
+            and not is_extent
+            and (var.name[:1] in OPTIONAL or var.type.is_reference)
+        ):
             self.repeated[var] = node
         else:
             self._define(var, self.speller.node(node))
@@ -164,7 +191,11 @@ class Writer:
         base = self.variable(target)
         if target in self.cells:
             return base
-        key = one_or_tuple(map(self.speller.operand, indices)) if indices or not target.type.shape else ...
+        key = (
+            one_or_tuple(map(self.speller.operand, indices))
+            if indices or not target.type.shape
+            else ...
+        )
         return expression("base[key]", base=base, key=key)
 
     def _read(self, node: Node) -> None:
@@ -188,7 +219,9 @@ class Writer:
             is_changed |= changes
         if not any(None in self.users[var] for var in sharing):
             return False
-        is_private = reference.node and reference.node.op is memory.new and self.local_uses[reference]
+        is_private = (
+            reference.node and reference.node.op is memory.new and self.local_uses[reference]
+        )
         return is_changed or not is_private or reference in self.aliases.crossing
 
     def _new(self, node: Node) -> None:
@@ -222,12 +255,16 @@ class Writer:
         value, operator = self.speller.weak(source), gast.Add()
         if indices:
             key = one_or_tuple(map(self.speller.operand, indices))
-            line = statement("np.add.at(x, key, value)", x=self.speller.operand(target), key=key, value=value)
+            line = statement(
+                "np.add.at(x, key, value)", x=self.speller.operand(target), key=key, value=value
+            )
         else:
             if isinstance(value, gast.UnaryOp) and isinstance(value.op, gast.USub):
                 value, operator = value.operand, gast.Sub()
             is_plain = target not in self.repeated and not self.in_recursion
-            line = gast.AugAssign(self.speller.operand(target) if is_plain else self._place(node, ()), operator, value)
+            line = gast.AugAssign(
+                self.speller.operand(target) if is_plain else self._place(node, ()), operator, value
+            )
         self._settle()
         self.write(line)
 
@@ -265,9 +302,15 @@ class Writer:
         flag, *details = node.operands
         error = name(self.module.exception(node.attrs["error"]))
         test = gast.UnaryOp(gast.Not(), self.speller.operand(flag))
-        line = statement("raise error(text)", error=error, text=self._message(node.attrs["message"], details))
+        line = statement(
+            "raise error(text)", error=error, text=self._message(node.attrs["message"], details)
+        )
         inner = test.operand
-        test = inner.operand if isinstance(inner, gast.UnaryOp) and isinstance(inner.op, gast.Not) else test
+        test = (
+            inner.operand
+            if isinstance(inner, gast.UnaryOp) and isinstance(inner.op, gast.Not)
+            else test
+        )
         self.write(line if isinstance(flag, Const) else gast.If(test, [line], []))
 
     def _display(self, node: Node) -> None:
@@ -302,7 +345,9 @@ class Writer:
             bounds = bounds if bounds[2] != 1 else bounds[:2] if bounds[0] != 0 else bounds[1:2]
             space = gast.Call(name("range"), list(map(self.speller.extent, bounds)), [])
             space = expression("reversed(x)", x=space) if attrs["reverse"] else space
-            self.write(line := gast.For(name(index if self.users[index] else "_"), space, [], [], None))
+            self.write(
+                line := gast.For(name(index if self.users[index] else "_"), space, [], [], None)
+            )
         line.body = self._nested(body, carried)
         if attrs["guarded"] and attrs["stop"] is not None:
             leave = gast.If(gast.UnaryOp(gast.Not(), name(carried[0])), [gast.Break()], [])
@@ -322,7 +367,9 @@ class Writer:
         was_inside, self.in_recursion = self.in_recursion, True
         lines = self._nested(body, None)
         self.in_recursion = was_inside
-        self.write(definition(callee, body.params, [*lines, gast.Return(one_or_tuple(self.results))]))
+        self.write(
+            definition(callee, body.params, [*lines, gast.Return(one_or_tuple(self.results))])
+        )
         self._recur(node)
 
     def _recur(self, node: Node) -> None:
@@ -347,7 +394,12 @@ def _keeps(node: Node, sharing: set[Var]) -> bool:
     inner = list(Block(nodes=[node]).walk())
     if node.regions and any(each.op in _SHARING and each.operands[0] in sharing for each in inner):
         return True
-    holders = [x for each in inner if role_of(each.op) is None or each.op is memory.append for x in each.operands]
+    holders = [
+        x
+        for each in inner
+        if role_of(each.op) is None or each.op is memory.append
+        for x in each.operands
+    ]
     results = [x for each in inner for region in each.regions for x in region.results]
     return any(x in sharing for x in (*holders, *results) if not isinstance(x, Size))
 
