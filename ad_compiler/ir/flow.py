@@ -39,10 +39,11 @@ def transfers(block: Block, recursions: tuple[Node, ...] = ()) -> Iterator[Trans
             yield from pairs(node.regions[0].results, carried, True)
             yield from pairs(carried, node.results, True)
         elif node.op is RECUR:
-            target = next(r for r in recursions[::-1] if r.attrs["label"] == node.attrs["label"])
-            yield from pairs(node.operands, target.regions[0].params, False)
-            yield from pairs(target.results, node.results, True)
-            yield from pairs(node.results, target.results, True)
+            # A block may be looked at without the recursive region around it.
+            for target in [r for r in recursions if r.attrs["label"] == node.attrs["label"]][-1:]:
+                yield from pairs(node.operands, target.regions[0].params, False)
+                yield from pairs(target.results, node.results, True)
+                yield from pairs(node.results, target.results, True)
         elif node.regions:
             for region in node.regions if node.op is IF else node.regions[:1]:
                 yield from pairs(() if node.op is IF else node.operands, region.params, False)
@@ -51,6 +52,12 @@ def transfers(block: Block, recursions: tuple[Node, ...] = ()) -> Iterator[Trans
             yield from transfers(
                 region, (*recursions, node) if node.op is RECURSIVE else recursions
             )
+
+
+def open_recursions(block: Block) -> list[Node]:
+    """The `recur` nodes whose recursive region is outside the block."""
+    labels = {node.attrs["label"] for node in block.walk() if node.op is RECURSIVE}
+    return [node for node in block.walk() if node.op is RECUR and node.attrs["label"] not in labels]
 
 
 class Partition:

@@ -32,6 +32,13 @@ class Var(sizes.Symbol):
         return f"%{self.name}{self.serial}"
 
 
+def label(var: Var) -> str:
+    """The name of a variable, or else an optional one from the primitive that computes it."""
+    op = var.node and var.node.op
+    noun = getattr(op, "noun", None)
+    return var.name or ("" if noun is None else OPTIONAL + (noun or op.name))  # type: ignore[union-attr]
+
+
 class Const:
     """A scalar, already rounded to its dtype."""
 
@@ -127,6 +134,7 @@ class Function:
     body: Block
     saved: int = 0
     adjoint: Function | None = None  # of a forward function
+    is_adjoint: bool = False
 
 
 # if(condition): two regions without parameters, each giving the node's results.

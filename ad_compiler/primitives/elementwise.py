@@ -118,7 +118,7 @@ def _power_by_exponent(d: Term, y: Term, a: Term, b: Term) -> Term:
     return d * times(y, log(a)) if a.dtype.kind == "f" else d * 0
 
 
-add = define("add", "a + b", "a + b", _same, _same, noun="sum")
+add = define("add", "a + b", "a + b", _same, _same, noun="total")
 subtract = define("subtract", "a - b", "a - b", _same, lambda d, *_: -d, noun="difference")
 multiply = define(
     "multiply", "a * b", "a * b", lambda d, y, a, b: d * b, lambda d, y, a, b: d * a, noun="product"

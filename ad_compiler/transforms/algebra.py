@@ -77,6 +77,8 @@ def _multiply(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | Non
             return one
         if _is(other, -1):
             return emit(ew.negative, one)
+        if negation := made_by(one, ew.negative):  # outside, where a sum can absorb it
+            return emit(ew.negative, emit(ew.multiply, negation.operands[0], other))
     return None
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ad_compiler.ir.builder import Builder, Rewriter, substitute
-from ad_compiler.ir.flow import is_memory
-from ad_compiler.ir.nodes import CALL, Block, Operand, Var, free_variables
+from ad_compiler.ir.flow import is_memory, open_recursions
+from ad_compiler.ir.nodes import CALL, Block, Operand, Var, free_variables, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
-from ad_compiler.ir.types import INDEX, Storage
+from ad_compiler.ir.types import Storage
 from ad_compiler.primitives.core import Role, role_of
 from ad_compiler.transforms.activity import Activity
 from ad_compiler.transforms.inline import inline
@@ -58,6 +58,12 @@ def close(
     class_of: Callable[[Any], Hashable],
     origin: Origin | None,
 ) -> Closed:
+    if open_recursions(region):
+        raise CompileError(
+            "a recursive function takes a derivative of a call of itself",
+            "Take the derivative outside the recursion.",
+            origin,
+        )
     rewriter = Rewriter()
 
     def sink(var: Any) -> Operand:
@@ -77,8 +83,9 @@ def close(
     # As results, the inputs survive simplification and can be found again.
     block.results = [*rewriter.splice(region), *rewriter.operands(region.params)]
     captured = list(free_variables(block))
-    extents = [var for var in captured if var.type == INDEX]
-    others = [var for var in captured if var.type != INDEX]
+    in_types = set(mentioned([var.type.shape for var in (*values, *captured)]))
+    extents = [var for var in captured if var in in_types]
+    others = [var for var in captured if var not in in_types]
     block.params = [*extents, *values, *others]
     arguments = [*extents, *values.values(), *others]
     body = inline(block, CALL)

@@ -9,15 +9,14 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.nodes import OPTIONAL, Block, Operand, Var, defined
+from ad_compiler.ir.nodes import OPTIONAL, Block, Operand, Var, defined, label
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
 from ad_compiler.transforms.pairing import derived_name
 
 
 def _name_for(var: Var) -> str:
-    noun = getattr(var.node and var.node.op, "noun", "") or (var.node.op.name if var.node else "")
-    return derived_name(var, "d") or (f"d_{noun}" if noun not in ("if", "loop", "") else "d")
+    return f"d_{label(var).lstrip(OPTIONAL)}".rstrip("_")
 
 
 class Cotangents:
@@ -72,6 +71,7 @@ class Cotangents:
         home = self._home(var)
         if var not in home.accumulators:
             with self.builder.inside(home.adjoint):
+                self.builder.origin = None
                 home.accumulators[var] = memory.new.emit(
                     self.builder, zeros(self.builder, var.type)
                 )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ad_compiler.ir.flow import Aliases, is_memory, transfers
+from ad_compiler.ir.flow import Aliases, is_memory, open_recursions, transfers
 from ad_compiler.ir.nodes import (
     CALL,
     CHECKPOINT,
@@ -36,6 +36,9 @@ class _Marker:
             self.follows[target] += mentioned(source)
         roots: list[Any] = [*mentioned(block.results), *map(self._memory, self.aliases.outer)]
         roots += map(self._memory, filter(is_memory, block.results))
+        for node in open_recursions(block):
+            roots += [node, *node.results, *mentioned(node.operands)]
+            roots += map(self._memory, filter(is_memory, node.operands))
         for node in block.walk():
             for region in node.regions:
                 self.parent.update(dict.fromkeys((*region.params, *region.nodes), node))
@@ -112,7 +115,7 @@ def _trim(node: Node, live: set[Any], recursive_params: dict[Any, list[bool]]) -
     elif node.op is RECURSIVE:
         params = recursive_params[node.attrs["label"]] = [p in live for p in node.regions[0].params]
         node.regions[0].params = _kept(node.regions[0].params, params)
-    if node.op in (RECURSIVE, RECUR):
+    if node.op in (RECURSIVE, RECUR) and node.attrs["label"] in recursive_params:
         node.operands = _kept(node.operands, recursive_params[node.attrs["label"]])
     node.results = _kept(node.results, results)
     for region in node.regions:

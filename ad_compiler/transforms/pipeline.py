@@ -1,10 +1,10 @@
-"""The order of the passes. `AD_COMPILER_VERIFY=1` checks the IR after each."""
+"""The order of the passes."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
+from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, Block
 from ad_compiler.ir.verify import verify
 from ad_compiler.transforms.dead_code import remove_dead_code
@@ -17,7 +17,7 @@ from ad_compiler.transforms.simplify import simplify
 def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
     for step in passes:
         body = step(body)
-        if os.environ.get("AD_COMPILER_VERIFY"):
+        if switches.verifies():
             verify(body)
     return body
 

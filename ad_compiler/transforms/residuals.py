@@ -28,7 +28,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.primitives import memory, reductions
+from ad_compiler.primitives import elementwise, memory, reductions
 from ad_compiler.primitives.core import Primitive, Role
 
 # Costs are in additions. A run-time extent or trip count is taken to be this large.
@@ -66,6 +66,10 @@ def _work(node: Node) -> float:
     if node.op is reductions.matmul:
         inner = type_of(node.operands[0]).shape[-1:]
         return _elements(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 4)
+    if (
+        node.op is elementwise.power and getattr(node.operands[1], "value", 0.5) % 1 == 0
+    ):  # a few products
+        return 3 * _elements(node.result.type.shape)
     largest = max((_elements(type_of(x).shape) for x in (*node.operands, *node.results)), default=1)
     is_pointwise = node.op not in (memory.gather, memory.get, memory.read)
     return getattr(node.op, "cost", 1) * (
@@ -100,7 +104,8 @@ def plan(
         seen.add(var)
         inputs = [(extent, var) for extent in mentioned(var.type.shape)]
         node = var.node
-        if node is None or not _is_repeatable(node) or not (frugal or _work(node) == 0):
+        is_view = node is not None and _work(node) == 0 and var.type.shape
+        if node is None or not _is_repeatable(node) or not (frugal or is_view):
             graph[_SOURCE][var], repeat_all = _cost_to_keep(var), math.inf
         else:
             graph[node][var] = _cost_to_keep(var)

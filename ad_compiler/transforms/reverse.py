@@ -26,6 +26,7 @@ from ad_compiler.ir.nodes import (
     Operand,
     Var,
     as_operand,
+    label,
     type_of,
     uses,
 )
@@ -367,11 +368,13 @@ def reverse_mode(closed: Closed, outputs: Sequence[int], name: str) -> Function:
     plan = needs_of(body, adjoint, frugal=False)
     saved: dict[Var, Operand] = {}
     parameters = twins(plan.kept, saved)
+    for var, parameter in zip(plan.kept, parameters, strict=True):
+        parameter.name = label(var)
     adjoint = close_adjoint(adjoint, plan, lambda var, *_: saved[var], known=saved)
     adjoint.params[:0] = parameters
     body.results += plan.kept
     adjoint = simplify(simplify(adjoint, _anything), _anything)
-    backward = Function(f"{name}_adjoint", adjoint, len(plan.kept))
+    backward = Function(f"{name}_adjoint", adjoint, len(plan.kept), is_adjoint=True)
     return Function(f"{name}_forward", remove_dead_code(body), len(plan.kept), backward)
 
 

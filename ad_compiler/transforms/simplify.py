@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ad_compiler.ir import sizes
+from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.builder import Rewriter, twins
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import (
@@ -24,6 +24,7 @@ from ad_compiler.ir.nodes import (
     Var,
     mentioned,
     type_of,
+    uses,
 )
 from ad_compiler.ir.sizes import Size
 from ad_compiler.primitives import elementwise as ew
@@ -34,6 +35,8 @@ from ad_compiler.transforms.dead_code import remove_dead_code
 
 # Work up to this cost may be done although the branch that wants it is not taken.
 SPECULATED_COST = 4
+# How many nodes before a write are searched for one that it makes needless.
+LOOK_BACK = 32
 
 
 def _is_pointwise(op: Op) -> bool:
@@ -211,10 +214,27 @@ class _Simplifier(Rewriter):
             op, value = memory.write, self.emit(ew.add, before, value)
         elif op is memory.write and was_read and self.uses[node.operands[1]] == 1:
             op, value = self._as_update(before, value)
-        self.builder.add(op, [target, unstretched(value), *indices], dict(node.attrs))
         known.clear()
         if op is memory.write and not indices:
             known[target,] = self.emit(views.broadcast, value, shape=type_of(target).shape)
+            if self._replaces_earlier(target, known[target,]):
+                return
+        self.builder.add(op, [target, unstretched(value), *indices], dict(node.attrs))
+
+    def _replaces_earlier(self, target: Any, content: Operand) -> bool:
+        """Drop a write that nothing has seen. If it was the first, allocate only now instead."""
+        nodes = self.builder.block.nodes
+        recent = nodes[-LOOK_BACK:]
+        is_new = target.node in recent and target.node.op is memory.new
+        if is_new and not any(target in uses(each) for each in recent):
+            nodes.remove(target.node)
+            nodes.append(target.node)
+            target.node.operands = [content]
+            return True
+        last = next((each for each in recent[::-1] if role_of(each.op) is not Role.PURE), None)
+        if last is not None and last.op is memory.write and last.operands[::2] == [target]:
+            nodes.remove(last)
+        return False
 
     def _as_update(self, before: Any, value: Operand) -> tuple[Op, Operand]:
         """`r[...] = r + v` as an accumulation, whose adjoint does not touch the shadow of `r`."""
@@ -298,4 +318,6 @@ _HANDLERS: dict[Op, Callable[[_Simplifier, Node], None]] = {
 
 def simplify(block: Block, outside: Callable[[Var], Hashable] | None = None) -> Block:
     """A new block with new parameters. `outside` is as for `Aliases`."""
+    if not switches.optimizes():
+        return remove_dead_code(Rewriter().region(block))
     return remove_dead_code(_Simplifier(block, outside).scoped(block, block.params, None))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ad_compiler.ir.builder import Builder, Rewriter, substitute, twins
-from ad_compiler.ir.nodes import Block, Node, Operand, Var, free_variables
+from ad_compiler.ir.nodes import Block, Node, Operand, Var, free_variables, label
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, role_of, zeros
 from ad_compiler.transforms.dead_code import remove_dead_code
@@ -67,7 +67,7 @@ class Tape:
             attrs = {"field": self.kept.index(var), "layout": self.layout}
             attrs["type"] = substitute(var.type, rewriter.mapping)
             value = memory.get.emit(rewriter.builder, *operands, **attrs)
-            value.name = var.name
+            value.name = label(var)
             return value
 
         return fetch
@@ -77,7 +77,7 @@ def return_kept(branch: Node, region: Block, kept: Sequence[Var]) -> Fetch:
     """Make one arm of a branch give small values as extra results. The other arm gives zeros."""
     results = dict(zip(kept, twins(kept, {}), strict=True))
     for var, result in results.items():
-        result.node = branch
+        result.node, result.name = branch, label(var)
         branch.results.append(result)
         for arm in branch.regions:
             arm.results.append(var if arm is region else zeros(Builder(arm), var.type))

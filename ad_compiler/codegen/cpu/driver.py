@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import astunparse
 
 from ad_compiler.codegen.cpu import loops, outlining
-from ad_compiler.codegen.cpu.scalars import Lines, type_name
+from ad_compiler.codegen.cpu.scalars import CHECKED, FAULT_WORD, Lines, type_name
 from ad_compiler.codegen.kernels.lowering import WORD, Kernels, Output
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
@@ -34,7 +34,7 @@ from ad_compiler.ir.types import TINY, Type
 # A nest with no more work than this stays in the driver, where LLVM can unroll it.
 LARGEST_INLINE_WORK = 2000
 # The words of a context through which values reach Python.
-MESSAGE_WORDS = 64
+MESSAGE_WORDS = FAULT_WORD
 DEEPEST_RECURSION = 1000  # as Python's default
 
 
@@ -214,6 +214,7 @@ class _Driver:
         function = self.functions.setdefault(kernel.text, f"kernel{len(self.functions)}")
         copies: dict[Any, str] = {buffer: lines.fresh("partial") for buffer in kernel.partial}
         arguments = [copies.get(part) or lines.name(part) for part in kernel.arguments]
+        arguments[:0] = ["ctx"] * lines.checks_memory
         if not kernel.may_be_shared:
             return lines.add(f"{function}({', '.join(arguments)})")
         pieces, count = lines.fresh("pieces"), lines.extent(nest.extent)
@@ -313,8 +314,10 @@ class _Driver:
         self.out_of_memory_if(f"is_null({name})")
 
     def _record(self, step: Step, sequence: Buffer, index: Any) -> None:
-        arguments = (self.lines.name(sequence), self.lines.scalar(index), step.attrs["record"].size)
-        self.define(step, "seq_record({}, {}, {})".format(*arguments))
+        name, position = self.lines.name(sequence), self.lines.scalar(index)
+        if self.lines.checks_memory:
+            position = f"checked(ctx, {position}, seq_length({name}))"
+        self.define(step, f"seq_record({name}, {position}, {step.attrs['record'].size})")
 
     def _field(self, step: Step, record: Buffer) -> None:
         self.define(step, f"{self.lines.name(record)} + {step.attrs['at']}")
@@ -458,9 +461,8 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
     driver = _Driver(kernels)
     lowered, lines = driver.lowered, driver.lines
     used = set(parts(kernels.items))
-    used.update(
-        parts([part.shape for part in used if isinstance(part, Buffer) and part.is_temporary])
-    )
+    buffers = [part for part in used if isinstance(part, Buffer)]
+    used.update(parts([b.shape for b in buffers if b.is_temporary or lines.checks_memory]))
     lowered.inputs = [var for var in order if kernels.inputs[var] in used]
     lowered.constants = [literal.array for literal in driver.literals.values()]
     table = [*(kernels.inputs[var] for var in lowered.inputs), *driver.literals, *kernels.outputs]
@@ -471,9 +473,14 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
             words = "cast(table, f64)" if part.type.dtype.kind == "f" else "table"
             text = f"{type_name(part.type.dtype)}({words}[{slot}])"
         lines.add(f"{lines.name(part)} = {text}")
+    if lines.checks_memory:
+        lines.add(f"ctx[{FAULT_WORD}] = 0")
     driver.block(kernels.items)
+    if lines.checks_memory:
+        driver.fail_if(f"ctx[{FAULT_WORD}] != 0", SystemError, "an access left its buffer")
     entry = ["def entry(ctx: Ptr[i64], table: Ptr[i64]) -> i64:", *lines.text, "    return 0"]
     functions = [f"def {name}{text}" for text, name in driver.functions.items()]
+    functions[:0] = [CHECKED] * lines.checks_memory
     tree = ast.parse("\n".join([*functions, *driver.recursive_texts, *entry]))
     # Its full parentheses show the order of rounding.
     lowered.source = astunparse.unparse(tree).strip() + "\n"

@@ -122,6 +122,7 @@ def work(item: Nest | Store) -> Extent:
 def declare_shrunk(lines: Lines, shrunk: dict[Buffer, tuple[int, int]]) -> None:
     for buffer, (depth, size) in shrunk.items():
         lines.shrunk[buffer] = dict.fromkeys(COUNTERS[:depth], 0)
+        lines.shrunk_sizes[buffer] = size
         if size == 1:
             lines.registers.add(buffer)
         else:

@@ -82,9 +82,9 @@ def outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
     work = loops.work(nest)
     totals = None if isinstance(work, int) and work < LEAST_SHARED_WORK else _totals(nest, shrunk)
     lines = Lines()
-    mentioned = parts(
-        [nest.body, [buffer.size for buffer in totals or ()], totals is None and nest.extent]
-    )
+    measured = loops.by_buffer(nest) if lines.checks_memory else totals or ()
+    bounds = nest.extent if totals is None else ()
+    mentioned = parts([nest.body, [buffer.size for buffer in measured], bounds])
     arguments = [
         part
         for part in dict.fromkeys(part for part in mentioned if isinstance(part, Var | Buffer))
@@ -92,6 +92,7 @@ def outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
     ]
     sharing = Counter(part.memory for part in arguments if isinstance(part, Buffer))
     header = ["piece: i64", "first: i64", "last: i64"] if totals is not None else []
+    header += ["ctx: Ptr[i64]"] * lines.checks_memory
     for part in arguments:
         kind = type_name(part.type.dtype if isinstance(part, Var) else part.dtype)
         if isinstance(part, Buffer):

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from ad_compiler.codegen.kernels.nests import Address, Buffer, Compute, Element
-from ad_compiler.ir import sizes
+from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.sizes import Extent, Size
 from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT64, INT64, DType
@@ -24,6 +24,15 @@ _SIZE_FUNCTIONS = {
 _PLACEHOLDER = re.compile(r"\b(a|b|c|zero|one)\b")
 # A constant power up to this is a chain of products.
 _LARGEST_UNROLLED_POWER = 16
+
+# In the checking mode, an access outside its buffer goes to the first element and sets this word.
+FAULT_WORD = 63
+CHECKED = f"""
+def checked(ctx: Ptr[i64], offset: i64, size: i64) -> i64:
+    if offset < 0 or offset >= size:
+        ctx[{FAULT_WORD}] = 1
+        return 0
+    return offset"""
 
 
 def type_name(dtype: DType) -> str:
@@ -57,6 +66,8 @@ class Lines:
         self.known: dict[Any, str] = {}  # scalars that are in a variable, and still valid
         # Buffers that shrank to one iteration's share: how many loops they ignore.
         self.shrunk: dict[Buffer, Any] = {}
+        self.shrunk_sizes: dict[Buffer, int] = {}
+        self.checks_memory = switches.checks_memory()
         self.registers: set[Buffer] = set()
 
     def add(self, line: str) -> None:
@@ -86,7 +97,13 @@ class Lines:
         for index, extent, stride in element.picks:
             wrapped = _SIZE_FUNCTIONS["wrap"].format(self.atom(index), self.extent(extent))
             terms.append(f"{wrapped} * ({self.extent(stride)})")
-        return f"{self.name(buffer)}[{' + '.join(terms)}]"
+        return f"{self.name(buffer)}[{self.checked(' + '.join(terms), buffer)}]"
+
+    def checked(self, offset: str, buffer: Buffer) -> str:
+        # A reference that crossed a border points into a block whose bounds it does not know.
+        if not self.checks_memory or (buffer.owner and not buffer.is_field):
+            return offset
+        return f"checked(ctx, {offset}, {self.extent(self.shrunk_sizes.get(buffer, buffer.size))})"
 
     def atom(self, scalar: Any) -> str:
         """Text that is cheap to repeat."""

@@ -20,7 +20,7 @@ from ad_compiler.codegen.kernels.nests import (
     Store,
     parts,
 )
-from ad_compiler.ir import sizes
+from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import Block, Const, Node, Op, Operand, Var, type_of, uses
 from ad_compiler.ir.origin import Origin
@@ -84,11 +84,8 @@ class Emitter:
         if var.type.is_scalar:
             self.step("let", array.at(()), results=[var])
             return
-        if (
-            var.type.is_value
-            and array.cost
-            and (self.demand[var] > 1 or array.cost > COSTLIEST_LAZY)
-        ):
+        is_wanted = self.demand[var] > 1 or array.cost > COSTLIEST_LAZY or not switches.optimizes()
+        if var.type.is_value and array.cost and is_wanted:
             array = self.copied(array)
         self.values[var] = array
         if var.type.is_value and array.reads:

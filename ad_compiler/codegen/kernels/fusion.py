@@ -18,6 +18,7 @@ from ad_compiler.codegen.kernels.nests import (
     slab,
     stores,
 )
+from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import Var
 
 # How far back an item looks, which keeps scheduling linear.
@@ -32,7 +33,7 @@ class Schedule:
         self._effects: dict[int, tuple[Item, set[Any], set[Any]]] = {}
 
     def add(self, item: Item) -> None:
-        self._place(self.items, item, ())
+        self._place(self.items, item, ()) if switches.optimizes() else self.items.append(item)
 
     def _uses(self, item: Item) -> tuple[set[Any], set[Any]]:
         """The memory and variables that an item mentions, and those that it changes."""

@@ -256,7 +256,7 @@ class Lowerer(Emitter):
                 )
 
     def _field(self, record: Buffer, start: int, field: Type, group: Any) -> Strided:
-        buffer = _pointer(field.dtype, field.shape, owner=record.owner, memory=group)
+        buffer = _pointer(field.dtype, field.shape, owner=record.owner, is_field=True, memory=group)
         self.step("field", record, results=[buffer], attrs={"at": start})
         return Strided.of(buffer)
 

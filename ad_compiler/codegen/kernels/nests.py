@@ -30,6 +30,7 @@ class Buffer:
     is_temporary: bool = True
     counted: bool = False
     owner: Buffer | None = None
+    is_field: bool = False  # of a record of its owner
     memory: Any = None
     origin: Origin | None = None
 

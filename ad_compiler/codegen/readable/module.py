@@ -106,10 +106,11 @@ class Module:
             gast.Return(syntax.tree_of(tuple(results)) if is_main else one_or_tuple(results))
         )
         used = naming.prune(lines)
-        saved_count = 0 if function.adjoint else function.saved
-        is_passed = [k >= saved_count > 0 or param in used for k, param in enumerate(body.params)]
+        saved_count = function.saved if function.is_adjoint else 0
+        cotangents = body.params[saved_count:] if function.is_adjoint else ()
+        is_passed = [param in used or param in cotangents for param in body.params]
         arrays = [
-            p for p, passed in zip(body.params, is_passed, strict=True) if passed or not saved_count
+            p for p, passed in zip(body.params, is_passed, strict=True) if passed or not cotangents
         ]
         for position, param in enumerate(body.params):
             places = (
@@ -123,7 +124,7 @@ class Module:
         positions = [k for k, passed in enumerate(is_passed) if passed]
         saved = [k for k in positions if k < saved_count]
         parameters = [body.params[k] for k in positions[len(saved) :]]
-        if function.name.endswith("_adjoint") and not function.adjoint:
+        if function.is_adjoint:
             parameters.insert(0, record := Var(SEQUENCE, "saved"))
             if saved:
                 lines.insert(

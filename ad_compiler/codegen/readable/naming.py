@@ -9,7 +9,6 @@ from __future__ import annotations
 import builtins
 import itertools
 import keyword
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -19,7 +18,7 @@ import gast
 
 from ad_compiler.codegen.readable.syntax import Tree, assign, is_comment, one_or_tuple
 from ad_compiler.ir.flow import Partition
-from ad_compiler.ir.nodes import OPTIONAL, Var
+from ad_compiler.ir.nodes import OPTIONAL, Var, label
 
 _BUILTINS_IN_USE = {"len", "max", "min", "range", "reversed", "print", "int", "float", "bool"}
 _ERRORS = {name for name in dir(builtins) if name[0].isupper()}
@@ -39,7 +38,8 @@ def _parts(tree: Tree) -> list[Tree]:
 def _pairs(node: Tree) -> list[tuple[Tree, Tree]]:
     """The targets and values of an assignment, if they correspond one to one."""
     targets, values = _parts(node.targets[0]), _parts(node.value)
-    return list(zip(targets, values, strict=True)) if len(targets) == len(values) else []
+    unpacks = isinstance(node.targets[0], gast.Tuple) != isinstance(node.value, gast.Tuple)
+    return [] if unpacks else list(zip(targets, values, strict=True))
 
 
 class _Liveness:
@@ -81,7 +81,7 @@ class _Liveness:
             head = live.union(variables(getattr(node, "test", None)))
             while not (entry := self.before(node.body, head, live)) - index <= head:
                 head = head | (entry - index)
-            self.define(index, entry | head)
+            self.define(index, head.union(variables(node.body)))
             return head.union(variables(getattr(node, "iter", None)))
         if isinstance(node, gast.FunctionDef):
             own = set(variables(node.args))
@@ -127,13 +127,11 @@ def unused_name(wanted: str, taken: Collection[str]) -> str:
 
 
 def _preference(var: Var) -> tuple[int, str]:
-    if var.name:
-        return var.name.startswith(OPTIONAL), var.name
-    if var.node is None or not hasattr(var.node.op, "noun"):
-        return 3, {"i": "n", "b": "flag"}.get(
-            var.type.dtype.kind, "value"
-        ) if not var.type.shape else "x"
-    return 2, var.node.op.noun or re.sub(r"_.*", "", var.node.op.name)
+    """Names that were given come first, then those that describe an operation."""
+    if text := label(var):
+        return (text[0] == OPTIONAL) + (not var.name), text
+    scalar = {"i": "n", "b": "flag"}.get(var.type.dtype.kind, "value")
+    return 3, "x" if var.type.shape else scalar
 
 
 def give_names(function: Tree, reserved: Collection[str]) -> None:

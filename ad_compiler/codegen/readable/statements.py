@@ -44,7 +44,7 @@ from ad_compiler.primitives.core import Role, role_of
 if TYPE_CHECKING:
     from ad_compiler.codegen.readable.module import Module
 
-LONGEST_EXPRESSION = 60
+LONGEST_EXPRESSION = 90
 # Their NumPy spelling may share the memory of the operand.
 _SHARING = (
     views.index,
@@ -74,6 +74,7 @@ class Writer:
         self.local_uses: Counter[Operand] = Counter()
         self.waiting: dict[Var, tuple[Tree, bool]] = {}  # and whether the expression reads memory
         self.repeated: dict[Var, Node] = {}  # views, spelt out at each use
+        self.borrowed: set[Var] = set()  # values that are still in the memory they were read from
         self.same_as: dict[Var, Var] = {}
         self.took_memory = False
         self._count(body)
@@ -106,6 +107,7 @@ class Writer:
             tree, reads_memory = self.waiting.pop(var)
             self.took_memory |= reads_memory
             return tree
+        self.took_memory |= var in self.borrowed
         if var in self.repeated:
             tree = self.speller.node(self.repeated[var])
             if var.type.is_reference and not var.type.shape and isinstance(tree, gast.Subscript):
@@ -115,11 +117,14 @@ class Writer:
         return name(self.same_as.get(var, var))
 
     def write(self, line: Tree) -> None:
+        self._caption()
+        self.lines.append(line)
+
+    def _caption(self) -> None:
         origin = self.origin and self.origin.visible()[0]
         if origin and (origin.file, origin.line) != self.commented:
             self.commented = origin.file, origin.line
             self.lines.append(syntax.comment(self.module.caption(self.origin)))
-        self.lines.append(line)
 
     def block(self, block: Block, targets: Sequence[Var] | None) -> list[Tree]:
         """Statements that end by assigning the results to `targets`, or by returning them."""
@@ -130,6 +135,8 @@ class Writer:
             getattr(self, f"_{node.op.name}", self._pure)(node)
         pairs = [(t, r) for t, r in zip(targets or (), block.results, strict=False) if t is not r]
         if targets is None:
+            if self.waiting:
+                self._caption()
             self.results = list(map(self.speller.operand, block.results))
         else:
             self._move(pairs)
@@ -168,6 +175,8 @@ class Writer:
 
     def _pure(self, node: Node) -> None:
         var = node.result
+        if node.op in _SHARING and node.operands[0] in self.borrowed:
+            self.borrowed.add(var)
         is_view = node.op in (views.index, views.transpose) or var.type.is_reference
         is_brief = all(
             x not in self.waiting for x in mentioned([*node.operands, *node.attrs.values()])
@@ -204,6 +213,8 @@ class Writer:
         tree = self.variable(target) if is_view else self._place(node, indices)  # type: ignore[arg-type]
         if is_view and self._outlives_content(var, target):
             tree = expression("x.copy()", x=tree)
+        elif is_view:
+            self.borrowed.add(var)
         self.took_memory = True
         self._define(var, tree)
 
@@ -386,6 +397,9 @@ class Writer:
             targets = [*targets[: len(targets) - function.saved], saved]
         elif function in self.saved:
             arguments.insert(0, name(self.saved[function]))
+        elif function.is_adjoint:  # it needs nothing that its forward function computes
+            saved_values = tuple(self.speller.operand(node.operands[k]) for k in signature.saved)
+            arguments.insert(0, syntax.tree_of(saved_values))
         self._invoke(signature.name, arguments, targets)
 
 
