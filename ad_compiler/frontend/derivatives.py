@@ -65,8 +65,10 @@ class Leaves:
 
     def __init__(self, machine: Machine, value: Any, chosen: Callable[[Any], bool]) -> None:
         self.machine, self.value, self.chosen = machine, value, chosen
-        self.items: list[Staged] = []
-        map_leaves(machine, lambda leaf: chosen(leaf) and self.items.append(as_staged(leaf)), value)  # type: ignore[func-returns-value]
+        found: list[Any] = []
+        map_leaves(machine, found.append, value)
+        self.originals = list(filter(chosen, found))  # a constant is still a constant here
+        self.items = list(map(as_staged, self.originals))
 
     def replaced(self, items: Sequence[Any], keep_others: bool = True) -> Any:
         remaining = iter(items)
@@ -287,7 +289,8 @@ def differentiable_arguments(
         value = args[position]
         if grown(value) or isinstance(value, Choice):
             raise CompileError(f"argument {position} has no fixed structure", "Make it an array.")
-        if not Leaves(machine, value, is_differentiable).items and value not in ((), [], {}):
+        is_empty = isinstance(value, tuple | list | dict) and not value
+        if not Leaves(machine, value, is_differentiable).items and not is_empty:
             kind = np.dtype(dtype_of(value)).name if is_array(value) else type(value).__name__
             raise TypeError(
                 f"argument {position} is of type {kind}, which has no gradient; pass floats"

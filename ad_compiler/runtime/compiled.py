@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
+import os
+import pkgutil
 import threading
 import types
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ad_compiler.frontend.inputs import History
+from ad_compiler.frontend.inputs import History, Source
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute
 from ad_compiler.frontend.protocols import Versioned, form
+from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.frontend.specialize import Program, deep_stack, specialize
 from ad_compiler.ir.nodes import Block
 from ad_compiler.ir.origin import CompileError
@@ -23,6 +28,7 @@ from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.launcher import MISS, Launcher, build_launcher
 from ad_compiler.runtime.native_backend import NativeProgram
 from ad_compiler.runtime.python_backend import PythonProgram
+from ad_compiler.runtime.recompiling import Guards
 from ad_compiler.runtime.staged_cells import run_cell
 from ad_compiler.transforms.pipeline import differentiated
 
@@ -31,7 +37,18 @@ MOST_SIGNATURES = 64
 SUSPICIOUS_COMPILES = 12
 
 # The frontend changes the recursion limit, and numba compiles one function at a time anyway.
-_compiling = threading.RLock()
+# Holding the lock across fork keeps a child from inheriting half a compile.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    with _lock, deep_stack():
+        yield
 
 
 class CacheInfo(NamedTuple):
@@ -43,14 +60,28 @@ class CacheInfo(NamedTuple):
     signatures: int
 
 
-@dataclass
-class _Cache:
-    launchers: list[Launcher] = field(default_factory=list)  # the most recently used first
-    history: History = field(default_factory=History)
-    transforms: dict[Any, Compiled] = field(default_factory=dict)
-    compiles: int = 0
-    hits: int = 0
-    disk_hits: int = 0
+class _Signatures:
+    """Compiled code. Its guards make it safe to share among functions that are alike."""
+
+    def __init__(self) -> None:
+        self.launchers: list[Launcher] = []  # the most recently used first; replaced, never changed
+        self.history = History()
+        self.added = 0
+        self.latest: Guards | None = None
+
+
+class _Counts:
+    compiles = hits = disk_hits = 0
+
+
+class _Transforms(dict[Any, Any]):
+    """The transforms of one object. Its keys are ids, so a copy starts empty."""
+
+    def __init__(self, owner: Any = None) -> None:
+        self.owner = id(owner)
+
+    def __reduce__(self) -> Any:
+        return _Transforms, ()
 
 
 def name_of(callee: Any) -> str:
@@ -61,32 +92,64 @@ def name_of(callee: Any) -> str:
     return "function" if name == "<lambda>" else name or type(callee).__name__.lower()
 
 
+def global_name(wrapper: Any) -> str | None:
+    """What to pickle for a wrapper that has replaced its function in a module or a class."""
+    with contextlib.suppress(AttributeError, ImportError, ValueError):
+        if pkgutil.resolve_name(f"{wrapper.__module__}:{wrapper.__qualname__}") is wrapper:
+            return wrapper.__qualname__
+    return None
+
+
+# `(stage, *settings)` turns `f` into the function `stage(f, *settings, *args, **kwargs)`.
+Step = tuple[Any, ...]
+
+
 class Compiled(Versioned):
-    """A call is `callee(*leading, *args, **kwargs)`, compiled."""
+    """`target` after each of `steps`, compiled."""
+
+    _target: Any
+    _steps: tuple[Step, ...]
+    _options: dict[str, Any]
+    _signatures: _Signatures
+    _counts: _Counts
+    _transforms: _Transforms
+    __name__: str
 
     def __init__(
-        self, like: Any, callee: Any, *leading: Any, options: dict[str, Any] | None = None
+        self, target: Any, steps: tuple[Step, ...] = (), options: dict[str, Any] | None = None
     ) -> None:
-        if isinstance(like, types.FunctionType | Compiled):
-            functools.update_wrapper(self, like, updated=())
-        vars(self).update(_call=(callee, *leading), _options=options or {}, _cache=_Cache())
-        vars(self).update(__name__=name_of(like), _like=like)
+        if isinstance(target, Compiled):
+            options = target._options | (options or {})
+            target, steps = target._target, (*target._steps, *steps)
+        self.__setstate__((target, steps, options or {}))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __setstate__(self, state: tuple[Any, tuple[Step, ...], dict[str, Any]]) -> None:
+        # Not by `setattr`, which would make every compiled function recheck its guards.
+        own, target = vars(self), state[0]
+        own.update(zip(("_target", "_steps", "_options"), state, strict=True))
+        own.update(_signatures=_Signatures(), _counts=_Counts(), _transforms=_Transforms(self))
+        if isinstance(target, types.FunctionType | types.MethodType):
+            own.update({name: getattr(target, name) for name in functools.WRAPPER_ASSIGNMENTS})
+            own["__wrapped__"] = target
+        own["__name__"] = name_of(target)
+
+    def __reduce__(self) -> Any:
+        state = self._target, self._steps, self._options
+        return global_name(self) or (object.__new__, (Compiled,), state)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (machine := active()) is not None:
             return _inline(machine, self, *args, **kwargs)  # type: ignore[arg-type]
-        cache = self._cache
-        launchers = cache.launchers
+        launchers = self._signatures.launchers
         for launch in launchers:
-            if (result := launch(args, kwargs)) is not MISS:
-                cache.hits += 1
+            if (result := launch(args, kwargs, self._target)) is not MISS:
+                self._counts.hits += 1
                 if launch is not launchers[0]:
-                    cache.launchers = [
-                        launch,
-                        *(other for other in launchers if other is not launch),
-                    ]
+                    self._prefer(launch, launchers)
                 return result
-        if (result := self._add_signature(args, kwargs)(args, kwargs)) is MISS:
+        if (added := self._add_signature(args, kwargs, launchers)) is None:
+            return self(*args, **kwargs)
+        if (result := added(args, kwargs, self._target)) is MISS:
             raise CompileError(f"what `{self.__name__}` reads changed while it was being compiled")
         return result
 
@@ -96,60 +159,88 @@ class Compiled(Versioned):
     def __repr__(self) -> str:
         return f"<compiled {self.__name__}>"
 
-    def __reduce__(self) -> Any:
-        module = __import__(getattr(self, "__module__", __name__), fromlist=["_"])
-        if getattr(module, self.__name__, None) is self:  # it has replaced the function it wraps
-            return self.__name__
-        return functools.partial(Compiled, options=self._options), (self._like, *self._call)
-
     def program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Block]:
         """The specialisation for these arguments, and its IR with the derivatives written out."""
-        with _compiling, deep_stack():
-            program = specialize(self, args, kwargs, self._cache.history)
+        with compiling():
+            program = specialize(_Outermost(self), args, kwargs, self._signatures.history)
             return program, differentiated(program.body)
 
-    def _add_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launcher:
-        cache, options = self._cache, self._options
-        context.require_device(options.get("device") or "cpu")
-        with _compiling, deep_stack():
+    def _prefer(self, launch: Launcher, tried: list[Launcher]) -> None:
+        if self._signatures.launchers is tried:
+            self._signatures.launchers = [launch, *(each for each in tried if each is not launch)]
+
+    def _runner(self, program: Program, body: Block) -> NativeProgram | PythonProgram:
+        if context.chosen_backend(self._options.get("backend")) == "python":
+            return PythonProgram(body, self.__name__)
+        return NativeProgram(body, list(program.inputs.parameters.values()))
+
+    def _add_signature(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Launcher]
+    ) -> Launcher | None:
+        """None if another thread has added one meanwhile, which may be the one that is needed."""
+        context.require_device(self._options.get("device") or "cpu")
+        known = self._signatures
+        with compiling():
+            if not set(known.launchers) <= set(tried):
+                return None
             program, body = self.program(args, kwargs)
-            runner: NativeProgram | PythonProgram
-            if context.chosen_backend(options.get("backend")) == "python":
-                runner = PythonProgram(body, self.__name__)
-            else:
-                runner = NativeProgram(body, list(program.inputs.parameters.values()))
+            runner = self._runner(program, body)
             launch = build_launcher(program, body, runner, len(args), bool(kwargs))
-            cache.launchers = [launch, *cache.launchers[: MOST_SIGNATURES - 1]]
+            known.launchers = [launch, *known.launchers[: MOST_SIGNATURES - 1]]
             from_disk = getattr(runner, "from_disk", False)
-            cache.disk_hits += from_disk
-            cache.compiles += not from_disk
-        if cache.compiles + cache.disk_hits == SUSPICIOUS_COMPILES:
-            changing = ", ".join(sorted(filter(None, set(cache.history.varying.values()))))
-            warnings.warn(
-                f"`{self.__name__}` has been compiled {SUSPICIOUS_COMPILES} times. What keeps "
-                f"changing: {changing or 'the types or the structure of what it reads'}.",
-                stacklevel=3,
-            )
+            self._counts.disk_hits += from_disk
+            self._counts.compiles += not from_disk
+            known.added += 1
+            previous, known.latest = known.latest, Guards(program.inputs)
+            if previous and known.added == SUSPICIOUS_COMPILES:
+                self._warn(previous.culprit(args, kwargs, self._target))
         return launch
 
-    _call: tuple[Any, ...]
-    _options: dict[str, Any]
-    _cache: _Cache
-    _like: Any
-    __name__: str
+    def _warn(self, culprit: str | None) -> None:
+        message = (
+            f"`{self.__name__}` has been compiled {SUSPICIOUS_COMPILES} times, because "
+            f"{culprit or 'the structure of what it reads'} keeps changing."
+        )
+        file, line, *_ = caller_origin() or (__file__, 0)
+        warnings.warn_explicit(message, RuntimeWarning, file, line)
+
+
+class _Outermost:
+    """A call from Python. The launcher is given the target, so that it may be another each time."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled = compiled
+
+    def __call__(self) -> None:
+        """It exists only in compiled code."""
+
+
+@form(_Outermost.__call__)
+def _enter(machine: Machine, call: _Outermost, /, *args: Any, **kwargs: Any) -> Any:
+    compiled = call.compiled
+    target = machine.inputs.take(compiled._target, Source("target", ("target",)))
+    steps = machine.inputs.root(compiled._steps)._replace(stable=True, key=("steps",))
+    return _apply(machine, target, machine.inputs.take(compiled._steps, steps), args, kwargs)
 
 
 @form(Compiled.__call__)
 def _inline(machine: Machine, compiled: Compiled, /, *args: Any, **kwargs: Any) -> Any:
-    callee, *leading = get_attribute(machine, compiled, "_call")
-    return machine.call(callee, (*leading, *args), kwargs)
+    target, steps = (get_attribute(machine, compiled, name) for name in ("_target", "_steps"))
+    return _apply(machine, target, steps, args, kwargs)
+
+
+def _apply(machine: Machine, target: Any, steps: tuple[Step, ...], args: Any, kwargs: Any) -> Any:
+    if not steps:
+        return machine.call(target, args, kwargs)
+    stage, *settings = steps[-1]
+    inner = Compiled(target, steps[:-1]) if steps[:-1] else target
+    return machine.call(stage, (inner, *settings, *args), kwargs)
 
 
 def compiled_cell(cell: Cell) -> Compiled:
     if (compiled := vars(cell).get("_compiled")) is None:
-        compiled = vars(cell)["_compiled"] = Compiled(
-            cell, run_cell, cell, options=cell._compile_options
-        )
+        compiled = Compiled(cell, ((run_cell,),), cell._compile_options)
+        compiled = vars(cell).setdefault("_compiled", compiled)
     return compiled
 
 
@@ -165,19 +256,20 @@ def compile(
     backend = None if backend in ("ms_backend", "GE", "") else backend  # MindSpore's own
     context.chosen_backend(backend)
     context.require_device(device or "cpu")
+    given = {"backend": backend, "device": device}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value}
     if fn is None:
-        return functools.partial(compile, backend=backend, device=device)
-    options = {"backend": backend, "device": device}
+        return functools.partial(compile, **options)
     if isinstance(fn, Cell) or (isinstance(fn, type) and issubclass(fn, Cell)):
         fn._compile_options = options
         if isinstance(fn, Cell):
             vars(fn).pop("_compiled", None)
         return fn
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(compile(fn.__func__, backend=backend, device=device))
+        return type(fn)(compile(fn.__func__, **options))
     if isinstance(fn, type) or not callable(fn):
         raise TypeError(f"compile takes a function, a method, a Cell or a Cell class, not {fn!r}")
-    return Compiled(fn, fn, options=options)
+    return Compiled(fn, options=options)
 
 
 jit = compile
@@ -186,11 +278,8 @@ jit = compile
 def existing(f: Any) -> Compiled | None:
     """The object that holds the signatures of `f`."""
     if isinstance(f, Cell):
-        return (
-            existing(f.construct)
-            if f._compile_options is None and "_compiled" not in vars(f) and existing(f.construct)
-            else compiled_cell(f)
-        )
+        is_whole = f._compile_options is not None or context.settings["mode"] == context.GRAPH_MODE
+        return (None if is_whole else existing(f.construct)) or compiled_cell(f)
     f = f.__func__ if isinstance(f, types.MethodType) else f
     return f if isinstance(f, Compiled) else None
 
@@ -201,8 +290,8 @@ def cache_info(f: Any) -> CacheInfo:
         raise TypeError(
             f"{f!r} is not compiled: apply `compile` or a transform such as `grad` first"
         )
-    cache = compiled._cache
-    return CacheInfo(cache.compiles, cache.hits, cache.disk_hits, len(cache.launchers))
+    counts, launchers = compiled._counts, compiled._signatures.launchers
+    return CacheInfo(counts.compiles, counts.hits, counts.disk_hits, len(launchers))
 
 
 def transformed(target: Any, stage: Callable[..., Any], *settings: Any) -> Compiled:
@@ -211,28 +300,73 @@ def transformed(target: Any, stage: Callable[..., Any], *settings: Any) -> Compi
         raise TypeError(
             f"only a function or a Cell can be transformed, not {type(target).__name__}"
         )
+    step = (stage, *settings)
     if active() is not None:
-        return Compiled(target, stage, target, *settings)
-    holder = existing(target)
+        return Compiled(target, (step,))
+    holder, owner = existing(target), getattr(target, "__self__", target)
     options = holder._options if holder else {}
-    function = getattr(target, "__func__", target)
-    if holder is None and isinstance(function, types.FunctionType):
-        # `functools.wraps` copies attributes, so the table says whose it is.
-        if vars(function).get("_transforms", (None,))[0] is not function:
-            vars(function)["_transforms"] = function, {}
-        table = vars(function)["_transforms"][1]
+    table = _transforms_of(compiled_cell(owner) if isinstance(owner, Cell) else holder or target)
+    function = getattr(target, "__func__", None)
+    key = (id(owner), id(function), _identities(step), _environment(options))
+    if (compiled := table.get(key)) is None:
+        compiled = Compiled(target, (step,), options)
+        with _lock:
+            vars(compiled)["_signatures"] = _shared_signatures(compiled)
+            compiled = table.setdefault(key, compiled)
+            if len(table) > MOST_SIGNATURES:
+                del table[next(iter(table))]
+    return compiled
+
+
+def _transforms_of(target: Any) -> _Transforms:
+    if not isinstance(target, Compiled | types.FunctionType):
+        return _Transforms()
+    table = vars(target).get("_transforms")
+    if table is None or table.owner != id(target):  # `functools.wraps` copies attributes
+        table = vars(target)["_transforms"] = _Transforms(target)
+    return table
+
+
+# A function that is made afresh in a loop, as in `grad(lambda w: loss(w, batch))(w)`, inherits the
+# code of its last incarnation. Only a few such caches outlive their functions.
+_alike: weakref.WeakValueDictionary[Any, _Signatures] = weakref.WeakValueDictionary()
+_recent: collections.OrderedDict[Any, _Signatures] = collections.OrderedDict()
+_MOST_ORPHANS = 8
+
+
+def _shared_signatures(compiled: Compiled) -> _Signatures:
+    target, options = compiled._target, compiled._options
+    key = (_likeness(target), _identities(compiled._steps), _environment(options))
+    _recent[key] = signatures = _alike.setdefault(key, compiled._signatures)
+    _recent.move_to_end(key)
+    if len(_recent) > _MOST_ORPHANS:
+        _recent.popitem(last=False)
+    return signatures
+
+
+def _likeness(callee: Any, depth: int = 2) -> Any:
+    """What two callables have in common if they differ only in the data that they capture."""
+    if isinstance(callee, types.FunctionType):
+        parts = []
+        for cell in callee.__closure__ or ():
+            with contextlib.suppress(ValueError):  # an empty cell
+                parts.append(cell.cell_contents)
+        identity: Any = id(callee.__code__)
+    elif isinstance(callee, functools.partial):
+        identity, parts = None, [callee.func, *callee.args, *callee.keywords.values()]
+    elif isinstance(callee, types.MethodType):
+        identity, parts = None, [callee.__func__, callee.__self__]
     else:
-        table = holder._cache.transforms if holder else {}
-    identity = id(getattr(target, "__self__", target))
-    key = (identity, stage, _identities(settings), context.chosen_backend(options.get("backend")))
-    if key not in table:
-        if len(table) >= MOST_SIGNATURES:
-            del table[next(iter(table))]
-        table[key] = Compiled(target, stage, target, *settings, options=options)
-    return table[key]
+        return id(callee) if callable(callee) else type(callee)
+    return identity, *(_likeness(part, depth - 1) for part in parts if depth)
+
+
+def _environment(options: dict[str, Any]) -> Any:
+    """The choices that decide the generated code, and that no guard checks."""
+    return context.chosen_backend(options.get("backend")), options.get("device")
 
 
 def _identities(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_identities, value))
+    if isinstance(value, tuple | dict):
+        return tuple(map(_identities, value.items() if isinstance(value, dict) else value))
     return value if value is None or isinstance(value, int | str) else id(value), type(value)

@@ -49,6 +49,11 @@ def split_aux(output: Any, has_aux: bool) -> tuple[Any, Any]:
     return output[0], tuple(output[1:])
 
 
+def with_aux(results: tuple[Any, ...], aux: tuple[Any, ...] | None) -> tuple[Any, ...]:
+    """As all of MindSpore's transforms but `grad` give it: a lone value is not in a tuple."""
+    return results if aux is None else (*results, aux[0] if len(aux) == 1 else aux)
+
+
 class Linearisation:
     """A call that has been staged for reverse mode."""
 

@@ -24,7 +24,7 @@ from ad_compiler.runtime.native_backend import NativeProgram, copied_block
 from ad_compiler.runtime.python_backend import PythonProgram
 
 MISS = object()
-Launcher = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Launcher = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
 
 _DENSE = 0x101  # NumPy's flags for C-contiguous and aligned
 _WRITABLE = 0x400
@@ -239,7 +239,7 @@ def build_launcher(
     writer = _Writer(program, body, runner)
     functions = {
         "refresh()": writer.refresh(),
-        "launch(args, kwargs)": writer.launch(count, has_keywords),
+        "launch(args, kwargs, target)": writer.launch(count, has_keywords),
     }
     text = "".join(
         f"def {header}:\n" + "".join(f"    {line}\n" for line in lines)

@@ -5,9 +5,9 @@ Each is a loop in the IR, so it nests with everything that a loop does.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 from ad_compiler.frontend import derivatives, iteration, lists
@@ -19,7 +19,13 @@ from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import arange, asarray, cast, copy
 from ad_compiler.library.staging import Staged, extent_of, require
 from ad_compiler.runtime.compiled import name_of, transformed
-from ad_compiler.runtime.gradients import Linearisation, checked_positions, split_aux, staged_form
+from ad_compiler.runtime.gradients import (
+    Linearisation,
+    checked_positions,
+    split_aux,
+    staged_form,
+    with_aux,
+)
 
 
 def _rows(machine: Machine, count: Any, row: Callable[[Any], Sequence[Any]]) -> list[Staged]:
@@ -39,7 +45,7 @@ def _rows(machine: Machine, count: Any, row: Callable[[Any], Sequence[Any]]) -> 
     )
     if not grown(rows):  # it had to be unrolled
         return [shapes.stack(column) for column in zip(*rows, strict=True)]
-    return [lists.stacked(machine, rows, itemgetter(k)) for k in range(widths[-1])]
+    return [lists.stacked(machine, rows, operator.itemgetter(k)) for k in range(widths[-1])]
 
 
 def _axes_of_leaves(machine: Machine, value: Any, axes: Any) -> list[Any]:
@@ -56,21 +62,22 @@ def _axes_of_leaves(machine: Machine, value: Any, axes: Any) -> list[Any]:
     ]
 
 
+def _axis_first(x: Staged, axis: int) -> Any:
+    if not -x.ndim <= axis < x.ndim:
+        raise ValueError(
+            f"vmap cannot map over axis {axis} of a value with {x.ndim} axes; "
+            "give an argument that is the same for every row None in `in_axes`"
+        )
+    return shapes.moveaxis(x, axis, 0)
+
+
 @staged_form
 def _vmap(
     machine: Machine, fn: Any, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    originals: list[Any] = []
-    derivatives.map_leaves(machine, lambda x: derivatives.is_array(x) and originals.append(x), args)  # type: ignore[func-returns-value]
-    inputs, axes = (
-        Leaves(machine, args, derivatives.is_array),
-        _axes_of_leaves(machine, args, in_axes),
-    )
-    mapped = {
-        k: shapes.moveaxis(x, axis, 0)
-        for k, (x, axis) in enumerate(zip(originals, axes, strict=True))
-        if axis is not None
-    }
+    inputs = Leaves(machine, args, derivatives.is_array)
+    pairs = enumerate(zip(inputs.items, _axes_of_leaves(machine, args, in_axes), strict=True))
+    mapped = {k: _axis_first(x, axis) for k, (x, axis) in pairs if axis is not None}
     if not mapped:
         raise ValueError("vmap needs at least one argument whose axis is not None")
     count = next(iter(mapped.values())).shape[0]
@@ -86,21 +93,26 @@ def _vmap(
     outputs: list[Leaves] = []
 
     def row(index: Any) -> list[Staged]:
-        given = [mapped[k][index] if k in mapped else x for k, x in enumerate(originals)]
+        given = [mapped[k][index] if k in mapped else x for k, x in enumerate(inputs.originals)]
         outputs.append(
             Leaves(machine, machine.call(fn, inputs.replaced(given), kwargs), derivatives.is_array)
         )
         return outputs[-1].items
 
     stacked = _rows(machine, count, row)
-    pairs = zip(stacked, _axes_of_leaves(machine, outputs[-1].value, out_axes), strict=True)
+    placed = zip(stacked, _axes_of_leaves(machine, outputs[-1].value, out_axes), strict=True)
     return outputs[-1].replaced(
-        [x[0] if axis is None else shapes.moveaxis(x, 0, axis) for x, axis in pairs]
+        [x[0] if axis is None else shapes.moveaxis(x, 0, axis) for x, axis in placed]
     )
 
 
 def _frozen(axes: Any) -> Any:
-    return tuple(map(_frozen, axes)) if isinstance(axes, list | tuple) else axes
+    """A checked copy, which no later change to a list can reach."""
+    if isinstance(axes, dict):
+        return {key: _frozen(part) for key, part in axes.items()}
+    if isinstance(axes, list | tuple):
+        return tuple(map(_frozen, axes))
+    return None if axes is None else operator.index(axes)
 
 
 def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
@@ -124,7 +136,7 @@ def _jacobian(outputs: Leaves, inputs: Leaves, blocks: Sequence[Sequence[Staged]
         by_position = inputs.replaced([x if x.ndim else x[()] for x in shaped], keep_others=False)
         rows.append(by_position[0] if len(by_position) == 1 else by_position)
     jacobian = outputs.replaced(rows, keep_others=False)
-    return jacobian if aux is None else (jacobian, aux[0] if len(aux) == 1 else aux)
+    return jacobian if aux is None else with_aux((jacobian,), aux)
 
 
 @staged_form

@@ -29,7 +29,7 @@ class PythonProgram:
         self.positions = source.main.positions
         digest = hashlib.sha256(source.text.encode()).hexdigest()[:12]
         self.path = Path(_folder().name, f"{source.main.name}_{digest}.py")
-        self.path.parent.mkdir(exist_ok=True)
+        self.path.parent.mkdir(0o700, exist_ok=True)  # a forked child may have removed it
         self.path.write_text(source.text, encoding="utf-8")
         self.namespace: dict[str, Any] = {"__name__": self.path.stem, "__file__": str(self.path)}
         exec(compile(source.text, self.path, "exec", dont_inherit=True), self.namespace)

@@ -19,6 +19,7 @@ from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import arithmetic
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.staging import extent_of, integer, new_extent
+from ad_compiler.runtime.compiled import global_name
 
 T = TypeVar("T")
 
@@ -38,6 +39,9 @@ class custom_vjp(Versioned):
 
     def __call__(self, *args: Any) -> Any:
         return self._function(*args)
+
+    def __reduce__(self) -> Any:
+        return global_name(self) or (object.__new__, (custom_vjp,), vars(self))
 
 
 @form(custom_vjp.__call__)

@@ -64,13 +64,13 @@ def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
     If `f` takes no derivative itself, the adjoint is that by its float arguments and its
     trainable Parameters.
     """
-    compiled = f if isinstance(f, Compiled) else Compiled(f, f)
+    compiled = f if isinstance(f, Compiled) else Compiled(f)
     program, body = compiled.program(example_args, example_kwargs)
     inputs, shown = list(program.inputs.parameters.values()), body
     name = name_of(f)
     if not _has_derivative(body) and program.results.outputs:
         weights = tuple(entry.example for entry in inputs if entry.stable)
-        _, shown = Compiled(f, _with_all_gradients, f, weights).program(
+        _, shown = Compiled(f, ((_with_all_gradients, weights),)).program(
             example_args, example_kwargs
         )
         name = f"{name}_value_and_grad"
