@@ -44,7 +44,7 @@ def main():
         order = np.random.permutation(len(train_x))
         batches = order[: len(order) // BATCH * BATCH].reshape(-1, BATCH)
         losses = [step(Tensor(train_x[rows]), Tensor(train_y[rows])).item() for rows in batches]
-        bar.set_postfix(loss=f"{np.mean(losses):.3f}")
+        bar.set_postfix(loss=f"{np.mean(losses):.3f}", refresh=False)
 
     print(ad.source(net, Tensor(test_x)).adjoint)
     guesses = net(Tensor(test_x)).asnumpy().argmax(axis=1)

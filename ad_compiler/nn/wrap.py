@@ -167,13 +167,24 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
             raise TypeError("a loss scale is a Tensor of one element, or a Cell that updates one")
         self.scale_sense[...] = checks.positive("scale_sense", sens.item())
 
+    def start_overflow_check(self, pre_cond: Any, compute_input: Any) -> tuple[None, Any]:
+        """`(status, compute_input)`. Only Ascend has a status; here the values themselves tell."""
+        return None, compute_input
+
+    def get_overflow_status(self, status: Any, compute_output: Any) -> Tensor:
+        return ~ops.all_finite(compute_output)
+
+    def process_loss_scale(self, overflow: Tensor) -> Tensor:
+        """Adjust the scale, and return whether to skip the update."""
+        if self.loss_scaling_manager is None:
+            return overflow
+        return self.loss_scaling_manager(self.scale_sense, overflow)
+
     def construct(self, *inputs: Any) -> Any:
         scale = self.scale_sense.copy()
         loss, scaled = self._scaled_gradients(scale, inputs)
         gradients = self.grad_reducer(tuple([widen(g) / scale for g in scaled]))
-        overflow = ~ops.all_finite(gradients)
-        if self.loss_scaling_manager is not None:
-            self.loss_scaling_manager(self.scale_sense, overflow)
+        overflow = self.process_loss_scale(self.get_overflow_status(None, gradients))
         if not overflow:
             self.optimizer(gradients)
         return loss, overflow, scale

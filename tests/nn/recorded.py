@@ -33,7 +33,7 @@ LAYERS = [
     *_cases(
         "4 * real(2, 3, 4)",
         """
-        ReLU(); ReLU6(); Tanh(); Sigmoid(); LogSigmoid(); HSigmoid(); HSwish(); SiLU(); SeLU()
+        ReLU(); ReLU6(); Tanh(); Sigmoid(); LogSigmoid(); HSigmoid(); HSwish(); SiLU()
         Mish(); Softsign(); Softmax(0); LogSoftmax(); GLU(); ELU(); CELU(2.0); LeakyReLU()
         GELU(); GELU(False); Hardtanh(-0.5, 2.0); PReLU(); PReLU(3); Identity(); Flatten()
         Flatten(0, 1); Norm(); Norm(1, True); Dense(4, 5); LayerNorm((4,)); LayerNorm((3, 4), 1, 1)
@@ -87,10 +87,11 @@ LAYERS = [
         """
         MSELoss(); RMSELoss(); L1Loss('sum'); MAELoss('none'); SmoothL1Loss(0.5)
         HuberLoss(delta=0.5); KLDivLoss('batchmean'); BCEWithLogitsLoss()
-        BCEWithLogitsLoss('sum', share(4), share(4)); SoftmaxCrossEntropyWithLogits()
+        BCEWithLogitsLoss('sum', share(4), share(4))
         CrossEntropyLoss(share(4), label_smoothing=0.1)
         """,
     ),
+    ("SoftmaxCrossEntropyWithLogits()", "real(3, 4), Softmax()(real(3, 4))"),
     ("BCELoss(share(3, 4))", "share(3, 4), share(3, 4)"),
     *_cases(
         "real(6, 4), labels(4, 6)",

@@ -63,6 +63,25 @@ def test_a_slice_of_a_sequence_shares_its_cells_and_their_names():
         chain.append(np.tanh)
 
 
+def test_compiled_code_indexes_slices_and_follows_containers():
+    class Mixer(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.steps = nn.CellList([nn.Dense(1, 1, 2, bias) for bias in (1, 2, 3)])
+            self.heads = nn.CellDict({"clip": nn.ReLU(), "plain": nn.Identity()})
+
+        def construct(self, x, choice):
+            for step in self.steps[1:]:
+                x = step(x)
+            return self.heads["clip"](self.steps[choice](x))
+
+    mixer, x = ad.compile(Mixer(), backend="python"), Tensor([0.0])
+    assert [mixer(x, Tensor(choice)).item() for choice in range(3)] == [15, 16, 17]
+    assert ad.cache_info(mixer).compiles == 1
+    mixer.steps.append(nn.Dense(1, 1, 1, 100))
+    assert mixer(x, Tensor(0)).item() == 215
+
+
 def test_assigning_to_a_parameter_writes_in_place():
     tree = Tree()
     gain = tree.gain

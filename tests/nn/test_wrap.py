@@ -75,3 +75,12 @@ def test_a_fixed_scale_can_be_set_without_recompiling():
     step.set_sense_scale(Tensor(2.0))
     assert not step(X, Y)[1].item()
     assert (w.item(), ad.cache_info(step).compiles) == (0.5, 1)
+
+
+def test_the_parts_of_a_scaled_step_serve_a_subclass():
+    _, network, optimizer = parts()
+    scaling = nn.DynamicLossScaleUpdateCell(8.0, 2, 2)
+    step = nn.TrainOneStepWithLossScaleCell(network, optimizer, scaling)
+    status, scale = step.start_overflow_check(network(X, Y), step.scale_sense)
+    assert step.process_loss_scale(step.get_overflow_status(status, (scale * np.inf,)))
+    assert step.scale_sense.item() == 4

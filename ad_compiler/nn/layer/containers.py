@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ad_compiler.frontend.protocols import structural
+from ad_compiler.library.staging import active
 from ad_compiler.nn import checks
 from ad_compiler.runtime.cell import Cell
 
@@ -34,6 +35,10 @@ class _Container(Cell):
 
 
 class _Sequence(_Container):
+    def _hold(self, children: Mapping[str, Cell]) -> None:
+        super()._hold(children)
+        self._parts: dict[tuple[int | None, ...], _Sequence] = {}
+
     def _hold_numbered(self, cells: Iterable[Cell]) -> None:
         """Hold `cells` by position, keeping any names that they were given."""
         named = zip(self._cells, self._keys, strict=True)
@@ -44,17 +49,24 @@ class _Sequence(_Container):
         return iter(self._cells)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return self._part(index.start, index.stop, index.step)
-        return self._cells[index]
+        if not isinstance(index, slice):
+            return self._cells[index]
+        take = self._part if active() is None else self._lasting_part
+        return take(index.start, index.stop, index.step)
 
-    @structural
-    def _part(self, *bounds: int | None) -> Any:
+    def _part(self, *bounds: int | None) -> _Sequence:
         """A container of the same sort over some of the children, which keep their names."""
         part = (SequentialCell if isinstance(self, SequentialCell) else CellList)()
         span = slice(*bounds)
         part._keys, part._cells = self._keys[span], self._cells[span]
         return part
+
+    @structural
+    def _lasting_part(self, *bounds: int | None) -> _Sequence:
+        """The same object until the children change, so that compiled code can guard on it."""
+        if bounds not in self._parts:
+            self._parts[bounds] = self._part(*bounds)
+        return self._parts[bounds]
 
     def __setitem__(self, index: int, cell: Cell) -> None:
         children = dict(zip(self._keys, self._cells, strict=True))
