@@ -64,7 +64,7 @@ def softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
 
 @operation("hardtanh")
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
-    return activations.saturate(input, min_val, max_val)
+    return arithmetic.minimum(arithmetic.maximum(input, min_val), max_val)
 
 
 @operation("hardshrink")
@@ -90,7 +90,7 @@ def glu(x: Tensor, axis: int = -1) -> Tensor:
 
 @operation("ReLU6Grad")
 def relu6_grad(y_grad: Tensor, x: Tensor) -> Tensor:
-    return arithmetic.where((x > 0) & (x < 6), y_grad, 0)
+    return arithmetic.where((x > 0) & (x <= 6), y_grad, 0)
 
 
 define("Softmax", lambda input, *, axis=-1: softmax(input, axis))

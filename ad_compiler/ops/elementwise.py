@@ -12,10 +12,8 @@ from ad_compiler.library.arithmetic import where
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.neural import activations
 from ad_compiler.library.numpy import elementwise
-from ad_compiler.library.promotion import result_dtype
 from ad_compiler.ops.table import (
     Function,
-    check_choice,
     define,
     operand,
     operands,
@@ -25,14 +23,9 @@ from ad_compiler.ops.table import (
 from ad_compiler.runtime.tensor import Tensor
 
 
-def _truncating_divide(a: Any, b: Any) -> Any:
-    if result_dtype([a, b]).kind == "f":
-        return arithmetic.trunc(a / b)
-    return (a - arithmetic.fmod(a, b)) // b
-
-
-def _real_divide(a: Any, b: Any) -> Any:
-    return a / b if result_dtype([a, b]).kind == "f" else _truncating_divide(a, b)
+def _xlogy(a: Any, b: Any) -> Any:
+    logs = arithmetic.log(tensor(b))
+    return where((a == 0) & ~arithmetic.isfinite(logs) & (b == b), 0, a * logs)
 
 
 UNARY: dict[str, Function] = {
@@ -72,7 +65,7 @@ UNARY: dict[str, Function] = {
     "[.]logical_not LogicalNot": arithmetic.logical_not,
     "[.]sigmoid Sigmoid": arithmetic.sigmoid,
     "relu ReLU": arithmetic.relu,
-    "relu6 ReLU6": lambda x: activations.saturate(x, 0, 6),
+    "relu6 ReLU6": lambda x: where(x > 6, 6, arithmetic.relu(x)),
     "hardsigmoid HSigmoid": activations.hard_sigmoid,
     "hardswish HSwish": activations.hard_swish,
     "silu": activations.silu,
@@ -90,8 +83,6 @@ BINARY: dict[str, Function] = {
     "Sub": arithmetic.subtract,
     "[.]mul [.]multiply Mul": arithmetic.multiply,
     "[.]true_divide Div": arithmetic.divide,
-    "RealDiv": _real_divide,
-    "DivNoNan": lambda a, b: where(b == 0, 0, _real_divide(a, b)),
     "[.]floor_divide floor_div FloorDiv": arithmetic.floor_divide,
     "[.]remainder floor_mod FloorMod": arithmetic.remainder,
     "[.]fmod Mod": arithmetic.fmod,
@@ -100,7 +91,7 @@ BINARY: dict[str, Function] = {
     "[.]atan2 [.]arctan2 Atan2": arithmetic.arctan2,
     "[.]hypot": arithmetic.hypot,
     "[.]logaddexp": elementwise.logaddexp,
-    "[.]xlogy Xlogy": lambda a, b: where((a == 0) & (b == b), 0, a * arithmetic.log(tensor(b))),
+    "[.]xlogy Xlogy": _xlogy,
     "SquaredDifference": lambda a, b: arithmetic.square(a - b),
     "[.]equal [.]eq Equal": arithmetic.equal,
     "[.]not_equal [.]ne NotEqual": arithmetic.not_equal,
@@ -146,18 +137,6 @@ def _scaling(combine: Function) -> Function:
 
 define("[.]add", _scaling(arithmetic.add))
 define("[.]sub [.]subtract", _scaling(arithmetic.subtract))
-
-_DIVISIONS = {
-    None: arithmetic.divide,
-    "floor": arithmetic.floor_divide,
-    "trunc": _truncating_divide,
-}
-
-
-@operation("[.]div [.]divide")
-def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
-    check_choice("rounding_mode", rounding_mode, _DIVISIONS)
-    return _DIVISIONS[rounding_mode](*operands(input, other))
 
 
 @operation("[.]pow Pow")

@@ -125,7 +125,7 @@ class HyperMap(Map):
 
 
 export(HyperMap(), "hyper_map")
-define("partial Partial", lambda function, *args: functools.partial(function, *args))
+define("partial Partial", lambda *args, **kwargs: functools.partial(*args, **kwargs))
 export(range, "make_range")
 
 

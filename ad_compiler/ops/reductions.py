@@ -6,11 +6,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ad_compiler.library import arithmetic, reductions
+from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import linalg
+from ad_compiler.ops.division import real_divide
+from ad_compiler.ops.indexing import gather_elements
 from ad_compiler.ops.table import (
     Function,
     Scalar,
@@ -20,7 +22,7 @@ from ad_compiler.ops.table import (
     require_positive,
     tensor,
 )
-from ad_compiler.runtime.dtypes import float64, int32, int64
+from ad_compiler.runtime.dtypes import int32, int64
 from ad_compiler.runtime.tensor import Tensor
 
 
@@ -48,8 +50,12 @@ def sum_method(
 def mean(x: Tensor, axis: Any = None, keep_dims: bool = False, *, dtype: Any = None) -> Tensor:
     """The mean of integers is truncated."""
     x = x if dtype is None else cast(x, dtype)
-    exact = x if x.dtype.kind == "f" else cast(x, float64)
-    return cast(reductions.mean(exact, _axes(axis, x), keep_dims), x.dtype)
+    if x.dtype.kind == "b":
+        raise TypeError("the mean of booleans needs a dtype; cast them first")
+    axis = _axes(axis, x)
+    if x.dtype.kind == "f":
+        return reductions.mean(x, axis, keep_dims)
+    return cast(real_divide(reductions.sum(x, axis, keep_dims), reductions.count(x, axis)), x.dtype)
 
 
 @operation("[.]prod")
@@ -101,9 +107,12 @@ define("ReduceAny", _reducing_operator(any, keeps_dtype=False))
 def _define_extreme(name: str, extreme: Function, locate: Function) -> None:
     @operation(name)
     def with_positions(input: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-        """(values, positions). Without an axis, the position is 0."""
-        positions = tensor(0) if axis is None else locate(input, axis, keepdims)
-        return extreme(input, axis, keepdims), positions
+        """(values, positions). Only that position gets a gradient. Without an axis, it is 0."""
+        if axis is None or not input.ndim:
+            return extreme(input, axis, keepdims), tensor(0)
+        positions = locate(input, axis, True)
+        results = gather_elements(input, axis, positions), positions
+        return results if keepdims else tuple(shapes.squeeze(each, axis) for each in results)
 
     @operation(f".{name}")
     def method(

@@ -141,7 +141,7 @@ def expand_dims(input_x: Tensor, axis: int) -> Tensor:
 @operation("squeeze")
 def squeeze(input: Tensor, axis: Any = None) -> Tensor:
     """Of the axes named, or else of all, drop those of extent 1."""
-    axes = axes_of(None if axis in ((), []) else axis, input.ndim)
+    axes = axes_of(None if axis is None else as_integers(axis) or None, input.ndim)
     return shapes.squeeze(input, [k for k in axes if input.shape[k] == 1])
 
 

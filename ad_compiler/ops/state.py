@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.library import conversion
 from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import cast, with_extents
-from ad_compiler.library.promotion import result_dtype
+from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.shapes import reshape
 from ad_compiler.library.staging import kind_of
-from ad_compiler.ops.table import Variable, operand, operation
+from ad_compiler.ops.table import Variable, export, operand, operation
 from ad_compiler.runtime.tensor import Tensor
 
 
@@ -24,9 +25,9 @@ def store(variable: Variable, value: Any) -> Tensor:
 def _fitted(variable: Variable, value: Any) -> Any:
     """`value`, checked to lose neither precision nor shape in `variable`."""
     value = operand(value)
+    if result_dtype([variable, value]) != variable.dtype:
+        raise TypeError(f"cannot assign {dtype_of(value)} to {variable.dtype}; cast it first")
     if kind_of(value) is Kind.TENSOR:
-        if result_dtype([variable, value]) != variable.dtype:
-            raise TypeError(f"cannot assign {value.dtype} to {variable.dtype}; cast it first")
         if value.ndim != variable.ndim and value.size == 1 and variable.size == 1:
             return reshape(value, variable.shape)
         return with_extents(value, variable.extents, "cannot assign shape {} to shape {}")
@@ -57,11 +58,25 @@ def depend(value: Any, expr: Any) -> Any:
 @operation("stop_gradient StopGradient")
 def stop_gradient(value: Any) -> Any:
     """The same values, of an array or a nest of them, with a gradient of zero."""
+    if isinstance(value, dict):
+        return {key: stop_gradient(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(stop_gradient, value))
     if value is None or (not isinstance(value, Array) and kind_of(value) is Kind.PYTHON):
         return value
     return conversion.stop_gradient(operand(value))
+
+
+@export
+class Print(Versioned):
+    """Print each argument on a line of its own. Compiled code does so each time it runs."""
+
+    def __call__(self, *values: Any) -> None:
+        for value in values:
+            print(value)
+
+
+export(Print(), "print_")
 
 
 @operation("GpuConvertToDynamicShape")

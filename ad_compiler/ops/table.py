@@ -120,7 +120,8 @@ class Primitive:
         try:
             attributes = self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{self.name}{self._signature}: {error}") from None
+            remedy = "an operator is made with its attributes, then called with its inputs"
+            raise TypeError(f"{self.name}{self._signature}: {error}; {remedy}") from None
         attributes.apply_defaults()
         vars(self).update(attributes.arguments)
 
@@ -188,7 +189,8 @@ def operation(names: str) -> Callable[[Function], Function]:
 def check_choice(name: str, value: Any, choices: Any) -> None:
     """Refuse an option by name."""
     if value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        *allowed, given = (repr(x) if isinstance(x, str) else str(x) for x in (*choices, value))
+        raise ValueError(f"{name} must be {' or '.join(allowed)}, not {given}")
 
 
 def require_positive(name: str, value: Any) -> None:

@@ -7,6 +7,7 @@ call, the same ones as eager code, and an adjoint sees the numbers that its forw
 from __future__ import annotations
 
 import math
+import operator
 import secrets
 from typing import Any
 
@@ -93,6 +94,7 @@ _seed: int | None = None
 
 def stream(seed: int | None = None) -> Stream:
     """The default stream, or the one that all calls with this `seed` share."""
+    seed = None if seed is None else operator.index(seed)
     if seed is not None and seed not in _streams:
         _streams[seed] = Stream(seed)
     return _streams[seed]

@@ -1,4 +1,4 @@
-"""Activation functions. At a kink, the derivative is that of the flatter or the left side."""
+"""Activation functions, and softmax with its relatives."""
 
 from __future__ import annotations
 
@@ -13,13 +13,9 @@ from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.staging import named
 
 
-def saturate(x: Array, low: Any, high: Any) -> Any:
-    """Clip, with a derivative of zero at both bounds. A NaN passes through."""
-    return where(x <= low, low, where(x >= high, high, x))
-
-
 def hard_sigmoid(x: Array) -> Any:
-    return cast((saturate(widen(x), -3, 3) + 3) / 6, x.dtype)
+    wide = widen(x)
+    return cast(where(wide <= -3, 0, where(wide >= 3, 1, (wide + 3) / 6)), x.dtype)
 
 
 @rounded_once

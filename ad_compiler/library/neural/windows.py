@@ -6,13 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import full
 from ad_compiler.library.neural.precision import rounded_once
 from ad_compiler.library.staging import named, require
+from ad_compiler.primitives import reductions as primitives
 
 Margins = Sequence[tuple[Any, Any]]  # (before, after) for each of the last axes
 
@@ -80,7 +79,7 @@ def convolve(
 
 
 def max_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
-    lowest = -math.inf if x.dtype.kind == "f" else int(np.iinfo(x.dtype).min)
+    lowest = primitives.max.identity(x.dtype)
     return reductions.max(_windows(x, slides, margins, lowest), tuple(range(-len(slides), 0)))
 
 

@@ -1,8 +1,9 @@
 """Convolution, pooling, normalisation and losses, against plain loops and formulas."""
 
 import numpy as np
-from ops.records.record import CUBE, VECTOR, P, Q, X, Y, fractions, int32, normal, row
 from scipy import special
+
+from ops.records.record import CUBE, VECTOR, P, Q, X, Y, fractions, int32, normal, row
 
 IMAGES, KERNELS, GROUPED, BIAS = (
     normal(2, 4, 7, 6),

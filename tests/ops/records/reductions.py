@@ -1,8 +1,9 @@
 """Reductions, norms and products."""
 
 import numpy as np
-from ops.records.record import CUBE, INTEGERS, VECTOR, X, Y, int32, normal, row
 from scipy import special
+
+from ops.records.record import CUBE, INTEGERS, VECTOR, X, Y, int32, normal, row
 
 W, BIAS, STACK = normal(5, 4), normal(5), normal(2, 4, 2)
 TIED = int32([1, 3, 3, 2])
