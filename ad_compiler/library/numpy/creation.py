@@ -42,6 +42,13 @@ def _laid_out(x: Any, order: Any) -> Any:
     return fresh(x)
 
 
+def _contiguous(x: Any, order: Any) -> Any:
+    """`x` itself if it has this order, as a reshape is then a view, and otherwise a copy."""
+    if option("order", order, None, "C", "F", "A", "K") == "F":
+        return shapes.transpose(_contiguous(shapes.transpose(x), "C"))
+    return shapes.reshape(shapes.ravel(x), x.shape) if order == "C" else x
+
+
 @provides("array")
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
@@ -52,9 +59,7 @@ def array(
     if copy is False and not is_same:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if is_same and not copy:
-        # Whether NumPy would copy to change the layout depends on strides, which types leave open.
-        option("order", order, None, "A", "K")
-        return with_rank(result, ndmin)
+        return with_rank(_contiguous(result, order), ndmin)
     is_new = isinstance(object, list | tuple) and order != "F"
     return with_rank(result if is_new else _laid_out(result, order), ndmin)
 
@@ -66,14 +71,12 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) 
 
 @provides("ascontiguousarray")
 def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    # A reshape is a view of a contiguous array, and a copy of any other.
-    a = with_rank(_asarray(a, dtype), 1)
-    return shapes.reshape(shapes.ravel(a), a.shape)
+    return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @provides("asfortranarray")
 def asfortranarray(a: Any, dtype: Any = None) -> Any:
-    return shapes.transpose(ascontiguousarray(shapes.transpose(a), dtype))
+    return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @provides("copy")
@@ -318,6 +321,11 @@ def _size(a: Any, axis: Any = None) -> Any:
 @provides("isscalar")
 def isscalar(element: Any) -> bool:
     return kind_of(element) <= Kind.SCALAR or np.isscalar(element)
+
+
+@provides("iterable")
+def iterable(y: Any) -> bool:
+    return y.ndim > 0 if isinstance(y, Array) else np.iterable(y)
 
 
 @provides("iscomplexobj")

@@ -79,7 +79,7 @@ def in_double(routine: Routine, *operands: Any, **attrs: Any) -> Any:
 
 
 def _rows(packed: Any, start: Any, count: Any) -> Any:
-    return span(packed, packed.ndim - 2, start, count)
+    return fresh(span(packed, packed.ndim - 2, start, count))
 
 
 def solved(a: Any, b: Any, solver: Callable[[Any, Any], Any]) -> Any:
@@ -92,7 +92,7 @@ def solved(a: Any, b: Any, solver: Callable[[Any, Any], Any]) -> Any:
     columns = with_extents(columns, extents, message, a.extents, b.extents)
     batch = tuple(map(integer, joint_shape(a.extents[:-2], columns.extents[:-2])))
     solution = solver(*(broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, columns)))
-    return solution[..., 0] if b.ndim == 1 else solution
+    return fresh(solution[..., 0]) if b.ndim == 1 else solution
 
 
 @provides("linalg.solve")
@@ -135,7 +135,7 @@ def slogdet(a: Any) -> Any:
 @provides("linalg.cholesky")
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     if upper:
-        return matrix_transpose(cholesky(matrix_transpose(square_matrices(a))))
+        return fresh(matrix_transpose(cholesky(matrix_transpose(square_matrices(a)))))
     return in_double(matrices.cholesky, square_matrices(a))
 
 
@@ -144,7 +144,7 @@ def eigh(a: Any, UPLO: Any = "L") -> Any:
     a = square_matrices(a)
     is_lower = option("UPLO", UPLO.upper(), "L", "U") == "L"
     packed = in_double(matrices.eigh, a, lower=is_lower)
-    return EighResult(packed[..., 0, :], _rows(packed, 1, a.shape[-1]))
+    return EighResult(fresh(packed[..., 0, :]), _rows(packed, 1, a.shape[-1]))
 
 
 @provides("linalg.eigvalsh")
@@ -159,10 +159,10 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     if compute_uv and full_matrices and m != n:
         refuse("a full SVD of a matrix that is not square", "Pass full_matrices=False.")
     packed = in_double(matrices.svd, a, count=extent_of(fewer(m, n)))
-    values = _rows(packed, m, 1)[..., 0, :]
+    values = fresh(packed[..., m, :])
     if not compute_uv:
         return values
-    return SVDResult(_rows(packed, 0, m), values, matrix_transpose(_rows(packed, m + 1, n)))
+    return SVDResult(_rows(packed, 0, m), values, fresh(matrix_transpose(_rows(packed, m + 1, n))))
 
 
 @provides("linalg.svdvals")
@@ -198,7 +198,7 @@ def pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
 @provides("linalg.matrix_rank")
 def matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Any:
     A = _matrices(with_rank(A, 2))
-    values = svdvals(stop_gradient(A))
+    values = svdvals(A)
     if tol is None:
         tol = largest(values, -1, initial=0) * (_rounding_level(A) if rtol is None else rtol)
     return reductions.sum(values > asarray(tol)[..., None], -1)

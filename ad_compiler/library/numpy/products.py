@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import asarray, with_extents
-from ad_compiler.library.numpy.basics import check, promoted, rank_of, unboxed, with_rank
+from ad_compiler.library.numpy.basics import (
+    as_ndarray,
+    check,
+    promoted,
+    rank_of,
+    unboxed,
+    with_rank,
+)
 from ad_compiler.library.numpy.creation import converted
 from ad_compiler.library.numpy.registry import BY_KEYWORD, provides, refuse
 from ad_compiler.library.numpy.selection import diagonal
@@ -109,7 +116,7 @@ def cross(
     if len(a) not in (2, 3) or len(b) not in (2, 3):
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if len(a) == len(b) == 2:
-        return a[0] * b[1] - a[1] * b[0]
+        return as_ndarray(a[0] * b[1] - a[1] * b[0])
     u, v = [*a, 0][:3], [*b, 0][:3]
     parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return shapes.stack(parts, axisc)

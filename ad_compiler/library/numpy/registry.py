@@ -8,10 +8,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member
 from ad_compiler.library.conversion import asarray
 from ad_compiler.library.indexing import assign
+from ad_compiler.library.staging import current
 
 # By full name, such as "numpy.linalg.norm", "math.sin" or "ndarray.sum".
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
@@ -49,10 +52,23 @@ def lookup(original: Any) -> Callable[..., Any] | None:
                 if found is not None:
                     implements(found)(IMPLEMENTATIONS[name])
             names.clear()
+    if isinstance(original, np.vectorize):
+        return _call_vectorized(original)
     try:
         return FUNCTIONS.get(original)
     except TypeError:  # unhashable
         return None
+
+
+def _call_vectorized(original: np.vectorize) -> Callable[..., Any] | None:
+    """A function that `np.vectorize` made outside compiled code."""
+
+    def call(*args: Any) -> Any:
+        stage: Any = current()
+        return stage.call(stage.call(np.vectorize, (original.pyfunc,), {}), args, {})
+
+    is_plain = original.signature is None and not original.excluded and not original.otypes
+    return call if is_plain else None
 
 
 def provides(names: str, out: int | None = None, attribute: bool = False) -> Callable[[F], F]:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ad_compiler.ir import sizes
-from ad_compiler.library import broadcasting, conversion, shapes
+from ad_compiler.library import arithmetic, broadcasting, conversion, reductions, shapes
+from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import as_integers, asarray
 from ad_compiler.library.numpy import basics
 from ad_compiler.library.numpy.basics import as_ndarray, check, fresh, more, span, with_rank
@@ -20,7 +21,11 @@ from ad_compiler.library.staging import extent_of, facts, integer
 def reshape(
     a: Any, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: Any = None
 ) -> Any:
-    shape = as_integers(newshape if shape is None else shape)
+    shape = newshape if shape is None else shape
+    if isinstance(shape, Array) and shape.ndim:  # which extent is -1 is known only at run time
+        rest = asarray(a).size // arithmetic.maximum(abs(reductions.prod(shape)), 1)
+        shape = arithmetic.where(shape < 0, rest, shape)
+    shape = as_integers(shape)
     a = fresh(a) if option("copy", copy, None, True) else a
     if option("order", order, "C", "F") == "F":
         return shapes.transpose(shapes.reshape(shapes.transpose(a), shape[::-1]))

@@ -9,7 +9,7 @@ from typing import Any
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.array import Array, Kind
-from ad_compiler.library.conversion import arange, as_integers, asarray, cast, full
+from ad_compiler.library.conversion import arange, as_integers, asarray, cast, copy, full
 from ad_compiler.library.numpy.basics import (
     along,
     as_indices,
@@ -70,8 +70,7 @@ def _in_range(indices: Any, extent: Any, mode: str) -> Any:
 def take(a: Any, indices: Any, axis: Any = None, mode: Any = "raise") -> Any:
     a, axis = flat_or_axis(a, axis)
     indices = _in_range(indices, a.shape[axis], mode)
-    taken = along(a, axis, indices)
-    return taken if indices.ndim else +taken
+    return copy(along(a, axis, indices))
 
 
 def along_axis_key(arr: Any, indices: Any, axis: int) -> tuple[Any, ...]:
@@ -99,6 +98,11 @@ def compress(condition: Any, a: Any, axis: Any = None) -> Any:
     if asarray(condition).ndim != 1:
         raise ValueError("condition must be a 1-d array")
     return take(a, indexing.flatnonzero(condition), axis)
+
+
+@provides(".compress", out=3)
+def _compress_method(a: Any, condition: Any, axis: Any = None) -> Any:
+    return compress(condition, a, axis)
 
 
 @provides("extract")
@@ -355,3 +359,6 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
         raise ValueError("x must be a one-dimensional array or sequence.")
     exponents = arange(x.size if N is None else N)
     return x[:, None] ** (exponents if increasing else exponents[::-1])
+
+
+provides("s_.__getitem__")(lambda key: key)

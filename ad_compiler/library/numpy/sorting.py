@@ -42,7 +42,7 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
     option("kind", kind, *_KINDS)
     a, axis = flat_or_axis(with_rank(a, 1), axis)
     order = apply(routines.argsort, shapes.moveaxis(_keys(a), axis, -1))
-    return shapes.moveaxis(order, -1, axis)
+    return fresh(shapes.moveaxis(order, -1, axis))
 
 
 @provides("sort")

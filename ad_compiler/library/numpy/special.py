@@ -11,7 +11,7 @@ import numpy as np
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.arithmetic import exp, log, log1p, where
-from ad_compiler.library.conversion import arange, cast
+from ad_compiler.library.conversion import arange, asarray, cast
 from ad_compiler.library.numpy.basics import broadcast_together, check, fresh, inexact, weak
 from ad_compiler.library.numpy.elementwise import as_ufunc, logaddexp, on_floats
 from ad_compiler.library.numpy.reductions import exponential_shift
@@ -32,10 +32,11 @@ def log_ndtr(x: Any) -> Any:
     # Far in the lower tail erfc underflows, and the asymptotic series has converged.
     wide = cast(x, FLOAT64)
     series: Any = 1.0
-    for k in range(19, 0, -2):
+    for k in range(11, 0, -2):
         series = 1 - k * series / (wide * wide)
     tail = log(series / -wide) - 0.5 * wide * wide - 0.5 * math.log(2 * math.pi)
-    body = where(wide > 0, log1p(-ndtr(-wide)), log(ndtr(wide)))
+    nearer_tail = ndtr(where(wide > 0, -wide, wide))
+    body = where(wide > 0, log1p(-nearer_tail), log(nearer_tail))
     return cast(where(wide < -20, tail, body), x.dtype)
 
 
@@ -118,6 +119,20 @@ for _arity, _table in enumerate((_UNARY, _BINARY), 1):
 @provides("scipy.special.polygamma")
 def polygamma(n: Any, x: Any) -> Any:
     return fresh(_polygamma(cast(weak(n), FLOAT64), cast(weak(x), FLOAT64)))
+
+
+@provides("scipy.special.factorial")
+def factorial(n: Any) -> Any:
+    n = cast(asarray(n), FLOAT64)
+    return where(n < 0, 0, gamma(n + 1))
+
+
+@provides("scipy.special.comb")
+def comb(N: Any, k: Any) -> Any:
+    is_whole = all(asarray(x).dtype.kind != "f" for x in (N, k))
+    n, k = (cast(asarray(x), FLOAT64) for x in (N, k))
+    ways = exp(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
+    return where((k < 0) | (k > n), 0, arithmetic.rint(ways) if is_whole else ways)
 
 
 @provides("scipy.special.multigammaln")

@@ -231,7 +231,7 @@ def _bin_edges(a: Any, bins: Any, limits: Any) -> Any:
     if isinstance(bins, str):
         refuse(f"the argument `bins={bins!r}`", "Give the number of bins, or their edges.")
     if rank_of(bins):
-        edges = fresh(bins)
+        edges = asarray(bins)
         check(reductions.all(edges[1:] >= edges[:-1]), "`bins` must increase monotonically")
         return edges
     check(bins > 0, "`bins` must be positive, when an integer")
