@@ -9,7 +9,7 @@ from typing import Any
 from ad_compiler.ir.flow import Aliases, is_memory, transfers
 from ad_compiler.ir.nodes import CUSTOM, IF, LOOP, Block, Node, Operand, Var, defined, uses
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import BOOL, Storage
+from ad_compiler.ir.types import BOOL
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Primitive, Role
@@ -56,6 +56,11 @@ class Activity:
             backward[target].append(source)
         varied = _reachable(forward, map(self.key, inputs))
         self._active = varied & _reachable(backward, map(self.key, outputs))
+        holders: Graph = defaultdict(list)  # a sequence is active if something in it is
+        for sequence in {aliases.find(n.operands[0]) for n in body.walk() if n.op is memory.append}:
+            for slot in aliases.slots(sequence).values():
+                holders[slot].append(sequence)
+        self._active = _reachable(holders, self._active)
         for node in body.walk():
             if node.op is CUSTOM and node.attrs["closed"]:
                 self._refuse_hidden_inputs(node, varied)
@@ -74,20 +79,10 @@ class Activity:
         return self.aliases.find(operand) if is_memory(operand) else operand
 
     def __contains__(self, operand: Any) -> bool:
-        if not isinstance(operand, Var):
-            return False
-        if operand.type.storage is Storage.SEQUENCE:
-            return bool(self.active_fields(operand))
-        return self.key(operand) in self._active
+        return isinstance(operand, Var) and self.key(operand) in self._active
 
-    def active_fields(self, sequence: Any, enclosing: tuple[Any, ...] = ()) -> list[int]:
-        enclosing = (*enclosing, self.aliases.find(sequence))
-        return sorted(
-            position
-            for position, slot in self.aliases.slots(sequence).items()
-            if slot in self._active
-            or (slot not in enclosing and self.active_fields(slot, enclosing))
-        )
+    def active_fields(self, sequence: Any) -> list[int]:
+        return sorted(k for k, slot in self.aliases.slots(sequence).items() if slot in self._active)
 
     def _dependences(self) -> Iterator[tuple[Any, Any, Node]]:
         for source, target, node, _ in transfers(self.body):

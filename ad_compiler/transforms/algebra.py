@@ -14,7 +14,7 @@ from typing import Any
 from ad_compiler.ir.nodes import Const, Operand, Var, type_of
 from ad_compiler.ir.types import BOOL, Type
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import views
+from ad_compiler.primitives import reductions, views
 from ad_compiler.primitives.core import Primitive
 from ad_compiler.primitives.views import At, Span, whole
 
@@ -205,7 +205,13 @@ def _index(emit: Emit, result: Type, x: Operand, items: Any) -> Operand | None:
     if stack and stack.attrs["axis"] == 0 and isinstance(position, int):
         return emit(views.index, stack.operands[position], items=items[1:])
     inner = made_by(x, views.index)
-    if inner and not inner.result.name and None not in inner.attrs["items"]:
+    steps = [
+        item.step
+        for item in (*items, *(inner.attrs["items"] if inner else ()))
+        if isinstance(item, Span)
+    ]
+    is_plain = inner and None not in inner.attrs["items"] and all(isinstance(s, int) for s in steps)
+    if is_plain and not inner.result.name:
         return emit(views.index, inner.operands[0], items=_composed(inner.attrs["items"], items))
     return None
 
@@ -225,6 +231,18 @@ def _composed(first: Any, second: Any) -> tuple[Any, ...]:
             )
         items.append(item)
     return (*items, *later)
+
+
+@_rule(reductions.sum)
+def _sum_of_multiple(emit: Emit, result: Type, x: Operand, **attrs: Any) -> Operand | None:
+    if negation := made_by(x, ew.negative):
+        return emit(ew.negative, emit(reductions.sum, negation.operands[0], **attrs))
+    product = made_by(x, ew.multiply)
+    for factor, array in (product.operands, product.operands[::-1]) if product else ():
+        # A constant may be there to keep the sum from overflowing.
+        if isinstance(factor, Var) and factor.type.is_scalar and not result.shape:
+            return emit(ew.multiply, factor, emit(reductions.sum, array, **attrs))
+    return None
 
 
 @_rule(ew.cast)

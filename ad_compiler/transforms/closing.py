@@ -26,7 +26,7 @@ class Closed:
 
     body: Block
     arguments: list[Operand]
-    inputs: list[Var]
+    inputs: list[Any]
     classes: dict[Var, Hashable]  # of the parameters that are memory
     origin: Origin | None
 
@@ -97,7 +97,7 @@ def close(
     classes = {p: class_of(x) for p, x in zip(body.params, arguments, strict=True) if is_memory(p)}
     count = len(region.results)
     inputs, body.results = body.results[count:], body.results[:count]
-    return Closed(body, arguments, inputs, classes, origin)  # type: ignore[arg-type]
+    return Closed(body, arguments, inputs, classes, origin)
 
 
 def refuse_shared_memory(closed: Closed, activity: Activity) -> None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ad_compiler.ir import switches
-from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, Block
+from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, LOOP, Block
 from ad_compiler.ir.verify import verify
 from ad_compiler.transforms.dead_code import remove_dead_code
 from ad_compiler.transforms.expand import expand
 from ad_compiler.transforms.inline import inline
+from ad_compiler.transforms.loop_fusion import fuse_loops
+from ad_compiler.transforms.reciprocals import use_reciprocals
 from ad_compiler.transforms.references import resolve_references
 from ad_compiler.transforms.simplify import simplify
+from ad_compiler.transforms.sums import accumulate_sums
 
 
 def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
@@ -29,4 +32,10 @@ def differentiated(body: Block) -> Block:
 
 def flattened(body: Block) -> Block:
     """From `differentiated` to one block that native code is made from."""
-    return _run(body, lambda block: inline(block, CALL, CUSTOM, CHECKPOINT), simplify, simplify)
+    body = use_reciprocals(body) if switches.optimizes() else body
+    body = _run(body, lambda block: inline(block, CALL, CUSTOM, CHECKPOINT), simplify)
+    if switches.optimizes() and any(node.op is LOOP for node in body.walk()):
+        body = _run(body, simplify, accumulate_sums, simplify)
+        while fuse_loops(body):
+            body = _run(body, simplify)
+    return _run(body, simplify)

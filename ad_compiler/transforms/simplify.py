@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.builder import Rewriter, twins
@@ -62,8 +62,15 @@ def _is_cheap_scalar(op: Any, operands: Sequence[Operand]) -> bool:
 class _Scope:
     block: Block
     owner: Op | None
-    computed: dict[Hashable, Operand] = field(default_factory=dict)
-    has_check: bool = False
+    computed: dict[Hashable, Var] = field(default_factory=dict)
+    checked_at: int = 0  # when its last check was emitted
+    branches: dict[Operand, _Branch] = field(default_factory=dict)  # the last one on each flag
+
+
+class _Branch(NamedTuple):
+    node: Node
+    arms: list[_Scope]
+    begun: int
 
 
 class _Simplifier(Rewriter):
@@ -85,9 +92,9 @@ class _Simplifier(Rewriter):
             self.levels.update(dict.fromkeys(block.params, len(self.scopes)))
             self.scopes.append(_Scope(block, owner))
             block.results = self.splice(source)
-            inner = self.scopes.pop()
+            inner = self.finished = self.scopes.pop()
         if self.scopes:
-            self.scopes[-1].has_check |= inner.has_check
+            self.scopes[-1].checked_at = max(self.scopes[-1].checked_at, inner.checked_at)
         self.contents = known
         return block
 
@@ -127,7 +134,7 @@ class _Simplifier(Rewriter):
         lowest = max((self.levels.get(var, 0) for var in inputs), default=0)
         while level > lowest:
             scope = self.scopes[level]
-            if scope.owner is LOOP and (not scope.has_check or _cannot_fail(op, operands)):
+            if scope.owner is LOOP and (not scope.checked_at or _cannot_fail(op, operands)):
                 best = level - 1
             elif scope.owner is not IF or not _is_cheap_scalar(op, operands):
                 break
@@ -169,7 +176,8 @@ class _Simplifier(Rewriter):
             return
         if node.op in (RECURSIVE, RECUR):
             self._forget(node)
-        self.scopes[-1].has_check |= node.op in (memory.check, RECUR)
+        if node.op in (memory.check, RECUR):
+            self.scopes[-1].checked_at = sizes.now()
         operands, attrs = self.operands(node.operands), self.attrs(node)
         # A derivative's region must not take values from before it for those of its inputs.
         regions = [self.scoped(region, region.params, node.op) for region in node.regions]
@@ -266,7 +274,15 @@ class _Simplifier(Rewriter):
             for result, a, b in zip(node.results, *arms, strict=True):
                 self._define(result, self.emit(ew.where, flag, a, b))
             return
-        blocks = [self.scoped(region, (), IF) for region in node.regions]
+        regions = node.regions
+        if negation := made_by(flag, ew.logical_not):
+            flag, regions = negation.operands[0], regions[::-1]
+        if self._joins_earlier(node, regions, self.scopes[-1].branches.get(flag)):
+            return
+        begun, blocks, arms_seen = sizes.now(), [], []
+        for region in regions:
+            blocks.append(self.scoped(region, (), IF))
+            arms_seen.append(self.finished)
         kept = []
         for result, a, b in zip(node.results, *(block.results for block in blocks), strict=True):
             if a == b:
@@ -274,11 +290,44 @@ class _Simplifier(Rewriter):
             kept.append(a != b)
         for block in blocks:
             block.results = _selected(block.results, kept)
-        if negation := made_by(flag, ew.logical_not):
-            flag, blocks = negation.operands[0], blocks[::-1]
         fresh = twins(_selected(node.results, kept), self.mapping)
-        self._placed(self.builder.add(IF, [flag], {}, fresh, blocks))
+        made = self._placed(self.builder.add(IF, [flag], {}, fresh, blocks))
+        self.scopes[-1].branches[flag] = _Branch(made, arms_seen, begun)
         self._forget(node)
+
+    def _joins_earlier(self, node: Node, regions: Sequence[Block], host: _Branch | None) -> bool:
+        """Move a pure branch into an earlier one on the same flag, where it may share work."""
+        inner = (each.op for region in regions for each in region.nodes)
+        if host is None or any(role_of(op) not in (Role.PURE, Role.VIEW) for op in inner):
+            return False
+        level = len(self.scopes) - 1
+        inputs = list(mentioned(self.operands(list(uses(Node(IF, [], regions=node.regions))))))
+        is_late = any(v.serial > host.begun and self.levels.get(v, 0) == level for v in inputs)
+        if (
+            is_late
+            or self.scopes[-1].checked_at > host.begun
+            or not all(r.type.is_tiny for r in node.results)
+        ):
+            return False
+        values, scope, computed = [], self.scopes[-1], self.scopes[-1].computed
+        scope.computed = {key: var for key, var in computed.items() if var.serial < host.begun}
+        for region, arm in zip(regions, host.arms, strict=True):
+            self.scopes.append(arm)
+            with self.builder.inside(arm.block):
+                values.append(self.splice(region))
+            self.scopes.pop()
+        scope.computed = computed
+        for result, *pair in zip(node.results, *values, strict=True):
+            known = list(zip(*(arm.block.results for arm in host.arms), strict=True))
+            if tuple(pair) not in known:
+                host.node.results += twins([result], self.mapping)
+                host.node.results[-1].node = host.node
+                for arm, value in zip(host.arms, pair, strict=True):
+                    arm.block.results.append(value)
+                known.append(tuple(pair))
+            self.mapping[result] = host.node.results[known.index(tuple(pair))]
+        self._placed(host.node)
+        return True
 
     @staticmethod
     def _is_extent(result: Var, node: Node) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ad_compiler.ir.builder import Builder, Rewriter, substitute, twins
 from ad_compiler.ir.nodes import Block, Node, Operand, Var, free_variables, label
-from ad_compiler.primitives import memory
+from ad_compiler.primitives import elementwise, memory
 from ad_compiler.primitives.core import Role, role_of, zeros
 from ad_compiler.transforms.dead_code import remove_dead_code
 from ad_compiler.transforms.residuals import Plan, plan
@@ -16,9 +16,42 @@ from ad_compiler.transforms.residuals import Plan, plan
 Fetch = Callable[[Var, Rewriter], Operand]
 
 
+# Each is nearly free beside the other, of the same operand.
+_COMPANIONS = {elementwise.sin: elementwise.cos, elementwise.cos: elementwise.sin}
+
+
+def _share_work(primal: Block, adjoint: Block) -> None:
+    """Move to the primal what it can give cheaply, so that keeping that becomes an option."""
+    computed: dict[Any, Node] = {
+        (n.op, n.operands[0]): n for n in primal.nodes if n.op in _COMPANIONS
+    }
+    if not computed:
+        return
+    rewriter = Rewriter()
+    for node in adjoint.nodes:
+        key = (node.op, *node.operands[:1])
+        companion = computed.get((_COMPANIONS.get(node.op), *node.operands[:1]))
+        if companion and node.result.type.is_tiny:
+            if key not in computed:
+                computed[key] = Node(
+                    node.op, node.operands, {}, [Var(node.result.type)], [], node.origin
+                )
+                primal.nodes.insert(primal.nodes.index(companion) + 1, computed[key])
+            rewriter.mapping[node.result] = computed[key].result
+        else:
+            rewriter.builder.origin = node.origin
+            rewriter.copy(node)
+    adjoint.nodes, adjoint.results = (
+        rewriter.builder.block.nodes,
+        rewriter.operands(adjoint.results),
+    )
+
+
 def needs_of(
     primal: Block, adjoint: Block, given: Collection[Var] = (), frugal: bool = True
 ) -> Plan:
+    if frugal:
+        _share_work(primal, adjoint)
     return plan(primal, list(free_variables(remove_dead_code(adjoint))), given, frugal)
 
 

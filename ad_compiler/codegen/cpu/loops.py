@@ -9,13 +9,13 @@ from typing import Any
 from ad_compiler.codegen.cpu.scalars import Lines, filled, rounded, type_name
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
-    Access,
     Buffer,
     Compute,
     Element,
     Nest,
     Store,
     accesses,
+    by_buffer,
     parts,
     slab,
     stores,
@@ -39,13 +39,6 @@ def combined(op: Op, a: str, b: str, dtype: DType, in_register: bool) -> str:
     if in_register and op in _REASSOCIATED and dtype != FLOAT16:
         return rounded(_REASSOCIATED[op].format(a, b), dtype)
     return rounded(filled(op.native, {"a": a, "b": b}), dtype)
-
-
-def by_buffer(nest: Nest | Store) -> dict[Buffer, list[Access]]:
-    found = defaultdict(list)
-    for access in accesses(nest):
-        found[access.element.buffer].append(access)
-    return found
 
 
 def shrinkable(nest: Nest, private: Collection[Buffer]) -> dict[Buffer, tuple[int, int]]:
@@ -107,16 +100,25 @@ def collapsed(nest: Nest, registers: Collection[Buffer]) -> Nest:
     return Nest(inner.depth, nest.extent * inner.extent, body, nest.origin)
 
 
+def cost(thing: Any) -> int:
+    """Of the scalars in `thing`: roughly, in additions."""
+    operations = (part for part in parts(thing) if isinstance(part, Compute | Element))
+    return sum(part.op.cost if isinstance(part, Compute) else 1 for part in operations)
+
+
 def work(item: Nest | Store) -> Extent:
-    """Roughly, in additions."""
-    if isinstance(item, Nest):
-        return item.extent * sum(map(work, item.body))
-    costs = (
-        part.op.cost if isinstance(part, Compute) else 1
-        for part in parts(item)
-        if isinstance(part, Compute | Element)
-    )
-    return sum(costs)
+    return item.extent * sum(map(work, item.body)) if isinstance(item, Nest) else cost(item)
+
+
+def write_totals(
+    lines: Lines, buffer: Buffer, copies: str, count: str, distance: Extent, op: Op = ew.add
+) -> None:
+    """Combine the threads' `copies` into `buffer`, and release them."""
+    total, share = f"{lines.name(buffer)}[k]", f"{copies}[piece * ({lines.extent(distance)}) + k]"
+    inner = f"for k in range({lines.extent(buffer.size)}):"
+    with lines.under(f"for piece in range({count}):"), lines.under(inner):
+        lines.add(f"{total} = {combined(op, total, share, buffer.dtype, False)}")
+    lines.add(f"release(ctx, {copies})")
 
 
 def declare_shrunk(lines: Lines, shrunk: dict[Buffer, tuple[int, int]]) -> None:
@@ -156,10 +158,9 @@ def _write_nest(lines: Lines, nest: Nest, held: dict[int, str], bounds: str | No
     for store, register in kept.values():
         lines.add(f"{register} = {lines.place(store.target)}")
     counter = lines.names.setdefault(COUNTERS[nest.depth], COUNTERS[nest.depth].name)
-    lines.add(f"for {counter} in range({bounds or lines.extent(nest.extent)}):")
-    lines.indent += 1
-    for inner in nest.body:
-        write_item(lines, inner, held | {key: register for key, (_, register) in kept.items()})
-    lines.indent -= 1
+    held = held | {key: register for key, (_, register) in kept.items()}
+    with lines.under(f"for {counter} in range({bounds or lines.extent(nest.extent)}):"):
+        for inner in nest.body:
+            write_item(lines, inner, held)
     for store, register in kept.values():
         lines.add(f"{lines.place(store.target)} = {register}")

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ad_compiler.codegen.kernels.nests import Address, Buffer, Compute, Element
@@ -72,6 +75,31 @@ class Lines:
 
     def add(self, line: str) -> None:
         self.text.append("    " * self.indent + line)
+
+    @contextmanager
+    def under(self, header: str) -> Iterator[None]:
+        self.add(header)
+        self.indent += 1
+        yield
+        self.indent -= 1
+
+    def declaration(self, part: Var | Buffer, pointer: str = "Ptr") -> str:
+        if isinstance(part, Var):
+            return f"{self.name(part)}: {type_name(part.type.dtype)}"
+        return f"{self.name(part)}: {pointer}[{type_name(part.dtype)}]"
+
+    def declarations(self, parameters: Sequence[Any]) -> list[str]:
+        """LLVM is told which pointers are the only way to their memory."""
+        sharing = Counter(getattr(part, "memory", None) for part in parameters)
+        unique = (sharing[getattr(part, "memory", None)] == 1 for part in parameters)
+        return [
+            self.declaration(p, "Unique" if u else "Ptr")
+            for p, u in zip(parameters, unique, strict=True)
+        ]
+
+    def function(self, parameters: Sequence[str], result: str) -> str:
+        """The text of a definition, from after its name."""
+        return "\n".join([f"({', '.join(parameters)}) -> {result}:", *self.text])
 
     def fresh(self, stem: str) -> str:
         self.count += 1

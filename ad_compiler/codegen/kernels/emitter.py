@@ -26,9 +26,13 @@ from ad_compiler.ir.nodes import Block, Const, Node, Op, Operand, Var, type_of, 
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import TINY, DType
+from ad_compiler.primitives.elementwise import Elementwise, cast
+from ad_compiler.primitives.reductions import Reduction
 
 # A lazy expression is cut at this cost, so that no tree grows without bound.
 COSTLIEST_LAZY = 200
+# A function of one array up to this cost is computed again for each use, and never stored.
+CHEAPER_THAN_MEMORY = 2
 # What makes a loop a poor innermost one: each access that jumps, and too few iterations.
 _JUMP_PENALTY = 3
 _SHORT_LOOP, _SHORT_PENALTY = 8, 4
@@ -47,6 +51,7 @@ class Emitter:
         self.origin: Origin | None = None
         self.last_use: dict[Var, int] = {}
         self.demand: Counter[Var] = Counter()  # more than one: worth computing once
+        self.needs_memory: set[Any] = set(block.results)  # of the values that a user takes whole
         self.only_user: dict[Var, Node] = {}
         self.last_store: dict[Any, int] = {}
         self.buffers: set[Buffer] = set()  # the temporaries of this block
@@ -56,6 +61,8 @@ class Emitter:
             self.last_store.update(dict.fromkeys(aliases.stores(node), position))
             self.demand.update(x for x in set(node.operands) if isinstance(x, Var))
             self.only_user.update({x: node for x in node.operands if isinstance(x, Var)})
+            if not isinstance(node.op, Elementwise | Reduction) and node.op is not cast:
+                self.needs_memory.update(uses(node, extents=False))
             if node.regions:
                 self.demand.update(
                     dict.fromkeys(uses(Node(node.op, [], regions=node.regions), False), 2)
@@ -84,7 +91,9 @@ class Emitter:
         if var.type.is_scalar:
             self.step("let", array.at(()), results=[var])
             return
-        is_wanted = self.demand[var] > 1 or array.cost > COSTLIEST_LAZY or not switches.optimizes()
+        is_cheap = array.cost <= CHEAPER_THAN_MEMORY and len(array.reads) <= 1
+        is_repeated = self.demand[var] > 1 and (not is_cheap or var in self.needs_memory)
+        is_wanted = is_repeated or array.cost > COSTLIEST_LAZY or not switches.optimizes()
         if var.type.is_value and array.cost and is_wanted:
             array = self.copied(array)
         self.values[var] = array

@@ -103,11 +103,23 @@ def _may_fuse(host: Nest, nest: Nest, loops: tuple[Nest, ...]) -> bool:
     )
 
 
+def _in_rows(a: Access, b: Access, shared: tuple[Nest, ...]) -> bool:
+    """Sums commute, so shifted ones may take turns row by row. Their inner loops stay apart."""
+    return min(len(a.loops), len(b.loops)) > len(shared)
+
+
 def _same_iteration(a: Access, b: Access, shared: tuple[Nest, ...]) -> bool:
-    """Whether two accesses can meet only in the same iteration of the `shared` loops."""
+    """Whether the order of two accesses matters only within one iteration of the `shared` loops."""
     if a.element.buffer is not b.element.buffer:
         return False
     if slab(a.element, shared) is not None and slab(b.element, shared) is not None:
+        return True
+    if (
+        a.store
+        and b.store
+        and a.store.combine is b.store.combine is not None
+        and _in_rows(a, b, shared)
+    ):
         return True
     same_space = [loop.extent for loop in a.loops] == [loop.extent for loop in b.loops]
     return a.element == b.element and same_space and is_one_to_one(a if a.store else b)

@@ -14,9 +14,11 @@ import numpy as np
 
 from ad_compiler.codegen.kernels.arrays import Strided, dense_strides
 from ad_compiler.codegen.kernels.emitter import Emitter
+from ad_compiler.codegen.kernels.independence import summed_arrays
 from ad_compiler.codegen.kernels.nests import Buffer, Item
 from ad_compiler.codegen.kernels.operations import lower_primitive
-from ad_compiler.ir import sizes
+from ad_compiler.codegen.kernels.reuse import reuse_buffers
+from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, as_operand, mentioned, type_of
 from ad_compiler.ir.types import INDEX, INT64, DType, Storage, Type
@@ -115,13 +117,15 @@ class Lowerer(Emitter):
         if isinstance(held, Buffer):
             return held
         if operand.type.is_reference:
+            (held.buffer.owner or held.buffer).is_shared = True
             return held.buffer.owner or held.buffer
         buffer = held.buffer if isinstance(held, Strided) and held.is_whole else None
         is_fixed = buffer and (
             buffer.memory is buffer or (buffer in self.buffers and self._is_final(buffer))
         )
-        if not (buffer and is_fixed and (buffer.is_temporary or buffer.counted or buffer.owner)):
+        if not (buffer and is_fixed and (buffer.is_temporary or buffer.counted)):
             self.values[operand] = held = self.copied(held)
+        held.buffer.is_shared = True
         return held.buffer
 
     def _is_final(self, buffer: Buffer) -> bool:
@@ -203,6 +207,8 @@ class Lowerer(Emitter):
         self.before_changing(self.aliases.stores(node), own_use=True)
         carriers = [self._carrier(param.type) for param in body.params[1:]]
         self._send(node.operands, carriers)
+        if switches.optimizes() and (summed := summed_arrays(node, self.aliases)) is not None:
+            attrs = attrs | {"summed": [self.lookup(root).buffer for root in summed]}
         flag = carriers[0].holder if attrs["guarded"] else None
         bounds = (attrs["start"], attrs["stop"], flag)
         blocks = [self._region(body, carriers, carriers)]
@@ -391,17 +397,17 @@ def lower(body: Block, arrays: Collection[Var] = ()) -> Kernels:
     lowerer.run()
     outputs: dict[Buffer, Output] = {}
     for result in body.results:
-        array, shape = lowerer.array(result), type_of(result).shape
+        array: Any = lowerer.array(result)
+        shape = type_of(result).shape
         if is_memory(result) or not set(mentioned(shape)) <= inputs.keys():
             report = _pointer(INT64, (1 + len(shape),))
             lowerer.step("report", report, lowerer._block_of(result), *shape, barrier=True)
             outputs[report] = Output(type_of(result), False)
             continue
-        if not (
-            isinstance(array, Strided)
-            and array.is_whole
-            and array.buffer in lowerer.buffers - outputs.keys()
-        ):
+        is_whole = isinstance(array, Strided) and array.is_whole and not array.buffer.is_shared
+        if not (is_whole and array.buffer in lowerer.buffers - outputs.keys()):
             array = lowerer.copied(array)
         outputs[array.buffer] = Output(type_of(result), True)
+    if switches.optimizes():
+        reuse_buffers(lowerer.schedule.items, outputs)
     return Kernels(lowerer.schedule.items, inputs, outputs)

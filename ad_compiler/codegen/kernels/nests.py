@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,6 +30,7 @@ class Buffer:
     is_temporary: bool = True
     counted: bool = False
     owner: Buffer | None = None
+    is_shared: bool = False  # something takes a counted reference to it
     is_field: bool = False  # of a record of its owner
     memory: Any = None
     origin: Origin | None = None
@@ -131,6 +132,15 @@ def parts(thing: Any) -> Iterator[Any]:
             pending += (thing.blocks, thing.results, thing.arguments)
 
 
+def steps(items: Sequence[Item]) -> Iterator[Step]:
+    """At any depth."""
+    for item in items:
+        if isinstance(item, Step):
+            yield item
+            for block in item.blocks:
+                yield from steps(block)
+
+
 class Access(NamedTuple):
     element: Element
     loops: tuple[Nest, ...]
@@ -153,6 +163,13 @@ def accesses(item: Nest | Store, loops: tuple[Nest, ...] = ()) -> Iterator[Acces
         for part in parts((store.value, store.target.picks)):
             if isinstance(part, Element):
                 yield Access(part, around, None)
+
+
+def by_buffer(item: Nest | Store) -> dict[Buffer, list[Access]]:
+    found: dict[Buffer, list[Access]] = {}
+    for access in accesses(item):
+        found.setdefault(access.element.buffer, []).append(access)
+    return found
 
 
 def stride(element: Element, loop: Nest) -> Any:

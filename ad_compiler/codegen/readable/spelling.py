@@ -153,7 +153,7 @@ class Speller:
             return self.extent(atom.arguments[0]) if is_wrapped else bound(item.position)  # type: ignore[union-attr]
         start, length, step = item
         stop, stride = start + length * step, None if step == 1 else self.extent(step)
-        if isinstance(step, int) and step < 0:  # counted from the end, -1 has no double meaning
+        if isinstance(step, int) and step < 0:  # from the end, -1 is unambiguous
             lower = None if start == extent - 1 else self.extent(start - extent)
             return gast.Slice(lower, None if stop == -1 else self.extent(stop - extent), stride)
         return gast.Slice(bound(start, 0), bound(stop, extent), stride)

@@ -1,0 +1,89 @@
+"""Branches, loops and recursion."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.codegen.cpu import loops, shared_loops
+from ad_compiler.codegen.cpu.writer import Writer, writes
+from ad_compiler.codegen.kernels.nests import Buffer, Element, Nest, Step, parts, steps
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Var
+
+DEEPEST_RECURSION = 1000  # as Python's default
+
+
+@writes("if")
+def _if(writer: Writer, step: Step, flag: Any) -> None:
+    with writer.lines.under(f"if {writer.lines.scalar(flag)}:"):
+        writer.block(step.blocks[0])
+    if step.blocks[1]:
+        with writer.lines.under("else:"):
+            writer.block(step.blocks[1])
+
+
+def _is_brief(step: Step) -> bool:
+    """Whether a loop does little for each element of an array that exists, so that it soon ends."""
+    (body,), index = step.blocks, step.results[0]
+    offsets = (part.offset for part in parts(body) if isinstance(part, Element))
+    has_loops = any(inner.kind in ("loop", "gemm", "routine") for inner in steps(body))
+    is_small = all(isinstance(loops.work(item), int) for item in body if isinstance(item, Nest))
+    walks = any(sizes.coefficient(offset, index) not in (0, None) for offset in offsets)
+    return walks and is_small and not has_loops
+
+
+@writes("loop")
+def _loop(writer: Writer, step: Step, start: Any, stop: Any, flag: Var | None) -> None:
+    lines, stride = writer.lines, step.attrs["step"]
+    if stop is not None and step.attrs["reverse"]:
+        last = start + (sizes.trip_count(start, stop, stride) - 1) * stride
+        start, stop, stride = last, start - stride, -stride
+    if shared_loops.is_worth_sharing(writer, step):
+        return shared_loops.write(writer, step, start, stop, stride)
+    if stop is None:
+        header = f"while {lines.scalar(flag)}:"
+    else:
+        bounds = f"{lines.extent(start)}, {lines.extent(stop)}, {stride}"
+        header = f"for {lines.name(step.results[0])} in range({bounds}):"
+    with lines.under(header):
+        if flag and stop is not None:
+            with lines.under(f"if not {lines.name(flag)}:"):
+                lines.add("break")
+        if stop is None or not _is_brief(step):
+            writer.poll()
+        writer.block(step.blocks[0])
+
+
+@writes("function")
+def _function(writer: Writer, step: Step) -> None:
+    (body,), label, depth = step.blocks, step.attrs["label"], writer.depth
+    called = {inner.attrs["label"] for inner in steps(body) if inner.kind == "recur"} - {label}
+    free = writer.free_in(body, [writer.recursions.get(other, ())[1:] for other in called])
+    name = f"recursive{next(writer.serials)}"
+    writer.recursions[label], writer.depth = (name, free), "depth + 1"
+    with writer.new_function() as lines:
+        header = ["ctx: Ptr[i64]", "depth: i64", "result: Ptr[i64]"]
+        header += map(lines.declaration, (step.results[0], *free))
+        message = "maximum recursion depth exceeded"
+        writer.fail_if(f"depth > {DEEPEST_RECURSION}", RecursionError, message)
+        writer.poll()
+        writer.block(body)
+        lines.add("return 0")
+    writer.functions[lines.function(header, "i64")], writer.depth = name, depth
+
+
+@writes("return")
+def _return(writer: Writer, step: Step, results: Buffer) -> None:
+    writer.lines.add(f"store_pointer(result, 0, {writer.counted(results)})")
+
+
+@writes("recur")
+def _recur(writer: Writer, step: Step, arguments: Buffer) -> None:
+    lines, (name, free) = writer.lines, writer.recursions[step.attrs["label"]]
+    slot, status = lines.fresh("slot"), lines.fresh("status")
+    lines.add(f"{slot} = stack(1, i64)")
+    texts = ["ctx", writer.depth, slot, *map(lines.name, (arguments, *free))]
+    lines.add(f"{status} = {name}({', '.join(texts)})")
+    with lines.under(f"if {status} != 0:"):
+        lines.add(f"return {status}")
+    writer.define(step, f"load_pointer({slot}, 0)")

@@ -1,0 +1,203 @@
+"""Writes blocks of the kernel IR: allocates and releases buffers, and reports failures.
+
+A function that it writes returns 0, the number of an entry of `Lowered.failures`, or -1 if Python
+code that it called has raised.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ad_compiler.codegen.cpu import loops
+from ad_compiler.codegen.cpu.scalars import FAULT_WORD, Lines, type_name
+from ad_compiler.codegen.kernels.lowering import Kernels, Output
+from ad_compiler.codegen.kernels.nests import COUNTERS, Buffer, Item, Nest, Step, parts, steps
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.origin import CompileError, Origin
+from ad_compiler.ir.types import TINY, Type
+
+# How each kind of step is written: `rule(writer, step, *step.arguments)`. "nest" is for the rest.
+RULES: dict[str, Callable[..., None]] = {}
+
+
+def writes(*kinds: str) -> Callable[[Any], Any]:
+    def register(rule: Any) -> Any:
+        RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register
+
+
+class Message(NamedTuple):
+    """`template.format(*values)`, for values of `types` that the context's words describe."""
+
+    error: type[BaseException] | None
+    template: str
+    types: Sequence[Type]
+    origin: Origin | None
+
+
+@dataclass
+class Lowered:
+    """The table of `entry` holds a word for each of `inputs`, `constants` and `outputs`."""
+
+    source: str = ""
+    parameters: list[Var] = field(default_factory=list)  # all, in the order of the program
+    inputs: list[Var] = field(default_factory=list)
+    constants: list[Any] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    failures: list[Message] = field(default_factory=list)
+    displays: list[Message] = field(default_factory=list)
+
+
+def buffers(item: Any) -> Iterator[Buffer]:
+    """The buffers that must be alive during an item."""
+    for part in dict.fromkeys(part for part in parts(item) if isinstance(part, Buffer)):
+        yield part
+        yield from buffers(part.owner)
+
+
+def is_on_stack(buffer: Buffer) -> bool:
+    size = sizes.static_size(buffer.shape)
+    return size is not None and size <= TINY and not buffer.is_shared
+
+
+class Writer:
+    def __init__(self, kernels: Kernels) -> None:
+        self.lowered = Lowered(parameters=list(kernels.inputs), outputs=[*kernels.outputs.values()])
+        self.lines = Lines()
+        self.functions: dict[str, str] = {}  # the name of each, by the text that follows it
+        self.origin: Origin | None = None
+        self.allocated: set[Buffer] = set(kernels.outputs)
+        self.recursions: dict[Any, tuple[str, list[Any]]] = {}  # name and free variables, by label
+        self.depth = "0"  # of recursion
+        self.serials = itertools.count()
+        self.is_shared = False  # inside code that several threads run
+        self.bodies: dict[Any, list[Any]] = {}
+        self.literals: dict[Buffer, Any] = {}
+        for step in steps(kernels.items):
+            if step.kind == "function":
+                self.bodies.setdefault(step.attrs["label"], []).append(step.blocks)
+            elif step.kind == "constant":
+                self.literals[step.results[0]] = step.attrs["literal"]
+        self.outputs = kernels.outputs
+        self.foreign = {*kernels.inputs.values(), *kernels.outputs, *self.literals}
+
+    def function(self, stem: str, text: str) -> str:
+        return self.functions.setdefault(text, f"{stem}{len(self.functions)}")
+
+    def free_in(self, *things: Any) -> list[Any]:
+        """What `things` need of the variables and buffers that exist so far."""
+        mentioned = dict.fromkeys(part for part in parts(things) if isinstance(part, Var | Buffer))
+        mentioned |= dict.fromkeys(buffers(list(mentioned)))
+        mentioned |= dict.fromkeys(parts([getattr(part, "shape", ()) for part in mentioned]))
+        return [part for part in mentioned if part in self.lines.names and part not in COUNTERS]
+
+    @contextmanager
+    def new_function(self) -> Iterator[Lines]:
+        outer, self.lines = self.lines, Lines()
+        yield self.lines
+        self.lines = outer
+
+    def fail_if(
+        self, condition: str, error: Any, template: str, types: Any = (), shown: Any = ()
+    ) -> None:
+        message = Message(error, template, tuple(types), self.origin)
+        if self.lowered.failures[-1:] != [message]:
+            self.lowered.failures.append(message)
+        with self.lines.under(f"if {condition}:"):
+            self.show(shown, types)
+            self.lines.add(f"return {len(self.lowered.failures)}")
+
+    def out_of_memory_if(self, condition: str) -> None:
+        self.fail_if(condition, MemoryError, "compiled code ran out of memory")
+
+    def poll(self) -> None:
+        """Let Ctrl-C through."""
+        if not self.is_shared:
+            with self.lines.under("if interrupted(ctx):"):
+                self.lines.add("return -1")
+
+    def show(self, shown: Sequence[Any], types: Sequence[Type]) -> None:
+        """Put values in the context's words, where Python finds them."""
+        lines, word = self.lines, 0
+        for value, kind in zip(shown, types, strict=True):
+            if kind.shape:
+                texts = [f"address({lines.address(value[0])})", *map(lines.extent, value[1])]
+            else:
+                texts = [f"{'f64' if kind.dtype.kind == 'f' else 'i64'}({lines.scalar(value)})"]
+            for text in texts:
+                lines.add(f"{'cast(ctx, f64)' if text[:3] == 'f64' else 'ctx'}[{word}] = {text}")
+                word += 1
+        if word > FAULT_WORD:
+            raise CompileError("this message has too many parts", "Split it.", self.origin)
+
+    def allocate(self, name: str, buffer: Buffer, count: str | None = None) -> None:
+        lines, itemsize = self.lines, buffer.dtype.itemsize
+        nbytes = f"({count}) * {itemsize}" if count else lines.extent(buffer.size * itemsize)
+        factors = [f"f64({lines.extent(n)})" for n in buffer.shape if not isinstance(n, int)]
+        static = sizes.static_size(tuple(n for n in buffer.shape if isinstance(n, int))) or 0
+        if static >= 2**50:
+            nbytes = "-1"
+        elif factors and not count:  # the product of extents may overflow
+            nbytes = f"select({' * '.join(factors)} * {static}.0 < 1e15, {nbytes}, -1)"
+        lines.add(f"{name} = cast(alloc(ctx, {nbytes}), {type_name(buffer.dtype)})")
+        self.out_of_memory_if(f"is_null({name})")
+
+    def define(self, step: Step, text: str) -> str:
+        """Assign the step's result, as a pointer of the right type if it is a buffer."""
+        result = step.results[0]
+        text = f"cast({text}, {type_name(result.dtype)})" if isinstance(result, Buffer) else text
+        self.lines.add(f"{self.lines.name(result)} = {text}")
+        return self.lines.name(result)
+
+    def counted(self, block: Buffer) -> str:
+        """A new counted reference to a block. Memory of the caller has none."""
+        if block in self.foreign:
+            return "null()"
+        self.lines.add(f"retain({self.lines.name(block)})")
+        return self.lines.name(block)
+
+    def _needs(self, item: Item) -> dict[Buffer, None]:
+        """With what the recursive functions that it calls use."""
+        calls = (step.attrs["label"] for step in steps([item]) if step.kind == "recur")
+        return dict.fromkeys(buffers([item, [self.bodies[label] for label in calls]]))
+
+    def block(self, items: Sequence[Item]) -> None:
+        lines, start = self.lines, len(self.lines.text)
+        needs = [self._needs(item) for item in items]
+        last = {buffer: position for position, used in enumerate(needs) for buffer in used}
+        users = Counter(buffer for used in needs for buffer in used)
+        counted: dict[Buffer, None] = {}
+        for position, item in enumerate(items):
+            self.origin = getattr(item, "origin", None) or self.origin
+            own = buffers([item.arguments, item.results] if isinstance(item, Step) else item)
+            new = [b for b in dict.fromkeys(own) if b.is_temporary and b not in self.allocated]
+            self.allocated.update(new)
+            private = [buffer for buffer in new if users[buffer] == 1]
+            shrunk = loops.shrinkable(item, private) if isinstance(item, Nest) else {}
+            for buffer in (buffer for buffer in new if buffer not in shrunk):
+                name = lines.name(buffer)
+                if is_on_stack(buffer):
+                    lines.add(f"{name} = stack({buffer.size}, {type_name(buffer.dtype)})")
+                else:
+                    self.origin = buffer.origin or self.origin
+                    self.allocate(name, buffer)
+                    counted[buffer] = None
+            if isinstance(item, Step):
+                counted.update({r: None for r in item.results if getattr(r, "counted", False)})
+                RULES[item.kind](self, item, *item.arguments)
+            else:
+                RULES["nest"](self, item, shrunk)
+            lines.known.clear()
+            for buffer in [buffer for buffer in counted if last[buffer] == position]:
+                lines.add(f"release(ctx, {lines.name(buffer)})")
+                del counted[buffer]
+        if len(lines.text) == start:
+            lines.add("pass")

@@ -1,0 +1,64 @@
+"""Whether the iterations of a user's loop can run at the same time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.flow import Aliases, is_memory
+from ad_compiler.ir.nodes import Node, Var, uses
+from ad_compiler.ir.types import FLOAT16
+from ad_compiler.primitives import memory, views
+from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives.views import At
+
+
+def _is_view(var: Any) -> bool:
+    return var.node is not None and role_of(var.node.op) is Role.VIEW
+
+
+def _own_parts(access: Node, index: Var, outer: set[Var]) -> set[Any]:
+    """Each (array, axis, position) that confines an access, and differs in every iteration."""
+    var: Any = access.operands[0]
+    while var not in outer and _is_view(var) and var.node.operands[0] not in outer:
+        var = var.node.operands[0]
+    if var in outer or var.node is None or var.node.op is not views.index:
+        return set()
+    items = [item for item in var.node.attrs["items"] if item is not None]
+    return {
+        (var.node.operands[0], axis, item.position)
+        for axis, item in enumerate(items)
+        if isinstance(item, At) and isinstance(step := sizes.coefficient(item.position, index), int)
+        if step and set(sizes.symbols(item.position)) <= outer | {index}
+    }
+
+
+def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
+    """The references that all iterations add to, or None if iterations depend on one another.
+
+    Any other memory that the loop changes is divided among the iterations.
+    """
+    (body,), outer = loop.regions, set(uses(loop))
+    if loop.operands or loop.attrs["stop"] is None:
+        return None
+    changed = aliases.stores(loop) & {aliases.find(var) for var in outer if is_memory(var)}
+    if not changed.isdisjoint(map(aliases.find, aliases.crossing)):
+        return None
+    accesses = defaultdict(list)
+    for node in body.walk():
+        if role_of(node.op) in (Role.LOAD, Role.STORE):
+            accesses[aliases.find(node.operands[0])].append(node)
+    summed = []
+    for group, nodes in accesses.items():
+        if group not in changed or set.intersection(
+            *(_own_parts(n, body.params[0], outer) for n in nodes)
+        ):
+            continue
+        root: Any = nodes[0].operands[0]
+        if root.type.dtype == FLOAT16 or any(node.op is not memory.accumulate for node in nodes):
+            return None
+        while _is_view(root):
+            root = root.node.operands[0]
+        summed.append(root)
+    return summed
