@@ -11,9 +11,11 @@ from ad_compiler.runtime.tensor import Tensor
 
 __all__ = [
     "CHECK_BPROP",
+    "JitConfig",
     "_pynative_executor",
     "bool",
     "cell_attr_register",
+    "jit_class",
     "lazy_inline",
     "set_device",
     "tensor",
@@ -24,6 +26,8 @@ tensor = Tensor
 
 # A switch of MindSpore's compiler, which programs read and set.
 CHECK_BPROP = ""
+# Options for that compiler, which `jit` and `set_context` ignore.
+JitConfig = dict
 
 
 class _Executor:
@@ -40,6 +44,11 @@ def cell_attr_register(fn: Callable[..., Any] | None = None, attrs: Any = None) 
 
 
 lazy_inline = cell_attr_register
+
+
+def jit_class(cls: type) -> type:
+    """Compiled code can use an instance of any class, marked or not."""
+    return cls
 
 
 def set_device(device_target: str) -> None:

@@ -125,7 +125,7 @@ class HyperMap(Map):
 
 
 export(HyperMap(), "hyper_map")
-define("partial Partial", lambda *args, **kwargs: functools.partial(*args, **kwargs))
+define("partial Partial", lambda fn, *args, **kwargs: functools.partial(fn, *args, **kwargs))
 export(range, "make_range")
 
 

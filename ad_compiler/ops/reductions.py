@@ -1,4 +1,4 @@
-"""Sums, extremes, moments and norms. An empty tuple of axes means all of them."""
+"""Sums, moments and norms. An empty tuple of axes means all of them."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ad_compiler.library import arithmetic, reductions, shapes
+from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import linalg
 from ad_compiler.ops.division import real_divide
-from ad_compiler.ops.indexing import gather_elements
 from ad_compiler.ops.table import (
     Function,
     Scalar,
@@ -22,11 +21,11 @@ from ad_compiler.ops.table import (
     require_positive,
     tensor,
 )
-from ad_compiler.runtime.dtypes import int32, int64
+from ad_compiler.runtime.dtypes import int32
 from ad_compiler.runtime.tensor import Tensor
 
 
-def _axes(axis: Any, x: Tensor) -> Any:
+def reduced_axes(axis: Any, x: Tensor) -> Any:
     if isinstance(axis, list | tuple) and not axis:
         return None
     return None if not x.ndim and axis in (0, -1) else axis
@@ -34,7 +33,7 @@ def _axes(axis: Any, x: Tensor) -> Any:
 
 @operation("sum")
 def sum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    return reductions.sum(input, _axes(dim, input), keepdim, dtype)
+    return reductions.sum(input, reduced_axes(dim, input), keepdim, dtype)
 
 
 @operation(".sum")
@@ -52,7 +51,7 @@ def mean(x: Tensor, axis: Any = None, keep_dims: bool = False, *, dtype: Any = N
     x = x if dtype is None else cast(x, dtype)
     if x.dtype.kind == "b":
         raise TypeError("the mean of booleans needs a dtype; cast them first")
-    axis = _axes(axis, x)
+    axis = reduced_axes(axis, x)
     if x.dtype.kind == "f":
         return reductions.mean(x, axis, keep_dims)
     return cast(real_divide(reductions.sum(x, axis, keep_dims), reductions.count(x, axis)), x.dtype)
@@ -60,36 +59,29 @@ def mean(x: Tensor, axis: Any = None, keep_dims: bool = False, *, dtype: Any = N
 
 @operation("[.]prod")
 def prod(input: Tensor, axis: Any = None, keep_dims: bool = False, dtype: Any = None) -> Tensor:
-    return reductions.prod(input, _axes(axis, input), keep_dims, dtype)
+    return reductions.prod(input, reduced_axes(axis, input), keep_dims, dtype)
 
 
 def _reduction(reduce: Function) -> Function:
     def reduction(input: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-        return reduce(input, _axes(axis, input), keepdims)
+        return reduce(input, reduced_axes(axis, input), keepdims)
 
     return reduction
 
 
-amax = define("[.]amax", _reduction(reductions.max))
-amin = define("[.]amin", _reduction(reductions.min))
-argmax = define("[.]argmax", _reduction(reductions.argmax))
-argmin = _reduction(reductions.argmin)
-define("[.]argmin", _reduction(lambda *args: cast(reductions.argmin(*args), int32)))
 all = define("[.]all", _reduction(reductions.all))
 any = define("[.]any", _reduction(reductions.any))
 define("[.]logsumexp", _reduction(activations.logsumexp))
 
 
-def _reducing_operator(reduce: Function, keeps_dtype: bool) -> Function:
-    def reduction(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
-        result = reduce(x, axis, keep_dims)
-        return cast(result, x.dtype) if keeps_dtype else result
-
-    return reduction
+def _reducing_operator(reduce: Function) -> Function:
+    return lambda x, axis=(), *, keep_dims=False: reduce(x, axis, keep_dims)
 
 
-for _name, _reduce in {"Mean": mean, "Prod": prod, "Max": amax, "Min": amin}.items():
-    define(f"Reduce{_name}", _reducing_operator(_reduce, keeps_dtype=True))
+define("ReduceMean", _reducing_operator(mean))
+define("ReduceProd", _reducing_operator(lambda x, *args: prod(x, *args, tensor(x).dtype)))
+define("ReduceAll", _reducing_operator(all))
+define("ReduceAny", _reducing_operator(any))
 
 
 @operation("ReduceSum")
@@ -97,54 +89,11 @@ def reduce_sum(
     x: Tensor, axis: Any = (), *, keep_dims: bool = False, skip_mode: bool = False
 ) -> Tensor:
     """With `skip_mode`, no axes means none and not all."""
-    return cast(reductions.sum(x, axis if skip_mode else _axes(axis, x), keep_dims), x.dtype)
-
-
-define("ReduceAll", _reducing_operator(all, keeps_dtype=False))
-define("ReduceAny", _reducing_operator(any, keeps_dtype=False))
-
-
-def _define_extreme(name: str, extreme: Function, locate: Function) -> None:
-    @operation(name)
-    def with_positions(input: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
-        """(values, positions). Only that position gets a gradient. Without an axis, it is 0."""
-        if axis is None or not input.ndim:
-            return extreme(input, axis, keepdims), tensor(0)
-        positions = locate(input, axis, True)
-        results = gather_elements(input, axis, positions), positions
-        return results if keepdims else tuple(shapes.squeeze(each, axis) for each in results)
-
-    @operation(f".{name}")
-    def method(
-        input: Tensor,
-        dim: Any = None,
-        keepdims: bool = False,
-        *,
-        axis: Any = None,
-        return_indices: bool = False,
-    ) -> Any:
-        """(values, positions) for an integer `dim` or with `return_indices`, else the values."""
-        paired = return_indices or isinstance(dim, int)
-        return (with_positions if paired else extreme)(
-            input, axis if dim is None else dim, keepdims
-        )
-
-    @operation(f"Arg{name}")
-    def positions(x: Tensor, *, axis: int = -1, output_type: Any = int32) -> Tensor:
-        check_choice("output_type", output_type, (int32, int64))
-        return cast(locate(x, axis), output_type)
-
-    @operation(f"Arg{name.title()}WithValue")
-    def positions_first(x: Tensor, *, axis: int = 0, keep_dims: bool = False) -> Any:
-        return with_positions(x, axis, keep_dims)[::-1]
-
-
-_define_extreme("max", amax, argmax)
-_define_extreme("min", amin, argmin)
+    return cast(reductions.sum(x, axis if skip_mode else reduced_axes(axis, x), keep_dims), x.dtype)
 
 
 def _variance(x: Tensor, axis: Any, ddof: int, keepdims: bool) -> Any:
-    axis = _axes(axis, x)
+    axis = reduced_axes(axis, x)
     squares = arithmetic.square(x - reductions.mean(x, axis, keepdims=True))
     return reductions.sum(squares, axis, keepdims) / (reductions.count(x, axis) - int(ddof))
 
@@ -174,7 +123,7 @@ def count_nonzero(x: Tensor, axis: Any = (), keep_dims: bool = False, dtype: Any
 
 @rounded_once
 def vector_norm(x: Tensor, order: Any = 2, axis: Any = None, keepdims: bool = False) -> Any:
-    return tensor(linalg.vector_norm(x, axis=_axes(axis, x), keepdims=keepdims, ord=order))
+    return tensor(linalg.vector_norm(x, axis=reduced_axes(axis, x), keepdims=keepdims, ord=order))
 
 
 @operation("[.]norm")

@@ -47,7 +47,7 @@ def _variable(value: Any) -> Any:
 
 
 def _scalar(value: Any) -> Any:
-    return value if kind_of(value) <= Kind.SCALAR else reshape(tensor(value), ())
+    return value if value is None or kind_of(value) <= Kind.SCALAR else reshape(tensor(value), ())
 
 
 def _tensors(values: Any) -> list[Any]:
@@ -75,7 +75,7 @@ _SYNONYMS = (
     {"axis", "dim", "dims"},
     {"keepdims", "keep_dims", "keepdim"},
     {"input", "x", "input_x"},
-    {"other", "y"},
+    {"other", "y", "divisor"},
 )
 
 

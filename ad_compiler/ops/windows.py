@@ -142,10 +142,11 @@ def _define_pools(rank: int) -> None:
         dilation: Any = 1,
         return_indices: bool = False,
         ceil_mode: bool = False,
-    ) -> Tensor:
-        check_choice("return_indices", return_indices, (False,))
+    ) -> Any:
         slides = _slides(x, rank, kernel_size, kernel_size if stride is None else stride, dilation)
-        return windows.max_pool(x, slides, _pool_margins(x, slides, padding, ceil_mode)[1])
+        margins = _pool_margins(x, slides, padding, ceil_mode)[1]
+        peaks = windows.max_pool(x, slides, margins)
+        return (peaks, windows.max_pool_positions(x, slides, margins)) if return_indices else peaks
 
     @operation(f"avg_pool{rank}d")
     def avg_pool(

@@ -63,6 +63,7 @@ def test_hints_for_the_other_compiler_change_nothing(mindspore):
     from mindspore._extends.parse import compile_config
     from mindspore.common.api import _pynative_executor
 
+    @mindspore.jit_class
     class Scale(nn.Cell):
         @cell_attr_register
         def __init__(self, factor):
@@ -74,7 +75,8 @@ def test_hints_for_the_other_compiler_change_nothing(mindspore):
             return self.factor * x
 
     compile_config.CHECK_BPROP = 1
-    result = Scale(2)(mindspore.tensor(3))
+    config = mindspore.JitConfig(jit_level="O1")
+    result = mindspore.jit(Scale(2), jit_config=config)(mindspore.tensor(3))
     _pynative_executor.sync()
     assert result.item() == 6
 

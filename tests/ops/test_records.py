@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from ops.records import RECORDS
 
 import ad_compiler as ad
 from ad_compiler import Tensor
-from ops.records import RECORDS
 
 TOLERANCES = {np.float64: 1e-9, np.float32: 2e-5}
 
@@ -149,6 +149,18 @@ def test_native_value_and_gradient(names, monkeypatch):
     value, gradients = ad.value_and_grad(total, float_positions(inputs))(*inputs)
     assert value.item() == pytest.approx(total(*inputs).item(), rel=1e-12)
     assert_slopes(total, inputs, gradients)
+
+
+@each(first_records(" ".join(NATIVE).split()))
+def test_second_derivative(record):
+    inputs = record.tensors()
+    gradient = ad.grad(objective(record), float_positions(inputs))
+
+    def steepness(*inputs):
+        return sum([(part * part).sum() for part in leaves(gradient(*inputs))])
+
+    curvature = ad.compile(ad.grad(steepness, float_positions(inputs)))
+    assert_slopes(ad.compile(steepness), inputs, curvature(*inputs), step=1e-5)
 
 
 def test_native_updates_in_place():

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ops.records import RECORDS
 
 import ad_compiler as ad
 from ad_compiler import Parameter, Tensor, ops
 from ad_compiler.library.array import MEMBERS
-from ops.records import RECORDS
 
 MANUAL = Path(__file__).parents[2] / "docs" / "operators.md"
 NAMES = {*ops.__all__, *(f".{name}" for of_tensor, name in MEMBERS if of_tensor)}
@@ -100,6 +100,12 @@ def test_assign_is_seen_by_aliases_but_not_by_earlier_results(mode):
     assert (alias.tolist(), earlier.tolist(), weight.tolist()) == ([5, 6], [1, 2], [5, 6])
 
 
+def test_extremes_take_a_mask(mode):
+    run = mode(lambda x, mask: ops.max(x, 1, initial=2, where=mask))
+    values, positions = run(Tensor([[9, 3, 4], [9, 1, 0]]), Tensor([False, True, True]))
+    assert (values.tolist(), positions.tolist()) == ([4, 2], [2, 0])
+
+
 def test_options_may_be_arguments(mode):
     @mode
     def shaped(x, axis, count, rate):
@@ -145,7 +151,8 @@ def test_dtypes_convert_to_and_from_numpy():
 IMAGE, LABELS, MATRIX = ops.ones((1, 2, 4, 4)), Tensor([0, 3]), ops.ones((2, 3))
 
 REFUSALS = [
-    (lambda x: ops.amax(x, initial=0), TypeError, r"amax\(\) .* 'initial'"),
+    (lambda x: x.sum(initial=0), TypeError, r"sum\(\) .* 'initial'"),
+    (lambda x: ops.amax(x, where=x > 0), ValueError, "needs an `initial`"),
     (lambda x: ops.sum(x, dim=0, axis=1), TypeError, "multiple values"),
     (lambda x: ops.Softmax(dim=1)(x), TypeError, r"Softmax\(axis=-1\)"),
     (lambda x: ops.fft(x), AttributeError, "ops.fft does not exist"),
@@ -167,7 +174,6 @@ REFUSALS = [
     (lambda x: ops.conv2d(IMAGE, IMAGE, padding=1), ValueError, "unless pad_mode is 'pad'"),
     (lambda x: ops.MaxPool(data_format="NHWC")(IMAGE), ValueError, "data_format"),
     (lambda x: ops.max_pool2d(IMAGE, 5), ValueError, "window of 5"),
-    (lambda x: ops.max_pool2d(IMAGE, 2, return_indices=True), ValueError, "return_indices"),
     (lambda x: ops.assign(x, x[0]), ValueError, r"shape \(3,\) to shape \(2, 3\)"),
     (lambda x: ops.assign(x, x.double()), TypeError, "float64 to float32"),
     (lambda x: ops.assign_add(x.int(), 1.5), TypeError, "float64 to int32"),

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ad_compiler.library import reductions, shapes
+from ad_compiler.library.arithmetic import where
 from ad_compiler.library.array import Array
-from ad_compiler.library.conversion import full
+from ad_compiler.library.conversion import arange, full
 from ad_compiler.library.neural.precision import rounded_once
 from ad_compiler.library.staging import named, require
 from ad_compiler.primitives import reductions as primitives
@@ -81,6 +82,16 @@ def convolve(
 def max_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
     lowest = primitives.max.identity(x.dtype)
     return reductions.max(_windows(x, slides, margins, lowest), tuple(range(-len(slides), 0)))
+
+
+def max_pool_positions(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
+    """Where the first maximum of each window stands in its flattened channel."""
+    rank, axes = len(slides), tuple(range(-len(slides), 0))
+    size = math.prod(x.shape[-rank:])
+    places = _windows(shapes.reshape(arange(size, x.kind), x.shape[-rank:]), slides, margins, size)
+    values = _windows(x, slides, margins)
+    is_peak = values == shapes.expand_dims(max_pool(x, slides, margins), axes)
+    return reductions.min(where(is_peak | (values != values), places, size), axes)
 
 
 def sum_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:

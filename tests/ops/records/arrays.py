@@ -1,9 +1,9 @@
 """Making, rearranging and indexing Tensors."""
 
 import numpy as np
+from ops.records.record import CUBE, INTEGERS, VECTOR, X, Y, int32, normal, row
 
 import ad_compiler as ad
-from ops.records.record import CUBE, INTEGERS, VECTOR, X, Y, int32, normal, row
 
 ROWS, COLUMNS = int32([1, 0, 1]), int32([[2, 0], [1, 1]])
 POINTS, PAIR = int32([[1, 2], [0, 0]]), normal(2)

@@ -1,9 +1,8 @@
 """Element-wise functions and activations."""
 
 import numpy as np
-from scipy import special
-
 from ops.records.record import CUBE, INTEGERS, VECTOR, P, X, Y, int32, row
+from scipy import special
 
 WIDE = np.array([[-7.0, -2.5, -0.3], [0.7, 2.6, 6.5]])
 ODD = np.array([1.5, np.nan, np.inf, -np.inf])

@@ -1,9 +1,8 @@
 """Convolution, pooling, normalisation and losses, against plain loops and formulas."""
 
 import numpy as np
-from scipy import special
-
 from ops.records.record import CUBE, VECTOR, P, Q, X, Y, fractions, int32, normal, row
+from scipy import special
 
 IMAGES, KERNELS, GROUPED, BIAS = (
     normal(2, 4, 7, 6),
@@ -79,6 +78,9 @@ def windows():
     rounded_up = pooled(IMAGES, (2, 2), np.nanmax, stride=(2, 2), margins=((0, 1), (0, 0)))
     yield row("max_pool2d", rounded_up, IMAGES, 2, ceil_mode=True)
     yield row("max_pool2d", pooled(IMAGES, (2, 2), np.max, dilation=(2, 2)), IMAGES, 2, 1, 0, 2)
+    grid, located = np.array([[[[-5.0, -1, -7], [-2, -9, -3]]]]), np.array([[[[0, 1], [3, 5]]]])
+    expected = grid.ravel()[located], located
+    yield row("max_pool2d", expected, grid, 2, 2, 1, return_indices=True)
     padded = {"stride": (2, 2), "margins": ((1, 1), (1, 1))}
     sums = pooled(IMAGES, (3, 3), np.nansum, **padded)
     yield row("avg_pool2d", sums / 9, IMAGES, 3, 2, 1)

@@ -1,9 +1,8 @@
 """Reductions, norms and products."""
 
 import numpy as np
-from scipy import special
-
 from ops.records.record import CUBE, INTEGERS, VECTOR, X, Y, int32, normal, row
+from scipy import special
 
 W, BIAS, STACK = normal(5, 4), normal(5), normal(2, 4, 2)
 TIED = int32([1, 3, 3, 2])
@@ -19,6 +18,7 @@ def extremes(name):
     yield row(f".{name}", values[:, None], CUBE, axis=1, keepdims=True)
     yield row(f"{name} .{name}", (values, positions), CUBE, 1)
     yield row(name, (overall, np.int64(0)), CUBE)
+    yield row(f"a{name} .{name}", getattr(X, name)(1, initial=0.1), X, axis=1, initial=0.1)
     yield row(f"Arg{name}", int32(positions), CUBE, axis=1)
     yield row(f"Arg{kind}WithValue", (positions, values), CUBE, axis=1)
 

@@ -1,7 +1,6 @@
 """The optimizers' operators, against their formulas."""
 
 import numpy as np
-
 from ops.records.record import fractions, normal, row
 
 W, M, V, G = normal(5), normal(5) / 4, fractions(5), normal(5)
