@@ -82,6 +82,16 @@ def role_of(op: Op) -> Role | None:
     return op.role if isinstance(op, Primitive) else None
 
 
+def is_view(operand: Any) -> bool:
+    node = getattr(operand, "node", None)
+    return node is not None and role_of(node.op) is Role.VIEW
+
+
+def root_of(operand: Any) -> Any:
+    """What a chain of views starts from."""
+    return root_of(operand.node.operands[0]) if is_view(operand) else operand
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Term, Any], Any]:
     def method(self: Term, other: Any) -> Term:
         return PRIMITIVES[name](*((other, self) if reflected else (self, other)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from ad_compiler.ir.flow import is_memory, open_recursions
 from ad_compiler.ir.nodes import CALL, Block, Operand, Var, free_variables, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import Storage
-from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives.core import Role, is_view, role_of
 from ad_compiler.transforms.activity import Activity
 from ad_compiler.transforms.inline import inline
 from ad_compiler.transforms.simplify import simplify
@@ -48,16 +48,30 @@ class Closed:
         return var.node.op.emit(builder, base, **attrs)
 
 
-def _is_reference_view(var: Any) -> bool:
-    return is_memory(var) and var.node is not None and role_of(var.node.op) is Role.VIEW
+def _classes(
+    body: Block,
+    arguments: Sequence[Any],
+    class_of: Callable[[Any], Hashable],
+    distinct: Container[Any],
+) -> dict[Var, Hashable]:
+    """Arrays that were allocated apart are apart on entry, whatever they are swapped with later."""
+    memory = {p: x for p, x in zip(body.params, arguments, strict=True) if is_memory(p)}
+    unsure = {class_of(x) for x in memory.values() if x not in distinct and not _is_allocated(x)}
+    return {p: class_of(x) if class_of(x) in unsure else x for p, x in memory.items()}
+
+
+def _is_allocated(var: Var) -> bool:
+    return var.type.is_reference and var.node is not None and role_of(var.node.op) is Role.ALLOCATE
 
 
 def close(
     region: Block,
     operands: Sequence[Operand],
     class_of: Callable[[Any], Hashable],
+    distinct: Container[Any],
     origin: Origin | None,
 ) -> Closed:
+    """`class_of` gives the alias class of outside memory. The `distinct` never alias."""
     if open_recursions(region):
         raise CompileError(
             "a recursive function takes a derivative of a call of itself",
@@ -68,7 +82,7 @@ def close(
 
     def sink(var: Any) -> Operand:
         """Views move inside, so that a shadow of their root serves them all."""
-        if _is_reference_view(var) and var not in rewriter.mapping:
+        if is_memory(var) and is_view(var) and var not in rewriter.mapping:
             sink(var.node.operands[0])
             rewriter.copy(var.node)
         return rewriter.operand(var)
@@ -90,11 +104,8 @@ def close(
     arguments = [*extents, *values.values(), *others]
     body = inline(block, CALL)
     for _ in range(2):
-        classes = {
-            p: class_of(x) for p, x in zip(body.params, arguments, strict=True) if is_memory(p)
-        }
-        body = simplify(body, classes.__getitem__)
-    classes = {p: class_of(x) for p, x in zip(body.params, arguments, strict=True) if is_memory(p)}
+        body = simplify(body, _classes(body, arguments, class_of, distinct).__getitem__)
+    classes = _classes(body, arguments, class_of, distinct)
     count = len(region.results)
     inputs, body.results = body.results[count:], body.results[:count]
     return Closed(body, arguments, inputs, classes, origin)

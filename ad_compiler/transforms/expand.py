@@ -19,9 +19,10 @@ from ad_compiler.transforms.simplify import simplify
 
 
 class _Expander(Rewriter):
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, is_program: bool) -> None:
         super().__init__()
-        self.aliases = Aliases(body)
+        self.aliases = Aliases(body, None if is_program else lambda _: None)
+        self.distinct = body.params if is_program else []
         self.pullbacks: dict[Operand, tuple[Any, list[Operand]]] = {}
 
     def _closed(self, node: Node) -> Closed:
@@ -29,9 +30,8 @@ class _Expander(Rewriter):
         classes: dict[Operand, Hashable] = {
             new: self.aliases.find(old) for old, new in self.mapping.items() if is_memory(old)
         }
-        return close(
-            region, self.operands(node.operands[: len(region.params)]), classes.get, node.origin
-        )
+        inputs = self.operands(node.operands[: len(region.params)])
+        return close(region, inputs, classes.get, self.operands(self.distinct), node.origin)
 
     def _bind_typed(self, variables: list[Var], values: list[Operand]) -> None:
         """A call knows the extents of its results by other names than the node did."""
@@ -62,7 +62,8 @@ class _Expander(Rewriter):
                 _refuse_effects(closed)
             body = forward_mode(closed, node.attrs["outputs"])
             function = Function(
-                f"{node.attrs['name']}_jvp", simplify(inline(expand(body), CALL), lambda _: None)
+                f"{node.attrs['name']}_jvp",
+                simplify(inline(expand(body, is_program=False), CALL), lambda _: None),
             )
             tangents = self.operands(node.operands[len(closed.inputs) :])
             self._bind_typed(
@@ -84,5 +85,5 @@ def _refuse_effects(closed: Closed) -> None:
         )
 
 
-def expand(body: Block) -> Block:
-    return _Expander(body).region(body)
+def expand(body: Block, is_program: bool = True) -> Block:
+    return _Expander(body, is_program).region(body)

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Sequence
+from typing import Any
 
 from ad_compiler.ir.builder import Rewriter
-from ad_compiler.ir.nodes import OPTIONAL, Block, Function, Node, Operand, Var, type_of
+from ad_compiler.ir.nodes import OPTIONAL, Block, Function, Node, Var, type_of
 from ad_compiler.ir.types import INT64
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory
+from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, Term, role_of
+
+_FAMILIAR = {"times": "multiply", "over": "divide"}
+
+
+def _none(flags: Term) -> Term:
+    return flags.astype(INT64).sum(range(flags.rank)).equals(0)
+
+
+def _name_of(value: Any) -> str:
+    """The user's name for a value, or for the array that it is a view of."""
+    if not isinstance(value, Var):
+        return ""
+    if value.name and not value.name.startswith(OPTIONAL):
+        return value.name
+    is_view = value.node is not None and value.type.is_reference and value.node.op is views.index
+    return _name_of(value.node.operands[0]) if value.node and is_view else ""
 
 
 class _Checker(Rewriter):
@@ -25,24 +39,26 @@ class _Checker(Rewriter):
         computes = role_of(node.op) is Role.PURE and any(isinstance(x, Var) for x in node.operands)
         if not computes or node.result.type.dtype.kind != "f":
             return
-        floats = [x for x in copy.operands if type_of(x).dtype.kind == "f"]
-        self._require(self._count(ew.isnan, [copy.result]).equals(0), node, "NaN")
-        is_finite = self._count(ew.isinf, [copy.result]).equals(0)
-        if floats:  # an inf that the user supplied, as in a mask, is not a fault
-            is_finite = ew.bitwise_or(is_finite, self._count(ew.isinf, floats) > 0)
-        self._require(is_finite, node, "inf")
+        result = Term(self.builder, copy.result)
+        self._forbid(ew.isnan(result), node, "NaN")
+        is_new = ew.isinf(result)
+        # An inf that the user supplied, as in a mask, is not a fault.
+        for operand in copy.operands:
+            if type_of(operand).dtype.kind == "f":
+                is_inf = ew.isinf(Term(self.builder, operand))
+                is_aligned = isinstance(node.op, ew.Elementwise)
+                is_new &= ew.logical_not(is_inf) if is_aligned else _none(is_inf)
+        self._forbid(is_new, node, "inf")
 
-    def _count(self, test: ew.Elementwise, values: Sequence[Operand]) -> Term:
-        flags = [test(Term(self.builder, value)).astype(INT64) for value in values]
-        return functools.reduce(operator.add, (x.sum(range(x.rank)) for x in flags))
-
-    def _require(self, condition: Term, node: Node, fault: str) -> None:
+    def _forbid(self, faults: Term, node: Node, fault: str) -> None:
         name = self._variable(node)
-        message = f"`{node.op.name}` gave {fault} in the {self.phase} pass"
+        message = (
+            f"`{_FAMILIAR.get(node.op.name, node.op.name)}` gave {fault} in the {self.phase} pass"
+        )
         message += f", while computing `{name}`".replace("{", "{{").replace("}", "}}") * bool(name)
         memory.check.emit(
             self.builder,
-            condition.operand,
+            _none(faults).operand,
             error=FloatingPointError,
             message=message,
             implicit=False,
@@ -52,9 +68,8 @@ class _Checker(Rewriter):
         """The first named variable that the result goes into, on the same line."""
         current: Node | None = node
         while current is not None and current.origin == node.origin:
-            targets = current.results or current.operands[:1]  # a store has no result
-            name = getattr(targets[0], "name", "") if targets else ""
-            if name and not name.startswith(OPTIONAL):
+            # A store has no result, and changes its first operand.
+            if name := _name_of(next(iter(current.results or current.operands), None)):
                 return name
             current = self.first_user.get(current.results[0]) if current.results else None
         return ""
@@ -69,8 +84,7 @@ def with_nan_checks(body: Block) -> Block:
             for function in node.attrs.values():
                 if isinstance(function, Function) and function not in done:
                     done.add(function)
-                    is_adjoint = function.name.endswith("_adjoint")
-                    function.body = checked(function.body, is_backward or is_adjoint)
+                    function.body = checked(function.body, is_backward or function.is_adjoint)
         return _Checker(block, is_backward).region(block)
 
     return checked(body, False)

@@ -7,26 +7,28 @@ that links one iteration to the next, and cotangents with one divisor share it.
 from __future__ import annotations
 
 from ad_compiler.ir.builder import Rewriter
+from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import CALL, LOOP, Block, Const, Function, Node, type_of
-from ad_compiler.ir.types import FLOAT32, FLOAT64
+from ad_compiler.ir.types import FLOAT32, FLOAT64, Type
 from ad_compiler.primitives import elementwise as ew
+from ad_compiler.transforms.activity import Activity
 
 _PRODUCTS = {ew.divide: ew.multiply, ew.over: ew.times}
+_WIDE_SCALARS = (Type(FLOAT32), Type(FLOAT64))
 
 
 class _Reciprocals(Rewriter):
-    def __init__(self, is_adjoint: bool) -> None:
+    """Only cotangents change: a primal value that is computed again must keep its bits."""
+
+    def __init__(self, adjoint: Function) -> None:
         super().__init__()
-        self.is_adjoint, self.loops = is_adjoint, 0
+        body, self.loops = adjoint.body, 0
+        aliases = Aliases(body)
+        self.cotangents = Activity(body, aliases, body.params[adjoint.saved :], body.results)
 
     def visit(self, node: Node) -> None:
-        if node.op is CALL and (function := node.attrs["function"]).is_adjoint:
-            body = _Reciprocals(True).region(function.body)
-            self.copy(node).attrs["function"] = Function(function.name, body)
-            return
-        divisor = type_of(node.operands[1]) if node.op in _PRODUCTS else None
-        is_wide = divisor is not None and divisor.is_scalar and divisor.dtype in (FLOAT32, FLOAT64)
-        if self.is_adjoint and self.loops and is_wide:
+        is_cotangent = node.op in _PRODUCTS and node.operands[0] in self.cotangents
+        if is_cotangent and self.loops and type_of(node.operands[1]) in _WIDE_SCALARS:
             a, b = self.operands(node.operands)
             reciprocal = ew.divide.emit(self.builder, Const(1, type_of(b).dtype), b)
             self.mapping[node.result] = _PRODUCTS[node.op].emit(self.builder, a, reciprocal)
@@ -37,4 +39,9 @@ class _Reciprocals(Rewriter):
 
 
 def use_reciprocals(body: Block) -> Block:
-    return _Reciprocals(False).region(body)
+    copy = Rewriter().region(body)
+    for node in copy.walk():
+        if node.op is CALL and (function := node.attrs["function"]).is_adjoint:
+            rewritten = _Reciprocals(function).region(function.body)
+            node.attrs["function"] = Function(function.name, rewritten)
+    return copy

@@ -11,7 +11,7 @@ from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder, Rewriter, twins, with_extents
-from ad_compiler.ir.flow import Aliases, is_memory
+from ad_compiler.ir.flow import Aliases, is_memory, open_recursions
 from ad_compiler.ir.nodes import (
     CHECKPOINT,
     CUSTOM,
@@ -33,7 +33,7 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import MaskedTerm, Primitive, Term, zeros
+from ad_compiler.primitives.core import MaskedTerm, Primitive, Term, root_of, zeros
 from ad_compiler.transforms.activity import Activity, differentiable_positions
 from ad_compiler.transforms.closing import Closed, refuse_shared_memory
 from ad_compiler.transforms.cotangents import Cotangents
@@ -278,10 +278,12 @@ class _Reverse:
     def checkpoint(self, node: Node) -> None:
         (region,) = node.regions
         outer = [var for var in uses(node) if is_memory(var)]
+        roots = set(map(root_of, outer))
         can_repeat = (
             not any(map(is_memory, node.results))
-            and not any(var in self.shadows or not var.type.is_reference for var in outer)
-            and not any(inner.op is RECUR for inner in region.walk())
+            and all(var.type.is_reference and var not in self.shadows for var in roots)
+            and len(set(map(self.activity.key, roots))) == len(roots)  # each gets its own copy
+            and not open_recursions(region)
         )
         untouched = Rewriter().region(region) if can_repeat else None
         seeds = [(region.results[k], d) for k, d in self._seeds(node)]

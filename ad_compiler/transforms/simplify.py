@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.builder import Rewriter, twins
-from ad_compiler.ir.flow import Aliases
+from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import (
     IF,
     LOOP,
@@ -29,7 +29,7 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.sizes import Size
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Primitive, Role, role_of
+from ad_compiler.primitives.core import Primitive, Role, Routine, role_of
 from ad_compiler.transforms.algebra import RULES, made_by, unstretched
 from ad_compiler.transforms.dead_code import remove_dead_code
 
@@ -37,32 +37,43 @@ from ad_compiler.transforms.dead_code import remove_dead_code
 SPECULATED_COST = 4
 # How many nodes before a write are searched for one that it makes needless.
 LOOK_BACK = 32
+MOST_ROUNDS = 5
 
 
 def _is_pointwise(op: Op) -> bool:
     return isinstance(op, ew.Elementwise) or op is ew.cast
 
 
-def _cannot_fail(op: Op, operands: Sequence[Operand]) -> bool:
-    """Whether a node is safe even before the checks that precede it."""
+def _cannot_fail(op: Op, operands: Sequence[Operand], attrs: dict[str, Any]) -> bool:
+    """Whether a node is safe even where the checks that precede it would have failed."""
     terms = (term for x in operands if isinstance(x, Size) for term in x.terms)
-    divides = any(isinstance(atom, sizes.Apply) for atoms, _ in terms for atom in atoms)
-    is_integer_division = (
-        op in (ew.floor_divide, ew.remainder, ew.power) and type_of(operands[0]).dtype.kind != "f"
-    )
-    return (_is_pointwise(op) or op is views.transpose) and not divides and not is_integer_division
+    if any(isinstance(atom, sizes.Apply) for atoms, _ in terms for atom in atoms):
+        return False  # it may divide by zero
+    if op in (ew.floor_divide, ew.remainder, ew.power):
+        return type_of(operands[0]).dtype.kind == "f"
+    shapes = [type_of(operand).shape for operand in operands]
+    is_static = op is not memory.gather and not any(mentioned([*shapes, *attrs.values()]))
+    is_total = op in (views.transpose, reductions.matmul, reductions.sum) or _is_pointwise(op)
+    return is_total or (is_static and not isinstance(op, Routine))
 
 
 def _is_cheap_scalar(op: Any, operands: Sequence[Operand]) -> bool:
     is_scalar = all(type_of(operand).is_scalar for operand in operands)
-    return is_scalar and _cannot_fail(op, operands) and op.cost <= SPECULATED_COST
+    return (
+        is_scalar
+        and _is_pointwise(op)
+        and _cannot_fail(op, operands, {})
+        and op.cost <= SPECULATED_COST
+    )
 
 
 @dataclass
 class _Scope:
     block: Block
     owner: Op | None
+    is_entered: bool
     computed: dict[Hashable, Var] = field(default_factory=dict)
+    contents: dict[Any, dict[Any, Operand]] = field(default_factory=dict)  # at its end
     checked_at: int = 0  # when its last check was emitted
     branches: dict[Operand, _Branch] = field(default_factory=dict)  # the last one on each flag
 
@@ -80,22 +91,25 @@ class _Simplifier(Rewriter):
         self.uses = Counter(x for node in block.walk() for x in node.operands)
         self.uses.update(x for n in block.walk() for each in n.regions for x in each.results)
         self.uses.update(block.results)
+        self.has_more = False  # another round would find a loop that carries too much
         self.scopes: list[_Scope] = []
         self.levels: dict[Var, int] = {}
         # By alias class: what a reference, with its index arrays, is known to hold.
         self.contents: dict[Any, dict[tuple[Operand, ...], Operand]] = {}
 
-    def scoped(self, source: Block, params: Sequence[Var], owner: Op | None) -> Block:
+    def scoped(
+        self, source: Block, params: Sequence[Var], owner: Op | None, is_entered: bool = False
+    ) -> Block:
         known = self.contents
         self.contents = {key: dict(entries) for key, entries in known.items()}
         with self.builder.inside(Block(twins(params, self.mapping))) as block:
             self.levels.update(dict.fromkeys(block.params, len(self.scopes)))
-            self.scopes.append(_Scope(block, owner))
+            self.scopes.append(_Scope(block, owner, is_entered))
             block.results = self.splice(source)
             inner = self.finished = self.scopes.pop()
         if self.scopes:
             self.scopes[-1].checked_at = max(self.scopes[-1].checked_at, inner.checked_at)
-        self.contents = known
+        inner.contents, self.contents = self.contents, known
         return block
 
     def _placed(self, node: Node) -> Node:
@@ -134,7 +148,9 @@ class _Simplifier(Rewriter):
         lowest = max((self.levels.get(var, 0) for var in inputs), default=0)
         while level > lowest:
             scope = self.scopes[level]
-            if scope.owner is LOOP and (not scope.checked_at or _cannot_fail(op, operands)):
+            # Unless the loop is sure to run, its checks may have been in another loop: its primal.
+            is_reached = scope.is_entered and not scope.checked_at
+            if scope.owner is LOOP and (is_reached or _cannot_fail(op, operands, attrs)):
                 best = level - 1
             elif scope.owner is not IF or not _is_cheap_scalar(op, operands):
                 break
@@ -263,10 +279,7 @@ class _Simplifier(Rewriter):
         if (
             is_small
             and all(t.is_scalar for t in results)
-            and all(
-                _is_pointwise(each.op) and _is_cheap_scalar(each.op, each.operands)
-                for each in inner
-            )
+            and all(_is_cheap_scalar(each.op, each.operands) for each in inner)
             and not any(self._is_extent(result, node) for result in node.results)
         ):
             arms = [self.splice(region) for region in node.regions]
@@ -293,7 +306,26 @@ class _Simplifier(Rewriter):
         fresh = twins(_selected(node.results, kept), self.mapping)
         made = self._placed(self.builder.add(IF, [flag], {}, fresh, blocks))
         self.scopes[-1].branches[flag] = _Branch(made, arms_seen, begun)
-        self._forget(node)
+        for group in self.aliases.stores(node):
+            self.contents[group] = self._merged(
+                made, [arm.contents.get(group, {}) for arm in arms_seen]
+            )
+
+    def _merged(self, branch: Node, ends: Sequence[dict[Any, Operand]]) -> dict[Any, Operand]:
+        """What memory holds after a branch. A scalar that differs becomes one more result."""
+        merged = {}
+        for place, value in ends[0].items():
+            if place not in ends[1]:
+                continue
+            if value == ends[1][place]:
+                merged[place] = value
+            elif type_of(value).is_scalar and place[0].node and place[0].node.op is memory.new:
+                branch.results.append(result := Var(type_of(value), place[0].name))
+                result.node, merged[place] = branch, result
+                for region, end in zip(branch.regions, ends, strict=True):
+                    region.results.append(end[place])
+        self._placed(branch)
+        return merged
 
     def _joins_earlier(self, node: Node, regions: Sequence[Block], host: _Branch | None) -> bool:
         """Move a pure branch into an earlier one on the same flag, where it may share work."""
@@ -345,8 +377,11 @@ class _Simplifier(Rewriter):
                 self.mapping[param] = self.mapping[node.results[position]] = initial[position]
             kept.append(not is_fixed)
         self._forget(node)
-        block = self.scoped(body, [body.params[0], *_selected(body.params[1:], kept)], LOOP)
+        block = self.scoped(
+            body, [body.params[0], *_selected(body.params[1:], kept)], LOOP, attrs["nonempty"]
+        )
         block.results = _selected(block.results, kept)
+        self.has_more |= any(a is b for a, b in zip(block.params[1:], block.results, strict=True))
         results = twins(_selected(node.results, kept), self.mapping)
         self._placed(self.builder.add(LOOP, _selected(initial, kept), attrs, results, [block]))
 
@@ -369,4 +404,11 @@ def simplify(block: Block, outside: Callable[[Var], Hashable] | None = None) -> 
     """A new block with new parameters. `outside` is as for `Aliases`."""
     if not switches.optimizes():
         return remove_dead_code(Rewriter().region(block))
-    return remove_dead_code(_Simplifier(block, outside).scoped(block, block.params, None))
+    classes = [outside and is_memory(param) and outside(param) for param in block.params]
+    for _ in range(MOST_ROUNDS):
+        class_of = dict(zip(block.params, classes, strict=True)).__getitem__
+        simplifier = _Simplifier(block, outside and class_of)
+        block = remove_dead_code(simplifier.scoped(block, block.params, None))
+        if not simplifier.has_more:
+            break
+    return block

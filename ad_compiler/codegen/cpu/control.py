@@ -57,7 +57,9 @@ def _loop(writer: Writer, step: Step, start: Any, stop: Any, flag: Var | None) -
 @writes("function")
 def _function(writer: Writer, step: Step) -> None:
     (body,), label, depth = step.blocks, step.attrs["label"], writer.depth
-    called = {inner.attrs["label"] for inner in steps(body) if inner.kind == "recur"} - {label}
+    calls = [inner for inner in steps(body) if inner.kind == "recur"]
+    called = {inner.attrs["label"] for inner in calls} - {label}
+    writer.origin = calls[0].origin if calls else writer.origin
     free = writer.free_in(body, [writer.recursions.get(other, ())[1:] for other in called])
     name = f"recursive{next(writer.serials)}"
     writer.recursions[label], writer.depth = (name, free), "depth + 1"

@@ -184,7 +184,10 @@ class Writer:
             shrunk = loops.shrinkable(item, private) if isinstance(item, Nest) else {}
             for buffer in (buffer for buffer in new if buffer not in shrunk):
                 name = lines.name(buffer)
-                if is_on_stack(buffer):
+                # Frames of a recursion stay small, since a thread's stack may be.
+                if is_on_stack(buffer) and (
+                    self.depth == "0" or self.is_shared or buffer.size == 1
+                ):
                     lines.add(f"{name} = stack({buffer.size}, {type_name(buffer.dtype)})")
                 else:
                     self.origin = buffer.origin or self.origin

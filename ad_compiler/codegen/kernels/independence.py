@@ -10,18 +10,14 @@ from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import Node, Var, uses
 from ad_compiler.ir.types import FLOAT16
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives.core import Role, is_view, role_of, root_of
 from ad_compiler.primitives.views import At
-
-
-def _is_view(var: Any) -> bool:
-    return var.node is not None and role_of(var.node.op) is Role.VIEW
 
 
 def _own_parts(access: Node, index: Var, outer: set[Var]) -> set[Any]:
     """Each (array, axis, position) that confines an access, and differs in every iteration."""
     var: Any = access.operands[0]
-    while var not in outer and _is_view(var) and var.node.operands[0] not in outer:
+    while var not in outer and is_view(var) and var.node.operands[0] not in outer:
         var = var.node.operands[0]
     if var in outer or var.node is None or var.node.op is not views.index:
         return set()
@@ -55,10 +51,8 @@ def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
             *(_own_parts(n, body.params[0], outer) for n in nodes)
         ):
             continue
-        root: Any = nodes[0].operands[0]
+        root = root_of(nodes[0].operands[0])
         if root.type.dtype == FLOAT16 or any(node.op is not memory.accumulate for node in nodes):
             return None
-        while _is_view(root):
-            root = root.node.operands[0]
         summed.append(root)
     return summed

@@ -23,7 +23,7 @@ from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, as_operand, mentioned, type_of
 from ad_compiler.ir.types import INDEX, INT64, DType, Storage, Type
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives.core import is_view
 
 BYTE: DType = np.dtype(np.uint8)
 WORD = 8
@@ -363,8 +363,9 @@ def _strided_classes(aliases: Aliases) -> set[Any]:
     """The alias classes in which a view with gaps crosses a border."""
 
     def is_dense(var: Any) -> bool:
-        is_view = var.node is not None and role_of(var.node.op) is Role.VIEW
-        return not is_view or (views.keeps_density(var.node) and is_dense(var.node.operands[0]))
+        return not is_view(var) or (
+            views.keeps_density(var.node) and is_dense(var.node.operands[0])
+        )
 
     return {aliases.find(var) for var in aliases.crossing if not is_dense(var)}
 

@@ -12,7 +12,7 @@ import gast
 import numpy as np
 
 from ad_compiler.codegen.readable import naming, syntax
-from ad_compiler.codegen.readable.statements import Writer, definition
+from ad_compiler.codegen.readable.statements import Writer, definition, line_of
 from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
@@ -48,10 +48,16 @@ class Readable:
 class _Plain(Rewriter):
     """Without the checks that NumPy makes by itself, and the regions that only rules care about."""
 
+    def __init__(self, risky: set[Any]) -> None:
+        super().__init__()
+        self.risky = risky
+
     def visit(self, node: Node) -> None:
         if node.op in (CUSTOM, CHECKPOINT):
             self.bind(node.results, self.splice(node.regions[0], self.operands(node.operands)))
-        elif not (node.op is memory.check and node.attrs["implicit"]):
+        elif node.op is memory.check and node.attrs["implicit"]:
+            self.risky.add(line_of(node.origin))
+        else:
             self.copy(node)
 
 
@@ -62,6 +68,7 @@ class Module:
         self.tables: dict[memory.Literal, str] = {}
         self.exceptions: dict[type, str] = {}
         self.captions: dict[str, Origin] = {}
+        self.risky: set[Any] = set()  # the lines at which NumPy may raise
         self.signatures: dict[Function, Signature] = {}
         self.trees: dict[Function, Tree] = {}
 
@@ -94,7 +101,7 @@ class Module:
 
     def _write(self, function: Function, is_main: bool) -> None:
         wanted = self.signature(function.adjoint).saved if function.adjoint else []
-        body = _Plain().region(function.body)
+        body = _Plain(self.risky).region(function.body)
         count = len(body.results) - (function.saved if function.adjoint else 0)
         body.results = [*body.results[:count], *(body.results[count + k] for k in wanted)]
         writer = Writer(self.prune(body), self, is_main)

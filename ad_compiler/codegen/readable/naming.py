@@ -143,7 +143,8 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
     for pair in liveness.copies:
         a, b = map(groups.find, pair)
         names = {v.name for v in members[a] | members[b] if v.name[:1] not in OPTIONAL}
-        if a is not b and not conflicts[a] & members[b] and len(names) < 2:
+        is_apart = (a in liveness.exclusive) != (b in liveness.exclusive)
+        if a is not b and not conflicts[a] & members[b] and len(names) < 2 and not is_apart:
             groups.union(a, b)
             members[a] |= members.pop(b)
             conflicts[a] |= conflicts[b]
@@ -153,7 +154,9 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
     for group in dict.fromkeys(map(groups.find, [*parameters, *in_order])):
         is_exclusive = bool(members[group] & liveness.exclusive)
         rivals = (
-            names_of if is_exclusive else {*map(groups.find, conflicts[group]), *liveness.exclusive}
+            names_of
+            if is_exclusive
+            else set(map(groups.find, conflicts[group] | liveness.exclusive))
         )
         taken = fixed.union(names_of[rival] for rival in rivals if rival in names_of)
         names_of[group] = unused_name(min(map(_preference, members[group]))[1], taken)

@@ -57,6 +57,10 @@ _SHARING = (
 _DIRECT = (memory.read, memory.write, memory.accumulate)
 
 
+def line_of(origin: Origin | None) -> Any:
+    return origin and origin.visible()[0][:2]
+
+
 class Writer:
     """Writes the body of one function."""
 
@@ -121,15 +125,16 @@ class Writer:
         self.lines.append(line)
 
     def _caption(self) -> None:
-        origin = self.origin and self.origin.visible()[0]
-        if origin and (origin.file, origin.line) != self.commented:
-            self.commented = origin.file, origin.line
+        if self.origin and line_of(self.origin) != self.commented:
+            self.commented = line_of(self.origin)
             self.lines.append(syntax.comment(self.module.caption(self.origin)))
 
     def block(self, block: Block, targets: Sequence[Var] | None) -> list[Tree]:
         """Statements that end by assigning the results to `targets`, or by returning them."""
         outer, self.lines = self.lines, []
         for position, node in enumerate(block.nodes):
+            if line_of(node.origin) != line_of(self.origin) in self.module.risky:
+                self._settle(everything=True)  # so that an error is under the right caption
             self.origin, self.took_memory = node.origin, False
             self.rest = block.nodes[position + 1 :]
             getattr(self, f"_{node.op.name}", self._pure)(node)
@@ -178,7 +183,8 @@ class Writer:
         if node.op in _SHARING and node.operands[0] in self.borrowed:
             self.borrowed.add(var)
         is_view = node.op in (views.index, views.transpose) or var.type.is_reference
-        is_brief = all(
+        is_safe = line_of(node.origin) not in self.module.risky or var.type.is_reference
+        is_brief = is_safe and all(
             x not in self.waiting for x in mentioned([*node.operands, *node.attrs.values()])
         )
         is_extent = any(user is not None and var not in user.operands for user in self.users[var])
