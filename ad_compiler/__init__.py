@@ -1,9 +1,11 @@
 """A source-to-source autodiff compiler for NumPy functions and MindSpore-style Cells."""
 
 from ad_compiler import amp, initializer, nn, ops, train
+from ad_compiler.interop import as_numba, as_torch
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ops.higher_order import constexpr, mutable
 from ad_compiler.runtime.cell import ParameterTuple
+from ad_compiler.runtime.checking import check_grad
 from ad_compiler.runtime.compiled import cache_info, compile, jit
 from ad_compiler.runtime.context import GRAPH_MODE, PYNATIVE_MODE, get_context, set_context
 from ad_compiler.runtime.dtypes import (
@@ -40,8 +42,11 @@ __all__ = [
     "ParameterTuple",
     "Tensor",
     "amp",
+    "as_numba",
+    "as_torch",
     "bool_",
     "cache_info",
+    "check_grad",
     "checkpointed",
     "compile",
     "constexpr",

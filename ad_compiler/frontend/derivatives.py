@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,9 @@ from ad_compiler.primitives.core import zeros
 
 # Takes a value for each input, and gives what is differentiated and what is not.
 Function = Callable[[list[Staged]], tuple[Any, Any]]
+
+DEEPEST_RULE = 4
+_rule_depth = ContextVar("rule_depth", default=0)
 
 
 def map_leaves(machine: Machine, function: Callable[[Any], Any], value: Any) -> Any:
@@ -238,6 +243,18 @@ def checkpoint(machine: Machine, action: Callable[[], Any]) -> Any:
     return value
 
 
+@contextlib.contextmanager
+def _inside_rule(machine: Machine) -> Iterator[None]:
+    """A rule may call its own function, whose rule then serves the next order, and so on."""
+    if (depth := _rule_depth.get()) == DEEPEST_RULE:
+        machine.fail(NotImplementedError, f"custom gradients nest to order {depth}, but no higher")
+    token = _rule_depth.set(depth + 1)
+    try:
+        yield
+    finally:
+        _rule_depth.reset(token)
+
+
 def with_custom_rule(
     machine: Machine, primal: Any, rule: Any, args: tuple[Any, ...], closed: bool
 ) -> Any:
@@ -265,17 +282,22 @@ def with_custom_rule(
         machine.builder.inside(Block([*params, *results, *seeds])) as region,
     ):
         given = list(map(_like, params, inputs.items))
-        gradients = rule(
-            inputs.replaced(given),
-            outputs.replaced(own),
-            outputs.replaced(list(map(_like, seeds, own))),
-        )
-        if not isinstance(gradients, tuple | list) and len(args) == 1:
-            gradients = (gradients,)
-        if not isinstance(gradients, tuple | list) or len(gradients) != len(args):
-            raise TypeError(f"a custom gradient must give one value for each of {len(args)} inputs")
-        shares = zip(inputs.matching(tuple(gradients), "a custom gradient"), given, strict=True)
-        region.results = [conformed(machine, *pair, "a custom gradient").operand for pair in shares]
+        cotangent = outputs.replaced(list(map(_like, seeds, own)))
+
+        def shares() -> list[Any]:
+            with _inside_rule(machine):
+                gradients = rule(inputs.replaced(given), outputs.replaced(own), cotangent)
+            if not isinstance(gradients, tuple | list) and len(args) == 1:
+                gradients = (gradients,)
+            if not isinstance(gradients, tuple | list) or len(gradients) != len(args):
+                raise TypeError(f"a custom gradient needs a value for each of {len(args)} inputs")
+            return inputs.matching(tuple(gradients), "a custom gradient")
+
+        found: list[Any] = [None] * len(given)
+        with contextlib.suppress(Unreachable):  # a rule that raises does so only if it is used
+            found = shares()
+        pairs = zip(found, given, strict=True)
+        region.results = [conformed(machine, *pair, "a custom gradient").operand for pair in pairs]
     node.regions.append(region)
     return outputs.value
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import importlib
 import os
 import pkgutil
+import sys
 import threading
 import types
 import warnings
@@ -20,16 +22,18 @@ from ad_compiler.frontend.objects import get_attribute
 from ad_compiler.frontend.protocols import Versioned, form
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.frontend.specialize import Program, deep_stack, specialize
+from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import Block
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.staging import active
 from ad_compiler.runtime import context
 from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.launcher import MISS, Launcher, build_launcher
+from ad_compiler.runtime.launcher import MISS, Launcher, Runner, build_launcher
 from ad_compiler.runtime.native_backend import NativeProgram
 from ad_compiler.runtime.python_backend import PythonProgram
 from ad_compiler.runtime.recompiling import Guards
 from ad_compiler.runtime.staged_cells import run_cell
+from ad_compiler.transforms.nan_checks import with_nan_checks
 from ad_compiler.transforms.pipeline import differentiated
 
 MOST_SIGNATURES = 64
@@ -92,12 +96,14 @@ def name_of(callee: Any) -> str:
     return "function" if name == "<lambda>" else name or type(callee).__name__.lower()
 
 
+def _by_name(function: Any) -> Any:
+    with contextlib.suppress(AttributeError, ImportError, ValueError):
+        return pkgutil.resolve_name(f"{function.__module__}:{function.__qualname__}")
+
+
 def global_name(wrapper: Any) -> str | None:
     """What to pickle for a wrapper that has replaced its function in a module or a class."""
-    with contextlib.suppress(AttributeError, ImportError, ValueError):
-        if pkgutil.resolve_name(f"{wrapper.__module__}:{wrapper.__qualname__}") is wrapper:
-            return wrapper.__qualname__
-    return None
+    return wrapper.__qualname__ if _by_name(wrapper) is wrapper else None
 
 
 # `(stage, *settings)` turns `f` into the function `stage(f, *settings, *args, **kwargs)`.
@@ -121,12 +127,15 @@ class Compiled(Versioned):
         if isinstance(target, Compiled):
             options = target._options | (options or {})
             target, steps = target._target, (*target._steps, *steps)
+        elif isinstance(target, Cell):
+            options = (target._compile_options or {}) | (options or {})
         self.__setstate__((target, steps, options or {}))
 
     def __setstate__(self, state: tuple[Any, tuple[Step, ...], dict[str, Any]]) -> None:
         # Not by `setattr`, which would make every compiled function recheck its guards.
-        own, target = vars(self), state[0]
-        own.update(zip(("_target", "_steps", "_options"), state, strict=True))
+        own, (target, steps, options) = vars(self), state
+        target = target._target if isinstance(target, Compiled) else target
+        own.update(_target=target, _steps=steps, _options=options)
         own.update(_signatures=_Signatures(), _counts=_Counts(), _transforms=_Transforms(self))
         if isinstance(target, types.FunctionType | types.MethodType):
             own.update({name: getattr(target, name) for name in functools.WRAPPER_ASSIGNMENTS})
@@ -134,7 +143,11 @@ class Compiled(Versioned):
         own["__name__"] = name_of(target)
 
     def __reduce__(self) -> Any:
-        state = self._target, self._steps, self._options
+        target = self._target
+        # Pickle finds a function by its name, which `@compile` has given to the wrapper.
+        if isinstance(holder := _by_name(target), Compiled) and holder._target is target:
+            target = holder
+        state = target, self._steps, self._options
         return global_name(self) or (object.__new__, (Compiled,), state)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -163,22 +176,30 @@ class Compiled(Versioned):
         """The specialisation for these arguments, and its IR with the derivatives written out."""
         with compiling():
             program = specialize(_Outermost(self), args, kwargs, self._signatures.history)
-            return program, differentiated(program.body)
+            body = differentiated(program.body)
+            return program, with_nan_checks(body) if _debugs_nans(self._options) else body
 
     def _prefer(self, launch: Launcher, tried: list[Launcher]) -> None:
         if self._signatures.launchers is tried:
             self._signatures.launchers = [launch, *(each for each in tried if each is not launch)]
 
-    def _runner(self, program: Program, body: Block) -> NativeProgram | PythonProgram:
+    def _runner(self, program: Program, body: Block) -> Runner:
+        inputs, requested = program.inputs, self._options.get("device")
+        device, chosen = context.chosen_device(requested), inputs.constant(context.chosen_device)
+        inputs.require(f"{chosen}({requested!r}) == {device!r}", stable=True)
         if context.chosen_backend(self._options.get("backend")) == "python":
             return PythonProgram(body, self.__name__)
-        return NativeProgram(body, list(program.inputs.parameters.values()))
+        if device == "cuda":
+            from ad_compiler.runtime.cuda.program import CudaProgram
+
+            return CudaProgram(body, list(inputs.parameters.values()))
+        return NativeProgram(body, list(inputs.parameters.values()))
 
     def _add_signature(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Launcher]
     ) -> Launcher | None:
         """None if another thread has added one meanwhile, which may be the one that is needed."""
-        context.require_device(self._options.get("device") or "cpu")
+        context.require_device(self._options.get("device"))
         known = self._signatures
         with compiling():
             if not set(known.launchers) <= set(tried):
@@ -217,6 +238,8 @@ class _Outermost:
 
 @form(_Outermost.__call__)
 def _enter(machine: Machine, call: _Outermost, /, *args: Any, **kwargs: Any) -> Any:
+    if "numba" in sys.modules:  # importing it here would slow down a start from the disk cache
+        importlib.import_module("ad_compiler.runtime.numba_functions")
     compiled = call.compiled
     target = machine.inputs.take(compiled._target, Source("target", ("target",)))
     steps = machine.inputs.root(compiled._steps)._replace(stable=True, key=("steps",))
@@ -239,24 +262,30 @@ def _apply(machine: Machine, target: Any, steps: tuple[Step, ...], args: Any, kw
 
 def compiled_cell(cell: Cell) -> Compiled:
     if (compiled := vars(cell).get("_compiled")) is None:
-        compiled = Compiled(cell, ((run_cell,),), cell._compile_options)
+        compiled = Compiled(cell, ((run_cell,),))
         compiled = vars(cell).setdefault("_compiled", compiled)
     return compiled
 
 
 def compile(
-    fn: Any = None, *, backend: str | None = None, device: str | None = None, **tuning: Any
+    fn: Any = None,
+    *,
+    backend: str | None = None,
+    device: str | None = None,
+    debug_nans: bool = False,
+    **tuning: Any,
 ) -> Any:
     """Compile a function, a method, a Cell or a Cell class on its first call, once per signature.
 
-    `backend="python"` runs the readable generated source instead of machine code.
+    `backend="python"` runs the readable generated source instead of machine code. With
+    `debug_nans`, the first operation that gives NaN or overflows raises FloatingPointError.
     """
     if unknown := sorted(tuning.keys() - context.TUNING_OPTIONS - {"input_signature", "hash_args"}):
         raise TypeError(f"compile does not support {', '.join(unknown)}")
     backend = None if backend in ("ms_backend", "GE", "") else backend  # MindSpore's own
     context.chosen_backend(backend)
-    context.require_device(device or "cpu")
-    given = {"backend": backend, "device": device}
+    context.require_device(device)
+    given = {"backend": backend, "device": device, "debug_nans": debug_nans}
     options: dict[str, Any] = {name: value for name, value in given.items() if value}
     if fn is None:
         return functools.partial(compile, **options)
@@ -331,7 +360,7 @@ def _transforms_of(target: Any) -> _Transforms:
 # code of its last incarnation. Only a few such caches outlive their functions.
 _alike: weakref.WeakValueDictionary[Any, _Signatures] = weakref.WeakValueDictionary()
 _recent: collections.OrderedDict[Any, _Signatures] = collections.OrderedDict()
-_MOST_ORPHANS = 8
+MOST_ORPHANS = 8
 
 
 def _shared_signatures(compiled: Compiled) -> _Signatures:
@@ -339,7 +368,7 @@ def _shared_signatures(compiled: Compiled) -> _Signatures:
     key = (_likeness(target), _identities(compiled._steps), _environment(options))
     _recent[key] = signatures = _alike.setdefault(key, compiled._signatures)
     _recent.move_to_end(key)
-    if len(_recent) > _MOST_ORPHANS:
+    if len(_recent) > MOST_ORPHANS:
         _recent.popitem(last=False)
     return signatures
 
@@ -361,9 +390,17 @@ def _likeness(callee: Any, depth: int = 2) -> Any:
     return identity, *(_likeness(part, depth - 1) for part in parts if depth)
 
 
+def _debugs_nans(options: dict[str, Any]) -> bool:
+    return bool(options.get("debug_nans")) or os.environ.get("AD_COMPILER_DEBUG_NANS", "0") != "0"
+
+
 def _environment(options: dict[str, Any]) -> Any:
     """The choices that decide the generated code, and that no guard checks."""
-    return context.chosen_backend(options.get("backend")), options.get("device")
+    backend, device = (
+        context.chosen_backend(options.get("backend")),
+        context.chosen_device(options.get("device")),
+    )
+    return backend, device, _debugs_nans(options), switches.optimizes(), switches.checks_memory()
 
 
 def _identities(value: Any) -> Any:

@@ -101,6 +101,13 @@ class Linearisation:
         return self.arranged(self.pullback.gradients(cotangents))
 
 
+def _without_sens(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
+    """The function's own arguments, and the cotangent, which is removed from `kwargs` if there."""
+    if "sens" not in kwargs and not args:
+        raise TypeError("with sens_param=True the last argument is the cotangent")
+    return (args, kwargs.pop("sens")) if "sens" in kwargs else (args[:-1], args[-1])
+
+
 @staged_form
 def _gradient(
     machine: Machine,
@@ -112,9 +119,12 @@ def _gradient(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    has_aux, return_ids, with_value = flags
+    has_aux, return_ids, sens_param, with_value = flags
+    args, sens = _without_sens(args, kwargs) if sens_param else (args, None)
     call = Linearisation(machine, fn, args, kwargs, positions or (), weights, has_aux)
-    by_position, by_weight = call.gradients(call.ones())
+    by_position, by_weight = call.gradients(
+        call.outputs.matching(sens, "sens") if sens_param else call.ones()
+    )
     if return_ids:
         by_position = tuple(zip(positions or (), by_position, strict=True))
         if isinstance(weights, tuple):
@@ -137,7 +147,7 @@ def _gradient_function(fn: Any, grad_position: Any, weights: Any, *flags: bool) 
     if grad_position is None and weights is None:
         raise ValueError("`grad_position` and `weights` cannot both be None")
     if not all(isinstance(flag, bool) for flag in flags):
-        raise TypeError("`has_aux` and `return_ids` are True or False")
+        raise TypeError("`has_aux`, `return_ids` and `sens_param` are True or False")
     positions = None if grad_position is None else checked_positions(grad_position)
     return transformed(fn, _gradient, positions, checked_weights(weights), flags)
 
@@ -148,9 +158,13 @@ def grad(
     weights: Any = None,
     has_aux: bool = False,
     return_ids: bool = False,
+    sens_param: bool = False,
 ) -> Any:
-    """The gradient of the sum of `fn`'s outputs, by `grad_position` and by `weights`."""
-    return _gradient_function(fn, grad_position, weights, has_aux, return_ids, False)
+    """The gradient of the sum of `fn`'s outputs, by `grad_position` and by `weights`.
+
+    With `sens_param`, an extra last argument weights the outputs.
+    """
+    return _gradient_function(fn, grad_position, weights, has_aux, return_ids, sens_param, False)
 
 
 def value_and_grad(
@@ -159,9 +173,10 @@ def value_and_grad(
     weights: Any = None,
     has_aux: bool = False,
     return_ids: bool = False,
+    sens_param: bool = False,
 ) -> Any:
     """As `grad`, but the result is `(what fn returns, gradients)`."""
-    return _gradient_function(fn, grad_position, weights, has_aux, return_ids, True)
+    return _gradient_function(fn, grad_position, weights, has_aux, return_ids, sens_param, True)
 
 
 @parsed
@@ -188,10 +203,7 @@ def _operation(
     machine: Machine, fn: Any, weights: Any, flags: tuple[bool, ...], /, *args: Any, **kwargs: Any
 ) -> Any:
     get_all, get_by_list, sens_param = flags
-    if sens_param:
-        if "sens" not in kwargs and not args:
-            raise TypeError("with sens_param=True the last argument is the cotangent")
-        args, sens = (args, kwargs.pop("sens")) if "sens" in kwargs else (args[:-1], args[-1])
+    args, sens = _without_sens(args, kwargs) if sens_param else (args, None)
     # As in MindSpore, Python's numbers are skipped where there are Tensors.
     lowest = (
         Kind.TENSOR

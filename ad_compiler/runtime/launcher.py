@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -20,10 +20,14 @@ from ad_compiler.ir.nodes import Block, type_of
 from ad_compiler.ir.origin import CompileError, explained
 from ad_compiler.ir.types import INDEX, Storage
 from ad_compiler.runtime import native
-from ad_compiler.runtime.native_backend import NativeProgram, copied_block
+from ad_compiler.runtime.native_backend import NativeProgram, copied_block, residual_context
 from ad_compiler.runtime.python_backend import PythonProgram
 
+if TYPE_CHECKING:
+    from ad_compiler.runtime.cuda.program import CudaProgram
+
 MISS = object()
+Runner: TypeAlias = "NativeProgram | PythonProgram | CudaProgram"
 Launcher = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
 
 _DENSE = 0x101  # NumPy's flags for C-contiguous and aligned
@@ -39,17 +43,26 @@ def _write_back(target: np.ndarray[Any, Any], changed: np.ndarray[Any, Any]) -> 
 
 
 def _owner(array: Any) -> int | None:
+    if not isinstance(array, np.ndarray):
+        return id(array)  # memory on a GPU has no views
     owner = array if array.base is None else array.base
     return id(owner) if isinstance(owner, np.ndarray) and owner.flags.owndata else None
 
 
+def _overlap(a: Any, b: Any) -> bool:
+    return a is b or (
+        isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
+    )
+
+
 def _are_aliased(arrays: Sequence[Any], written: Sequence[bool], varying: int) -> bool:
     """Whether one of the first `varying` arrays is another, of which either is written."""
+    arrays = [x if getattr(x, "mirror", None) is None else x.mirror for x in arrays]
     owners = list(map(_owner, arrays))
     if None not in owners and len(set(owners)) == len(owners):
         return False
     for k, j in itertools.product(range(varying), range(len(arrays))):
-        if k < j and (written[k] or written[j]) and np.shares_memory(arrays[k], arrays[j]):
+        if k < j and (written[k] or written[j]) and _overlap(arrays[k], arrays[j]):
             if arrays[k] is arrays[j]:
                 return True
             raise CompileError(
@@ -71,9 +84,7 @@ def _guard_lines(guards: Sequence[str], failure: str) -> list[str]:
 
 
 class _Writer:
-    def __init__(
-        self, program: Program, body: Block, runner: NativeProgram | PythonProgram
-    ) -> None:
+    def __init__(self, program: Program, body: Block, runner: Runner) -> None:
         self.program, self.body, self.runner = program, body, runner
         self.entries = list(program.inputs.parameters.values())
         self.constant = program.inputs.constant
@@ -94,12 +105,16 @@ class _Writer:
     def refresh(self) -> list[str]:
         """Rechecks what `Versioned` objects hold, and notes the arrays of the Parameters."""
         arrays = "".join(f"{self.texts[k]}, " for k in self.held)
+        # Either way, a Parameter that is on the other side is brought over.
+        table = f"struct.pack('{len(self.held)}q', *map(id, map(np.asarray, held)))"
+        if not isinstance(self.runner, NativeProgram | PythonProgram):
+            holders = ", ".join(self.entries[k].holder for k in self.held)
+            table = f"{self.constant(self.runner)}.hold({holders})"
         return [
             "token = Epoch.token",
             *_guard_lines(list(self.program.inputs.guards[True]), "None"),
             f"held = ({arrays})",
-            "ids = tuple(map(id, held))",
-            f"state[0] = fresh = token, held, set(ids), struct.pack('{len(self.held)}q', *ids)",
+            f"state[0] = fresh = token, held, set(map(id, held)), {table}",
             "return fresh",
         ]
 
@@ -115,11 +130,14 @@ class _Writer:
             *_guard_lines([*shape, *self.program.inputs.guards[False]], "MISS"),
         ]
         self._check_aliasing()
-        self._make_dense()
         if isinstance(self.runner, NativeProgram):
+            self._make_dense()
             self._run_native(self.runner)
-        else:
+        elif isinstance(self.runner, PythonProgram):
+            self._make_dense()
             self._run_python(self.runner)
+        else:
+            self._run_cuda(self.runner)
         results = self.program.results
         return [*self.lines, *results.statements, f"return {results.value}"]
 
@@ -158,7 +176,7 @@ class _Writer:
         """A parameter as the readable source takes it."""
         kind = self.body.params[position].type
         text = (
-            f"current[1][{self.held.index(position)}]"
+            f"np.asarray(current[1][{self.held.index(position)}])"
             if position in self.held
             else self.texts[position]
         )
@@ -192,6 +210,18 @@ class _Writer:
                 array = f"(outputs[{k}], {self.constant(runner)}, {self._adjoint(k)})"
             self.lines.append(f"o{k} = {array}")
 
+    def _run_cuda(self, runner: CudaProgram) -> None:
+        values = "".join(f"{self.texts[k]}, " for k in runner.positions[len(self.held) :])
+        results = list(enumerate(map(type_of, self.body.results)))
+        plain = {
+            k for k, kind in results if kind.is_value and f"o{k}" in self.program.results.plain
+        }
+        arguments = f"current[3], ({values}), {self.constant(plain)}, {self.constant(_write_back)}"
+        names = ", ".join(f"o{k}" for k, _ in results)
+        self.lines.append(f"[{names}] = {self.constant(runner)}.call({arguments})")
+        for k in (k for k, kind in results if not kind.is_value):
+            self.lines.append(f"o{k} = o{k}, {self.constant(runner)}, {self._adjoint(k)}")
+
     def _run_native(self, runner: NativeProgram) -> None:
         lowered, constant, lines = runner.lowered, self.constant, self.lines
         words, codes = [], ""
@@ -211,8 +241,7 @@ class _Writer:
         codes = codes.ljust(len(words), "q")
         table = f"{constant(struct.Struct(codes).pack)}({', '.join(words)})"
         table = f"current[3] + {table}" if self.held else table
-        # Residuals live in the pool of a context of their own, as long as the caller keeps them.
-        context = native.Context if self._keeps_residuals() else native.thread_context
+        context = residual_context if self._keeps_residuals() else native.thread_context
         lines.append(f"context = {constant(context)}()")
         lines += [f"{constant(runner)}.listen(context)"] * bool(lowered.displays)
         lines += [f"status = {constant(runner.entry)}(context.address, {table})", *self.afterwards]
@@ -231,7 +260,7 @@ class _Writer:
 def build_launcher(
     program: Program,
     body: Block,
-    runner: NativeProgram | PythonProgram,
+    runner: Runner,
     count: int,
     has_keywords: bool,
 ) -> Launcher:

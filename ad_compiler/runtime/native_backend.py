@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import math
 from collections.abc import Sequence
@@ -34,6 +35,23 @@ def copied_block(address: int, shape: Sequence[int], dtype: DType) -> np.ndarray
     array = np.empty(shape, dtype)
     ctypes.memmove(array.ctypes.data, int(address), math.prod(shape) * dtype.itemsize)
     return array
+
+
+# Residuals live in a context of their own, as long as the caller keeps them. A few such contexts
+# are then kept for reuse, so that a training loop does not ask the system for its tape each step.
+_spare_contexts: collections.deque[native.Context] = collections.deque(maxlen=2)
+
+
+def residual_context() -> native.Context:
+    try:
+        return _spare_contexts.pop()
+    except IndexError:
+        return native.Context()
+
+
+def recycle(context: native.Context) -> None:
+    context.reset()
+    _spare_contexts.append(context)
 
 
 def _text(message: Message, context: native.Context) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Term
 from ad_compiler.runtime import native
 from ad_compiler.runtime.compiled import compiling
-from ad_compiler.runtime.native_backend import NativeProgram, copied_block
+from ad_compiler.runtime.native_backend import NativeProgram, copied_block, recycle
 from ad_compiler.runtime.python_backend import PythonProgram
 
 
@@ -30,9 +32,11 @@ class Slot:
         self.position, self.kind = position, kind
 
     def filled(self, arrays: Sequence[Any]) -> Any:
-        array = arrays[self.position]
-        if self.kind >= Kind.NDARRAY:
-            return array if self.kind is Kind.NDARRAY else Concrete.wrap(array)
+        if self.kind is Kind.TENSOR:
+            return Concrete.wrap(arrays[self.position])
+        array = np.asarray(arrays[self.position])
+        if self.kind is Kind.NDARRAY:
+            return array
         return array.item() if self.kind is Kind.PYTHON else array[()]
 
     def picked(self, value: Any) -> Iterator[Any]:
@@ -90,6 +94,13 @@ class Backward:
     def __init__(self, outputs: Layout | Slot, gradients: Layout) -> None:
         self.outputs, self.gradients = outputs, gradients
         self._native: NativeProgram | None = None
+        self._cuda: Any = None
+
+    def run_cuda(self, forward: Any, adjoint: Function, saved: Any, arrays: Sequence[Any]) -> Any:
+        with compiling():
+            self._cuda = self._cuda or type(forward)(_from_bundle(adjoint))
+        given = [saved, *(part for array in arrays for part in (*array.shape, array))]
+        return self._cuda.call((), [given[k] for k in self._cuda.positions], ())
 
     def run_native(self, adjoint: Function, saved: int, arrays: Sequence[Any]) -> list[Any]:
         if self._native is None:
@@ -99,9 +110,10 @@ class Backward:
         lowered, given = program.lowered, [saved]
         for array in arrays:
             given += [*array.shape, id(array) if array.ndim else array.item()]
-        value_of: Any = dict(zip(lowered.parameters, given, strict=True)).get
+        known = dict(zip(lowered.parameters, given, strict=True))
+        extent: Any = functools.partial(sizes.substitute, lookup=known.get)
         results = [
-            np.empty([sizes.substitute(n, value_of) for n in output.type.shape], output.type.dtype)
+            np.empty(tuple(map(extent, output.type.shape)), output.type.dtype)
             if output.is_known
             else np.empty(1 + output.type.rank, INT64)
             for output in lowered.outputs
@@ -127,6 +139,8 @@ class Pullback:
         self._is_tuple = isinstance(output, tuple)
         self._shapes = [np.shape(leaf) for leaf in backward.outputs.picked(output)]
         self._lock = threading.Lock()  # the residuals count their references without atomics
+        if isinstance(residuals[1], native.Context):  # by the lock, which a copy shares
+            weakref.finalize(self._lock, recycle, residuals[1]).atexit = False
 
     def __call__(self, *cotangents: Any) -> Any:
         backward, (saved, owner, adjoint) = self._backward, self._residuals
@@ -135,6 +149,8 @@ class Pullback:
         arrays = list(map(_conformed, given, self._shapes, dtypes))
         if isinstance(owner, PythonProgram):
             return backward.gradients.filled(owner.pull(adjoint, saved, arrays))
+        if not isinstance(owner, native.Context):
+            return backward.gradients.filled(backward.run_cuda(owner, adjoint, saved, arrays))
         with self._lock:
             return backward.gradients.filled(backward.run_native(adjoint, saved, arrays))
 

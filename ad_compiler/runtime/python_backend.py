@@ -50,6 +50,6 @@ class PythonProgram:
             line = [frame.lineno for frame in frames if frame.filename == str(self.path)][-1]
             captions = map(str.strip, self.source.text.splitlines()[:line][::-1])
             origin = next(filter(None, map(self.source.captions.get, captions)), None)
-            raise explained(type(error), str(error), origin).with_traceback(
-                error.__traceback__
-            ) from None
+            # NumPy's own classes build their text from attributes, which a copy would lack.
+            kind = next(c for c in type(error).__mro__ if not c.__name__.startswith("_"))
+            raise explained(kind, str(error), origin).with_traceback(error.__traceback__) from None

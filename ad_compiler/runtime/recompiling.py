@@ -40,9 +40,10 @@ def _expanded(text: str, paths: dict[str, str]) -> str:
 
 def _passes(line: str, namespace: dict[str, Any]) -> bool:
     try:
-        return bool(eval(line[1:], namespace)) if line[0] == "?" else not exec(line, namespace)
+        exec(f"if not ({line[1:]}): raise ValueError" if line[0] == "?" else line, namespace)
     except Exception:
         return False
+    return True
 
 
 def _described(condition: str, namespace: dict[str, Any]) -> str | None:
@@ -51,7 +52,7 @@ def _described(condition: str, namespace: dict[str, Any]) -> str | None:
         return None
     path, names = subject[0], []
     if position := re.match(r"a(\d+)", path):
-        names.append(_argument_name(namespace["target"], int(position[1])))
+        names.append(argument_name(namespace["target"], int(position[1])))
     for part in _PART.finditer(path):
         if part[1]:
             names = [eval(path[: part.start()], namespace).__code__.co_freevars[int(part[1])]]
@@ -62,7 +63,7 @@ def _described(condition: str, namespace: dict[str, Any]) -> str | None:
     return f"{aspect}`{'.'.join(names)}`" if names else None
 
 
-def _argument_name(target: Any, position: int) -> str:
+def argument_name(target: Any, position: int) -> str:
     try:
         parameters = inspect.signature(getattr(target, "construct", target)).parameters.values()
         return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][position]

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from ad_compiler.codegen.readable.module import readable
+from ad_compiler.codegen.readable.module import Readable, readable
 from ad_compiler.frontend import derivatives
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute
-from ad_compiler.frontend.specialize import deep_stack
 from ad_compiler.frontend.values import StagedParameter
 from ad_compiler.ir.nodes import CALL, Block
-from ad_compiler.runtime import native_backend
-from ad_compiler.runtime.compiled import Compiled, name_of
+from ad_compiler.runtime import context, native_backend, page
+from ad_compiler.runtime.compiled import Compiled, compiling, name_of
 from ad_compiler.runtime.gradients import Linearisation, staged_form
 from ad_compiler.transforms.dead_code import remove_dead_code
 
@@ -22,16 +23,29 @@ from ad_compiler.transforms.dead_code import remove_dead_code
 class Source:
     """`forward` and `adjoint` are NumPy; `str()` a module that runs, `lowered` numba's input."""
 
-    def __init__(self, module: str, forward: str, adjoint: str, lower: Callable[[], str]) -> None:
-        self._module, self.forward, self.adjoint, self._lower = module, forward, adjoint, lower
+    def __init__(self, code: Readable, lower: Callable[[], str]) -> None:
+        self._code, self._lower = code, lower
+        self.forward, self.adjoint = code.forward, code.adjoint
 
     @functools.cached_property
     def lowered(self) -> str:
-        with deep_stack():
+        with compiling():
             return self._lower()
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the module to a `.py` file, or the page that Jupyter shows to an `.html` file."""
+        path = Path(path)
+        if path.suffix not in (".py", ".html"):
+            raise ValueError(f"the source is saved as a .py or an .html file, not as {path.name!r}")
+        is_page = path.suffix == ".html"
+        text = page.document(path.stem, self._repr_html_()) if is_page else str(self)
+        path.write_text(text, encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self.forward, self.adjoint, self._code.captions)
+
     def __str__(self) -> str:
-        return self._module
+        return self._code.text
 
     __repr__ = __str__
 
@@ -64,6 +78,8 @@ def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
     If `f` takes no derivative itself, the adjoint is that by its float arguments and its
     trainable Parameters.
     """
+    if not callable(f):
+        raise TypeError(f"source takes a function or a Cell, not {type(f).__name__}")
     compiled = f if isinstance(f, Compiled) else Compiled(f)
     program, body = compiled.program(example_args, example_kwargs)
     inputs, shown = list(program.inputs.parameters.values()), body
@@ -74,11 +90,11 @@ def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
             example_args, example_kwargs
         )
         name = f"{name}_value_and_grad"
-    with deep_stack():
-        text = readable(shown, name, remove_dead_code)
-    return Source(
-        text.text,
-        text.forward,
-        text.adjoint,
-        lambda: native_backend.lowered(body, inputs)[0].source,
-    )
+    with compiling():
+        code = readable(shown, name, remove_dead_code)
+    lower: Any = native_backend.lowered
+    if context.chosen_device(compiled._options.get("device")) == "cuda":
+        from ad_compiler.runtime.cuda.program import lowered
+
+        lower = lowered
+    return Source(code, lambda: lower(body, inputs)[0].source)
