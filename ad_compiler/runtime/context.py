@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from ad_compiler.frontend.protocols import Epoch
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.ir.origin import CompileError
 
@@ -31,7 +32,7 @@ TUNING_OPTIONS = frozenset(
     ]
 )
 
-_DEVICES = {"CPU": "cpu", "GPU": "cuda", "Ascend": "ascend"}
+_TARGETS = ["CPU", "GPU", "Ascend"]
 
 settings: dict[str, Any] = {"mode": PYNATIVE_MODE, "device_target": "CPU"}
 
@@ -45,10 +46,11 @@ def set_context(
     if mode not in (None, GRAPH_MODE, PYNATIVE_MODE):
         raise ValueError(f"mode must be GRAPH_MODE or PYNATIVE_MODE, not {mode!r}")
     if device_target is not None:
-        if device_target not in _DEVICES:
-            raise ValueError(f"device_target is one of {list(_DEVICES)}, not {device_target!r}")
-        require_device(_DEVICES[device_target])
+        if device_target not in _TARGETS:
+            raise ValueError(f"device_target is one of {_TARGETS}, not {device_target!r}")
+        require_device(device_target)
         settings["device_target"] = device_target
+        Epoch.advance()  # compiled functions check their device with their other stable guards
     if mode is not None:
         settings["mode"] = mode
 
@@ -59,15 +61,26 @@ def get_context(attr_key: str) -> Any:
     return settings[attr_key]
 
 
-def require_device(requested: str) -> None:
-    """Refuse any device that code cannot run on. `AD_COMPILER_DEVICE` overrides the request."""
-    device = os.environ.get("AD_COMPILER_DEVICE") or requested
-    if device.lower() != "cpu":
+def chosen_device(requested: str | None = None) -> str:
+    """`AD_COMPILER_DEVICE` overrides a request, which overrides `device_target`."""
+    name = (os.environ.get("AD_COMPILER_DEVICE") or requested or settings["device_target"]).lower()
+    return "cuda" if name == "gpu" else name
+
+
+def require_device(requested: str | None) -> str:
+    """The chosen device, unless code cannot run on it."""
+    device = chosen_device(requested)
+    if device == "cuda":
+        from ad_compiler.runtime.cuda import current_device
+
+        current_device()
+    elif device != "cpu":
         raise CompileError(
-            f"the device {device!r} is not available: this version compiles for the CPU only",
+            f"the device {device!r} is not available: code is compiled for 'cpu' or 'cuda'",
             'Ask for device_target="CPU", or set AD_COMPILER_DEVICE=cpu to override the program.',
             caller_origin(),
         )
+    return device
 
 
 def chosen_backend(requested: str | None) -> str:

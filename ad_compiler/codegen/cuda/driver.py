@@ -1,0 +1,343 @@
+"""The Python function that runs a program on a GPU: control flow, allocation and launches.
+
+It hands all work to `run`, a `runtime.cuda.run.Run`. Python's reference counts free its blocks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ad_compiler.codegen.cpu.writer import Message
+from ad_compiler.codegen.cuda import kernels, library
+from ad_compiler.codegen.cuda.kernels import Cursor
+from ad_compiler.codegen.cuda.placement import Placement, temporaries, variables
+from ad_compiler.codegen.cuda.scalars import Lines, refusal
+from ad_compiler.codegen.cuda.teams import Team
+from ad_compiler.codegen.kernels.lowering import Kernels, Output
+from ad_compiler.codegen.kernels.nests import Address, Buffer, Item, Step, parts, steps
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import DType, Storage
+
+# The words through which a failed check reports: its number, and the values in its message.
+REPORT_WORDS = 64
+
+
+@dataclass
+class Lowered:
+    """`entry(run, *inputs, *constants)` gives a block and a shape for each of `outputs`.
+
+    `kernels` holds the text and the block size of `kernel0`, `kernel1` and so on.
+    """
+
+    driver: str = ""
+    kernels: list[tuple[str, int]] = field(default_factory=list)
+    inputs: list[Var] = field(default_factory=list)
+    array_dtypes: list[DType | None] = field(default_factory=list)  # None for any other input
+    written: list[int] = field(default_factory=list)  # positions among the inputs
+    constants: list[Any] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
+
+    @property
+    def takes_sequence(self) -> bool:
+        return any(var.type.storage is Storage.SEQUENCE for var in self.inputs)
+
+    @property
+    def source(self) -> str:
+        texts = [f"@cuda.jit\ndef kernel{k}{text}\n" for k, (text, _) in enumerate(self.kernels)]
+        return "\n\n".join([*texts, self.driver])
+
+
+def _listed(texts: Any) -> str:
+    texts = list(texts)
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+
+
+class _Driver(Lines):
+    def __init__(self, program: Kernels, threads: int) -> None:
+        super().__init__()
+        self.lowered = Lowered(outputs=list(program.outputs.values()))
+        self.placement, self.threads = Placement(program, threads), threads
+        self.inputs = {x.memory for x in program.inputs.values() if isinstance(x, Buffer)}
+        every = list(steps(program.items))
+        self.literals = {s.results[0]: s.attrs["literal"] for s in every if s.kind == "constant"}
+        self.sequences = {step.arguments[0] for step in every if step.kind == "record"}
+        captured = [step.blocks for step in every if step.kind == "function"]
+        self.lasting = {*program.outputs, *parts(captured)}
+        self.allocated: set[Buffer] = set()
+        self.slots: list[Buffer] = []  # those that the present function allocates
+        self.fetched: set[Var] = set()
+        self.numbers: dict[Any, int] = {}
+        self.recursions: dict[Any, str] = {}
+
+    def message(self, step: Step) -> int:
+        if step not in self.numbers:
+            error, types = step.attrs.get("error"), tuple(step.attrs["types"])
+            if len(types) >= REPORT_WORDS:
+                raise CompileError("this message has too many parts", "Split it.", step.origin)
+            template = step.attrs["message" if error else "template"]
+            self.numbers[step] = len(self.lowered.messages)
+            self.lowered.messages.append(Message(error, template, types, step.origin))
+        return self.numbers[step]
+
+    def kernel_name(self, text: str, threads: int) -> str:
+        if (text, threads) not in self.numbers:
+            self.numbers[text, threads] = len(self.lowered.kernels)
+            self.lowered.kernels.append((text, threads))
+        return f"kernel{self.numbers[text, threads]}"
+
+    def address(self, address: Address) -> str:
+        name, offset = self.name(address.buffer), address.offset * address.buffer.dtype.itemsize
+        return f"{name}.shifted({self.extent(offset)})" if offset != 0 else name
+
+    def value(self, var: Var) -> str:
+        """An expression for a scalar, wherever it is."""
+        if var not in self.placement.on_device:
+            return self.name(var)
+        return f"run.read({self.name(self.placement.slot(var))}, {var.type.dtype.name!r}).item()"
+
+    def fetch(self, thing: Any) -> None:
+        """Copy to the host those scalars of the device that `thing` mentions."""
+        for var in variables(thing):
+            if var in self.placement.on_device and var not in self.fetched:
+                self.add(f"{self.name(var)} = {self.value(var)}")
+                self.fetched.add(var)
+
+    def allocate(self, buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
+            if buffer not in self.allocated:
+                self.fetch(buffer.shape)
+                self.allocated.add(buffer)
+                nbytes = self.extent(buffer.size * buffer.dtype.itemsize)
+                self.add(f"{self.name(buffer)} = run.empty({nbytes})")
+
+    def function(self, header: str, items: Sequence[Item], results: Any = None) -> None:
+        self.add(header)
+        outer, self.slots, start = self.slots, [], len(self.text)
+        self.nested(items, results)
+        margin = "    " * (self.indent + 1)
+        self.text[start:start] = [f"{margin}{self.name(x)} = run.empty(8)" for x in self.slots]
+        self.slots = outer
+
+    def nested(self, items: Sequence[Item], finish: Any = None) -> None:
+        fetched, start = set(self.fetched), len(self.text)
+        self.indent += 1
+        self.block(items)
+        if finish:
+            finish()
+        if len(self.text) == start:
+            self.add("pass")
+        self.indent -= 1
+        self.fetched = fetched
+
+    def block(self, items: Sequence[Item]) -> None:
+        groups = list(self.placement.grouped(items))
+        used = (parts(list(x.body) if isinstance(x, Team) else x) for x in groups)
+        last = {part: position for position, each in enumerate(used) for part in each}
+        owned: list[Buffer] = []
+        for position, group in enumerate(groups):
+            if isinstance(group, Team):
+                owned += self.team(group)
+            else:
+                own = temporaries([group.arguments, group.results])
+                owned += (buffer for buffer in own if buffer not in self.allocated)
+                owned += (result for result in group.results if getattr(result, "counted", False))
+                self.origin = group.origin or self.origin
+                self.allocate(own)
+                if group.kind != "loop":
+                    self.fetch(group.arguments[:1] if group.kind == "check" else group.arguments)
+                getattr(self, f"_{group.kind}")(group, *group.arguments)
+            self.known.clear()
+            if done := [x for x in owned if last[x] == position and x not in self.lasting]:
+                self.add(f"del {', '.join(map(self.name, done))}")
+            owned = [buffer for buffer in owned if last[buffer] > position]
+
+    def team(self, team: Team) -> list[Buffer]:
+        """Launch a kernel. Gives the temporaries that were allocated for it."""
+        kernel, growth = kernels.kernel(team, self.placement, self.message), kernels.appended(team)
+        buffers = [x for x in (*kernel.written, *kernel.others) if isinstance(x, Buffer)]
+        new = [buffer for buffer in buffers if buffer.is_temporary and buffer not in self.allocated]
+        self.allocate(new)
+        self.slots += (x for x in buffers if x not in self.names)
+        self.fetch([team.count, list(growth.values())])
+        texts: dict[Any, str] = {x: f"{self.name(x)}.data" for x in buffers if x in self.sequences}
+        for cursor, (count, size) in growth.items():
+            texts[cursor] = self.fresh("cursor")
+            self.add(
+                f"{texts[cursor]} = {self.name(cursor.sequence)}.extend({self.extent(count)}, {size})"
+            )
+
+        def argument(part: Var | Buffer | Cursor | str) -> str:
+            if isinstance(part, Var | Buffer) and part not in texts:
+                return self.name(part)
+            return texts.get(part) or ("failures" if part == "failures" else f"run.{part}")
+
+        written, others = (list(map(argument, each)) for each in (kernel.written, kernel.others))
+        self.launch(kernel.text, team.count, written, others, kernel.threads, kernel.rows)
+        return new
+
+    def launch(
+        self, text: str, jobs: Extent, written: Any, others: Any, threads: int, per_block: int
+    ) -> None:
+        blocks = self.extent(sizes.floor_divide(jobs + per_block - 1, per_block))
+        name = self.kernel_name(text, threads)
+        self.add(f"run.launch({name}, {blocks}, {_listed(written)}, {_listed(others)})")
+
+    def for_each(self, text: str, jobs: Extent, result: str, *others: Any) -> None:
+        """Launch a kernel of the library."""
+        texts = ["run.status", *map(self.spelled, others)]
+        self.launch(text, jobs, [result], texts, self.threads, self.threads)
+
+    def spelled(self, thing: Any) -> str:
+        if isinstance(thing, Address):
+            return self.address(thing)
+        if type(thing) in (tuple, list):
+            return _listed(map(self.spelled, thing))
+        if isinstance(thing, Buffer):
+            return self.name(thing)
+        if isinstance(thing, int | sizes.Size):
+            return self.extent(thing)
+        return thing if isinstance(thing, str) else self.scalar(thing)
+
+    def define(self, step: Step, text: str) -> None:
+        self.add(f"{self.name(step.results[0])} = {text}")
+
+    def _let(self, step: Step, value: Any) -> None:
+        self.define(step, self.spelled(value))
+
+    _assign = _share = _take = _borrow = _point = _let
+
+    def _declare(self, step: Step) -> None:
+        """Nothing is left to do for a buffer that has been mentioned."""
+
+    _constant = _declare
+
+    def _if(self, step: Step, flag: Any) -> None:
+        self.add(f"if {self.scalar(flag)}:")
+        self.nested(step.blocks[0])
+        self.add("else:")
+        self.nested(step.blocks[1])
+
+    def _loop(self, step: Step, start: Any, stop: Any, flag: Var | None) -> None:
+        self.fetch([start, stop])
+        self.add("while True:" if stop is None else kernels.loop_header(self, step))
+        if flag:
+            self.add(f"    if not {self.value(flag)}: break")
+        self.nested(step.blocks[0])
+
+    def _sequence(self, step: Step, expected: Any) -> None:
+        self.define(step, f"run.sequence({self.scalar(expected)})")
+
+    def _length(self, step: Step, sequence: Buffer) -> None:
+        self.define(step, f"{self.name(sequence)}.length")
+
+    def _append(self, step: Step, sequence: Buffer) -> None:
+        self.define(step, f"{self.name(sequence)}.append({step.attrs['record'].size})")
+
+    def _record(self, step: Step, sequence: Buffer, index: Any) -> None:
+        self.define(step, f"{self.name(sequence)}.record({self.scalar(index)})")
+
+    def _field(self, step: Step, record: Buffer) -> None:
+        self.define(step, f"{self.name(record)}.field({step.attrs['at']})")
+
+    def _keep(self, step: Step, record: Buffer, *held: Any) -> None:
+        text = ", ".join(map(self.spelled, held))
+        self.add(f"{self.name(record)}.held[{step.attrs['at']}] = {text}")
+
+    _note = _keep
+
+    def _fetch(self, step: Step, record: Buffer) -> None:
+        names = ", ".join(map(self.name, step.results))
+        self.add(f"{names} = {self.name(record)}.held[{step.attrs['at']}]")
+
+    _recall = _fetch
+
+    def _report(self, step: Step, report: Buffer, block: Buffer, *shape: Any) -> None:
+        self.add(f"{self.name(report)} = {self.spelled((block, shape))}")
+
+    def _gemm(self, step: Step, batch: Any, extents: Any, matrices: Any) -> None:
+        target = matrices[-1][0].buffer
+        name = self.kernel_name(library.product(target.dtype, self.threads), self.threads)
+        options = f"{step.attrs['accumulate']}, {target.memory in self.inputs}"
+        operands = ", ".join(map(self.spelled, (batch, extents, matrices)))
+        self.add(f"run.product({name}, {target.dtype.itemsize}, {operands}, {options})")
+
+    def _nonzero(self, step: Step, mask: Address, count: Extent, found: Address) -> None:
+        length = sizes.floor_divide(count, library.NONZERO_RUNS) + library.TILE
+        runs = sizes.floor_divide(count, length) + 1
+        (counting, listing), counts = library.nonzero(self.threads), self.fresh("counts")
+        self.add(f"{counts} = run.empty({self.extent(8 * runs)})")
+        self.for_each(counting, runs, counts, mask, count, length, runs)
+        self.for_each(listing, runs, self.address(found), counts, mask, count, length, runs)
+
+    def _routine(self, step: Step, *arguments: Any) -> None:
+        name, dtype = step.attrs["op"].name, arguments[0].buffer.dtype
+        *operands, result = (self.address(x) for x in arguments if isinstance(x, Address))
+        extents = arguments[len(operands) + 1 :]
+        if name in library.SCANS:
+            text = library.scan(name, dtype, self.threads)
+            self.for_each(text, extents[0] * extents[2], result, *operands, *extents)
+        elif name == "searchsorted":
+            self.for_each(
+                library.search(dtype, self.threads), extents[1], result, *operands, *extents
+            )
+        elif name == "argsort":
+            merge = self.kernel_name(library.merge(dtype, self.threads), self.threads)
+            self.add(f"run.argsort{self.spelled((merge, result, *operands, *extents))}")
+        else:
+            raise refusal(name, step.origin)
+
+    def _shown(self, step: Step, shown: Sequence[Any]) -> str:
+        texts = []
+        for value, kind in zip(shown, step.attrs["types"], strict=True):
+            if kind.shape:
+                texts.append(f"run.read{self.spelled((value[0], repr(kind.dtype.name), value[1]))}")
+            else:
+                texts.append(self.value(value) if isinstance(value, Var) else self.scalar(value))
+        return f"failures + {self.message(step)}, {_listed(texts)}"
+
+    def _check(self, step: Step, flag: Any, *shown: Any) -> None:
+        self.fetch([value for value in shown if not isinstance(value, Var)])
+        self.add(f"if not {self.scalar(flag)}: run.fail({self._shown(step, shown)})")
+
+    def _display(self, step: Step, *shown: Any) -> None:
+        self.add(f"run.display({self._shown(step, shown)})")
+
+    def _function(self, step: Step) -> None:
+        self.recursions[step.attrs["label"]] = name = self.fresh("recursive")
+        self.function(f"def {name}({self.name(step.results[0])}):", step.blocks[0])
+
+    def _return(self, step: Step, results: Buffer) -> None:
+        self.add(f"return {self.name(results)}")
+
+    def _recur(self, step: Step, arguments: Buffer) -> None:
+        self.define(step, f"{self.recursions[step.attrs['label']]}({self.name(arguments)})")
+
+
+def cuda_source(program: Kernels, order: Sequence[Var], threads: int) -> Lowered:
+    """`order` is that of the inputs, less those that the program ignores. `threads` fill a block."""
+    driver = _Driver(program, threads)
+    lowered, driver.indent = driver.lowered, 0
+    shapes = [buffer.shape for buffer in (*temporaries(program.items), *program.outputs)]
+    used = set(parts([program.items, shapes]))
+    lowered.inputs = [var for var in order if program.inputs[var] in used]
+    lowered.array_dtypes = [getattr(program.inputs[var], "dtype", None) for var in lowered.inputs]
+    lowered.written = [k for k, var in enumerate(lowered.inputs) if var.type.is_reference]
+    lowered.constants = [literal.array for literal in driver.literals.values()]
+    taken = [*(program.inputs[var] for var in lowered.inputs), *driver.literals]
+
+    def finish() -> None:
+        known = [buffer for buffer, output in program.outputs.items() if output.is_known]
+        driver.allocate(known)
+        results = [(x, x.shape) if x in known else x for x in program.outputs]
+        driver.add(f"return {driver.spelled(results)}")
+
+    header = f"def entry({', '.join(['run', *map(driver.name, taken)])}):"
+    driver.function(header, program.items, finish)
+    lowered.driver = "\n".join(driver.text) + "\n"
+    return lowered

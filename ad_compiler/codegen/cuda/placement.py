@@ -1,0 +1,202 @@
+"""What the host computes and what the device does, and which small items share one kernel.
+
+The host keeps only integers that follow from the sizes and the integer arguments. Every other
+scalar stays on the device, so the host waits for one only to branch on it or to size an array.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ad_compiler.codegen.cuda import teams
+from ad_compiler.codegen.cuda.teams import Team
+from ad_compiler.codegen.kernels.lowering import Kernels
+from ad_compiler.codegen.kernels.nests import (
+    Buffer,
+    Compute,
+    Element,
+    Item,
+    Nest,
+    Step,
+    parts,
+    steps,
+)
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.sizes import Extent
+
+# One thread runs a nest of up to this many iterations, if that keeps a loop off the host.
+LONGEST_SEQUENTIAL_NEST = 256
+# Longer kernels take numba more than proportionally longer to compile.
+MOST_REGION_ITEMS = 48
+
+_SCALAR_STEPS = ("let", "assign")
+_CONTROL_STEPS = ("if", "loop")
+_SEQUENTIAL_STEPS = (
+    *_SCALAR_STEPS,
+    *_CONTROL_STEPS,
+    "append",
+    "check",
+    "declare",
+    "field",
+    "record",
+)
+# These give the device no work, so they need not wait for the kernel that is being collected.
+_BOOKKEEPING_STEPS = (
+    *_SCALAR_STEPS,
+    *("borrow", "constant", "declare", "fetch", "field", "keep", "length", "note", "point"),
+    *("recall", "record", "sequence", "share", "take"),
+)
+
+
+def walk(items: Sequence[Item]) -> Iterator[Item]:
+    """The items of a block and of all blocks inside it."""
+    for item in items:
+        yield item
+        for block in item.blocks if isinstance(item, Step) else ():
+            yield from walk(block)
+
+
+def variables(thing: Any) -> list[Var]:
+    return [part for part in dict.fromkeys(parts(thing)) if isinstance(part, Var)]
+
+
+def temporaries(thing: Any) -> list[Buffer]:
+    return [x for x in dict.fromkeys(parts(thing)) if isinstance(x, Buffer) and x.is_temporary]
+
+
+def appends(items: Sequence[Item], times: Any = 1) -> Iterator[tuple[Step, Extent | None]]:
+    """Each `append`, and how often it runs, if that is known before the items start."""
+    for step in items:
+        if not isinstance(step, Step):
+            continue
+        if step.kind == "append":
+            yield step, times
+        count = None
+        if step.kind == "loop" and step.arguments[2] is None and times is not None:
+            trips = sizes.trip_count(step.arguments[0], step.arguments[1], step.attrs["step"])
+            count = times * sizes.maximum(trips, 0)
+        for block in step.blocks:
+            yield from appends(block, count)
+
+
+def _is_sequential(control: Step) -> bool:
+    """Whether one thread can run a whole branch or loop, with no help from the host."""
+    inside = list(steps([control]))
+    nests = [item for item in walk([control]) if isinstance(item, Nest)]
+    defined = {result for step in inside for result in step.results}
+    counts = [count for _, count in appends([control])]
+    asked_of_host = [counts, [buffer.shape for buffer in temporaries(control)]]
+    return (
+        all(step.kind in _SEQUENTIAL_STEPS and not _shows_array(step) for step in inside)
+        and all(
+            teams.is_static(x) and teams.iterations(x) <= LONGEST_SEQUENTIAL_NEST for x in nests
+        )
+        and None not in counts
+        and defined.isdisjoint(variables(asked_of_host))
+    )
+
+
+def _shows_array(step: Step) -> bool:
+    return step.kind == "check" and any(kind.shape for kind in step.attrs["types"])
+
+
+def _is_control(item: Item) -> bool:
+    return isinstance(item, Step) and item.kind in _CONTROL_STEPS
+
+
+class Placement:
+    def __init__(self, kernels: Kernels, threads: int) -> None:
+        self.threads = threads
+        self.on_device: set[Var] = set()
+        self._slots: dict[Var, Buffer] = {}
+        every = list(steps(kernels.items))
+        self._sequential = {step for step in every if _is_control(step) and _is_sequential(step)}
+        self._definitions = Counter(result for step in every for result in step.results)
+        shapes = [buffer.shape for buffer in temporaries(kernels.items)]
+        self._mentions = Counter(parts([kernels.items, list(kernels.outputs), shapes]))
+        settled = -1
+        while settled < len(self.on_device):
+            settled = len(self.on_device)
+            for step in filter(self._runs_on_device, every):
+                results = (result for inner in steps([step]) for result in inner.results)
+                self.on_device.update(x for x in results if isinstance(x, Var))
+
+    def slot(self, var: Var) -> Buffer:
+        """Where a scalar of the device waits between two kernels."""
+        return self._slots.setdefault(var, Buffer(var.type.dtype, (), is_temporary=False))
+
+    def is_reassigned(self, var: Var) -> bool:
+        return self._definitions[var] > 1
+
+    def private(self, body: Sequence[Item]) -> set[Var | Buffer]:
+        """The variables and buffers that nothing outside `body` mentions."""
+        counts = Counter(x for x in parts(list(body)) if isinstance(x, Var | Buffer))
+        return {part for part, count in counts.items() if count == self._mentions[part]}
+
+    def _needs_device(self, scalar: Any) -> bool:
+        return any(
+            isinstance(part, Element)
+            or (isinstance(part, Compute) and part.source.kind == "f")
+            or (isinstance(part, Var) and (part in self.on_device or part.type.dtype.kind == "f"))
+            for part in parts(scalar)
+        )
+
+    def _runs_on_device(self, step: Step) -> bool:
+        if step.kind in _SCALAR_STEPS:
+            return self._needs_device([step.results, step.arguments])
+        if step.kind == "loop":
+            return step in self._sequential
+        is_able = step in self._sequential or (step.kind == "check" and not _shows_array(step))
+        return is_able and self._needs_device(step.arguments[0])
+
+    def _is_small(self, item: Item) -> bool:
+        if isinstance(item, Nest):
+            is_short = teams.is_static(item) and teams.iterations(item) <= 2 * self.threads
+            return is_short and teams.suits_lanes(item)
+        return not isinstance(item, Step) or self._runs_on_device(item)
+
+    def _may_join(self, region: list[Item], item: Item) -> bool:
+        """The host must know all that it needs for a kernel before the kernel starts."""
+        shapes = [buffer.shape for buffer in temporaries(item)]
+        mixes = any(map(_is_control, [*region, item])) and any(
+            isinstance(x, Nest) and teams.iterations(x) > teams.WARP for x in [*region, item]
+        )
+        return not (
+            mixes
+            or len(region) >= MOST_REGION_ITEMS
+            or self._needs_device(shapes)
+            or any(appends([item]))
+        )
+
+    def _region(self, items: list[Item]) -> Iterator[Team]:
+        longest = max((teams.iterations(x) for x in items if isinstance(x, Nest)), default=1)
+        lanes = (
+            1 if any(map(_is_control, items)) else teams.lanes_for(2 * longest - 1, self.threads)
+        )
+        if items:
+            yield Team((), items, lanes)
+
+    def grouped(self, items: Sequence[Item]) -> Iterator[Team | Step]:
+        """A block as kernels, and as steps for the host."""
+        region: list[Item] = []
+        for item in items:
+            if self._is_small(item):
+                if not self._may_join(region, item):
+                    yield from self._region(region)
+                    region = []
+                region.append(item)
+                continue
+            is_bookkeeping = isinstance(item, Step) and item.kind in _BOOKKEEPING_STEPS
+            if not is_bookkeeping or self._needs_device(
+                [item, [x.shape for x in temporaries(item)]]
+            ):
+                yield from self._region(region)
+                region = []
+            if isinstance(item, Nest):
+                yield from teams.teams(item, self.threads)
+            elif isinstance(item, Step):
+                yield item
+        yield from self._region(region)

@@ -1,0 +1,30 @@
+"""Running programs on an NVIDIA GPU, or on numba's simulator of one. See `docs/cuda.md`.
+
+Nothing imports this package until a program asks for the GPU.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+
+from ad_compiler.runtime.cuda.device import Device, unavailable
+
+
+def current_device() -> Device:
+    """The simulator if numba's own switch asks for it, and otherwise the first visible GPU."""
+    return _opened(os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"))
+
+
+@functools.cache
+def _opened(is_simulated: bool) -> Device:
+    if is_simulated:
+        from ad_compiler.runtime.cuda.simulator import Simulator
+
+        return Simulator()
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise unavailable("numba-cuda is not installed", 'Run `pip install "ad_compiler[cuda]"`')
+    from ad_compiler.runtime.cuda.hardware import Hardware
+
+    return Hardware()

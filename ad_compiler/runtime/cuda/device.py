@@ -1,0 +1,133 @@
+"""What a GPU and the simulator have in common: a queue of work, memory, and failed checks.
+
+A kernel whose check fails sets the status word, which makes every later kernel return at once,
+and describes the failure in memory that the host can read without waiting.
+"""
+
+from __future__ import annotations
+
+import abc
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ad_compiler.codegen.cpu.writer import Message
+from ad_compiler.frontend.sources import caller_origin
+from ad_compiler.ir.origin import CompileError, explained
+from ad_compiler.runtime.cuda.memory import Pool
+
+Array = np.ndarray[Any, Any]
+
+
+def unavailable(cause: str, remedy: str) -> CompileError:
+    return CompileError(
+        f"the device 'cuda' is not available: {cause}",
+        f"{remedy}, or set AD_COMPILER_DEVICE=cpu to run the program on the CPU.",
+        caller_origin(),
+    )
+
+
+class Command(NamedTuple):
+    """`function(*arguments)` queues some work, which must follow the commands numbered `after`."""
+
+    function: Callable[..., None]
+    arguments: tuple[Any, ...]
+    after: list[int]
+
+
+class Era:
+    """The calls between two looks at the status. If one fails, none of their results is good."""
+
+    error: BaseException | None = None
+
+
+class Device(abc.ABC):
+    threads: int  # in a block
+    most_blocks: int  # in a grid
+    blas: Any = None
+    compiles = 0
+
+    def __init__(self, report: int, words: Array) -> None:
+        """Kernels see the host's `words` at the address `report`."""
+        self.lock, self.era, self.pool = threading.RLock(), Era(), Pool(self._allocate_or_raise)
+        self.report, self._words = report, words
+        self.messages: list[Message] = []  # of every program; a report counts them from 1
+        self.status = self.pool.empty(8)
+        self._clear_status()
+
+    def _clear_status(self) -> None:
+        self.upload(self.status, np.zeros(1, np.int64))
+        self._words[0] = 0
+
+    def _allocate_or_raise(self, nbytes: int) -> int:
+        address = self.allocate(nbytes) if nbytes < 2**62 else None
+        if address is None:
+            self.pool.drain(self.release)
+            address = self.allocate(nbytes) if nbytes < 2**62 else None
+        if address is None:
+            raise explained(MemoryError, f"the GPU has no room for {nbytes} bytes", caller_origin())
+        return address
+
+    def raise_if_failed(self) -> None:
+        if not self._words[0]:
+            return
+        self.synchronize()
+        message = self.messages[self._words[0] - 1]
+        values = [
+            kind.dtype.type(word.view(np.float64) if kind.dtype.kind == "f" else word)
+            for word, kind in zip(self._words[1:], message.types, strict=False)
+        ]
+        self._clear_status()
+        failed, self.era = self.era, Era()
+        failed.error = error_of(message, values)
+        raise failed.error
+
+    def settle(self) -> None:
+        """To be called when all queued work is known to be done."""
+        self.raise_if_failed()
+        self.era = Era()
+
+    def activate(self) -> None:  # noqa: B027
+        """Make the device the calling thread's."""
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int) -> int | None: ...
+
+    @abc.abstractmethod
+    def release(self, address: int) -> None: ...
+
+    @abc.abstractmethod
+    def upload(self, target: int, source: Array) -> None:
+        """`source` may be changed as soon as this returns."""
+
+    @abc.abstractmethod
+    def download(self, target: Array, source: int) -> None:
+        """Waits for all queued work."""
+
+    @abc.abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+
+    @abc.abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abc.abstractmethod
+    def function(self, text: str) -> Any:
+        """The kernel whose definition is `text` after its name."""
+
+    @abc.abstractmethod
+    def launch(
+        self, function: Any, blocks: int, threads: int, arguments: Sequence[int]
+    ) -> None: ...
+
+    @abc.abstractmethod
+    def graph(self, commands: Sequence[Command]) -> Any: ...
+
+    @abc.abstractmethod
+    def replay(self, graph: Any) -> None: ...
+
+
+def error_of(message: Message, values: Sequence[Any]) -> BaseException:
+    assert message.error is not None
+    return explained(message.error, message.template.format(*values), message.origin)

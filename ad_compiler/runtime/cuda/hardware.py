@@ -1,0 +1,163 @@
+"""A real GPU, through the CUDA driver.
+
+Work goes to the primary context and the legacy default stream, so it stays in order with that of
+PyTorch and CuPy.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib.util
+import os
+import re
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from ad_compiler.codegen.cuda.driver import REPORT_WORDS
+from ad_compiler.codegen.cuda.library import BLOCK_THREADS
+from ad_compiler.runtime.cuda import ptx
+from ad_compiler.runtime.cuda.device import Array, Command, Device, unavailable
+
+# With more blocks than this for each multiprocessor, threads take several rows instead.
+_BLOCKS_PER_PROCESSOR = 16
+
+
+def _checked(outcome: tuple[Any, ...]) -> Any:
+    if outcome[0]:
+        raise RuntimeError(f"the CUDA driver reports {outcome[0].name}")
+    return outcome[1] if len(outcome) > 1 else None
+
+
+def _first_gpu() -> Any:
+    try:
+        _checked(driver.cuInit(0))
+        return _checked(driver.cuDeviceGet(0))
+    except (OSError, RuntimeError) as error:
+        cause = f"no NVIDIA GPU was found ({str(error).splitlines()[0]})"
+        raise unavailable(cause, "Check that `nvidia-smi` lists one") from None
+
+
+class _Graph:
+    def __init__(self, executable: Any) -> None:
+        self.executable = executable
+        weakref.finalize(self, driver.cuGraphExecDestroy, executable).atexit = False
+
+
+class Hardware(Device):
+    threads = BLOCK_THREADS
+
+    def __init__(self) -> None:
+        gpu, self._process = _first_gpu(), os.getpid()
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(gpu))
+        self.activate()
+        major, minor, processors = (
+            _checked(
+                driver.cuDeviceGetAttribute(
+                    driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{x}"], gpu
+                )
+            )
+            for x in (
+                "COMPUTE_CAPABILITY_MAJOR",
+                "COMPUTE_CAPABILITY_MINOR",
+                "MULTIPROCESSOR_COUNT",
+            )
+        )
+        self._target = (major, minor), _checked(driver.cuDriverGetVersion())
+        self.most_blocks = processors * _BLOCKS_PER_PROCESSOR
+        self._functions: dict[str, Any] = {}
+        self.stream = driver.CUstream(0)
+        apart = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        self._capturing = _checked(driver.cuStreamCreate(apart))
+        words = _checked(driver.cuMemHostAlloc(8 * REPORT_WORDS, driver.CU_MEMHOSTALLOC_DEVICEMAP))
+        report = int(_checked(driver.cuMemHostGetDevicePointer(words, 0)))
+        super().__init__(
+            report, np.ctypeslib.as_array((ctypes.c_int64 * REPORT_WORDS).from_address(words))
+        )
+        if importlib.util.find_spec("nvmath"):
+            from ad_compiler.runtime.cuda.blas import Blas
+
+            with contextlib.suppress(OSError, RuntimeError):  # the binding, but no library
+                self.blas = Blas(self)
+
+    def activate(self) -> None:
+        if os.getpid() != self._process:
+            raise RuntimeError("CUDA does not survive fork: start the process with 'spawn'")
+        _checked(driver.cuCtxSetCurrent(self._context))
+
+    def allocate(self, nbytes: int) -> int | None:
+        outcome = driver.cuMemAlloc(nbytes)
+        is_full = outcome[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        return None if is_full else int(_checked(outcome))
+
+    def release(self, address: int) -> None:
+        self.synchronize()
+        _checked(driver.cuMemFree(address))
+
+    def upload(self, target: int, source: Array) -> None:
+        # The driver has staged pageable memory by the time that it returns.
+        if source.size:
+            address = source.__array_interface__["data"][0]
+            _checked(driver.cuMemcpyHtoDAsync(int(target), address, source.nbytes, self.stream))
+
+    def download(self, target: Array, source: int) -> None:
+        if not target.size:
+            return self.synchronize()
+        address = target.__array_interface__["data"][0]
+        _checked(driver.cuMemcpyDtoH(address, int(source), target.nbytes))
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        _checked(driver.cuMemcpyDtoDAsync(int(target), int(source), max(nbytes, 1), self.stream))
+
+    def synchronize(self) -> None:
+        _checked(driver.cuStreamSynchronize(self.stream))
+
+    def function(self, text: str) -> Any:
+        if text not in self._functions:
+            image, from_disk = ptx.cached(text, *self._target)
+            self.compiles += not from_disk
+            module = _checked(driver.cuModuleLoadData(image + b"\0"))
+            (name,) = re.findall(rb"\.entry\s+([\w$]+)", image)
+            self._functions[text] = _checked(driver.cuModuleGetFunction(module, name))
+        return self._functions[text]
+
+    def launch(self, function: Any, blocks: int, threads: int, arguments: Sequence[int]) -> None:
+        count = len(arguments)
+        words = (ctypes.c_int64 * (2 * count))(*arguments)  # and then a pointer to each
+        first = ctypes.addressof(words)
+        words[count:] = range(first, first + 8 * count, 8)
+        shape = blocks, 1, 1, threads, 1, 1
+        _checked(driver.cuLaunchKernel(function, *shape, 0, self.stream, first + 8 * count, 0))
+
+    def graph(self, commands: Sequence[Command]) -> _Graph:
+        """Captured from a stream, since that is the only way to put cuBLAS in a graph."""
+        usual, self.stream = self.stream, self._capturing
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        replace = driver.CUstreamUpdateCaptureDependencies_flags.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+        last_nodes: list[list[Any]] = []
+        try:
+            _checked(driver.cuStreamBeginCapture(self.stream, mode))
+            for command in commands:
+                nodes = [node for number in command.after for node in last_nodes[number]]
+                _checked(
+                    driver.cuStreamUpdateCaptureDependencies(
+                        self.stream, nodes, None, len(nodes), replace.value
+                    )
+                )
+                command.function(*command.arguments)
+                _checked(state := driver.cuStreamGetCaptureInfo(self.stream))
+                # The handles that it gives point into an array which the next call overwrites.
+                last_nodes.append([driver.CUgraphNode(int(node)) for node in state[4]])
+        finally:
+            ended, self.stream = driver.cuStreamEndCapture(self.stream), usual
+        try:
+            return _Graph(_checked(driver.cuGraphInstantiate(_checked(ended), 0)))
+        finally:
+            driver.cuGraphDestroy(ended[1])
+
+    def replay(self, graph: _Graph) -> None:
+        _checked(driver.cuGraphLaunch(graph.executable, self.stream))

@@ -1,0 +1,152 @@
+"""What a generated driver calls. A `Run` queues work at once; a `Recording` keeps it for a graph."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ad_compiler.codegen.cuda.library import TILE
+from ad_compiler.runtime.cuda import memory
+from ad_compiler.runtime.cuda.device import Array, Command, Device, error_of
+from ad_compiler.runtime.cuda.memory import Address, Block, Pool
+
+# A graph reuses none of its temporaries before it has this many bytes of them.
+GRAPH_SLACK = 1 << 28
+
+Matrix = tuple[Address, int, int]  # its first element, and its two strides
+
+
+class Kernel:
+    def __init__(self, device: Device, text: str, threads: int) -> None:
+        self.device, self.text, self.threads = device, text, threads
+
+    @functools.cached_property
+    def function(self) -> Any:
+        return self.device.function(self.text)
+
+
+class Run:
+    def __init__(self, device: Device) -> None:
+        self.device, self.status, self.report = device, device.status, device.report
+        self.empty = device.pool.empty
+        self.queued = 0
+        self.has_waited = False
+
+    def queue(self, function: Callable[..., None], arguments: Any, written: Any, read: Any) -> None:
+        self.queued += 1
+        function(*arguments)
+
+    def launch(self, kernel: Kernel, blocks: int, written: Any, others: Any) -> None:
+        if blocks > 0:
+            blocks, words = min(blocks, self.device.most_blocks), [*map(int, (*written, *others))]
+            arguments = kernel.function, blocks, kernel.threads, words
+            self.queue(self.device.launch, arguments, written, others)
+
+    def copy(self, target: Address, source: Address, nbytes: int) -> None:
+        self.queue(self.device.copy, (int(target), int(source), nbytes), [target], [source])
+
+    def sequence(self, expected: int) -> memory.Sequence:
+        return memory.Sequence(self, expected)
+
+    def read(self, address: Address, dtype: Any, shape: Any = ()) -> Array:
+        self.has_waited = True
+        self.device.download(array := np.empty(shape, dtype), address)
+        self.device.settle()
+        return array
+
+    def display(self, number: int, values: Sequence[Any]) -> None:
+        values = self._typed(number, values)
+        print(self.device.messages[number - 1].template.format(*values), end="")
+
+    def fail(self, number: int, values: Sequence[Any]) -> NoReturn:
+        raise error_of(self.device.messages[number - 1], self._typed(number, values))
+
+    def _typed(self, number: int, values: Sequence[Any]) -> list[Any]:
+        """A message's values, once it is certain that no earlier check has failed."""
+        self.read(self.status, np.int64)
+        pairs = zip(values, self.device.messages[number - 1].types, strict=True)
+        return [value if kind.shape else kind.dtype.type(value) for value, kind in pairs]
+
+    def product(
+        self,
+        kernel: Kernel,
+        itemsize: int,
+        batch: Sequence[tuple[int, int, int, int]],
+        extents: tuple[int, int, int],
+        matrices: Sequence[Matrix],
+        accumulate: bool,
+        is_callers: bool,
+    ) -> None:
+        """`batch` has a count and a stride in each matrix for each axis.
+
+        cuBLAS ignores the status word, so it never writes to an array that `is_callers`.
+        """
+        (m, n, k), blas = extents, self.device.blas
+        axes = sorted([(1, 0, 0, 0), (1, 0, 0, 0), *batch], key=lambda axis: axis[0])
+        if not (m and n and axes[0][0]):
+            return
+        call = blas and not is_callers and blas.planned(itemsize, axes[-1], extents, matrices)
+        looped = axes[:-1] if call else axes[:-2]
+        for indices in itertools.product(*(range(axis[0]) for axis in looped)):
+            a, b, c = (
+                first.shifted(
+                    itemsize * sum(i * x[p] for i, x in zip(indices, looped, strict=True))
+                )
+                for p, (first, _, _) in enumerate(matrices, 1)
+            )
+            if call:
+                space = blas.workspace()
+                arguments = int(a), int(b), int(c), accumulate, int(space)
+                self.queue(call, arguments, [c, space], [a, b])
+                continue
+            outer, inner = axes[-2:]
+            steps = [(outer[p], inner[p], *x[1:]) for p, x in enumerate(matrices, 1)]
+            tiles = outer[0] * inner[0] * -(-m // TILE) * -(-n // TILE)
+            others = self.status, a, b, outer[0], inner[0], m, n, k, accumulate
+            self.launch(kernel, tiles, [c], [*others, *itertools.chain(*steps)])
+
+    def argsort(self, merge: Kernel, result: Address, keys: Address, rows: int, n: int) -> None:
+        passes = max((n - 1).bit_length(), 1)
+        orders = [result, self.empty(8 * rows * n)]
+        for done in range(passes):
+            target, source = orders if (passes - done) % 2 else orders[::-1]
+            others = self.status, keys, source, rows, n, 1 << done
+            self.launch(merge, -(-rows * n // merge.threads), [target], others)
+
+
+class Recording(Run):
+    """Each command follows only those whose memory it shares, so that the others overlap."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.blocks: list[Block] = []  # the graph's own, for as long as it lives
+        self.commands: list[Command] = []
+        self.empty = Pool(functools.partial(_reserved, device, self.blocks), GRAPH_SLACK).empty
+        self._writer: dict[int, int] = {}
+        self._readers: dict[int, list[int]] = collections.defaultdict(list)
+        self._ancestors: list[int] = []  # of each command, as bits
+
+    def queue(self, function: Callable[..., None], arguments: Any, written: Any, read: Any) -> None:
+        written, read = (
+            {x.root for x in each if isinstance(x, Address)} for each in (written, read)
+        )
+        earlier = {self._writer[root] for root in written | read if root in self._writer}
+        earlier.update(*(self._readers.pop(root, ()) for root in written))
+        implied = functools.reduce(operator.or_, (self._ancestors[k] for k in earlier), 0)
+        self._ancestors.append(implied | sum(1 << k for k in earlier))
+        self._writer |= dict.fromkeys(written, len(self.commands))
+        for root in read - written:
+            self._readers[root].append(len(self.commands))
+        after = sorted(k for k in earlier if not implied >> k & 1)
+        self.commands.append(Command(function, arguments, after))
+
+
+def _reserved(device: Device, blocks: list[Block], nbytes: int) -> int:
+    blocks.append(device.pool.empty(nbytes))
+    return blocks[-1].root
