@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import FLOAT16, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import Array
@@ -29,7 +28,7 @@ from ad_compiler.library.numpy.basics import (
 )
 from ad_compiler.library.numpy.creation import eye
 from ad_compiler.library.numpy.reductions import largest
-from ad_compiler.library.numpy.registry import option, provides, refuse
+from ad_compiler.library.numpy.registry import constant_of, option, provides, refuse
 from ad_compiler.library.numpy.selection import vander
 from ad_compiler.library.shapes import axes_of
 from ad_compiler.library.staging import apply, extent_of, integer
@@ -245,20 +244,27 @@ def matrix_power(a: Any, n: Any) -> Any:
 def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
-    if isinstance(ord, Array) and ord.dtype.kind != "f":
-        ord = operator.index(ord)
-    known = 2 if ord is None else None if isinstance(ord, Array) else ord
-    if known == 2:
+    if isinstance(ord, Array) and ord.dtype.kind == "f":  # known only at run time
+        result = _power_norm(
+            x, arithmetic.where(arithmetic.isinf(ord) | (ord == 0), 1, ord), axis, keepdims
+        )
+        for limit in (0, np.inf, -np.inf):
+            result = arithmetic.where(ord == limit, _vector_norm(x, limit, axis, keepdims), result)
+        return result
+    ord = 2 if ord is None else constant_of(ord)
+    if ord == 2:
         return arithmetic.norm_root(reductions.sum(arithmetic.square(x), axis, keepdims))
-    if known == np.inf:
+    if ord == np.inf:
         return largest(abs(x), axis, keepdims, initial=0)
-    if known == -np.inf:
+    if ord == -np.inf:
         return reductions.min(abs(x), axis, keepdims)
-    if known in (0, 1):
-        return reductions.sum(abs(x) if known else cast(x != 0, x.dtype), axis, keepdims)
-    if known is None:
-        message = "a norm of order zero or infinity must be written as a constant"
-        check((ord != 0) & arithmetic.isfinite(ord), message, error=CompileError)
+    if ord in (0, 1):
+        return reductions.sum(abs(x) if ord else cast(x != 0, x.dtype), axis, keepdims)
+    return _power_norm(x, ord, axis, keepdims)
+
+
+def _power_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
+    ord = cast(ord, x.dtype)
     total = reductions.sum(abs(x) ** ord, axis, keepdims)
     return arithmetic.where(total == 0, 0, total ** (1 / ord))
 
@@ -266,7 +272,7 @@ def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
 def _matrix_norm(x: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
     if ord is None or (isinstance(ord, str) and ord in ("fro", "f")):
         return _vector_norm(x, 2, axes, keepdims)
-    ord = operator.index(ord) if isinstance(ord, Array) else ord
+    ord = constant_of(ord)
     if ord not in ("nuc", 1, -1, 2, -2, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
     x = shapes.moveaxis(x, axes, (-2, -1))
@@ -304,4 +310,6 @@ def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
 def cond(x: Any, p: Any = None) -> Any:
     if p is None:
         return matrix_norm(x, ord=2) / matrix_norm(x, ord=-2)
-    return matrix_norm(x, ord=p) * matrix_norm(pinv(x) if p in (2, -2) else inv(x), ord=p)
+    return matrix_norm(x, ord=p) * matrix_norm(
+        pinv(x) if constant_of(p) in (2, -2) else inv(x), ord=p
+    )

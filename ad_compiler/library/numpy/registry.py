@@ -98,9 +98,16 @@ def refuse(what: str, remedy: str = "docs/supported.md lists what can be.") -> N
     raise CompileError(f"{what} cannot be compiled", remedy)
 
 
+def constant_of(value: Any) -> Any:
+    """An argument that decides which code is compiled, as a plain Python value."""
+    if not isinstance(value, Array):
+        return value
+    return {"f": float, "b": bool}.get(value.dtype.kind, int)(value)
+
+
 def option(name: str, value: Any, *supported: Any) -> Any:
     """`value`, which must be one of the supported choices for the argument `name`."""
-    if isinstance(value, Array) or value not in supported:
+    if (value := constant_of(value)) not in supported:
         refuse(f"the argument `{name}={value!r}`", f"Use one of {', '.join(map(repr, supported))}.")
     return value
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -321,7 +322,7 @@ def _common_extent(a: Any) -> Any:
 
 @provides("diag_indices")
 def diag_indices(n: Any, ndim: Any = 2) -> Any:
-    return (arange(n),) * ndim
+    return (arange(n),) * operator.index(ndim)
 
 
 @provides("diag_indices_from")

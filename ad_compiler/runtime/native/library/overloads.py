@@ -10,12 +10,14 @@ from ..compiler.types import Ptr, Real, i64
 _ON_INTEGERS = {Real: i64, Ptr[Real]: Ptr[i64]}
 
 
-def numeric(python: Callable[..., Any]) -> Builtin:
-    """Like `local`, but `Real` may be `i64` too."""
-    twin = FunctionType(python.__code__, python.__globals__, f"{python.__name__}_i64")
-    twin.__annotations__ = {
-        name: _ON_INTEGERS.get(annotation, annotation)
-        for name, annotation in python.__annotations__.items()
-    }
-    versions = (Function(each, Linkage.LOCAL) for each in (python, twin))
-    return Builtin(python.__name__, *(version.resolve for version in versions))
+def numeric(python: Callable[..., Any], name: str = "", **bound: Any) -> Builtin:
+    """Like `local`, but `Real` may be `i64` too. `bound` adds to the function's globals."""
+    name = name or python.__name__
+    scope = python.__globals__ | bound if bound else python.__globals__
+
+    def version(symbol: str, substitutes: dict[Any, Any]) -> Function:
+        twin = FunctionType(python.__code__, scope, symbol)
+        twin.__annotations__ = {k: substitutes.get(t, t) for k, t in python.__annotations__.items()}
+        return Function(twin, Linkage.LOCAL)
+
+    return Builtin(name, version(name, {}).resolve, version(f"{name}_i64", _ON_INTEGERS).resolve)

@@ -1,6 +1,8 @@
 """Running results along the middle axis of an (outer, length, inner) array."""
 
-from ..compiler.functions import local
+from typing import Any
+
+from ..compiler.functions import inline
 from ..compiler.types import Ptr, Real, i64
 from ..prelude.scalars import absolute, maximum, minimum, select
 from .elementary import exp, log1p
@@ -55,39 +57,27 @@ def cumsum(ctx: Ptr[i64], x: Ptr[Real], y: Ptr[Real], outer: i64, length: i64, i
 
 
 @numeric
-def cumprod(ctx: Ptr[i64], x: Ptr[Real], y: Ptr[Real], outer: i64, length: i64, inner: i64) -> i64:
+def _product(a: Real, b: Real) -> Real:
+    return a * b
+
+
+@inline
+def _log_sum(a: Real, b: Real) -> Real:
+    return maximum(a, b) + log1p(exp(-absolute(select(a == b, Real(0), a - b))))
+
+
+combine: Any  # each copy of `_scan` has its own
+
+
+def _scan(ctx: Ptr[i64], x: Ptr[Real], y: Ptr[Real], outer: i64, length: i64, inner: i64) -> i64:
     _start(x, y, outer, length, inner)
     for block in range(outer):
         for i in range((block * length + 1) * inner, (block + 1) * length * inner):
-            y[i] = y[i - inner] * x[i]
+            y[i] = combine(y[i - inner], x[i])  # noqa: F821
     return 0
 
 
-@numeric
-def cummax(ctx: Ptr[i64], x: Ptr[Real], y: Ptr[Real], outer: i64, length: i64, inner: i64) -> i64:
-    _start(x, y, outer, length, inner)
-    for block in range(outer):
-        for i in range((block * length + 1) * inner, (block + 1) * length * inner):
-            y[i] = maximum(y[i - inner], x[i])
-    return 0
-
-
-@numeric
-def cummin(ctx: Ptr[i64], x: Ptr[Real], y: Ptr[Real], outer: i64, length: i64, inner: i64) -> i64:
-    _start(x, y, outer, length, inner)
-    for block in range(outer):
-        for i in range((block * length + 1) * inner, (block + 1) * length * inner):
-            y[i] = minimum(y[i - inner], x[i])
-    return 0
-
-
-@local
-def cumlogsumexp(
-    ctx: Ptr[i64], x: Ptr[Real], y: Ptr[Real], outer: i64, length: i64, inner: i64
-) -> i64:
-    _start(x, y, outer, length, inner)
-    for block in range(outer):
-        for i in range((block * length + 1) * inner, (block + 1) * length * inner):
-            a, b = y[i - inner], x[i]
-            y[i] = maximum(a, b) + log1p(exp(-absolute(select(a == b, Real(0), a - b))))
-    return 0
+cumprod = numeric(_scan, "cumprod", combine=_product)
+cummax = numeric(_scan, "cummax", combine=maximum)
+cummin = numeric(_scan, "cummin", combine=minimum)
+cumlogsumexp = numeric(_scan, "cumlogsumexp", combine=_log_sum)

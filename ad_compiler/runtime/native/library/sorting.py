@@ -1,70 +1,98 @@
 """Stable sorting and binary search, in NumPy's order: NaN comes last."""
 
-from ..compiler.types import Ptr, Real, boolean, i64
+from ..compiler.functions import Builtin, inline, local, shared
+from ..compiler.types import Ptr, Real, boolean, f64, i64
 from ..prelude.pointers import cast, is_null
-from ..prelude.scalars import minimum, select
+from ..prelude.scalars import leading_zeros, maximum, minimum, select, to_bits
 from .memory import alloc, release
 from .overloads import numeric
 
-# Runs of this length are sorted by insertion before they are merged.
-RUN = 8
+LARGEST = 2**63 - 1
+# Parts up to this length are sorted by insertion.
+SHORT = 24
+MOST_DIGIT_BITS = 11
+# Each level of the recursion takes at least 5 bits, and counts at most 2 ** 11 digits.
+COUNTERS = 13 * ((1 << MOST_DIGIT_BITS) + 1)
+
+
+@inline
+def _float_key(x: Real) -> i64:
+    """An integer that is ordered as `x` is. Adding zero makes the two zeros equal."""
+    bits = to_bits(f64(x) + 0.0)
+    return select(x != x, LARGEST, select(bits < 0, bits ^ LARGEST, bits))
+
+
+@inline
+def _integer_key(x: i64) -> i64:
+    return x
+
+
+_key = Builtin("key", _float_key.resolve, _integer_key.resolve)
+
+
+@local
+def _insertion_sort(pairs: Ptr[i64], n: i64) -> None:
+    for i in range(1, n):
+        key, position, place = pairs[2 * i], pairs[2 * i + 1], 2 * i
+        while place > 0 and key < pairs[place - 2]:
+            pairs[place], pairs[place + 1] = pairs[place - 2], pairs[place - 1]
+            place -= 2
+        pairs[place], pairs[place + 1] = key, position
+
+
+@shared
+def sort_pairs(pairs: Ptr[i64], spare: Ptr[i64], starts: Ptr[i64], n: i64) -> None:
+    """Sort (key, position) pairs by the leading digit in which the keys differ, and so on."""
+    if n <= SHORT:
+        _insertion_sort(pairs, n)
+        return
+    low, high = pairs[0], pairs[0]
+    for i in range(n):
+        low, high = minimum(low, pairs[2 * i]), maximum(high, pairs[2 * i])
+    if low == high:
+        return
+    # A difference may wrap to a negative number, so digits are cut out with a mask.
+    width = minimum(64 - leading_zeros(n), MOST_DIGIT_BITS)
+    shift, digits = maximum(64 - leading_zeros(high - low) - width, 0), 1 << width
+    for digit in range(digits + 1):
+        starts[digit] = 0
+    for i in range(n):
+        starts[(((pairs[2 * i] - low) >> shift) & (digits - 1)) + 1] += 1
+        spare[2 * i], spare[2 * i + 1] = pairs[2 * i], pairs[2 * i + 1]
+    for digit in range(digits):
+        starts[digit + 1] += starts[digit]
+    for i in range(n):
+        digit = ((spare[2 * i] - low) >> shift) & (digits - 1)
+        place = 2 * starts[digit]
+        pairs[place], pairs[place + 1] = spare[2 * i], spare[2 * i + 1]
+        starts[digit] += 1
+    begin = 0
+    for digit in range(digits):
+        end = starts[digit]
+        if end - begin > 1:
+            sort_pairs(pairs + 2 * begin, spare, starts + digits + 1, end - begin)
+        begin = end
+
+
+@numeric
+def argsort(ctx: Ptr[i64], x: Ptr[Real], result: Ptr[i64], rows: i64, n: i64) -> i64:
+    block = alloc(ctx, 8 * (4 * n + COUNTERS))
+    if is_null(block):
+        return -1
+    pairs = cast(block, i64)
+    for row in range(rows):
+        for i in range(n):
+            pairs[2 * i], pairs[2 * i + 1] = _key(x[row * n + i]), i
+        sort_pairs(pairs, pairs + 2 * n, pairs + 4 * n, n)
+        for i in range(n):
+            result[row * n + i] = pairs[2 * i + 1]
+    release(ctx, block)
+    return 0
 
 
 @numeric
 def _precedes(a: Real, b: Real) -> boolean:
     return (a < b) | ((b != b) & (a == a))
-
-
-@numeric
-def _insertion_sort(keys: Ptr[Real], order: Ptr[i64], begin: i64, end: i64) -> None:
-    for i in range(begin, end):
-        place = i
-        while place > begin and _precedes(keys[i], keys[order[place - 1]]):
-            order[place] = order[place - 1]
-            place -= 1
-        order[place] = i
-
-
-@numeric
-def _merge(
-    keys: Ptr[Real], source: Ptr[i64], target: Ptr[i64], begin: i64, middle: i64, end: i64
-) -> None:
-    left, right, place = begin, middle, begin
-    while left < middle and right < end:
-        a, b = source[left], source[right]
-        overtakes = _precedes(keys[b], keys[a])  # a branch on this could not be predicted
-        target[place] = select(overtakes, b, a)
-        left += 1 - i64(overtakes)
-        right += i64(overtakes)
-        place += 1
-    rest = select(left < middle, left, right)
-    for i in range(end - place):
-        target[place + i] = source[rest + i]
-
-
-@numeric
-def argsort(ctx: Ptr[i64], x: Ptr[Real], result: Ptr[i64], rows: i64, n: i64) -> i64:
-    block = alloc(ctx, 8 * n)
-    if is_null(block):
-        return -1
-    passes = 0
-    while RUN << passes < n:
-        passes += 1
-    for row in range(rows):
-        keys, source, target = x + row * n, result + row * n, cast(block, i64)
-        if (passes & 1) == 1:  # so that the last pass lands in the result
-            source, target = target, source
-        for begin in range(0, n, RUN):
-            _insertion_sort(keys, source, begin, minimum(begin + RUN, n))
-        for level in range(passes):
-            width, begin = RUN << level, 0
-            while begin < n:
-                end = minimum(begin + 2 * width, n)
-                _merge(keys, source, target, begin, minimum(begin + width, n), end)
-                begin = end
-            source, target = target, source
-    release(ctx, block)
-    return 0
 
 
 @numeric
