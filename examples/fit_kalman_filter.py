@@ -1,6 +1,9 @@
 """Signal processing: likelihood of a constant-velocity track with missing fixes."""
 
 import numpy as np
+from scipy.optimize import minimize
+
+import ad_compiler as ad
 
 POSITIONS = (0, 1)
 
@@ -39,3 +42,22 @@ def inputs():
     fixes = np.cumsum(rng.normal(0.5, 0.3, (12, 2)), axis=0)
     fixes[[3, 7]] = np.nan
     return np.log([0.4, 0.3]), np.array([0.1, -0.1, 1.0, 0.8]), fixes, 0.5
+
+
+def main():
+    """Recover the two noise levels of a simulated track by maximum likelihood."""
+    rng, dt, acceleration, measurement = np.random.default_rng(0), 0.5, 0.8, 0.3
+    pushes = rng.normal(0, acceleration, (400, 2))
+    velocity = dt * np.cumsum(pushes, axis=0)
+    fixes = dt * np.cumsum(velocity - 0.5 * dt * pushes, axis=0)
+    fixes += rng.normal(0, measurement, fixes.shape)
+    fixes[rng.random(len(fixes)) < 0.1] = np.nan
+
+    with_gradient = ad.value_and_grad(objective)
+    fit = minimize(with_gradient, [0.0, 0.0], (np.zeros(4), fixes, dt), "L-BFGS-B", jac=True)
+    print(f"true noise:   {acceleration:.2f} {measurement:.2f}")
+    print("fitted noise: {:.2f} {:.2f}".format(*np.exp(fit.x)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,9 @@
 """Optics: spot size of rays traced through spherical lens surfaces."""
 
 import numpy as np
+from scipy.optimize import minimize
+
+import ad_compiler as ad
 
 POSITIONS = (0, 1, 2)
 
@@ -50,3 +53,17 @@ def objective(curvatures, gaps, glasses):
 
 def inputs():
     return np.array([0.03, -0.035, -0.004]), np.array([5.0, 2.0, 55.0]), np.array([1.52, 1.62])
+
+
+def main():
+    """Bend the three surfaces of a doublet until it focuses on the screen."""
+    curvatures, gaps, glasses = inputs()
+    bounds = [(c - 0.4 * abs(c), c + 0.4 * abs(c)) for c in curvatures]
+    with_gradient = ad.value_and_grad(objective)
+    fit = minimize(with_gradient, curvatures, (gaps, glasses), jac=True, bounds=bounds)
+    print(f"spot size: {objective(curvatures, gaps, glasses):.4f} -> {fit.fun:.4f}")
+    print("radii of curvature:", np.round(1 / fit.x, 1))
+
+
+if __name__ == "__main__":
+    main()

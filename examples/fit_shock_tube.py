@@ -1,6 +1,9 @@
 """Fluid dynamics: match a density profile with a finite-volume Euler solver."""
 
 import numpy as np
+from scipy.optimize import minimize
+
+import ad_compiler as ad
 
 POSITIONS = (0, 1, 2)
 
@@ -42,3 +45,16 @@ def objective(left, right, gamma, target, t_end=0.1):
 
 def inputs():
     return np.array([1.0, 0.1, 1.0]), np.array([0.2, -0.05, 0.15]), 1.4, np.linspace(1, 0.2, 24)
+
+
+def main():
+    """Find the state on the left. The gradient passes through the adaptive time step too."""
+    left, *rest = inputs()
+    bounds = [(0.5, 2), (-0.5, 0.5), (0.3, 2)]
+    fit = minimize(ad.value_and_grad(objective), left, tuple(rest), jac=True, bounds=bounds)
+    print(f"misfit: {objective(left, *rest):.5f} -> {fit.fun:.5f}")
+    print("density {:.3f}, velocity {:.3f}, pressure {:.3f}".format(*fit.x))
+
+
+if __name__ == "__main__":
+    main()

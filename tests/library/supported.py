@@ -1,0 +1,98 @@
+"""Run this file to write docs/supported.md from the compiler's own tables."""
+
+import inspect
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from ad_compiler.library.numpy.registry import IMPLEMENTATIONS
+
+PAGE = Path(__file__).parents[2] / "docs" / "supported.md"
+
+INTRODUCTION = """\
+# Supported NumPy, SciPy and math
+
+<!-- Generated: edit and run tests/library/supported.py. -->
+
+Compiled code may call the functions on this page. Each gives NumPy's value, dtype and aliasing,
+raises NumPy's errors, and has derivatives of every order. An argument that is not listed raises
+`CompileError` with its name. Another function of NumPy, SciPy or `math` works if all its arguments
+are constants or sizes: it then runs once, at compile time. `np.random` is refused.
+[language.md](language.md) covers statements, built-in functions and iterators.
+
+## Arrays
+
+| Topic | What works |
+|---|---|
+| Dtypes | `bool`, `int8` to `int64`, `uint8` to `uint32`, `float16`, `float32`, `float64`. Complex numbers are refused. |
+| Layouts | Strided, transposed, Fortran-ordered, read-only, other byte order, 0-d, empty, NumPy scalars. |
+| Operators | All of them, also in place. `shape`, `ndim`, `size` and `dtype`. |
+| Indexing | Integers, slices, `None`, `...`, integer arrays and boolean masks, to read and to write. |
+| Sizes | May depend on data, as in `x[x > 0]`, `np.unique` and `np.arange(n)`. The rank may not. |
+
+## Differences from NumPy
+
+| Function | Difference |
+|---|---|
+| `math` | Arithmetic is IEEE: `math.sqrt(x)` of a negative `x` is NaN, not `ValueError`. `fsum` is a plain sum. |
+| `sum`, `prod`, `cumsum` of unsigned integers | The result is `int64`. |
+| `empty`, `empty_like` | Filled with zeros. |
+| `sort`, `argsort`, `partition` | Always a full, stable sort. |
+| `reshape`, `ravel`, `diagonal`, `ascontiguousarray` of a view with gaps | Refused if a later write would tell a view from a copy. |
+| `linalg.svd` | `full_matrices=True` needs a square matrix. |
+| `scipy.linalg.cho_factor` | The unused triangle is zero. |
+
+## Derivatives at special points
+
+| Function | Derivative |
+|---|---|
+| `abs`, `linalg.norm`, `hypot`, `std` at zero | Zero. |
+| `max`, `maximum`, `clip`, `maximum.accumulate` at a tie | Shared equally. |
+| `sort`, `median`, `quantile` at a tie | Goes to the element that a stable sort puts there. |
+| `where`, and `where=` of a ufunc | The side that is not selected contributes zero, even if it is NaN. |
+| `cumprod` with zeros | Exact. |
+| `linalg.cholesky`, `linalg.eigh` | Zero for the triangle that is not read. |
+| `linalg.det` of a singular matrix | Exact for a fixed size up to 3 by 3; `LinAlgError` otherwise. |
+| `linalg.eigh`, `linalg.svd` with repeated values | Finite in the first order if only the values are used. |
+| `linalg.pinv`, `linalg.lstsq` | Assumes that the rank does not change. |
+
+In the tables, names are NumPy's unless they name another module; `.sum` is a member of arrays.
+"""  # noqa: E501
+
+
+def _short(name):
+    return name.removeprefix("numpy.").removeprefix("ndarray").replace(".__getitem__", "[...]")
+
+
+def _arguments(function):
+    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    names = [
+        stars.get(p.kind, "") + p.name for p in inspect.signature(function).parameters.values()
+    ]
+    if (out := getattr(function, "out", None)) is not None:
+        names.insert(out, "out")
+    return ", ".join(names)
+
+
+def _listed(names):
+    return ", ".join(f"`{name}`" for name in sorted(names, key=str.lower))
+
+
+def _library_sections():
+    sections = defaultdict(lambda: defaultdict(list))
+    for name, function in IMPLEMENTATIONS.items():
+        module = inspect.unwrap(function).__module__
+        module = "ad_compiler.library.numpy.special" if "scipy.special" in name else module
+        module = module.replace("basics", "reshaping")
+        sections[sys.modules[module].__doc__.rstrip(".")][_arguments(function)].append(_short(name))
+    for title, rows in sorted(sections.items()):
+        yield f"\n## {title}\n\n| Functions | Arguments |\n|---|---|\n"
+        yield from sorted(f"| {_listed(names)} | `{given}` |\n" for given, names in rows.items())
+
+
+def page():
+    return "".join([INTRODUCTION, *_library_sections()])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
