@@ -44,6 +44,7 @@ class Results:
     def __init__(self, machine: Machine) -> None:
         self.machine, self.inputs = machine, machine.inputs
         self.outputs: dict[Operand, str] = {}
+        self.plain: set[str] = set()  # the outputs that are more than a Tensor's storage
         self.statements: list[str] = []
         self.value = "None"
         self._built: dict[Any, str] = {}
@@ -136,6 +137,7 @@ class Results:
             return entry.holder
         output = self.outputs.setdefault(value.operand, f"o{len(self.outputs)}")
         if not is_tensor:
+            self.plain.add(output)
             return (f"{output}.item()", f"{output}[()]", output)[value.kind]
         wrapped = f"{self.inputs.constant(Concrete.wrap)}({output})"
         return self._built.get(output) or self._named(output, wrapped)

@@ -251,7 +251,7 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
         if not all(isinstance(array, Concrete) for array in arrays):
             current()
         with np.errstate(all="ignore"):
-            data = primitive.evaluate(*(array._data for array in arrays), **attrs)
+            data = primitive.evaluate(*(np.asarray(array._data) for array in arrays), **attrs)
         return None if data is None else Concrete.wrap(np.asarray(data))
     operands = [operand_of(array) for array in arrays]
     if kind is None:

@@ -110,6 +110,11 @@ class Tensor(Concrete):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(self._data.view(), dtype, copy=copy)
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Only a Tensor that has been on the GPU has this attribute."""
+        return self._data.__cuda_array_interface__  # type: ignore[attr-defined]
+
     def __array_ufunc__(  # type: ignore[override]
         self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any
     ) -> Any:
@@ -166,7 +171,7 @@ _REFLECTED = {
 def _unwrapped(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_unwrapped, value))
-    return value._data if isinstance(value, Concrete) else value
+    return np.asarray(value._data) if isinstance(value, Concrete) else value
 
 
 def _wrap(array: np.ndarray[Any, Any]) -> Tensor:
