@@ -29,9 +29,10 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
 from ad_compiler.library.array import Kind
-from ad_compiler.library.conversion import asarray, cast, copy, with_extents
+from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, Unreachable, kind_of
+from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import zeros
 
 # Takes a value for each input, and gives what is differentiated and what is not.
@@ -137,8 +138,12 @@ def _enclose(
     inputs: Sequence[Staged],
     weights: Sequence[Staged],
     function: Function,
+    repeated: bool = False,
 ) -> tuple[Node, Leaves, Any]:
-    """Inside the region, every use of one of `weights` is a use of a parameter."""
+    """Inside the region, every use of one of `weights` is a use of a parameter.
+
+    A `repeated` region runs many times for one call by the user, so it may change no object.
+    """
     merger, builder = machine.merger(), machine.builder
     operands = [each.operand for each in (*inputs, *weights)]
     params = [Var(type_of(x), getattr(x, "name", "")) for x in operands]
@@ -155,6 +160,12 @@ def _enclose(
         Rewriter(builder).splice(path.block, operands)
         raise
     path.changes = episode.after
+    if repeated and path.changes:
+        raise CompileError(
+            "`jacfwd` runs its function once for each input element, and this one changes "
+            "an attribute, a list or a variable outside itself",
+            "Use `jacrev`, which runs it once.",
+        )
     for operand, param in zip(operands, params, strict=True):
         if isinstance(operand, Var) and not operand.name:
             operand.name = param.name
@@ -220,21 +231,31 @@ def jvp(
     function: Function,
     inputs: Sequence[Staged],
     tangents: Sequence[Any],
-    **attrs: Any,
+    name: str,
+    repeated: bool = False,
 ) -> tuple[Leaves, Any, list[Staged]]:
     seeds = [
         conformed(machine, *pair, "a tangent").operand
         for pair in zip(tangents, inputs, strict=True)
     ]
-    node, outputs, aux = _enclose(machine, JVP, inputs, (), function)
+    node, outputs, aux = _enclose(machine, JVP, inputs, (), function, repeated)
+    if repeated:
+        _silence(node.regions[0])
     node.operands += seeds
-    node.attrs |= attrs
+    node.attrs |= {"name": name, "repeated": repeated}
     _extend_results(node, results := [Var(type_of(x.operand)) for x in outputs.items])
     return (
         outputs,
         aux,
         [Staged(var, x.kind) for var, x in zip(results, outputs.items, strict=True)],
     )
+
+
+def _silence(block: Block) -> None:
+    block.nodes = [node for node in block.nodes if node.op is not memory.display]
+    for node in block.nodes:
+        for region in node.regions:
+            _silence(region)
 
 
 def checkpoint(machine: Machine, action: Callable[[], Any]) -> Any:
@@ -307,7 +328,8 @@ def differentiable_arguments(
 ) -> Leaves:
     for position in positions:
         if position >= len(args):
-            raise IndexError(f"grad_position {position} is out of range for {len(args)} arguments")
+            given = f"{len(args)} positional arguments"
+            raise IndexError(f"grad_position {position} is out of range for {given}")
         value = args[position]
         if grown(value) or isinstance(value, Choice):
             raise CompileError(f"argument {position} has no fixed structure", "Make it an array.")
@@ -338,10 +360,3 @@ def call_with(
             "Let it change a copy.",
         )
     return result
-
-
-def copied_arrays(machine: Machine, values: Sequence[Any]) -> list[Any]:
-    return [
-        copy(x) if isinstance(x, Staged) and not isinstance(x, StagedParameter) else x
-        for x in values
-    ]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from ad_compiler.frontend import derivatives
 from ad_compiler.frontend.derivatives import Leaves, Pullback
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute
 from ad_compiler.frontend.protocols import form, parsed
+from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.frontend.values import StagedParameter
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import full
 from ad_compiler.library.staging import kind_of
@@ -20,7 +23,17 @@ from ad_compiler.runtime.tensor import Parameter
 
 def staged_form(handler: Callable[..., Any]) -> Callable[..., Any]:
     """A function that exists only inside compiled code, where it is given the machine."""
-    return form(handler)(handler)
+
+    @functools.wraps(handler)
+    def outside(*_: Any, **__: Any) -> NoReturn:
+        raise CompileError(
+            "a function that compiled code made is called outside it",
+            "Call it inside, or call `vjp` from Python.",
+            caller_origin(),
+        )
+
+    form(outside)(handler)
+    return outside
 
 
 def checked_positions(grad_position: Any) -> tuple[int, ...]:

@@ -13,11 +13,12 @@ from typing import Any
 from ad_compiler.frontend import derivatives, iteration, lists
 from ad_compiler.frontend.derivatives import Leaves
 from ad_compiler.frontend.machine import Machine
-from ad_compiler.frontend.values import Counted, grown
+from ad_compiler.frontend.values import Counted, StagedParameter, grown
+from ad_compiler.ir import sizes
 from ad_compiler.library import shapes
 from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import arange, asarray, cast, copy
-from ad_compiler.library.staging import Staged, extent_of, require
+from ad_compiler.library.staging import Staged, extent_of, integer, require
 from ad_compiler.runtime.compiled import name_of, transformed
 from ad_compiler.runtime.gradients import (
     Linearisation,
@@ -120,6 +121,20 @@ def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
     return transformed(fn, _vmap, _frozen(in_axes), _frozen(out_axes))
 
 
+def _is_writable(value: Any) -> bool:
+    is_array = isinstance(value, Staged) and value.kind >= Kind.NDARRAY
+    return is_array and not isinstance(value, StagedParameter)
+
+
+def _for_each_element(machine: Machine, x: Staged, row: Callable[[Any], Any]) -> list[Staged]:
+    """Unlike a slice, a basis vector exists even if `x` is empty: so one row can give the types."""
+    is_filled = x.size > 0
+    if machine.decide(is_filled.operand) if isinstance(is_filled, Staged) else is_filled:
+        return _rows(machine, x.size, row)
+    at_least_one = integer(sizes.maximum(extent_of(x.size), 1))
+    return [block[: x.size] for block in _rows(machine, at_least_one, row)]
+
+
 def _basis(arrays: Sequence[Staged], chosen: int, index: Any) -> list[Any]:
     """Zeros, but for a one at a flat position of one of the arrays."""
     like = arrays[chosen]
@@ -149,7 +164,7 @@ def _jacrev(
     def row(chosen: int, index: Any) -> list[Staged]:
         return call.pullback.gradients(_basis(outputs, chosen, index))
 
-    blocks = [_rows(machine, x.size, partial(row, k)) for k, x in enumerate(outputs)]
+    blocks = [_for_each_element(machine, x, partial(row, k)) for k, x in enumerate(outputs)]
     return _jacobian(call.outputs, call.inputs, blocks, call.aux)
 
 
@@ -159,21 +174,22 @@ def _jacfwd(
 ) -> Any:
     inputs = derivatives.differentiable_arguments(machine, args, positions)
 
-    def function(given: list[Any]) -> tuple[Any, Any]:
-        # On copies: what the function writes to its arguments must happen only once.
-        values = inputs.replaced([copy(x) if x.kind >= Kind.NDARRAY else x for x in given])
-        others = derivatives.copied_arrays(machine, args)
-        return split_aux(
-            derivatives.call_with(machine, fn, others, kwargs, positions, values), has_aux
-        )
-
     def column(chosen: int, index: Any) -> list[Staged]:
-        tangents = _basis(inputs.items, chosen, index)
-        return derivatives.jvp(
-            machine, function, inputs.items, tangents, name=name_of(fn), repeated=True
-        )[2]
+        def function(given: list[Any]) -> tuple[Any, Any]:
+            # On copies: what the function writes to its arguments must happen only once.
+            copies = [copy(x) if x.kind >= Kind.NDARRAY else x for x in given]
+            twins = {x.operand: twin for x, twin in zip(inputs.items, copies, strict=True)}
+            others = [twins.setdefault(x.operand, copy(x)) if _is_writable(x) else x for x in args]
+            values = inputs.replaced(copies)
+            output = derivatives.call_with(machine, fn, others, kwargs, positions, values)
+            return split_aux(output, has_aux)
 
-    columns = [_rows(machine, x.size, partial(column, k)) for k, x in enumerate(inputs.items)]
+        tangents = _basis(inputs.items, chosen, index)
+        return derivatives.jvp(machine, function, inputs.items, tangents, name_of(fn), True)[2]
+
+    columns = [
+        _for_each_element(machine, x, partial(column, k)) for k, x in enumerate(inputs.items)
+    ]
     output, aux = split_aux(machine.call(fn, args, kwargs), has_aux)
     output = derivatives.map_leaves(
         machine, lambda leaf: iteration.for_library(machine, leaf), output

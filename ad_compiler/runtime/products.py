@@ -50,7 +50,9 @@ def jvp(fn: Any, inputs: Any, v: Any, has_aux: bool = False) -> Any:
     return transformed(fn, _jvp, has_aux)(inputs, v)
 
 
-form(jvp)(lambda machine, fn, inputs, v, has_aux=False: _jvp(machine, fn, has_aux, inputs, v))
+@form(jvp)
+def _jvp_inside(machine: Machine, fn: Any, inputs: Any, v: Any, has_aux: bool = False) -> Any:
+    return machine.call(_jvp, (fn, has_aux, inputs, v))
 
 
 def _linearised(

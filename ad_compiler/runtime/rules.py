@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
+import types
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from ad_compiler.frontend import derivatives, iteration
 from ad_compiler.frontend.loops import visit_items
 from ad_compiler.frontend.machine import Machine
-from ad_compiler.frontend.objects import get_attribute
+from ad_compiler.frontend.objects import get_attribute, store_attribute
 from ad_compiler.frontend.protocols import Versioned, form
 from ad_compiler.frontend.values import Counted
 from ad_compiler.ir import sizes
@@ -19,7 +21,7 @@ from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import arithmetic
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.staging import extent_of, integer, new_extent
-from ad_compiler.runtime.compiled import global_name
+from ad_compiler.runtime.compiled import global_name, name_of
 
 T = TypeVar("T")
 
@@ -37,24 +39,49 @@ class custom_vjp(Versioned):
         a tuple with a gradient, or None, for each argument."""
         self._rule = forward, backward
 
-    def __call__(self, *args: Any) -> Any:
-        return self._function(*args)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
 
     def __reduce__(self) -> Any:
         return global_name(self) or (object.__new__, (custom_vjp,), vars(self))
 
 
+@form(custom_vjp)
+def _make_custom(machine: Machine, fn: Any) -> custom_vjp:
+    custom = machine.heap.fresh_object(object.__new__(custom_vjp))
+    store_attribute(machine, custom, "_function", fn)
+    store_attribute(machine, custom, "_rule", None)
+    return custom
+
+
+def _by_position(machine: Machine, function: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
+    """The arguments as a rule takes them: a value for each parameter, defaults included."""
+    if isinstance(function, types.FunctionType):
+        signature = inspect.signature(function, follow_wrapped=False)
+        bound = signature.bind(*args, **kwargs)
+        for name, parameter in signature.parameters.items():
+            is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+            if is_positional and name not in bound.arguments:
+                place = machine.inputs.root(parameter.default, name)
+                bound.arguments[name] = machine.inputs.take(parameter.default, place)
+        args, kwargs = bound.args, bound.kwargs
+    if kwargs:
+        raise TypeError(f"a custom gradient needs `{next(iter(kwargs))}` to be passed by position")
+    return args
+
+
 @form(custom_vjp.__call__)
-def _call_custom(machine: Machine, custom: custom_vjp, *args: Any) -> Any:
+def _call_custom(machine: Machine, custom: custom_vjp, /, *args: Any, **kwargs: Any) -> Any:
+    function = get_attribute(machine, custom, "_function")
     if (rule := get_attribute(machine, custom, "_rule")) is None:
-        raise CompileError(f"`{custom.__name__}` has no gradient yet", "Call its `defvjp` first.")  # type: ignore[attr-defined]
+        raise CompileError(f"`{name_of(function)}` has no gradient yet", "Call its `defvjp` first.")
 
     def gradients(inputs: tuple[Any, ...], output: Any, cotangent: Any) -> Any:
         # From the inputs, so that higher derivatives see how the residuals depend on them.
         _, residuals = iteration.unpacked(machine, machine.call(rule[0], inputs), 2)
         return machine.call(rule[1], (residuals, cotangent))
 
-    function = get_attribute(machine, custom, "_function")
+    args = _by_position(machine, function, args, kwargs)
     return derivatives.with_custom_rule(machine, function, gradients, args, closed=True)
 
 

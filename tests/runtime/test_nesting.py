@@ -121,6 +121,44 @@ def test_jacfwd_refuses_to_repeat_an_update():
     with pytest.raises(ad.CompileError, match="Use `jacrev`"):
         ad.jacfwd(counted)(Tensor([1.0, 2.0]))
 
+    class Calls:
+        count = 0.0
+
+    calls = Calls()
+
+    def noted(x):
+        calls.count += 1
+        return x * calls.count
+
+    with pytest.raises(ad.CompileError, match="Use `jacrev`"):
+        ad.jacfwd(noted)(X)
+
+
+@pytest.mark.parametrize("jacobian", [ad.jacrev, ad.jacfwd])
+def test_a_jacobian_is_that_of_one_call(jacobian, capsys):
+    def overwrite(a, b):
+        print("called")
+        b[0] = 5.0
+        return a * a
+
+    x = X.copy()
+    assert_allclose(jacobian(overwrite)(x, x), np.diag([0, *(2 * X[1:])]))
+    assert capsys.readouterr().out == "called\n"
+
+
+def test_jacobians_without_rows_or_columns(backend):
+    @ad.compile
+    def shapes(x):
+        return ad.jacrev(lambda x: x[x > 1] ** 2)(x), ad.jacfwd(np.sum)(x[x > 1])
+
+    assert [each.tolist() for each in shapes(X)] == [[[0, 0, 2.2]], [1]]
+    assert [each.shape for each in shapes(0 * X)] == [(0, 3), (0,)]
+
+
+def test_a_pullback_cannot_leave_compiled_code():
+    with pytest.raises(ad.CompileError):
+        ad.compile(lambda x: ad.vjp(np.sin, x))(X)[1](X)
+
 
 A = np.arange(24.0).reshape(2, 3, 4)
 

@@ -125,8 +125,23 @@ def test_custom_vjp_refuses_to_lose_the_gradient_of_a_capture():
         scaled.defvjp(lambda x: (k * x, None), lambda _, g: (g,))
         return scaled(k)
 
-    with pytest.raises(ad.CompileError):
+    with pytest.raises(ad.CompileError, match="not among its arguments"):
         ad.grad(outer)(2.0)
+
+
+def test_custom_vjp_made_in_compiled_code():
+    def clipped(x, limit):
+        identity = ad.custom_vjp(lambda y: y)
+        identity.defvjp(lambda y: (y, None), lambda _, g: (np.minimum(g, limit),))
+        return 10 * identity(x)
+
+    assert ad.grad(clipped)(1.0, 3.0) == 3
+
+
+def test_a_rule_gets_keywords_and_defaults_by_position():
+    scaled = ad.custom_vjp(lambda x, k=2.0: k * x)
+    scaled.defvjp(lambda x, k: (k * x, k), lambda k, g: (10 * k * g, None))
+    assert (ad.grad(scaled)(1.0), ad.grad(scaled)(1.0, k=3.0), scaled(1.0, k=3.0)) == (20, 30, 3)
 
 
 def test_a_recomputed_cell_has_the_same_gradient_and_updates_once(backend):
