@@ -51,5 +51,5 @@ class PythonProgram:
             captions = map(str.strip, self.source.text.splitlines()[:line][::-1])
             origin = next(filter(None, map(self.source.captions.get, captions)), None)
             # NumPy's own classes build their text from attributes, which a copy would lack.
-            kind = next(c for c in type(error).__mro__ if not c.__name__.startswith("_"))
+            kind = next(c for c in type(error).__mro__ if not c.__qualname__.startswith("_"))
             raise explained(kind, str(error), origin).with_traceback(error.__traceback__) from None
