@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import iteration, methods
+from ad_compiler.frontend import iteration, lists, methods, sequences
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import (
@@ -20,12 +20,13 @@ from ad_compiler.frontend.objects import (
     adopt,
     class_member,
     get_attribute,
+    is_generated,
     package_of,
     special_method,
     store_attribute,
 )
 from ad_compiler.frontend.protocols import FORMS, STRUCTURAL, Versioned
-from ad_compiler.frontend.values import NUMBERS, Choice, Closure, Range, Text
+from ad_compiler.frontend.values import NUMBERS, Choice, Closure, Range, Text, grown, type_name
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
@@ -43,6 +44,10 @@ _IMPURE = {
     *("breakpoint", "exit", "quit", "help", "seterr", "set_printoptions", "memmap", "fromfile"),
     *("load", "save", "savez", "savez_compressed", "loadtxt", "savetxt", "genfromtxt"),
 }
+
+
+_JOINING = (np.concatenate, np.hstack, np.vstack)
+_CACHED = type(functools.cache(len))
 
 
 def _table_entry(table: Any, callee: Any) -> Any:
@@ -64,6 +69,8 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
     if isinstance(callee, functools.partial):
         function, first, options = (get_attribute(machine, callee, n) for n in _PARTIAL_PARTS)
         return call(machine, function, (*first, *args), options | kwargs)
+    if (inner := _wrapped_function(machine, callee)) is not None:
+        return call(machine, inner, args, kwargs)
     if isinstance(callee, types.FunctionType) and _is_parsed(callee, args):
         return machine.invoke(callee, args, kwargs)
     if isinstance(callee, type) and _is_users_class(callee):
@@ -73,17 +80,25 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
     if not isinstance(callee, type) and (method := special_method(machine, callee, "__call__")):
         return call(machine, method, args, kwargs)
     if not callable(callee):
-        name = "array" if isinstance(callee, Staged) else type(callee).__name__
-        raise TypeError(f"{name!r} object is not callable")
+        raise TypeError(f"{type_name(callee)!r} object is not callable")
 
     def with_known_types(*values: Any) -> Any:
         named = dict(zip(kwargs, values[len(args) :], strict=True))
         return _call_directly(machine, callee, values[: len(args)], named)
 
-    return machine.dispatch(with_known_types, *args, *kwargs.values())
+    return iteration.with_known_types(machine, with_known_types, *args, *kwargs.values())
 
 
 _PARTIAL_PARTS = ("func", "args", "keywords")
+
+
+def _wrapped_function(machine: Machine, callee: Any) -> Any:
+    """What stands behind numba's decorators, whose users have promised that it is the same."""
+    if package_of(callee) == "numba" and callee.__name__ == "prange":
+        return range
+    if package_of(type(callee)) == "numba" and hasattr(callee, "py_func"):
+        return machine.inputs.take(callee.py_func, machine.inputs.root(callee).then(".py_func"))
+    return None
 
 
 def _is_parsed(function: types.FunctionType, args: Sequence[Any]) -> bool:
@@ -95,7 +110,7 @@ def _is_parsed(function: types.FunctionType, args: Sequence[Any]) -> bool:
     return is_versioned or function in PARSED
 
 
-_IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "typing"])
+_IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "tqdm", "numba"])
 
 
 def _is_users_class(cls: type) -> bool:
@@ -112,6 +127,17 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
         return _make_cell(callee, args, kwargs)
     is_own = is_package_object(callee) or package_of(callee) == package_of(Machine)
     implementation = callee if is_own else numpy_library.lookup(callee)
+    if (
+        any(callee is each for each in _JOINING)
+        and args
+        and grown(args[0])
+        and lists.is_ragged(args[0])
+    ):
+        return machine.invoke(sequences.joined, (callee, *args), kwargs)
+    if isinstance(callee, _CACHED):
+        return _cached_result(machine, callee, args, kwargs)
+    if isinstance(callee, enum.EnumType):
+        return callee(*_as_constant(tuple(args), callee))
     if implementation is None:
         return adopt(machine, _evaluate_now(callee, args, kwargs))
     args = [iteration.for_library(machine, value) for value in args]
@@ -119,6 +145,30 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
     if implementation in PARSED:
         return machine.invoke(implementation, args, kwargs)
     return adopt(machine, implementation(*args, **kwargs))
+
+
+def _cached_result(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """With constant arguments, a function behind `functools.cache` is called by the guards."""
+    if not all(
+        isinstance(x, (*_CONSTANT_TYPES, tuple)) or _is_integer(x)
+        for x in (*args, *kwargs.values())
+    ):
+        raise CompileError(
+            f"`{_spelling(callee)}` keeps a cache, so its arguments must be constants",
+            "Call the function without its cache.",
+        )
+    args, kwargs = _as_constant((tuple(args), kwargs), callee)
+    bound = functools.partial(callee, *args, **kwargs)
+    with staging(None):
+        result = bound()
+    source = machine.inputs.root(bound, callee.__name__)._replace(
+        key=(callee, repr((args, kwargs)))
+    )
+    return machine.inputs.take(result, source.then("()"))
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Staged) and not value.ndim and value.dtype.kind in "iu"
 
 
 def _make_cell(cls: type, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -143,10 +193,9 @@ def _as_constant(value: Any, callee: Any) -> Any:
     if isinstance(value, slice | Range):
         bounds = _as_constant((value.start, value.stop, value.step), callee)
         return (slice if isinstance(value, slice) else range)(*bounds)
-    is_integer = isinstance(value, Staged) and not value.ndim and value.dtype.kind in "iu"
     if isinstance(value, Staged) and isinstance(value.operand, Const):
         return value.dtype.type(value.operand.value)
-    if is_integer:
+    if _is_integer(value):
         return value.__index__()
     raise (NeedsConstant if isinstance(value, Text) else CompileError)(
         f"`{_spelling(callee)}` cannot be compiled",
@@ -183,14 +232,13 @@ def _evaluate_now(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 def _instantiate(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return cls(*args, **kwargs)
-    if class_member(cls, "__new__")[0] is not object:
+    if class_member(cls, "__new__")[0] is not object or package_of(cls) in _IMPURE_PACKAGES:
         raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
     instance: Any = machine.heap.fresh_object(object.__new__(cls))
-    definer, initialiser = class_member(cls, "__init__")
-    if dataclasses.is_dataclass(definer) and initialiser.__code__.co_filename.startswith("<string"):
+    if is_generated(instance, "__init__"):
         bound = inspect.signature(cls).bind(*args, **kwargs).arguments
         fill_dataclass(machine, instance, bound)
-    elif definer is not object or args or kwargs:
+    elif class_member(cls, "__init__")[0] is not object or args or kwargs:
         call(machine, get_attribute(machine, instance, "__init__"), args, kwargs)
     return instance
 

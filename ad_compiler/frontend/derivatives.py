@@ -11,7 +11,8 @@ import numpy as np
 
 from ad_compiler.frontend import iteration
 from ad_compiler.frontend.machine import Machine, Path
-from ad_compiler.frontend.merging import Group, collector, opened
+from ad_compiler.frontend.merging import collector
+from ad_compiler.frontend.templates import Group, opened
 from ad_compiler.frontend.values import NUMBERS, Choice, StagedParameter, grown, identical
 from ad_compiler.ir.builder import Rewriter, twins
 from ad_compiler.ir.nodes import (

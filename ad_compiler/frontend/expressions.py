@@ -11,11 +11,21 @@ from typing import Any
 
 import gast
 
-from ad_compiler.frontend import iteration, methods, objects, operators, scoping, text
+from ad_compiler.frontend import (
+    iteration,
+    iterators,
+    lists,
+    methods,
+    objects,
+    operators,
+    scoping,
+    text,
+)
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.sources import Definition
 from ad_compiler.frontend.values import UNBOUND, Closure, Scope
+from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import BOOL
@@ -33,13 +43,14 @@ OPERATOR_NAMES = {
 
 # What to write in place of syntax that is not compiled.
 _UNSUPPORTED = {
-    gast.Try: ("`try`", "Test for the condition with `if`."),
-    gast.Match: ("`match`", "Use `if` and `elif`."),
+    gast.TryStar: ("`except*`", "Use `except`."),
     gast.ClassDef: ("a class definition", "Define the class outside the compiled function."),
     gast.AsyncFunctionDef: ("`async def`", "Use a plain function."),
     gast.Await: ("`await`", "Await the value outside and pass it in."),
     gast.Yield: ("the value of a `yield`", "Use `yield` as a statement."),
+    gast.YieldFrom: ("the value of a `yield from`", "Use `yield from` as a statement."),
 }
+_MAKE_LISTS = frozenset([gast.List, gast.ListComp, gast.BinOp, gast.Call, gast.Subscript])
 
 
 class Evaluator:
@@ -63,9 +74,21 @@ class Evaluator:
     def visit(self, node: Any) -> Any:
         method = getattr(self, f"visit_{type(node).__name__}", None)
         if method is None:
-            what, remedy = _UNSUPPORTED.get(type(node), (f"`{type(node).__name__}`", ""))
+            what, remedy = _UNSUPPORTED.get(
+                type(node), (f"`{type(node).__name__}`", "Move it outside.")
+            )
             raise CompileError(f"{what} cannot be compiled", remedy)
-        return method(node)
+        if type(node) not in _MAKE_LISTS:
+            return method(node)
+        start, value = sizes.now(), method(node)
+        machine = self.machine
+        if (
+            type(value) is list
+            and (machine.heap.birth(value) or 0) > start
+            and id(value) not in machine.makers
+        ):
+            lists.made_by(machine, value, (node, self.caller))
+        return value
 
     def _scope_of(self, name: str) -> Scope | None:
         scope: Scope | None = None if name in self.analysis.global_names else self.scope
@@ -88,18 +111,22 @@ class Evaluator:
             message = (
                 f"cannot access local variable {name!r} where it is not associated with a value"
             )
-            return machine.bound(scope.variables.get(name, UNBOUND), UnboundLocalError, message)
+            return machine.without(
+                scope.variables.get(name, UNBOUND), UNBOUND, UnboundLocalError, message
+            )
         if name in function.__code__.co_freevars:
             return objects.get_attribute(machine, self._cell(name), "cell_contents")
         namespace, inputs = function.__globals__, machine.inputs
+        if name in objects.assigned_globals(machine, namespace):
+            return objects.get_attribute(machine, objects.globals_of(machine, namespace), name)
         if name in namespace and self.is_internal:
             return objects.adopt(machine, namespace[name])
         if name in namespace:
             return inputs.take(namespace[name], inputs.root(namespace).then(f"[{name!r}]", name))
-        if not hasattr(builtins, name):
-            raise NameError(f"name {name!r} is not defined")
         if not self.is_internal:
             inputs.require(f"{name!r} not in {inputs.constant(namespace)}")
+        if not hasattr(builtins, name):
+            raise NameError(f"name {name!r} is not defined")
         return getattr(builtins, name)
 
     def store(self, name: str, value: Any) -> None:
@@ -109,10 +136,8 @@ class Evaluator:
         elif name in self.scope.function.__code__.co_freevars:
             objects.store_attribute(self.machine, self._cell(name), "cell_contents", value)
         else:
-            raise CompileError(
-                f"the global `{name}` cannot be assigned in compiled code",
-                "Return the value, or keep it in an array or in an attribute of an object.",
-            )
+            holder = objects.globals_of(self.machine, self.scope.function.__globals__)
+            objects.store_attribute(self.machine, holder, name, value)
 
     def suggest_name(self, value: Any, name: str) -> None:
         """The first name that the user gives a value stays; the package's own names give way."""
@@ -171,8 +196,6 @@ class Evaluator:
         return self.load(node.id)
 
     def visit_NamedExpr(self, node: Any) -> Any:
-        if self.definition.name == "<comprehension>":
-            raise CompileError("`:=` cannot be compiled inside a comprehension", "Use a loop.")
         self.store(node.target.id, value := self.visit(node.value))
         return value
 
@@ -182,7 +205,7 @@ class Evaluator:
     def mangled(self, name: str) -> str:
         if not name.startswith("__") or name.endswith("__"):
             return name
-        owners = self.scope.function.__qualname__.split(".")
+        owners = self.scope.function.__code__.co_qualname.split(".")
         pairs = itertools.pairwise(owners)
         classes = [owner for owner, inner in pairs if "<locals>" not in (owner, inner)]
         return f"_{classes[-1].lstrip('_')}{name}" if classes else name
@@ -200,7 +223,7 @@ class Evaluator:
         return self.machine.heap.fresh(self._items(node.elts))
 
     def visit_Set(self, node: Any) -> Any:
-        return self.machine.call(frozenset, (self._items(node.elts),))
+        return self.machine.call(set, (self._items(node.elts),))
 
     def visit_Dict(self, node: Any) -> Any:
         entries = {}
@@ -249,6 +272,8 @@ class Evaluator:
 
     def visit_Call(self, node: Any) -> Any:
         callee, args = self.visit(node.func), self._items(node.args)
+        if callee is super and not args:
+            args = self._arguments_of_super()
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
@@ -258,28 +283,45 @@ class Evaluator:
             kwargs.update(entries)
         return self.machine.call(callee, args, kwargs)
 
+    def _arguments_of_super(self) -> list[Any]:
+        code = self.scope.function.__code__
+        if "__class__" not in code.co_freevars or not code.co_argcount:
+            raise CompileError("`super()` has no class here", "Give it its two arguments.")
+        cell = self.scope.function.__closure__[code.co_freevars.index("__class__")]
+        return [cell.cell_contents, self.load(code.co_varnames[0])]
+
     def visit_JoinedStr(self, node: Any) -> Any:
-        return text.joined(map(self.visit, node.values))
+        return self.machine.dispatch(
+            lambda *parts: text.joined(parts), *map(self.visit, node.values)
+        )
 
     def visit_FormattedValue(self, node: Any) -> Any:
+        value = self.visit(node.value)
         spec = text.constant(self.visit(node.format_spec)) if node.format_spec else ""
-        conversion = chr(node.conversion) if node.conversion > 0 else None
-        show = functools.partial(text.formatted, spec=spec, conversion=conversion)
-        return self.machine.dispatch(show, self.visit(node.value))
+        return text.formatted(
+            self.machine, value, spec, chr(node.conversion) if node.conversion > 0 else None
+        )
 
     def visit_GeneratorExp(self, node: Any) -> Any:
-        source = self.visit(node.generators[0].iter)
+        machine, source = self.machine, self.visit(node.generators[0].iter)
         # A few items are simply listed, so that they may differ in type.
         if isinstance(source, range) and operator.length_hint(source) <= 4:
-            source = list(source)
-        function = Closure(self.definition._replace(node=scoping.as_generator(node)), self.scope)
-        return self.machine.invoke(function, (source,), {})
+            source = tuple(source)
+        each = scoping.as_function(node) if isinstance(node, gast.GeneratorExp) else None
+        function = Closure(
+            self.definition._replace(node=each or scoping.as_generator(node)), self.scope
+        )
+        if each is None:
+            return machine.invoke(function, (source,), {})
+        return iterators.mapped(
+            machine, lambda item: machine.invoke(function, (item,), {}), source, function
+        )
 
     def visit_ListComp(self, node: Any) -> Any:
         return iteration.to_list(self.machine, self.visit_GeneratorExp(node))
 
     def visit_SetComp(self, node: Any) -> Any:
-        return self.machine.call(frozenset, (self.visit_GeneratorExp(node),))
+        return self.machine.call(set, (self.visit_GeneratorExp(node),))
 
     def visit_DictComp(self, node: Any) -> Any:
         return self.machine.call(dict, (self.visit_GeneratorExp(node),))

@@ -1,25 +1,52 @@
 """The mutable state of the program being evaluated, with a journal to undo changes.
 
-All of it lives in dicts and lists. Each arm of a run-time branch changes them freely; the journal
-then says what changed, and puts the old values back for the other arm.
+All of it lives in dicts, lists and sets. Each arm of a run-time branch changes them freely; the
+journal then says what changed, and puts the old values back for the other arm.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+import types
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from ad_compiler.frontend.values import UNBOUND, Choice, Closure, Variables
+from ad_compiler.frontend.values import (
+    UNBOUND,
+    Choice,
+    Closure,
+    Contents,
+    OneShot,
+    Range,
+    Scope,
+    Text,
+    Variables,
+)
 from ad_compiler.ir import sizes
 
 T = TypeVar("T")
 
-# The key of a list's items, which change as a whole.
+# The key of the items of a list or a set, which change as a whole.
 CONTENTS = object()
+# The key of a mark on a container of which a run-time list or a recursive call holds a copy.
+COPIED = object()
 # The birth time of what existed before the call.
 EXTERNAL = -1
+
+_HELD: dict[type, Callable[[Any], Iterable[Any]]] = {
+    Choice: lambda choice: (choice.tag, *choice.options),
+    Closure: lambda function: (function.scope, function.defaults, function.keyword_defaults),
+    Scope: lambda scope: (scope.variables, scope.parent),
+    OneShot: lambda iterator: iterator.sources,
+    Text: lambda text: text.values,
+    types.MethodType: lambda method: (method.__self__, method.__func__),
+    types.BuiltinMethodType: lambda method: (method.__self__,),
+    functools.partial: lambda partial: (partial.func, partial.args, partial.keywords),
+    **dict.fromkeys((Range, slice), lambda bounds: (bounds.start, bounds.stop, bounds.step)),
+}
 
 
 class Place(NamedTuple):
@@ -34,19 +61,29 @@ class Episode:
     start: int = field(default_factory=sizes.now)
     before: dict[Place, Any] = field(default_factory=dict)
     after: dict[Place, Any] = field(default_factory=dict)
+    orders: dict[int, list[Any]] = field(default_factory=dict)  # of dicts that lost a key
 
 
 class Heap:
-    def __init__(self) -> None:
+    def __init__(self, site: Callable[[], Any]) -> None:
+        self._site = site
         self._births: dict[int, tuple[Any, int]] = {}  # holds each container, so ids stay unique
         self._episodes: list[Episode] = []
+        self._copied: set[int] = set()
         # The attributes of objects. The objects themselves are never changed.
         self.fields: dict[int, Variables] = {}
         # Containers that may be one and the same at run time, after a merge.
         self.entangled: dict[int, set[int]] = {}
+        # Containers that were ever merged, or were items of one run-time list.
+        self._kin: dict[int, set[int]] = {}
+        self._stand_ins: set[int] = set()
+        self.sites: dict[int, Any] = {}
+        self.holders: dict[int, set[Any]] = defaultdict(set)  # sites of the lists that copied each
 
     def fresh(self, container: T, birth: int | None = None) -> T:
-        self._births.setdefault(id(container), (container, birth or sizes.now()))
+        if id(container) not in self._births:
+            self._births[id(container)] = container, birth or sizes.now()
+            self.sites[id(container)] = self._site()
         return container
 
     def fresh_object(self, instance: T, birth: int | None = None) -> T:
@@ -61,14 +98,28 @@ class Heap:
 
     def load(self, place: Place) -> Any:
         container = self.container(place.container)
-        return tuple(container) if place.key is CONTENTS else container.get(place.key, UNBOUND)
+        if place.key is COPIED:
+            return place.container in self._copied
+        if place.key is not CONTENTS:
+            return dict.get(container, place.key, UNBOUND)
+        return frozenset(container) if isinstance(container, set) else Contents.of(container)
 
     def store(self, place: Place, value: Any) -> None:
         self._record(place, self.load(place))
+        if value is UNBOUND and type(container := self.container(place.container)) is not Variables:
+            for episode in self._episodes:
+                episode.orders.setdefault(place.container, list(container))
         self._put(place, value)
 
     def set(self, container: Any, key: Any, value: Any) -> None:
         self.store(Place(id(container), key), value)
+
+    def is_copied(self, container: Any) -> bool:
+        return id(container) in self._copied
+
+    @property
+    def marks(self) -> int:
+        return len(self._copied)
 
     def _record(self, place: Place, old: Any) -> None:
         if self._episodes and self._births[place.container][1] < self._episodes[-1].start:
@@ -76,8 +127,11 @@ class Heap:
 
     def _put(self, place: Place, value: Any) -> None:
         container = self.container(place.container)
-        if place.key is CONTENTS:
-            container[:] = value
+        if place.key is COPIED:
+            (self._copied.add if value else self._copied.discard)(place.container)
+        elif place.key is CONTENTS:
+            container.clear()
+            container.update(value) if isinstance(container, set) else container.extend(value)
         elif value is UNBOUND:
             container.pop(place.key, None)
         else:
@@ -96,21 +150,41 @@ class Heap:
             episode.after = {place: self.load(place) for place in episode.before}
             for place, old in episode.before.items():
                 (self._record if keep and finished else self._put)(place, old)
+            for identity, keys in () if keep and finished else episode.orders.items():
+                entries = self.container(identity)
+                for key in filter(entries.__contains__, keys):
+                    entries[key] = entries.pop(key)
 
     @contextmanager
-    def replayed(self, changes: dict[Place, Any]) -> Iterator[None]:
+    def replayed(self, changes: dict[Place, Any]) -> Iterator[Episode]:
         """The state as an episode left it."""
-        with self.episode():
+        with self.episode() as episode:
             for place, value in changes.items():
                 self.store(place, value)
-            yield
+            yield episode
 
-    def entangle(self, containers: Iterable[Any]) -> None:
-        joined = {k for each in containers for k in self.entangled.get(id(each), {id(each)})}
-        self.entangled.update(dict.fromkeys(joined, joined))
+    def stand_in(self, merged: Any, members: Iterable[Any], entangle: bool) -> None:
+        """Note that `merged` is, at run time, one of `members`."""
+        self._stand_ins.add(id(merged))
+        self.relate(group := [merged, *members])
+        if entangle:
+            _unite(self.entangled, group)
 
-    def reachable(self, roots: Iterable[Any]) -> frozenset[int]:
-        """The ids of all that `roots` hold, at any depth."""
+    def relate(self, containers: Sequence[Any]) -> None:
+        _unite(self._kin, containers)
+
+    def relatives(self, container: Any) -> Set[int]:
+        return self._kin.get(id(container), {id(container)})
+
+    def originals(self, container: Any) -> Set[int]:
+        """The ids of the containers that the program made and that this one may stand for."""
+        return self.relatives(container) - self._stand_ins
+
+    def sites_of(self, container: Any) -> frozenset[Any]:
+        return frozenset(map(self.sites.get, self.originals(container)))
+
+    def reachable(self, roots: Iterable[Any]) -> dict[int, Any]:
+        """All that `roots` hold, at any depth, by id."""
         seen: dict[int, Any] = {}
         pending = list(roots)
         while pending:
@@ -119,10 +193,17 @@ class Heap:
             seen[id(value)] = value
             if isinstance(value, dict | list | tuple):
                 pending += value.values() if isinstance(value, dict) else value
-            elif isinstance(value, Choice):
-                pending += value.options
-            elif isinstance(value, Closure):
-                pending += [value.scope.variables, value.defaults]
-            elif id(value) in self.fields:
+            elif type(value) in _HELD:
+                pending += _HELD[type(value)](value)
+            if id(value) in self.fields:
                 pending.append(self.fields[id(value)])
-        return frozenset(seen)
+        return seen
+
+
+def _unite(classes: dict[int, set[int]], containers: Sequence[Any]) -> None:
+    groups = [classes.setdefault(id(each), {id(each)}) for each in containers]
+    largest = max(groups, key=len, default=set())
+    for group in groups:
+        if group is not largest:
+            largest |= group
+            classes.update(dict.fromkeys(group, largest))

@@ -12,11 +12,11 @@ import functools
 import math
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ad_compiler.frontend.assumptions import Assumptions, History
 from ad_compiler.frontend.heap import EXTERNAL, Heap
 from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.frontend.sources import is_internal
@@ -69,29 +69,6 @@ class Input(NamedTuple):
         return isinstance(self.example, Concrete | np.ndarray)
 
 
-@dataclass
-class History:
-    """What earlier specialisations of one function saw. It decides what stays a constant."""
-
-    first_seen: dict[Any, Any] = field(default_factory=dict)
-    varying: dict[Any, str] = field(default_factory=dict)
-
-    def varies(self, key: Any, value: Any, name: str) -> bool:
-        if not identical(self.first_seen.setdefault(key, value), value):
-            self.varying[key] = name
-        return key in self.varying
-
-
-@dataclass
-class Assumptions:
-    """What earlier attempts at this specialisation found out."""
-
-    # An entry symbol's key -> a function from the symbols by key to its value.
-    bindings: dict[Any, Callable[[dict[Any, Extent]], Extent]] = field(default_factory=dict)
-    unshared: set[int] = field(default_factory=set)  # sizes that are equal only by chance
-    constant_floats: bool = False
-
-
 def is_package_object(value: Any) -> bool:
     if isinstance(value, types.FunctionType):
         return is_internal(value.__code__.co_filename)
@@ -106,7 +83,7 @@ class Inputs:
         # Statements, and conditions that start with "?". The stable ones run once an epoch.
         self.guards: dict[bool, dict[str, None]] = {False: {}, True: {}}
         self.sources: dict[int, Source] = {}  # of outside objects, by id
-        self.copies: dict[int, tuple[Any, Source]] = {}  # outside lists and dicts, as they were
+        self.copies: dict[int, tuple[Any, Source]] = {}  # what outside containers held
         self.symbol_keys: dict[Var, list[Any]] = {}
         self.made_floats_vary = False
         self._extents: dict[Any, Extent] = {}
@@ -190,7 +167,7 @@ class Inputs:
         else:
             self.require(f"len({source.text}) == {len(container)}", source.stable)
             texts = {k: str(k) for k in range(len(container))}
-        names = dict(enumerate(getattr(container, "_fields", ())))
+        names = dict(enumerate(getattr(type(container), "_fields", ())))
         return {
             key: self.take(container[key], source.then(f"[{text}]", names.get(key, _name_of(key))))
             for key, text in texts.items()
@@ -198,7 +175,7 @@ class Inputs:
 
     def _object(self, value: Any, source: Source) -> Any:
         has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
-        is_container = isinstance(value, list | dict)
+        is_container = isinstance(value, list | dict | set)
         is_foreign = type(value).__module__.partition(".")[0] in ("numpy", "scipy", "numba")
         by_path = (
             is_container or (has_attributes and not is_foreign) or type(value) is types.CellType
@@ -214,13 +191,19 @@ class Inputs:
             _, taken, first = self._by_id[id(value)]
             self.require(f"{source.text} is {first.text}")
             return taken
-        taken = self.heap.fresh(value.copy(), EXTERNAL) if is_container else value
+        taken = self.heap.fresh(_twin_of(value), EXTERNAL) if is_container else value
         self._by_id[id(value)] = value, taken, source
         self.sources[id(taken)] = source
-        if is_container:
+        if isinstance(value, set):
+            self._equal(set(value), source)
+            self.copies[id(taken)] = frozenset(value), source
+        elif is_container:
+            base: Any = dict if isinstance(value, dict) else list
             for key, item in self._items(value, source).items():
-                taken[key] = item
-            self.copies[id(taken)] = taken.copy(), source
+                base.__setitem__(taken, key, item)
+            self.copies[id(taken)] = contents_of(taken), source
+            if hasattr(value, "__dict__"):
+                self.heap.fresh_object(taken, EXTERNAL)
         elif isinstance(value, types.FunctionType):
             # By its code, so that a closure made afresh for each call is compiled only once.
             self.require(f"{source.text}.__code__ is {self.constant(value.__code__)}")
@@ -364,6 +347,27 @@ class Inputs:
         if isinstance(value, dict):
             return self.heap.fresh({key: self._rooted(item) for key, item in value.items()})
         return self.take(value, self.root(value)) if isinstance(value, Versioned) else value
+
+
+def _twin_of(container: Any) -> Any:
+    if type(container).__module__ in ("builtins", "collections"):
+        return container.copy()
+    if type(container).__getitem__ not in (dict.__getitem__, list.__getitem__):
+        raise CompileError(
+            f"a {type(container).__name__} looks up its items in a way of its own",
+            "Pass a plain list or dict.",
+        )
+    twin = (dict if isinstance(container, dict) else list).__new__(type(container))
+    (dict.update if isinstance(container, dict) else list.extend)(twin, container)
+    object.__setattr__(twin, "__dict__", getattr(container, "__dict__", {}))
+    return twin
+
+
+def contents_of(container: Any) -> Any:
+    """What `identical` compares to tell whether a list, a dict or a set has changed."""
+    if isinstance(container, set):
+        return frozenset(container)
+    return tuple(dict.items(container) if isinstance(container, dict) else container)
 
 
 def _name_of(key: Any) -> str:

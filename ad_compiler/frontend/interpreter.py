@@ -7,23 +7,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ad_compiler.frontend import builtins, calls, objects, scoping
-from ad_compiler.frontend.inputs import Assumptions, History, is_package_object
+import gast
+
+from ad_compiler.frontend import algorithms, builtins, calls, objects, scoping, stdlib
+from ad_compiler.frontend.assumptions import Assumptions, History
+from ad_compiler.frontend.heap import Place
+from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.iteration import one_shot
-from ad_compiler.frontend.machine import Machine, Path
-from ad_compiler.frontend.merging import Merger, Same, Template, collector, is_mixed, join
+from ad_compiler.frontend.limits import DEEPEST_CALLS, MOST_PASSES, TooLarge
+from ad_compiler.frontend.machine import Machine, Path, everything
+from ad_compiler.frontend.merging import Merger, collector
 from ad_compiler.frontend.sources import Definition, definition_of
 from ad_compiler.frontend.statements import Executor
-from ad_compiler.frontend.values import UNUSED, Closure, Scope, Variables
+from ad_compiler.frontend.templates import NOTHING, Template, is_mixed, join
+from ad_compiler.frontend.values import Closure, Scope, Variables
 from ad_compiler.ir.nodes import RECUR, RECURSIVE, Block, Var
 from ad_compiler.ir.origin import CompileError
 
-__all__ = ["Interpreter", "builtins"]  # importing `builtins` registers its forms
+__all__ = ["Interpreter", "algorithms", "builtins", "stdlib"]  # importing these registers forms
 
-DEEPEST_NESTING = 120
 # A function that is this deep inside itself is compiled once and called, even if it would end.
 DEEPEST_INLINED_RECURSION = 4
-MOST_PASSES = 12
+_STEADY = "Keep each dtype, number of dimensions and length of tuple fixed."
 
 
 @dataclass(eq=False)
@@ -32,10 +37,12 @@ class _Activation:
     arguments: tuple[Any, ...]
     depth: int
     merger: Merger
-    may_outline: bool = True
     # Set while the function is being compiled as a recursive one.
     signature: Template | None = None
-    result: Template = field(default_factory=lambda: Same(UNUSED))
+    result: Template = field(default_factory=lambda: NOTHING)
+    # What the function changes outside itself, which each call is given and gives back.
+    state: dict[Place, Template] = field(default_factory=dict)
+    refusal: CompileError | None = None  # why it may not be outlined
 
 
 class _Recursion(BaseException):
@@ -59,14 +66,30 @@ class Interpreter(Machine):
     def invoke(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         is_closure = isinstance(function, Closure)
         definition = function.definition if is_closure else definition_of(function)
+        if isinstance(definition.node, gast.AsyncFunctionDef):
+            raise CompileError(
+                f"`{definition.name}` is an `async def`, which cannot be compiled",
+                "Use a plain function.",
+            )
         arguments = self._bind(function, definition, args, kwargs)
         if scoping.analyse(definition.node).is_generator:
-            return one_shot(self, lambda *loop: self._run(function, definition, arguments, loop))
-        if len(self._activations) > DEEPEST_NESTING:
-            raise RecursionError("calls are nested too deeply to compile")
+            return one_shot(
+                self,
+                lambda *loop: self._run(function, definition, arguments, loop),
+                function,
+                arguments,
+            )
+        if len(self._activations) > DEEPEST_CALLS:
+            refusals = filter(None, (each.refusal for each in self._activations))
+            raise next(refusals, RecursionError(f"calls are nested more than {DEEPEST_CALLS} deep"))
         earlier = [each for each in self._activations if each.function is function]
         is_users = not is_package_object(function.scope.function if is_closure else function)
-        if earlier and is_users and (target := self._recursion_target(earlier, arguments)):
+        if (
+            earlier
+            and is_users
+            and definition.name != scoping.COMPREHENSION
+            and (target := self._recursion_target(earlier, arguments))
+        ):
             return self._recur(target, arguments)
         activation = _Activation(function, arguments, self.depth, self.merger())
         self._activations.append(activation)
@@ -137,6 +160,11 @@ class Interpreter(Machine):
         caller = self.builder.origin
         executor = Executor(self, definition, scope, caller)
         executor.consumer = consumer
+        if consumer and len(self.scopes) > 2 * DEEPEST_CALLS:
+            raise TooLarge(
+                "a generator cannot call itself until the data says stop",
+                "Append to a list instead.",
+            )
         for name, value in zip(scoping.parameters(definition.node), arguments, strict=True):
             executor.store(name.id, value)
         self.scopes.append(scope)
@@ -149,7 +177,7 @@ class Interpreter(Machine):
         """The call in progress that this one repeats, unless this one should be inlined."""
         for each in reversed(earlier):
             is_deep = self.depth > each.depth or len(earlier) >= DEEPEST_INLINED_RECURSION
-            if each.signature is None and not (is_deep and each.may_outline):
+            if each.signature is None and not (is_deep and each.refusal is None):
                 continue
             known = each.signature or each.merger.describe(each.arguments)
             signature = join(known, each.merger.describe(arguments))
@@ -162,12 +190,30 @@ class Interpreter(Machine):
 
     def _recur(self, target: _Activation, arguments: tuple[Any, ...]) -> Any:
         assert target.signature is not None
-        if target.result == Same(UNUSED):
+        if target.result == NOTHING:
             self.fail(RecursionError, "this recursion never ends")
-        operands, results = target.merger.flatten(target.signature, arguments), list[Var]()
-        value = target.merger.build(target.result, collector(results))
-        self.builder.add(RECUR, operands, {"label": target.merger.horizon}, results)
+        if self._widen_state(target, Path(Block(), None, {}), list(target.state)):
+            raise _Recursion(target, target.signature)
+        return self._emit_call(RECUR, target, arguments, [])
+
+    def _emit_call(self, op: Any, target: _Activation, arguments: Any, regions: list[Block]) -> Any:
+        merger, places, state = target.merger, list(target.state), list(target.state.values())
+        assert target.signature is not None
+        given = Path(Block(), arguments, {})
+        self.finish(given, places, [*state, target.signature], merger)
+        self.builder.block.nodes += given.block.nodes
+        results: list[Var] = []
+        value = self.resume(places, [*state, target.result], merger, collector(results))
+        self.builder.add(op, given.block.results, {"label": merger.horizon}, results, regions)
         return value
+
+    def _widen_state(self, activation: _Activation, path: Path, places: list[Place]) -> bool:
+        merger, before = activation.merger, dict(activation.state)
+        for place, new in zip(places, self.described(path, places, merger), strict=False):
+            old = before.get(place) or merger.describe(self.heap.load(place))
+            if (joined := join(old, new)) != old or place in before:
+                activation.state[place] = joined
+        return activation.state != before
 
     def _run_or_outline(self, activation: _Activation, definition: Definition) -> Any:
         origin, scopes = self.builder.origin, len(self.scopes)
@@ -182,41 +228,39 @@ class Interpreter(Machine):
                     raise
                 own = activation.merger.describe(activation.arguments)
                 activation.signature = join(own, recursion.signature)
-            except CompileError:
+            except CompileError as error:
                 if activation.signature is None:
                     raise
                 # It may need its arguments as constants, and end by itself.
-                activation.signature, activation.may_outline = None, False
+                activation.signature = None
                 for each in self._activations:
-                    each.may_outline = False
+                    each.refusal = error
             self.builder.origin = origin
             del self.scopes[scopes:]
-        raise CompileError("the arguments of this recursive function change type with every call")
+        raise CompileError(
+            "the arguments of this recursive function change type with every call", _STEADY
+        )
 
     def _outline(self, activation: _Activation, definition: Definition) -> Any:
         merger, signature = activation.merger, activation.signature
         assert signature is not None
-        activation.result = Same(UNUSED)
+        activation.result = NOTHING
         for _ in range(MOST_PASSES):
             path = self._recursive_body(activation, definition, signature)
             if path.changes is None:
                 self.fail(RecursionError, "this recursion never ends")
-            if any(self.heap.load(place) is not new for place, new in path.changes.items()):
-                raise CompileError(
-                    "a recursive function cannot change variables, lists or objects outside it",
-                    "Return the values, or write them to an array.",
-                )
-            (found,) = self.described(path, [], merger)
-            if (joined := join(activation.result, found)) == activation.result:
-                self.finish(path, [], [joined], merger)
-                operands, results = merger.flatten(signature, activation.arguments), list[Var]()
-                value = merger.build(joined, collector(results))
-                self.builder.add(
-                    RECURSIVE, operands, {"label": merger.horizon}, results, [path.block]
-                )
-                return value
-            activation.result = joined
-        raise CompileError("the result of this recursive function changes type with every call")
+            places = self.changed_places([Path(Block(), None, {}), path], everything)
+            is_wider = self._widen_state(activation, path, places)
+            result = join(activation.result, self.described(path, [], merger)[0])
+            is_wider, activation.result = is_wider or result != activation.result, result
+            places, templates = list(activation.state), [*activation.state.values(), result]
+            self.mark_path(path, places, templates, merger)
+            if not (self.keep_marks([path]) or is_wider):
+                self.finish(path, places, templates, merger)
+                return self._emit_call(RECURSIVE, activation, activation.arguments, [path.block])
+        raise CompileError(
+            "the result of this recursive function changes type with every call", _STEADY
+        )
 
     def _recursive_body(
         self, activation: _Activation, definition: Any, signature: Template
@@ -224,7 +268,11 @@ class Interpreter(Machine):
         block = Block()
 
         def body() -> Any:
-            arguments = activation.merger.build(signature, collector(block.params))
+            merger, state = activation.merger, activation.state
+            arguments = self.resume(
+                list(state), [*state.values(), signature], merger, collector(block.params)
+            )
+            merger.mark_copies(signature, arguments, frozenset())  # the caller would miss a change
             return self._run(activation.function, definition, arguments)
 
         return self.explore(body, block)

@@ -3,90 +3,169 @@
 from __future__ import annotations
 
 import collections.abc
+import enum
 import functools
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 from ad_compiler.frontend import lists
-from ad_compiler.frontend.heap import CONTENTS
-from ad_compiler.frontend.loops import MOST_UNROLLED, visit_items
+from ad_compiler.frontend.assumptions import reconsider_with
+from ad_compiler.frontend.heap import CONTENTS, EXTERNAL
+from ad_compiler.frontend.limits import MOST_UNPACKED, MOST_UNROLLED, SHORT
+from ad_compiler.frontend.loops import visit_items
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import adopt, special_method
-from ad_compiler.frontend.values import Choice, Counted, OneShot, Range, Visit, grown
+from ad_compiler.frontend.protocols import parsed
+from ad_compiler.frontend.values import (
+    Choice,
+    Counted,
+    OneShot,
+    Range,
+    Variables,
+    Visit,
+    grown,
+    identical,
+    type_name,
+)
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.library import arithmetic
 from ad_compiler.library.conversion import arange, asarray
 from ad_compiler.library.staging import NeedsConstant, Staged, extent_of, integer, require
 
-# A list of more numbers than this is looped over like an array.
-LONGEST_UNROLLED_NUMBERS = 16
+# The length of an iterator that never ends.
+ENDLESS = 2**61
+END = object()  # for `next` to give after the last item
 
-_STATIC_ITERABLES: Any = (tuple, dict, str, bytes, set, frozenset, collections.abc.MappingView)
-
-Items = list[Any] | Counted | Visit
-
-
-def one_shot(machine: Machine, items: Items) -> OneShot:
-    return OneShot(items, machine.heap.fresh({"used": False}))
+_CONSTANT_ITERABLES: Any = (dict, str, bytes, set, frozenset, enum.EnumType)
+# A library call is compiled once for each combination of types of so many values.
+_MOST_DISPATCHED = 3
 
 
-def items_of(machine: Machine, value: Any) -> Items:
-    if isinstance(value, OneShot):
-        if value.state["used"] is not False:
-            raise CompileError(
-                "this iterator may already have been used", "Make a list of it, or make it anew."
+class _Resized(CompileError):
+    def __init__(self, items: list[Any]) -> None:
+        super().__init__(
+            "this list changes length while `enumerate`, `zip` or the like goes through it",
+            "Go through a copy, or use `while` and an index.",
+        )
+        self.items = items
+
+
+def one_shot(machine: Machine, items: Counted | Visit, *sources: Any) -> OneShot:
+    return OneShot(items, machine.heap.fresh(Variables(used=False, position=0)), sources)
+
+
+def listed(items: Any) -> Counted:
+    return Counted(0, len(items), 1, items.__getitem__, unrolled=True)
+
+
+def _keeps_position(machine: Machine, iterator: OneShot) -> bool:
+    site = machine.heap.sites[id(iterator.state)]
+    return isinstance(iterator.items, Counted) and site in machine.assumed.resumed_iterators
+
+
+def _handed_over(machine: Machine, iterator: OneShot) -> Counted | Visit:
+    """Most iterators are used once, and so need no position."""
+    if _keeps_position(machine, iterator):
+        return items_of(machine, machine.invoke(_remaining, (iterator,), {}))
+    if iterator.state["used"] is not False:
+        if isinstance(iterator.items, Counted):
+            reconsider_with(
+                machine.assumed.resumed_iterators, machine.heap.sites_of(iterator.state)
             )
-        machine.heap.set(value.state, "used", True)
-        return value.items
+        raise CompileError(
+            "a generator cannot be resumed, and this one may already have been used",
+            "Make a list of it, or go through it in one `for` loop.",
+        )
+    machine.heap.set(iterator.state, "used", True)
+    return iterator.items
+
+
+@parsed
+def _remaining(iterator: Any) -> Any:
+    while True:
+        item = next(iterator, END)
+        if item is END:
+            return
+        yield item
+
+
+def advanced(machine: Machine, iterator: OneShot, at_end: Callable[[], Any]) -> Any:
+    """The next item of an iterator over a sequence."""
+    items, state = iterator.items, iterator.state
+    assert isinstance(items, Counted)
+    reconsider_with(machine.assumed.resumed_iterators, machine.heap.sites_of(state))
+
+    def step() -> Any:
+        machine.heap.set(state, "position", (position := state["position"]) + 1)
+        return items.at(position)
+
+    return machine.branch(state["position"] < integer(items.length), step, at_end)
+
+
+def items_of(machine: Machine, value: Any) -> Counted | Visit:
+    if isinstance(value, OneShot):
+        return _handed_over(machine, value)
     if isinstance(value, range | Range):
         return _counted_range(value)
     if isinstance(value, Staged):
         if not value.ndim:
-            raise TypeError("iteration over a number or a 0-d array")
+            raise TypeError(f"{type_name(value)!r} object is not iterable")
         return Counted(0, value.extents[0], 1, lambda index: value[index])
-    if state := grown(value):
-        length = extent_of(state.length)
-
-        def item(index: Any) -> Any:
-            if grown(value) is not state and grown(value) != state:
-                raise NeedsConstant("this list grows while a loop goes through it")
-            return lists.item_at(machine, state, index)
-
-        return Counted(0, length, 1, item)
-    if isinstance(value, list | tuple) and (table := number_table(value)) is not None:
-        return Counted(0, len(value), 1, table)
-    if isinstance(value, list):
-        return value
-    if isinstance(value, _STATIC_ITERABLES):
-        return [adopt(machine, item) for item in value]
     if isinstance(value, Choice):
-        raise NeedsConstant("what this loop goes through has a type that depends on the data")
-    if method := special_method(machine, value, "__iter__"):
+        return functools.partial(visit, machine, value)
+    if not isinstance(value, type) and (method := special_method(machine, value, "__iter__")):
         return items_of(machine, machine.call(method))
-    if type(value).__module__ in ("itertools", "numpy"):
-        return [adopt(machine, item) for item in _limited(value)]
-    raise TypeError(f"{type(value).__name__!r} object is not iterable")
+    if isinstance(value, list | tuple):
+        return _counted_sequence(machine, value)
+    if isinstance(value, collections.abc.MappingView):
+        return _counted_view(value)
+    if isinstance(value, _CONSTANT_ITERABLES):
+        return listed(list(value))
+    if special_method(machine, value, "__getitem__") and special_method(machine, value, "__len__"):
+        return items_of(machine, machine.invoke(_by_index, (value,), {}))
+    if machine.heap.birth(value) != EXTERNAL and type(value).__module__ in ("itertools", "numpy"):
+        return listed([adopt(machine, item) for item in _limited(value)])
+    if hasattr(type(value), "__iter__"):
+        raise CompileError(
+            f"compiled code cannot go through this {type(value).__name__}",
+            "Make a list or an array of it outside.",
+        )
+    raise TypeError(f"{type_name(value)!r} object is not iterable")
+
+
+def _counted_sequence(machine: Machine, items: Any) -> Counted:
+    count = lists.length(items)
+
+    def item(index: Any) -> Any:
+        if not identical(lists.length(items), count):
+            raise _Resized(items)
+        return lists.item_at(machine, items, index)
+
+    unrolled = not (grown(items) or lists.is_table(machine, items))
+    return Counted(0, extent_of(count), 1, item, unrolled)
+
+
+def _counted_view(view: Any) -> Counted:
+    """The keys, values or items of a dict, each read when its turn comes."""
+    entries, count = view.mapping, len(view)
+    keys = list(entries)
+
+    def item(position: int) -> Any:
+        if len(entries) != count:
+            raise RuntimeError("dictionary changed size during iteration")
+        key = keys[position]
+        if isinstance(view, collections.abc.ItemsView):
+            return key, entries[key]
+        return key if isinstance(view, collections.abc.KeysView) else entries[key]
+
+    return Counted(0, count, 1, item, unrolled=True)
 
 
 def _limited(iterator: Any) -> list[Any]:
-    items = [item for item, _ in zip(iterator, range(MOST_UNROLLED + 1), strict=False)]
+    items = list(itertools.islice(iterator, MOST_UNROLLED + 1))
     if len(items) > MOST_UNROLLED:
         raise CompileError("this iterator is too long to unroll", "Use nested loops over ranges.")
     return items
-
-
-def number_table(items: Any, shortest: int = LONGEST_UNROLLED_NUMBERS + 1) -> Any:
-    """A function that indexes a list of numbers of one type at run time, or None."""
-
-    def signature(item: Any) -> Any:
-        if isinstance(item, Staged):
-            return None if item.ndim or item.kind > 1 else (item.kind, item.dtype.kind)
-        return (0, "f" if type(item) is float else "i") if type(item) in (int, float) else None
-
-    signatures: set[Any] = {signature(item) for item in items} if len(items) >= shortest else {None}
-    if None in signatures or len({kind for _, kind in signatures}) > 1:
-        return None
-    table, is_python = asarray(list(items)), all(kind == 0 for kind, _ in signatures)
-    return lambda index: arithmetic.as_python(table[index]) if is_python else table[index]
 
 
 def _counted_range(bounds: range | Range) -> Counted:
@@ -98,36 +177,52 @@ def _counted_range(bounds: range | Range) -> Counted:
     return Counted(0, extent_of(-((start - stop) // step)), 1, lambda index: start + index * step)
 
 
+def visit(machine: Machine, source: Any, body: Any, stopped: Any, **hints: Any) -> None:
+    """Call `body` with each item of any iterable until `stopped()`."""
+    if isinstance(source, Choice):
+        return machine.dispatch(lambda each: visit(machine, each, body, stopped, **hints), source)
+    if not isinstance(source, list):
+        return visit_items(machine, items_of(machine, source), body, stopped, **hints)
+    count = lists.length(source)
+    try:
+        with machine.transaction():
+            visit_items(machine, items_of(machine, source), body, stopped, **hints)
+            if not identical(lists.length(source), count) and stopped() is not True:
+                raise _Resized(source)
+    except _Resized as error:
+        if error.items is not source:
+            raise
+        visit(machine, machine.invoke(_by_index, (source,), {}), body, stopped)
+
+
+@parsed
+def _by_index(items: Any) -> Any:
+    position = 0
+    while position < len(items):
+        yield items[position]
+        position += 1
+
+
 def extend(machine: Machine, target: list[Any], source: Any, unroll_up_to: int = 0) -> None:
-    items = items_of(machine, source)
+    if isinstance(source, list | tuple) and not grown(source) and not grown(target):
+        return machine.change(target, CONTENTS, (*target, *source))
+    items = items_of(machine, to_list(machine, source) if source is target else source)
     if isinstance(items, Counted) and isinstance(n := items.length, int) and n <= unroll_up_to:
-        items = [items.at(position) for position in range(n)]
-    if isinstance(items, list) and not grown(target):
-        machine.change(target, CONTENTS, (*target, *items))
-    else:
-        items = list(items) if isinstance(items, list) else items
-        visit_items(machine, items, functools.partial(append, machine, target), lambda: False)
-
-
-def append(machine: Machine, target: list[Any], item: Any) -> None:
-    state = grown(target)
-    contents = (lists.appended(machine, state, item),) if state else (*target, item)
-    machine.change(target, CONTENTS, contents)
+        items = Counted(0, n, 1, items.at, unrolled=True)
+    visit_items(machine, items, functools.partial(lists.append, machine, target), lambda: False)
 
 
 def to_list(machine: Machine, source: Any) -> list[Any]:
-    """As `list(source)`: the result may be one that grows at run time."""
+    """As `list(source)`: the result may be one whose items exist at run time."""
     result: list[Any] = machine.heap.fresh([])
-    if isinstance(source, list | tuple) and not grown(source):
-        result += source
-    else:
-        extend(machine, result, source, LONGEST_UNROLLED_NUMBERS)
+    extend(machine, result, source, SHORT)
     return result
 
 
-def indexable(machine: Machine, source: Any) -> list[Any] | Counted:
+def indexable(machine: Machine, source: Any) -> Counted:
+    """The items of `source`. Those of a generator are all made at once."""
     items = items_of(machine, source)
-    if isinstance(items, list | Counted):
+    if isinstance(items, Counted):
         return items
     return indexable(machine, to_list(machine, one_shot(machine, items)))
 
@@ -137,21 +232,25 @@ def unpacked(machine: Machine, source: Any, expected: int | None = None) -> list
     if isinstance(source, list | tuple) and not grown(source):
         return list(source)
     items = indexable(machine, source)
-    if isinstance(items, list):
-        return items
     if expected is not None:
         message = f"expected {expected} values to unpack, got {{}}"
-        require(
-            integer(items.length) == expected, ValueError, message, items.length, implicit=False
+        is_right = integer(items.length) == expected
+        require(is_right, ValueError, message, items.length, implicit=False)
+    if (count := machine.facts.pin(items.length) if expected is None else expected) is None:
+        raise NeedsConstant(
+            "a tuple or a call needs a fixed number of items, but this number depends on the data",
+            "Keep the items in a list or an array.",
         )
-    count = integer(items.length).__index__() if expected is None else expected
-    if count > 16 * MOST_UNROLLED:
+    if count > MOST_UNPACKED:
         raise CompileError(f"{count} items are too many to unpack", "Keep them in an array.")
     return [items.at(position) for position in range(count)]
 
 
 def for_library(machine: Machine, value: Any) -> Any:
     """An argument as the library takes it: arrays, numbers and containers of them."""
+    if isinstance(value, Choice):
+        message = "a value that is None on some paths is needed as an array or a number"
+        value = machine.without(value, None, CompileError, message)
     if isinstance(value, Choice):
         raise NeedsConstant(
             "the type of this value depends on the data", "Give it one type on every path."
@@ -162,8 +261,31 @@ def for_library(machine: Machine, value: Any) -> Any:
         return value.start + value.step * arange(integer(_counted_range(value).length))
     if grown(value):
         return lists.stacked(machine, value, lambda item: asarray(for_library(machine, item)))
-    if type(value) in (list, tuple):
+    if type(value) is tuple or isinstance(value, list):
         parts = [for_library(machine, item) for item in value]
         changed = any(new is not old for new, old in zip(parts, value, strict=True))
         return type(value)(parts) if changed else value
     return value
+
+
+def with_known_types(machine: Machine, function: Callable[..., Any], *values: Any) -> Any:
+    """As `machine.dispatch`, but a few of the items of tuples and lists may be a `Choice` too."""
+
+    def replaced(value: Any, choose: Callable[[Choice], Any]) -> Any:
+        if type(value) in (tuple, list) and not grown(value):
+            parts = [replaced(item, choose) for item in value]
+            is_same = all(new is old for new, old in zip(parts, value, strict=True))
+            return value if is_same else type(value)(parts)
+        return choose(value) if isinstance(value, Choice) else value
+
+    def attempt(*values: Any) -> Any:
+        found: dict[Choice, None] = {}
+        replaced(values, found.setdefault)
+        if not 0 < len(found) <= _MOST_DISPATCHED:
+            return function(*values)
+        return machine.dispatch(
+            lambda *options: attempt(*replaced(values, dict(zip(found, options, strict=True)).get)),
+            *found,
+        )
+
+    return machine.dispatch(attempt, *values)

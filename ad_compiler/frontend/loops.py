@@ -2,36 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ad_compiler.frontend import lists
-from ad_compiler.frontend.heap import CONTENTS, Place
+from ad_compiler.frontend.heap import Place
+from ad_compiler.frontend.limits import MOST_PASSES, MOST_UNROLLED, SHORT
 from ad_compiler.frontend.machine import Liveness, Machine, Path, everything, negated
-from ad_compiler.frontend.merging import (
-    Leaf,
-    Merger,
-    Same,
-    Template,
-    Union,
-    collector,
-    is_mixed,
-    join,
-    opened,
-)
-from ad_compiler.frontend.values import Choice, Counted, Variables, grown
+from ad_compiler.frontend.merging import Merger, collector
+from ad_compiler.frontend.templates import Leaf, Same, Template, Union, is_mixed, join, opened
+from ad_compiler.frontend.values import Choice, Counted, Variables, Visit
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import LOOP, Block, Var, as_extent, as_operand
-from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL, INDEX
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import NeedsConstant, Staged, Unreachable, integer
-
-MOST_PASSES = 12
-# A loop is unrolled only if its body needs constants, such as a position in a list of layers.
-MOST_UNROLLED = 1000
 
 
 @dataclass
@@ -46,40 +34,97 @@ class Loop:
     proceeds: Callable[[], Any]
     live: Liveness = everything
     rebound: Sequence[Place] = ()
-    name: str = ""
+
+
+@dataclass
+class _Memory:
+    """What a loop came to in the last pass over the loop around it.
+
+    Starting from there, a nest of loops needs a few passes in all, not a few for each level.
+    """
+
+    by_name: dict[Any, Leaf] = field(default_factory=dict)  # of the loop's `rebound`
+    by_place: dict[Place, Leaf] = field(default_factory=dict)
+    is_guarded: bool = False
+    began: int = field(default_factory=sizes.now)  # what is older is there in every pass
+    inner: dict[Any, _Memory] = field(default_factory=dict)
+    visits: Counter[Any] = field(default_factory=Counter)
+
+    def of_inner(self, origin: Any) -> _Memory:
+        self.visits[origin] += 1
+        return self.inner.setdefault((origin, self.visits[origin]), _Memory(began=self.began))
 
 
 class _TypeChanges(BaseException):
     """The first iteration starts from other types than the rest."""
 
 
+class _NoCure(BaseException):
+    """Unrolling is not possible."""
+
+
 def run_loop(machine: Machine, loop: Loop) -> None:
-    origin = machine.builder.origin
+    origin, space = machine.builder.origin, loop.space
+    if space is None or (machine.facts.example(space.length) or 0) <= SHORT:
+        machine.kept_short_loop = True
+        if machine.assumed.unroll_short_loops and _unroll(machine, loop, 4 * SHORT):
+            return
     try:
         with machine.transaction():
             _run(machine, loop, loop.proceeds(), may_peel=True)
-    except NeedsConstant as error:
+    except NeedsConstant:
         machine.builder.origin = origin
-        _unroll(machine, loop, error)
+        if not _unroll(machine, loop, MOST_UNROLLED):
+            raise
 
 
-def _unroll(machine: Machine, loop: Loop, reason: CompileError) -> None:
-    space = loop.space
+@contextlib.contextmanager
+def _copies(machine: Machine, count: int) -> Iterator[None]:
+    outer, machine.unrolled = machine.unrolled, machine.unrolled * max(count, 1)
+    try:
+        yield
+    finally:
+        machine.unrolled = outer
+
+
+def _unroll(machine: Machine, loop: Loop, most: int) -> bool:
+    """Evaluate each iteration in turn, or leave no trace if there may be more than `most`."""
+    space, most = loop.space, min(most, MOST_UNROLLED // machine.unrolled)
+    count = 1 if space is None else machine.facts.example(space.length)
+    if count is None or count > most:
+        return False
     if space is not None:
-        count = machine.facts.example(space.length)
-        if count is None or count > MOST_UNROLLED:
-            raise reason
         machine.facts.pin(space.length)
-    for position in itertools.count() if space is None else range(count or 0):
-        flag = loop.proceeds()
-        if space is None and isinstance(flag, Staged):
-            flag = machine.decide(flag.operand)
-        if flag is None or position > MOST_UNROLLED:
-            raise reason
-        if flag is False:
-            break
-        step = lambda: loop.body(space and space.at(position))  # noqa: B023, E731
-        machine.branch(flag, step, lambda: None, loop.live)
+    origin = machine.builder.origin
+    try:
+        with machine.transaction(), _copies(machine, count):
+            for position in itertools.count() if space is None else range(count):
+                flag = loop.proceeds()
+                if space is None and isinstance(flag, Staged):
+                    flag = machine.decide(flag.operand)
+                if flag is False:
+                    break
+                if flag is None or position > most:
+                    raise _NoCure
+                _step(machine, loop, flag, position)
+    except _NoCure:
+        machine.builder.origin = origin
+        return False
+    return True
+
+
+def _could_unroll(machine: Machine, space: Counted) -> bool:
+    """Whether the range is constant, or would be if the loops around it were unrolled."""
+    symbols = {*sizes.symbols(space.start), *sizes.symbols(space.length)}
+    is_known = all(s in machine.unrollable or s in machine.facts.examples for s in symbols)
+    return (
+        is_known and (machine.facts.example(space.length) or 0) * machine.unrolled <= MOST_UNROLLED
+    )
+
+
+def _step(machine: Machine, loop: Loop, flag: Any, position: int) -> None:
+    space = loop.space
+    machine.branch(flag, lambda: loop.body(space and space.at(position)), lambda: None, loop.live)
 
 
 def _run(machine: Machine, loop: Loop, flag: Any, may_peel: bool) -> None:
@@ -88,18 +133,21 @@ def _run(machine: Machine, loop: Loop, flag: Any, may_peel: bool) -> None:
     if flag is False or (isinstance(trips, int) and trips <= 0):
         return
     nonempty = flag is True and machine.facts.nonnegative(trips - 1)
-    origin = machine.builder.origin
+    origin, outer = machine.builder.origin, machine.loop_memory
+    machine.loop_memory = outer.of_inner((origin, may_peel)) if outer else _Memory()
     try:
         with machine.transaction():
             _Solver(machine, loop, flag, nonempty).solve(may_peel)
             return
     except _TypeChanges:
         machine.builder.origin = origin
+    finally:
+        machine.loop_memory = outer
 
     def first_then_rest() -> None:
         loop.body(space and space.at(0))
         machine.builder.origin = origin
-        rest = space and Counted(space.start + space.step, space.stop, space.step, space.item)
+        rest = space and replace(space, start=space.start + space.step)
         _run(machine, replace(loop, space=rest), loop.proceeds(), may_peel=False)
 
     entered = nonempty or flag & (integer(trips) > 0)
@@ -114,27 +162,19 @@ class _Solver:
     def __init__(self, machine: Machine, loop: Loop, flag: Any, nonempty: bool) -> None:
         self.machine, self.loop, self.nonempty = machine, loop, nonempty
         self.heap = machine.heap
+        self.memory: _Memory = machine.loop_memory
         self.control = self.heap.fresh(Variables(running=flag))
         self.flag = Place(id(self.control), "running")
         self.templates: dict[Place, Template] = {}
-        # The lists that this loop makes grow, by id, with the items that they started from.
-        self.growing: dict[int, tuple[Any, ...]] = {}
+        self.entry = Path(Block(), None, {})
 
     def solve(self, may_peel: bool) -> None:
-        merger = self.machine.merger()
-        if self.loop.space is None or self.control["running"] is not True:
-            self.templates[self.flag] = Leaf(BOOL, Kind.PYTHON)
-        for place in filter(self.loop.live, self.loop.rebound):
-            if isinstance(leaf := opened(merger.describe(self.heap.load(place))), Leaf):
-                self.templates[place] = leaf
+        self._guess(self.machine.merger())
         for _ in range(MOST_PASSES):
             merger = self.machine.merger()
-            try:
-                path = self._pass(merger)
-            except lists.ElementMismatch as error:
-                self._widen_list(error)
-                continue
+            path = self._pass(merger)
             if not self._widen(path, merger):
+                self._remember()
                 return self._emit(path, merger)
             if may_peel and any(map(is_mixed, self.templates.values())):
                 raise _TypeChanges
@@ -142,6 +182,33 @@ class _Solver:
             "the types or the structure of this loop's variables change with every iteration",
             "Keep each variable's dtype, number of dimensions and length of tuple fixed.",
         )
+
+    def _guess(self, merger: Merger) -> None:
+        memory = self.memory
+        if self.loop.space is None or self.control["running"] is not True or memory.is_guarded:
+            self.templates[self.flag] = Leaf(BOOL, Kind.PYTHON)
+        known = memory.by_place | {p: memory.by_name.get(p.key) for p in self.loop.rebound}
+        for place in filter(self.loop.live, known):
+            if isinstance(leaf := opened(merger.describe(self.heap.load(place))), Leaf):
+                if (last := known[place]) is not None and len(last.shape) == len(leaf.shape):
+                    shape = (
+                        None if n is None else m
+                        for n, m in zip(last.shape, leaf.shape, strict=True)
+                    )
+                    guess = join(leaf, replace(last, shape=tuple(shape)))
+                    leaf = guess if isinstance(guess, Leaf) else leaf
+                self.templates[place] = leaf
+
+    def _remember(self) -> None:
+        memory, heap = self.memory, self.heap
+        memory.is_guarded = self.flag in self.templates
+        for place, template in self.templates.items():
+            if not isinstance(template, Leaf):
+                continue
+            if place in self.loop.rebound:
+                memory.by_name[place.key] = template
+            elif (heap.birth(heap.container(place.container)) or 0) < memory.began:
+                memory.by_place[place] = template
 
     def _places(self) -> list[Place]:
         return sorted(self.templates, key=lambda place: place != self.flag)
@@ -151,12 +218,15 @@ class _Solver:
 
     def _pass(self, merger: Merger) -> Path:
         machine, space = self.machine, self.loop.space
-        block = Block([index := Var(INDEX, self.loop.name)])
+        block = Block([index := Var(INDEX)])
+        self.memory.visits.clear()
         if space is not None:
             ends = (
                 (space.start, space.stop - 1) if space.step > 0 else (space.stop + 1, space.start)
             )
             machine.facts.bounds[index] = ends
+            if _could_unroll(machine, space):
+                machine.unrollable.add(index)
 
         def iteration() -> None:
             machine.resume(self._places(), self._templates(), merger, collector(block.params))
@@ -168,35 +238,27 @@ class _Solver:
         return machine.explore(iteration, block)
 
     def _widen(self, path: Path, merger: Merger) -> bool:
-        places = list(filter(self.loop.live, path.changes or ()))
-        unentered = Path(Block(), None, {})
-        if uneven := self.machine.uneven_lists(places, [unentered, path], merger):
-            for items, element in uneven:
-                self.growing[id(items)] = tuple(items)
-                lists.make_growing(self.machine, items, element)
-                self.templates.pop(Place(id(items), CONTENTS), None)
-            return True
-        widened = False
-        for place, new in zip(places, self.machine.described(path, places, merger), strict=False):
+        machine, widened = self.machine, False
+        places = machine.changed_places([self.entry, path], self.loop.live)
+        for place, new in zip(places, machine.described(path, places, merger), strict=False):
             old = self.templates.get(place) or merger.describe(self.heap.load(place))
             if (joined := join(old, new)) != old or place in self.templates:
                 self.templates[place], widened = joined, widened or joined != old
-        return widened
-
-    def _widen_list(self, error: lists.ElementMismatch) -> None:
-        for identity, first_items in self.growing.items():
-            state = grown(items := self.heap.container(identity))
-            if state is not None and state.sequence is error.sequence:
-                self.heap.set(items, CONTENTS, first_items)
-                lists.make_growing(self.machine, items, error.element)
-                self.templates.pop(Place(identity, CONTENTS), None)
-                return
-        raise error
+        if widened:
+            return True
+        places, templates = self._places(), self._templates()
+        marked = [machine.mark_path(each, places, templates, merger) for each in (self.entry, path)]
+        if not ((is_entry_marked := machine.keep_marks([self.entry, path])) or any(marked)):
+            return False
+        for place, new in zip(
+            places, machine.joined([self.entry, path], places, merger), strict=False
+        ):
+            self.templates[place] = join(self.templates[place], new)
+        return self._templates() != templates or is_entry_marked
 
     def _emit(self, path: Path, merger: Merger) -> None:
-        machine, space, body = self.machine, self.loop.space, path.block
+        machine, space, body, entry = self.machine, self.loop.space, path.block, self.entry
         places, templates = self._places(), self._templates()
-        entry = Path(Block(), None, {})
         machine.finish(entry, places, templates, merger)
         machine.builder.block.nodes += entry.block.nodes
         if path.changes is None:
@@ -246,21 +308,18 @@ class _Solver:
 
 def visit_items(
     machine: Machine,
-    items: Any,
+    items: Counted | Visit,
     body: Callable[[Any], None],
     stopped: Callable[[], Any],
     **hints: Any,
 ) -> None:
-    """Call `body` with each item of a list, a `Counted` or a generator, until `stopped()`."""
-    if isinstance(items, Counted):
-        run_loop(machine, Loop(items, body, lambda: negated(stopped()), **hints))
-    elif callable(items):
-        items(body, stopped)
-    else:
-        live = hints.get("live", everything)
-        for item in items:
-            if (flag := negated(stopped())) is False:
-                break
-            machine.branch(flag, lambda: body(item), lambda: None, live)  # noqa: B023
-            if grown(items):
-                raise CompileError("this list grows at run time while a loop goes through it")
+    """Call `body` with each item until `stopped()`."""
+    if not isinstance(items, Counted):
+        return items(body, stopped)
+    loop = Loop(items, body, lambda: negated(stopped()), **hints)
+    if not items.unrolled:
+        return run_loop(machine, loop)
+    for position in range(integer(items.length)):
+        if (flag := loop.proceeds()) is False:
+            break
+        _step(machine, loop, flag, position)

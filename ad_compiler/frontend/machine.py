@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ad_compiler.frontend import lists
-from ad_compiler.frontend.heap import CONTENTS, EXTERNAL, Heap, Place
-from ad_compiler.frontend.inputs import Assumptions, History, Inputs
-from ad_compiler.frontend.merging import Merger, Template, collector, is_mixed, join
-from ad_compiler.frontend.values import UNBOUND, Choice, Scope, Variables, grown
+from ad_compiler.frontend.assumptions import Assumptions, History, reconsider_with
+from ad_compiler.frontend.heap import CONTENTS, COPIED, EXTERNAL, Heap, Place
+from ad_compiler.frontend.inputs import Inputs
+from ad_compiler.frontend.limits import DEEPEST_BRANCHES, TooLarge
+from ad_compiler.frontend.merging import Merger, collector
+from ad_compiler.frontend.templates import Listing, Template, is_mixed, join, opened, walk
+from ad_compiler.frontend.values import UNBOUND, Choice, Grown, Scope, Variables
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import IF, Block, Const, Var
+from ad_compiler.ir.nodes import IF, Block, Const, Var, mentioned
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic
@@ -57,10 +59,24 @@ class Path:
 class Machine(Stage):
     def __init__(self, history: History, assumed: Assumptions) -> None:
         super().__init__(Facts())
-        self.heap = Heap()
+        self.assumed = assumed
+        self.heap = Heap(lambda: self.builder.origin)
         self.inputs = Inputs(self.heap, self.facts, history, assumed)
         self.scopes: list[Scope] = []  # of the calls in progress
         self.named_by_user: set[Var] = set()
+        self.namespaces: dict[int, Any] = {}  # see `objects.globals_of`
+        self.statements = 0
+        # For each open branch or loop: its block, the one around it, and when it began.
+        self._regions: list[tuple[Block, Block, int]] = []
+        self.unrolled = 1  # copies of the code at the cursor
+        self.unrollable: set[Var] = set()  # the indices of loops that could be unrolled
+        self.kept_short_loop = False
+        self.loop_memory: Any = None
+        # The expression that made each list, and the lists written while others had a copy.
+        self.makers: dict[int, Any] = {}
+        self.shared_writes: dict[int, tuple[list[Any], Template]] = {}
+        # For each open `try`: the exceptions that it catches, and the depth at which it stands.
+        self.catching: list[tuple[Any, int]] = []
 
     def call(self, callee: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         raise NotImplementedError
@@ -78,23 +94,45 @@ class Machine(Stage):
 
     def merger(self) -> Merger:
         """For a region that starts now."""
-        return Merger(self.heap, self.attributes, sizes.now())
+        return Merger(self.heap, self.attributes, self.assumed)
+
+    def twins(self, container: Any) -> list[Any]:
+        """The containers still in use that a merge may have made one with this one."""
+        if not (others := self.heap.entangled.get(id(container), set()) - {id(container)}):
+            return []
+        visible = self.heap.reachable(self.scopes)
+        found = map(self.heap.container, others)
+        return [c for c in found if id(c) in visible or self.heap.birth(c) == EXTERNAL]
 
     def change(self, container: Any, key: Any, value: Any, owner: Any = None) -> None:
-        """Change a user's list or dict, or the attributes of `owner`."""
-        owner = container if owner is None else owner
-        if self.heap.birth(container) is None:
-            raise CompileError(f"this {type(owner).__name__} cannot be changed in compiled code")
-        if others := self.heap.entangled.get(id(owner), set()) - {id(owner)}:
-            visible = self.heap.reachable(scope.variables for scope in self.scopes)
-            outside = (self.heap.birth(self.heap.container(k)) == EXTERNAL for k in others)
-            if others & visible or any(outside):
-                raise NeedsConstant(
-                    f"this {type(owner).__name__} is changed, but whether another name refers to "
-                    "the same one is known only at run time",
-                    "Change a copy of it, or use an array.",
-                )
-        self.heap.set(container, key, value)
+        """Change a user's list, dict or set, or the attributes of `owner`."""
+        owner, heap = container if owner is None else owner, self.heap
+        if heap.birth(container) is None:
+            raise CompileError(
+                f"this {type(owner).__name__} cannot be changed in compiled code",
+                "Change a copy of it.",
+            )
+        if heap.is_copied(owner):
+            holders = (site for each in heap.relatives(owner) for site in heap.holders[each])
+            reconsider_with(self.assumed.fixed_lists, holders)
+        elif self.twins(owner):
+            reconsider_with(self.assumed.distinct, heap.sites_of(owner))
+        else:
+            heap.set(container, key, value)
+            return
+        raise NeedsConstant(
+            f"this {type(owner).__name__} is changed, but which other names refer to the same one "
+            "is known only at run time",
+            "Change a copy of it, or use an array.",
+        )
+
+    def mark_copies(self, merger: Merger, template: Template, value: Any, holders: Any) -> None:
+        """Forbid changes to what a record is about to be made of, under any of its names."""
+        with self.heap.episode(keep=True) as episode:
+            merger.mark_copies(template, value, holders)
+        for place in episode.before:
+            for twin in self.twins(self.heap.container(place.container)):
+                self.heap.set(twin, COPIED, True)
 
     def fail(self, error: type[BaseException], template: str, *details: Staged) -> NoReturn:
         """Raise `error` when the program gets here."""
@@ -104,22 +142,48 @@ class Machine(Stage):
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """Leave no trace if an exception is raised."""
+        """Leave no trace unless the code ends, or ends in an error of the program."""
         nodes, count = self.builder.block.nodes, len(self.builder.block.nodes)
+        raised: BaseException | None = None
         try:
             with self.heap.episode(keep=True):
-                yield
-        except Unreachable:
-            raise
+                try:
+                    yield
+                except _NEVER_DEFERRED:
+                    raise
+                except (Exception, Unreachable) as error:
+                    raised = error
         except BaseException as error:
             if isinstance(error, CompileError) and error.origin is None:
                 error.origin = self.builder.origin
             del nodes[count:]
             raise
+        if raised is not None:
+            raise raised
+
+    @contextlib.contextmanager
+    def hoisted(self, value: Any) -> Iterator[None]:
+        """Emit before all the loops and branches in which `value` does not change."""
+        held, block = self.heap.reachable([value]).values(), self.builder.block
+        operands = [part.operand for part in held if isinstance(part, Staged)]
+        newest = max((var.serial for var in mentioned(operands)), default=-1)
+        for inner, outer, start in () if Grown in map(type, held) else self._regions[::-1]:
+            if inner is not block or newest >= start:
+                break
+            block = outer
+        with self.builder.inside(block):
+            yield
 
     def explore(self, action: Action, block: Block | None = None) -> Path:
         """Run code that the program may or may not reach, and undo its changes."""
         path, scopes = Path(block or Block(), None, None), len(self.scopes)
+        if self.depth >= DEEPEST_BRANCHES:
+            raise TooLarge(
+                f"branches and loops are nested more than {DEEPEST_BRANCHES} deep here",
+                "Replace long chains of conditions with a table or a loop.",
+            )
+        start = min((var.serial for var in path.block.params), default=sizes.now())
+        self._regions.append((path.block, self.builder.block, start))
         self.depth += 1
         try:
             with self.heap.episode() as episode, self.builder.inside(path.block):
@@ -129,6 +193,7 @@ class Machine(Stage):
                     return path
         finally:
             self.depth -= 1
+            self._regions.pop()
             del self.scopes[scopes:]
         path.changes = episode.after
         return path
@@ -165,20 +230,13 @@ class Machine(Stage):
         paths = [self.explore(action) for action in actions]
         if any(path.changes is None for path in paths):
             return self._continue_on_one(flag, paths)
-        places = [
-            p for p in dict.fromkeys(p for path in paths for p in path.changes or ()) if live(p)
-        ]
-        if uneven := self.uneven_lists(places, paths, merger):
-            for items, element in uneven:
-                lists.make_growing(self, items, element)
-            return self._fork(flag, actions, live, strict)
-        templates = functools.reduce(
-            lambda a, b: list(map(join, a, b)), (self.described(p, places, merger) for p in paths)
-        )
-        if strict and any(map(is_mixed, templates)):
+        places = self.changed_places(paths, live)
+        templates = self.joined(paths, places, merger)
+        if strict and (any(map(is_mixed, templates)) or self._loses_length(paths, places, merger)):
             raise CompileError("the branches give different types")
         for path in paths:
             self.finish(path, places, templates, merger)
+        self.keep_marks(paths)
         results: list[Var] = []
         value = self.resume(places, templates, merger, collector(results))
         self.builder.add(IF, [flag.operand], {}, results, [path.block for path in paths])
@@ -202,24 +260,58 @@ class Machine(Stage):
             self.heap.store(place, value)
         return going.value
 
-    def uneven_lists(
-        self, places: Sequence[Place], paths: Sequence[Path], merger: Merger
-    ) -> list[tuple[list[Any], Template]]:
-        """The lists whose length depends on the path, each with a template for its items."""
-        found = []
+    def changed_places(self, paths: Sequence[Path], live: Liveness) -> list[Place]:
+        """What must be merged. The keys of a dict and the items of a set must agree already."""
+        changed = dict.fromkeys(place for path in paths for place in path.changes or ())
+        places = [place for place in changed if place.key is not COPIED and live(place)]
         for place in places:
-            container = self.heap.container(place.container)
-            before = self.heap.load(place)
+            container, before = self.heap.container(place.container), self.heap.load(place)
+            if isinstance(container, Variables | list):
+                continue
             after = [(path.changes or {}).get(place, before) for path in paths]
-            if place.key is CONTENTS:
-                if grown(container) is None and len({lists.extent(items) for items in after}) > 1:
-                    found.append((container, lists.element_template([before, *after], merger)))
-            elif type(container) is not Variables and len({v is UNBOUND for v in after}) > 1:
+            if len({v if place.key is CONTENTS else v is UNBOUND for v in after}) > 1:
                 raise NeedsConstant(
-                    f"whether this dict has the key {place.key!r} is known only at run time",
-                    "Give it all its keys before the branch or loop.",
+                    f"which keys this {type(container).__name__} has is known only at run time",
+                    "Give it all its keys before the branch or loop, or use an array.",
                 )
-        return found
+        return places
+
+    def joined(
+        self, paths: Sequence[Path], places: Sequence[Place], merger: Merger
+    ) -> list[Template]:
+        """A template for each place and for the value that covers all the paths."""
+        descriptions = (self.described(path, places, merger) for path in paths)
+        templates = [functools.reduce(join, each) for each in zip(*descriptions, strict=True)]
+        marked = [self.mark_path(path, places, templates, merger) for path in paths]
+        return self.joined(paths, places, merger) if any(marked) else templates
+
+    def mark_path(
+        self, path: Path, places: Sequence[Place], templates: Sequence[Template], merger: Merger
+    ) -> bool:
+        """Mark what `finish` will copy into records, and say whether any of it is new."""
+        if path.changes is None or not _count_listings(templates):
+            return False
+        with self.heap.replayed(path.changes) as episode:
+            before = self.heap.marks
+            values = (*map(self.heap.load, places), path.value)
+            for template, value in zip(templates, values, strict=True):
+                self.mark_copies(merger, template, value, None)
+            is_new = self.heap.marks > before
+        path.changes = episode.after | path.changes
+        return is_new
+
+    def keep_marks(self, paths: Sequence[Path]) -> bool:
+        """What one path has copied counts as copied after all. Says whether any of it is new."""
+        before = self.heap.marks
+        for place in (place for path in paths for place in path.changes or ()):
+            if place.key is COPIED:
+                self.heap.store(place, True)
+        return self.heap.marks > before
+
+    def _loses_length(self, paths: Sequence[Path], places: Sequence[Place], merger: Merger) -> bool:
+        """Whether a list has a constant length on each path, but not on all together."""
+        each = (map(opened, self.described(path, places, merger)) for path in paths)
+        return _count_listings(self.joined(paths, places, merger)) > max(map(_count_listings, each))
 
     def described(self, path: Path, places: Sequence[Place], merger: Merger) -> list[Template]:
         """A template for each place and for the value, as the path left them."""
@@ -263,15 +355,19 @@ class Machine(Stage):
 
         return from_option(0)
 
-    def bound(self, value: Any, error: type[Exception], message: str) -> Any:
-        """`value`, checked not to be `UNBOUND`."""
-        if value is UNBOUND:
+    def without(self, value: Any, absent: Any, error: type[Exception], message: str) -> Any:
+        """`value`, checked not to be `absent`."""
+        if value is absent:
             raise error(message)
-        if type(value) is not Choice or not any(option is UNBOUND for option in value.options):
+        if type(value) is not Choice or not any(option is absent for option in value.options):
             return value
-        missing = [option is UNBOUND for option in value.options].index(True)
+        missing = [option is absent for option in value.options].index(True)
         require(value.tag != missing, error, escaped(message), implicit=False)
         options = value.options[:missing] + value.options[missing + 1 :]
         return (
             options[0] if len(options) == 1 else Choice(value.tag - (value.tag > missing), options)
         )
+
+
+def _count_listings(templates: Iterable[Template]) -> int:
+    return sum(isinstance(part, Listing) for template in templates for part in walk(template))

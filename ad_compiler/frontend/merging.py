@@ -1,153 +1,75 @@
-"""Templates: what values from different paths have in common, and how the rest crosses as IR.
+"""How values cross the border of a region.
 
-`describe` gives the template of one value and `join` the least template that covers two.
-`flatten` turns a value into the operands that a template leaves open, and `build` turns fresh
-variables back into a value.
+`describe` gives the template of a value. `flatten` turns a value into the operands that a
+template leaves open, and `build` turns fresh variables back into a value.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend.heap import Heap
+from ad_compiler.frontend import records
+from ad_compiler.frontend.assumptions import Assumptions
+from ad_compiler.frontend.heap import COPIED, Heap
+from ad_compiler.frontend.templates import (
+    Group,
+    Leaf,
+    Listing,
+    Same,
+    Template,
+    Union,
+    as_element,
+    laid_out,
+    matched,
+    walk,
+)
 from ad_compiler.frontend.values import (
     NUMBERS,
-    UNBOUND,
     UNUSED,
     Choice,
+    Contents,
+    Grown,
+    Range,
     StagedParameter,
-    identical,
+    Text,
+    grown,
     rebuild_tuple,
 )
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Const, Operand, Var, as_operand, mentioned, type_of
+from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, as_operand, mentioned, type_of
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import BOOL, FLOAT64, INDEX, INT64, DType, Storage, Type
+from ad_compiler.ir.types import INDEX, INT64, Storage, Type
 from ad_compiler.library import arithmetic
 from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.promotion import dtype_of
-from ad_compiler.library.staging import NeedsConstant, Staged, current, kind_of
+from ad_compiler.library.staging import NeedsConstant, Staged, current, integer, kind_of
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import zeros
 
+Make = Callable[[Type, str], Var]
 
-@dataclass(frozen=True, eq=False)
-class Same:
-    """One value on every path. `opened` describes it for when another path differs."""
-
-    value: Any
-    opened: Template | None = None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and identical(self.value, other.value)
+# Immutable values that may have run-time parts, with the class that they are rebuilt as.
+_COMPOSITES: dict[type, type] = {slice: slice, range: Range, Range: Range, Text: Text}
 
 
-@dataclass(frozen=True)
-class Leaf:
-    """An array or a number. An extent of None varies, and travels before the array."""
-
-    dtype: DType
-    kind: Kind
-    shape: tuple[Extent | None, ...] = ()
-    storage: Storage = Storage.VALUE
-    is_parameter: bool = False
-
-
-@dataclass(frozen=True)
-class Group:
-    """A tuple, list, dict or object. `members` are the mutable ones that it stands for."""
-
-    type: Any
-    keys: tuple[Any, ...]
-    children: tuple[Template, ...]
-    members: tuple[Any, ...] = field(default=(), compare=False)
-
-
-@dataclass(frozen=True)
-class Union:
-    options: tuple[Template, ...]
-
-
-Template: TypeAlias = Same | Leaf | Group | Union
-
-
-def opened(template: Template) -> Template:
-    return template.opened or template if isinstance(template, Same) else template
-
-
-def _options(template: Template) -> tuple[Template, ...]:
-    inner = opened(template)
-    return inner.options if isinstance(inner, Union) else (template,)
-
-
-def _joint_dtype(a: Leaf, b: Leaf) -> DType | None:
-    if a.dtype == b.dtype:
-        return a.dtype
-    low, high = sorted((a, b), key=lambda leaf: "buif".index(leaf.dtype.kind))
-    if low.kind is Kind.PYTHON and (low.dtype.kind != high.dtype.kind or high.kind > low.kind):
-        return high.dtype
-    if high.kind is Kind.PYTHON and low.dtype != BOOL:
-        if (low.dtype.kind == "f") == (high.dtype.kind == "f"):
-            return low.dtype
-        return FLOAT64 if low.kind <= Kind.SCALAR else None
-    widens = low.kind <= Kind.SCALAR and low.dtype.kind in "iu" and high.dtype == FLOAT64
-    return FLOAT64 if widens else None
-
-
-def _matched(a: Template, b: Template) -> Template | None:
-    """The join of two templates, if it needs no tag."""
-    if a == b and not isinstance(a, Group):
-        return a
-    a, b = opened(a), opened(b)
-    if isinstance(a, Group) and isinstance(b, Group):
-        if a.type is not b.type or set(a.keys) != set(b.keys):
-            return None
-        if a.keys != b.keys and issubclass(a.type, dict):
-            return None
-        others = dict(zip(b.keys, b.children, strict=True))
-        children = (join(child, others[key]) for key, child in zip(a.keys, a.children, strict=True))
-        return Group(a.type, a.keys, tuple(children), a.members + b.members)
-    if not (isinstance(a, Leaf) and isinstance(b, Leaf)):
-        return None
-    alike = (len(a.shape), a.storage, a.is_parameter) == (len(b.shape), b.storage, b.is_parameter)
-    dtype = _joint_dtype(a, b)
-    if not alike or dtype is None or {a.kind, b.kind} == {Kind.NDARRAY, Kind.TENSOR}:
-        return None
-    shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
-    return replace(a, dtype=dtype, kind=max(a.kind, b.kind), shape=shape)
-
-
-def join(a: Template, b: Template) -> Template:
-    if Same(UNUSED) in (a, b) or (isinstance(a, Same) and a == b):
-        return b if a == Same(UNUSED) else a
-    options = list(_options(a))
-    for new in _options(b):
-        matches = ((k, _matched(option, new)) for k, option in enumerate(options))
-        position, joined = next(((k, m) for k, m in matches if m), (len(options), new))
-        options[position : position + 1] = [joined]
-    return options[0] if len(options) == 1 else Union(tuple(options))
-
-
-def is_mixed(template: Template) -> bool:
-    """Whether some part has one type on one path and another on another."""
-    if isinstance(template, Union):
-        bound = [option for option in template.options if option != Same(UNBOUND)]
-        return len(bound) > 1 or any(map(is_mixed, bound))
-    return isinstance(template, Group) and any(map(is_mixed, template.children))
+def _fields_of(value: Any) -> dict[Any, Any]:
+    """The keys tell apart what must not be merged: formats, and slices with other gaps."""
+    if isinstance(value, Text):
+        return {(value.template, k): part for k, part in enumerate(value.values)}
+    return {(k, part is None): part for k, part in enumerate((value.start, value.stop, value.step))}
 
 
 class Merger:
     """Templates for a region: whatever is older than `horizon` exists outside it."""
 
-    def __init__(self, heap: Heap, attributes: Callable[[Any], Any], horizon: int) -> None:
-        self.heap = heap
+    def __init__(self, heap: Heap, attributes: Callable[[Any], Any], assumed: Assumptions) -> None:
+        self.heap, self.assumed = heap, assumed
         self.attributes = attributes  # all those of a plain object, or None
-        self.horizon = horizon
+        self.horizon = sizes.now()
 
     def _is_old(self, item: Any) -> bool:
         return all(var.serial < self.horizon for var in mentioned(item))
@@ -157,9 +79,13 @@ class Merger:
             return dict(enumerate(value))
         return value if isinstance(value, dict) else self.attributes(value)
 
+    def _all_parts(self, value: Any) -> dict[Any, Any] | None:
+        return _fields_of(value) if type(value) in _COMPOSITES else self.parts(value)
+
     def describe(self, value: Any, enclosing: tuple[int, ...] = ()) -> Template:
         if isinstance(value, NUMBERS):
-            return Same(value, Leaf(dtype_of(value), kind_of(value)))
+            is_huge = type(value) is int and not -(2**63) <= value < 2**63
+            return Same(value, None if is_huge else Leaf(dtype_of(value), kind_of(value)))
         if isinstance(value, Staged):
             shape = tuple(extent if self._is_old(extent) else None for extent in value.extents)
             storage, is_parameter = type_of(value.operand).storage, type(value) is StagedParameter
@@ -168,29 +94,87 @@ class Merger:
         if isinstance(value, Choice):
             union = Union(tuple(self.describe(option, enclosing) for option in value.options))
             return Same(value, union) if self._is_old(value.tag.operand) else union
-        if id(value) in enclosing or (parts := self.parts(value)) is None:
+        is_old = (self.heap.birth(value) or 0) < self.horizon
+        if id(value) in enclosing or (is_old and self._stays_distinct(value)):
             return Same(value)
-        children = tuple(self.describe(part, (*enclosing, id(value))) for part in parts.values())
-        if isinstance(value, tuple):
-            group = Group(type(value), tuple(parts), children)
-            is_old = all(isinstance(child, Same) for child in children)
-        else:
-            group = Group(type(value), tuple(parts), children, (value,))
-            is_old = (self.heap.birth(value) or 0) < self.horizon
-        return Same(value, group) if is_old else group
+        template = self._describe_parts(value, (*enclosing, id(value)))
+        if template is None:
+            return Same(value)
+        if isinstance(value, (tuple, *_COMPOSITES)):
+            is_old = isinstance(template, Group) and all(type(c) is Same for c in template.children)
+        return Same(value, template) if is_old else template
+
+    def _stays_distinct(self, value: Any) -> bool:
+        distinct = self.assumed.distinct
+        is_mutable = distinct and self.heap.birth(value) is not None
+        return bool(is_mutable and distinct & self.heap.sites_of(value))
+
+    def _describe_parts(self, value: Any, enclosing: tuple[int, ...]) -> Group | Listing | None:
+        cls, is_copied = _COMPOSITES.get(type(value), type(value)), self.heap.is_copied(value)
+        is_mutable = not isinstance(value, (tuple, *_COMPOSITES))
+        members = (value.owner,) if cls is Contents else (value,) * is_mutable
+        if state := grown(value):
+            children = tuple(map(self.describe, (state.length, *state.storage)))
+            listing = Listing(cls, state.element, state.is_indexed, children, is_copied, members)
+            element = as_element(state.element, self.horizon)
+            return listing if element == state.element else laid_out(listing, element)
+        if (parts := self._all_parts(value)) is None:
+            return None
+        children = tuple(self.describe(part, enclosing) for part in parts.values())
+        is_list = isinstance(value, list | Contents)
+        return Group(cls, tuple(parts), children, is_list, is_copied, members)
 
     def option_of(self, union: Union, value: Any) -> int:
         template = self.describe(value)
-        return next(k for k, option in enumerate(union.options) if _matched(option, template))
+        for position, option in enumerate(union.options):
+            if option == Same(value):
+                return position
+        if isinstance(template, Same) and template.opened is None:  # it joined before it was old
+            template = self._describe_parts(value, ()) or template
+        return next(k for k, option in enumerate(union.options) if matched(option, template))
+
+    def mark_copies(self, template: Template, value: Any, holders: Any = None) -> None:
+        """Mark the containers in `value` that go into a list's records, or with `holders` all."""
+        if isinstance(template, Union):
+            for option in value.options if isinstance(value, Choice) else [value]:
+                if option is not UNUSED:
+                    own = template.options[self.option_of(template, option)]
+                    self.mark_copies(own, option, holders)
+        if not isinstance(template, Group | Listing) or value is UNUSED:
+            return
+        if holders is not None and template.members:
+            self.heap.relate([value, *template.members])
+            self.heap.holders[id(value)] |= holders
+            self.heap.set(value, COPIED, True)
+        if isinstance(template, Group):
+            parts = self._all_parts(value) or {}
+            for key, child in zip(template.keys, template.children, strict=True):
+                self.mark_copies(child, parts[key], holders)
+        elif not grown(value) and any(getattr(t, "members", ()) for t in walk(template.element)):
+            sites = self.heap.sites_of(getattr(value, "owner", value))
+            for item in value:
+                self.mark_copies(template.element, item, sites)
+
+    def layout(self, element: Template) -> tuple[Type, ...]:
+        fields: list[Var] = []
+        self.build(element, collector(fields), entangle=False)
+        return memory.layout_of([field.type for field in fields])
 
     def flatten(self, template: Template, value: Any) -> list[Operand]:
         if isinstance(template, Leaf):
             return _flatten_leaf(template, value)
-        if isinstance(template, Group):
-            parts = self.parts(value) or dict.fromkeys(template.keys, UNUSED)
-            pairs = zip(template.keys, template.children, strict=True)
-            return [each for key, child in pairs for each in self.flatten(child, parts[key])]
-        return self._flatten_union(template, value) if isinstance(template, Union) else []
+        if isinstance(template, Union):
+            return self._flatten_union(template, value)
+        if isinstance(template, Same):
+            return []
+        parts: Sequence[Any] = [UNUSED] * len(template.children)
+        if value is not UNUSED and isinstance(template, Listing):
+            state = records.stored(self, value, template.element, template.is_indexed)
+            parts = (state.length, *state.storage)
+        elif value is not UNUSED and isinstance(template, Group):
+            parts = list(map((self._all_parts(value) or {}).get, template.keys))
+        pairs = zip(template.children, parts, strict=True)
+        return [operand for child, part in pairs for operand in self.flatten(child, part)]
 
     def _flatten_union(self, union: Union, value: Any) -> list[Operand]:
         options = value.options if isinstance(value, Choice) else () if value is UNUSED else [value]
@@ -211,7 +195,7 @@ class Merger:
             operands += self.flatten(option, present.get(position, UNUSED))
         return operands
 
-    def build(self, template: Template, make: Callable[[Type, str], Var], name: str = "") -> Any:
+    def build(self, template: Template, make: Make, name: str = "", entangle: bool = True) -> Any:
         """`make` gives a variable for each operand of `flatten`, in order."""
         if isinstance(template, Same):
             return template.value
@@ -221,35 +205,68 @@ class Merger:
             return StagedParameter(var) if template.is_parameter else Staged(var, template.kind)
         if isinstance(template, Union):
             tag = Staged(make(INDEX, f"{name}_kind"), Kind.PYTHON)
-            return Choice(tag, tuple(self.build(each, make, name) for each in template.options))
-        parts = {
-            key: self.build(child, make, key if isinstance(key, str) else name)
-            for key, child in zip(template.keys, template.children, strict=True)
-        }
-        built = self.rebuilt(template.members[0] if template.members else template.type, parts)
-        if template.members:
-            self.heap.entangle([built, *template.members])
+            return Choice(tag, tuple(self.build(t, make, name, entangle) for t in template.options))
+        parts: dict[Any, Any]
+        if isinstance(template, Listing):
+            self.allow_records(template.members)
+            known = template.children[0]
+            length = known.value if isinstance(known, Same) else integer(_new_extent(make, "count"))
+            storage = tuple(self.build(t, make, name or "items") for t in template.children[1:])
+            parts = {0: Grown(template.element, template.is_indexed, length, storage)}
+        else:
+            parts = {
+                key: self.build(child, make, key if isinstance(key, str) else name, entangle)
+                for key, child in zip(template.keys, template.children, strict=True)
+            }
+        if not template.members or template.type is Contents:
+            return self.rebuilt(template.type, parts)
+        built = self.rebuilt(template.members[0], parts)
+        self.heap.stand_in(built, template.members, entangle)
+        if template.is_copied:
+            self.heap.set(built, COPIED, True)
         return built
+
+    def allow_records(self, lists: Sequence[Any]) -> None:
+        fixed = self.assumed.fixed_lists
+        if fixed and any(fixed & self.heap.sites_of(each) for each in lists):
+            raise NeedsConstant(
+                "the lists, dicts or objects in this list are changed, so its length and the "
+                "positions in it must be constants",
+                "Keep the changing numbers in arrays.",
+            )
 
     def rebuilt(self, like: Any, parts: dict[Any, Any]) -> Any:
         """A new container or object of the type of `like`."""
+        if like is Text:
+            return Text(next(iter(parts))[0], tuple(parts.values()))
+        if like is slice or like is Range:
+            return like(*parts.values())
         if isinstance(like, tuple | type):
             return rebuild_tuple(like, parts.values())
         if isinstance(like, list):
-            return self.heap.fresh(list(parts.values()))
+            return self.heap.fresh(type(like)(parts.values()))
         if isinstance(like, dict):
-            (built := like.copy()).clear()
+            built = like.copy() if id(like) not in self.heap.fields else dict.__new__(type(like))
+            built.clear()
             built.update(parts)
             return self.heap.fresh(built)
-        instance = self.heap.fresh_object(object.__new__(type(like)))
-        self.heap.fields[id(instance)].update(parts)
+        return self.new_object(type(like), parts)
+
+    def new_object(self, cls: type, fields: dict[str, Any]) -> Any:
+        instance = self.heap.fresh_object(hollow(cls))
+        self.heap.fields[id(instance)].update(fields)
         return instance
 
 
-def _new_extent(make: Callable[[Type, str], Var]) -> Extent:
-    var = make(INDEX, "size")
-    current().facts.bounds[var] = (0, 2**46)
-    return sizes.of(var)
+def hollow(cls: Any) -> Any:
+    """An instance that no code of its class has run on."""
+    return next(k for k in cls.__mro__ if k.__module__ in ("builtins", "types")).__new__(cls)
+
+
+def _new_extent(make: Make, name: str = "size") -> Extent:
+    if isinstance(var := make(INDEX, name), Var):  # and not a loop's closed form
+        current().facts.bounds.setdefault(var, (0, 2**46))
+    return as_extent(var)
 
 
 def _flatten_leaf(leaf: Leaf, value: Any) -> list[Operand]:
@@ -270,7 +287,7 @@ def _flatten_leaf(leaf: Leaf, value: Any) -> list[Operand]:
     return [*(as_operand(extent) for known, extent in pairs if known is None), operand]
 
 
-def collector(variables: list[Var]) -> Callable[[Type, str], Var]:
+def collector(variables: list[Var]) -> Make:
     """A `make` for `build` that creates variables and notes them in `variables`."""
 
     def make(type: Type, name: str) -> Var:

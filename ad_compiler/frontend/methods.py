@@ -1,4 +1,4 @@
-"""The methods of lists, tuples, dicts and strings."""
+"""The methods of lists, tuples, dicts, sets and strings."""
 
 from __future__ import annotations
 
@@ -6,65 +6,118 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ad_compiler.frontend import iteration, text
+from ad_compiler.frontend import iteration, lists, operators, sequences, text
 from ad_compiler.frontend.heap import CONTENTS
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import adopt
-from ad_compiler.frontend.operators import static_key
-from ad_compiler.frontend.values import UNBOUND, grown
+from ad_compiler.frontend.operators import is_constant, static_key
+from ad_compiler.frontend.protocols import form
+from ad_compiler.frontend.values import UNBOUND, Deque, Text, grown, identical
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.library.staging import NeedsConstant
 
-_TAKE_A_KEY = ("get", "pop", "setdefault", "__getitem__", "__contains__")
+_CONTAINERS = (list, tuple, dict, set, frozenset, str)
+_OF_NAMED_TUPLES = ("_replace", "_asdict", "_make")
+_TAKE_A_KEY = (
+    "get",
+    "pop",
+    "setdefault",
+    "__contains__",
+    "__delitem__",
+    "add",
+    "discard",
+    "remove",
+)
 
 
 def is_container_method(callee: Any) -> bool:
-    if isinstance(callee, types.FunctionType):  # of a named tuple
-        return callee.__name__ in ("_replace", "_asdict", "_make")
+    if isinstance(callee, types.FunctionType):
+        return callee.__name__ in _OF_NAMED_TUPLES
+    if isinstance(callee, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return issubclass(callee.__objclass__, _CONTAINERS)
     is_bound = isinstance(callee, types.BuiltinMethodType | types.MethodWrapperType)
-    return is_bound and isinstance(callee.__self__, list | tuple | dict | str)
+    return is_bound and isinstance(callee.__self__, _CONTAINERS)
 
 
 def call(machine: Machine, method: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    owner, name = getattr(method, "__self__", None), method.__name__
-    if handler := _SPECIAL.get((type(owner), name)):
-        return handler(machine, owner, *args, **kwargs)
-    if isinstance(owner, list):
-        return _on_list(machine, owner, name, args, kwargs)
-    if isinstance(owner, dict):
-        return _on_dict(machine, owner, name, args, kwargs)
-    return adopt(machine, method(*args, **kwargs))
+    name = method.__name__
+    if name in _OF_NAMED_TUPLES:
+        args = (args[0], iteration.unpacked(machine, args[1])) if name == "_make" else args
+        return adopt(machine, method(*args, **kwargs))
+    owner, *args = (method.__self__, *args) if hasattr(method, "__self__") else args
+    handler = next(found for cls, found in _BY_CLASS.items() if isinstance(owner, cls))
+    return iteration.with_known_types(
+        machine,
+        lambda *keys: handler(machine, owner, name, *keys, *args[len(keys) :], **kwargs),
+        *args[: name in _TAKE_A_KEY or isinstance(owner, str)],
+    )
 
 
-def _on_list(machine: Machine, owner: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    if grown(owner):
-        raise NeedsConstant(
-            f"`{name}` cannot be compiled for a list that grows at run time",
-            "Use an array and a count.",
+def _on_sequence(machine: Machine, items: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "pop" and (not args or identical(args[0], -1)):
+        return lists.pop_last(machine, items)
+    if name in _DIRECT:
+        return _DIRECT[name](machine, items, *args)
+    compares = name in ("index", "count", "remove", "sort")
+    if (
+        not grown(items)
+        and not kwargs
+        and is_constant(machine, (items, args) if compares else args[:1])
+    ):
+        changed = list(items)
+        result = getattr(changed, name)(*args)
+        if name not in ("index", "count"):
+            machine.change(items, CONTENTS, changed)
+        return result
+    if name not in ("index", "count", "remove", "sort", "pop", "insert", "reverse"):
+        raise CompileError(f"the method `{name}` cannot be compiled here", "Use an operator.")
+    return machine.invoke(getattr(sequences, name), (items, *args), kwargs)
+
+
+def _on_dict(machine: Machine, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name in ("keys", "values", "items"):
+        return getattr(dict, name)(owner)
+    if name == "copy":
+        return machine.merger().rebuilt(owner, dict(owner))
+    if name == "get" and not is_constant(machine, args[0]):
+        found = operators.contains(machine, args[0], owner)
+        default = (*args, None)[1]
+        return machine.branch(
+            found, lambda: operators.entry(machine, owner, args[0]), lambda: default
         )
-    if kwargs.get("key") is not None:
-        key = kwargs["key"]
-        kwargs = kwargs | {"key": lambda item: machine.call(key, (item,))}
-    changed = list(owner)
-    result = getattr(changed, name)(*args, **kwargs)
-    if len(changed) != len(owner) or any(a is not b for a, b in zip(changed, owner, strict=True)):
-        machine.change(owner, CONTENTS, tuple(changed))
-    return result
-
-
-def _on_dict(machine: Machine, owner: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    if name == "__getitem__":
+        return operators.entry(machine, owner, *args)
+    if name == "__setitem__":
+        return machine.change(owner, static_key(args[0]), args[1])
     if name in _TAKE_A_KEY and args:
         args = (static_key(args[0]), *args[1:])
     elif name == "update" and args:
         args = (as_dict(machine, args[0]),)
-    elif name == "move_to_end":
-        raise CompileError("the order of a dict cannot be changed in compiled code")
-    changed = owner.copy()
+    changed = dict(owner)
+    if not hasattr(changed, name):
+        raise CompileError(f"the method `{name}` of a dict cannot be compiled", "Build a new dict.")
     result = getattr(changed, name)(*args, **kwargs)
     for key in (*owner, *changed):
-        if changed.get(key, UNBOUND) is not owner.get(key, UNBOUND):
+        if changed.get(key, UNBOUND) is not dict.get(owner, key, UNBOUND):
             machine.change(owner, key, changed.get(key, UNBOUND))
-    return machine.heap.fresh(result) if name == "copy" else result
+    return result
+
+
+def _on_set(machine: Machine, owner: Any, name: str, /, *args: Any) -> Any:
+    args = tuple(static_key(x) if name in _TAKE_A_KEY else as_set(machine, x) for x in args)
+    changed = owner.copy()
+    result = getattr(changed, name)(*args)
+    if changed != owner:
+        machine.change(owner, CONTENTS, changed)
+    return machine.heap.fresh(result) if isinstance(result, set) else result
+
+
+def _on_string(machine: Machine, owner: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "format":
+        return text.format_method(machine, owner, *args, **kwargs)
+    if name == "join":
+        return text.joined(iteration.unpacked(machine, *args), owner)
+    args = tuple(text.constant(x) if isinstance(x, Text) else x for x in args)
+    return adopt(machine, getattr(owner, name)(*args, **kwargs))
 
 
 def as_dict(machine: Machine, source: Any) -> dict[Any, Any]:
@@ -74,10 +127,35 @@ def as_dict(machine: Machine, source: Any) -> dict[Any, Any]:
     return {static_key(key): value for key, value in pairs}
 
 
-_SPECIAL: dict[tuple[type, str], Callable[..., Any]] = {
-    (list, "append"): iteration.append,
-    (list, "extend"): iteration.extend,
-    (list, "copy"): iteration.to_list,
-    (str, "format"): lambda _, *args, **kwargs: text.format_method(*args, **kwargs),
-    (str, "join"): lambda m, gap, parts: text.joined(iteration.unpacked(m, parts), gap),
+def as_set(machine: Machine, source: Any) -> set[Any]:
+    return set(map(static_key, iteration.unpacked(machine, source)))
+
+
+_BY_CLASS: dict[Any, Callable[..., Any]] = {
+    list | tuple: _on_sequence,
+    dict: _on_dict,
+    set | frozenset: _on_set,
+    str: _on_string,
 }
+_DIRECT: dict[str, Callable[..., Any]] = {
+    "append": lists.append,
+    "extend": iteration.extend,
+    "copy": iteration.to_list,
+    "clear": lambda machine, items: machine.change(items, CONTENTS, ()),
+    "__getitem__": operators.item_of_sequence,
+    "__len__": lambda _, items: lists.length(items),
+}
+
+
+@form()
+def _popleft(machine: Machine, queue: Any) -> Any:
+    return _on_sequence(machine, queue, "pop", 0)
+
+
+for _name, _method in {
+    "append": sequences.append_right,
+    "appendleft": sequences.append_left,
+    "extend": sequences.extend_right,
+    "popleft": _popleft,
+}.items():
+    setattr(Deque, _name, _method)

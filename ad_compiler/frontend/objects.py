@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import enum
 import functools
+import inspect
 import types
 from typing import Any
 
@@ -18,6 +21,7 @@ from ad_compiler.frontend.values import (
     Choice,
     Closure,
     StagedParameter,
+    Text,
     Variables,
     rebuild_tuple,
 )
@@ -25,14 +29,18 @@ from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Concrete, Kind
 from ad_compiler.library.conversion import copy
-from ad_compiler.library.staging import Staged, constant
+from ad_compiler.library.staging import NeedsConstant, Staged, constant
 
 # Nobody rebinds the names of these packages, so reading them needs no guard.
 FIXED_PACKAGES = frozenset(
     [__name__.partition(".")[0], "builtins", "collections", "copy", "dataclasses", "functools"]
-) | {"itertools", "math", "numpy", "operator", "_operator", "scipy"}
+) | {"itertools", "math", "numpy", "operator", "_operator", "scipy", "types", "typing"}
 
+_BUILT_IN = frozenset([bool, int, float, str, list, tuple, dict, range, types.NoneType])
 _ATTRIBUTES_OF_PARAMETERS = ("name", "requires_grad")
+
+
+_UNCERTAIN = "which attributes this object has is known only at run time"
 
 
 def package_of(value: Any) -> str:
@@ -53,6 +61,8 @@ def adopt(machine: Machine, value: Any) -> Any:
         return machine.capture(value)
     if isinstance(value, np.ndarray):
         return copy(constant(value, Kind.NDARRAY))
+    if type(value) is set:
+        return machine.heap.fresh(value)
     if isinstance(value, tuple):
         return rebuild_tuple(value, [adopt(machine, item) for item in value])
     if type(value) is list and machine.heap.birth(value) is None:
@@ -68,8 +78,43 @@ def class_member(cls: type, name: str, after: type | None = None) -> tuple[type 
     return next(((k, vars(k)[name]) for k in order if name in vars(k)), (None, UNBOUND))
 
 
+class _Globals:
+    """Has the namespace of a module as its attributes."""
+
+
+def globals_of(machine: Machine, namespace: dict[str, Any]) -> Any:
+    """An object through which compiled code assigns to a module's variables."""
+    if id(namespace) not in machine.namespaces:
+        holder = machine.namespaces[id(namespace)] = _Globals()
+        holder.__dict__ = namespace
+        machine.heap.fresh_object(holder, EXTERNAL)
+        machine.inputs.sources[id(holder)] = machine.inputs.root(holder)._replace(
+            key=(id(namespace),)
+        )
+    return machine.namespaces[id(namespace)]
+
+
+def assigned_globals(machine: Machine, namespace: dict[str, Any]) -> dict[str, Any]:
+    return machine.heap.fields.get(id(machine.namespaces.get(id(namespace))), {})
+
+
+def is_generated(value: Any, name: str) -> bool:
+    """Whether this method was written by `dataclass`, and so has no source."""
+    definer, member = class_member(type(value), name)
+    code = (
+        getattr(inspect.unwrap(member), "__code__", None)
+        if dataclasses.is_dataclass(definer)
+        else None
+    )
+    return code is not None and code.co_filename.startswith("<string")
+
+
 def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
     """An attribute of a module or a class."""
+    if isinstance(owner, types.ModuleType) and name in assigned_globals(machine, vars(owner)):
+        return get_attribute(machine, globals_of(machine, vars(owner)), name)
+    if not hasattr(owner, name) and package_of(owner) not in FIXED_PACKAGES:
+        machine.inputs.require(f"not hasattr({machine.inputs.constant(owner)}, {name!r})")
     value = getattr(owner, name)
     if package_of(owner) in FIXED_PACKAGES or isinstance(value, types.BuiltinFunctionType):
         return adopt(machine, value)
@@ -90,11 +135,15 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
     if isinstance(owner, types.ModuleType | type):
         return _from_namespace(machine, owner, name)
     if isinstance(owner, super):
-        instance = owner.__self__  # type: ignore[attr-defined]
-        cls, _ = class_member(type(instance), name, owner.__thisclass__)  # type: ignore[attr-defined]
-        return _from_class(machine, instance, cls, name) if cls else getattr(owner, name)
+        return _from_parent(machine, owner, name)
     if isinstance(owner, Closure) and name in ("__name__", "__qualname__"):
-        return owner.definition.name
+        return (
+            get_attribute(machine, owner.wrapped, name) if owner.wrapped else owner.definition.name
+        )
+    if name == "__dict__" and (fields := plain_attributes(machine, owner)) is not None:
+        return _snapshot(machine, fields)
+    if isinstance(owner, Text):
+        raise NeedsConstant("this string depends on the data, so its methods cannot be compiled")
     cls, member = class_member(type(owner), name)
     if id(owner) not in machine.heap.fields or name == "__class__":
         is_code = isinstance(member, types.FunctionType | property)
@@ -104,12 +153,28 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
     if not isinstance(member, property):
         held = _instance_attribute(machine, owner, name)
         if held is not UNBOUND:
-            return machine.bound(held, AttributeError, _missing(owner, name))
+            return machine.without(held, UNBOUND, AttributeError, _missing(owner, name))
     if cls is not None and not isinstance(member, types.MemberDescriptorType):
         return _from_class(machine, owner, type(owner), name)
     if class_member(type(owner), "__getattr__")[0]:
         return machine.call(_from_class(machine, owner, type(owner), "__getattr__"), (name,))
     raise AttributeError(_missing(owner, name))
+
+
+def _snapshot(machine: Machine, fields: Variables) -> dict[str, Any]:
+    """An object's `__dict__`, to be read only."""
+    held = {n: machine.without(x, UNBOUND, CompileError, _UNCERTAIN) for n, x in fields.items()}
+    return collections.OrderedDict(held)  # `adopt` leaves it off the heap
+
+
+def _from_parent(machine: Machine, proxy: Any, name: str) -> Any:
+    instance, own = proxy.__self__, proxy.__self_class__
+    cls, member = class_member(own, name, proxy.__thisclass__)
+    if isinstance(member, classmethod):
+        return types.MethodType(_from_namespace(machine, cls, name).__func__, own)
+    if cls is None or instance is own:
+        return getattr(proxy, name) if cls is None else _from_namespace(machine, cls, name)
+    return _from_class(machine, instance, cls, name)
 
 
 def _missing(owner: Any, name: str) -> str:
@@ -140,11 +205,12 @@ def _instance_attribute(machine: Machine, owner: Any, name: str) -> Any:
 
 def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
     definer, member = class_member(cls, name)
-    if isinstance(member, property | functools.cached_property):
-        if isinstance(member, functools.cached_property):
-            raise CompileError(
-                f"the cached property `{name}` has no value yet", "Read it once first."
-            )
+    if isinstance(member, functools.cached_property):
+        source = machine.inputs.root(cls).then(f".{name}.func")
+        cached = machine.call(machine.inputs.take(member.func, source), (instance,))
+        store_attribute(machine, instance, name, cached)
+        return cached
+    if isinstance(member, property):
         getter = member.fget
         if package_of(definer) not in FIXED_PACKAGES:
             getter = machine.inputs.take(getter, machine.inputs.root(cls).then(f".{name}.fget"))
@@ -160,7 +226,7 @@ def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
 
 def special_method(machine: Machine, value: Any, name: str) -> Any:
     """An operator that the class of `value` defines in Python, or None."""
-    if isinstance(value, Staged | Closure):
+    if isinstance(value, Staged | Closure | Text | enum.Enum) or type(value) in _BUILT_IN:
         return None
     cls, member = class_member(type(value), name)
     if cls is None or member is None or package_of(cls) in FIXED_PACKAGES - {package_of(Machine)}:
@@ -174,7 +240,9 @@ def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
     setter = class_member(type(owner), "__setattr__")[1]
     if dataclasses.is_dataclass(owner) and owner.__dataclass_params__.frozen:  # type: ignore[union-attr]
         raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-    if setter in FORMS or isinstance(owner, Versioned | Staged):
+    if isinstance(owner, types.ModuleType):
+        store_attribute(machine, globals_of(machine, vars(owner)), name, value)
+    elif isinstance(owner, type) or setter in FORMS or isinstance(owner, Versioned | Staged):
         FORMS.get(setter, store_attribute)(machine, owner, name, value)
     else:
         machine.call(special_method(machine, owner, "__setattr__") or setter, (name, value))
@@ -193,6 +261,11 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
             f"the attribute `{name}` of this {type(owner).__name__} cannot be set in compiled code",
             "Keep the value in a variable, an array or a Parameter.",
         )
+    if value is UNBOUND and machine.heap.birth(owner) == EXTERNAL:
+        raise CompileError(
+            "an attribute of an object from outside cannot be deleted in compiled code",
+            "Assign None instead.",
+        )
     if (before := _instance_attribute(machine, owner, name)) is not UNBOUND:
         fields[name] = before  # what a branch that sets nothing leaves there
     machine.change(fields, name, value, owner)
@@ -204,7 +277,10 @@ def plain_attributes(machine: Machine, value: Any) -> Variables | None:
     if fields is None or machine.heap.birth(value) != EXTERNAL:
         return fields
     is_opaque = isinstance(value, Versioned | types.FunctionType) or is_package_object(value)
-    if is_opaque or package_of(type(value)) in FIXED_PACKAGES:
+    is_foreign = (
+        package_of(type(value)) in FIXED_PACKAGES and type(value) is not types.SimpleNamespace
+    )
+    if is_opaque or is_foreign:
         return None
     source = machine.inputs.sources[id(value)]
     names = [n for cls in type(value).__mro__ for n in vars(cls).get("__slots__", ())]

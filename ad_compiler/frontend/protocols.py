@@ -48,10 +48,13 @@ def structural(function: F) -> F:
 
 
 def form(*callees: Any) -> Callable[[F], F]:
-    """Register what a call to one of `callees` means: `handler(machine, *args, **kwargs)`."""
+    """Register what a call to one of `callees` means: `handler(machine, *args, **kwargs)`.
+
+    Without `callees`, parsed code calls the handler itself, and is given the machine.
+    """
 
     def register(handler: Any) -> Any:
-        FORMS.update(dict.fromkeys(callees, handler))
+        FORMS.update(dict.fromkeys(callees or [handler], handler))
         return handler
 
     return register

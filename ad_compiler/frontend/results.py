@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+import itertools
+import math
 import types
+from collections.abc import MappingView
 from typing import Any
 
-from ad_compiler.frontend import iteration
+import numpy as np
+
+from ad_compiler.frontend import iteration, iterators, lists, sequences
 from ad_compiler.frontend.heap import EXTERNAL
+from ad_compiler.frontend.inputs import contents_of
 from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.merging import hollow
+from ad_compiler.frontend.templates import Group, Leaf, Listing, Same
 from ad_compiler.frontend.values import (
     UNBOUND,
     Choice,
     Closure,
+    Deque,
     OneShot,
     Range,
     Text,
     grown,
     identical,
+    python_type,
     rebuild_tuple,
 )
 from ad_compiler.ir.nodes import Operand
@@ -26,16 +38,40 @@ from ad_compiler.library.staging import Staged
 
 
 def _make_object(cls: type, fields: dict[str, Any]) -> Any:
-    instance: Any = object.__new__(cls)
+    instance: Any = hollow(cls)
     for name, value in fields.items():
         if value is not UNBOUND:
             object.__setattr__(instance, name, value)
     return instance
 
 
+def _maker_of(container: Any) -> Any:
+    if isinstance(container, Deque):
+        return functools.partial(collections.deque, maxlen=container.maxlen)
+    if isinstance(container, collections.defaultdict):
+        return functools.partial(collections.defaultdict, container.default_factory)
+    return type(container)
+
+
+def _record(cls: type, keys: tuple[Any, ...], *values: Any) -> Any:
+    if issubclass(cls, tuple | list):
+        return rebuild_tuple(cls, values) if issubclass(cls, tuple) else list(values)
+    fields = dict(zip(keys, values, strict=True))
+    return fields if issubclass(cls, dict) else _make_object(cls, fields)
+
+
+def _lists(flat: Any, lengths: Any) -> list[Any]:
+    ends = itertools.accumulate(lengths)
+    return [flat[end - length : end] for end, length in zip(ends, lengths, strict=True)]
+
+
+def _arrays(flat: Any, shapes: Any) -> list[Any]:
+    return list(map(np.reshape, _lists(flat, list(map(math.prod, shapes))), shapes))
+
+
 def _refill(container: Any, contents: Any) -> None:
     container.clear()
-    container.update(contents) if isinstance(container, dict) else container.extend(contents)
+    container.extend(contents) if isinstance(container, list) else container.update(contents)
 
 
 class Results:
@@ -54,8 +90,7 @@ class Results:
         self.value = self._text(result)
         for identity, (before, source) in list(inputs.copies.items()):
             container = heap.container(identity)
-            parts = self.machine.merger().parts
-            if not identical(tuple(parts(container).items()), tuple(parts(before).items())):  # type: ignore[union-attr]
+            if not identical(contents_of(container), before):
                 inputs.require_distinct(container)
                 contents = self._contents(container)
                 self.statements.append(f"{inputs.constant(_refill)}({source.text}, {contents})")
@@ -86,11 +121,15 @@ class Results:
                 if is_plain
                 else f"{constant(rebuild_tuple)}({constant(type(value))}, {items})"
             )
-        if isinstance(value, Range):
-            return f"range{self._items((value.start, value.stop, value.step))}"
+        if isinstance(value, Range | slice):
+            return (
+                f"{python_type(value).__name__}{self._items((value.start, value.stop, value.step))}"
+            )
         if isinstance(value, Text):
             return f"{constant(value.template)}.format{self._items(value.values)}"
-        if isinstance(value, Closure | OneShot | types.MethodType):
+        if isinstance(value, Closure | OneShot | types.MethodType | MappingView) or (
+            isinstance(value, functools.partial) and id(value) not in inputs.sources
+        ):
             raise CompileError(
                 "compiled code cannot return a function or an iterator that it made",
                 "Return arrays, numbers and containers of them.",
@@ -99,8 +138,8 @@ class Results:
             return inputs.sources[id(value)].text
         if id(value) in self._built:
             return self._built[id(value)]
-        if isinstance(value, list | dict):
-            return self._named(id(value), self._contents(value))
+        if isinstance(value, list | dict | set):
+            return self._named(id(value), f"{constant(_maker_of(value))}({self._contents(value)})")
         if (fields := self.machine.heap.fields.get(id(value))) is not None:
             maker = constant(_make_object)
             return self._named(
@@ -117,14 +156,38 @@ class Results:
             return f"{{{', '.join(entries)}}}"
         if not (state := grown(container)):
             return f"list({self._items(container)})"
-        kind = getattr(state.element.template, "kind", None)
-        if kind is None:
-            raise CompileError(
-                "a list that grows at run time can be returned only if it holds numbers or arrays",
-                "Return one list for each part of its items.",
+        machine, element, constant = self.machine, state.element, self.inputs.constant
+
+        def column(function: Any) -> str:
+            return self._contents(
+                iteration.to_list(machine, iterators.mapped(machine, function, container))
             )
-        rows = self._array(iteration.for_library(self.machine, container))
-        return f"{rows}.tolist()" if kind is Kind.PYTHON else f"list({rows})"
+
+        if isinstance(element, Same):
+            return f"[{self._text(element.value)}] * {self._text(state.length)}"
+        if isinstance(element, Leaf) and not lists.is_ragged(container):
+            rows = self._array(iteration.for_library(machine, container))
+            return f"{rows}.tolist()" if element.kind is Kind.PYTHON else f"list({rows})"
+        if isinstance(element, Leaf) and element.kind is Kind.NDARRAY:
+            flat = machine.invoke(sequences.all_elements, (container, element.dtype), {})
+            return f"{constant(_arrays)}({self._text(flat)}, {column(lambda x: x.shape)})"
+        if isinstance(element, Listing):
+            flat = iteration.to_list(
+                machine, machine.call(itertools.chain.from_iterable, (container,))
+            )
+            return f"{constant(_lists)}({self._contents(flat)}, {column(lists.length)})"
+        is_record = isinstance(element, Group) and (
+            element.members or issubclass(element.type, tuple)
+        )
+        if is_record and element.keys:
+            parts: Any = machine.merger().parts
+            columns = (column(lambda x, key=key: parts(x)[key]) for key in element.keys)
+            maker = constant(functools.partial(_record, element.type, element.keys))
+            return f"list(map({maker}, {', '.join(columns)}))"
+        raise CompileError(
+            "a list of run-time length can be returned only if its items have one type",
+            "Give each item the same structure, dtypes and number of dimensions.",
+        )
 
     def _array(self, value: Staged) -> str:
         entry = self.inputs.parameters.get(value.operand)

@@ -10,6 +10,7 @@ import gast
 
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+COMPREHENSION = "<comprehension>"  # the name of the function that one becomes
 Names = frozenset[str]
 
 
@@ -34,9 +35,20 @@ def assigned(nodes: Sequence[Any], augmented: bool = True) -> Names:
                 names.add(node.id)
         elif isinstance(node, gast.FunctionDef | gast.ClassDef):
             names.add(node.name)
+        elif isinstance(node, gast.MatchAs | gast.MatchStar | gast.MatchMapping):
+            names.update(filter(None, [getattr(node, "name", None) or getattr(node, "rest", None)]))
+        elif isinstance(node, COMPREHENSIONS):
+            names |= _assigned_by_walrus(node)
         elif isinstance(node, gast.alias):
             names.add(node.asname or node.name.partition(".")[0])
     return frozenset(names)
+
+
+def _assigned_by_walrus(node: Any) -> set[str]:
+    """In a comprehension, `:=` assigns to a variable of the function around it."""
+    inner = (child for child in gast.iter_child_nodes(node) if not isinstance(child, gast.Lambda))
+    own = {node.target.id} if isinstance(node, gast.NamedExpr) else set()
+    return own.union(*map(_assigned_by_walrus, inner))
 
 
 def _read(*nodes: Any) -> Names:
@@ -69,14 +81,15 @@ def always_leaves(block: Sequence[Any]) -> bool:
 def has_break(block: Sequence[Any]) -> bool:
     def breaks(node: Any) -> bool:
         is_loop = isinstance(node, gast.For | gast.While)
-        inner = (
-            node.orelse if is_loop else [*getattr(node, "body", ()), *getattr(node, "orelse", ())]
-        )
-        return isinstance(node, gast.Break) or (
-            not isinstance(node, FUNCTIONS) and has_break(inner)
-        )
+        inner = node.orelse if is_loop else list(gast.iter_child_nodes(node))
+        return isinstance(node, gast.Break) or has_break(inner)
 
     return any(map(breaks, block))
+
+
+def has_jump(block: Sequence[Any]) -> bool:
+    kinds = gast.Return | gast.Break | gast.Continue | gast.Yield | gast.YieldFrom
+    return any(isinstance(node, kinds) for node in _within(block))
 
 
 class Analysis(NamedTuple):
@@ -84,7 +97,7 @@ class Analysis(NamedTuple):
     local_names: Names
     global_names: Names
     is_generator: bool
-    captured: Names  # a nested function may read these at any time
+    captured: Names  # a nested function or a handler may read these at any time
     live_after: dict[Any, Names]  # by statement, counting where a jump may go
     live_in_loop: dict[Any, Names]  # between two iterations
 
@@ -101,6 +114,14 @@ def analyse(function: Any) -> Analysis:
     lazy = (*FUNCTIONS, gast.GeneratorExp)
     nested = [n for statement in body for n in gast.walk(statement) if isinstance(n, lazy)]
     captured = frozenset(n.id for f in nested for n in gast.walk(f) if isinstance(n, gast.Name))
+    captured |= _read(
+        *(
+            part
+            for node in nodes
+            if isinstance(node, gast.Try)
+            for part in (*node.handlers, *node.finalbody)
+        )
+    )
     is_generator = any(isinstance(node, gast.Yield | gast.YieldFrom) for node in nodes)
     analysis = Analysis(body, local_names, global_names, is_generator, captured, {}, {})
     _live_before(body, frozenset(), frozenset(), analysis)
@@ -118,6 +139,16 @@ def _live_before(block: Sequence[Any], live: Names, jumps: Names, found: Analysi
             live = _live_before_loop(statement, live, jumps, found)
         elif isinstance(statement, gast.With):
             live = _read(*statement.items) | _live_before(statement.body, live, jumps, found)
+        elif isinstance(statement, gast.Try):
+            blocks = [[*statement.body, *statement.orelse], *(h.body for h in statement.handlers)]
+            live = live.union(*(_live_before(b, live, jumps, found) for b in blocks))
+            for inner in _within(statement.body):  # a handler may go on from any of them
+                if inner in found.live_after:
+                    found.live_after[inner] |= live
+            _live_before(statement.finalbody, live | jumps, jumps, found)
+        elif isinstance(statement, gast.Match):
+            arms = (_live_before(case.body, live, jumps, found) for case in statement.cases)
+            live = live.union(_read(statement), *arms)
         elif isinstance(statement, gast.Break | gast.Continue):
             live = jumps
         elif isinstance(statement, gast.Return | gast.Raise):
@@ -159,5 +190,22 @@ def as_generator(comprehension: Any) -> Any:
     spec = gast.arguments(
         [gast.Name("$items", gast.Param(), None, None)], [], None, [], [], None, []
     )
-    function = gast.FunctionDef("<comprehension>", spec, [statement], [], None, None, [])
+    body = [gast.Nonlocal(sorted(_assigned_by_walrus(comprehension))), statement]
+    function = gast.FunctionDef(COMPREHENSION, spec, body, [], None, None, [])
     return gast.fix_missing_locations(gast.copy_location(function, comprehension))
+
+
+@functools.lru_cache(maxsize=1024)
+def as_function(generator: Any) -> Any:
+    """A function from an item of the iterable to the result, if the expression is that simple."""
+    clause, *more = generator.generators
+    binds = any(
+        isinstance(n, (*FUNCTIONS, gast.GeneratorExp, gast.NamedExpr))
+        for n in gast.walk(generator.elt)
+    )
+    if more or clause.ifs or binds:
+        return None
+    take = gast.Assign([clause.target], gast.Name("$items", gast.Load(), None, None), None)
+    body, spec = [take, gast.Return(generator.elt)], as_generator(generator).args
+    function = gast.FunctionDef(COMPREHENSION, spec, body, [], None, None, [])
+    return gast.fix_missing_locations(gast.copy_location(function, generator))

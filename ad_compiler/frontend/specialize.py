@@ -10,15 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend.inputs import Assumptions, History, Inputs, Source
+from ad_compiler.frontend import lists
+from ad_compiler.frontend.assumptions import Assumptions, History, Reconsider
+from ad_compiler.frontend.inputs import Inputs, Source
 from ad_compiler.frontend.interpreter import Interpreter
+from ad_compiler.frontend.limits import MOST_ATTEMPTS, TooLarge
 from ad_compiler.frontend.results import Results
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, free_variables
 from ad_compiler.ir.origin import CompileError, Origin, explained
 from ad_compiler.library.facts import Respecialize
-from ad_compiler.library.staging import Unreachable, staging
+from ad_compiler.library.staging import NeedsConstant, Unreachable, staging
 
 # The evaluator takes many Python frames for each of the program's.
 _FRAMES = 12_000
@@ -48,23 +51,41 @@ def specialize(
 ) -> Program:
     """The guards call the arguments `a0`, `a1`, ... and the keyword arguments `kwargs`."""
     assumed = Assumptions()
-    while True:
+    first_error: BaseException | None = None
+    for _ in range(MOST_ATTEMPTS):
         machine = Interpreter(history, assumed)
         try:
             with staging(machine), np.errstate(all="ignore"):
                 return _evaluate(machine, callee, args, kwargs)
+        except Reconsider:
+            continue
         except Respecialize as finding:
             _learn(finding, machine.inputs, assumed)
-        except CompileError as error:
-            if machine.inputs.made_floats_vary:  # the program may need them as constants
-                assumed.constant_floats = True
-                continue
-            error.origin = error.origin or _origin(machine)
-            raise error.with_traceback(None) from None
+        except TooLarge as error:
+            raise first_error or CompileError(error.cause, error.remedy, _origin(machine)) from None
+        except AssertionError:  # a fault of the compiler
+            raise
         except Exception as error:
-            if isinstance(error, AssertionError):  # a fault of the compiler
-                raise
-            raise explained(type(error), str(error), _origin(machine)) from None
+            if isinstance(error, CompileError) and machine.inputs.made_floats_vary:
+                assumed.constant_floats = True  # the program may need them as constants
+            elif isinstance(error, NeedsConstant) and machine.kept_short_loop and not first_error:
+                first_error = _located(error, machine)
+                assumed = Assumptions(
+                    assumed.bindings, assumed.unshared, assumed.constant_floats, True
+                )
+            else:
+                raise _located(error, machine).with_traceback(None) from None
+    raise CompileError(
+        f"the program was not compiled within {MOST_ATTEMPTS} attempts",
+        "Use arrays in place of lists that are changed, or compile parts of it separately.",
+        _origin(machine),
+    )
+
+
+def _located(error: Exception, machine: Interpreter) -> BaseException:
+    if not isinstance(error, CompileError):
+        return explained(type(error), str(error), _origin(machine))
+    return CompileError(error.cause, error.remedy, error.origin or _origin(machine))
 
 
 def _origin(machine: Interpreter) -> Origin | None:
@@ -100,6 +121,7 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
     named = argument(kwargs, "kwargs") if kwargs else {}
     with contextlib.suppress(Unreachable):
         results.collect(machine.call(function, values, dict(named)))
+    lists.confirm_shared_writes(machine)
     body = machine.builder.block
     body.params, body.results = list(inputs.parameters), list(results.outputs)
     if stray := free_variables(body):

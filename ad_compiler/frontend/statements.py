@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import importlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gast
 import numpy as np
 
-from ad_compiler.frontend import iteration, objects, operators, scoping, text
+from ad_compiler.frontend import handlers, iteration, objects, operators, patterns, scoping, text
 from ad_compiler.frontend.expressions import OPERATOR_NAMES, Evaluator
 from ad_compiler.frontend.heap import Place
-from ad_compiler.frontend.loops import Loop, run_loop, visit_items
+from ad_compiler.frontend.limits import MOST_STATEMENTS, TooLarge
+from ad_compiler.frontend.loops import Loop, run_loop
 from ad_compiler.frontend.machine import Liveness, negated
-from ad_compiler.frontend.values import UNBOUND, UNUSED, Text, Variables, grown
+from ad_compiler.frontend.values import UNBOUND, UNUSED, Variables
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import Staged
@@ -39,6 +41,7 @@ class Executor(Evaluator):
     def run(self) -> Any:
         self.variables.update({LEAVING: False, RETURNED: False, RESULT: UNUSED})
         self.breaks: list[Variables] = []  # one for each enclosing loop
+        self.handling: list[BaseException] = []
         self.execute(self.analysis.body)
         returned, result = self.variables[RETURNED], self.variables[RESULT]
         return self.machine.branch(returned, lambda: result, _nothing)
@@ -55,17 +58,25 @@ class Executor(Evaluator):
 
     def execute(self, block: Sequence[Any]) -> None:
         for position, statement in enumerate(block):
-            leaving, rest = self.variables[LEAVING], block[position + 1 :]
-            if leaving is not False:
+            if self.variables[LEAVING] is not False:
                 self._unless_leaving(block[position:])
                 return
             self.at(statement)
-            if isinstance(statement, gast.If) and rest:
+            self._count_statement()
+            if isinstance(statement, gast.If) and (rest := block[position + 1 :]):
                 arms = (statement.body, statement.orelse)
                 # After an arm that leaves, the rest belongs to the other arm and needs no flag.
                 if any(map(scoping.always_leaves, arms)):
                     return self._fork(statement, [[*arm, *rest] for arm in arms], rest[-1])
             self.visit(statement)
+
+    def _count_statement(self) -> None:
+        self.machine.statements += 1
+        if self.machine.statements > MOST_STATEMENTS:
+            raise TooLarge(
+                f"the program is too large: {MOST_STATEMENTS:,} statements were compiled by here",
+                "Loop over arrays instead of over lists, and compile parts of it separately.",
+            )
 
     def _unless_leaving(self, block: Sequence[Any]) -> None:
         def stay() -> None:
@@ -125,11 +136,11 @@ class Executor(Evaluator):
     def visit_For(self, node: Any) -> None:
         def run(body: Callable[[], None], stopped: Any, hints: dict[str, Any]) -> None:
             def step(item: Any) -> None:
+                self.at(node)
                 self.assign(node.target, item)
                 body()
 
-            items = iteration.items_of(self.machine, source)
-            visit_items(self.machine, items, step, stopped, **hints)
+            iteration.visit(self.machine, source, step, stopped, **hints)
 
         source = self.visit(node.iter)
         self._loop(node, run)
@@ -166,7 +177,7 @@ class Executor(Evaluator):
         if isinstance(inner, gast.Yield):
             body(value)
         else:
-            visit_items(self.machine, iteration.items_of(self.machine, value), body, stopped)
+            iteration.visit(self.machine, value, body, stopped)
         self.at(node)
         self._set(RETURNED, stopped())
         self._set(LEAVING, self.variables[RETURNED])
@@ -223,7 +234,7 @@ class Executor(Evaluator):
         else:
             container, key = self.visit(target.value), self.visit(target.slice)
             old = operators.get_item(machine, container, key)
-            is_item = not isinstance(container, Staged) or grown(container)
+            is_item = not isinstance(container, Staged)
             source = getattr(getattr(old, "operand", None), "node", None)
             is_view = old is container or (source is not None and source.op is views.index)
             if (new := updated(old)) is not old or not (is_item or is_view):
@@ -235,26 +246,33 @@ class Executor(Evaluator):
                 self.load(target.id)
                 self.store(target.id, UNBOUND)
             elif isinstance(target, gast.Subscript):
-                owner, key = self.visit(target.value), self.visit(target.slice)
-                self.machine.call(owner.__delitem__, (operators.static_key(key),))
+                operators.delete_item(
+                    self.machine, self.visit(target.value), self.visit(target.slice)
+                )
+            elif isinstance(target, gast.Attribute):
+                self.visit(gast.Attribute(target.value, target.attr, gast.Load()))
+                self.assign(target, UNBOUND)
             else:
-                raise CompileError("this `del` cannot be compiled", "Assign None instead.")
+                self.visit_Delete(gast.Delete(target.elts))
 
     def _raise(self, error: Any) -> None:
-        error = error() if isinstance(error, type) else error
+        machine, error = self.machine, error() if isinstance(error, type) else error
         if not isinstance(error, BaseException):
             raise TypeError("exceptions must derive from BaseException")
-        message = text.joined(map(text.formatted, error.args), ", ")
-        if isinstance(message, str):
-            message = Text(message.replace("{", "{{").replace("}", "}}"), ())
-        if self.is_internal and not self.machine.depth and not message.values:
-            raise error
-        self.machine.fail(type(error), message.template, *message.values)
+
+        def fail(*parts: Any) -> None:
+            message = text.as_text(text.joined(parts, ", "))
+            is_early = self.is_internal and not machine.depth and not message.values
+            if is_early or isinstance(error, CompileError) or handlers.is_awaited(machine, error):
+                raise error
+            machine.fail(type(error), message.template, *message.values)
+
+        machine.dispatch(fail, *(text.formatted(machine, part) for part in error.args))
 
     def visit_Raise(self, node: Any) -> None:
-        if node.exc is None:
-            raise CompileError("a bare `raise` cannot be compiled", "Name the exception.")
-        self._raise(self.visit(node.exc))
+        if node.exc is None and not self.handling:
+            raise RuntimeError("No active exception to reraise")
+        self.machine.dispatch(self._raise, self.visit(node.exc) if node.exc else self.handling[-1])
 
     def visit_Assert(self, node: Any) -> None:
         def fail() -> None:
@@ -263,17 +281,94 @@ class Executor(Evaluator):
         if __debug__:
             self.machine.branch(self.test(node.test), _nothing, fail)
 
-    def visit_With(self, node: Any) -> None:
-        for item in node.items:
-            opener = item.context_expr
-            if not isinstance(opener, gast.Call) or self.visit(opener.func) is not np.errstate:
-                raise CompileError(
-                    "`with` cannot be compiled, except for `np.errstate`",
-                    "Put the `with` around the call of the compiled function.",
-                )
-            if "raise" in [self.visit(keyword.value) for keyword in opener.keywords]:
-                raise CompileError("compiled code never raises on inf or NaN", "Test with `if`.")
-        self.execute(node.body)
+    def visit_Match(self, node: Any) -> None:
+        subject, live = self.visit(node.subject), self._live_after(node)
+
+        def from_case(position: int) -> None:
+            if position == len(node.cases):
+                return
+            case = node.cases[position]
+            self.at(case.pattern)
+            flag = patterns.matches(self, case.pattern, subject)
+            if case.guard:
+                flag = self.machine.branch(flag, lambda: self.test(case.guard), lambda: False)
+            self.machine.branch(
+                flag, lambda: self.execute(case.body), lambda: from_case(position + 1), live
+            )
+
+        from_case(0)
+
+    def visit_Try(self, node: Any) -> None:
+        if scoping.has_jump(node.finalbody):
+            raise CompileError(
+                "a `finally` that jumps cannot be compiled", "Move the jump after it."
+            )
+
+        def attempt() -> None:
+            caught = [
+                self.visit(each.type) if each.type else BaseException for each in node.handlers
+            ]
+            error = handlers.watch(self.machine, tuple(caught), lambda: self.execute(node.body))
+            if error is None:
+                return self.execute(node.orelse)
+            handler = next(
+                h
+                for h, kinds in zip(node.handlers, caught, strict=True)
+                if isinstance(error, kinds)
+            )
+            if handler.name:
+                self.assign(handler.name, error)
+            self.handling.append(error)
+            try:
+                self.execute(handler.body)
+            finally:
+                self.handling.pop()
+
+        self._ensuring(attempt, lambda: self.execute(node.finalbody), bool(node.finalbody))
+
+    def _ensuring(self, action: Any, cleanup: Callable[[], Any], is_needed: bool = True) -> None:
+        """Run `cleanup` after `action`, even if that jumps."""
+        if not is_needed:
+            return action()
+        try:
+            action()
+        except Exception as error:
+            error.skips_cleanup = True  # type: ignore[attr-defined]
+            raise
+        flags = {name: self.variables[name] for name in (LEAVING, RETURNED)}
+        self._set(LEAVING, False)
+        cleanup()
+        for name, flag in flags.items():
+            self._set(name, flag)
+
+    def visit_With(self, node: Any, position: int = 0) -> None:
+        if position == len(node.items):
+            return self.execute(node.body)
+        machine, item = self.machine, node.items[position]
+        rest, opener = functools.partial(self.visit_With, node, position + 1), item.context_expr
+        if isinstance(opener, gast.Call) and not item.optional_vars and self._has_no_effect(opener):
+            return rest()
+        manager = self.visit(opener)
+        enter, leave = (
+            objects.special_method(machine, manager, f"__{n}__") for n in ("enter", "exit")
+        )
+        if not (enter and leave):
+            raise CompileError(
+                f"`with` cannot be compiled for a {type(manager).__name__}",
+                "Put the `with` around the call of the compiled function.",
+            )
+        entered = machine.call(enter)
+        if item.optional_vars:
+            self.assign(item.optional_vars, entered)
+        self._ensuring(rest, lambda: machine.call(leave, (None, None, None)))
+
+    def _has_no_effect(self, call: Any) -> bool:
+        callee = (
+            self.visit(call.func) if isinstance(call.func, gast.Name | gast.Attribute) else None
+        )
+        if callee is np.errstate and "raise" in [self.visit(each.value) for each in call.keywords]:
+            raise CompileError("compiled code never raises on inf or NaN", "Test with `if`.")
+        return callee is np.errstate or callee is warnings.catch_warnings
 
     def visit_FunctionDef(self, node: Any) -> None:
         decorators = list(map(self.visit, node.decorator_list))

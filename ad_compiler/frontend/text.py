@@ -2,70 +2,116 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 import re
 import string
 from collections.abc import Iterable
 from typing import Any
 
-from ad_compiler.frontend.machine import escaped
+from ad_compiler.frontend import iteration
+from ad_compiler.frontend.heap import EXTERNAL
+from ad_compiler.frontend.machine import Machine, escaped
+from ad_compiler.frontend.objects import get_attribute, is_generated, special_method
 from ad_compiler.frontend.values import Choice, Text, grown
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import NeedsConstant, Staged
 
 _PERCENT = re.compile(r"%([-+ #0]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
 
 
-def joined(parts: Iterable[str | Text], separator: str = "") -> str | Text:
+def as_text(value: str | Text) -> Text:
+    return value if isinstance(value, Text) else Text(escaped(value), ())
+
+
+def joined(parts: Iterable[Any], separator: str = "") -> str | Text:
     parts = list(parts)
-    if all(isinstance(part, str) for part in parts):
-        return separator.join(parts)  # type: ignore[arg-type]
-    texts = [part if isinstance(part, Text) else Text(escaped(part), ()) for part in parts]
+    if any(isinstance(part, Choice) for part in parts):
+        raise NeedsConstant("this text has too many variants", "Show its parts one by one.")
+    if not any(isinstance(part, Text) for part in parts):
+        return separator.join(parts)
+    texts = list(map(as_text, parts))
     template = escaped(separator).join(each.template for each in texts)
     return Text(template, tuple(value for each in texts for value in each.values))
 
 
-def formatted(value: Any, spec: str = "", conversion: str | None = None) -> str | Text:
+def formatted(machine: Machine, value: Any, spec: str = "", conversion: str | None = None) -> Any:
+    if isinstance(value, Choice):
+        return machine.dispatch(lambda each: formatted(machine, each, spec, conversion), value)
+    if grown(value):
+        value = iteration.for_library(machine, value)
+    if isinstance(value, Staged) and conversion == "r" and value.kind is Kind.SCALAR:
+        return Text("np.{}_" if value.dtype.kind == "b" else f"np.{value.dtype}({{}})", (value,))
     if isinstance(value, Staged):
         return Text(f"{{:{spec}}}" if spec else "{}", (value,))
-    if isinstance(value, Text) and not spec:
-        return value
-    if isinstance(value, Choice | Text) or grown(value):
-        raise NeedsConstant("this value cannot be turned into text", "Show its parts instead.")
+    if isinstance(value, Text):
+        return (
+            value
+            if not (spec or conversion == "r")
+            else formatted(machine, constant(value), spec, conversion)
+        )
+    is_object = id(value) in machine.heap.fields or hasattr(type(value), "_fields")
+    if is_object and (shown := _of_object(machine, value, spec, conversion)) is not None:
+        return shown
+
+    def inner(item: Any) -> Any:
+        return formatted(machine, item, "", "r")
+
     if type(value) in (list, tuple):
         opening, closing = "[]" if type(value) is list else ("(", ",)" if len(value) == 1 else ")")
-        return joined([opening, joined((formatted(v, "", "r") for v in value), ", "), closing])
-    if type(value) is dict:
-        entries = (joined([f"{key!r}: ", formatted(v, "", "r")]) for key, v in value.items())
+        return joined([opening, joined(map(inner, value), ", "), closing])
+    if isinstance(value, dict):
+        entries = (joined([f"{key!r}: ", inner(item)]) for key, item in value.items())
         return joined(["{", joined(entries, ", "), "}"])
     return format(string.Formatter().convert_field(value, conversion), spec)
 
 
-def format_method(template: str, *args: Any, **kwargs: Any) -> str | Text:
+def _of_object(machine: Machine, value: Any, spec: str, conversion: str | None) -> Any:
+    if not conversion and (method := special_method(machine, value, "__format__")):
+        return machine.call(method, (spec,))
+    if conversion != "r" and (method := special_method(machine, value, "__str__")):
+        return machine.call(method)
+    if hasattr(type(value), "_fields"):
+        names = value._fields
+    elif is_generated(value, "__repr__"):
+        names = [field.name for field in dataclasses.fields(value) if field.repr]
+    else:
+        is_users = machine.heap.birth(value) != EXTERNAL or machine.attributes(value) is not None
+        method = special_method(machine, value, "__repr__") if is_users else None
+        return method and machine.call(method)
+    parts = (
+        joined([f"{n}=", formatted(machine, get_attribute(machine, value, n), "", "r")])
+        for n in names
+    )
+    return joined([f"{type(value).__qualname__}(", joined(parts, ", "), ")"])
+
+
+def format_method(machine: Machine, template: str, /, *args: Any, **kwargs: Any) -> str | Text:
     formatter, positions = string.Formatter(), iter(range(len(args) + 1))
     parts: list[str | Text] = []
     for literal, field, spec, conversion in formatter.parse(template):
         parts.append(literal)
         if field is not None:
+            if "." in field or "{" in (spec or ""):
+                raise CompileError("this format string cannot be compiled", "Use an f-string.")
             value = formatter.get_field(field or str(next(positions)), args, kwargs)[0]
-            parts.append(formatted(value, spec or "", conversion))
+            parts.append(formatted(machine, value, spec or "", conversion))
     return joined(parts)
 
 
-def _percent(template: Any, values: Any) -> str | Text:
+def percent(machine: Machine, template: Any, values: Any) -> str | Text:
     remaining = list(values) if isinstance(values, tuple) else [values]
-    if not any(isinstance(formatted(value), Text) for value in remaining):
-        return template % values
-    if not isinstance(template, str):
-        raise CompileError("a format string must be a constant")
+    if all(isinstance(formatted(machine, value), str) for value in remaining):
+        return constant(template) % values
     parts: list[str | Text] = []
-    pieces = _PERCENT.split(template)
+    pieces = _PERCENT.split(constant(template))
     for literal, flags, width, kind in zip(*(pieces[k::4] for k in range(4)), strict=False):
         value = "%" if kind == "%" else remaining.pop(0)
         if isinstance(value, Staged) and kind in "di" and value.dtype.kind == "f":
-            width, kind = f"{width}.0", "f"
+            value = machine.call(int, (value,))
         spec = flags.replace("-", "<") + width + kind.replace("i", "d").strip("sr%")
-        parts += [literal, formatted(value, spec)]
+        parts += [literal, formatted(machine, value, spec)]
     return joined([*parts, pieces[-1]])
 
 
@@ -73,14 +119,9 @@ def constant(text: str | Text) -> str:
     """The string itself, which makes each of its run-time integers a constant."""
     if isinstance(text, str):
         return text
-    if any(value.ndim or value.dtype.kind not in "iu" for value in text.values):
-        raise NeedsConstant("this string is needed at compile time, but depends on the data")
+    if not isinstance(text, Text) or any(x.ndim or x.dtype.kind not in "iu" for x in text.values):
+        raise NeedsConstant(
+            "this string is needed at compile time, but depends on the data",
+            "Keep the values in a list or an array, and index that.",
+        )
     return text.template.format(*map(operator.index, text.values))
-
-
-OPERATORS = {
-    "mod": _percent,
-    "add": lambda a, b: joined([a, b]),
-    "eq": lambda a, b: constant(a) == constant(b),
-    "ne": lambda a, b: constant(a) != constant(b),
-}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import enum
+import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -51,15 +53,35 @@ class Choice:
 
 
 class Grown(NamedTuple):
-    """The only item of a list that grows at run time. `element` is a merge template."""
+    """The only item of a list whose real items exist at run time. See records.py."""
 
-    sequence: Staged
+    element: Any  # a template that covers each item
+    is_indexed: bool  # whether items can be replaced and removed
     length: Any
-    element: Any
+    storage: tuple[Staged, ...]
 
 
 def grown(value: Any) -> Grown | None:
-    return value[0] if type(value) is list and value and type(value[0]) is Grown else None
+    is_list = isinstance(value, list | Contents)
+    return value[0] if is_list and value and type(value[0]) is Grown else None
+
+
+class Contents(tuple[Any, ...]):
+    """The items of the list `owner` at one moment."""
+
+    owner: list[Any]
+
+    @classmethod
+    def of(cls, owner: list[Any]) -> Contents:
+        contents = cls(owner)
+        contents.owner = owner
+        return contents
+
+
+class Deque(list[Any]):
+    """Stands in for a `collections.deque`. Each `maxlen` has a subclass."""
+
+    maxlen: int | None
 
 
 @dataclass(eq=False)
@@ -80,6 +102,7 @@ class Closure:
     scope: Scope
     defaults: tuple[Any, ...] = ()
     keyword_defaults: dict[str, Any] = field(default_factory=dict)
+    wrapped: Any = None  # whose name it has, by `functools.wraps`
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return current().call(self, args, kwargs)  # type: ignore[attr-defined]
@@ -87,12 +110,13 @@ class Closure:
 
 @dataclass(eq=False)
 class Counted:
-    """Items that a run-time loop visits: `item(index)` for each index of a range."""
+    """`item(index)` for each index of a range. With `unrolled` the index must be a constant."""
 
     start: Extent
     stop: Extent
     step: int
     item: Callable[[Any], Any]
+    unrolled: bool = False
 
     @property
     def length(self) -> Extent:
@@ -117,10 +141,11 @@ Visit = Callable[[Callable[[Any], None], Callable[[], Any]], None]
 
 @dataclass(eq=False)
 class OneShot:
-    """An iterator. It hands over all its `items` at once, and `state` says whether it has."""
+    """An iterator over `items`, which come from `sources`. `state` says how far it has got."""
 
-    items: list[Any] | Counted | Visit
-    state: dict[str, Any]
+    items: Counted | Visit
+    state: Variables
+    sources: tuple[Any, ...]
 
 
 @dataclass(eq=False)
@@ -143,9 +168,32 @@ def identical(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(identical, a, b))
     if isinstance(a, NUMBERS):
         return repr(a) == repr(b)
-    return isinstance(a, str | bytes | range | np.dtype) and a == b
+    return isinstance(a, str | bytes | range | frozenset | np.dtype) and a == b
 
 
 def rebuild_tuple(like: Any, items: Any) -> Any:
     """A tuple, named or not, of the type of `like`."""
     return tuple.__new__(like if isinstance(like, type) else type(like), items)
+
+
+def python_type(value: Any) -> type:
+    """The class that `value` has in plain Python."""
+    if not isinstance(value, Staged):
+        return (
+            collections.deque
+            if isinstance(value, Deque)
+            else _STANDS_FOR.get(type(value), type(value))
+        )
+    if value.kind is Kind.TENSOR:
+        return TENSOR_CLASSES[isinstance(value, StagedParameter)]
+    number = value.dtype.type(0)
+    return (type(number.item()), type(number), np.ndarray)[value.kind]
+
+
+def type_name(value: Any) -> str:
+    return python_type(value).__name__
+
+
+# The Python classes of Tensors and of Parameters, by `is_parameter`. The runtime fills this.
+TENSOR_CLASSES: dict[bool, type] = {}
+_STANDS_FOR = {Closure: types.FunctionType, OneShot: types.GeneratorType, Range: range, Text: str}

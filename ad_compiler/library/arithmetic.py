@@ -208,6 +208,8 @@ def as_python(x: Any) -> Any:
     return staged(x.operand, Kind.PYTHON) if isinstance(x, Staged) else x._data.item()
 
 
+_TOO_LARGE = "a Python int outgrew 64 bits"
+
 # How index arithmetic stays symbolic.
 _SYMBOLIC: dict[Elementwise, Callable[[Any, Any], Extent]] = {
     ew.add: operator.add,
@@ -235,10 +237,12 @@ def _integer_operation(primitive: Elementwise, a: Any, b: Any) -> Any:
     form = _SYMBOLIC[primitive](extent_of(a), extent_of(b)) if primitive in _SYMBOLIC else None
     if form is not None and facts().magnitude(form) < 2**63:
         return integer(form)
+    if primitive is ew.floor_divide and not stage.facts.nonnegative(extent_of(b)):
+        require((a != -(2**63)) | (b != -1), OverflowError, _TOO_LARGE, implicit=False)
     a, b = cast(a, INT64), cast(b, INT64)
     if primitive in ew.OVERFLOWS:
         fits = logical_not(apply(ew.OVERFLOWS[primitive], a, b))
-        require(fits, OverflowError, "a Python int outgrew 64 bits", implicit=False)
+        require(fits, OverflowError, _TOO_LARGE, implicit=False)
     result = apply(primitive, a, b)
     # Remembering `k + 3` lets `x[k : k + 3]` have a known length.
     if primitive in (ew.add, ew.subtract) and isinstance(result.operand, Var) and form is not None:

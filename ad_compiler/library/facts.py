@@ -38,6 +38,8 @@ class Facts:
         self.conditions: dict[Condition, None] = {}
 
     def example(self, extent: Extent) -> int | None:
+        if not all(symbol in self.examples for symbol in sizes.symbols(extent)):
+            return None  # even if the others vanish at the example, no guard could name them
         value = sizes.substitute(extent, self.examples.get)
         return value if isinstance(value, int) else None
 

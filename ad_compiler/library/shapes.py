@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -46,6 +47,10 @@ def reshape(x: Any, shape: Any) -> Any:
     extents = [1 if k in unknown else length_of(integer(n)) for k, n in enumerate(wanted)]
     size, known = sizes.product(x.extents), sizes.product(extents)
     message, details = "cannot reshape array of size {} into shape {}", (size, tuple(wanted))
+    is_own = known == size or sizes.exact_quotient(size, known) is not None
+    if not is_own and facts().magnitude(known) >= 2**63:  # it could wrap to the right size
+        rough = math.prod(integer(extent) * 1.0 for extent in extents)
+        require(rough < 2.0**62, ValueError, message, *details)
     if unknown:
         require(integer(known) > 0, ValueError, message, *details)
         quotient = sizes.exact_quotient(size, known)

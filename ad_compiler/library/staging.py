@@ -293,6 +293,7 @@ def require(
     if expected is False and (isinstance(flag, Const) or not stage.depth):
         examples = [stage.facts.example(as_extent(value)) for value in values]
         if (None not in examples and not stage.depth) or not values:
+            stage.decide(flag)  # a handler may go on from here, so the failure needs its guard
             raise error(template.format(*examples))
     memory.check.emit(
         stage.builder, flag, *values, error=error, message=template, implicit=implicit

@@ -1,0 +1,93 @@
+"""`try`: an error that is certain at compile time reaches its handler; any other is a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ad_compiler.frontend.machine import Machine
+from ad_compiler.ir.nodes import Block, Node, type_of
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library import arithmetic
+from ad_compiler.library.array import Kind
+from ad_compiler.library.staging import Staged, require
+from ad_compiler.primitives import memory
+
+_CAUSE = "compiled code cannot catch the {} that {} here at run time"
+_REMEDY = "Test for the condition with `if`."
+
+# What Python's floats raise where compiled code gives inf or NaN, by primitive.
+_FLOAT_ERRORS: dict[str, tuple[type[Exception], ...]] = {
+    **dict.fromkeys(("divide", "floor_divide", "remainder"), (ZeroDivisionError,)),
+    **dict.fromkeys(("exp", "exp2", "expm1", "sinh", "cosh"), (OverflowError,)),
+    **dict.fromkeys(("sqrt", "log", "log2", "log10", "log1p", "fmod"), (ValueError,)),
+    **dict.fromkeys(("arcsin", "arccos", "arccosh", "arctanh"), (ValueError,)),
+    "power": (ZeroDivisionError, OverflowError, ValueError),
+}
+
+
+def is_awaited(machine: Machine, error: BaseException) -> bool:
+    """Whether a `raise` statement leads straight to a handler."""
+    depths = [depth for kinds, depth in machine.catching if isinstance(error, kinds)]
+    error.is_awaited = bool(depths) and depths[-1] == machine.depth  # type: ignore[attr-defined]
+    return error.is_awaited  # type: ignore[attr-defined]
+
+
+def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None]) -> Any:
+    """Run the body of a `try` whose handlers catch `kinds`, and return what they must handle."""
+    block, origin, scopes = machine.builder.block, machine.builder.origin, len(machine.scopes)
+    count, outer = len(block.nodes), machine.catching
+    machine.catching = [*outer, (kinds, machine.depth)]
+    try:
+        body()
+    except Exception as error:
+        is_raised = getattr(error, "is_awaited", False)
+        is_ours = (
+            isinstance(error, CompileError | AssertionError | RecursionError) and not is_raised
+        )
+        if is_ours or not isinstance(error, kinds):
+            raise
+        # A handler of everything would also swallow what merely cannot be compiled.
+        if (issubclass(Exception, kinds) and not is_raised) or getattr(
+            error, "skips_cleanup", False
+        ):
+            raise CompileError(
+                f"this {type(error).__name__} cannot be caught in compiled code: {error}", _REMEDY
+            ) from None
+        del machine.scopes[scopes:]
+        return error
+    finally:
+        machine.catching, raised_at = outer, machine.builder.origin
+        _refuse_at_run_time(machine, block, count, kinds)
+        machine.builder.origin = raised_at or origin
+    return None
+
+
+def _refuse_at_run_time(machine: Machine, block: Block, start: int, kinds: Any) -> None:
+    nodes, block.nodes[start:] = block.nodes[start:], []
+    for node in nodes:
+        block.nodes.append(node)
+        for region in node.regions:
+            _refuse_at_run_time(machine, region, 0, kinds)
+        with machine.builder.inside(block):
+            machine.builder.origin = node.origin
+            _guard(node, kinds)
+
+
+def _guard(node: Node, kinds: Any) -> None:
+    if node.op is memory.check and issubclass(error := node.attrs["error"], kinds):
+        cause = _CAUSE.format(error.__name__, "is raised")
+        node.attrs |= {"error": CompileError, "message": f"{cause}: {node.attrs['message']}"}
+        node.attrs["implicit"] = False
+    elif (failure := getattr(node.op, "failure", None)) and issubclass(failure[0], kinds):
+        raise CompileError(
+            _CAUSE.format(failure[0].__name__, "may be raised"), _REMEDY, node.origin
+        )
+    for error in _FLOAT_ERRORS.get(node.op.name, ()):
+        result = type_of(node.result)
+        if issubclass(error, kinds) and not result.shape and result.dtype.kind == "f":
+            is_finite = arithmetic.isfinite(Staged(node.result, Kind.SCALAR))
+            require(
+                is_finite, CompileError, _CAUSE.format(error.__name__, "may be due"), implicit=False
+            )
+            return

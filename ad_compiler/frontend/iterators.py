@@ -1,0 +1,310 @@
+"""`enumerate`, `zip` and `itertools`. They are lazy, and keep counted loops counted."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend import iteration
+from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
+from ad_compiler.frontend.iteration import END, ENDLESS, items_of, one_shot
+from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.objects import special_method
+from ad_compiler.frontend.operators import present
+from ad_compiler.frontend.protocols import form, parsed
+from ad_compiler.frontend.values import Counted, OneShot, type_name
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library.staging import integer, require
+
+
+def mapped(machine: Machine, function: Callable[[Any], Any], source: Any, *held: Any) -> OneShot:
+    items = items_of(machine, source)
+    if isinstance(items, Counted):
+        each = Counted(
+            items.start, items.stop, items.step, lambda k: function(items.item(k)), items.unrolled
+        )
+        return one_shot(machine, each, source, *held)
+    return one_shot(
+        machine, lambda body, stopped: items(lambda x: body(function(x)), stopped), source, *held
+    )
+
+
+@typed_form(iter)
+def _iter(machine: Machine, source: Any) -> Any:
+    is_iterator = isinstance(source, OneShot)
+    return source if is_iterator else one_shot(machine, items_of(machine, source), source)
+
+
+@typed_form(next)
+def _next(machine: Machine, iterator: Any, default: Any = ABSENT) -> Any:
+    def at_end() -> Any:
+        return machine.fail(StopIteration, "") if default is ABSENT else default
+
+    if isinstance(iterator, OneShot) and isinstance(iterator.items, Counted):
+        return iteration.advanced(machine, iterator, at_end)
+    if isinstance(iterator, OneShot):
+        return machine.invoke(_first, (iterator, default), {})
+    if default is ABSENT and (method := special_method(machine, iterator, "__next__")):
+        return machine.call(method)
+    if hasattr(iterator, "__next__"):
+        raise CompileError("this iterator cannot be advanced in compiled code", "Pass a list.")
+    raise TypeError(f"{type_name(iterator)!r} object is not an iterator")
+
+
+@parsed
+def _first(iterator: Any, default: Any) -> Any:
+    for item in iterator:
+        return item
+    if default is ABSENT:
+        raise StopIteration
+    return default
+
+
+@typed_form(enumerate)
+def _enumerate(machine: Machine, iterable: Any, start: Any = 0) -> Any:
+    items = items_of(machine, iterable)
+    if not isinstance(items, Counted):
+        return machine.invoke(_numbered, (one_shot(machine, items, iterable), start), {})
+    pairs = Counted(0, items.length, 1, lambda k: (start + k, items.at(k)), items.unrolled)
+    return one_shot(machine, pairs, iterable)
+
+
+@parsed
+def _numbered(iterable: Any, number: Any) -> Any:
+    for item in iterable:
+        yield number, item
+        number = number + 1
+
+
+@typed_form(zip)
+def _zip(machine: Machine, *iterables: Any, strict: bool = False) -> Any:
+    sources = [items_of(machine, iterable) for iterable in iterables]
+    counted = [items for items in sources if isinstance(items, Counted)]
+    if len(counted) < len(sources):
+        return _zip_with_generator(machine, iterables, sources, strict)
+    lengths = [items.length for items in counted if items.length != ENDLESS]
+    for other in lengths[1:] if strict else ():
+        message = "zip() was given iterables of lengths {} and {}"
+        same = integer(lengths[0]) == integer(other)
+        require(same, ValueError, message, lengths[0], other, implicit=False)
+    count = functools.reduce(machine.facts.minimum, lengths) if lengths else ENDLESS * bool(counted)
+    unrolled = any(items.unrolled for items in counted) and machine.facts.example(count) is not None
+    rows = Counted(0, count, 1, lambda k: tuple(items.at(k) for items in counted), unrolled)
+    return one_shot(machine, rows, *iterables)
+
+
+def _zip_with_generator(machine: Machine, iterables: Any, sources: list[Any], strict: bool) -> Any:
+    """One source drives the loop, and the others are asked for their next item."""
+
+    def can_be_asked(iterable: Any, items: Any) -> bool:
+        return isinstance(getattr(iterable, "items", None), Counted) or isinstance(items, Counted)
+
+    generators = [
+        k for k, pair in enumerate(zip(iterables, sources, strict=True)) if not can_be_asked(*pair)
+    ]
+    if len(generators) > 1:
+        raise CompileError(
+            "`zip` cannot go through two generators at once", "Make a list of one of them."
+        )
+    iterators = tuple(
+        one_shot(machine, items, iterable)
+        if isinstance(items, Counted) or k in generators
+        else iterable
+        for k, (iterable, items) in enumerate(zip(iterables, sources, strict=True))
+    )
+    if not generators:
+        return machine.invoke(_zip_asking, (iterators, strict), {})
+    (k,) = generators
+    return machine.invoke(
+        _zip_driven, (iterators[:k], iterators[k], iterators[k + 1 :], strict), {}
+    )
+
+
+@parsed
+def _next_of_each(iterators: Any) -> Any:
+    """A tuple of items, or None as soon as one of the iterators has ended."""
+    if not iterators:
+        return ()
+    first = next(iterators[0], END)
+    rest = None if first is END else _next_of_each(iterators[1:])
+    return None if rest is None else (present(first, END, StopIteration), *rest)
+
+
+@parsed
+def _zip_asking(iterators: Any, strict: bool) -> Any:
+    if strict:
+        raise CompileError("`strict=True` cannot be compiled for iterators that are shared")
+    while (row := _next_of_each(iterators)) is not None:
+        yield row
+
+
+@parsed
+def _zip_driven(before: Any, generator: Any, after: Any, strict: bool) -> Any:
+    left = _next_of_each(before)
+    if left is None and not strict:
+        return
+    for item in generator:
+        right = _next_of_each(after)
+        if left is None or right is None:
+            if strict:
+                raise ValueError("zip() was given iterables of different lengths")
+            return
+        yield (*left, item, *right)
+        left = _next_of_each(before)
+        if left is None and not strict:
+            return
+    if strict and ((before and left is not None) or (after and _next_of_each(after) is not None)):
+        raise ValueError("zip() was given iterables of different lengths")
+
+
+@typed_form(reversed)
+def _reversed(machine: Machine, iterable: Any) -> Any:
+    if method := special_method(machine, iterable, "__reversed__"):
+        return machine.call(method)
+    if isinstance(iterable, OneShot):
+        raise TypeError("an iterator is not reversible")
+    items = iteration.indexable(machine, iterable)
+    last = items.start + (items.length - 1) * items.step
+    backward = Counted(last, items.start - items.step, -items.step, items.item, items.unrolled)
+    return one_shot(machine, backward, iterable)
+
+
+@form(map)
+def _map(machine: Machine, function: Any, *iterables: Any) -> Any:
+    return _starmap(machine, function, machine.call(zip, iterables))
+
+
+@form(itertools.starmap)
+def _starmap(machine: Machine, function: Any, rows: Any) -> Any:
+    return mapped(
+        machine,
+        lambda row: machine.call(function, iteration.unpacked(machine, row)),
+        rows,
+        function,
+    )
+
+
+@form(itertools.count)
+def _count(machine: Machine, start: Any = 0, step: Any = 1) -> Any:
+    return one_shot(machine, Counted(0, ENDLESS, 1, lambda k: start + k * step))
+
+
+@form(itertools.repeat)
+def _repeat(machine: Machine, value: Any, times: Any = ENDLESS) -> Any:
+    return mapped(machine, lambda _: value, machine.call(range, (times,)), value)
+
+
+@form(itertools.cycle)
+def _cycle(machine: Machine, iterable: Any) -> Any:
+    items = iteration.indexable(machine, iteration.to_list(machine, iterable))
+    count = integer(items.length)
+    return one_shot(
+        machine, Counted(0, ENDLESS * bool(count), 1, lambda k: items.at(k % count)), iterable
+    )
+
+
+@written_in_python(filter)
+def _filter(function: Any, iterable: Any) -> Any:
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+@written_in_python(itertools.chain)
+def _chain(*iterables: Any) -> Any:
+    return _flattened(iterables)
+
+
+@written_in_python(itertools.chain.from_iterable)
+def _flattened(iterables: Any) -> Any:
+    for iterable in iterables:
+        yield from iterable
+
+
+@written_in_python(itertools.islice)
+def _islice(iterable: Any, *bounds: Any) -> Any:
+    part = slice(*bounds)
+    start, step = part.start or 0, part.step or 1
+    if part.stop is not None and part.stop <= 0:
+        return
+    for position, item in enumerate(iterable):
+        if position >= start and (position - start) % step == 0:
+            yield item
+        if part.stop is not None and position + 1 >= part.stop:
+            return
+
+
+@written_in_python(itertools.takewhile)
+def _takewhile(predicate: Any, iterable: Any) -> Any:
+    for item in iterable:
+        if not predicate(item):
+            return
+        yield item
+
+
+@written_in_python(itertools.pairwise)
+def _pairwise(iterable: Any) -> Any:
+    previous = ABSENT
+    for item in iterable:
+        if previous is not ABSENT:
+            yield previous, item
+        previous = item
+
+
+@written_in_python(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    total = initial
+    if initial is not None:
+        yield initial
+    for item in iterable:
+        total = item if total is None else (func or operator.add)(total, item)
+        yield total
+
+
+@parsed
+def _pool(iterable: Any) -> Any:
+    return iterable if isinstance(iterable, range | tuple) else list(iterable)
+
+
+@written_in_python(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    return _tuples(tuple([_pool(iterable) for iterable in iterables]) * repeat)
+
+
+@parsed
+def _tuples(pools: Any) -> Any:
+    if not pools:
+        yield ()
+    else:
+        for first in pools[0]:
+            for rest in _tuples(pools[1:]):
+                yield (first, *rest)
+
+
+@written_in_python(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return _tuples(tuple([range(extent) for extent in extents]))
+
+
+@written_in_python(itertools.combinations)
+def _combinations(iterable: Any, r: int) -> Any:
+    return _ascending(_pool(iterable), 0, r, 1)
+
+
+@written_in_python(itertools.combinations_with_replacement)
+def _combinations_with_replacement(iterable: Any, r: int) -> Any:
+    return _ascending(_pool(iterable), 0, r, 0)
+
+
+@parsed
+def _ascending(pool: Any, start: int, count: int, gap: int) -> Any:
+    if count == 0:
+        yield ()
+    else:
+        for position in range(start, len(pool)):
+            for rest in _ascending(pool, position + gap, count - 1, gap):
+                yield (pool[position], *rest)

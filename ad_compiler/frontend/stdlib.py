@@ -1,0 +1,178 @@
+"""`copy`, `dataclasses`, `functools`, `collections` and other tools of the standard library."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import dataclasses
+import functools
+import logging
+import operator
+import types
+import typing
+import warnings
+from typing import Any
+
+from ad_compiler.frontend import iteration, iterators, methods, objects, sequences, text
+from ad_compiler.frontend.calls import fill_dataclass
+from ad_compiler.frontend.forms import typed_form, written_in_python
+from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.protocols import form
+from ad_compiler.frontend.values import Choice, Closure, Deque, grown
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library import conversion
+from ad_compiler.library.staging import Staged
+
+form(functools.partial)(lambda _, /, *args, **kwargs: functools.partial(*args, **kwargs))
+form(typing.cast)(lambda _, hint, value: value)
+
+
+@form(types.SimpleNamespace)
+def _namespace(machine: Machine, /, **fields: Any) -> Any:
+    return machine.merger().new_object(types.SimpleNamespace, fields)
+
+
+@written_in_python(functools.wraps)
+def _wraps(wrapped: Any) -> Any:
+    return lambda wrapper: _named_after(wrapper, wrapped)
+
+
+@form()
+def _named_after(machine: Any, wrapper: Any, wrapped: Any = None) -> Any:
+    if isinstance(wrapper, Closure):
+        wrapper.wrapped = wrapped
+    return wrapper
+
+
+@written_in_python(operator.itemgetter)
+def _itemgetter(*keys: Any) -> Any:
+    return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple([owner[key] for key in keys])
+
+
+@written_in_python(operator.attrgetter)
+def _attrgetter(path: str) -> Any:
+    return lambda owner: functools.reduce(getattr, path.split("."), owner)
+
+
+@form(collections.OrderedDict)
+def _ordered_dict(machine: Machine, /, *args: Any, **kwargs: Any) -> Any:
+    return machine.heap.fresh(collections.OrderedDict(machine.call(dict, args, kwargs)))
+
+
+@form(collections.defaultdict)
+def _default_dict(machine: Machine, factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+    return machine.heap.fresh(collections.defaultdict(factory, machine.call(dict, args, kwargs)))
+
+
+@form(dict.fromkeys)
+def _from_keys(machine: Machine, keys: Any, value: Any = None) -> Any:
+    pairs = [(key, value) for key in iteration.unpacked(machine, keys)]
+    return machine.heap.fresh(methods.as_dict(machine, pairs))
+
+
+@functools.cache
+def _deque_class(maxlen: int | None) -> type:
+    return type("deque", (Deque,), {"maxlen": maxlen, "__module__": __name__})
+
+
+@form(collections.deque)
+def _deque(machine: Machine, iterable: Any = (), maxlen: Any = None) -> Any:
+    queue = machine.heap.fresh(_deque_class(maxlen if maxlen is None else operator.index(maxlen))())
+    machine.invoke(sequences.extend_right, (queue, iterable), {})
+    return queue
+
+
+def _copied(machine: Machine, value: Any, memo: dict[int, Any] | None) -> Any:
+    """A shallow copy, or with a memo a deep one."""
+    if isinstance(value, Choice):
+        return machine.dispatch(lambda option: _copied(machine, option, memo and dict(memo)), value)
+    if memo is not None and id(value) in memo:
+        return memo[id(value)][1]
+    hook = objects.special_method(machine, value, "__copy__" if memo is None else "__deepcopy__")
+    if hook or (
+        id(value) in machine.heap.fields
+        and not callable(value)
+        and machine.attributes(value) is None
+    ):
+        if hook and memo is None:
+            return machine.call(hook)
+        raise CompileError(
+            f"this {type(value).__name__} cannot be copied in compiled code", "Copy it outside."
+        )
+
+    def part(item: Any) -> Any:
+        return item if memo is None else _copied(machine, item, memo)
+
+    if isinstance(value, Staged):
+        twin = conversion.copy(value)
+    elif isinstance(value, set):
+        twin = machine.heap.fresh(set(value))
+    elif grown(value):
+        each = iterators.mapped(
+            machine, lambda x: x if memo is None else _copied(machine, x, {}), value
+        )
+        twin = iteration.to_list(machine, each)
+    elif (parts := machine.merger().parts(value)) is not None:
+        twin = machine.merger().rebuilt(value, {key: part(item) for key, item in parts.items()})
+    else:
+        twin = value
+    if memo is not None:
+        memo[id(value)] = value, twin  # holding `value` keeps its id its own
+    return twin
+
+
+form(copy.copy)(lambda machine, value: _copied(machine, value, None))
+form(copy.deepcopy)(lambda machine, value: _copied(machine, value, {}))
+
+
+@typed_form(dataclasses.replace)
+def _replace(machine: Machine, instance: Any, /, **changes: Any) -> Any:
+    names = [field.name for field in dataclasses.fields(instance) if field.init]
+    if unknown := changes.keys() - names:
+        raise TypeError(f"{type(instance).__name__} has no field {unknown.pop()!r}")
+    kept = {n: objects.get_attribute(machine, instance, n) for n in names if n not in changes}
+    twin = machine.merger().new_object(type(instance), {})
+    fill_dataclass(machine, twin, kept | changes)
+    return twin
+
+
+def _unwrapped(machine: Machine, value: Any, as_dict: bool) -> Any:
+    """A deep copy in which each dataclass has become a dict or a tuple."""
+    if dataclasses.is_dataclass(value) and id(value) in machine.heap.fields:
+        names = (field.name for field in dataclasses.fields(value))
+        fields = {
+            n: _unwrapped(machine, objects.get_attribute(machine, value, n), as_dict) for n in names
+        }
+        return machine.heap.fresh(fields) if as_dict else tuple(fields.values())
+    if grown(value) or not isinstance(value, list | tuple | dict):
+        return _copied(machine, value, {})
+    parts = (machine.merger().parts(value) or {}).items()
+    return machine.merger().rebuilt(value, {k: _unwrapped(machine, x, as_dict) for k, x in parts})
+
+
+typed_form(dataclasses.asdict)(functools.partial(_unwrapped, as_dict=True))
+typed_form(dataclasses.astuple)(functools.partial(_unwrapped, as_dict=False))
+
+
+@form(warnings.warn)
+def _warn(machine: Machine, message: Any, category: Any = UserWarning, **_: Any) -> None:
+    machine.call(print, (f"{category.__name__}:", text.formatted(machine, message)))
+
+
+form(warnings.simplefilter, warnings.filterwarnings)(lambda *_, **__: None)
+
+
+def _logs_at(level: int, name: str) -> None:
+    def skip(machine: Machine, logger: Any, *_: Any, **__: Any) -> None:
+        if logger.isEnabledFor(level):
+            raise CompileError(
+                "compiled code cannot write to a log", "Use `print`, or log outside."
+            )
+        machine.inputs.require(f"not {machine.inputs.constant(logger)}.isEnabledFor({level})")
+
+    form(getattr(logging.Logger, name))(skip)
+    form(getattr(logging, name))(lambda machine, *_, **__: skip(machine, logging.root))
+
+
+_logs_at(logging.DEBUG, "debug")
+_logs_at(logging.INFO, "info")
