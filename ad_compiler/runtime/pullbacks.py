@@ -6,7 +6,7 @@ import functools
 import struct
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,28 +131,44 @@ class Backward:
         return results
 
 
+class _Residuals:
+    """What one forward call saved. The adjoint works in some of it, and tidies up as it ends."""
+
+    def __init__(self, saved: Any, owner: Any, adjoint: Function) -> None:
+        self.saved, self.owner, self.adjoint = saved, owner, adjoint
+        self.lock, self.is_tidy = threading.Lock(), True
+        if isinstance(owner, native.Context):
+            weakref.finalize(self, recycle, owner).atexit = False
+
+    def pull(self, backward: Backward, cotangents: Sequence[Any]) -> list[Any]:
+        run: Callable[..., list[Any]] = functools.partial(backward.run_cuda, self.owner)
+        if isinstance(self.owner, PythonProgram):
+            run = self.owner.pull
+        elif isinstance(self.owner, native.Context):
+            run = backward.run_native
+        with self.lock:
+            if not self.is_tidy:
+                raise RuntimeError("an earlier call of this pullback did not end; call `vjp` again")
+            self.is_tidy = False
+            gradients = run(self.adjoint, self.saved, cotangents)
+            self.is_tidy = True
+        return gradients
+
+
 class Pullback:
     """From a cotangent for each output of a call to the gradient of each input."""
 
     def __init__(self, backward: Backward, residuals: tuple[Any, Any, Function], output: Any):
-        self._backward, self._residuals = backward, residuals
+        self._backward, self._residuals = backward, _Residuals(*residuals)
         self._is_tuple = isinstance(output, tuple)
         self._shapes = [np.shape(leaf) for leaf in backward.outputs.picked(output)]
-        self._lock = threading.Lock()  # the residuals count their references without atomics
-        if isinstance(residuals[1], native.Context):  # by the lock, which a copy shares
-            weakref.finalize(self._lock, recycle, residuals[1]).atexit = False
 
     def __call__(self, *cotangents: Any) -> Any:
-        backward, (saved, owner, adjoint) = self._backward, self._residuals
+        backward, adjoint = self._backward, self._residuals.adjoint
         given = backward.outputs.picked(as_one(cotangents, self._is_tuple))
         dtypes = (param.type.dtype for param in adjoint.body.params[adjoint.saved :])
         arrays = list(map(_conformed, given, self._shapes, dtypes))
-        if isinstance(owner, PythonProgram):
-            return backward.gradients.filled(owner.pull(adjoint, saved, arrays))
-        if not isinstance(owner, native.Context):
-            return backward.gradients.filled(backward.run_cuda(owner, adjoint, saved, arrays))
-        with self._lock:
-            return backward.gradients.filled(backward.run_native(adjoint, saved, arrays))
+        return backward.gradients.filled(self._residuals.pull(backward, arrays))
 
 
 def _conformed(cotangent: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:

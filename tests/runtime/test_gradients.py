@@ -230,3 +230,20 @@ def test_writes_to_arguments_happen_once():
     for transform in (ad.grad, ad.jacrev, ad.jacfwd):
         x, calls = np.array([2.0, 3.0]), np.zeros(1)
         assert plain((transform(counted)(x, calls), x, calls)) == ([4, 6], [4, 9], [1])
+
+
+def test_a_pullback_that_has_raised_is_not_trusted_again():
+    def checked(_, cotangent):
+        assert cotangent > 0
+        return (cotangent,)
+
+    identity = ad.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), checked)
+    _, pullback = ad.vjp(identity, 1.0)
+    with pytest.raises(ValueError, match="shape"):
+        pullback(np.ones(2))
+    assert pullback(2.0) == (2,)
+    with pytest.raises(AssertionError):
+        pullback(-1.0)
+    with pytest.raises(RuntimeError, match="call `vjp` again"):
+        pullback(2.0)
