@@ -138,8 +138,8 @@ class Compiled(Versioned):
         own.update(_target=target, _steps=steps, _options=options)
         own.update(_signatures=_Signatures(), _counts=_Counts(), _transforms=_Transforms(self))
         if isinstance(target, types.FunctionType | types.MethodType):
-            own.update({name: getattr(target, name) for name in functools.WRAPPER_ASSIGNMENTS})
-            own["__wrapped__"] = target
+            names = (name for name in functools.WRAPPER_ASSIGNMENTS if hasattr(target, name))
+            own.update({name: getattr(target, name) for name in names}, __wrapped__=target)
         own["__name__"] = name_of(target)
 
     def __reduce__(self) -> Any:
