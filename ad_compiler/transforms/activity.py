@@ -122,10 +122,13 @@ class Activity:
         partial: Graph = defaultdict(list)  # passes on only the doubt
         doubtful, certain = [], list(map(self.key, self.outputs))
         for source, target, node in self._dependences():
-            carried = node.op is LOOP and target.node is None and source not in node.operands
-            is_choice = node.op in (ew.where, IF, memory.write, memory.new) or carried
-            if is_choice or paths.get(source, 0) < paths[node]:
+            is_outer = paths.get(source, 0) < paths[node] + (node.op is IF)
+            if is_outer or node.op in (ew.where, memory.write, memory.new):
                 doubtful.append(source)
+            elif node.op is LOOP and target.node is None and source not in node.operands:
+                # What the last iteration carries on is used only if the loop's result is.
+                doubtful.append(source)
+                plain[node.results[node.regions[0].params.index(target) - 1]].append(source)
             elif node.op is reductions.matmul:
                 certain.append(source)
             else:

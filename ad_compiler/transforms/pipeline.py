@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, LOOP, Block
 from ad_compiler.ir.verify import verify
+from ad_compiler.transforms.batching import batch_products
 from ad_compiler.transforms.dead_code import remove_dead_code
 from ad_compiler.transforms.expand import expand
 from ad_compiler.transforms.inline import inline
@@ -15,6 +16,7 @@ from ad_compiler.transforms.reciprocals import use_reciprocals
 from ad_compiler.transforms.references import resolve_references
 from ad_compiler.transforms.simplify import simplify
 from ad_compiler.transforms.sums import accumulate_sums
+from ad_compiler.transforms.tables import fold_tables
 
 
 def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
@@ -32,10 +34,16 @@ def differentiated(body: Block) -> Block:
 
 def flattened(body: Block) -> Block:
     """From `differentiated` to one block that native code is made from."""
-    body = use_reciprocals(body) if switches.optimizes() else body
-    body = _run(body, lambda block: inline(block, CALL, CUSTOM, CHECKPOINT), simplify)
-    if switches.optimizes() and any(node.op is LOOP for node in body.walk()):
-        body = _run(body, simplify, accumulate_sums, simplify)
+    if not switches.optimizes():
+        return _run(body, _inlined, remove_dead_code)
+    body = _run(body, use_reciprocals, _inlined, fold_tables, simplify)
+    if any(node.op is LOOP for node in body.walk()):
+        body = _run(body, accumulate_sums, simplify)
         while fuse_loops(body):
             body = _run(body, simplify)
+        body = _run(body, batch_products)
     return _run(body, simplify)
+
+
+def _inlined(body: Block) -> Block:
+    return inline(body, CALL, CUSTOM, CHECKPOINT)

@@ -36,7 +36,7 @@ TYPICAL_EXTENT = 64
 KEEP_TINY = 3  # for each element
 KEEP_LARGE = 8
 KEEP_BLOCK = 40  # for each array or tape that is kept
-# Having no tape at all is worth this factor more arithmetic, since memory then stays constant.
+# To a scalar loop, having no tape at all is worth this factor more arithmetic.
 TAPE_FREE_FACTOR = 2.5
 
 _SOURCE, _SINK = "source", "sink"
@@ -65,7 +65,7 @@ def _work(node: Node) -> float:
         return 2 + sum(arms) / len(arms) * (TYPICAL_EXTENT if node.op is LOOP else 1)
     if node.op is reductions.matmul:
         inner = type_of(node.operands[0]).shape[-1:]
-        return _elements(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 4)
+        return _elements(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 2)
     if (
         node.op is elementwise.power and getattr(node.operands[1], "value", 0.5) % 1 == 0
     ):  # a few products
@@ -90,7 +90,7 @@ def _is_repeatable(node: Node) -> bool:
 def plan(
     block: Block, needed: Iterable[Var], given: Collection[Var] = (), frugal: bool = True
 ) -> Plan:
-    """`given` are there without being kept. Unless `frugal`, only views are made again."""
+    """A loop's index is `given` without being kept. Unless `frugal`, only views are made again."""
     own = set(defined(block)).difference(given)
     graph: dict[Any, dict[Any, float]] = defaultdict(dict)
     pending = [var for var in needed if var in own]
@@ -119,7 +119,10 @@ def plan(
                 pending.append(operand)
     if frugal:
         cut, adjoint_side = _minimum_cut(graph)
-    if not frugal or repeat_all <= TAPE_FREE_FACTOR * (cut + KEEP_TINY):
+    is_scalar_loop = bool(given) and all(
+        var.type.is_tiny for var in seen if var.type.is_value and var.node and _work(var.node)
+    )
+    if not frugal or repeat_all <= (TAPE_FREE_FACTOR if is_scalar_loop else 1) * (cut + KEEP_TINY):
         adjoint_side = set(graph)
     return _ordered(block, needed, own, adjoint_side)
 

@@ -175,12 +175,17 @@ class _Simplifier(Rewriter):
         operands, attrs = self.operands(node.operands), self.attrs(node)
         if node.op is memory.get:  # never hoisted: its record may not have been appended yet
             return self._placed(self.copy(node)).result
-        product = operands and made_by(operands[0], reductions.matmul)
+        product: Any = made_by(operands[0], reductions.matmul) if operands else None
         is_flipped = node.op is views.transpose and attrs["axes"] == (1, 0)
         if is_flipped and product and self.uses[node.operands[0]] == 1:
             # Computed straight in the layout that is wanted.
             a, b = (self.emit(views.transpose, x, axes=(1, 0)) for x in product.operands)
             return self.emit(reductions.matmul, b, a)
+        is_matrix = product and all(type_of(x).rank == 2 for x in product.operands)
+        sums_rows = node.op is reductions.sum and attrs == {"axes": (0,), "keepdims": False}
+        if sums_rows and is_matrix and self.uses[node.operands[0]] == 1:
+            a, b = product.operands
+            return self.emit(reductions.matmul, self.emit(reductions.sum, a, **attrs), b)
         return self.emit(node.op, *operands, **attrs)
 
     def _forget(self, node: Node) -> None:

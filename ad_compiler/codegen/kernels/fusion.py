@@ -67,7 +67,7 @@ class Schedule:
             host = body[position]
             if (
                 isinstance(host, Nest)
-                and self._gains(host, item, loops)
+                and self._gains(host, item, loops, position == len(body) - 1)
                 and _may_fuse(host, item, loops)
             ):
                 for own, new in zip(self._uses(host), self._uses(item), strict=True):
@@ -77,9 +77,13 @@ class Schedule:
                 return None
         return body.append(item)
 
-    def _gains(self, host: Nest, nest: Nest, loops: tuple[Nest, ...]) -> bool:
+    def _gains(self, host: Nest, nest: Nest, loops: tuple[Nest, ...], is_last: bool) -> bool:
         if host.extent != nest.extent or (not loops and len(list(stores(host))) >= MOST_STORES):
             return False
+        (made, space), (_, host_space) = next(stores(nest)), next(stores(host))
+        is_alike = [loop.extent for loop in space] == [loop.extent for loop in host_space]
+        if is_last and is_alike and made.target.buffer.memory is made.target.buffer:
+            return True  # a value that a later nest will probably combine with the host's
         shared = self._uses(host)[0] & self._uses(nest)[0]
         return any(isinstance(part, Buffer) for part in shared)
 
