@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler import CompileError, Tensor, compat, nn, source
+from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.runtime import context
 from ad_compiler.runtime.native import cache, host
 
@@ -71,7 +72,8 @@ def _show(options: argparse.Namespace) -> None:
             return code.save(options.output)
         _print_code(str(code) if options.part == "module" else getattr(code, options.part))
     except (CompileError, LookupError, NameError, OSError, TypeError, ValueError) as error:
-        raise _Failure(f"{type(error).__name__}: {error}") from None
+        own_line = origin.explain("") if (origin := caller_origin()) else ""
+        raise _Failure(f"{type(error).__name__}: {error}".replace(own_line, "")) from None
 
 
 def _print_code(text: str) -> None:
