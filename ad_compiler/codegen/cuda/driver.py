@@ -116,10 +116,10 @@ class _Driver(Lines):
                 nbytes = self.extent(buffer.size * buffer.dtype.itemsize)
                 self.add(f"{self.name(buffer)} = run.empty({nbytes})")
 
-    def function(self, header: str, items: Sequence[Item], results: Any = None) -> None:
+    def frame(self, header: str, items: Sequence[Item], finish: Any = None) -> None:
         self.add(header)
         outer, self.slots, start = self.slots, [], len(self.text)
-        self.nested(items, results)
+        self.nested(items, finish)
         margin = "    " * (self.indent + 1)
         self.text[start:start] = [f"{margin}{self.name(x)} = run.empty(8)" for x in self.slots]
         self.slots = outer
@@ -164,13 +164,12 @@ class _Driver(Lines):
         new = [buffer for buffer in buffers if buffer.is_temporary and buffer not in self.allocated]
         self.allocate(new)
         self.slots += (x for x in buffers if x not in self.names)
-        self.fetch([team.count, list(growth.values())])
+        self.fetch([team.jobs, list(growth.values())])
         texts: dict[Any, str] = {x: f"{self.name(x)}.data" for x in buffers if x in self.sequences}
         for cursor, (count, size) in growth.items():
             texts[cursor] = self.fresh("cursor")
-            self.add(
-                f"{texts[cursor]} = {self.name(cursor.sequence)}.extend({self.extent(count)}, {size})"
-            )
+            sequence = self.name(cursor.sequence)
+            self.add(f"{texts[cursor]} = {sequence}.extend({self.extent(count)}, {size})")
 
         def argument(part: Var | Buffer | Cursor | str) -> str:
             if isinstance(part, Var | Buffer) and part not in texts:
@@ -178,7 +177,7 @@ class _Driver(Lines):
             return texts.get(part) or ("failures" if part == "failures" else f"run.{part}")
 
         written, others = (list(map(argument, each)) for each in (kernel.written, kernel.others))
-        self.launch(kernel.text, team.count, written, others, kernel.threads, kernel.rows)
+        self.launch(kernel.text, team.jobs, written, others, kernel.threads, kernel.rows)
         return new
 
     def launch(
@@ -310,7 +309,7 @@ class _Driver(Lines):
 
     def _function(self, step: Step) -> None:
         self.recursions[step.attrs["label"]] = name = self.fresh("recursive")
-        self.function(f"def {name}({self.name(step.results[0])}):", step.blocks[0])
+        self.frame(f"def {name}({self.name(step.results[0])}):", step.blocks[0])
 
     def _return(self, step: Step, results: Buffer) -> None:
         self.add(f"return {self.name(results)}")
@@ -320,10 +319,11 @@ class _Driver(Lines):
 
 
 def cuda_source(program: Kernels, order: Sequence[Var], threads: int) -> Lowered:
-    """`order` is that of the inputs, less those that the program ignores. `threads` fill a block."""
+    """`order` is that of the inputs, less those that are ignored. `threads` fill a block."""
     driver = _Driver(program, threads)
     lowered, driver.indent = driver.lowered, 0
     shapes = [buffer.shape for buffer in (*temporaries(program.items), *program.outputs)]
+    shapes += (output.type.shape for output in lowered.outputs)
     used = set(parts([program.items, shapes]))
     lowered.inputs = [var for var in order if program.inputs[var] in used]
     lowered.array_dtypes = [getattr(program.inputs[var], "dtype", None) for var in lowered.inputs]
@@ -334,10 +334,10 @@ def cuda_source(program: Kernels, order: Sequence[Var], threads: int) -> Lowered
     def finish() -> None:
         known = [buffer for buffer, output in program.outputs.items() if output.is_known]
         driver.allocate(known)
-        results = [(x, x.shape) if x in known else x for x in program.outputs]
+        results = [(x, out.type.shape) if x in known else x for x, out in program.outputs.items()]
         driver.add(f"return {driver.spelled(results)}")
 
     header = f"def entry({', '.join(['run', *map(driver.name, taken)])}):"
-    driver.function(header, program.items, finish)
+    driver.frame(header, program.items, finish)
     lowered.driver = "\n".join(driver.text) + "\n"
     return lowered

@@ -324,7 +324,7 @@ class _Writer(Lines):
         """The grid-stride loop."""
         team, per_block = self.team, self.per_block
         splits = [Nest(len(COUNTERS) - 1, team.splits, [])] * (team.splits != 1)
-        self.add(f"rows = {self.extent(team.count)}")
+        self.add(f"rows = {self.extent(team.jobs)}")
         self.add(f"row = i64(cuda.blockIdx.x) * {per_block}{' + thread' * (team.lanes == 1)}")
         with self.under("while row < rows:"):
             flat = "row"
@@ -418,7 +418,7 @@ def _written(
         placement.private(team.body),
     )
     defined = dict.fromkeys(x for step in steps(team.body) for x in step.results)
-    for var in variables([team.count, list(team.body)]):
+    for var in variables([team.jobs, list(team.body)]):
         is_carried = placement.is_reassigned(var) and var not in private
         if var in placement.on_device and (var not in defined or is_carried):
             writer.local.add(var)

@@ -6,7 +6,7 @@ a float32.
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 import functools
 from typing import Any
 
@@ -25,7 +25,6 @@ _ON_INTEGERS = {
     "square": "wrapping_mul(a, a)",
     "negative": "wrapping_sub(0, a)",
     "times": "wrapping_mul(a, b)",
-    "fmod": "remainder(a, b)",
     "absolute": "select(a < 0, wrapping_sub(0, a), a)",
     "sign": "select(a > 0, 1, select(a < 0, -1, 0))",
     "left_shift": "select((b & -64) == 0, shift(a, b & 63), 0)",
@@ -60,7 +59,9 @@ def refusal(name: str, origin: Origin | None) -> CompileError:
 
 @functools.cache
 def _respelled(op: ew.Elementwise, template: str) -> ew.Elementwise:
-    return dataclasses.replace(op, native=template)
+    twin = copy.copy(op)  # constructing one would register it in place of `op`
+    object.__setattr__(twin, "native", template)
+    return twin
 
 
 class Lines(scalars.Lines):

@@ -9,7 +9,16 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ad_compiler.codegen.kernels.nests import Item, Nest, Store, accesses, stores, stride
+from ad_compiler.codegen.kernels.nests import (
+    Item,
+    Nest,
+    Store,
+    accesses,
+    by_buffer,
+    slab,
+    stores,
+    stride,
+)
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
 
@@ -39,7 +48,7 @@ class Team(NamedTuple):
     splits: Extent = 1
 
     @property
-    def count(self) -> Extent:
+    def jobs(self) -> Extent:
         return span(self.rows) * self.splits
 
 
@@ -94,6 +103,10 @@ def teams(nest: Nest, threads: int) -> Iterator[Team]:
     every = [store for store, _ in stores(nest)]
     crossing = [store for store in every if ignored(store, loops) or is_scattered(store)]
     is_flat = all(isinstance(item, Store) for item in body)
+    if _sums_overlap(nest):
+        for item in body:
+            yield from teams(_nested(loops, [item]), threads)
+        return
     if is_flat and len({tuple(ignored(store, loops)) for store in crossing}) <= 1:
         if len(every) == 1 or not any(map(is_scattered, every)):
             yield _flat_team(loops, body, crossing, threads)
@@ -103,6 +116,16 @@ def teams(nest: Nest, threads: int) -> Iterator[Team]:
         return
     for part in _parted(nest, crossing, threads):
         yield from teams(part, threads)
+
+
+def _sums_overlap(nest: Nest) -> bool:
+    """Whether different rows may add to one element, each by a store of its own."""
+    loops, body = perfect(nest)
+    for uses in by_buffer(nest).values():
+        sums = {use.element for use in uses if use.store and use.store.combine}
+        if len(sums) > 1 and any(slab(element, tuple(loops)) is None for element in sums):
+            return len(body) > 1
+    return False
 
 
 def _estimate(loops: Sequence[Nest]) -> int:
@@ -162,7 +185,7 @@ def _only(item: Any, keep: Sequence[Store]) -> Any:
 
 
 def _parted(nest: Nest, crossing: list[Store], threads: int) -> list[Nest]:
-    """At least two nests. A store that rows share goes last by itself, if nothing needs it sooner."""
+    """At least two nests. A store that rows share goes last, if nothing needs it sooner."""
     every = [store for store, _ in stores(nest)]
     if crossing:
         last = crossing[-1]

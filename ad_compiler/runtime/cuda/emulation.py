@@ -68,7 +68,6 @@ WORDS: dict[str, Any] = {
     "shift": lambda a, b: _wrapped(int(a) << int(b)),
     "floordiv": lambda a, b: _wrapped(int(a) // int(b)) if b else 0,
     "mod": lambda a, b: a % b if b else 0,
-    "remainder": lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1) if b else 0,
     "unsigned_div": lambda a, b: a // b,
     "unsigned_mod": lambda a, b: a % b,
     "ipow": _power,

@@ -58,7 +58,7 @@ class Hardware(Device):
         major, minor, processors = (
             _checked(
                 driver.cuDeviceGetAttribute(
-                    driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{x}"], gpu
+                    getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{x}"), gpu
                 )
             )
             for x in (
@@ -129,7 +129,7 @@ class Hardware(Device):
         count = len(arguments)
         words = (ctypes.c_int64 * (2 * count))(*arguments)  # and then a pointer to each
         first = ctypes.addressof(words)
-        words[count:] = range(first, first + 8 * count, 8)
+        words[count:] = list(range(first, first + 8 * count, 8))
         shape = blocks, 1, 1, threads, 1, 1
         _checked(driver.cuLaunchKernel(function, *shape, 0, self.stream, first + 8 * count, 0))
 

@@ -1,4 +1,4 @@
-"""The words of kernels as LLVM instructions and calls of libdevice. `emulation` has the same ones."""
+"""The words of kernels as LLVM instructions and calls of libdevice. `emulation` is their twin."""
 
 from __future__ import annotations
 
@@ -195,7 +195,8 @@ class _Element:
 
     def atomic_add(self, builder: Any, address: Any, index: Any, value: Any) -> None:
         place = builder.ptrtoint(self.pointer(builder, address, index), I64)
-        kind, letter = {"f4": "ff", "f8": "fd", "i4": "ur", "i8": "ul"}[self.dtype.str[1:]]
+        kind = "f" if self.dtype.kind == "f" else "u"
+        letter = {"f4": "f", "f8": "d", "i4": "r", "i8": "l"}[self.dtype.str[1:]]
         text, value = (
             f"red.global.add.{kind}{self.bits.width} [$0], $1;",
             self.narrowed(builder, value),
@@ -257,7 +258,6 @@ _ON_INTEGERS: dict[str, Emit] = {
     "shift": ir.IRBuilder.shl,
     "unsigned_div": ir.IRBuilder.udiv,
     "unsigned_mod": ir.IRBuilder.urem,
-    "remainder": _remainder,
     "mod": _mod,
     "floordiv": _floordiv,
     "ipow": _ipow,

@@ -64,7 +64,7 @@ class CudaProgram:
 
     def _loaded(self) -> tuple[Callable[..., Any], bool]:
         device, lowered, compiles = self.device, self.lowered, self.device.compiles
-        namespace = emulation.WORDS | {"failures": len(device.messages) + 1}
+        namespace: dict[str, Any] = emulation.WORDS | {"failures": len(device.messages) + 1}
         device.messages += lowered.messages
         for number, (text, threads) in enumerate(lowered.kernels):
             kernel = namespace[f"kernel{number}"] = Kernel(device, text, threads)

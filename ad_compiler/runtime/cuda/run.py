@@ -1,4 +1,4 @@
-"""What a generated driver calls. A `Run` queues work at once; a `Recording` keeps it for a graph."""
+"""What a generated driver calls. A `Run` queues work at once; a `Recording` keeps it."""
 
 from __future__ import annotations
 

@@ -1,0 +1,46 @@
+"""These tests use the simulator, unless `AD_COMPILER_DEVICE=cuda` is set without it."""
+
+import collections
+import os
+
+import pytest
+
+from ad_compiler.runtime.cuda import current_device
+
+
+@pytest.fixture(autouse=True)
+def device(monkeypatch):
+    if os.environ.get("AD_COMPILER_DEVICE") != "cuda":
+        # numba must have read its settings already, or its other users would get the simulator.
+        import numba.cuda  # noqa: F401
+
+        monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+        monkeypatch.setenv("AD_COMPILER_DEVICE", "cuda")
+    monkeypatch.delenv("AD_COMPILER_BACKEND", raising=False)
+    return current_device()
+
+
+@pytest.fixture
+def traffic(device, monkeypatch):
+    """The arguments of each call of the device, by method."""
+    calls = collections.defaultdict(list)
+
+    def watch(name, original):
+        def watched(*arguments):
+            calls[name].append(arguments)
+            return original(*arguments)
+
+        monkeypatch.setattr(device, name, watched)
+
+    for name in (
+        "allocate",
+        "copy",
+        "download",
+        "graph",
+        "launch",
+        "replay",
+        "synchronize",
+        "upload",
+    ):
+        watch(name, getattr(device, name))
+    return calls

@@ -1,0 +1,119 @@
+"""Tensors and Parameters that move between host and device, and choosing the device."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ad_compiler as ad
+from ad_compiler import Parameter, Tensor, nn
+
+
+def doubling():
+    weight = Parameter(np.ones(3, np.float32))
+
+    def double(rate):
+        weight[:] *= rate
+        return weight.sum()
+
+    return weight, double
+
+
+def test_a_parameter_is_never_stale_on_either_side():
+    weight, double = doubling()
+    compiled = ad.compile(double)
+    assert [compiled(2.0).item() for _ in range(3)] == [6, 12, 24]
+    weight.asnumpy()[0] = 0
+    assert compiled(0.5).item() == 8
+    weight += 1
+    assert compiled(2.0).item() == 22
+    weight.set_data(np.arange(3))
+    assert compiled(3.0).item() == 9
+    assert ad.cache_info(compiled).signatures == 1
+
+
+@pytest.mark.parametrize("backend", ["numba", "python"])
+def test_both_devices_share_a_parameter_and_results(monkeypatch, backend):
+    monkeypatch.delenv("AD_COMPILER_DEVICE")
+    weight, double = doubling()
+    on_gpu, on_cpu = ad.compile(double, device="cuda"), ad.compile(double, backend=backend)
+    two = ad.compile(lambda x: x + 1, device="cuda")(Tensor(1.0))
+    assert [f(two).item() for f in (on_cpu, on_gpu) * 3] == [6, 12, 24, 48, 96, 192]
+    assert weight.tolist() == [64] * 3
+
+
+def test_set_context_moves_a_compiled_function(monkeypatch, traffic):
+    monkeypatch.delenv("AD_COMPILER_DEVICE")
+    square, launches = ad.compile(lambda x: x * x), []
+    try:
+        for target in ("CPU", "GPU", "CPU"):
+            ad.set_context(device_target=target)
+            assert square(Tensor([3.0])).item() == 9
+            launches.append(len(traffic["launch"]))
+    finally:
+        ad.set_context(device_target="CPU")
+    assert launches == [0, 1, 1]
+
+
+def test_results_stay_on_the_device_and_belong_to_the_caller(traffic):
+    increment = ad.compile(lambda x: x + 1)
+    values = [Tensor(np.zeros(4))]
+    for _ in range(4):
+        values.append(increment(values[-1]))
+    assert (len(traffic["upload"]), len(traffic["download"])) == (1, 0)
+    assert [x.tolist() for x in values] == [[k] * 4 for k in range(5)]
+    values[2].asnumpy()[0] = 7
+    assert increment(values[2]).tolist() == [8, 3, 3, 3]
+
+
+def test_arguments_are_written_wherever_they_are():
+    @ad.compile
+    def bump(x):
+        x[1:] += 1
+
+    array, resident = np.zeros(8), ad.compile(lambda x: x * 0)(Tensor(np.ones(4)))
+    for _ in range(3):
+        bump(array[::2]), bump(resident)
+    assert array[::2].tolist() == resident.tolist() == [0, 3, 3, 3]
+
+
+def test_a_result_is_an_ordinary_tensor():
+    def fresh():
+        return ad.compile(lambda x: x * 2)(Tensor([1.0, 2.0]))
+
+    twins = [pickle.loads(pickle.dumps(fresh())), copy.deepcopy(fresh()), Parameter(fresh())]
+    assert [x.tolist() for x in (*twins, fresh() + 0, np.abs(fresh()))] == [[2, 4]] * 5
+    assert (str(fresh()), np.sum(fresh()), bool(fresh()[0])) == ("[2. 4.]", 6, True)
+
+
+def test_only_a_tensor_on_the_device_offers_its_memory():
+    x = Tensor(np.ones((2, 3), np.float16))
+    assert not hasattr(x, "__cuda_array_interface__")
+    described = ad.compile(lambda x: x + x)(x).__cuda_array_interface__
+    assert (described["shape"], described["typestr"]) == ((2, 3), "<f2")
+
+
+def test_source_shows_the_kernels():
+    text = ad.source(nn.Softmax(), Tensor(np.ones((3, 20), np.float32))).lowered
+    assert "@cuda.jit" in text
+    assert "cuda.shared.array" in text
+    assert "def entry(run" in text
+
+
+def test_the_cpu_needs_nothing_of_cuda_and_an_absent_gpu_is_named(monkeypatch):
+    for name in ("AD_COMPILER_DEVICE", "NUMBA_ENABLE_CUDASIM"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    script = """
+import sys, importlib.util, ad_compiler as ad
+assert not [name for name in sys.modules if "cuda" in name]
+try:
+    ad.set_context(device_target="GPU")
+except ad.CompileError as error:
+    cause = "no NVIDIA GPU" if importlib.util.find_spec("numba_cuda") else "pip install"
+    print(cause in str(error))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
