@@ -97,7 +97,8 @@ class Builder:
         given: dict[Any, Operand] = {
             p: x for p, x in zip(body.params, arguments, strict=True) if p.type == INDEX
         }
-        return [given.get(*pair) for pair in zip(body.results, results, strict=True)]
+        pairs = zip(body.results, results, strict=True)
+        return [given.setdefault(*pair) if type_of(pair[0]) == INDEX else pair[1] for pair in pairs]
 
 
 class Rewriter:

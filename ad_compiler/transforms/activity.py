@@ -106,7 +106,7 @@ class Activity:
             return [(slot(operands[0], node.attrs["field"]), key(node.result))]
         if (
             isinstance(op, Primitive)
-            and op.role in (Role.PURE, Role.VIEW)
+            and (op.role in (Role.PURE, Role.VIEW) or op.vjp is not None)
             and node.result.type.is_value
         ):
             return [(operands[k], node.result) for k in differentiable_positions(node)]

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.flow import Aliases, is_memory
-from ad_compiler.ir.nodes import LOOP, RECURSIVE, Block, Node, Var, as_extent, uses
+from ad_compiler.ir.nodes import LOOP, RECUR, RECURSIVE, Block, Node, Var, as_extent, uses
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, role_of
+
+_RECURSION = (RECURSIVE, RECUR)
 
 
 class _Footprint(NamedTuple):
@@ -26,10 +28,11 @@ class _Footprint(NamedTuple):
 
 
 def _footprint(node: Node, aliases: Aliases) -> _Footprint:
-    variables = set(uses(node))
-    touched = {aliases.find(var) for var in variables if is_memory(var)}
-    inner = Block(nodes=[node]).walk()
-    has_effects = any(role_of(each.op) is Role.EFFECT or each.op is RECURSIVE for each in inner)
+    variables, inner = set(uses(node)), list(Block(nodes=[node]).walk())
+    # Memory also gets in through sequences, and so without being named.
+    shared = {aliases.find(var) for var in (*variables, *aliases.crossing) if is_memory(var)}
+    touched = shared & {aliases.find(x) for each in inner for x in each.operands if is_memory(x)}
+    has_effects = any(role_of(each.op) is Role.EFFECT or each.op in _RECURSION for each in inner)
     return _Footprint(variables, touched, touched & aliases.stores(node), has_effects)
 
 
@@ -39,7 +42,7 @@ def _conflict(a: _Footprint, b: _Footprint, ignored: set[Any]) -> bool:
 
 def _is_order_free(loop: Node, footprint: _Footprint, aliases: Aliases) -> bool:
     for node in loop.regions[0].walk():
-        if node.op in (memory.display, RECURSIVE):
+        if node.op in (memory.display, *_RECURSION):
             return False
         is_access = role_of(node.op) in (Role.LOAD, Role.STORE) and node.op is not memory.accumulate
         if is_access and aliases.find(node.operands[0]) in footprint.changed:
@@ -85,7 +88,8 @@ def _fuse_pair(block: Block, start: int, end: int, aliases: Aliases) -> bool:
     first, *between, second = block.nodes[start : end + 1]
     early, late = _footprint(first, aliases), _footprint(second, aliases)
     tapes = _tapes(first, second, block) if _is_order_free(second, late, aliases) else None
-    if tapes is None or _conflict(early, late, set(map(aliases.find, tapes))):
+    recurs = any(node.op is RECUR for node in Block(nodes=[first, *between]).walk())
+    if tapes is None or recurs or _conflict(early, late, set(map(aliases.find, tapes))):
         return False
     visible = set(map(aliases.find, aliases.outer))
     waiting, footprints, results = [], [early], set(first.results)

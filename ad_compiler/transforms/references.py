@@ -238,6 +238,12 @@ class _Resolver(Rewriter):
             return self.mapping[operand]
         assert operand.node is not None
         if operand.node.op in _READ_ONLY_VIEWS:
+            if role_of(self.node.op) is not Role.STORE or self.node.op is memory.append:
+                raise CompileError(
+                    "a broadcast view of an array that is written later leaves a branch or a loop",
+                    "Copy the view.",
+                    self.builder.origin,
+                )
             raise explained(ValueError, "assignment destination is read-only", self.builder.origin)
         if self.writes.is_opaque_view(operand.node):
             raise self._uncertain_reshape()

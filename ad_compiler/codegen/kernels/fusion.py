@@ -40,6 +40,7 @@ class Schedule:
         if id(item) not in self._effects:
             mentioned = (part for part in parts(item) if isinstance(part, Buffer | Var))
             used = {x for part in mentioned for x in (part, getattr(part, "memory", part))}
+            used.update(parts([part.shape for part in used if isinstance(part, Buffer)]))
             if isinstance(item, Step):
                 changed = {*item.changes, *item.results}
             else:

@@ -39,7 +39,7 @@ def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
     if loop.operands or loop.attrs["stop"] is None:
         return None
     changed = aliases.stores(loop) & {aliases.find(var) for var in outer if is_memory(var)}
-    if not changed.isdisjoint(map(aliases.find, aliases.crossing)):
+    if not aliases.stores(loop).isdisjoint(map(aliases.find, aliases.crossing)):
         return None
     accesses = defaultdict(list)
     for node in body.walk():

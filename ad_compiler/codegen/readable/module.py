@@ -16,10 +16,11 @@ from ad_compiler.codegen.readable.statements import Writer, definition, line_of
 from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
-from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, Block, Function, Node, Var
+from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, Block, Const, Function, Node, Var
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.types import SEQUENCE
 from ad_compiler.primitives import helpers, memory
+from ad_compiler.primitives.elementwise import Elementwise
 
 _HELPERS = {key: value for key, value in vars(helpers).items() if inspect.isfunction(value)}
 
@@ -48,14 +49,20 @@ class Readable:
 class _Plain(Rewriter):
     """Without the checks that NumPy makes by itself, and the regions that only rules care about."""
 
-    def __init__(self, risky: set[Any]) -> None:
+    def __init__(self, body: Block, risky: set[Any]) -> None:
         super().__init__()
         self.risky = risky
+        others = (node for node in body.walk() if not isinstance(node.op, Elementwise))
+        self.checking = {line_of(node.origin) for node in others if node.op is not memory.check}
+
+    def _is_made_anyway(self, check: Node) -> bool:
+        is_open = check.attrs["implicit"] and not isinstance(check.operands[0], Const)
+        return is_open and line_of(check.origin) in self.checking
 
     def visit(self, node: Node) -> None:
         if node.op in (CUSTOM, CHECKPOINT):
             self.bind(node.results, self.splice(node.regions[0], self.operands(node.operands)))
-        elif node.op is memory.check and node.attrs["implicit"]:
+        elif node.op is memory.check and self._is_made_anyway(node):
             self.risky.add(line_of(node.origin))
         else:
             self.copy(node)
@@ -101,7 +108,7 @@ class Module:
 
     def _write(self, function: Function, is_main: bool) -> None:
         wanted = self.signature(function.adjoint).saved if function.adjoint else []
-        body = _Plain(self.risky).region(function.body)
+        body = _Plain(function.body, self.risky).region(function.body)
         count = len(body.results) - (function.saved if function.adjoint else 0)
         body.results = [*body.results[:count], *(body.results[count + k] for k in wanted)]
         writer = Writer(self.prune(body), self, is_main)

@@ -136,7 +136,7 @@ class Writer:
             if line_of(node.origin) != line_of(self.origin) in self.module.risky:
                 self._settle(everything=True)  # so that an error is under the right caption
             self.origin, self.took_memory = node.origin, False
-            self.rest = block.nodes[position + 1 :]
+            self.nodes, self.rest = block.nodes, block.nodes[position + 1 :]
             getattr(self, f"_{node.op.name}", self._pure)(node)
         pairs = [(t, r) for t, r in zip(targets or (), block.results, strict=False) if t is not r]
         if targets is None:
@@ -179,7 +179,7 @@ class Writer:
                 self.write(assign(name(var), tree))
 
     def _pure(self, node: Node) -> None:
-        var = node.result
+        var, self.took_memory = node.result, role_of(node.op) is Role.LOAD
         if node.op in _SHARING and node.operands[0] in self.borrowed:
             self.borrowed.add(var)
         is_view = node.op in (views.index, views.transpose) or var.type.is_reference
@@ -236,9 +236,7 @@ class Writer:
             is_changed |= changes
         if not any(None in self.users[var] for var in sharing):
             return False
-        is_private = (
-            reference.node and reference.node.op is memory.new and self.local_uses[reference]
-        )
+        is_private = reference.node in self.nodes and reference.node.op is memory.new
         return is_changed or not is_private or reference in self.aliases.crossing
 
     def _new(self, node: Node) -> None:
@@ -329,6 +327,14 @@ class Writer:
             else test
         )
         self.write(line if isinstance(flag, Const) else gast.If(test, [line], []))
+
+    def _all_reduce(self, node: Node) -> None:
+        """In place, on a copy: a statement keeps its turn even if nothing reads the result."""
+        total, x = name(node.result), self.speller.operand(node.operands[0])
+        self.write(assign(total, expression("np.array(x, order='C')", x=x)))
+        self.write(
+            statement("all_reduce(x, how)", x=name(node.result), how=node.attrs["operation"])
+        )
 
     def _display(self, node: Node) -> None:
         template = node.attrs["template"]
