@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import gc
 import multiprocessing
 import random
 import signal
@@ -25,9 +26,13 @@ PLAIN_PYTHON_LIMIT = 2
 COMPILER_LIMIT = 120
 
 
-def case_of(seed: int, *, is_native: bool = False) -> Case:
+def case_of(seed: int, *, is_native: bool = False, is_quick: bool = False) -> Case:
     chance = random.Random(seed)
-    return checks.random_case(random_program(chance), chance, is_native=is_native)
+    case = checks.random_case(random_program(chance), chance, is_native=is_native)
+    if not is_quick:
+        return case
+    runs = case.runs[-2:] if is_native else case.runs + case.runs[4:] * 2
+    return Case(case.source, case.sizes, (chance.choice(runs),))
 
 
 def _too_slow(*_: object) -> NoReturn:
@@ -50,7 +55,8 @@ class Judge:
         self._start()
 
     def _start(self) -> None:
-        self.child = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        context = multiprocessing.get_context("spawn")
+        self.child = ProcessPoolExecutor(1, context, gc.set_threshold, (50_000,))
 
     def __call__(self, case: Case) -> Verdict:
         try:
@@ -73,11 +79,12 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--native-every", type=int, default=5, help="0 for no native code")
     parser.add_argument("--shrink", action="store_true", help="print each failure, made small")
+    parser.add_argument("--quick", action="store_true", help="compile each program in one way only")
     options = parser.parse_args()
     judge, tally = Judge(), collections.Counter[str]()
     for seed in range(options.first, options.first + options.count):
         is_native = bool(options.native_every) and seed % options.native_every == 0
-        case = case_of(seed, is_native=is_native)
+        case = case_of(seed, is_native=is_native, is_quick=options.quick)
         verdict = judge(case)
         label = verdict.outcome + " natively" * is_native
         tally[label] += 1

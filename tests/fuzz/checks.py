@@ -18,6 +18,7 @@ from unittest import mock
 import numpy as np
 
 import ad_compiler as ad
+from ad_compiler.runtime import native
 
 # Appended to each program. Every derivative is taken of `total`, and along one direction.
 DERIVATIVES = """
@@ -60,7 +61,7 @@ reverse_over_forward = reverse_over(forward)
 SECOND_ORDER = ["forward_over_reverse", "reverse_over_reverse", "reverse_over_forward"]
 # Around 0 and 1, the vector widths, the unrolling limits, and the size at which threads start.
 LENGTHS = [2, 3, 3, 4, 5, 5, 6, 7, 1, 0, 8, 9, 15, 16, 17, 31, 33, 64, 65, 4099, 16385, 32769]
-WIDTHS = [2, 3, 3, 4, 1, 5]
+WIDTHS = [2, 3, 3, 3, 4, 1, 5, 9]
 USER_ERRORS = (IndexError, ValueError, ZeroDivisionError)
 
 
@@ -70,6 +71,7 @@ class Run(NamedTuple):
     function: str
     backend: str = "python"
     is_optimised: bool = True
+    checks_memory: bool = True  # which keeps loops from being vectorised or shared
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +99,8 @@ class Mismatch(Exception):
 def random_case(source: str, chance: random.Random, *, is_native: bool) -> Case:
     shape = chance.choice(LENGTHS), chance.choice(WIDTHS)
     shapes = [shape, shape]
+    if "for row in" in source and (shape[0] > 100 or chance.random() > 0.7):
+        shapes = [(2053, shape[1])]  # enough for threads, and few enough for plain Python
     if chance.random() > 0.6 or shape[0] == 0:
         shapes.append((chance.choice(LENGTHS[:-3]), chance.choice(WIDTHS)))
     functions = ["program", "reverse", "forward"]
@@ -105,7 +109,8 @@ def random_case(source: str, chance: random.Random, *, is_native: bool) -> Case:
     runs += map(Run, extras)
     if is_native:
         other = chance.choice(["program", "program", "forward", *extras, *extras])
-        runs += [Run(other, "numba", chance.random() < 0.8), Run("reverse", "numba")]
+        runs.append(Run(other, "numba", chance.random() < 0.8))
+        runs.append(Run("reverse", "numba", checks_memory=chance.random() < 0.3))
     return Case(source, tuple((*shape, chance.randrange(1000)) for shape in shapes), tuple(runs))
 
 
@@ -227,7 +232,7 @@ def _compiled(source: str, function: str) -> Any:
 @contextlib.contextmanager
 def _settings(run: Run) -> Iterator[None]:
     switches = {"BACKEND": run.backend, "OPTIMIZE": int(run.is_optimised)}
-    switches |= {"VERIFY": 1, "CHECK_MEMORY": os.environ.get("AD_COMPILER_CHECK_MEMORY", 1)}
+    switches |= {"VERIFY": 1, "CHECK_MEMORY": int(run.checks_memory)}
     with mock.patch.dict(os.environ, {f"AD_COMPILER_{k}": str(v) for k, v in switches.items()}):
         yield
 
@@ -255,6 +260,9 @@ def judge(case: Case, samples: list[Sample] | None = None) -> Verdict:
                 compiled = _compiled(case.source + DERIVATIVES, run.function)
                 for sample in samples:
                     sample.judge(run.function, compiled)
+                    if leaked := native.thread_context().live_bytes:
+                        native.thread_context().reset()
+                        raise Mismatch("leak", f"{leaked} bytes")
         except ad.CompileError as error:
             return Verdict("refused", _summary(error), run, str(error))
         except Mismatch as error:

@@ -22,6 +22,7 @@ SHAPES = {
     "nm": (N, M),
     "mn": (M, N),
     "mm": (M, M),
+    "nmm": (N, M, M),
 }
 
 
@@ -46,10 +47,11 @@ VIEWS = {
     "m": ["{@m}[::-1]", "{@nm}[{i}]", "{@mn}[:, {i}]", "{@mm}[{j}]", "{@mm}[..., {j}]"],
     "short": ["{@n}[1:]", "{@n}[:-1]", "{@n}[:0:-1]"],
     "half": ["{@n}[::2]", "{@n}[::-2]", "{@n}[n // 2 :]"],
-    "flat": ["{@nm}.reshape(-1)", "{@mn}.ravel()", "{@flat}[::-1]"],
-    "nm": ["{@mn}.T", "{@nm}[::-1]", "{@nm}[:, ::-1]", "{@flat}.reshape(n, m)"],
-    "mn": ["{@nm}.T", "np.swapaxes({@nm}, 0, 1)", "{@nm}.reshape(m, n)"],
-    "mm": ["{@mm}.T", "{@mm}[::-1]"],
+    "flat": ["{$nm}.reshape(-1)", "{$nm}.ravel()", "{@flat}[::-1]"],
+    "nm": ["{@mn}.T", "{@nm}[::-1]", "{@nm}[:, ::-1]", "{$flat}.reshape(n, m)", "{@nmm}[:, {j}]"],
+    "mn": ["{@nm}.T", "np.swapaxes({@nm}, 0, 1)", "{$nm}.reshape(m, n)"],
+    "mm": ["{@mm}.T", "{@mm}[::-1]", "{@nmm}[{i}]"],
+    "nmm": ["{@nmm}.transpose(0, 2, 1)", "{@nmm}[::-1, :, ::-1]"],
 }
 ELEMENTWISE = [
     "np.sin({same})",
@@ -152,9 +154,24 @@ OF_KIND = {
         "{nm}[{index}]",
         "{flat}.reshape(n, m)",
         "np.broadcast_to({m}, (n, m)).copy()",
+        "{nmm}.sum(axis=1)",
+        "({nmm} @ {m})",
+        "{nmm}[{index}, :, {index} % m]",
     ],
     "mn": ["{nm}.T", "({mn} * {n})", "({mm} @ {mn})", "{mn}[:, {index}]", "{nm}.reshape(m, n)"],
-    "mm": ["({mn} @ {nm} / (n + 1))", "np.outer({m}, {m})", "{mm}.T", "({mm} @ {mm})"],
+    "mm": [
+        "({mn} @ {nm} / (n + 1))",
+        "np.outer({m}, {m})",
+        "{mm}.T",
+        "({mm} @ {mm})",
+        "({nmm}.sum(axis=0) / (n + 1))",
+    ],
+    "nmm": [
+        "({nm}[:, :, None] * {nm}[:, None])",
+        "({nmm} @ {nmm})",
+        "({mm} @ {nmm})",
+        "({nmm} - {mm})",
+    ],
 }
 OTHERS = {
     "int": [

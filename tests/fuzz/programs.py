@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import random
+import re
 from collections.abc import Callable, Iterator
 
 from fuzz.expressions import SHAPES, Expressions, Helper, Unavailable, Variable
@@ -35,6 +36,7 @@ STATEMENTS = {
         "{@n}[: {int}] = {scalar}",
         "{@n}[{int} :] *= np.sin({scalar})",
         "{$ragged}[:] = {scalar}",
+        "np.subtract({@same}, {like}, out={@same})",
     ],
     "overlap": [
         "{@same}[...] = {@same}",
@@ -70,15 +72,31 @@ STATEMENTS = {
     "list": ["{$scalars}.append({scalar})", "{$vectors}.append(np.sin({n}))"],
     "stored view": ["{$vectors}.append({@n})", "{$vectors}[-1][{i}] += {scalar}"],
 }
+# For a loop over all n elements, which may be shared among threads. `#` is an index near its own.
+SWEEPS = [
+    "{@n}[#] = np.sin({@n}[#] * {$scalar})",
+    "{@n}[#] += np.tanh({@n}[#] - {@nm}[#, {j}])",
+    "{@m}[{j}] += np.sin({@n}[#]) / n",
+    "{@nm}[#] = np.cos({@nm}[#] * {@m})",
+    "{=scalar} += np.sin({@n}[#] * {@n}[#]) / n",
+    "if {@n}[#] > {constant}: {@n}[#] = np.cos({@n}[#])",
+]
+NEIGHBOURS = ["row"] * 6 + ["row - 1", "n - 1 - row", "row // 2", "{$index}[row]"]
 # Every program has the first group. It has each of the others with probability one half: leaving
 # features out makes the rest meet more often.
 ALWAYS = ["define", "define", "rebind", "rebind", "rebind", "branch", "loop", "loop"]
 SOMETIMES = [
     *list(STATEMENTS)[1:],
     *["write", "write", "view", "swap", "while", "iterate", "exit", "exit"],
-    *["closure", "call", "checkpointed"],
+    *["closure", "call", "checkpointed", "summing", "sweep"],
 ]
 PARAMETERS = {"x": "n", "y": "n", "a": "nm", "s": "scalar", "index": "index", "k": "int"}
+# Values without a derivative take other ways through the differentiator.
+CONSTANTS = [
+    "y = np.sin(index + 0.3)",
+    "a = np.cos(np.outer(index, np.arange(m)))",
+    "s = np.sin(k)",
+]
 HEADER = ["import numpy as np", "", "import ad_compiler as ad", "", "narrow = np.float32"]
 
 
@@ -172,6 +190,32 @@ class Generator(Expressions):
             with self.suite("else:"):
                 self.block(1)
 
+    def _summing(self) -> None:
+        """A loop that only adds has an adjoint that may run in any order."""
+        self._need_room()
+        kind = self.chance.choice(["scalar", "scalar", "n"])
+        total = self.fresh("sum")
+        self.emit(f"{total} = {self.expression(kind, 0)}")
+        counter = Variable(self.fresh("i"), "int", is_fixed=True)
+        with self.suite(self.fill(f"for {counter.name} in range({{trips}}):"), counter):
+            self._define()
+            guard = self.chance.choice(["", "", "if {condition}: "])
+            self.emit(self.fill(f"{guard}{total} = {total} + {{same}}", kind))
+        self.scope.append(Variable(total, kind))
+
+    def _sweep(self) -> None:
+        if self.indent > 1:
+            raise Unavailable("room")
+        lines = []
+        for _ in range(self.chance.randint(1, 2)):
+            template = re.sub(
+                "#", lambda _: self.chance.choice(NEIGHBOURS), self.chance.choice(SWEEPS)
+            )
+            lines.append(self.fill(template, depth=0))
+        with self.suite(self.chance.choice(["for row in range(n):", "for row in range(1, n):"])):
+            for line in lines:
+                self.emit(line)
+
     def _checkpointed(self) -> None:
         self._need_room()
         self._counted("ad.checkpointed(range(2 + {trips}))")
@@ -236,8 +280,13 @@ class Generator(Expressions):
         if is_recursive:
             params.append(Variable("depth", "int", is_fixed=True))
 
+        is_recomputed = "checkpointed" in self.features and self.chance.random() < 0.4
+        opening = f"ad.recompute({name}, " if is_recomputed else f"{name}("
+
         def call(depth: str) -> Helper:
-            return Helper(f"{name}({', '.join([*fields, *[depth] * is_recursive, *sizes])})", kind)
+            return Helper(
+                f"{opening}{', '.join([*fields, *[depth] * is_recursive, *sizes])})", kind
+            )
 
         outer = self.scope, self.result, self.loops
         self.scope, self.result, self.loops = visible, lambda: self.expression(kind), 0
@@ -271,7 +320,7 @@ class Generator(Expressions):
 
     def program(self) -> str:
         self.lines += ["", "", "def digest(v):"]
-        self.lines += ["    return np.sum(v.ravel() * np.cos(np.arange(v.size))) / (1 + v.size)"]
+        self.lines += ["    return np.sum(v.flatten() * np.cos(np.arange(v.size))) / (1 + v.size)"]
         helpers = []
         for _ in range(self.chance.choice([0, 0, 1, 2]) if "call" in self.features else 0):
             self.lines += ["", ""]
@@ -283,6 +332,9 @@ class Generator(Expressions):
         params = [Variable(name, kind) for name, kind in PARAMETERS.items()]
         with self.suite(f"def program({', '.join(PARAMETERS)}):", *params):
             self.emit("n, m = a.shape")
+            for line in CONSTANTS:
+                if self.chance.random() > 0.8:
+                    self.emit(line)
             if "ragged" in self.features:
                 self.define("ragged", self.expression("m", 1))
             if {"list", "stored view"} & set(self.features):

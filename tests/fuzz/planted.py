@@ -1,0 +1,61 @@
+"""Faults planted in the passes, to show that the random programs would find their like.
+
+From `tests/`: `python -m fuzz.planted` prints the first seed that finds each.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from typing import Any, NamedTuple
+from unittest import mock
+
+from fuzz import checks
+from fuzz.campaign import case_of
+from fuzz.checks import Run
+
+
+class Bug(NamedTuple):
+    target: str
+    replacement: Any
+    run: Run
+    first_seed: int
+
+
+BUGS = {
+    "a stored value is forwarded past a loop or a branch that overwrites it": Bug(
+        "transforms.simplify._Simplifier._forget", lambda *_: None, Run("program"), 10
+    ),
+    "an array that is written later enters a region as a copy": Bug(
+        "transforms.references._Writes.after", lambda *_: False, Run("program"), 1
+    ),
+    "the adjoint of a write leaves the overwritten cotangent": Bug(
+        "transforms.reverse._Reverse.clear", lambda *_: None, Run("reverse"), 1
+    ),
+    "every writer of a repeated index gets a gradient": Bug(
+        "transforms.reverse._Reverse._last_writers", lambda *_: True, Run("reverse"), 9
+    ),
+    "a NaN on the unselected side of `where` reaches the gradient": Bug(
+        "transforms.activity.Activity.masked", lambda *_: set(), Run("reverse"), 41
+    ),
+    "a write fuses with a read that it overlaps": Bug(
+        "codegen.kernels.emitter.Emitter.overlaps", lambda *_: False, Run("program", "numba"), 25
+    ),
+    "loops fuse although their iterations depend on one another": Bug(
+        "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 0
+    ),
+}
+
+
+def finds(bug: Bug, seed: int) -> bool:
+    """Whether this program gives a wrong result with the bug, and the right one without."""
+    case = dataclasses.replace(case_of(seed), runs=(bug.run,))
+    with mock.patch(f"ad_compiler.{bug.target}", bug.replacement):
+        verdict = checks.judge(case)
+    is_wrong = verdict.cause in ("value", "derivative", "written argument")
+    return is_wrong and checks.judge(case).outcome == "clean"
+
+
+if __name__ == "__main__":
+    for name, bug in BUGS.items():
+        print(next(seed for seed in itertools.count() if finds(bug, seed)), name, flush=True)

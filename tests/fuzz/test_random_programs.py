@@ -1,0 +1,50 @@
+"""Random programs give what plain Python gives, and the checks would notice if they did not."""
+
+import pytest
+from fuzz import checks
+from fuzz.campaign import Judge, case_of, report
+from fuzz.planted import BUGS, finds
+from fuzz.programs import random_program
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+
+def assert_mostly_clean(cases, judge):
+    """A compiler that refused everything would never be wrong."""
+    verdicts = list(map(judge, cases))
+    for case, verdict in zip(cases, verdicts, strict=True):
+        assert verdict.outcome != "failed", report(case, verdict)
+    assert sum(verdict.outcome == "clean" for verdict in verdicts) >= 0.7 * len(cases)
+
+
+def test_programs_as_readable_source():
+    assert_mostly_clean([case_of(seed, is_quick=True) for seed in range(30)], checks.judge)
+
+
+def test_programs_as_native_code():
+    judge = Judge()
+    try:
+        cases = [case_of(seed, is_native=True, is_quick=True) for seed in range(30, 37)]
+        assert_mostly_clean(cases, judge)
+    finally:
+        judge.close()
+
+
+@settings(
+    max_examples=8,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],  # `shrinking.py` needs far fewer compiles
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.randoms(use_true_random=False))
+def test_programs_that_hypothesis_steers(chance):
+    case = checks.random_case(random_program(chance), chance, is_native=False)
+    verdict = checks.judge(case)
+    assert verdict.outcome != "failed", report(case, verdict)
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_found(name):
+    assert finds(BUGS[name], BUGS[name].first_seed)
