@@ -48,6 +48,7 @@ __all__ = [
     "cache_info",
     "check_grad",
     "checkpointed",
+    "communication",
     "compile",
     "constexpr",
     "custom_vjp",

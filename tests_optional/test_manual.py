@@ -10,7 +10,7 @@ import pytest
 PAGE = Path(__file__).parents[1] / "docs" / "integrations.md"
 
 
-@pytest.mark.parametrize("library", ["torch"])
+@pytest.mark.parametrize("library", ["torch", "communication"])
 def test_snippet(library, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
     (snippet,) = (each for each in snippets if library in each)

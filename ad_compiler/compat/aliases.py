@@ -21,6 +21,7 @@ _GROUPS: dict[tuple[str, ...], str] = {
         nn.learning_rate_schedule
     """,
     ("ad_compiler.amp",): "amp train.amp train.loss_scale_manager",
+    ("ad_compiler.communication",): "communication communication.management",
     ("ad_compiler.initializer",): "common.initializer",
     ("ad_compiler.train",): "train train.callback train.model train.serialization",
     ("ad_compiler.compat.extras",): "_extends _extends.parse _extends.parse.compile_config",

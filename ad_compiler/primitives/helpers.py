@@ -84,3 +84,17 @@ def packed_svd(a: Any) -> Any:
     """U, a row of singular values, and V, one above the other."""
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     return np.concatenate([u, s[..., None, :], vh.mT], -2)
+
+
+def all_reduce(x: Any, operation: str) -> None:
+    """Combine `x` in place with that of every other rank, if all have made the same call."""
+    from zlib import crc32
+
+    from mpi4py import MPI
+
+    call = crc32(repr((operation, x.dtype.name, x.size)).encode())
+    extremes = np.array([call, -call])
+    MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, extremes, MPI.MAX)
+    if extremes.sum():
+        raise RuntimeError("the ranks are out of step: one has ended, or reduces something else")
+    MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, x.reshape(-1), getattr(MPI, operation.upper()))

@@ -73,9 +73,11 @@ class Cell(Versioned):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._compile_options is None and context.settings["mode"] != context.GRAPH_MODE:
             return self._run(*args, **kwargs)
-        from ad_compiler.runtime.compiled import compiled_cell
+        if (compiled := self.__dict__.get(_CACHE)) is None:
+            from ad_compiler.runtime.compiled import compiled_cell
 
-        return compiled_cell(self)(*args, **kwargs)
+            compiled = compiled_cell(self)
+        return compiled(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
         held = self.__dict__.get(name)

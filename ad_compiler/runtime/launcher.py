@@ -243,7 +243,7 @@ class _Writer:
         table = f"current[3] + {table}" if self.held else table
         context = residual_context if self._keeps_residuals() else native.thread_context
         lines.append(f"context = {constant(context)}()")
-        lines += [f"{constant(runner)}.listen(context)"] * bool(lowered.displays)
+        lines += [f"{constant(runner)}.listen(context)"] * runner.calls_python
         lines += [f"status = {constant(runner.entry)}(context.address, {table})", *self.afterwards]
         lines.append(f"if status: {constant(runner)}.fail(context, status)")
         reported = [

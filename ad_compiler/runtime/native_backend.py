@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import functools
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -16,7 +18,10 @@ from ad_compiler.frontend.inputs import Input
 from ad_compiler.ir.nodes import Block, Var
 from ad_compiler.ir.origin import explained
 from ad_compiler.ir.types import DType
+from ad_compiler.primitives import helpers
+from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
 from ad_compiler.runtime import native
+from ad_compiler.runtime.native.layout import ALL_REDUCE
 from ad_compiler.transforms.pipeline import flattened
 
 
@@ -69,11 +74,18 @@ class NativeProgram:
         self.lowered, self.positions = lowered(body, inputs)
         module = native.load(self.lowered.source)
         self.module, self.entry, self.from_disk = module, module.entry, module.from_disk
+        self.calls_python = bool(self.lowered.displays) or "all_reduce(" in self.lowered.source
 
     def listen(self, context: native.Context) -> None:
-        """Let the program print."""
-        displays = self.lowered.displays
-        context.callback = lambda index: print(_text(displays[index], context), end="")
+        """Let the program print, and communicate."""
+        context.callback = functools.partial(self._serve, weakref.proxy(context))
+
+    def _serve(self, context: native.Context, index: int) -> None:
+        if index != ALL_REDUCE:
+            return print(_text(self.lowered.displays[index], context), end="")
+        address, count, dtype, operation = context.words[:4].tolist()
+        memory = (ctypes.c_byte * (count * DTYPES[dtype].itemsize)).from_address(address)
+        helpers.all_reduce(np.frombuffer(memory, DTYPES[dtype]), OPERATIONS[operation])
 
     def fail(self, context: native.Context, status: int) -> NoReturn:
         error = context.take_exception()

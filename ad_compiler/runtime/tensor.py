@@ -115,6 +115,12 @@ class Tensor(Concrete):
         """Only a Tensor that has been on the GPU has this attribute."""
         return self._data.__cuda_array_interface__  # type: ignore[attr-defined]
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.asarray(self._data).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.asarray(self._data).__dlpack_device__()
+
     def __array_ufunc__(  # type: ignore[override]
         self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any
     ) -> Any:

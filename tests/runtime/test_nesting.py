@@ -78,6 +78,11 @@ def test_reverse_over_reverse_in_a_mapped_loop(backend):
     assert_allclose(found, expected, atol=1e-6)
 
 
+def test_the_gradient_alone_of_a_mapped_loop(native_backend):
+    mapped = TRANSFORMS["vmap"][0](relax)
+    assert_allclose(ad.grad(mapped)(X), differences(mapped, X).sum(0), atol=1e-8)
+
+
 def test_fourth_derivative_of_a_recursion():
     def power(x, n):
         return 1.0 if n == 0 else x * power(x, n - 1)

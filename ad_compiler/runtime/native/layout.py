@@ -18,6 +18,7 @@ SIZE_CLASSES = 168
 CONTEXT_WORDS = FREE_LISTS + SIZE_CLASSES
 
 SIGNALS = -1  # the index by which `interrupted` calls Python
+ALL_REDUCE = -2  # and that by which `all_reduce` does
 
 # The thread pool is an array of seats, one a thread, each with its own pair of cache lines.
 MAX_THREADS = 64

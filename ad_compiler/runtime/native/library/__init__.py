@@ -7,6 +7,7 @@ from ..compiler import types
 from ..prelude import pointers, scalars
 from . import (
     arithmetic,
+    collectives,
     elementary,
     gemm,
     half,
@@ -35,6 +36,7 @@ _EXPORTS = {
     parallel: "parallel threads",
     gemm: "gemm gemm_batched",
     interpreter: "call_python interrupted",
+    collectives: "all_reduce",
     linalg: "cholesky det detsign eigh inv logabsdet pinv qr solve solve_triangular svd",
     scans: "cumlogsumexp cummax cummin cumprod cumsum delay recurrence",
     sorting: "argsort searchsorted",

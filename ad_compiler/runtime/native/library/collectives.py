@@ -1,0 +1,20 @@
+"""Communication among processes, which Python does on behalf of native code."""
+
+from ..compiler.types import Ptr, Real, i64
+from ..layout import ALL_REDUCE
+from ..prelude.pointers import address
+from .interpreter import call_python
+from .overloads import numeric
+
+
+@numeric
+def all_reduce(
+    ctx: Ptr[i64], x: Ptr[Real], total: Ptr[Real], count: i64, dtype: i64, operation: i64
+) -> i64:
+    for i in range(count):
+        total[i] = x[i]
+    ctx[0] = address(total)
+    ctx[1] = count
+    ctx[2] = dtype
+    ctx[3] = operation
+    return call_python(ctx, ALL_REDUCE)

@@ -1,0 +1,80 @@
+"""`as_torch` and DLPack, against PyTorch's own autograd."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import ad_compiler as ad
+
+
+def pendulum(angle, damping, steps, dt=0.05):
+    velocity = np.zeros_like(angle)
+    for _ in range(steps):
+        velocity -= dt * (np.sin(angle) + damping * velocity)
+        angle += dt * velocity
+    return angle, np.sum(velocity**2)
+
+
+def in_torch(angle, damping, steps, dt=0.05):
+    velocity = torch.zeros_like(angle)
+    for _ in range(steps):
+        velocity = velocity - dt * (torch.sin(angle) + damping * velocity)
+        angle = angle + dt * velocity
+    return angle, torch.sum(velocity**2)
+
+
+def test_a_simulation_is_a_layer_of_a_model():
+    def trained(simulate):
+        torch.manual_seed(0)
+        layer, damping = torch.nn.Linear(3, 4), torch.tensor(0.3, requires_grad=True)
+        optimizer = torch.optim.SGD([*layer.parameters(), damping], 0.05)
+        for _ in range(5):
+            optimizer.zero_grad()
+            angle, energy = simulate(layer(torch.randn(20, 3)), damping, 30, dt=0.02)
+            (angle.square().mean() + 0.01 * energy).backward()
+            optimizer.step()
+        return layer.weight, damping
+
+    assert_close(trained(ad.as_torch(pendulum)), trained(in_torch))
+
+
+def test_torchs_own_checks_to_second_order():
+    simulate = ad.as_torch(ad.compile(pendulum, backend="python"))
+    angle = torch.linspace(0, 1, 3, dtype=torch.float64, requires_grad=True)
+    damping = torch.tensor(0.3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(simulate, (angle, damping, 4))
+    assert torch.autograd.gradgradcheck(simulate, (angle, damping, 4))
+    assert torch.autograd.gradgradcheck(lambda x: simulate(x, 0.3, 4)[0], (angle,))
+
+
+def test_no_graph_is_made_where_none_is_wanted():
+    angle = torch.ones(3, requires_grad=True)
+    with torch.no_grad():
+        found = ad.as_torch(pendulum)(angle, 0.3, 5)
+    assert_close(found, in_torch(angle.detach(), 0.3, 5))
+    assert not found[0].requires_grad and angle.tolist() == [1, 1, 1]
+
+
+def test_integer_tensors_and_cells():
+    x, positions = torch.arange(4.0, requires_grad=True), torch.tensor([3, 3, 0])
+    values, best = ad.as_torch(lambda x, i: (x[i] ** 2, np.argmax(x)))(x, positions)
+    values.sum().backward()
+    assert best == 3 and x.grad.tolist() == [0, 0, 0, 12]
+    net = ad.nn.Dense(4, 1)
+    (gradient,) = torch.autograd.grad(ad.as_torch(net)(x[None]).sum(), x)
+    assert gradient.tolist() == net.weight[0].tolist()
+
+
+def test_bad_input():
+    with pytest.raises(TypeError, match="positional argument of its own"):
+        ad.as_torch(lambda pair: pair[0])((torch.ones(2), 1.0))
+    with pytest.raises(TypeError, match="not dict"):
+        ad.as_torch(lambda x: {"x": x})(torch.ones(2))
+
+
+def test_dlpack_shares_memory_both_ways():
+    ours, theirs = ad.Tensor([1.0, 2.0]), torch.zeros(2)
+    torch.from_dlpack(ours)[0] = 5
+    ad.Tensor.from_numpy(np.from_dlpack(theirs))[1] = 7
+    assert ours.tolist() == [5, 2] and theirs.tolist() == [0, 7]
