@@ -31,8 +31,8 @@ from ad_compiler.library.facts import ENTRY_LIMIT, Facts
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, checked_dtype, integer, kind_of
 
-# Until a second size is seen, every extent but the first is a constant of the program. So is the
-# length of a vector up to this, like the 3 of a point in space.
+# Until a second size is seen, every extent but the first is a constant of the program. So is a
+# first extent up to this, like the 3 of a point in space, unless it is a Tensor's batch size.
 SMALL_EXTENT = 16
 
 # Parameters of the program must look older than all else, whenever they are discovered.
@@ -295,7 +295,7 @@ class Inputs:
             if first.text != array.text:
                 self.require(f"{self._unstable(array).text} is {self._unstable(first).text}")
         else:
-            array_type = Type(checked_dtype(data.dtype), self._shape(data, array))
+            array_type = Type(checked_dtype(data.dtype), self._shape(data, array, is_tensor))
             self.require(f"{array.text}.dtype == {self.constant(data.dtype)}", array.stable)
             entry = Input(array.text, holder.text, array.stable, value)
             var = self._parameter(array_type, holder.name, entry)
@@ -305,11 +305,15 @@ class Inputs:
             return StagedParameter(var, value)
         return Staged(var, Kind.TENSOR if is_tensor else Kind.NDARRAY)
 
-    def _shape(self, data: np.ndarray[Any, Any], array: Source) -> tuple[Extent, ...]:
+    def _shape(
+        self, data: np.ndarray[Any, Any], array: Source, is_tensor: bool
+    ) -> tuple[Extent, ...]:
+        is_batch = is_tensor and data.ndim > 1
+
         def is_constant(axis: int, extent: int) -> bool:
             if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):
                 return False
-            return axis > 0 or extent == 1 or (extent <= SMALL_EXTENT and data.ndim == 1)
+            return axis > 0 or extent == 1 or (extent <= SMALL_EXTENT and not is_batch)
 
         constants = [array.stable or is_constant(*each) for each in enumerate(data.shape)]
         if all(constants):

@@ -17,9 +17,8 @@ def labels(prefix, names):
 # Their derivatives are checked too.
 DIFFERENTIATED = {
     "scalars": [label for label in RECORDS if label.startswith("math.")],
-    "indexing": ["write separated arrays", "write through views"],
+    "indexing": ["write separated arrays", "write through views", "read mask"],
     "operators": ["operators", "extremes", "run-time broadcast", "numpy.convolve", "numpy.where"],
-    "masks": ["read mask"],
     "scans": labels("numpy.", "cumprod maximum.accumulate logaddexp.accumulate"),
     "solvers": labels("numpy.linalg.", "solve cholesky-1 slogdet-1 det-1"),
 }

@@ -110,17 +110,6 @@ def work(item: Nest | Store) -> Extent:
     return item.extent * sum(map(work, item.body)) if isinstance(item, Nest) else cost(item)
 
 
-def write_totals(
-    lines: Lines, buffer: Buffer, copies: str, count: str, distance: Extent, op: Op = ew.add
-) -> None:
-    """Combine the threads' `copies` into `buffer`, and release them."""
-    total, share = f"{lines.name(buffer)}[k]", f"{copies}[piece * ({lines.extent(distance)}) + k]"
-    inner = f"for k in range({lines.extent(buffer.size)}):"
-    with lines.under(f"for piece in range({count}):"), lines.under(inner):
-        lines.add(f"{total} = {combined(op, total, share, buffer.dtype, False)}")
-    lines.add(f"release(ctx, {copies})")
-
-
 def declare_shrunk(lines: Lines, shrunk: dict[Buffer, tuple[int, int]]) -> None:
     for buffer, (depth, size) in shrunk.items():
         lines.shrunk[buffer] = dict.fromkeys(COUNTERS[:depth], 0)

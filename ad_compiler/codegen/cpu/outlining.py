@@ -6,10 +6,11 @@ LLVM vectorises it knowing that its pointers do not alias, and equal nests are c
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ad_compiler.codegen.cpu import loops
-from ad_compiler.codegen.cpu.scalars import Lines, literal
+from ad_compiler.codegen.cpu.scalars import Lines
+from ad_compiler.codegen.cpu.totals import spare_copies, use_own_copies
 from ad_compiler.codegen.cpu.writer import Writer, writes
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
@@ -25,18 +26,11 @@ from ad_compiler.codegen.kernels.nests import (
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Op, Var
-from ad_compiler.primitives import reductions
 
 # Less work than this, in additions, is done before a second thread could start on it.
 LEAST_SHARED_WORK = 60_000
 # A nest up to this size stays where it is, so that LLVM can unroll it into registers.
 MOST_INLINE_STORES = 160
-
-_IDENTITIES: dict[Op, Any] = {
-    op.combine: op.identity
-    for op in vars(reductions).values()
-    if isinstance(op, reductions.Reduction)
-}
 
 
 class Kernel(NamedTuple):
@@ -77,11 +71,6 @@ def _totals(nest: Nest, shrunk: Collection[Buffer]) -> dict[Buffer, Op] | None:
     return totals
 
 
-def padded(buffer: Buffer) -> sizes.Extent:
-    """The distance between two pieces' totals, which keeps them in different cache lines."""
-    return buffer.size + 64 // buffer.dtype.itemsize
-
-
 def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
     work = loops.work(nest)
     totals = None if isinstance(work, int) and work < LEAST_SHARED_WORK else _totals(nest, shrunk)
@@ -96,12 +85,7 @@ def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
     ]
     header = ["piece: i64", "first: i64", "last: i64"] if totals is not None else []
     header += ["ctx: Ptr[i64]"] * lines.checks_memory + lines.declarations(arguments)
-    for buffer, op in (totals or {}).items():
-        lines.names[buffer], shared = lines.fresh("own"), lines.name(buffer)
-        lines.add(f"{lines.name(buffer)} = {shared} + piece * ({lines.extent(padded(buffer))})")
-        with lines.under(f"for k in range({lines.extent(buffer.size)}):"):
-            identity = literal(_IDENTITIES[op](buffer.dtype), buffer.dtype)
-            lines.add(f"{lines.name(buffer)}[k] = {identity}")
+    header += use_own_copies(lines, totals or {})
     loops.declare_shrunk(lines, shrunk)
     loops.write_item(lines, nest, {}, "first, last" if totals is not None else None)
     return Kernel(lines.function(header, "None"), arguments, totals is not None, totals or {})
@@ -122,16 +106,11 @@ def _nest(writer: Writer, nest: Nest | Store, shrunk: dict[Buffer, tuple[int, in
         return loops.write_item(lines, nest, {})
     kernel = _outline(nest, shrunk)
     function = writer.function("kernel", kernel.text)
-    copies: dict[Any, str] = {buffer: lines.fresh("partial") for buffer in kernel.partial}
-    arguments = ["ctx"] * lines.checks_memory
-    arguments += [copies.get(part) or lines.name(part) for part in kernel.arguments]
+    arguments = ["ctx"] * lines.checks_memory + list(map(lines.name, kernel.arguments))
     if not kernel.may_be_shared:
         return lines.add(f"{function}({', '.join(arguments)})")
     pieces, count = lines.fresh("pieces"), lines.extent(nest.extent)
     most = f"floordiv({lines.extent(loops.work(nest))}, {LEAST_SHARED_WORK // 2})"
     lines.add(f"{pieces} = maximum(minimum(minimum(threads(ctx), {count}), {most}), 1)")
-    for buffer, copy in copies.items():
-        writer.allocate(copy, buffer, f"{pieces} * ({lines.extent(padded(buffer))})")
-    lines.add(f"parallel({', '.join(['ctx', function, count, pieces, *arguments])})")
-    for buffer, copy in copies.items():
-        loops.write_totals(lines, buffer, copy, pieces, padded(buffer), kernel.partial[buffer])
+    with spare_copies(writer, kernel.partial, pieces) as copies:
+        lines.add(f"parallel({', '.join(['ctx', function, count, pieces, *arguments, *copies])})")

@@ -1,8 +1,4 @@
-"""A user's loop with independent iterations, dealt to the threads in chunks.
-
-Each thread but the first adds into its own zeroed copy of the arrays that all iterations add to.
-The order of dealing and of summing is fixed, so a thread count always gives the same bits.
-"""
+"""A user's loop with independent iterations, dealt to the threads in chunks."""
 
 from __future__ import annotations
 
@@ -10,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.codegen.cpu import loops
-from ad_compiler.codegen.cpu.outlining import LEAST_SHARED_WORK, padded
-from ad_compiler.codegen.cpu.scalars import literal
+from ad_compiler.codegen.cpu.outlining import LEAST_SHARED_WORK
+from ad_compiler.codegen.cpu.totals import Totals, spare_copies, use_own_copies
 from ad_compiler.codegen.cpu.writer import Writer, buffers, is_on_stack
-from ad_compiler.codegen.kernels.nests import Access, Buffer, Item, Step, accesses, parts, steps
+from ad_compiler.codegen.kernels.nests import Access, Item, Step, accesses, parts, steps
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.sizes import Extent
+from ad_compiler.primitives.elementwise import add
 
 # Other steps need the context, which belongs to one thread.
 _SELF_CONTAINED = ("let", "assign", "declare", "if", "loop", "check")
@@ -103,20 +100,11 @@ def _range_function(
     return writer.function("iterations", lines.function(header, "i64"))
 
 
-def _piece_function(writer: Writer, run: str, free: Sequence[Any], summed: Sequence[Buffer]) -> str:
+def _piece_function(writer: Writer, run: str, free: Sequence[Any], summed: Totals) -> str:
     with writer.new_function() as lines:
         header = [f"{name}: i64" for name in ("piece", "_first", "_last", "pieces", "begin", "end")]
         header += ["failed: Ptr[i64]", *map(lines.declaration, free)]
-        for buffer in summed:
-            spare, own = lines.fresh("spare"), lines.fresh("own")
-            header.append(lines.declaration(buffer).replace(lines.name(buffer), spare))
-            place = f"{spare} + (piece - 1) * ({lines.extent(padded(buffer))})"
-            lines.add(f"{own} = select(piece == 0, {lines.name(buffer)}, {place})")
-            with lines.under(
-                f"for k in range(select(piece == 0, 0, {lines.extent(buffer.size)})):"
-            ):
-                lines.add(f"{own}[k] = {literal(0, buffer.dtype)}")
-            lines.names[buffer] = own
+        header += use_own_copies(lines, summed)
         lines.add("words = stack(64, i64)")
         lines.add(f"size = maximum(floordiv(end - begin, {CHUNKS_PER_THREAD} * pieces), 1)")
         with lines.under("for first in range(begin + piece * size, end, pieces * size):"):
@@ -128,14 +116,14 @@ def _piece_function(writer: Writer, run: str, free: Sequence[Any], summed: Seque
 
 def write(writer: Writer, step: Step, start: Extent, stop: Extent, stride: int) -> None:
     mentioned = set(parts(step.blocks))
-    summed = [buffer for buffer in step.attrs["summed"] if buffer in mentioned]
+    summed = {buffer: add for buffer in step.attrs["summed"] if buffer in mentioned}
     free, work = writer.free_in(step.blocks, start), _work_per_iteration(writer, step)
     run = _range_function(writer, step, start, stride, free)
     piece, lines = _piece_function(writer, run, free, summed), writer.lines
     count, each, pieces, begin, end, failed, status = map(
         lines.fresh, ("count", "work", "pieces", "begin", "end", "failed", "status")
     )
-    names, copies = list(map(lines.name, free)), {buffer: lines.fresh("spare") for buffer in summed}
+    names = list(map(lines.name, free))
     overhead = LEAST_SHARED_WORK // 2 + 4 * sum(buffer.size for buffer in summed)
     lines.add(f"{count} = {lines.extent(sizes.trip_count(start, stop, stride))}")
     lines.add(f"{each} = maximum({lines.extent(work)}, 1)")
@@ -147,23 +135,9 @@ def write(writer: Writer, step: Step, start: Extent, stop: Extent, stride: int) 
         most = f"floordiv(({end} - {begin}) * {each}, {lines.extent(overhead)})"
         lines.add(f"{pieces} = minimum(threads(ctx), minimum({most}, {end} - {begin}))")
         lines.add(f"{failed}[0] = 0")
-        with lines.under(f"if {pieces} > 1:"):
-            for buffer, copy in copies.items():
-                writer.allocate(copy, buffer, f"({pieces} - 1) * ({lines.extent(padded(buffer))})")
-            arguments = [
-                piece,
-                pieces,
-                pieces,
-                pieces,
-                begin,
-                end,
-                failed,
-                *names,
-                *copies.values(),
-            ]
+        with lines.under(f"if {pieces} > 1:"), spare_copies(writer, summed, pieces) as copies:
+            arguments = [piece, pieces, pieces, pieces, begin, end, failed, *names, *copies]
             lines.add(f"parallel(ctx, {', '.join(arguments)})")
-            for buffer, copy in copies.items():
-                loops.write_totals(lines, buffer, copy, f"{pieces} - 1", padded(buffer))
         # Alone, the first iteration that fails is found, and says why.
         with lines.under(f"if {pieces} <= 1 or {failed}[0] != 0:"):
             lines.add(f"{status} = {run}({', '.join(['ctx', begin, end, *names])})")

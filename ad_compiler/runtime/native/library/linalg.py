@@ -109,16 +109,32 @@ def _substitute(a: Ptr[f64], x: Ptr[f64], n: i64, k: i64, lower: boolean, unit: 
 
 
 @local
+def _is_triangular(a: Ptr[f64], n: i64, lower: boolean) -> boolean:
+    """With no zero on the diagonal. Most other matrices show it in their first row or two."""
+    for i in range(n):
+        if a[i * n + i] == 0.0:
+            return False
+        for j in range(select(lower, i + 1, 0), select(lower, n, i)):
+            if a[i * n + j] != 0.0:
+                return False
+    return True
+
+
+@local
 def _solve_in_place(ctx: Ptr[i64], a: Ptr[f64], x: Ptr[f64], count: i64, n: i64, k: i64) -> i64:
     block = _factor_workspace(ctx, n)
     if is_null(block):
         return -1
     lu, status = cast(block, f64), 0
     for item in range(count):
-        if not _factor(a + item * n * n, lu, n):
+        matrix, rows = a + item * n * n, x + item * n * k
+        is_lower = n > SMALL and _is_triangular(matrix, n, True)
+        if is_lower or (n > SMALL and _is_triangular(matrix, n, False)):  # a Cholesky factor, say
+            _substitute(matrix, rows, n, k, is_lower, False)
+            continue
+        if not _factor(matrix, lu, n):
             status = 1
             break
-        rows = x + item * n * k
         for i in range(n):
             _swap(rows + i * k, rows + (_pivots(lu, n)[i] - 1) * k, k)
         _substitute(lu, rows, n, k, True, True)
