@@ -10,7 +10,7 @@ import numpy as np
 
 from ad_compiler.frontend import iteration, methods, objects, operators, text
 from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
-from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.protocols import FORMS, form
 from ad_compiler.frontend.values import (
     TENSOR_CLASSES,
@@ -37,7 +37,6 @@ FORMS.update(
         len: operators.length,
         bool: lambda machine, value=False: operators.truth(machine, value),
         abs: _operator_form(operators.unary, "abs"),
-        pow: _operator_form(operators.binary, "pow"),
         list: lambda machine, source=(): iteration.to_list(machine, source),
         tuple: lambda machine, source=(): tuple(iteration.unpacked(machine, source)),
         slice: lambda _, *bounds: slice(*bounds),
@@ -73,6 +72,19 @@ def _range(machine: Machine, *bounds: Any) -> Any:
     if not any(isinstance(bound, Staged) for bound in bounds) or len(bounds) > 3:
         return range(*bounds)
     return Range(*((0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]))
+
+
+@written_in_python(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    if exp < 0:
+        raise CompileError("`pow` with a modulus needs an exponent from 0 up", "Call it outside.")
+    result = 1 % mod
+    while exp:
+        result = result * base % mod if exp & 1 else result
+        base, exp = base * base % mod, exp >> 1
+    return result
 
 
 @written_in_python(divmod)
@@ -130,6 +142,12 @@ def _getattr(machine: Machine, owner: Any, name: Any, *default: Any) -> Any:
     name = text.constant(name)
     if isinstance(owner, Staged) and owner.kind is Kind.PYTHON and not hasattr(0.0, name):
         owner = owner.dtype.type(0).item()
+    if (
+        default
+        and (flag := objects.lacks_attribute(machine, owner, name)) is not None
+        and not hasattr(type(owner), name)
+    ):
+        return machine.branch(flag, lambda: default[0], lambda: _getattr(machine, owner, name))
     try:
         return objects.get_attribute(machine, owner, name)
     except AttributeError:
@@ -139,10 +157,10 @@ def _getattr(machine: Machine, owner: Any, name: Any, *default: Any) -> Any:
 
 
 @typed_form(hasattr)
-def _hasattr(machine: Machine, owner: Any, name: Any) -> bool:
+def _hasattr(machine: Machine, owner: Any, name: Any) -> Any:
     if isinstance(owner, Staged) and owner.kind is not Kind.TENSOR:
         return hasattr(python_type(owner), name)
-    return _getattr(machine, owner, name, ABSENT) is not ABSENT
+    return negated(operators.is_same(machine, _getattr(machine, owner, name, ABSENT), ABSENT))
 
 
 @form(super)

@@ -77,7 +77,10 @@ def _refuse_at_run_time(machine: Machine, block: Block, start: int, kinds: Any) 
 def _guard(node: Node, kinds: Any) -> None:
     if node.op is memory.check and issubclass(error := node.attrs["error"], kinds):
         cause = _CAUSE.format(error.__name__, "is raised")
-        node.attrs |= {"error": CompileError, "message": f"{cause}: {node.attrs['message']}"}
+        node.attrs |= {
+            "error": CompileError,
+            "message": f"{cause}: {node.attrs['message']}\n{_REMEDY}",
+        }
         node.attrs["implicit"] = False
     elif (failure := getattr(node.op, "failure", None)) and issubclass(failure[0], kinds):
         raise CompileError(
@@ -88,6 +91,9 @@ def _guard(node: Node, kinds: Any) -> None:
         if issubclass(error, kinds) and not result.shape and result.dtype.kind == "f":
             is_finite = arithmetic.isfinite(Staged(node.result, Kind.SCALAR))
             require(
-                is_finite, CompileError, _CAUSE.format(error.__name__, "may be due"), implicit=False
+                is_finite,
+                CompileError,
+                f"{_CAUSE.format(error.__name__, 'may be due')}\n{_REMEDY}",
+                implicit=False,
             )
             return

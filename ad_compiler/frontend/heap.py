@@ -155,6 +155,12 @@ class Heap:
                 for key in filter(entries.__contains__, keys):
                     entries[key] = entries.pop(key)
 
+    def changed_since(self, time: int) -> dict[Place, Any]:
+        """What open episodes have changed in containers older than `time`, with the old values."""
+        episodes = (episode for episode in reversed(self._episodes) if episode.start > time)
+        old = {place: value for episode in episodes for place, value in episode.before.items()}
+        return {place: v for place, v in old.items() if self._births[place.container][1] < time}
+
     @contextmanager
     def replayed(self, changes: dict[Place, Any]) -> Iterator[Episode]:
         """The state as an episode left it."""

@@ -31,8 +31,13 @@ from ad_compiler.library.facts import ENTRY_LIMIT, Facts
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, checked_dtype, integer, kind_of
 
+<<<<<<< ad_compiler/frontend/inputs.py
+# Until a second size is seen, every extent but an argument's first is a constant of the program.
+# So is the length of a vector up to this, like the 3 of a point in space.
+=======
 # Until a second size is seen, every extent but the first is a constant of the program. So is a
 # first extent up to this, like the 3 of a point in space, unless it is a Tensor's batch size.
+>>>>>>> /work/main/ad_compiler/frontend/inputs.py
 SMALL_EXTENT = 16
 
 # Parameters of the program must look older than all else, whenever they are discovered.
@@ -87,7 +92,7 @@ class Inputs:
         self.symbol_keys: dict[Var, list[Any]] = {}
         self.made_floats_vary = False
         self._extents: dict[Any, Extent] = {}
-        self._shared: dict[int, Var] = {}
+        self._shared: dict[Any, Var] = {}
         self._by_text: dict[str, Any] = {}
         self._by_id: dict[int, tuple[Any, Any, Source]] = {}
         self._names: dict[int, str] = {}
@@ -253,11 +258,13 @@ class Inputs:
     def _symbol(self, value: int, source: Source, is_extent: bool) -> Extent:
         """An integer of the signature, or what an earlier attempt found it to be."""
         extent: Extent | None = None
+        # Extents that have always been equal are taken to be one.
+        course = self.history.first_seen.get(source.key), value
         if source.key in self.assumed.bindings:
             extent = self.assumed.bindings[source.key](self._extents)
-        elif is_extent and value in self._shared and value not in self.assumed.unshared:
-            extent = sizes.of(self._shared[value])
-            self.symbol_keys[self._shared[value]].append(source.key)
+        elif is_extent and course in self._shared and value not in self.assumed.unshared:
+            extent = sizes.of(self._shared[course])
+            self.symbol_keys[self._shared[course]].append(source.key)
         if extent is not None:
             self.require(f"{source.text} == {self.spell(extent)}")
         else:
@@ -266,7 +273,7 @@ class Inputs:
             self.facts.examples[var], self.symbol_keys[var] = value, [source.key]
             if is_extent:
                 self.facts.bounds[var] = (0, None)
-                self._shared.setdefault(value, var)
+                self._shared.setdefault(course, var)
             extent = sizes.of(var)
         self._extents[source.key] = extent
         return extent
@@ -313,7 +320,8 @@ class Inputs:
         def is_constant(axis: int, extent: int) -> bool:
             if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):
                 return False
-            return axis > 0 or extent == 1 or (extent <= SMALL_EXTENT and not is_batch)
+            is_small = extent == 1 or (extent <= SMALL_EXTENT and not is_batch)
+            return axis > 0 or is_small or not array.is_argument
 
         constants = [array.stable or is_constant(*each) for each in enumerate(data.shape)]
         if all(constants):
@@ -327,7 +335,7 @@ class Inputs:
                 self.require(f"{text} == {extent}")
                 shape.append(extent)
             else:
-                place = Source(text, (*array.key, axis), "")
+                place = Source(text, (*array.key, data.ndim, axis), "")
                 shape.append(self._symbol(extent, place, is_extent=True))
         return tuple(shape)
 

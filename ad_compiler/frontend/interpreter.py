@@ -11,7 +11,7 @@ import gast
 
 from ad_compiler.frontend import algorithms, builtins, calls, objects, scoping, stdlib
 from ad_compiler.frontend.assumptions import Assumptions, History
-from ad_compiler.frontend.heap import Place
+from ad_compiler.frontend.heap import COPIED, Place
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.iteration import one_shot
 from ad_compiler.frontend.limits import DEEPEST_CALLS, MOST_PASSES, TooLarge
@@ -28,6 +28,7 @@ __all__ = ["Interpreter", "algorithms", "builtins", "stdlib"]  # importing these
 
 # A function that is this deep inside itself is compiled once and called, even if it would end.
 DEEPEST_INLINED_RECURSION = 4
+_UNSTEADY = "the arguments of this recursive function change type with every call"
 _STEADY = "Keep each dtype, number of dimensions and length of tuple fixed."
 
 
@@ -92,6 +93,7 @@ class Interpreter(Machine):
         ):
             return self._recur(target, arguments)
         activation = _Activation(function, arguments, self.depth, self.merger())
+        activation.refusal = earlier[-1].refusal if earlier else None
         self._activations.append(activation)
         try:
             return self._run_or_outline(activation, definition)
@@ -175,7 +177,9 @@ class Interpreter(Machine):
 
     def _recursion_target(self, earlier: list[_Activation], arguments: Any) -> _Activation | None:
         """The call in progress that this one repeats, unless this one should be inlined."""
-        for each in reversed(earlier):
+        for age, each in enumerate(reversed(earlier)):
+            if each.signature is None and age >= DEEPEST_INLINED_RECURSION:
+                continue
             is_deep = self.depth > each.depth or len(earlier) >= DEEPEST_INLINED_RECURSION
             if each.signature is None and not (is_deep and each.refusal is None):
                 continue
@@ -192,7 +196,12 @@ class Interpreter(Machine):
         assert target.signature is not None
         if target.result == NOTHING:
             self.fail(RecursionError, "this recursion never ends")
-        if self._widen_state(target, Path(Block(), None, {}), list(target.state)):
+        # The callee sees even a change that is undone before this call returns.
+        before = self.heap.changed_since(target.merger.horizon)
+        here = Path(Block(), None, {place: self.heap.load(place) for place in before})
+        with self.heap.replayed({p: old for p, old in before.items() if p.key is not COPIED}):
+            is_wider = self._widen_state(target, here)
+        if is_wider:
             raise _Recursion(target, target.signature)
         return self._emit_call(RECUR, target, arguments, [])
 
@@ -207,7 +216,8 @@ class Interpreter(Machine):
         self.builder.add(op, given.block.results, {"label": merger.horizon}, results, regions)
         return value
 
-    def _widen_state(self, activation: _Activation, path: Path, places: list[Place]) -> bool:
+    def _widen_state(self, activation: _Activation, path: Path) -> bool:
+        places = self.changed_places([Path(Block(), None, {}), path], everything)
         merger, before = activation.merger, dict(activation.state)
         for place, new in zip(places, self.described(path, places, merger), strict=False):
             old = before.get(place) or merger.describe(self.heap.load(place))
@@ -217,7 +227,7 @@ class Interpreter(Machine):
 
     def _run_or_outline(self, activation: _Activation, definition: Definition) -> Any:
         origin, scopes = self.builder.origin, len(self.scopes)
-        for _ in range(MOST_PASSES):
+        for attempt in range(MOST_PASSES):
             try:
                 with self.transaction():
                     if activation.signature is None:
@@ -228,18 +238,21 @@ class Interpreter(Machine):
                     raise
                 own = activation.merger.describe(activation.arguments)
                 activation.signature = join(own, recursion.signature)
+                if attempt == MOST_PASSES - 2:  # as a last resort, inline it
+                    self._give_up_outlining(activation, CompileError(_UNSTEADY, _STEADY))
             except CompileError as error:
                 if activation.signature is None:
                     raise
-                # It may need its arguments as constants, and end by itself.
-                activation.signature = None
-                for each in self._activations:
-                    each.refusal = error
+                self._give_up_outlining(activation, error)
             self.builder.origin = origin
             del self.scopes[scopes:]
-        raise CompileError(
-            "the arguments of this recursive function change type with every call", _STEADY
-        )
+        raise CompileError(_UNSTEADY, _STEADY)
+
+    def _give_up_outlining(self, activation: _Activation, reason: CompileError) -> None:
+        """The function may need its arguments as constants, and end by itself."""
+        activation.signature = None
+        for each in self._activations:
+            each.refusal = reason
 
     def _outline(self, activation: _Activation, definition: Definition) -> Any:
         merger, signature = activation.merger, activation.signature
@@ -249,8 +262,7 @@ class Interpreter(Machine):
             path = self._recursive_body(activation, definition, signature)
             if path.changes is None:
                 self.fail(RecursionError, "this recursion never ends")
-            places = self.changed_places([Path(Block(), None, {}), path], everything)
-            is_wider = self._widen_state(activation, path, places)
+            is_wider = self._widen_state(activation, path)
             result = join(activation.result, self.described(path, [], merger)[0])
             is_wider, activation.result = is_wider or result != activation.result, result
             places, templates = list(activation.state), [*activation.state.values(), result]

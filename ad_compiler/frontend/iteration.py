@@ -248,6 +248,8 @@ def unpacked(machine: Machine, source: Any, expected: int | None = None) -> list
 
 def for_library(machine: Machine, value: Any) -> Any:
     """An argument as the library takes it: arrays, numbers and containers of them."""
+    if isinstance(value, Choice) and len(possible := machine.narrowing.possible(value)) == 1:
+        value = value.options[possible[0]]
     if isinstance(value, Choice):
         message = "a value that is None on some paths is needed as an array or a number"
         value = machine.without(value, None, CompileError, message)

@@ -237,6 +237,13 @@ def _islice(iterable: Any, *bounds: Any) -> Any:
             return
 
 
+@written_in_python(itertools.zip_longest)
+def _zip_longest(*iterables: Any, fillvalue: Any = None) -> Any:
+    pools = [_pool(iterable) for iterable in iterables]
+    for k in range(max([len(pool) for pool in pools], default=0)):
+        yield tuple([pool[k] if k < len(pool) else fillvalue for pool in pools])
+
+
 @written_in_python(itertools.takewhile)
 def _takewhile(predicate: Any, iterable: Any) -> Any:
     for item in iterable:

@@ -65,6 +65,13 @@ def follows_loop(machine: Machine, index: Any) -> bool:
     return all(atom in machine.unrollable or atom in machine.facts.examples for atom in atoms)
 
 
+def _is_unrolled(machine: Machine, items: Sequence[Any], index: Any) -> bool:
+    """Not if the index may pass the end: then the loop is probably making the list grow."""
+    return follows_loop(machine, index) and machine.facts.nonnegative(
+        len(items) - 1 - extent_of(index)
+    )
+
+
 def checked_position(machine: Machine, index: Any, count: Any, message: str) -> Extent:
     index, count, known = extent_of(index), extent_of(count), machine.facts
     low = known.nonnegative(index) or integer(index) >= integer(-count)
@@ -90,7 +97,7 @@ def item_at(machine: Machine, items: Sequence[Any], index: Any) -> Any:
     if state is None and (element := _table_element(machine, items, index)) is not None:
         with machine.hoisted(items):
             state = _laid_out(machine, items, element, bool(column_dtypes(element)))
-    if state is None and follows_loop(machine, index):
+    if state is None and _is_unrolled(machine, items, index):
         return items[index.__index__()]
     position = checked_position(machine, index, length(items), "list index out of range")
     if not items or (state and state.element == NOTHING):
@@ -105,7 +112,7 @@ def _table_element(machine: Machine, items: Sequence[Any], index: Staged) -> Tem
     element = element_of(machine, items)
     if is_number(element) and len({dtype_of(item).kind for item in items}) == 1:
         return element
-    longest = SHORT if follows_loop(machine, index) else _LONGEST_CHAIN
+    longest = SHORT if _is_unrolled(machine, items, index) else _LONGEST_CHAIN
     is_fixed = machine.heap.sites_of(items) & machine.assumed.fixed_lists
     return element if len(items) > longest and is_uniform(element) and not is_fixed else None
 

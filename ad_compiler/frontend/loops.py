@@ -13,7 +13,18 @@ from ad_compiler.frontend.heap import Place
 from ad_compiler.frontend.limits import MOST_PASSES, MOST_UNROLLED, SHORT
 from ad_compiler.frontend.machine import Liveness, Machine, Path, everything, negated
 from ad_compiler.frontend.merging import Merger, collector
-from ad_compiler.frontend.templates import Leaf, Same, Template, Union, is_mixed, join, opened
+from ad_compiler.frontend.templates import (
+    NOTHING,
+    Leaf,
+    Listing,
+    Same,
+    Template,
+    Union,
+    is_mixed,
+    is_number,
+    join,
+    opened,
+)
 from ad_compiler.frontend.values import Choice, Counted, Variables, Visit
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import LOOP, Block, Var, as_extent, as_operand
@@ -26,7 +37,7 @@ from ad_compiler.library.staging import NeedsConstant, Staged, Unreachable, inte
 class Loop:
     """`body` takes an item of `space`, and `proceeds` says whether there is another iteration.
 
-    `rebound` are the places that the body is known to change.
+    `rebound` are the places that the body is known to change, and `flags` those that a jump may.
     """
 
     space: Counted | None
@@ -34,6 +45,7 @@ class Loop:
     proceeds: Callable[[], Any]
     live: Liveness = everything
     rebound: Sequence[Place] = ()
+    flags: Sequence[Place] = ()
 
 
 @dataclass
@@ -43,8 +55,8 @@ class _Memory:
     Starting from there, a nest of loops needs a few passes in all, not a few for each level.
     """
 
-    by_name: dict[Any, Leaf] = field(default_factory=dict)  # of the loop's `rebound`
-    by_place: dict[Place, Leaf] = field(default_factory=dict)
+    by_name: dict[Any, Template] = field(default_factory=dict)  # of `rebound` and `flags`
+    by_place: dict[Place, Template] = field(default_factory=dict)
     is_guarded: bool = False
     began: int = field(default_factory=sizes.now)  # what is older is there in every pass
     inner: dict[Any, _Memory] = field(default_factory=dict)
@@ -156,6 +168,24 @@ def _run(machine: Machine, loop: Loop, flag: Any, may_peel: bool) -> None:
     machine.branch(entered, first_then_rest, lambda: None, loop.live)
 
 
+def _widened_like(entry: Template, last: Template) -> Template | None:
+    """A first guess for a place that starts as `entry`, and came to `last` in an earlier pass."""
+    entry = opened(entry)
+    if isinstance(entry, Listing) and isinstance(last, Listing):
+        pairs = zip(entry.children, last.children, strict=False)
+        children = [old if isinstance(new, Same) else _widened_like(old, new) for old, new in pairs]
+        fits = entry.element == last.element and entry.is_indexed == last.is_indexed
+        return replace(entry, children=tuple(children)) if fits else None  # type: ignore[arg-type]
+    if entry == NOTHING and is_number(last):
+        return last
+    if not isinstance(entry, Leaf):
+        return None
+    if not isinstance(last, Leaf) or len(last.shape) != len(entry.shape):
+        return entry
+    shape = tuple(None if n is None else m for n, m in zip(last.shape, entry.shape, strict=True))
+    return guess if isinstance(guess := join(entry, replace(last, shape=shape)), Leaf) else entry
+
+
 class _Solver:
     """Evaluates the body until the templates of what it changes stop widening."""
 
@@ -187,25 +217,19 @@ class _Solver:
         memory = self.memory
         if self.loop.space is None or self.control["running"] is not True or memory.is_guarded:
             self.templates[self.flag] = Leaf(BOOL, Kind.PYTHON)
-        known = memory.by_place | {p: memory.by_name.get(p.key) for p in self.loop.rebound}
+        known: dict[Place, Template] = dict.fromkeys(self.loop.rebound, NOTHING) | memory.by_place
+        for place in (*self.loop.rebound, *self.loop.flags):
+            if place.key in memory.by_name:
+                known[place] = memory.by_name[place.key]
         for place in filter(self.loop.live, known):
-            if isinstance(leaf := opened(merger.describe(self.heap.load(place))), Leaf):
-                if (last := known[place]) is not None and len(last.shape) == len(leaf.shape):
-                    shape = (
-                        None if n is None else m
-                        for n, m in zip(last.shape, leaf.shape, strict=True)
-                    )
-                    guess = join(leaf, replace(last, shape=tuple(shape)))
-                    leaf = guess if isinstance(guess, Leaf) else leaf
-                self.templates[place] = leaf
+            if guess := _widened_like(merger.describe(self.heap.load(place)), known[place]):
+                self.templates[place] = guess
 
     def _remember(self) -> None:
         memory, heap = self.memory, self.heap
         memory.is_guarded = self.flag in self.templates
         for place, template in self.templates.items():
-            if not isinstance(template, Leaf):
-                continue
-            if place in self.loop.rebound:
+            if place in self.loop.rebound or place in self.loop.flags:
                 memory.by_name[place.key] = template
             elif (heap.birth(heap.container(place.container)) or 0) < memory.began:
                 memory.by_place[place] = template

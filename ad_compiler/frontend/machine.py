@@ -13,11 +13,12 @@ from ad_compiler.frontend.heap import CONTENTS, COPIED, EXTERNAL, Heap, Place
 from ad_compiler.frontend.inputs import Inputs
 from ad_compiler.frontend.limits import DEEPEST_BRANCHES, TooLarge
 from ad_compiler.frontend.merging import Merger, collector
+from ad_compiler.frontend.narrowing import Findings, Narrowing
 from ad_compiler.frontend.templates import Listing, Template, is_mixed, join, opened, walk
 from ad_compiler.frontend.values import UNBOUND, Choice, Grown, Scope, Variables
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import IF, Block, Const, Var, mentioned
-from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic
 from ad_compiler.library.array import Concrete
@@ -54,6 +55,7 @@ class Path:
     block: Block
     value: Any
     changes: dict[Place, Any] | None
+    known: Findings = frozenset()
 
 
 class Machine(Stage):
@@ -65,7 +67,9 @@ class Machine(Stage):
         self.scopes: list[Scope] = []  # of the calls in progress
         self.named_by_user: set[Var] = set()
         self.namespaces: dict[int, Any] = {}  # see `objects.globals_of`
+        self.narrowing = Narrowing()
         self.statements = 0
+        self.returned_at: Origin | None = None  # the user's latest `return`
         # For each open branch or loop: its block, the one around it, and when it began.
         self._regions: list[tuple[Block, Block, int]] = []
         self.unrolled = 1  # copies of the code at the cursor
@@ -145,6 +149,7 @@ class Machine(Stage):
         """Leave no trace unless the code ends, or ends in an error of the program."""
         nodes, count = self.builder.block.nodes, len(self.builder.block.nodes)
         raised: BaseException | None = None
+        known = self.narrowing.known
         try:
             with self.heap.episode(keep=True):
                 try:
@@ -157,6 +162,7 @@ class Machine(Stage):
             if isinstance(error, CompileError) and error.origin is None:
                 error.origin = self.builder.origin
             del nodes[count:]
+            self.narrowing.known = known
             raise
         if raised is not None:
             raise raised
@@ -174,7 +180,9 @@ class Machine(Stage):
         with self.builder.inside(block):
             yield
 
-    def explore(self, action: Action, block: Block | None = None) -> Path:
+    def explore(
+        self, action: Action, block: Block | None = None, given: Findings = frozenset()
+    ) -> Path:
         """Run code that the program may or may not reach, and undo its changes."""
         path, scopes = Path(block or Block(), None, None), len(self.scopes)
         if self.depth >= DEEPEST_BRANCHES:
@@ -184,6 +192,8 @@ class Machine(Stage):
             )
         start = min((var.serial for var in path.block.params), default=sizes.now())
         self._regions.append((path.block, self.builder.block, start))
+        known = self.narrowing.known
+        self.narrowing.known |= given
         self.depth += 1
         try:
             with self.heap.episode() as episode, self.builder.inside(path.block):
@@ -194,6 +204,7 @@ class Machine(Stage):
         finally:
             self.depth -= 1
             self._regions.pop()
+            path.known, self.narrowing.known = self.narrowing.known, known
             del self.scopes[scopes:]
         path.changes = episode.after
         return path
@@ -227,7 +238,8 @@ class Machine(Stage):
 
     def _fork(self, flag: Staged, actions: Sequence[Action], live: Liveness, strict: bool) -> Any:
         merger = self.merger()
-        paths = [self.explore(action) for action in actions]
+        implied = (self.narrowing.implied(flag, outcome) for outcome in (True, False))
+        paths = [self.explore(action, given=next(implied)) for action in actions]
         if any(path.changes is None for path in paths):
             return self._continue_on_one(flag, paths)
         places = self.changed_places(paths, live)
@@ -240,6 +252,7 @@ class Machine(Stage):
         results: list[Var] = []
         value = self.resume(places, templates, merger, collector(results))
         self.builder.add(IF, [flag.operand], {}, results, [path.block for path in paths])
+        self.narrowing.note_merge(value, flag, [path.value for path in paths])
         return value
 
     def _continue_on_one(self, flag: Staged, paths: Sequence[Path]) -> Any:
@@ -258,6 +271,7 @@ class Machine(Stage):
             raise Unreachable
         for place, value in going.changes.items():
             self.heap.store(place, value)
+        self.narrowing.known = going.known
         return going.value
 
     def changed_places(self, paths: Sequence[Path], live: Liveness) -> list[Place]:
@@ -348,12 +362,12 @@ class Machine(Stage):
             rest = values[position + 1 :]
             return self.dispatch(function, *values[:position], choice.options[k], *rest)
 
-        def from_option(k: int) -> Any:
-            if k == len(choice.options) - 1:
+        def one_of(k: int, *others: int) -> Any:
+            if not others:
                 return option(k)
-            return self.branch(choice.tag == k, lambda: option(k), lambda: from_option(k + 1))
+            return self.branch(choice.tag == k, lambda: option(k), lambda: one_of(*others))
 
-        return from_option(0)
+        return one_of(*self.narrowing.possible(choice))
 
     def without(self, value: Any, absent: Any, error: type[Exception], message: str) -> Any:
         """`value`, checked not to be `absent`."""

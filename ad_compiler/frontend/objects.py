@@ -23,6 +23,7 @@ from ad_compiler.frontend.values import (
     StagedParameter,
     Text,
     Variables,
+    python_type,
     rebuild_tuple,
 )
 from ad_compiler.ir.nodes import Const
@@ -142,8 +143,13 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
         )
     if name == "__dict__" and (fields := plain_attributes(machine, owner)) is not None:
         return _snapshot(machine, fields)
+    if isinstance(owner, Staged) and owner.kind <= Kind.SCALAR and not hasattr(np.ndarray, name):
+        getattr(python_type(owner), name)
+        raise CompileError(f"the method `{name}` of a number cannot be compiled", "Use operators.")
     if isinstance(owner, Text):
-        raise NeedsConstant("this string depends on the data, so its methods cannot be compiled")
+        raise NeedsConstant(
+            "this string depends on the data, so its methods cannot be compiled", "Only print it."
+        )
     cls, member = class_member(type(owner), name)
     if id(owner) not in machine.heap.fields or name == "__class__":
         is_code = isinstance(member, types.FunctionType | property)
@@ -153,12 +159,22 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
     if not isinstance(member, property):
         held = _instance_attribute(machine, owner, name)
         if held is not UNBOUND:
+            if cls is not None and (flag := lacks_attribute(machine, owner, name)) is not None:
+                own = functools.partial(machine.without, held, UNBOUND, AttributeError, "")
+                return machine.branch(flag, lambda: _from_class(machine, owner, cls, name), own)
             return machine.without(held, UNBOUND, AttributeError, _missing(owner, name))
     if cls is not None and not isinstance(member, types.MemberDescriptorType):
         return _from_class(machine, owner, type(owner), name)
     if class_member(type(owner), "__getattr__")[0]:
         return machine.call(_from_class(machine, owner, type(owner), "__getattr__"), (name,))
     raise AttributeError(_missing(owner, name))
+
+
+def lacks_attribute(machine: Machine, owner: Any, name: str) -> Any:
+    """A staged flag for an attribute that only some paths have set, and otherwise None."""
+    held = machine.heap.fields.get(id(owner), {}).get(name)
+    missing = [k for k, x in enumerate(getattr(held, "options", ())) if x is UNBOUND]
+    return held.tag == missing[0] if isinstance(held, Choice) and missing else None
 
 
 def _snapshot(machine: Machine, fields: Variables) -> dict[str, Any]:
@@ -229,7 +245,10 @@ def special_method(machine: Machine, value: Any, name: str) -> Any:
     if isinstance(value, Staged | Closure | Text | enum.Enum) or type(value) in _BUILT_IN:
         return None
     cls, member = class_member(type(value), name)
-    if cls is None or member is None or package_of(cls) in FIXED_PACKAGES - {package_of(Machine)}:
+    is_native = member is None or isinstance(
+        member, types.WrapperDescriptorType | types.MethodDescriptorType
+    )
+    if cls is None or is_native or package_of(cls) in FIXED_PACKAGES - {package_of(Machine)}:
         return None
     return _from_class(machine, value, type(value), name)
 
@@ -245,10 +264,11 @@ def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
     elif isinstance(owner, type) or setter in FORMS or isinstance(owner, Versioned | Staged):
         FORMS.get(setter, store_attribute)(machine, owner, name, value)
     else:
-        machine.call(special_method(machine, owner, "__setattr__") or setter, (name, value))
+        method = special_method(machine, owner, "__setattr__")
+        machine.call(method or types.MethodType(setter, owner), (name, value))
 
 
-@form(object.__setattr__)
+@form(object.__setattr__, types.SimpleNamespace.__setattr__)
 def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
     member = class_member(type(owner), name)[1]
     if isinstance(member, property) and member.fset is not None:
@@ -256,6 +276,8 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
         machine.call(machine.inputs.take(member.fset, place), (owner, value))
         return
     fields = machine.heap.fields.get(id(owner))
+    if type(owner) in _BUILT_IN:
+        raise AttributeError(_missing(owner, name))
     if fields is None or isinstance(member, property):
         raise CompileError(
             f"the attribute `{name}` of this {type(owner).__name__} cannot be set in compiled code",

@@ -233,8 +233,15 @@ def in_place(machine: Machine, name: str, target: Any, other: Any) -> Any:
     return target
 
 
-@_dispatched
 def is_same(machine: Machine, a: Any, b: Any) -> Any:
+    if isinstance(a, Choice) and (b is None or type(b) is object):
+        found = [k for k in machine.narrowing.possible(a) if a.options[k] is b]
+        return bool(found) and a.tag == found[0]
+    return _is_same(machine, a, b)
+
+
+@_dispatched
+def _is_same(machine: Machine, a: Any, b: Any) -> Any:
     if a is b:
         return True
     if not (isinstance(a, Staged) or isinstance(b, Staged)):

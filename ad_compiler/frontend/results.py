@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import iteration, iterators, lists, sequences
+from ad_compiler.frontend import iteration, iterators, layouts, lists, sequences
 from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.inputs import contents_of
 from ad_compiler.frontend.machine import Machine
@@ -31,7 +31,7 @@ from ad_compiler.frontend.values import (
     python_type,
     rebuild_tuple,
 )
-from ad_compiler.ir.nodes import Operand
+from ad_compiler.ir.nodes import Operand, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Concrete, Kind
 from ad_compiler.library.staging import Staged
@@ -83,10 +83,14 @@ class Results:
         self.plain: set[str] = set()  # the outputs that are more than a Tensor's storage
         self.statements: list[str] = []
         self.value = "None"
+        self._returned: set[Operand] = set()
         self._built: dict[Any, str] = {}
 
     def collect(self, result: Any) -> None:
         heap, inputs = self.machine.heap, self.inputs
+        self.machine.builder.origin = self.machine.returned_at
+        held = heap.reachable([result]).values()
+        self._returned = {part.operand for part in held if isinstance(part, Staged)}
         self.value = self._text(result)
         for identity, (before, source) in list(inputs.copies.items()):
             container = heap.container(identity)
@@ -198,6 +202,14 @@ class Results:
             and is_tensor == isinstance(entry.example, Concrete)
         ):
             return entry.holder
+        base, chain = layouts.view_chain(value.operand)
+        is_seen = base in self._returned or isinstance(
+            getattr(self.inputs.parameters.get(base), "example", None), np.ndarray
+        )
+        if chain and is_seen and value.kind is Kind.NDARRAY and type_of(base).shape:
+            function, integers = layouts.replay(chain)
+            arguments = (Staged(base, Kind.NDARRAY), *(Staged(x, Kind.PYTHON) for x in integers))
+            return f"{self.inputs.constant(function)}{self._items(arguments)}"
         output = self.outputs.setdefault(value.operand, f"o{len(self.outputs)}")
         if not is_tensor:
             self.plain.add(output)

@@ -11,6 +11,7 @@ import gast
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 COMPREHENSION = "<comprehension>"  # the name of the function that one becomes
+_MOST_NESTED_JUMPS = 20
 Names = frozenset[str]
 
 
@@ -90,6 +91,23 @@ def has_break(block: Sequence[Any]) -> bool:
 def has_jump(block: Sequence[Any]) -> bool:
     kinds = gast.Return | gast.Break | gast.Continue | gast.Yield | gast.YieldFrom
     return any(isinstance(node, kinds) for node in _within(block))
+
+
+def in_parts(block: Sequence[Any]) -> list[list[Any]]:
+    """What follows a jump is nested in a branch, so a block with very many is taken in parts."""
+    parts: list[list[Any]] = [[]]
+    jumps = 0
+    for statement in block:
+        parts[-1].append(statement)
+        jumps += len(block) > _MOST_NESTED_JUMPS and has_jump([statement])
+        if jumps == _MOST_NESTED_JUMPS:
+            parts, jumps = [*parts, []], 0
+    return parts
+
+
+def may_return_true(function: Any) -> bool:
+    values = (node.value for node in _within(function.body) if isinstance(node, gast.Return))
+    return any(v and not (isinstance(v, gast.Constant) and not v.value) for v in values)
 
 
 class Analysis(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import lists
+from ad_compiler.frontend import layouts, lists
 from ad_compiler.frontend.assumptions import Assumptions, History, Reconsider
 from ad_compiler.frontend.inputs import Inputs, Source
 from ad_compiler.frontend.interpreter import Interpreter
@@ -130,6 +130,7 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
             "Define it outside, and pass it what it needs as arguments.",
             next((var.node.origin for var in stray if var.node), None),
         )
+    layouts.guard_reshapes(body, inputs)
     for size, relation in machine.facts.conditions:
         inputs.require(f"{inputs.spell(size)} {relation} 0")
     return Program(body, inputs, results)

@@ -17,6 +17,7 @@ from ad_compiler.frontend.heap import Place
 from ad_compiler.frontend.limits import MOST_STATEMENTS, TooLarge
 from ad_compiler.frontend.loops import Loop, run_loop
 from ad_compiler.frontend.machine import Liveness, negated
+from ad_compiler.frontend.sources import definition_of
 from ad_compiler.frontend.values import UNBOUND, UNUSED, Variables
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
@@ -42,7 +43,8 @@ class Executor(Evaluator):
         self.variables.update({LEAVING: False, RETURNED: False, RESULT: UNUSED})
         self.breaks: list[Variables] = []  # one for each enclosing loop
         self.handling: list[BaseException] = []
-        self.execute(self.analysis.body)
+        for part in scoping.in_parts(self.analysis.body):
+            self.execute(part)
         returned, result = self.variables[RETURNED], self.variables[RESULT]
         return self.machine.branch(returned, lambda: result, _nothing)
 
@@ -104,6 +106,10 @@ class Executor(Evaluator):
         sets = scoping.assigned(node.body, augmented=False)
         hints = {
             "live": self._liveness(self.analysis.live_in_loop[node]),
+            "flags": [
+                Place(id(state), "$broke"),
+                *(Place(id(self.variables), n) for n in (RETURNED, RESULT)),
+            ],
             "rebound": [
                 Place(id(self.variables), name)
                 for name in sorted(scoping.assigned(node.body))
@@ -118,7 +124,8 @@ class Executor(Evaluator):
             self.machine.heap.set(state, "$broke", False)
             self.breaks.append(state)
             try:
-                self.execute(node.body)
+                for part in scoping.in_parts(node.body):
+                    self.execute(part)
             finally:
                 self.breaks.pop()
             self._set(LEAVING, False)
@@ -164,6 +171,8 @@ class Executor(Evaluator):
 
     def visit_Return(self, node: Any) -> None:
         self._set(RESULT, node.value and self.visit(node.value))
+        if not self.is_internal:
+            self.machine.returned_at = self.machine.builder.origin
         self._set(RETURNED, True)
         self._set(LEAVING, True)
 
@@ -352,7 +361,7 @@ class Executor(Evaluator):
         enter, leave = (
             objects.special_method(machine, manager, f"__{n}__") for n in ("enter", "exit")
         )
-        if not (enter and leave):
+        if not (enter and leave) or scoping.may_return_true(definition_of(leave.__func__).node):
             raise CompileError(
                 f"`with` cannot be compiled for a {type(manager).__name__}",
                 "Put the `with` around the call of the compiled function.",

@@ -170,7 +170,8 @@ def fmod(a: Any, b: Any) -> Any:
     """The remainder with the sign of `a`."""
     if result_dtype(operands_of((a, b))[0]).kind == "f":
         return _fmod(a, b)
-    return multiply(sign(a), remainder(absolute(a), abs(b)))
+    rest = remainder(a, b)
+    return where((rest != 0) & (less(a, 0) != less(b, 0)), subtract(rest, b), rest)
 
 
 def power(base: Any, exponent: Any) -> Any:

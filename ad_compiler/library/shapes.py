@@ -60,8 +60,11 @@ def reshape(x: Any, shape: Any) -> Any:
 
 
 def ravel(x: Any) -> Any:
+    """Even a vector counts as reshaped, since NumPy copies one with gaps."""
     x = asarray(x)
-    return x if x.ndim == 1 else view(views.reshape, x, shape=(sizes.product(x.extents),))
+    if x.ndim == 1 and x.kind is Kind.TENSOR:
+        return x
+    return view(views.reshape, x, shape=(sizes.product(x.extents),))
 
 
 def transpose(x: Any, axes: Any = None) -> Any:

@@ -1,0 +1,49 @@
+"""Arrays that enter and leave a compiled function share memory as they do in plain Python."""
+
+import numpy as np
+import pytest
+from frontend.agreement import check_call
+
+import ad_compiler as ad
+
+
+def test_a_returned_view_is_a_view():
+    def function(a, k):
+        fresh = a * 2
+        return a[1:, ::2].T, a.reshape(-1)[k:], fresh, fresh[k]
+
+    fast = ad.compile(function, backend="python")
+    for rows, k in ((3, 1), (20, 2), (21, 0)):
+        a = np.arange(rows * 4.0).reshape(rows, 4)
+        check_call(fast, function, a, k)
+        part, tail, fresh, row = fast(a, k)
+        assert np.shares_memory(part, a) and np.shares_memory(tail, a)
+        assert np.shares_memory(fresh, row)
+
+
+def writes_through_ravel(a):
+    a.ravel()[1] = -1.0
+    return a.sum()
+
+
+def reads_a_ravel_after_a_write(a):
+    flat = a.reshape(-1)
+    a[0] = -1.0
+    return flat.sum()
+
+
+@pytest.mark.parametrize("function", [writes_through_ravel, reads_a_ravel_after_a_write])
+def test_reshaping_an_argument_that_is_written_needs_it_contiguous(function):
+    fast, a = ad.compile(function, backend="python"), np.arange(6.0).reshape(2, 3)
+    check_call(fast, function, a)
+    with pytest.raises(ad.CompileError, match="contiguous"):
+        fast(np.asfortranarray(a))
+
+
+def test_reshaping_a_strided_argument_that_is_only_read():
+    def function(a):
+        flat = a.ravel().copy()
+        flat[0] = -1.0
+        return flat
+
+    check_call(ad.compile(function, backend="python"), function, np.arange(6.0).reshape(2, 3).T)
