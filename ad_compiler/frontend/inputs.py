@@ -31,13 +31,8 @@ from ad_compiler.library.facts import ENTRY_LIMIT, Facts
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, checked_dtype, integer, kind_of
 
-<<<<<<< ad_compiler/frontend/inputs.py
 # Until a second size is seen, every extent but an argument's first is a constant of the program.
-# So is the length of a vector up to this, like the 3 of a point in space.
-=======
-# Until a second size is seen, every extent but the first is a constant of the program. So is a
-# first extent up to this, like the 3 of a point in space, unless it is a Tensor's batch size.
->>>>>>> /work/main/ad_compiler/frontend/inputs.py
+# So is a first extent up to this, like the 3 of a point in space, unless it is a batch size.
 SMALL_EXTENT = 16
 
 # Parameters of the program must look older than all else, whenever they are discovered.
