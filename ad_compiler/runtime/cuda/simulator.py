@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -31,7 +32,7 @@ class Simulator(Device):
     def __init__(self) -> None:
         self._blocks: dict[int, Array] = {}
         self._numbers, self._atomic = itertools.count(1), threading.Lock()
-        self._words_of_kernels = emulation.WORDS | {"np": np, "cuda": cuda}
+        self._words_of_kernels = emulation.WORDS | {"np": np, "cuda": cuda, "turns": self._atomic}
         for dtype in DTYPES:
             self._words_of_kernels |= self._accessors(dtype)
         report = self.allocate(8 * REPORT_WORDS)
@@ -98,6 +99,8 @@ class Simulator(Device):
     def function(self, text: str) -> Any:
         self.compiles += 1
         header, body = text.split("\n", 1)
+        # Unless they take turns, two simulated threads can each allocate a shared array.
+        body = re.sub(r"\w+ = cuda\.shared\.array", r"with turns: \g<0>", body)
         source = f"def kernel{header}\n    np.seterr(all='ignore')\n{body}"
         exec(compile(source, "<ad_compiler kernel>", "exec"), names := dict(self._words_of_kernels))
         return simulator.jit(names["kernel"])
