@@ -123,6 +123,7 @@ class Activity:
         doubtful, certain = [], list(map(self.key, self.outputs))
         for source, target, node in self._dependences():
             is_outer = paths.get(source, 0) < paths[node] + (node.op is IF)
+            is_outer |= node.op in (ew.times, ew.over) and source is not node.operands[0]
             if is_outer or node.op in (ew.where, memory.write, memory.new):
                 doubtful.append(source)
             elif node.op is LOOP and target.node is None and source not in node.operands:

@@ -84,6 +84,8 @@ def _multiply(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | Non
 
 @_rule(ew.divide)
 def _divide(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+    if negation := made_by(a, ew.negative):
+        return emit(ew.negative, emit(ew.divide, negation.operands[0], b))
     return a if _is(b, 1) else None
 
 

@@ -92,7 +92,10 @@ class Tape:
         self.sequence, self.kept = sequence, list(kept)
         self.layout = memory.layout_of([var.type for var in kept])
         sequence.name = "tape"
-        memory.append.emit(Builder(block), sequence, *kept, layout=self.layout)
+        # As early as it can be, so that a variable is free for its next value.
+        makers = {var.node for var in (sequence, *kept)}
+        ready = max((k + 1 for k, node in enumerate(block.nodes) if node in makers), default=0)
+        block.nodes.insert(ready, Node(memory.append, [sequence, *kept], {"layout": self.layout}))
 
     def reader(self, position: Callable[[dict[Var, Operand]], Operand]) -> Fetch:
         def fetch(var: Var, rewriter: Rewriter) -> Operand:

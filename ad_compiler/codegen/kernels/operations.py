@@ -259,6 +259,8 @@ def _load(emitter: Emitter, node: Node) -> Array:
 def _allocate(emitter: Emitter, node: Node) -> Array:
     var = node.result
     array = emitter.temporary(*var.type[:2], memory=emitter.aliases.find(var))
+    if not node.operands:  # else a loop that fills it would seem to own it
+        emitter.step("declare", results=[array.buffer])
     for initial in node.operands:
         emitter.fill(array, emitter.array(initial))
     return array

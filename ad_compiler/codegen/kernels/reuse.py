@@ -27,6 +27,7 @@ def _replaced(thing: Any, twins: dict[Buffer, Buffer]) -> Any:
         thing.body = _replaced(thing.body, twins)
     elif isinstance(thing, Step):
         thing.arguments, thing.blocks = _replaced([thing.arguments, thing.blocks], twins)
+        thing.results = _replaced(thing.results, twins)
         thing.attrs = {key: _replaced(value, twins) for key, value in thing.attrs.items()}
     elif isinstance(thing, tuple | list):
         items = [_replaced(item, twins) for item in thing]
@@ -57,7 +58,7 @@ def _reuse(items: list[Item], outputs: Collection[Buffer], outer: set[Buffer]) -
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for position, item in enumerate(items):
-        own = item.arguments if isinstance(item, Step) else item
+        own = [item.arguments, item.results] if isinstance(item, Step) else item
         for buffer in (part for part in parts(own) if isinstance(part, Buffer)):
             first.setdefault(buffer, position)
         last.update({part: position for part in parts(item) if isinstance(part, Buffer)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from ad_compiler.codegen.readable.syntax import (
     one_or_tuple,
     statement,
 )
-from ad_compiler.ir.flow import Aliases
+from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import (
     CALL,
     OPTIONAL,
@@ -81,6 +82,7 @@ class Writer:
         self.borrowed: set[Var] = set()  # values that are still in the memory they were read from
         self.same_as: dict[Var, Var] = {}
         self.took_memory = False
+        self.uses = functools.cache(lambda node: uses(node, extents=False))
         self._count(body)
         captured = {var for node in body.walk() if node.op is RECURSIVE for var in uses(node)}
         self.reshaped = {self.aliases.find(n.result) for n in body.walk() if n.op is views.reshape}
@@ -140,16 +142,24 @@ class Writer:
             getattr(self, f"_{node.op.name}", self._pure)(node)
         pairs = [(t, r) for t, r in zip(targets or (), block.results, strict=False) if t is not r]
         if targets is None:
-            if self.waiting:
-                self._caption()
+            self._caption_for(block.results)
             self.results = list(map(self.speller.operand, block.results))
         else:
             self._move(pairs)
         lines, self.lines = self.lines, outer
         return lines
 
+    def _caption_for(self, operands: Sequence[Operand]) -> None:
+        """Name the line of what is still to be computed as these leave their block."""
+        for operand in operands:
+            tree, _ = self.waiting.get(operand, (None, False))  # type: ignore[arg-type]
+            if tree is not None and not isinstance(tree, gast.Name):
+                self.origin = operand.node.origin  # type: ignore[union-attr]
+                return self._caption()
+
     def _move(self, pairs: Sequence[tuple[Var, Operand]]) -> None:
         """A parallel assignment, on one line only where the order would matter."""
+        self._caption_for([source for _, source in pairs])
         moves = [(target, self.speller.operand(source)) for target, source in pairs]
         while moves:
             read = [
@@ -166,10 +176,15 @@ class Writer:
 
     def _define(self, var: Var, tree: Tree) -> None:
         is_single = len(self.users[var]) == 1 and self.local_uses[var] == 1
-        if is_single and var.name[:1] in OPTIONAL and syntax.width(tree) <= LONGEST_EXPRESSION:
+        is_nameless = var.name[:1] in OPTIONAL or (is_single and self._only_becomes_memory(var))
+        if is_single and is_nameless and syntax.width(tree) <= LONGEST_EXPRESSION:
             self.waiting[var] = tree, self.took_memory
         else:
             self.write(assign(name(var), tree))
+
+    def _only_becomes_memory(self, var: Var) -> bool:
+        user = self.users[var][0]
+        return user is not None and user.op is memory.new and user.result.name == var.name
 
     def _settle(self, everything: bool = False) -> None:
         """Evaluate what is waiting, before memory changes or a region begins."""
@@ -227,12 +242,18 @@ class Writer:
     def _outlives_content(self, value: Var, reference: Any) -> bool:
         """Whether `value` is still needed after the memory that it was read from has changed."""
         group, sharing, is_changed = self.aliases.find(reference), {value}, False
+        waiting = set(self.users[value])
         for node in self.rest:
+            if not waiting:
+                return False
             changes = group in self.aliases.stores(node) or node.op is CALL
-            if not sharing.isdisjoint(uses(node, extents=False)):
+            if not sharing.isdisjoint(self.uses(node)):
                 if is_changed or (changes and node.op not in _DIRECT) or _keeps(node, sharing):
                     return True
-                sharing.update(node.results if node.op in _SHARING else ())
+                waiting.difference_update(Block(nodes=[node]).walk())
+                if node.op in _SHARING:
+                    sharing.add(node.result)
+                    waiting.update(self.users[node.result])
             is_changed |= changes
         if not any(None in self.users[var] for var in sharing):
             return False
@@ -241,9 +262,8 @@ class Writer:
 
     def _new(self, node: Node) -> None:
         var, (source,) = node.result, node.operands
-        maker = source.node if isinstance(source, Var) else None
-        is_fresh = source in self.waiting and maker and role_of(maker.op) is Role.PURE
-        is_fresh = is_fresh and maker.op not in (*_SHARING, memory.constant)  # type: ignore[union-attr]
+        maker: Any = source.node if isinstance(source, Var) else None
+        is_fresh = source in self.waiting and self._gives_new_array(maker)
         tree = self.speller.operand(source)
         if maker and maker.op is views.broadcast and isinstance(maker.operands[0], Const):
             tree = self.speller.filled(maker.operands[0], var.type.shape)
@@ -252,6 +272,20 @@ class Writer:
         elif var.type.shape and (not is_fresh or self.aliases.find(var) in self.reshaped):
             tree = expression("x.copy()", x=tree)
         self.write(assign(name(var), tree))
+
+    def _gives_new_array(self, node: Node) -> bool:
+        """Or one that nothing else will ever look at."""
+        if node.op is not memory.read:
+            return role_of(node.op) is Role.PURE and node.op not in (*_SHARING, memory.constant)
+        source: Any = node.operands[0]
+        is_private = source.node in self.nodes and source.node.op is memory.new
+        group = self.aliases.find(source)
+        others = (each for each in Block(nodes=self.nodes).walk() if each is not node)
+        observed = [each.operands[0] for each in others if each.op is memory.read]
+        observed += [var for each in self.rest for var in self.uses(each) if is_memory(var)]
+        return is_private and group not in map(
+            self.aliases.find, (*observed, *self.aliases.crossing)
+        )
 
     def _empty(self, node: Node) -> None:
         made = node.result.type
