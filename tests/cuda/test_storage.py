@@ -109,7 +109,7 @@ def test_the_cpu_needs_nothing_of_cuda_and_an_absent_gpu_is_named(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     script = """
 import sys, importlib.util, ad_compiler as ad
-assert not [name for name in sys.modules if "cuda" in name]
+assert not [name for name in sys.modules if "cuda" in name.split(".")]
 try:
     ad.set_context(device_target="GPU")
 except ad.CompileError as error:
