@@ -29,10 +29,10 @@ from ad_compiler.ir.types import INDEX
 def substitute(item: Any, mapping: Mapping[Var, Operand]) -> Any:
     """Rewrite the extents in a type, a shape or an attribute."""
     if isinstance(item, Size):
-        if not any(var in mapping for var in sizes.symbols(item)):
+        if mapping.keys().isdisjoint(item.symbols):
             return item
         return sizes.substitute(item, lambda v: as_extent(mapping[v]) if v in mapping else None)
-    if isinstance(item, tuple) and any(isinstance(part, Size | tuple) for part in item):
+    if isinstance(item, tuple) and any(mentioned(item)):
         parts = [substitute(part, mapping) for part in item]
         return type(item)(*parts) if hasattr(item, "_fields") else tuple(parts)
     return item

@@ -174,23 +174,28 @@ CHECKPOINT = Op("checkpoint")
 
 def mentioned(item: Any) -> Iterator[Var]:
     """The variables in an operand, a type or an attribute."""
-    if isinstance(item, Var):
-        yield item
-    elif isinstance(item, Size):
-        yield from sizes.symbols(item)
-    elif isinstance(item, tuple | list):
-        for part in item:
-            yield from mentioned(part)
+    return iter(_gather((item,), []))
+
+
+def _gather(items: Any, found: list[Var]) -> list[Var]:
+    for item in items:
+        kind = type(item)
+        if kind is Var:
+            found.append(item)
+        elif kind is Size:
+            found += item.symbols
+        elif kind is not int and isinstance(item, (tuple, list)):
+            _gather(item, found)
+    return found
 
 
 def direct_uses(node: Node, extents: bool = True) -> Iterator[Var]:
     """What a node reads, regions aside. With `extents`, what its types mention counts too."""
-    yield from mentioned(node.operands)
-    yield from mentioned(list(node.attrs.values()))
+    found = _gather(node.attrs.values(), _gather(node.operands, []))
     if extents:
-        for item in (*node.operands, *node.results):
-            if isinstance(item, Var):
-                yield from (var for var in mentioned(item.type.shape) if var.node is not node)
+        shapes = [item.type.shape for item in (*node.operands, *node.results) if type(item) is Var]
+        found += [var for var in _gather(shapes, []) if var.node is not node]
+    return iter(found)
 
 
 def uses(node: Node, extents: bool = True) -> dict[Var, None]:

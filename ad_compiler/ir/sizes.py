@@ -37,11 +37,18 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Size:
     """A sum of products of atoms, with at least one atom."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "symbols", "terms")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
         self._hash = hash(terms)
+        self.symbols: list[Any] = []  # with repeats
+        for monomial, _ in terms:
+            for atom in monomial:
+                if isinstance(atom, Symbol):
+                    self.symbols.append(atom)
+                else:
+                    self.symbols += (*symbols(atom.arguments[0]), *symbols(atom.arguments[1]))
 
     def __hash__(self) -> int:
         return self._hash
@@ -50,9 +57,13 @@ class Size:
         return isinstance(other, Size) and self.terms == other.terms
 
     def __add__(self, other: Extent) -> Extent:
+        if other == 0:
+            return self
         return _collect((*self.terms, *terms_of(other)))
 
     def __mul__(self, other: Extent) -> Extent:
+        if isinstance(other, int):
+            return Size(tuple([(atoms, c * other) for atoms, c in self.terms])) if other else 0
         return _collect(
             (tuple(sorted(left + right, key=_age)), a * b)
             for left, a in self.terms
@@ -196,14 +207,7 @@ FUNCTIONS: dict[str, Callable[[Extent, Extent], Extent]] = {
 
 def symbols(extent: Extent | None) -> Iterator[Any]:
     """Every symbol in `extent`, with repeats."""
-    if isinstance(extent, Size):
-        for monomial, _ in extent.terms:
-            for atom in monomial:
-                if isinstance(atom, Symbol):
-                    yield atom
-                else:
-                    for argument in atom.arguments:
-                        yield from symbols(argument)
+    return iter(extent.symbols if isinstance(extent, Size) else ())
 
 
 def substitute(extent: Extent, lookup: Callable[[Any], Extent | None]) -> Extent:
@@ -228,8 +232,10 @@ def substitute(extent: Extent, lookup: Callable[[Any], Extent | None]) -> Extent
 
 def coefficient(extent: Extent, atom: Atom) -> Extent | None:
     """The `c` in `extent == c * atom + rest`, or None if `extent` is not linear in `atom`."""
+    if not isinstance(extent, Size) or (isinstance(atom, Symbol) and atom not in extent.symbols):
+        return 0
     terms = []
-    for monomial, factor in terms_of(extent):
+    for monomial, factor in extent.terms:
         others = tuple(a for a in monomial if a != atom)
         hidden = (a for a in others if isinstance(a, Apply) and atom in symbols(of(a)))
         if len(monomial) - len(others) > 1 or any(hidden):

@@ -23,6 +23,8 @@ def _destination(var: Var, block: Block) -> int | None:
         return block.results.index(var)
     (node,) = users
     position: int | None = None
+    if node.regions and not var.type.is_tiny:
+        return None  # a path that adds nothing must not cost a pass over the array
     if node.op is IF:
         found = {_destination(var, region) for region in node.regions}
         position = found.pop() if len(found) == 1 else None

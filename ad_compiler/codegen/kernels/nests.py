@@ -115,21 +115,27 @@ Item: TypeAlias = Nest | Store | Step
 
 def parts(thing: Any) -> Iterator[Any]:
     """Every variable, buffer, element and computation that `thing` mentions, at any depth."""
-    pending = [thing]
-    while pending:
-        thing = pending.pop()
-        if isinstance(thing, Size):
-            yield from sizes.symbols(thing)
-        elif isinstance(thing, Var | Buffer):
-            yield thing
-        elif isinstance(thing, tuple | list):
-            if isinstance(thing, Element | Compute):
-                yield thing
-            pending += reversed(thing)
-        elif isinstance(thing, Nest):
-            pending += (thing.body, thing.extent)
-        elif isinstance(thing, Step):
-            pending += (thing.blocks, thing.results, thing.arguments)
+    return iter(_gather((thing,), []))
+
+
+def _gather(things: Any, found: list[Any]) -> list[Any]:
+    for thing in things:
+        kind = type(thing)
+        if kind is Size:
+            found += thing.symbols
+        elif kind is Var or kind is Buffer:
+            found.append(thing)
+        elif kind is Compute:
+            found.append(thing)
+            _gather(thing.operands, found)
+        elif kind is Nest:
+            _gather((thing.extent, thing.body), found)
+        elif kind is Step:
+            _gather((thing.arguments, thing.results, thing.blocks), found)
+        elif isinstance(thing, (tuple, list)):
+            found += [thing] if kind is Element else ()
+            _gather(thing, found)
+    return found
 
 
 def steps(items: Sequence[Item]) -> Iterator[Step]:
