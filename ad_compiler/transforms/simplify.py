@@ -311,7 +311,7 @@ class _Simplifier(Rewriter):
         fresh = twins(_selected(node.results, kept), self.mapping)
         made = self._placed(self.builder.add(IF, [flag], {}, fresh, blocks))
         self.scopes[-1].branches[flag] = _Branch(made, arms_seen, begun)
-        for group in self.aliases.stores(node):
+        for group in sorted(self.aliases.stores(node), key=lambda var: var.serial):
             self.contents[group] = self._merged(
                 made, [arm.contents.get(group, {}) for arm in arms_seen]
             )
