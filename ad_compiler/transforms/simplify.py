@@ -258,7 +258,7 @@ class _Simplifier(Rewriter):
         if is_new and not any(target in uses(each) for each in recent):
             nodes.remove(target.node)
             nodes.append(target.node)
-            target.node.operands = [content]
+            target.node.operands, target.node.origin = [content], self.builder.origin
             return True
         last = next((each for each in recent[::-1] if role_of(each.op) is not Role.PURE), None)
         if last is not None and last.op is memory.write and last.operands[::2] == [target]:
