@@ -260,4 +260,7 @@ def fill_dataclass(machine: Machine, instance: Any, given: dict[str, Any]) -> No
             continue
         store_attribute(machine, instance, field.name, value)
     if hasattr(cls, "__post_init__"):
-        machine.call(get_attribute(machine, instance, "__post_init__"), tuple(given.values()))
+        fields = {field.name for field in dataclasses.fields(instance)}
+        names = [name for name in inspect.signature(cls).parameters if name not in fields]
+        passed = [given[n] if n in given else get_attribute(machine, cls, n) for n in names]
+        machine.call(get_attribute(machine, instance, "__post_init__"), passed)

@@ -62,6 +62,7 @@ class Episode:
     before: dict[Place, Any] = field(default_factory=dict)
     after: dict[Place, Any] = field(default_factory=dict)
     orders: dict[int, list[Any]] = field(default_factory=dict)  # of dicts that lost a key
+    has_reordered: bool = False
 
 
 class Heap:
@@ -107,7 +108,9 @@ class Heap:
     def store(self, place: Place, value: Any) -> None:
         self._record(place, self.load(place))
         if value is UNBOUND and type(container := self.container(place.container)) is not Variables:
-            for episode in self._episodes:
+            for episode in filter(
+                lambda each: self._births[place.container][1] < each.start, self._episodes
+            ):
                 episode.orders.setdefault(place.container, list(container))
         self._put(place, value)
 
@@ -148,6 +151,9 @@ class Heap:
         finally:
             self._episodes.pop()
             episode.after = {place: self.load(place) for place in episode.before}
+            for identity, keys in episode.orders.items():
+                kept = [key for key in keys if key in self.container(identity)]
+                episode.has_reordered |= kept != list(self.container(identity))[: len(kept)]
             for place, old in episode.before.items():
                 (self._record if keep and finished else self._put)(place, old)
             for identity, keys in () if keep and finished else episode.orders.items():

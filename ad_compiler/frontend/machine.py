@@ -15,7 +15,7 @@ from ad_compiler.frontend.limits import DEEPEST_BRANCHES, TooLarge
 from ad_compiler.frontend.merging import Merger, collector
 from ad_compiler.frontend.narrowing import Findings, Narrowing
 from ad_compiler.frontend.templates import Listing, Template, is_mixed, join, opened, walk
-from ad_compiler.frontend.values import UNBOUND, Choice, Grown, Scope, Variables
+from ad_compiler.frontend.values import UNBOUND, AttributeView, Choice, Grown, Scope, Variables
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import IF, Block, Const, Var, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
@@ -32,6 +32,10 @@ Liveness = Callable[[Place], bool]
 
 # These describe the compiler's own state, and so never become run-time errors.
 _NEVER_DEFERRED = (CompileError, AssertionError, RecursionError, MemoryError)
+_UNKNOWN_ORDER = (
+    "the order of this dict's keys is known only at run time",
+    "Give it all its keys before the branch or loop, and only assign to them.",
+)
 
 
 def everything(place: Place) -> bool:
@@ -110,6 +114,9 @@ class Machine(Stage):
 
     def change(self, container: Any, key: Any, value: Any, owner: Any = None) -> None:
         """Change a user's list, dict or set, or the attributes of `owner`."""
+        if isinstance(container, AttributeView):
+            self.call(object.__setattr__, (container.owner, key, value))
+            return
         owner, heap = container if owner is None else owner, self.heap
         if heap.birth(container) is None:
             raise CompileError(
@@ -206,6 +213,8 @@ class Machine(Stage):
             self._regions.pop()
             path.known, self.narrowing.known = self.narrowing.known, known
             del self.scopes[scopes:]
+        if episode.has_reordered:
+            raise NeedsConstant(*_UNKNOWN_ORDER)
         path.changes = episode.after
         return path
 
@@ -288,7 +297,18 @@ class Machine(Stage):
                     f"which keys this {type(container).__name__} has is known only at run time",
                     "Give it all its keys before the branch or loop, or use an array.",
                 )
+        if len({self._added_keys(path) for path in paths if path.changes}) > 1:
+            raise NeedsConstant(*_UNKNOWN_ORDER)
         return places
+
+    def _added_keys(self, path: Path) -> frozenset[tuple[Place, ...]]:
+        """For each of the user's dicts, the keys that a path gave it, in their order."""
+        added: dict[int, tuple[Place, ...]] = {}
+        for place, value in (path.changes or {}).items():
+            is_users = not isinstance(self.heap.container(place.container), Variables)
+            if is_users and value is not UNBOUND and self.heap.load(place) is UNBOUND:
+                added[place.container] = (*added.get(place.container, ()), place)
+        return frozenset(added.values())
 
     def joined(
         self, paths: Sequence[Path], places: Sequence[Place], merger: Merger

@@ -54,6 +54,10 @@ Make = Callable[[Type, str], Var]
 
 # Immutable values that may have run-time parts, with the class that they are rebuilt as.
 _COMPOSITES: dict[type, type] = {slice: slice, range: Range, Range: Range, Text: Text}
+_TOO_MANY_TYPES = (
+    "a variable has too many different types here",
+    "Give it one dtype and one number of dimensions on every path.",
+)
 
 
 def _fields_of(value: Any) -> dict[Any, Any]:
@@ -125,13 +129,16 @@ class Merger:
         return Group(cls, tuple(parts), children, is_list, is_copied, members)
 
     def option_of(self, union: Union, value: Any) -> int:
+        """Which option covers `value`. One that stands for this very value comes first."""
+        if Same(value) in union.options:
+            return union.options.index(Same(value))
         template = self.describe(value)
-        for position, option in enumerate(union.options):
-            if option == Same(value):
-                return position
-        if isinstance(template, Same) and template.opened is None:  # it joined before it was old
+        if isinstance(template, Same) and template.opened is None:  # it may have joined earlier
             template = self._describe_parts(value, ()) or template
-        return next(k for k, option in enumerate(union.options) if matched(option, template))
+        for position, option in enumerate(union.options):
+            if not isinstance(option, Same) and type(matched(option, template)) is type(option):
+                return position
+        raise NeedsConstant(*_TOO_MANY_TYPES)
 
     def mark_copies(self, template: Template, value: Any, holders: Any = None) -> None:
         """Mark the containers in `value` that go into a list's records, or with `holders` all."""
@@ -180,10 +187,7 @@ class Merger:
         options = value.options if isinstance(value, Choice) else () if value is UNUSED else [value]
         present = {self.option_of(union, option): option for option in options}
         if len(present) < len(options):
-            raise NeedsConstant(
-                "a variable has too many different types here",
-                "Give it one dtype and one number of dimensions on every path.",
-            )
+            raise NeedsConstant(*_TOO_MANY_TYPES)
         tag: Any = next(iter(present), 0)
         if isinstance(value, Choice) and list(present) == list(range(len(present))):
             tag = value.tag

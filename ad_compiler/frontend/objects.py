@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import enum
 import functools
@@ -18,6 +17,7 @@ from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.values import (
     UNBOUND,
+    AttributeView,
     Choice,
     Closure,
     StagedParameter,
@@ -142,7 +142,7 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
             get_attribute(machine, owner.wrapped, name) if owner.wrapped else owner.definition.name
         )
     if name == "__dict__" and (fields := plain_attributes(machine, owner)) is not None:
-        return _snapshot(machine, fields)
+        return _attribute_view(machine, owner, fields)
     if isinstance(owner, Staged) and owner.kind <= Kind.SCALAR and not hasattr(np.ndarray, name):
         getattr(python_type(owner), name)
         raise CompileError(f"the method `{name}` of a number cannot be compiled", "Use operators.")
@@ -172,15 +172,18 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
 
 def lacks_attribute(machine: Machine, owner: Any, name: str) -> Any:
     """A staged flag for an attribute that only some paths have set, and otherwise None."""
-    held = machine.heap.fields.get(id(owner), {}).get(name)
+    held = machine.heap.fields.get(id(owner), Variables()).get(name)
     missing = [k for k, x in enumerate(getattr(held, "options", ())) if x is UNBOUND]
     return held.tag == missing[0] if isinstance(held, Choice) and missing else None
 
 
-def _snapshot(machine: Machine, fields: Variables) -> dict[str, Any]:
-    """An object's `__dict__`, to be read only."""
-    held = {n: machine.without(x, UNBOUND, CompileError, _UNCERTAIN) for n, x in fields.items()}
-    return collections.OrderedDict(held)  # `adopt` leaves it off the heap
+def _attribute_view(machine: Machine, owner: Any, fields: Variables) -> AttributeView:
+    view = AttributeView()
+    view.update(
+        {n: machine.without(x, UNBOUND, CompileError, _UNCERTAIN) for n, x in fields.items()}
+    )
+    view.owner = owner
+    return view
 
 
 def _from_parent(machine: Machine, proxy: Any, name: str) -> Any:

@@ -50,7 +50,7 @@ def _maker_of(container: Any) -> Any:
         return functools.partial(collections.deque, maxlen=container.maxlen)
     if isinstance(container, collections.defaultdict):
         return functools.partial(collections.defaultdict, container.default_factory)
-    return type(container)
+    return python_type(container)
 
 
 def _record(cls: type, keys: tuple[Any, ...], *values: Any) -> Any:

@@ -18,7 +18,7 @@ from ad_compiler.frontend.limits import MOST_STATEMENTS, TooLarge
 from ad_compiler.frontend.loops import Loop, run_loop
 from ad_compiler.frontend.machine import Liveness, negated
 from ad_compiler.frontend.sources import definition_of
-from ad_compiler.frontend.values import UNBOUND, UNUSED, Variables
+from ad_compiler.frontend.values import UNBOUND, UNUSED, AttributeView, Variables
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import Staged
@@ -193,6 +193,8 @@ class Executor(Evaluator):
 
     def assign(self, target: Any, value: Any) -> None:
         machine = self.machine
+        if isinstance(value, AttributeView):
+            raise CompileError("an object's `__dict__` cannot be kept", "Keep `dict(...)` of it.")
         if isinstance(target, gast.Name):
             self.store(target.id, value)
         elif isinstance(target, gast.Attribute):
@@ -403,4 +405,4 @@ class Executor(Evaluator):
     def visit_Pass(self, node: Any) -> None:
         return None
 
-    visit_Global = visit_Nonlocal = visit_Pass
+    visit_Global = visit_Nonlocal = visit_TypeAlias = visit_Pass

@@ -23,8 +23,12 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library.staging import Staged
 
-form(functools.partial)(lambda _, /, *args, **kwargs: functools.partial(*args, **kwargs))
 form(typing.cast)(lambda _, hint, value: value)
+
+
+@form(functools.partial)
+def _partial(machine: Machine, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return functools.partial(function, *args, **kwargs)
 
 
 @form(types.SimpleNamespace)

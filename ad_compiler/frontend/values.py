@@ -33,6 +33,12 @@ class Variables(dict[str, Any]):
     """The variables of a call, or the attributes of an object."""
 
 
+class AttributeView(dict[str, Any]):
+    """The `__dict__` of `owner` at one moment. Changes to it go to `owner`."""
+
+    owner: Any
+
+
 class StagedParameter(Staged):
     """A Parameter, which `+=` changes in place. `original` is None if a branch chose it."""
 
@@ -196,4 +202,10 @@ def type_name(value: Any) -> str:
 
 # The Python classes of Tensors and of Parameters, by `is_parameter`. The runtime fills this.
 TENSOR_CLASSES: dict[bool, type] = {}
-_STANDS_FOR = {Closure: types.FunctionType, OneShot: types.GeneratorType, Range: range, Text: str}
+_STANDS_FOR = {
+    AttributeView: dict,
+    Closure: types.FunctionType,
+    OneShot: types.GeneratorType,
+    Range: range,
+    Text: str,
+}

@@ -41,7 +41,16 @@ class Facts:
         if not all(symbol in self.examples for symbol in sizes.symbols(extent)):
             return None  # even if the others vanish at the example, no guard could name them
         value = sizes.substitute(extent, self.examples.get)
-        return value if isinstance(value, int) else None
+        return value if isinstance(value, int) and not self._divides_by_zero(extent) else None
+
+    def _divides_by_zero(self, extent: Extent) -> bool:
+        atoms = (a for monomial, _ in sizes.terms_of(extent) for a in monomial)
+        return any(
+            (atom.function in ("floor_divide", "modulo") and not self.example(atom.arguments[1]))
+            or any(map(self._divides_by_zero, atom.arguments))
+            for atom in atoms
+            if isinstance(atom, Apply)
+        )
 
     def nonnegative(self, extent: Extent, speculate: bool = True) -> bool:
         """Whether `extent >= 0` is certain; with `speculate`, given the guards that this adds."""

@@ -47,3 +47,22 @@ def test_reshaping_a_strided_argument_that_is_only_read():
         return flat
 
     check_call(ad.compile(function, backend="python"), function, np.arange(6.0).reshape(2, 3).T)
+
+
+def test_a_size_of_zero_under_a_modulo_that_is_not_reached():
+    def function(a, k):
+        return a[k % len(a)] if a.sum() > 0 else -1.0
+
+    fast = ad.compile(function, backend="python")
+    for size in (3, 0, 4):
+        check_call(fast, function, np.ones(size), 5)
+
+
+def test_a_loop_that_is_empty_for_this_size():
+    def function(a):
+        for k in range(len(a), 0):
+            a += a[k % len(a)]
+
+    fast = ad.compile(function, backend="python")
+    for size in (3, 1, 0):
+        check_call(fast, function, np.ones(size))

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import inspect
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -100,6 +101,14 @@ def adds_a_key_in_a_branch(x):
     options = {}
     if x[0] > 0:  # here
         options["a"] = 1
+    return options
+
+
+@refused("order of this dict's keys")
+def reorders_a_dict_in_a_branch(x):
+    options = {"a": 1, "b": 2}
+    if x[0] > 0:  # here
+        options["a"] = options.pop("a")
     return options
 
 
@@ -313,6 +322,11 @@ def test_a_message_has_its_values_and_the_chain_of_calls():
     with pytest.raises(Diverged, match=r"step 1 gave -3\.00 \{\}") as caught:
         ad.compile(caller, backend="python")(X)
     assert "return own_exception(x * 2)" in str(caught.value)
+
+
+def test_a_warning_is_printed(capsys):
+    ad.compile(lambda x: warnings.warn(f"{x[0]} is large", stacklevel=1), backend="python")(X)
+    assert capsys.readouterr().out == "UserWarning: 0.5 is large\n"
 
 
 def test_print_shows_what_python_shows(capsys):

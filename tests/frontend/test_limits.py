@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frontend.agreement import check_call, check_program
+from frontend.agreement import check_call
 from frontend.programs import sequences
 
 import ad_compiler as ad
@@ -20,8 +20,17 @@ def node_count(function, *args):
 
 @pytest.mark.parametrize(
     "name",
-    """repeated_zero edit_distance_table table_from_comprehensions two_rows_swapped
-    a_new_row_each_time placeholders_for_arrays monotone_stack bubble_sort triangle""".split(),
+    [
+        "repeated_zero",
+        "edit_distance_table",
+        "table_from_comprehensions",
+        "two_rows_swapped",
+        "a_new_row_each_time",
+        "placeholders_for_arrays",
+        "monotone_stack",
+        "bubble_sort",
+        "triangle",
+    ],
 )
 def test_lists_are_not_unrolled(name):
     function = getattr(sequences, name)
@@ -99,6 +108,13 @@ def test_too_large_a_program_is_refused(monkeypatch):
         ad.compile(function, backend="python")(X)
 
 
+def test_too_deep_a_nest_is_refused(load):
+    arms = "".join(f"    elif x[0] < {k}:\n        y = x[1] * {k}\n" for k in range(310))
+    function = load(f"def f(x):\n    if x[0] < -1:\n        y = 0.0\n{arms}    return y")["f"]
+    with pytest.raises(ad.CompileError, match="nested more than 300 deep"):
+        ad.compile(function, backend="python")(X)
+
+
 def test_too_long_a_loop_is_not_unrolled():
     def function(x):
         named = {}
@@ -112,7 +128,7 @@ def test_too_long_a_loop_is_not_unrolled():
 
 def test_endless_recursion_is_an_error():
     def function(x):
-        return function((x,))
+        return function(np.sin(x)) + 1
 
     with pytest.raises(RecursionError):
         ad.compile(function, backend="python")(X)

@@ -173,7 +173,7 @@ def builtin_extremes(x):
 
 
 def any_and_all(x):
-    flags = any(v > 1.8 for v in x), all([v > -1 for v in x]), any(x < -5)
+    flags = any(v > 1.8 for v in x), all(v > -1 for v in x), any(x < -5)
     return x[0] * flags[0] + x[1] * flags[1] + x[2] * flags[2] + sum(v > 0 for v in x)
 
 

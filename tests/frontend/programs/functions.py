@@ -2,6 +2,7 @@ import functools
 import itertools
 import operator
 
+import numba
 import numpy as np
 
 
@@ -258,7 +259,7 @@ def pairs_from_one_iterator(x):
 
 
 def exhausted_iterator(x):
-    pairs = zip(x, x[1:], strict=False)
+    pairs = zip(x, x[2:], strict=False)
     return sum(a * b for a, b in pairs) + sum(a for a, _ in pairs)
 
 
@@ -267,7 +268,7 @@ def tools_for_iterators(x):
     total += sum(a * b for a, b in itertools.combinations(x, 2))
     total += sum(a * k for a, k in itertools.product(x, range(2)))
     total += list(itertools.accumulate(x, operator.mul))[-1]
-    total += sum(itertools.starmap(operator.mul, zip(x, itertools.repeat(x[0]))))
+    total += sum(map(operator.mul, x, itertools.repeat(x[0])))
     total += sum(itertools.takewhile(lambda v: v < 1.8, itertools.chain(x, [x[0]])))
     total += sum(itertools.chain.from_iterable([x[:2], x[3:]]))
     total += sum(v * sign for v, sign in zip(x, itertools.cycle([1, -1])))
@@ -301,6 +302,18 @@ def _nodes(n):
 def cached_function_of_constants(x):
     points, weights = _nodes(3)
     return weights @ np.exp(points * x[0])
+
+
+@numba.njit
+def _norm_squared(x):
+    total = 0.0
+    for k in numba.prange(len(x)):
+        total += x[k] ** 2
+    return total
+
+
+def calls_a_numba_function(x):
+    return _norm_squared(x)
 
 
 def inspects_types(x):

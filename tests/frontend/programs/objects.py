@@ -171,9 +171,10 @@ class _Settings:
     rate: float
     steps: int = 3
     notes: list = dataclasses.field(default_factory=list, repr=False)
+    factor: dataclasses.InitVar[float] = 2.0
 
-    def __post_init__(self):
-        self.notes.append(self.rate * 2)
+    def __post_init__(self, factor):
+        self.notes.append(self.rate * factor)
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -288,4 +289,5 @@ def class_defined_by_its_attributes(x):
     for name, value in {"mass": x[1], "charge": x[2]}.items():
         setattr(body, name, value)
     del body.speed
+    body.__dict__.update(mass=body.mass * x[3])
     return getattr(body, "speed", 2) * body.mass + body.__dict__["charge"] * hasattr(body, "mass")

@@ -217,8 +217,8 @@ def written_while_enumerated(x):
 def long_list_written_while_visited(x):
     values, k = [x[0]] * 20, 0
     for v in values:
-        k += 1
-        values[k % 20] = v * 0.9 + x[1]
+        k = (k + 1) % 20
+        values[k] = v * 0.9 + x[1]
     return values[0] * values[7]
 
 
