@@ -4,12 +4,13 @@ from __future__ import annotations
 
 DEEPEST_CALLS = 120
 DEEPEST_BRANCHES = 300  # run-time branches and loops inside one another
-MOST_STATEMENTS = 100_000  # evaluated in one attempt, repeats included
+MOST_STATEMENTS = 50_000  # statements and run-time branches in one attempt, repeats included
 MOST_ATTEMPTS = 400
 MOST_PASSES = 12  # over a loop or a recursive function, until its types settle
 
 # A loop is unrolled only if its body needs constants, such as a position in a list of layers.
 MOST_UNROLLED = 4096  # iterations, counting those of the unrolled loops around it
+MOST_UNROLLED_IN_VAIN = 5  # levels: each doubles the time to a refusal
 MOST_UNPACKED = 16_384
 # Up to this length, lists are kept as separate values and a second attempt unrolls loops.
 SHORT = 16

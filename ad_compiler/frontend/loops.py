@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ad_compiler.frontend.heap import Place
-from ad_compiler.frontend.limits import MOST_PASSES, MOST_UNROLLED, SHORT
+from ad_compiler.frontend.limits import MOST_PASSES, MOST_UNROLLED, MOST_UNROLLED_IN_VAIN, SHORT
 from ad_compiler.frontend.machine import Liveness, Machine, Path, everything, negated
 from ad_compiler.frontend.merging import Merger, collector
 from ad_compiler.frontend.templates import (
@@ -84,10 +84,15 @@ def run_loop(machine: Machine, loop: Loop) -> None:
     try:
         with machine.transaction():
             _run(machine, loop, loop.proceeds(), may_peel=True)
-    except NeedsConstant:
+    except NeedsConstant as error:
         machine.builder.origin = origin
-        if not _unroll(machine, loop, MOST_UNROLLED):
+        try:
+            if error.survived < MOST_UNROLLED_IN_VAIN and _unroll(machine, loop, MOST_UNROLLED):
+                return
+        except NeedsConstant as again:
+            again.survived = error.survived + 1
             raise
+        raise
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from ad_compiler.frontend.assumptions import Assumptions, History, reconsider_with
 from ad_compiler.frontend.heap import CONTENTS, COPIED, EXTERNAL, Heap, Place
 from ad_compiler.frontend.inputs import Inputs
-from ad_compiler.frontend.limits import DEEPEST_BRANCHES, TooLarge
+from ad_compiler.frontend.limits import DEEPEST_BRANCHES, MOST_STATEMENTS, TooLarge
 from ad_compiler.frontend.merging import Merger, collector
 from ad_compiler.frontend.narrowing import Findings, Narrowing
 from ad_compiler.frontend.templates import Listing, Template, is_mixed, join, opened, walk
@@ -104,6 +104,14 @@ class Machine(Stage):
         """For a region that starts now."""
         return Merger(self.heap, self.attributes, self.assumed)
 
+    def count_statement(self) -> None:
+        self.statements += 1
+        if self.statements > MOST_STATEMENTS:
+            raise TooLarge(
+                f"the program is too large: {MOST_STATEMENTS:,} statements were compiled by here",
+                "Loop over arrays instead of over lists, and compile parts of it separately.",
+            )
+
     def twins(self, container: Any) -> list[Any]:
         """The containers still in use that a merge may have made one with this one."""
         if not (others := self.heap.entangled.get(id(container), set()) - {id(container)}):
@@ -192,6 +200,7 @@ class Machine(Stage):
     ) -> Path:
         """Run code that the program may or may not reach, and undo its changes."""
         path, scopes = Path(block or Block(), None, None), len(self.scopes)
+        self.count_statement()
         if self.depth >= DEEPEST_BRANCHES:
             raise TooLarge(
                 f"branches and loops are nested more than {DEEPEST_BRANCHES} deep here",

@@ -14,7 +14,6 @@ import numpy as np
 from ad_compiler.frontend import handlers, iteration, objects, operators, patterns, scoping, text
 from ad_compiler.frontend.expressions import OPERATOR_NAMES, Evaluator
 from ad_compiler.frontend.heap import Place
-from ad_compiler.frontend.limits import MOST_STATEMENTS, TooLarge
 from ad_compiler.frontend.loops import Loop, run_loop
 from ad_compiler.frontend.machine import Liveness, negated
 from ad_compiler.frontend.sources import definition_of
@@ -64,21 +63,13 @@ class Executor(Evaluator):
                 self._unless_leaving(block[position:])
                 return
             self.at(statement)
-            self._count_statement()
+            self.machine.count_statement()
             if isinstance(statement, gast.If) and (rest := block[position + 1 :]):
                 arms = (statement.body, statement.orelse)
                 # After an arm that leaves, the rest belongs to the other arm and needs no flag.
                 if any(map(scoping.always_leaves, arms)):
                     return self._fork(statement, [[*arm, *rest] for arm in arms], rest[-1])
             self.visit(statement)
-
-    def _count_statement(self) -> None:
-        self.machine.statements += 1
-        if self.machine.statements > MOST_STATEMENTS:
-            raise TooLarge(
-                f"the program is too large: {MOST_STATEMENTS:,} statements were compiled by here",
-                "Loop over arrays instead of over lists, and compile parts of it separately.",
-            )
 
     def _unless_leaving(self, block: Sequence[Any]) -> None:
         def stay() -> None:

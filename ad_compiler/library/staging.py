@@ -38,6 +38,8 @@ COMPARISONS = {
 class NeedsConstant(CompileError):
     """A refusal that unrolling an enclosing loop may cure."""
 
+    survived = 0  # how many levels of loops have been unrolled in vain
+
 
 class Stage:
     """One specialisation in progress. The frontend's subclass knows where inputs come from."""

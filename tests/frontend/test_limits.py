@@ -6,7 +6,7 @@ from frontend.agreement import check_call
 from frontend.programs import sequences
 
 import ad_compiler as ad
-from ad_compiler.frontend import statements
+from ad_compiler.frontend import machine
 from ad_compiler.frontend.assumptions import History
 from ad_compiler.frontend.specialize import deep_stack, specialize
 
@@ -70,9 +70,17 @@ def nested_loops(depth):
 
 
 def test_deeply_nested_loops_take_few_passes(load, monkeypatch):
-    monkeypatch.setattr(statements, "MOST_STATEMENTS", 3000)
+    monkeypatch.setattr(machine, "MOST_STATEMENTS", 6000)
     function = load(nested_loops(16))["f"]
     check_call(ad.compile(function, backend="python"), function, X)
+
+
+def test_a_refusal_inside_deeply_nested_loops_comes_soon(load, monkeypatch):
+    monkeypatch.setattr(machine, "MOST_STATEMENTS", 2000)
+    loops = "".join(f"{' ' * k}for i{k} in range(2):\n" for k in range(1, 13))
+    function = load(f"def f(x):\n{loops}{' ' * 13}x = x + x.sum(axis=int(x[0]))")["f"]
+    with pytest.raises(ad.CompileError, match="needed at compile time"):
+        ad.compile(function, backend="python")(X)
 
 
 def test_a_function_of_two_thousand_lines(load):
@@ -103,7 +111,7 @@ def test_too_large_a_program_is_refused(monkeypatch):
                     x = first(second(third(x)))
         return x
 
-    monkeypatch.setattr(statements, "MOST_STATEMENTS", 500)
+    monkeypatch.setattr(machine, "MOST_STATEMENTS", 500)
     with pytest.raises(ad.CompileError, match="too large"):
         ad.compile(function, backend="python")(X)
 
