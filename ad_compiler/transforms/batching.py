@@ -14,7 +14,7 @@ from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import LOOP, Block, Node, Var, defined, mentioned
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Role, Term, role_of
+from ad_compiler.primitives.core import Role, Term, role_of, root_of
 from ad_compiler.primitives.views import At, whole
 from ad_compiler.transforms.algebra import made_by
 
@@ -49,7 +49,9 @@ def _candidates(loop: Node, aliases: Aliases) -> list[tuple[Node, Node]]:
         is_invariant = target not in local and local.isdisjoint(
             mentioned(product.operands[0].type.shape)
         )
-        is_plain = uses[product.result] == 1 and aliases.find(target) not in observed
+        # An operand that is the same in every iteration would be stored once for each.
+        varies = local.issuperset(map(root_of, product.operands))
+        is_plain = varies and uses[product.result] == 1 and aliases.find(target) not in observed
         if is_large and is_invariant and is_plain and target.type.shape == shape:  # type: ignore[union-attr]
             found.append((node, product))
     return found
