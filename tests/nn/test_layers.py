@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from nn.recorded import Bench
 
 import ad_compiler as ad
 from ad_compiler import Tensor, nn
-from nn.recorded import Bench
 
 
 def test_dropout_scales_what_it_keeps_and_its_gradient_uses_the_same_mask():

@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from nn.recorded import LAYERS, OPTIMIZERS, RECORDS, SCHEDULES, Bench, key
 
 import ad_compiler as ad
-from nn.recorded import LAYERS, OPTIMIZERS, RECORDS, SCHEDULES, Bench, key
 
 ANSWERS = json.loads(RECORDS.read_text())
 MODES = pytest.mark.parametrize(
