@@ -5,6 +5,9 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 from pathlib import Path
+from unittest import mock
+
+import numpy as np
 
 from ad_compiler.runtime.native import cache
 
@@ -18,7 +21,10 @@ def compiled(text: str, capability: Capability) -> str:
 
     exec(compile(f"def kernel{text}", "<ad_compiler kernel>", "exec"), names := dict(WORDS))
     kernel = names["kernel"]
-    return cuda.compile_ptx(kernel, (types.int64,) * kernel.__code__.co_argcount, cc=capability)[0]
+    signature = (types.int64,) * kernel.__code__.co_argcount
+    # numba-cuda 0.30 registers a function that NumPy 2.5 has removed.
+    with mock.patch.object(np, "row_stack", getattr(np, "row_stack", np.vstack), create=True):
+        return cuda.compile_ptx(kernel, signature, cc=capability)[0]
 
 
 def cached(text: str, capability: Capability, driver_version: int) -> tuple[bytes, bool]:
