@@ -68,14 +68,15 @@ def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
     file = code.co_filename
     for _ in range(2):  # the line cache may be older than the function
         lines = tuple(linecache.getlines(file, module_globals))
-        if not lines:
-            raise CompileError(
-                f"the source of `{code.co_qualname}` cannot be found (it comes from {file})",
-                "Define it in a file or a notebook cell, not with `exec` or at a bare prompt.",
-            )
-        if (node := _match(code, lines, module_globals)) is not None:
+        if lines and (node := _match(code, lines, module_globals)) is not None:
             return Definition(gast.ast_to_gast(node), file, lines)
         linecache.checkcache(file)
+    # From Python 3.13 on, the text of `python -c` is known by the name that `exec` uses too.
+    if not lines or file == "<string>":
+        raise CompileError(
+            f"the source of `{code.co_qualname}` cannot be found (it comes from {file})",
+            "Define it in a file or a notebook cell, not with `exec` or at a bare prompt.",
+        )
     raise CompileError(
         f"{file} has changed since `{code.co_qualname}` was defined",
         "Reload the module or restart Python, so that the source is the code that runs.",
