@@ -131,7 +131,11 @@ def _innermost_enclosing(code: CodeType, lambdas: list[Any]) -> list[Any]:
         for line, end_line, column, end_column in code.co_positions()
         if line is not None and column is not None and (column or end_column)
     ]
-    if not spans:
+    if not spans:  # Python 3.12 gives a constant body no position, but equal ones are as good
+        twins = (_nested(compile(ast.Expression(node), "<source>", "eval")) for node in lambdas)
+        pairs = zip(lambdas, twins, strict=True)
+        if equal := [node for node, (_, own, *_) in pairs if _meaning(own) == _meaning(code)]:
+            return equal
         raise CompileError(
             f"several lambdas start on line {code.co_firstlineno} of {code.co_filename}",
             "Give each a line of its own, or use `def`.",
