@@ -149,6 +149,11 @@ class Rewriter:
         return copy
 
 
+def flagged(items: Sequence[Any], flags: Sequence[bool]) -> list[Any]:
+    """The operands, parameters or results of a node that stay."""
+    return [item for item, flag in zip(items, flags, strict=True) if flag]
+
+
 def with_extents(variables: Sequence[Var], among: Mapping[Var, Any] | set[Var]) -> list[Var]:
     """`variables`, each preceded by those of `among` that its type mentions."""
     ordered: dict[Var, None] = {}

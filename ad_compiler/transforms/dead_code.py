@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
+from ad_compiler.ir.builder import flagged
 from ad_compiler.ir.flow import Aliases, is_memory, open_recursions, transfers
 from ad_compiler.ir.nodes import (
     CALL,
@@ -101,22 +102,18 @@ def _sweep(block: Block, live: set[Any], recursive_params: dict[Any, list[bool]]
             _sweep(region, live, recursive_params)
 
 
-def _kept(items: Sequence[Any], flags: Sequence[bool]) -> list[Any]:
-    return [item for item, flag in zip(items, flags, strict=True) if flag]
-
-
 def _trim(node: Node, live: set[Any], recursive_params: dict[Any, list[bool]]) -> None:
     results = [result in live for result in node.results]
     if node.op is LOOP:
         index, *carried = node.regions[0].params
         results = [param in live for param in carried]
-        node.operands = _kept(node.operands, results)
-        node.regions[0].params = [index, *_kept(carried, results)]
+        node.operands = flagged(node.operands, results)
+        node.regions[0].params = [index, *flagged(carried, results)]
     elif node.op is RECURSIVE:
         params = recursive_params[node.attrs["label"]] = [p in live for p in node.regions[0].params]
-        node.regions[0].params = _kept(node.regions[0].params, params)
+        node.regions[0].params = flagged(node.regions[0].params, params)
     if node.op in (RECURSIVE, RECUR) and node.attrs["label"] in recursive_params:
-        node.operands = _kept(node.operands, recursive_params[node.attrs["label"]])
-    node.results = _kept(node.results, results)
+        node.operands = flagged(node.operands, recursive_params[node.attrs["label"]])
+    node.results = flagged(node.results, results)
     for region in node.regions:
-        region.results = _kept(region.results, results)
+        region.results = flagged(region.results, results)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes, switches
-from ad_compiler.ir.builder import Rewriter, twins
+from ad_compiler.ir.builder import Rewriter, flagged, twins
 from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import (
     IF,
@@ -307,8 +307,8 @@ class _Simplifier(Rewriter):
                 self._define(result, a)
             kept.append(a != b)
         for block in blocks:
-            block.results = _selected(block.results, kept)
-        fresh = twins(_selected(node.results, kept), self.mapping)
+            block.results = flagged(block.results, kept)
+        fresh = twins(flagged(node.results, kept), self.mapping)
         made = self._placed(self.builder.add(IF, [flag], {}, fresh, blocks))
         self.scopes[-1].branches[flag] = _Branch(made, arms_seen, begun)
         for group in sorted(self.aliases.stores(node), key=lambda var: var.serial):
@@ -383,16 +383,12 @@ class _Simplifier(Rewriter):
             kept.append(not is_fixed)
         self._forget(node)
         block = self.scoped(
-            body, [body.params[0], *_selected(body.params[1:], kept)], LOOP, attrs["nonempty"]
+            body, [body.params[0], *flagged(body.params[1:], kept)], LOOP, attrs["nonempty"]
         )
-        block.results = _selected(block.results, kept)
+        block.results = flagged(block.results, kept)
         self.has_more |= any(a is b for a, b in zip(block.params[1:], block.results, strict=True))
-        results = twins(_selected(node.results, kept), self.mapping)
-        self._placed(self.builder.add(LOOP, _selected(initial, kept), attrs, results, [block]))
-
-
-def _selected(items: Sequence[Any], flags: Sequence[bool]) -> list[Any]:
-    return [item for item, flag in zip(items, flags, strict=True) if flag]
+        results = twins(flagged(node.results, kept), self.mapping)
+        self._placed(self.builder.add(LOOP, flagged(initial, kept), attrs, results, [block]))
 
 
 _HANDLERS: dict[Op, Callable[[_Simplifier, Node], None]] = {
