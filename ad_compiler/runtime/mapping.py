@@ -13,10 +13,9 @@ from typing import Any
 from ad_compiler.frontend import derivatives, iteration, lists
 from ad_compiler.frontend.derivatives import Leaves
 from ad_compiler.frontend.machine import Machine
-from ad_compiler.frontend.values import Counted, StagedParameter, grown
+from ad_compiler.frontend.values import Counted, grown
 from ad_compiler.ir import sizes
 from ad_compiler.library import shapes
-from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import arange, asarray, cast, copy
 from ad_compiler.library.staging import Staged, extent_of, integer, require
 from ad_compiler.runtime.compiled import name_of, transformed
@@ -121,11 +120,6 @@ def vmap(fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
     return transformed(fn, _vmap, _frozen(in_axes), _frozen(out_axes))
 
 
-def _is_writable(value: Any) -> bool:
-    is_array = isinstance(value, Staged) and value.kind >= Kind.NDARRAY
-    return is_array and not isinstance(value, StagedParameter)
-
-
 def _for_each_element(machine: Machine, x: Staged, row: Callable[[Any], Any]) -> list[Staged]:
     """Unlike a slice, a basis vector exists even if `x` is empty: so one row can give the types."""
     is_filled = x.size > 0
@@ -176,16 +170,15 @@ def _jacfwd(
 
     def column(chosen: int, index: Any) -> list[Staged]:
         def function(given: list[Any]) -> tuple[Any, Any]:
-            # On copies: what the function writes to its arguments must happen only once.
-            copies = [copy(x) if x.kind >= Kind.NDARRAY else x for x in given]
-            twins = {x.operand: twin for x, twin in zip(inputs.items, copies, strict=True)}
-            others = [twins.setdefault(x.operand, copy(x)) if _is_writable(x) else x for x in args]
-            values = inputs.replaced(copies)
-            output = derivatives.call_with(machine, fn, others, kwargs, positions, values)
+            values = inputs.replaced(given)
+            output = derivatives.call_with(machine, fn, args, kwargs, positions, values)
             return split_aux(output, has_aux)
 
+        # A `repeated` call's writes are undone, so that only the plain call below has effects.
         tangents = _basis(inputs.items, chosen, index)
-        return derivatives.jvp(machine, function, inputs.items, tangents, name_of(fn), True)[2]
+        return derivatives.jvp(
+            machine, function, inputs.items, tangents, name_of(fn), repeated=True
+        )[2]
 
     columns = [
         _for_each_element(machine, x, partial(column, k)) for k, x in enumerate(inputs.items)

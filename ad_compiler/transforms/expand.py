@@ -58,8 +58,8 @@ class _Expander(Rewriter):
             self.mapping[node.result] = memory.bundle.emit(self.builder, *saved, adjoint=adjoint)
         elif node.op is JVP:
             closed = self._closed(node)
-            if node.attrs.get("repeated"):
-                _refuse_effects(closed)
+            undone = _written_arrays(closed) if node.attrs.get("repeated") else []
+            before = [memory.read.emit(self.builder, array) for array in undone]
             body = forward_mode(closed, node.attrs["outputs"])
             function = Function(
                 f"{node.attrs['name']}_jvp",
@@ -69,20 +69,26 @@ class _Expander(Rewriter):
             self._bind_typed(
                 node.results, self.builder.call(function, [*closed.arguments, *tangents])
             )
+            for array, value in zip(undone, before, strict=True):
+                memory.write.emit(self.builder, array, value)
         else:
             self.copy(node)
 
 
-def _refuse_effects(closed: Closed) -> None:
-    aliases = Aliases(closed.body, closed.outside)
+def _written_arrays(closed: Closed) -> list[Operand]:
+    """The outside memory that a region writes to."""
+    aliases = Aliases(closed.body, None)
     changed = aliases.stores(Node(JVP, [], regions=[closed.body]))
-    if not changed.isdisjoint(map(aliases.find, closed.classes)):
+    pairs = zip(closed.body.params, closed.arguments, strict=True)
+    written = {p: x for p, x in pairs if p in closed.classes and aliases.find(p) in changed}
+    if not all(param.type.is_reference for param in written):
         raise CompileError(
             "`jacfwd` runs its function once for each input element, and this one changes "
-            "something outside itself, such as a Parameter or the random state",
+            "a list outside itself",
             "Use `jacrev`, which runs it once.",
             closed.origin,
         )
+    return list(written.values())
 
 
 def expand(body: Block, is_program: bool = True) -> Block:

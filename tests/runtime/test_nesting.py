@@ -116,16 +116,24 @@ def test_a_jacobian_has_the_output_axes_first(jacobian):
     assert zero.shape == (2, 3) and not zero.any() and doubled[0, 0] == doubled.sum() == 2
 
 
-def test_jacfwd_refuses_to_repeat_an_update():
-    count = Parameter(np.float32(0))
+def test_jacfwd_makes_an_update_once(backend):
+    count = Parameter(np.float32(1))
 
     def counted(x):
         count[...] = count + 1
-        return x * x
+        return x * count
 
-    with pytest.raises(ad.CompileError, match="Use `jacrev`"):
-        ad.jacfwd(counted)(Tensor([1.0, 2.0]))
+    assert ad.jacfwd(counted)(Tensor([1.0, 2.0])).tolist() == [[2, 0], [0, 2]]
+    assert count.item() == 2
 
+
+def test_all_columns_of_jacfwd_see_the_random_numbers_of_one_call():
+    layer, x = nn.Dropout(p=0.5).set_train(), Tensor(np.ones(16, np.float32))
+    jacobian, mask = ad.jacfwd(lambda x: (y := layer(x), y), has_aux=True)(x)
+    assert_allclose(jacobian, np.diag(mask))
+
+
+def test_jacfwd_refuses_to_repeat_a_change_to_an_object():
     class Calls:
         count = 0.0
 
@@ -149,6 +157,51 @@ def test_a_jacobian_is_that_of_one_call(jacobian, capsys):
     x = X.copy()
     assert_allclose(jacobian(overwrite)(x, x), np.diag([0, *(2 * X[1:])]))
     assert capsys.readouterr().out == "called\n"
+
+
+@pytest.mark.parametrize("jacobian", [ad.jacrev, ad.jacfwd])
+def test_an_array_that_is_passed_twice_gets_a_partial_derivative(jacobian):
+    assert_allclose(jacobian(lambda a, b: a * b * b)(X, X), np.diag(X * X))
+    assert_allclose(ad.hessian(lambda a, b: np.sum(a * a * b))(X, X), np.diag(2 * X))
+
+
+def through_first(x, rest):
+    x[1] *= x[0]
+    return x * rest.sum()
+
+
+def through_second(x, rest):
+    rest[0] *= rest[1]
+    return x * x
+
+
+@pytest.mark.parametrize("write", [through_first, through_second])
+@pytest.mark.parametrize(
+    "passing",
+    [
+        lambda f, x, view: ad.jacfwd(f)(x, view),
+        lambda f, x, view: ad.jacfwd(f)(x, rest=view),
+        lambda f, x, view: ad.jacfwd(lambda x, views: f(x, views[0]))(x, [view]),
+        lambda f, x, view: ad.jacfwd(lambda x: f(x, view))(x),
+    ],
+)
+def test_jacfwd_sees_a_write_through_a_view_of_its_argument(write, passing):
+    def plain(x):
+        x = x.copy()
+        return write(x, x[1:])
+
+    x, written = X.copy(), X.copy()
+    write(written, written[1:])
+    assert_allclose(ad.compile(lambda x: passing(write, x, x[1:]))(x), differences(plain, X), 1e-6)
+    assert_allclose(x, written)
+
+
+def test_a_jacobian_of_writes_is_differentiated(backend):
+    def trace(x):
+        x = x.copy()
+        return np.trace(ad.jacfwd(through_first)(x, x[1:])) * x
+
+    assert_allclose(ad.jacrev(trace)(X), differences(ad.compile(trace), X), 1e-6, 1e-9)
 
 
 def test_jacobians_without_rows_or_columns(backend):
