@@ -71,6 +71,14 @@ def _axis_first(x: Staged, axis: int) -> Any:
     return shapes.moveaxis(x, axis, 0)
 
 
+def _common_row(rows: Any) -> Any:
+    first = rows[0]
+    are_equal = (rows == first) | ((rows != rows) & (first != first))
+    message = "an output has None in `out_axes`, but it is not the same for every row"
+    require(are_equal.all(), ValueError, message, implicit=False)
+    return first
+
+
 @staged_form
 def _vmap(
     machine: Machine, fn: Any, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
@@ -102,7 +110,7 @@ def _vmap(
     stacked = _rows(machine, count, row)
     placed = zip(stacked, _axes_of_leaves(machine, outputs[-1].value, out_axes), strict=True)
     return outputs[-1].replaced(
-        [x[0] if axis is None else shapes.moveaxis(x, 0, axis) for x, axis in placed]
+        [_common_row(x) if axis is None else shapes.moveaxis(x, 0, axis) for x, axis in placed]
     )
 
 

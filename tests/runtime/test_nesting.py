@@ -239,6 +239,7 @@ A = np.arange(24.0).reshape(2, 3, 4)
         (lambda a: ad.vmap(lambda x: x if x[0, 0] > 0 else -x)(a), [-A[0], A[1]]),
         (lambda a: ad.vmap(lambda x, i: x[i])(a, np.array([2, 0])), A[[0, 1], [2, 0]]),
         (lambda a: ad.vmap(np.sin)(a[:1]), np.sin(A[:1])),
+        (lambda a: ad.vmap(lambda x: x * np.nan, 0, None)(a), A[0] * np.nan),
     ],
 )
 def test_vmap_axes(call, expected):
@@ -256,6 +257,7 @@ def test_vmap_axes(call, expected):
         (lambda: ad.vmap(np.sin)(A[:0]), ValueError, "no rows"),
         (lambda: ad.vmap(lambda x: x[x > 3])(A), ValueError, "shape"),
         (lambda: ad.vmap(np.sin, 0.5), TypeError, "integer"),
+        (lambda: ad.vmap(np.sin, 0, None)(A), ValueError, "not the same for every row"),
     ],
 )
 def test_vmap_refuses(action, error, message):
