@@ -78,3 +78,11 @@ def test_dlpack_shares_memory_both_ways():
     torch.from_dlpack(ours)[0] = 5
     ad.Tensor.from_numpy(np.from_dlpack(theirs))[1] = 7
     assert ours.tolist() == [5, 2] and theirs.tolist() == [0, 7]
+
+
+def test_second_order_refuses_a_function_that_cannot_be_run_again():
+    x = torch.ones(64, requires_grad=True)
+    y = ad.as_torch(ad.nn.Dropout(p=0.5).set_train())(x)
+    assert_close(torch.autograd.grad(y.sum(), x, retain_graph=True)[0], y)
+    with pytest.raises(RuntimeError, match="is random"):
+        torch.autograd.grad(y.sum(), x, create_graph=True)

@@ -83,6 +83,19 @@ def _pulled_back(f: Any, count: int, wanted: tuple[bool, ...], *values: Any) -> 
     return tuple([gradient for gradient, keep in zip(gradients, wanted, strict=True) if keep])
 
 
+def _require_same(first: Any, again: Any) -> None:
+    """The next order runs the function again, so it has to be the same function."""
+    pairs = zip(first, again, strict=True) if isinstance(first, tuple) else [(first, again)]
+    for a, b in (map(np.asarray, pair) for pair in pairs):
+        # Atomic sums on a GPU round differently from run to run.
+        scale = np.max(np.abs(a), where=np.isfinite(a), initial=0) * 1e-4 * (a.dtype.kind == "f")
+        if a.shape != b.shape or not np.allclose(a, b, 0, scale, equal_nan=True):
+            raise RuntimeError(
+                "create_graph=True needs a function that gives the same result again, but this "
+                "one is random or its weights have changed since the forward pass"
+            )
+
+
 @functools.cache
 def _bridge() -> Any:
     torch = _torch()
@@ -90,10 +103,10 @@ def _bridge() -> Any:
     class Bridge(torch.autograd.Function):  # type: ignore[name-defined]
         @staticmethod
         def forward(ctx: Any, f: Any, wrap: Any, *args: Any) -> Any:
-            output, ctx.pullback = vjp(f, *_arrays(args, wrap))
+            ctx.output, ctx.pullback = vjp(f, *_arrays(args, wrap))
             ctx.f, ctx.wrap, ctx.others = f, wrap, [None if _is_tensor(x) else x for x in args]
             ctx.save_for_backward(*(x if _is_tensor(x) else None for x in args))
-            return _outputs(output, args)
+            return _outputs(ctx.output, args)
 
         @staticmethod
         def backward(ctx: Any, *cotangents: Any) -> Any:
@@ -101,6 +114,7 @@ def _bridge() -> Any:
             args = [other if tensor is None else tensor for tensor, other in pairs]
             wanted = ctx.needs_input_grad[2:]
             if torch.is_grad_enabled():  # `create_graph`: the gradients need a graph of their own
+                _require_same(ctx.output, vjp(ctx.f, *_arrays(args, ctx.wrap))[0])
                 pulled = functools.partial(_pulled_back, ctx.f, len(args), wanted)
                 found = iter(Bridge.apply(pulled, ctx.wrap, *args, *cotangents))
             else:

@@ -119,3 +119,17 @@ def test_as_numba_passes_on_writes_and_errors(python_backend):
         jitted(x[::2], 9)
     with pytest.raises(TypeError, match="the result holds a dict"):
         ad.as_numba(lambda x: {"x": x}, x)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [(np.ones(2), 1), (np.ones((2, 2), int), 1), (np.ones(2, int), 1.5), (np.ones(2, int),)],
+)
+def test_as_numba_notices_a_result_of_another_type(python_backend, changed):
+    factors = np.ones(2, int), 1
+    jitted = ad.as_numba(lambda n: tuple([n * factor for factor in factors]), 1)
+    array, number = jitted(3)
+    assert (array.tolist(), number) == ([3, 3], 3)
+    factors = changed
+    with pytest.raises(TypeError, match="call as_numba again"):
+        jitted(3)
