@@ -89,7 +89,7 @@ class Tensor(Concrete):
         """A Tensor that shares the memory of `array`."""
         if not isinstance(array, np.ndarray):
             raise TypeError(f"from_numpy takes an ndarray, not {type(array).__name__}")
-        return _wrap(array.astype(checked_dtype(array.dtype), copy=False))
+        return _wrap(np.asarray(array, checked_dtype(array.dtype)))
 
     def asnumpy(self) -> np.ndarray[Any, Any]:
         """A writable view of the data."""
