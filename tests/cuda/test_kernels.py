@@ -50,6 +50,19 @@ def test_long_reductions_are_split_among_blocks(n):
     assert_agrees(reductions, x, (x * 40).astype(np.int8), calls=3)
 
 
+def test_many_sums_in_one_kernel_fit_in_shared_memory(n):
+    waves = [lambda x, k=k: np.sum(np.sin(k * x)) for k in range(2, 32)]
+
+    def sums(x):
+        return [wave(x) for wave in waves]
+
+    x = normal(3 * n)
+    kernels = ad.source(sums, x).lowered.split("@cuda.jit")
+    assert max(text.count("sin(") for text in kernels) > 24
+    assert max(text.count("cuda.shared.array") for text in kernels) * 8 * BLOCK_THREADS <= 48 << 10
+    assert_agrees(sums, x)
+
+
 def test_a_nan_survives_a_maximum(n):
     x = normal(n, 9)
     x[n // 2, 4] = np.nan

@@ -7,7 +7,7 @@ Stores wait in registers for as long as they can, so most temporaries never reac
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -42,6 +42,8 @@ _IDENTITIES = {
     if isinstance(op, reductions.Reduction)
 }
 _ATOMIC_SUMS = ("f32", "f64", "i32", "i64")
+# So many arrays of each type of register fit in the 48 KiB of shared memory that a block may have.
+_SHARED_ARRAYS = 8
 
 
 class Cursor(NamedTuple):
@@ -100,7 +102,8 @@ class _Writer(Lines):
         self.is_padded = team.lanes > 1 and self.per_block > 1
         self.in_step = team.lanes > 1  # whether all lanes run the next line together
         self.names |= {counter: counter.name for counter in COUNTERS}
-        self.shared: list[str] = []
+        self.shared: list[str] = []  # declarations
+        self.shared_by_type: dict[str, deque[str]] = defaultdict(deque)  # the next to reuse first
         self.local: set[Any] = set(COUNTERS)
         self.loaded: set[Buffer] = set()
         self.stored: set[Any] = set()
@@ -264,8 +267,9 @@ class _Writer(Lines):
             ):
                 self.block(nest.body)
         self.known, self.waiting, self.in_step = outside
-        if totals and self.in_step:
-            self._reduce(totals)
+        if self.in_step:
+            for first in range(0, len(totals), _SHARED_ARRAYS):
+                self._reduce(totals[first : first + _SHARED_ARRAYS])
         for store in totals:
             finished = store._replace(value=self.totals.pop(id(store)))
             (self.store if self.team.splits == 1 else self.atomically)(finished)
@@ -281,13 +285,24 @@ class _Writer(Lines):
             self.block(body)
             self.add(f"k += {self.extent(team.splits * team.lanes)}")
 
+    def _shared_array(self, kind: str) -> str:
+        arrays = self.shared_by_type[kind]
+        if len(arrays) < _SHARED_ARRAYS:
+            name = self.fresh("shared")
+            self.shared.append(f"{name} = cuda.shared.array({self.threads}, {kind})")
+        else:
+            name = arrays.popleft()
+            self.barrier()  # other lanes may still be reading its last result
+        arrays.append(name)
+        return name
+
     def _reduce(self, totals: Sequence[Store]) -> None:
         """Combine the lanes' totals by a tree in shared memory, and tell every lane the result."""
         gap, arrays = self.per_block if self.team.spread else 1, []
         for store in totals:
-            arrays.append((store, total := self.totals[id(store)], name := self.fresh("shared")))
-            kind = _register(total.type.dtype)
-            self.shared.append(f"{name} = cuda.shared.array({self.threads}, {kind})")
+            total = self.totals[id(store)]
+            name = self._shared_array(_register(total.type.dtype))
+            arrays.append((store, total, name))
             self.add(f"{name}[thread] = {self.name(total)}")
         self.barrier()
         self.add(f"half = {self.team.lanes // 2}")
