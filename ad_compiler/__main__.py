@@ -36,7 +36,7 @@ def _example(text: str) -> Any:
         if not (array := re.fullmatch(r"(\w+)\[([\d, ]*)\]", text)):
             return ast.literal_eval(text)
         return np.ones(tuple(map(int, array[2].replace(",", " ").split())), array[1])
-    except (SyntaxError, TypeError, ValueError):
+    except (MemoryError, SyntaxError, TypeError, ValueError):
         message = f"{text!r} is neither an array such as float32[8,3] nor a Python literal"
         raise argparse.ArgumentTypeError(message) from None
 
@@ -107,13 +107,19 @@ def _version(distribution: str) -> str:
 
 
 def _gpu() -> str:
+    from ad_compiler.runtime.cuda import current_device
+
     try:
-        context.require_device("cuda")
+        return current_device().description
     except CompileError as error:
         return error.cause
-    return (
-        "overridden by AD_COMPILER_DEVICE" if os.environ.get("AD_COMPILER_DEVICE") else "available"
-    )
+
+
+def _backend() -> str:
+    try:
+        return context.chosen_backend(None)
+    except ValueError as error:
+        raise _Failure(f"AD_COMPILER_BACKEND is wrong: {error}") from None
 
 
 def _info(options: argparse.Namespace) -> None:
@@ -124,7 +130,7 @@ def _info(options: argparse.Namespace) -> None:
         "threads": host.default_thread_count(),
         "blas": f"built in; NumPy's is {blas.get('name')} {blas.get('version')}",
         "gpu": _gpu(),
-        "back end": context.chosen_backend(None),
+        "back end": _backend(),
         "cache": cache.cache_directory(),
     }
     for name, value in facts.items():

@@ -89,3 +89,15 @@ def test_info(capsys, monkeypatch):
     facts = {line[:12].strip(): line[13:] for line in capsys.readouterr().out.splitlines()}
     assert (facts["numba"], facts["back end"]) == (numba.__version__, "python")
     assert int(facts["threads"]) >= 1 and facts["gpu"] and facts["blas"]
+
+
+def test_info_does_not_take_the_simulator_for_a_gpu(capsys, monkeypatch):
+    import numba.cuda  # noqa: F401  # before the switch, which numba reads only once
+
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    main(["info"])
+    assert "simulator" in capsys.readouterr().out
+    monkeypatch.setenv("AD_COMPILER_BACKEND", "fortran")
+    with pytest.raises(SystemExit, match="1"):
+        main(["info"])
+    assert "AD_COMPILER_BACKEND is wrong" in capsys.readouterr().err

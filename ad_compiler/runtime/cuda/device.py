@@ -44,6 +44,7 @@ class Era:
 
 
 class Device(abc.ABC):
+    description: str
     threads: int  # in a block
     most_blocks: int  # in a grid
     blas: Any = None

@@ -29,7 +29,9 @@ _BLOCKS_PER_PROCESSOR = 16
 
 def _checked(outcome: tuple[Any, ...]) -> Any:
     if outcome[0]:
-        raise RuntimeError(f"the CUDA driver reports {outcome[0].name}")
+        name = outcome[0].name
+        kind = MemoryError if name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
+        raise kind(f"the CUDA driver reports {name}")
     return outcome[1] if len(outcome) > 1 else None
 
 
@@ -68,6 +70,7 @@ class Hardware(Device):
             )
         )
         self._target = (major, minor), _checked(driver.cuDriverGetVersion())
+        self.description = f"available, of compute capability {major}.{minor}"
         self.most_blocks = processors * _BLOCKS_PER_PROCESSOR
         self._functions: dict[str, Any] = {}
         self.stream = driver.CUstream(0)
@@ -99,10 +102,13 @@ class Hardware(Device):
         _checked(driver.cuMemFree(address))
 
     def upload(self, target: int, source: Array) -> None:
-        # The driver has staged pageable memory by the time that it returns.
         if source.size:
             address = source.__array_interface__["data"][0]
             _checked(driver.cuMemcpyHtoDAsync(int(target), address, source.nbytes, self.stream))
+            # The driver has staged pageable memory by now, but it reads pinned memory later.
+            is_pinned = not driver.cuMemHostGetDevicePointer(address, 0)[0]
+            if is_pinned:
+                self.synchronize()
 
     def download(self, target: Array, source: int) -> None:
         if not target.size:

@@ -26,6 +26,7 @@ _SWITCH_INTERVAL = 1e-5
 
 
 class Simulator(Device):
+    description = "numba's simulator, because NUMBA_ENABLE_CUDASIM is set"
     # A simulated thread is a real one, so there are few.
     threads, most_blocks = 4, 2
 
