@@ -6,7 +6,7 @@ from typing import Any
 
 from ad_compiler.library import shapes
 from ad_compiler.library.conversion import as_integers, copy
-from ad_compiler.library.numpy import creation, joining, reshaping, selection, sorting
+from ad_compiler.library.numpy import creation, diagonals, joining, reshaping, sorting
 from ad_compiler.library.numpy.basics import more
 from ad_compiler.ops.indexing import narrow
 from ad_compiler.ops.shapes import spread
@@ -69,19 +69,19 @@ def meshgrid(*inputs: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
 @operation("[.]diag")
 def diag(input: Tensor) -> Tensor:
     """Twice the axes of `input`, with its elements where both halves of an index agree."""
-    return shapes.reshape(tensor(selection.diagflat(input)), input.shape * 2)
+    return shapes.reshape(tensor(diagonals.diagflat(input)), input.shape * 2)
 
 
 @operation("[.]diagonal")
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    return copy(tensor(selection.diagonal(input, offset, dim1, dim2)))
+    return copy(tensor(diagonals.diagonal(input, offset, dim1, dim2)))
 
 
 @operation(".trace")
 def trace(
     input: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None
 ) -> Tensor:
-    return tensor(selection.trace(input, offset, axis1, axis2, dtype))
+    return tensor(diagonals.trace(input, offset, axis1, axis2, dtype))
 
 
 @operation("trace")
@@ -91,9 +91,9 @@ def matrix_trace(input: Tensor) -> Tensor:
 
 @operation("[.]tril")
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    return selection.tril(input, diagonal)
+    return diagonals.tril(input, diagonal)
 
 
 @operation("[.]triu")
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    return selection.triu(input, diagonal)
+    return diagonals.triu(input, diagonal)

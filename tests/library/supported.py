@@ -39,6 +39,7 @@ are constants or sizes: it then runs once, at compile time. `np.random` is refus
 | `empty`, `empty_like` | Filled with zeros. |
 | `sort`, `argsort`, `partition` | Always a full, stable sort. |
 | `reshape`, `ravel`, `diagonal`, `ascontiguousarray` of a view with gaps | Refused if a later write would tell a view from a copy. |
+| `vectorize` | Without `otypes`, a mix of ints and floats gives floats. NumPy takes the type of the first result. |
 | `linalg.svd` | `full_matrices=True` needs a square matrix. |
 | `scipy.linalg.cho_factor` | The unused triangle is zero. |
 

@@ -30,6 +30,7 @@ MISTAKES = {
     "flat": lambda m, i: m.flat[2 * i[2]],
     "put": lambda m, i: np.put(m, 2 * i, 0),
     "delete": lambda m, i: np.delete(m, i[2], 0),
+    "insert": lambda m, i: np.insert(m, i, 0.0, 0),
     "bincount": lambda m, i: np.bincount(i),
     "choose": lambda m, i: np.choose(i, m[:, :3]),
     "empty maximum": lambda m, i: m[m > 99].max(),
@@ -65,6 +66,7 @@ REFUSALS = {
     "complex": lambda m, i: m * 1j,
     "complex128": lambda m, i: np.zeros(3, complex),
     "fft": lambda m, i: np.fft.fft(m),
+    "floats to int64": lambda m, i: np.add.at(i, 0, m[0, 0]),
     "strides": lambda m, i: m.strides,
 }
 

@@ -19,6 +19,7 @@ DIFFERENTIATED = {
     "scalars": [label for label in RECORDS if label.startswith("math.")],
     "indexing": ["write separated arrays", "write through views", "read mask"],
     "operators": ["operators", "extremes", "run-time broadcast", "numpy.convolve", "numpy.where"],
+    "windows": ["numpy.lib.stride_tricks.sliding_window_view"],
     "scans": labels("numpy.", "cumprod maximum.accumulate logaddexp.accumulate"),
     "solvers": labels("numpy.linalg.", "solve cholesky-1 slogdet-1 det-1"),
 }

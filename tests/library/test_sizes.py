@@ -1,5 +1,7 @@
 """Composites keep sizes symbolic, and routines work under `vmap` and in float32."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -42,3 +44,17 @@ def test_gradients_of_routines_under_vmap(dtype):
     assert gradients.dtype == dtype
     expected = [ad.grad(routines)(a.astype(np.float64)) for a in batch]
     np.testing.assert_allclose(gradients, expected, atol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    "chain", [np.linalg.multi_dot, lambda factors: np.einsum("ij,jk,kl", *factors)]
+)
+def test_a_chain_of_products_is_taken_in_the_cheap_order(chain):
+    tall = np.ones((2000, 2))
+    compiled = ad.compile(lambda a, b: chain([a, b, a]), backend="python")
+    assert (compiled(tall, tall.T.copy()) == 4000).all()
+    tracemalloc.start()
+    compiled(tall, tall.T.copy())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * tall.nbytes  # the product of the first two is 1000 times as large

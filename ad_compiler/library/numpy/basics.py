@@ -13,6 +13,9 @@ from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.staging import apply, extent_of, facts, integer, require
 from ad_compiler.primitives import memory, views
 
+# A zero that takes the dtype of whatever it meets. A plain 0 would turn booleans into integers.
+ZERO = False
+
 
 def check(condition: Any, message: str, *details: Any, error: type[Exception] = ValueError) -> None:
     """A requirement that the operations of a composite would not enforce by themselves."""
@@ -71,6 +74,17 @@ def more(a: Any, b: Any) -> Any:
     return integer(facts().maximum(extent_of(a), extent_of(b)))
 
 
+def is_positive(count: Any) -> bool:
+    """Whether an integer is known, while compiling, to be above zero."""
+    return facts().nonnegative(extent_of(count) - 1)
+
+
+def estimate(extent: Any) -> int:
+    """The likely value of an extent, for a choice that changes only how long the code takes."""
+    example = facts().example(extent_of(extent))
+    return 1000 if example is None else example
+
+
 def length(value: Any, message: str = "negative dimensions are not allowed") -> Any:
     return integer(length_of(value, message))
 
@@ -109,6 +123,16 @@ def pick(x: Any, *indices: Any) -> Any:
     """`x[*indices]` for integer arrays that are known to be in bounds."""
     indices = tuple(broadcast_together(*indices))
     return apply(memory.gather, x, *indices) if indices[0].ndim else x[indices]
+
+
+def cycled(values: Any, count: Any) -> Any:
+    """`count` of the values, starting over when they run out."""
+    values = asarray(values)
+    if not values.ndim:
+        return values
+    values = shapes.ravel(values)
+    check((values.size > 0) | (count == 0), "there are no values to put")
+    return pick(values, arange(count) % more(values.size, 1))
 
 
 def lying_along(vector: Any, axis: int, rank: int) -> Any:

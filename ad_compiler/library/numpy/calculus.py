@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation, convolution and polynomials."""
+"""Differences, integrals and interpolation."""
 
 from __future__ import annotations
 
@@ -9,26 +9,23 @@ import numpy as np
 
 from ad_compiler.ir.types import BOOL, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.arithmetic import where
+from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
-from ad_compiler.library.conversion import arange, asarray, cast, full, with_extents
+from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import (
     along,
     check,
-    fewer,
     inexact,
     lying_along,
     more,
     pick,
-    promoted,
     rank_of,
     replaced,
     span,
     weak,
-    with_rank,
 )
 from ad_compiler.library.numpy.elementwise import clip
-from ad_compiler.library.numpy.reductions import cumsum
+from ad_compiler.library.numpy.reductions import cumsum, cumulative_sum
 from ad_compiler.library.numpy.registry import option, provides
 from ad_compiler.library.numpy.sorting import argsort, searchsorted
 from ad_compiler.library.shapes import axes_of, axis_of
@@ -107,7 +104,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-def trapezia(y: Any, x: Any, dx: Any, axis: Any) -> Any:
+def _trapezia(y: Any, x: Any, dx: Any, axis: Any) -> Any:
     """The area between each two samples."""
     y = asarray(y)
     if x is not None:
@@ -119,7 +116,7 @@ def trapezia(y: Any, x: Any, dx: Any, axis: Any) -> Any:
 
 @provides("trapezoid scipy.integrate.trapezoid")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
-    return reductions.sum(trapezia(y, x, dx, axis), axis)
+    return reductions.sum(_trapezia(y, x, dx, axis), axis)
 
 
 @provides("unwrap")
@@ -153,69 +150,18 @@ def interp(
     low = clip(searchsorted(xp, x, "right") - 1, 0, more(last - 1, 0))
     high = arithmetic.minimum(low + 1, last)
     x0, x1, y0, y1 = pick(xp, low), pick(xp, high), pick(fp, low), pick(fp, high)
-    inside = where(x0 == x1, y1, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    slope = (y1 - y0) / (x1 - x0)
+    line, from_right = slope * (x - x0) + y0, slope * (x - x1) + y1
+    # A sample that is not finite spoils the line. NumPy then takes what is left of it.
+    rest = where((x == x0) | ((y0 == y1) & ~isnan(x)), y0, from_right)
+    inside = where(isnan(line), where((x == x1) | (x0 == x1), y1, rest), line)
     beyond = where(x > xp[-1], fp[-1] if right is None else right, inside)
     return where(x < xp[0], fp[0] if left is None else left, beyond)
 
 
-def _correlation(a: Any, v: Any, mode: str, centre: Any) -> Any:
-    """`centre(m, n)` is where the part that mode "same" keeps starts in the full correlation."""
-    a, v = (with_rank(each, 1) for each in promoted(a, v))
-    if a.ndim > 1 or v.ndim > 1:
-        raise ValueError("object too deep for desired array")
-    m, n = a.size, v.size
-    check((m > 0) & (n > 0), "the arrays cannot be empty")
-    start, count = 0, m + n - 1
-    if option("mode", mode, "full", "same", "valid") == "same":
-        start, count = centre(m, n), more(m, n)
-    elif mode == "valid":
-        start, count = fewer(m, n) - 1, more(m, n) - fewer(m, n) + 1
-    margin = full(n - 1, 0, a.dtype)
-    padded = span(shapes.concatenate([margin, a, margin]), 0, start, count + n - 1)
-    if isinstance(n, int):
-        windows = shapes.unfold(padded, [(0, n, 1, 1)])
-    else:
-        windows = pick(padded, arange(count)[:, None] + arange(n))
-    return reductions.sum(windows * v, 1, dtype=a.dtype)
-
-
-@provides("convolve")
-def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    return _correlation(a, with_rank(v, 1)[::-1], mode, lambda m, n: (fewer(m, n) - 1) // 2)
-
-
-@provides("correlate")
-def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
-    return _correlation(a, v, mode, lambda m, n: fewer(m, n - 1) // 2)
-
-
-@provides("polyval")
-def polyval(p: Any, x: Any) -> Any:
-    x = asarray(x)
-    result = where(True, False, x)
-    for k, coefficient in enumerate(asarray(p)):
-        result = (result * x if k else result) + coefficient
-    return result
-
-
-@provides("polynomial.polynomial.polyval")
-def _ascending_polyval(x: Any, c: Any) -> Any:
-    c = with_rank(inexact(c), 1)
-    return polyval(c[::-1][(..., *[None] * rank_of(x))], x)
-
-
-@provides("polyder")
-def polyder(p: Any, m: Any = 1) -> Any:
-    p = asarray(p)
-    if (m := operator.index(m)) < 0:
-        raise ValueError("Order of derivative must be positive (see polyint)")
-    for _ in range(m):
-        p = _neighbours(p, 0)[0]
-        p = p * (p.size - arange(p.size))
-    return p
-
-
-@provides("polyint")
-def polyint(p: Any) -> Any:
-    p = asarray(p)
-    return shapes.concatenate([p / (p.size - arange(p.size)), [0]])
+@provides("scipy.integrate.cumulative_trapezoid")
+def cumulative_trapezoid(
+    y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
+) -> Any:
+    from_zero = option("initial", initial, None, 0) is not None
+    return cumulative_sum(_trapezia(y, x, dx, axis), axis=axis, include_initial=from_zero)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ad_compiler.ir.types import DTYPES, FLOAT64, INT64, DType
 from ad_compiler.library import arithmetic, conversion, shapes
-from ad_compiler.library.array import Array, Kind
+from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import as_integers, asarray, cast
 from ad_compiler.library.numpy.basics import (
@@ -27,7 +27,7 @@ from ad_compiler.library.numpy.basics import (
 )
 from ad_compiler.library.numpy.registry import option, provides
 from ad_compiler.library.promotion import dtype_of, result_dtype
-from ad_compiler.library.staging import checked_dtype, kind_of
+from ad_compiler.library.staging import checked_dtype
 
 
 def converted(x: Any, dtype: Any) -> Any:
@@ -300,73 +300,3 @@ provides("hanning")(_window(_cosines(0.5, 0.5)))
 provides("hamming")(_window(_cosines(0.54, 0.46)))
 provides("blackman")(_window(_cosines(0.42, 0.5, 0.08)))
 provides("bartlett")(_window(lambda x: 1 - abs(x)))
-
-
-@provides("shape")
-def _shape(a: Any) -> Any:
-    return asarray(a).shape
-
-
-@provides("ndim")
-def _ndim(a: Any) -> int:
-    return asarray(a).ndim
-
-
-@provides("size")
-def _size(a: Any, axis: Any = None) -> Any:
-    a = asarray(a)
-    return a.size if axis is None else a.shape[shapes.axis_of(axis, a.ndim)]
-
-
-@provides("isscalar")
-def isscalar(element: Any) -> bool:
-    return kind_of(element) <= Kind.SCALAR or np.isscalar(element)
-
-
-@provides("iterable")
-def iterable(y: Any) -> bool:
-    return y.ndim > 0 if isinstance(y, Array) else np.iterable(y)
-
-
-@provides("iscomplexobj")
-def iscomplexobj(x: Any) -> bool:
-    return not isinstance(x, Array) and asarray(x).dtype.kind == "c"
-
-
-@provides("isrealobj")
-def isrealobj(x: Any) -> bool:
-    return not iscomplexobj(x)
-
-
-@provides("result_type")
-def result_type(*arrays_and_dtypes: Any) -> Any:
-    def stand_in(x: Any) -> Any:
-        if not isinstance(x, Array):
-            return x
-        return x.dtype.type(0).item() if x.kind is Kind.PYTHON else x.dtype
-
-    return np.result_type(*map(stand_in, arrays_and_dtypes))
-
-
-@provides(".itemsize", attribute=True)
-def itemsize(a: Any) -> int:
-    return a.dtype.itemsize
-
-
-@provides(".nbytes", attribute=True)
-def nbytes(a: Any) -> Any:
-    return a.size * a.dtype.itemsize
-
-
-@provides(".item")
-def item(a: Any, *position: Any) -> Any:
-    if not position:
-        check(a.size == 1, "can only convert an array of size 1 to a Python scalar")
-        return arithmetic.as_python(a[(0,) * a.ndim])
-    key = position[0] if len(position) == 1 else position
-    return arithmetic.as_python(a[key] if isinstance(key, tuple) else shapes.ravel(a)[key])
-
-
-@provides(".tolist")
-def tolist(a: Any) -> Any:
-    return [tolist(row) for row in a] if a.ndim else arithmetic.as_python(a)

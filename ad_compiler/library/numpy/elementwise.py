@@ -14,11 +14,12 @@ from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import isinf, isnan, where
 from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import align
-from ad_compiler.library.conversion import asarray, cast, copy, with_extents
-from ad_compiler.library.numpy.basics import as_ndarray, inexact, unboxed, weak
+from ad_compiler.library.conversion import asarray, cast, copy
+from ad_compiler.library.numpy.basics import ZERO, as_ndarray, fewer, inexact, span, unboxed, weak
+from ad_compiler.library.numpy.creation import zeros_like
 from ad_compiler.library.numpy.registry import provides, store
 from ad_compiler.library.promotion import dtype_of, float_dtype, result_dtype
-from ad_compiler.library.staging import apply, checked_dtype, kind_of
+from ad_compiler.library.staging import apply, checked_dtype
 from ad_compiler.primitives import routines
 from ad_compiler.primitives.elementwise import Elementwise
 
@@ -44,7 +45,7 @@ def _logaddexp2(a: Any, b: Any) -> Any:
 
 def _reciprocal(x: Any) -> Any:
     x = asarray(x)
-    return 1 / x if x.dtype.kind == "f" else where(abs(x) == 1, x, False)
+    return 1 / x if x.dtype.kind == "f" else where(abs(x) == 1, x, ZERO)
 
 
 def _heaviside(x: Any, at_zero: Any) -> Any:
@@ -105,7 +106,7 @@ def as_ufunc(function: Callable[..., Any], arity: int) -> Callable[..., Any]:
         if dtype is not None and result.dtype != dtype:
             raise TypeError(f"this ufunc cannot give {dtype} for these operands")
         if where is not True:
-            kept = False if out is None else out[0] if isinstance(out, tuple) else out
+            kept = ZERO if out is None else out[0] if isinstance(out, tuple) else out
             result = arithmetic.where(where, result, kept)
         return result if out is None else store(out, result)
 
@@ -158,6 +159,9 @@ def _round(a: Any, decimals: Any = 0) -> Any:
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     a = asarray(a)
+    if a.dtype.kind in "iu":  # a bound that the dtype cannot hold, and so never meets, is dropped
+        low = None if isinstance(low, int) and low < np.iinfo(a.dtype).min else low
+        high = None if isinstance(high, int) and high > np.iinfo(a.dtype).max else high
     if low is None and high is None:
         return unboxed(copy(a))
     a = a if low is None else arithmetic.maximum(a, low)
@@ -175,7 +179,7 @@ provides(".conj .conjugate")(real)
 
 @provides("imag")
 def imag(val: Any) -> Any:
-    return where(True, False, val) if kind_of(val) is not Kind.PYTHON else dtype_of(val).type(0)
+    return unboxed(zeros_like(val))
 
 
 provides(".imag", attribute=True)(imag)
@@ -234,11 +238,13 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any 
 @provides("array_equal")
 def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     a, b = asarray(a1), asarray(a2)
-    if a.ndim != b.ndim or any(m != n for m, n in zip(a.shape, b.shape, strict=True)):
+    if a.ndim != b.ndim:
         return False
-    b = with_extents(b, a.extents, "shapes {} and {} differ")
+    fits: Any = True
+    for axis, (m, n) in enumerate(zip(a.shape, b.shape, strict=True)):  # they may depend on data
+        fits, a, b = fits & (m == n), span(a, axis, 0, fewer(m, n)), span(b, axis, 0, fewer(m, n))
     same = (a == b) | (isnan(a) & isnan(b)) if equal_nan else a == b
-    return arithmetic.as_python(reductions.all(same))
+    return arithmetic.as_python(reductions.all(same) & fits)
 
 
 @provides("select")

@@ -6,13 +6,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.library import arithmetic, shapes
+from ad_compiler.ir.types import BOOL
+from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to
-from ad_compiler.library.conversion import arange, asarray, cast
+from ad_compiler.library.conversion import arange, asarray, cast, full
 from ad_compiler.library.numpy.basics import (
     along,
+    as_indices,
     check,
+    common_shape,
     fewer,
     flat_or_axis,
     fresh,
@@ -27,6 +30,7 @@ from ad_compiler.library.numpy.basics import (
 from ad_compiler.library.numpy.creation import converted, from_slice
 from ad_compiler.library.numpy.registry import option, provides, refuse
 from ad_compiler.library.numpy.reshaping import axes_for_3d, flip
+from ad_compiler.library.numpy.sorting import argsort
 from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import axis_of
 from ad_compiler.library.staging import extent_of, facts
@@ -173,7 +177,7 @@ def unstack(x: Any, /, *, axis: Any = 0) -> Any:
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     arr, axis = flat_or_axis(arr, axis)
     if isinstance(obj, slice) or rank_of(obj):
-        refuse("`np.insert` at several places", "Insert at one index, or use np.concatenate.")
+        return _inserted_at_each(arr, obj, values, axis)
     extent, message = arr.shape[axis], "index {} is out of bounds for axis {} with size {}"
     check((obj >= -extent) & (obj <= extent), message, obj, axis, extent, error=IndexError)
     values = shapes.moveaxis(with_rank(cast(asarray(values), arr.dtype), arr.ndim), 0, axis)
@@ -181,6 +185,26 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     before = along(arr, axis, slice(obj))
     after = span(arr, axis, before.shape[axis], extent - before.shape[axis])
     return shapes.concatenate([before, values, after], axis)
+
+
+def _inserted_at_each(arr: Any, obj: Any, values: Any, axis: int) -> Any:
+    extent = arr.shape[axis]
+    if rank_of(obj := arange(extent)[obj] if isinstance(obj, slice) else obj) > 1:
+        raise ValueError("index array argument obj to insert must be one dimensional or scalar")
+    if asarray(obj).dtype == BOOL:
+        refuse("`np.insert` at a mask", "Pass np.flatnonzero(mask).")
+    places = as_indices(obj)
+    values = with_rank(cast(asarray(values), arr.dtype), arr.ndim)
+    inside = reductions.all((places >= -extent) & (places <= extent))
+    check(inside, "an index is out of bounds for size {}", extent, error=IndexError)
+    (count,) = common_shape(places, arange(values.shape[axis]))  # one place takes any number
+    places = broadcast_to(arithmetic.where(places < 0, places + extent, places), count)
+    places = places + argsort(argsort(places))  # each moves up by those that go before it
+    is_old, before = full(extent + count, True), [slice(None)] * axis
+    is_old[places] = False
+    result = full(replaced(arr.shape, axis, extent + count), 0, arr.dtype)
+    result[(*before, places)], result[(*before, is_old)] = values, arr
+    return result
 
 
 def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:

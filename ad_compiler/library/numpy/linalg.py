@@ -27,9 +27,9 @@ from ad_compiler.library.numpy.basics import (
     with_rank,
 )
 from ad_compiler.library.numpy.creation import eye
+from ad_compiler.library.numpy.polynomials import vander
 from ad_compiler.library.numpy.reductions import largest
 from ad_compiler.library.numpy.registry import constant_of, option, provides, refuse
-from ad_compiler.library.numpy.selection import vander
 from ad_compiler.library.shapes import axes_of
 from ad_compiler.library.staging import apply, extent_of, integer
 from ad_compiler.primitives import matrices

@@ -26,16 +26,35 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
 
 @provides("vectorize")
 @parsed
-def vectorize(pyfunc: Any) -> Any:
-    def vectorized(*args: Any) -> Any:
-        arrays = np.broadcast_arrays(*args)
-        columns = [array.ravel() for array in arrays]
+def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
+    def vectorized(*args: Any, **kwargs: Any) -> Any:
+        arrays = np.broadcast_arrays(*args, *kwargs.values())
+        columns, shape = [array.ravel() for array in arrays], arrays[0].shape
         if not arrays[0].size:
             raise ValueError("cannot call `vectorize` on size 0 inputs")
-        results = [pyfunc(*[column.item(k) for column in columns]) for k in range(arrays[0].size)]
-        return np.array(results).reshape(arrays[0].shape)
+
+        def call(k: int) -> Any:
+            items = [column.item(k) for column in columns]
+            return pyfunc(*items[: len(args)], **dict(zip(kwargs, items[len(args) :], strict=True)))
+
+        def gathered(values: Any, number: int) -> Any:
+            return np.array(values, otypes[number] if otypes else None).reshape(shape)
+
+        results = [call(k) for k in range(arrays[0].size)]
+        if not isinstance(results[0], tuple):
+            return gathered(results, 0)
+        return tuple([gathered([row[n] for row in results], n) for n in range(len(results[0]))])
 
     return vectorized
+
+
+@provides("fromiter")
+@parsed
+def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    values = np.array([value for value in iter], dtype)  # noqa: C416
+    if count > len(values):
+        raise ValueError("iterator too short")
+    return values[: len(values) if count < 0 else count]
 
 
 @provides("fromfunction")
@@ -47,7 +66,9 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any
 @provides("piecewise")
 @parsed
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
-    x, conditions = np.asarray(x), list(condlist)
+    x = np.asarray(x)
+    is_single = not isinstance(condlist, list | tuple) and np.ndim(condlist) == x.ndim
+    conditions = [condlist] if is_single else list(condlist)
     if len(funclist) == len(conditions) + 1:
         conditions.append(~np.any(conditions, axis=0))
     values, result = x.ravel(), np.zeros(x.size, x.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import string
@@ -14,14 +15,15 @@ from ad_compiler.library.conversion import asarray, with_extents
 from ad_compiler.library.numpy.basics import (
     as_ndarray,
     check,
+    estimate,
     promoted,
     rank_of,
     unboxed,
     with_rank,
 )
 from ad_compiler.library.numpy.creation import converted
+from ad_compiler.library.numpy.diagonals import diagonal
 from ad_compiler.library.numpy.registry import BY_KEYWORD, provides, refuse
-from ad_compiler.library.numpy.selection import diagonal
 from ad_compiler.library.shapes import axes_of
 from ad_compiler.library.staging import integer
 
@@ -89,10 +91,28 @@ provides("vecmat", out=2)(lambda x1, x2, /: (asarray(x1)[..., None, :] @ asarray
 def multi_dot(arrays: Any) -> Any:
     if len(arrays) < 2:
         raise ValueError("Expecting at least two arrays.")
-    first, *rest = arrays
-    if len(rest) > 1 and rank_of(rest[-1]) == 1:  # a vector keeps every product cheap
-        return dot(first, multi_dot(rest))
-    return multi_dot([dot(first, rest[0]), *rest[1:]]) if len(rest) > 1 else dot(first, rest[0])
+    factors = [asarray(array) for array in arrays]
+    # Factor k has extents[k] rows and extents[k + 1] columns. A vector at an end has one.
+    sizes = [with_rank(factors[0], 2).shape[0], *(with_rank(f, 1).shape[0] for f in factors[1:])]
+    extents = [*map(estimate, sizes), estimate(math.prod(factors[-1].shape[1:]))]
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The multiplications that the product of some factors needs, and where it splits."""
+        last = extents[start] * extents[stop]
+        splits = (
+            (cheapest(start, k)[0] + cheapest(k, stop)[0] + last * extents[k], k)
+            for k in range(start + 1, stop)
+        )
+        return min(splits, default=(0, start))
+
+    def product(start: int, stop: int) -> Any:
+        if stop - start == 1:
+            return factors[start]
+        split = cheapest(start, stop)[1]
+        return dot(product(start, split), product(split, stop))
+
+    return product(0, len(factors))
 
 
 @provides("kron")
@@ -218,13 +238,20 @@ def einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = F
     terms, output = _parse(subscripts, [array.ndim for array in arrays])
     pending = [_Labelled(*pair).without_repeats() for pair in zip(arrays, terms, strict=True)]
     pending = _stretched(pending)
+    likely = {
+        label: estimate(extent)
+        for array, labels in pending
+        for label, extent in zip(labels, array.shape, strict=True)
+    }
 
     def needed_after(pair: tuple[int, int]) -> str:
         return output + "".join(each.labels for k, each in enumerate(pending) if k not in pair)
 
     def cost(pair: tuple[int, int]) -> tuple[int, int]:
+        """The multiplications for a pair, and the size of their result."""
         labels = set(pending[pair[0]].labels + pending[pair[1]].labels)
-        return len(labels & set(needed_after(pair))), len(labels)
+        kept = labels & set(needed_after(pair))
+        return math.prod(likely[k] for k in labels), math.prod(likely[k] for k in kept)
 
     while len(pending) > 1:
         i, j = min(itertools.combinations(range(len(pending)), 2), key=cost)

@@ -13,12 +13,18 @@ from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import asarray, cast, stop_gradient
-from ad_compiler.library.numpy.basics import check, flat_or_axis, replaced, weak
+from ad_compiler.library.numpy.basics import (
+    check,
+    flat_or_axis,
+    is_positive,
+    replaced,
+    weak,
+)
 from ad_compiler.library.numpy.creation import converted
 from ad_compiler.library.numpy.elementwise import floats
 from ad_compiler.library.numpy.registry import BY_KEYWORD, provides
 from ad_compiler.library.promotion import accumulator_dtype, dtype_of
-from ad_compiler.library.staging import apply, checked_dtype, kind_of
+from ad_compiler.library.staging import apply, checked_dtype, kind_of, named
 from ad_compiler.primitives import routines
 from ad_compiler.primitives.core import Primitive
 
@@ -62,7 +68,7 @@ total = provides("sum .sum", out=3)(_total(reductions.sum, arithmetic.add, sum))
 prod = provides("prod .prod", out=3)(_total(reductions.prod, arithmetic.multiply, math.prod))
 
 
-def _extreme(reduce: Callable[..., Any]) -> Callable[..., Any]:
+def _extreme(reduce: Callable[..., Any], combine: Callable[..., Any]) -> Callable[..., Any]:
     def extreme(
         a: Any, axis: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
     ) -> Any:
@@ -73,9 +79,11 @@ def _extreme(reduce: Callable[..., Any]) -> Callable[..., Any]:
             return reduce(a, axis, keepdims)
         initial = cast(weak(initial), a.dtype)
         a = masked(a, where, initial)
-        for k in shapes.axes_of(axis, a.ndim) or ():
+        maybe_empty = [k for k in shapes.axes_of(axis, a.ndim) if not is_positive(a.shape[k])]
+        for k in maybe_empty:
             a = _prefixed(a, k, initial)
-        return reduce(a, axis, keepdims)
+        result = reduce(a, axis, keepdims)
+        return result if maybe_empty else combine(result, initial)
 
     return extreme
 
@@ -85,8 +93,8 @@ def _prefixed(a: Any, axis: int, value: Any) -> Any:
     return shapes.concatenate([edge, a], axis)
 
 
-largest = provides("max amax .max", out=2)(_extreme(reductions.max))
-smallest = provides("min amin .min", out=2)(_extreme(reductions.min))
+largest = provides("max amax .max", out=2)(_extreme(reductions.max, arithmetic.maximum))
+smallest = provides("min amin .min", out=2)(_extreme(reductions.min, arithmetic.minimum))
 
 
 @provides("ptp", out=2)
@@ -116,7 +124,9 @@ def argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 @provides("count_nonzero")
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return reductions.sum(cast(asarray(a), BOOL), axis, keepdims)
+    count = reductions.sum(cast(asarray(a), BOOL), axis, keepdims)
+    is_int = axis is None and not keepdims and type(np.count_nonzero(0)) is int  # before NumPy 2.3
+    return arithmetic.as_python(count) if is_int else count
 
 
 def without_nan(a: Any, neutral: Any) -> Any:
@@ -161,8 +171,8 @@ provides("nanargmin", out=2)(_nan_position(reductions.argmin, np.inf))
 
 def exponential_shift(a: Any, axis: Any) -> Any:
     """What to subtract so that `exp` cannot overflow. Results do not depend on it."""
-    peak = stop_gradient(reductions.max(a, axis, keepdims=True))
-    return arithmetic.where(arithmetic.isfinite(peak), peak, 0)
+    peak = largest(stop_gradient(a), axis, keepdims=True, initial=-np.inf)
+    return named(arithmetic.where(arithmetic.isfinite(peak), peak, 0), "peak")
 
 
 def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
@@ -218,6 +228,11 @@ cumprod = provides("cumprod .cumprod", out=3)(_running_total(routines.cumprod))
 @provides("nancumsum", out=3)
 def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     return cumsum(without_nan(a, 0), axis, dtype)
+
+
+@provides("nancumprod", out=3)
+def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return cumprod(without_nan(a, 1), axis, dtype)
 
 
 def _cumulative(running: Callable[..., Any], identity: int) -> Callable[..., Any]:

@@ -63,12 +63,12 @@ def lookup(original: Any) -> Callable[..., Any] | None:
 def _call_vectorized(original: np.vectorize) -> Callable[..., Any] | None:
     """A function that `np.vectorize` made outside compiled code."""
 
-    def call(*args: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         stage: Any = current()
-        return stage.call(stage.call(np.vectorize, (original.pyfunc,), {}), args, {})
+        vectorized = stage.call(np.vectorize, (original.pyfunc, original.otypes), {})
+        return stage.call(vectorized, args, kwargs)
 
-    is_plain = original.signature is None and not original.excluded and not original.otypes
-    return call if is_plain else None
+    return call if original.signature is None and not original.excluded else None
 
 
 def provides(names: str, out: int | None = None, attribute: bool = False) -> Callable[[F], F]:

@@ -1,9 +1,8 @@
-"""Picking elements, diagonals and triangles, and writing to chosen places."""
+"""Picking elements, and writing to chosen places."""
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,21 +15,16 @@ from ad_compiler.library.numpy.basics import (
     as_indices,
     as_ndarray,
     check,
-    fewer,
+    cycled,
     flat_or_axis,
     lying_along,
-    more,
-    pick,
     positions,
     span,
-    unboxed,
     weak,
     with_rank,
 )
-from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.library.numpy.elementwise import clip
-from ad_compiler.library.numpy.registry import option, provides, store
-from ad_compiler.library.shapes import axes_of
+from ad_compiler.library.numpy.registry import option, provides, refuse, store
 from ad_compiler.library.staging import Staged, kind_of
 
 
@@ -127,12 +121,13 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     extent = arr.shape[axis]
     if isinstance(obj, slice) or asarray(obj).ndim:
         kept = full(extent, True)
-        kept[obj] = False
+        kept[list(obj) if isinstance(obj, tuple) else obj] = False
         return along(arr, axis, kept)
     message = "index {} is out of bounds for axis {} with size {}"
     check((obj >= -extent) & (obj < extent), message, obj, axis, extent, error=IndexError)
-    place = arange(extent - 1)
-    return along(arr, axis, place + (place >= obj % extent))
+    before = along(arr, axis, slice(obj))
+    count = before.shape[axis]
+    return shapes.concatenate([before, span(arr, axis, count + 1, extent - count - 1)], axis)
 
 
 @provides("ix_")
@@ -174,7 +169,7 @@ class _Flat(Staged):
     def __setitem__(self, key: Any, value: Any) -> None:
         place = self._key(key)
         count = asarray(place[0]).size
-        values = _cycled(value, count)
+        values = cycled(value, count)
         self.base[place] = (
             shapes.reshape(values, asarray(place[0]).shape) if values.ndim else values
         )
@@ -203,27 +198,17 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
     return flat
 
 
-def _cycled(values: Any, count: Any) -> Any:
-    """`count` of the values, starting over when they run out."""
-    values = asarray(values)
-    if not values.ndim:
-        return values
-    values = shapes.ravel(values)
-    check((values.size > 0) | (count == 0), "there are no values to put")
-    return pick(values, arange(count) % more(values.size, 1))
-
-
 @provides("put .put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     flat = shapes.ravel(_in_range(ind, a.size, mode))
     inside = reductions.all((flat >= -a.size) & (flat < a.size))
     check(inside, "an index is out of bounds for size {}", a.size, error=IndexError)
-    a[_unraveled(flat, a.shape)] = _cycled(v, flat.size)
+    a[_unraveled(flat, a.shape)] = cycled(v, flat.size)
 
 
 @provides("putmask")
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
-    values = cast(_cycled(values, a.size), a.dtype)
+    values = cast(cycled(values, a.size), a.dtype)
     values = shapes.reshape(values, a.shape) if values.ndim else values
     a[...] = arithmetic.where(shapes.reshape(mask, a.shape), values, a)
 
@@ -245,6 +230,8 @@ def _at(sign: Callable[[Any], Any]) -> Callable[..., None]:
     def at(a: Any, indices: Any, b: Any, /) -> None:
         if not isinstance(a, Array) or a.kind < Kind.NDARRAY:
             raise TypeError("first operand must be array")
+        if a.dtype.kind != "f" and asarray(b).dtype.kind == "f":
+            refuse(f"adding floats to {a.dtype} with `at`", "Convert the array or the values.")
         indexing.add_at(a, indices, sign(asarray(b)))
 
     return at
@@ -252,114 +239,6 @@ def _at(sign: Callable[[Any], Any]) -> Callable[..., None]:
 
 provides("add.at")(_at(lambda b: b))
 provides("subtract.at")(_at(lambda b: -b))
-
-
-def _diagonal_layout(a: Any, offset: Any, axis1: Any, axis2: Any) -> tuple[Any, Any, Any, Any]:
-    """`a` with the two axes last, the row and column where the diagonal starts, and its length."""
-    if (a := asarray(a)).ndim < 2:
-        raise ValueError("diag requires an array of at least two dimensions")
-    a = shapes.moveaxis(a, axes_of((axis1, axis2), a.ndim), (-2, -1))
-    row, column = more(-offset, 0), more(offset, 0)
-    return a, row, column, more(fewer(a.shape[-2] - row, a.shape[-1] - column), 0)
-
-
-@provides("diagonal .diagonal")
-def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    # As a slice of the flattened matrix, it sees later writes to `a`, as NumPy's does.
-    a, row, column, count = _diagonal_layout(a, offset, axis1, axis2)
-    *batch, rows, columns = a.shape
-    flat = shapes.reshape(a, (*batch, rows * columns))
-    return span(flat, len(batch), fewer(row * columns + column, rows * columns), count, columns + 1)
-
-
-@provides("trace .trace", out=5)
-def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
-    a, row, column, count = _diagonal_layout(a, offset, axis1, axis2)
-    elements = pick(
-        shapes.moveaxis(a, (-2, -1), (0, 1)), arange(count) + row, arange(count) + column
-    )
-    return unboxed(reductions.sum(elements, 0, dtype=dtype))
-
-
-@provides("linalg.diagonal")
-def _stacked_diagonal(x: Any, /, *, offset: Any = 0) -> Any:
-    return diagonal(x, offset, -2, -1)
-
-
-@provides("linalg.trace")
-def _stacked_trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
-    return trace(x, offset, -2, -1, dtype)
-
-
-@provides("diagflat")
-def diagflat(v: Any, k: Any = 0) -> Any:
-    v = shapes.ravel(v)
-    if not isinstance(k, int) or k:
-        v = shapes.concatenate([full(more(k, 0), 0, v.dtype), v, full(more(-k, 0), 0, v.dtype)])
-    return arithmetic.where(diagonal_offsets(v.size) == k, v, False)
-
-
-@provides("diag")
-def diag(v: Any, k: Any = 0) -> Any:
-    if (v := asarray(v)).ndim not in (1, 2):
-        raise ValueError("Input must be 1- or 2-d.")
-    return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
-
-
-@provides("fill_diagonal")
-def fill_diagonal(a: Any, val: Any) -> None:
-    if a.ndim < 2:
-        raise ValueError("array must be at least 2-d")
-    count = fewer(*a.shape) if a.ndim == 2 else _common_extent(a)
-    a[diag_indices(count, a.ndim)] = _cycled(val, count)
-
-
-def _common_extent(a: Any) -> Any:
-    for extent in a.shape[1:]:
-        check(extent == a.shape[0], "All dimensions of input must be of equal length")
-    return a.shape[0]
-
-
-@provides("diag_indices")
-def diag_indices(n: Any, ndim: Any = 2) -> Any:
-    return (arange(n),) * operator.index(ndim)
-
-
-@provides("diag_indices_from")
-def diag_indices_from(arr: Any) -> Any:
-    if (arr := asarray(arr)).ndim < 2:
-        raise ValueError("input array must be at least 2-d")
-    return diag_indices(_common_extent(arr), arr.ndim)
-
-
-def _triangle(name: str, inside: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def triangle(m: Any, k: Any = 0) -> Any:
-        m = asarray(m)
-        return arithmetic.where(inside(diagonal_offsets(*m.shape[-2:]), k), m, False)
-
-    def indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-        return indexing.nonzero(inside(diagonal_offsets(n, m), k))
-
-    def indices_from(arr: Any, k: Any = 0) -> Any:
-        if (arr := asarray(arr)).ndim != 2:
-            raise ValueError("input array must be 2-d")
-        return indices(arr.shape[0], k, arr.shape[1])
-
-    provides(f"{name}_indices")(indices)
-    provides(f"{name}_indices_from")(indices_from)
-    return provides(name)(triangle)
-
-
-tril = _triangle("tril", arithmetic.less_equal)
-triu = _triangle("triu", arithmetic.greater_equal)
-
-
-@provides("vander")
-def vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
-    if (x := asarray(x)).ndim != 1:
-        raise ValueError("x must be a one-dimensional array or sequence.")
-    exponents = arange(x.size if N is None else N)
-    return x[:, None] ** (exponents if increasing else exponents[::-1])
 
 
 provides("s_.__getitem__")(lambda key: key)

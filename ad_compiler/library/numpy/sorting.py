@@ -21,6 +21,7 @@ from ad_compiler.library.numpy.basics import (
     promoted,
     rank_of,
     replaced,
+    span,
     with_rank,
 )
 from ad_compiler.library.numpy.reductions import cumsum, largest, routine_dtype
@@ -129,7 +130,11 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         return shapes.reshape(fresh(copies), replaced(a.shape, axis, extent * count))
     counts = broadcast_to(as_indices(repeats), extent)
     check(reductions.all(counts >= 0), message)
-    return along(a, axis, searchsorted(cumsum(counts), arange(reductions.sum(counts)), "right"))
+    # Each copy comes from the element whose number is that of the runs which ended before it.
+    total = length(reductions.sum(counts))
+    endings = full(total + 1, 0)
+    indexing.add_at(endings, cumsum(counts), 1)
+    return along(a, axis, cumsum(span(endings, 0, 0, total)))
 
 
 @provides("unique")

@@ -55,7 +55,7 @@ def _weighted_log(logarithm: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
     return weighted
 
 
-_xlogy = _weighted_log(log)
+xlogy, xlog1py = _weighted_log(log), _weighted_log(log1p)
 
 
 def _rel_entr(x: Any, y: Any) -> Any:
@@ -63,9 +63,23 @@ def _rel_entr(x: Any, y: Any) -> Any:
     return where(outside, np.inf, where((x == 0) & (y >= 0), 0, x * log(x / y)))
 
 
-def _betaln(a: Any, b: Any) -> Any:
-    wide_a, wide_b = cast(a, FLOAT64), cast(b, FLOAT64)
-    return cast(gammaln(wide_a) + gammaln(wide_b) - gammaln(wide_a + wide_b), a.dtype)
+def _stirling_error(x: Any) -> Any:
+    """What Stirling's formula lacks of gammaln. Above 50, three terms are exact to rounding."""
+    return (1 / 12 - (1 / 360 - 1 / 1260 / (x * x)) / (x * x)) / x
+
+
+def betaln(a: Any, b: Any) -> Any:
+    large, small = (cast(where(a > b, *pair), FLOAT64) for pair in ((a, b), (b, a)))
+    total = large + small
+    # Of gammaln(large) - gammaln(total), most digits cancel. The formula's terms do not.
+    stirling = small * (1 - log(total)) - (large - 0.5) * log1p(small / large)
+    stirling = stirling + (_stirling_error(large) - _stirling_error(total))
+    difference = where((large > 50) & (total > 50), stirling, gammaln(large) - gammaln(total))
+    return cast(gammaln(small) + difference, a.dtype)
+
+
+def log_comb(n: Any, k: Any) -> Any:
+    return -betaln(k + 1, n - k + 1) - log1p(n)
 
 
 def _gamma_sign(x: Any) -> Any:
@@ -73,12 +87,12 @@ def _gamma_sign(x: Any) -> Any:
 
 
 def _beta(a: Any, b: Any) -> Any:
-    return exp(_betaln(a, b)) * cast(_gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b), a.dtype)
+    return exp(betaln(a, b)) * cast(_gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b), a.dtype)
 
 
 _UNARY: dict[str, Callable[..., Any]] = {
     "digamma": lambda x: _polygamma(0, x),
-    "entr": lambda x: where(x < 0, -np.inf, -_xlogy(x, x)),
+    "entr": lambda x: where(x < 0, -np.inf, -xlogy(x, x)),
     "erf": arithmetic.erf,
     "erfc": erfc,
     "erfinv": _erfinv,
@@ -90,16 +104,19 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "log1p": log1p,
     "log_expit": lambda x: -logaddexp(0, -x),
     "log_ndtr": log_ndtr,
+    "loggamma": lambda x: where(x < 0, np.nan, gammaln(x)),
     "logit": lambda p: log(p / (1 - p)),
     "ndtr": ndtr,
     "ndtri": ndtri,
+    "softplus": lambda x: logaddexp(0, x),
 }
 _BINARY: dict[str, Callable[..., Any]] = {
     "beta": _beta,
-    "betaln": _betaln,
+    "betaln": betaln,
+    "kl_div": lambda x, y: _rel_entr(x, y) - x + y,
     "rel_entr": _rel_entr,
-    "xlog1py": _weighted_log(log1p),
-    "xlogy": _xlogy,
+    "xlog1py": xlog1py,
+    "xlogy": xlogy,
 }
 
 
@@ -131,7 +148,7 @@ def factorial(n: Any) -> Any:
 def comb(N: Any, k: Any) -> Any:
     is_whole = all(asarray(x).dtype.kind != "f" for x in (N, k))
     n, k = (cast(asarray(x), FLOAT64) for x in (N, k))
-    ways = exp(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
+    ways = exp(log_comb(n, k))
     return where((k < 0) | (k > n), 0, arithmetic.rint(ways) if is_whole else ways)
 
 

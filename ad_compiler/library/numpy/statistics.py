@@ -14,10 +14,11 @@ from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import asarray, cast, full, stop_gradient, with_extents
 from ad_compiler.library.numpy.basics import (
+    ZERO,
     check,
     fresh,
     inexact,
-    lying_along,
+    is_positive,
     pick,
     positions,
     promoted,
@@ -27,10 +28,10 @@ from ad_compiler.library.numpy.basics import (
     with_rank,
 )
 from ad_compiler.library.numpy.creation import converted, linspace
+from ad_compiler.library.numpy.diagonals import diagonal
 from ad_compiler.library.numpy.elementwise import clip
 from ad_compiler.library.numpy.reductions import largest, masked, smallest
 from ad_compiler.library.numpy.registry import option, provides, refuse
-from ad_compiler.library.numpy.selection import diagonal
 from ad_compiler.library.numpy.sorting import searchsorted, sort
 from ad_compiler.library.promotion import accumulator_dtype, result_dtype
 from ad_compiler.library.shapes import axes_of
@@ -105,12 +106,11 @@ def average(
         a, weights = promoted(inexact(a), weights)
         axes = axes_of(axis, a.ndim)
         if weights.ndim != a.ndim:
-            if axis is None or len(axes) != 1 or weights.ndim != 1:
-                raise TypeError("weights need the shape of `a`, or to be a vector along `axis`")
+            if axis is None or weights.ndim != len(axes):
+                raise TypeError("weights need the shape of `a`, or that of its axes in `axis`")
             message = "Shape of weights must be consistent with shape of a along specified axis."
-            weights = lying_along(
-                with_extents(weights, (a.extents[axes[0]],), message), *axes, a.ndim
-            )
+            weights = with_extents(weights, tuple(a.extents[k] for k in axes), message)
+            weights = shapes.moveaxis(with_rank(weights, a.ndim), range(-len(axes), 0), axes)
         else:
             weights = with_extents(weights, a.extents, "the weights have shape {}, and `a` has {}")
         total = reductions.sum(weights, axis, keepdims)
@@ -178,29 +178,37 @@ _METHODS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def _between(below: Any, above: Any, share: Any) -> Any:
+    gap = above - below
+    # An infinite neighbour decides the result, unless it has no share.
+    unbounded = where(share == 0, below, below * (1 - share) + above * share)
+    return where(share == 1, above, where(arithmetic.isfinite(gap), below + gap * share, unbounded))
+
+
 def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: bool) -> Any:
     a, blend = asarray(a), _METHODS[option("method", method, *_METHODS)]
     dtype = result_dtype([inexact(a), weak(q)]) if method in ("linear", "midpoint") else a.dtype
     axes, q = axes_of(axis, a.ndim), cast(asarray(q), FLOAT64)
     check(reductions.all((q >= 0) & (q <= 1)), "Quantiles must be in the range [0, 1]")
     kept, count = [n for k, n in enumerate(a.shape) if k not in axes], reductions.count(a, axes)
-    check(count > 0, "an empty array has no quantiles", error=IndexError)
     lanes = shapes.reshape(shapes.moveaxis(a, axes, range(len(axes))), (count, *kept))
-    ordered = sort(lanes, 0)
-    last = arithmetic.maximum(reductions.sum(~isnan(lanes), 0) - 1, 0) if skips_nan else count - 1
+    ordered = cast(sort(lanes, 0), dtype)
+    if dtype.kind != "f":
+        check(count > 0, "an empty array has no quantiles", error=IndexError)
+    elif not is_positive(count):  # the quantiles of nothing are NaN
+        ordered = shapes.concatenate([ordered, full((1, *kept), np.nan, dtype)])
+    present = reductions.sum(~isnan(lanes), 0) if skips_nan else count
+    last = arithmetic.maximum(present - 1, 0)
     place = q[(..., *[None] * len(kept))] * last
     low = arithmetic.floor(place)
     lane = [positions(ordered[0], k) for k in range(len(kept))]
     below, above = (
-        cast(pick(ordered, arithmetic.minimum(cast(low, INT64) + k, last), *lane), dtype)
-        for k in (0, 1)
+        pick(ordered, arithmetic.minimum(cast(low, INT64) + k, last), *lane) for k in (0, 1)
     )
     share = blend(low, place)
     if dtype.kind == "f":
-        # At a whole place the neighbour may be infinite, and must then have no say.
-        gap = where((share == 0) & ~arithmetic.isfinite(above - below), 0, above - below)
-        result = where(share == 1, above, below + gap * cast(share, dtype))
-        result = result if skips_nan else where(isnan(ordered[count - 1]), np.nan, result)
+        result = _between(below, above, cast(share, dtype))
+        result = result if skips_nan else where(isnan(ordered[last]), np.nan, result)
     else:
         result = where(share == 1, above, below)
     return shapes.expand_dims(result, [q.ndim + k for k in axes]) if keepdims else unboxed(result)
@@ -235,7 +243,11 @@ def _bin_edges(a: Any, bins: Any, limits: Any) -> Any:
         check(reductions.all(edges[1:] >= edges[:-1]), "`bins` must increase monotonically")
         return edges
     check(bins > 0, "`bins` must be positive, when an integer")
-    low, high = (smallest(a), largest(a)) if limits is None else limits
+    if limits is None:
+        values, is_empty = inexact(a), a.size == 0
+        low = where(is_empty, 0, smallest(values, initial=np.inf))
+        limits = low, where(is_empty, 1, largest(values, initial=-np.inf))
+    low, high = limits
     check(arithmetic.isfinite(high - low) & (low <= high), "the range must be finite and rising")
     margin = cast(arithmetic.equal(low, high), inexact(a).dtype) / 2
     return linspace(low - margin, high + margin, bins + 1)
@@ -253,7 +265,7 @@ def histogram(
     edges = _bin_edges(a, bins, range)
     count, inside = edges.size - 1, (a >= edges[0]) & (a <= edges[-1])
     places = clip(searchsorted(edges, a, "right") - 1, 0, count - 1)
-    amounts = where(inside, 1 if weights is None else weights, False)
+    amounts = where(inside, 1 if weights is None else weights, ZERO)
     totals = full(count, 0, amounts.dtype)
     indexing.add_at(totals, places, amounts)
     if density:

@@ -116,7 +116,15 @@ TABLE = {
     "split array_split": lambda f, long, m: (f(long, 3), f(m, [1, 3], axis=1)),
     "vsplit hsplit dsplit": lambda f, cube: f(cube, [1]),
     "unstack": lambda f, m: f(m, axis=1),
-    "insert": lambda f, v, m, s, triple, i: (f(v, 0, s), f(m, -1, triple, 1), f(v, i[0], triple)),
+    "insert": [
+        lambda f, v, m, s, triple, i: (f(v, 0, s), f(m, -1, triple, 1), f(v, i[0], triple)),
+        lambda f, v, w, m, s, i: (
+            f(v, i - 1, w),
+            f(m, [4, 0], s, 1),
+            f(v, [2], w),
+            f(v, slice(1, 3), 0),
+        ),
+    ],
     "pad": [
         lambda f, m, s, i: (
             f(m, 1),

@@ -127,6 +127,7 @@ TABLE = {
         f(m, 1, 0),
         f(v, -1),
         f(v, i[:2]),
+        f(v, (0, 2)),
         f(m, slice(1, 3), 1),
         f(v, i[0]),
     ),
@@ -141,9 +142,16 @@ TABLE = {
     "ndenumerate": lambda f, m: sum(value * (i - j) for (i, j), value in f(m)),
     "multiply.at maximum.at minimum.at": lambda f, v, w, i: _in_place(f, v, i, w),
     "apply_along_axis": lambda f, cube, s: (f(np.sum, 1, cube), f(np.outer, 0, cube, [s, 1])),
-    "vectorize": lambda f, m, s: f(lambda x, y: x * y if x > 0 else np.sin(x))(m, s),
+    "vectorize": lambda f, m, s: (
+        f(lambda x, y: x * y if x > 0 else np.sin(x))(m, s),
+        f(lambda x, y: (x * y, 3 * x, x > 0), otypes=[float, int, bool])(m, y=s),
+    ),
+    "fromiter": lambda f, v: (f((x * x for x in v), float), f(map(abs, v), np.float32, 2)),
     "fromfunction": lambda f, s, count: f(lambda i, j: i * s + j, (count, 2)),
-    "piecewise": lambda f, m, s: f(m, [m < -1, m > 0], [s, np.sqrt, lambda x: x * s]),
+    "piecewise": lambda f, m, s: (
+        f(m, [m < -1, m > 0], [s, np.sqrt, lambda x: x * s]),
+        f(m[0], m[0] > 0, [np.sqrt, s]),
+    ),
     ".fill": lambda f, m, s: _in_place(f, m[1], s),
     "add.at subtract.at": lambda f, v, w, m, i: (
         _in_place(f, v, i, w),

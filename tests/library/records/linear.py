@@ -23,7 +23,11 @@ TABLE = {
     "vecdot linalg.vecdot": lambda f, m, n, row: (f(m, row), f(m, n, axis=0)),
     "matvec": lambda f, cube, row: f(cube, row),
     "vecmat": lambda f, cube, triple: f(triple, cube),
-    "linalg.multi_dot": lambda f, m, square, tall, row: (f([m, square, tall]), f([m, square, row])),
+    "linalg.multi_dot": lambda f, m, square, tall, row: (
+        f([m, square, tall]),
+        f([m, square, row]),
+        f([row, tall, tall.T, row]),
+    ),
     "kron": lambda f, m, tall, triple: (f(m, tall), f(triple, tall)),
     "cross linalg.cross": lambda f, triple, m, n: (f(triple, m.T), f(m, n, axis=0)),
     "einsum": [
@@ -71,7 +75,7 @@ TABLE = {
     "scipy.spatial.distance.cdist": lambda f, m, square: (f(m, square), f(m, square, "cityblock")),
     "scipy.spatial.distance.pdist": lambda f, m: (f(m, "sqeuclidean"), f(m, "chebyshev")),
     "scipy.stats.multivariate_normal.logpdf scipy.stats.multivariate_normal.pdf": (
-        lambda f, m, row, definite, s: (f(m, row, definite), f(row, m[0], s))
+        lambda f, m, row, definite, s: (f(m, row, definite), f(row, m[0], s), f(m, cov=definite))
     ),
     "linalg.inv linalg.det linalg.slogdet": [
         lambda f, square, stack, single: (f(square), f(stack[:, :3, :3]), f(np.diag(single))),

@@ -30,6 +30,8 @@ TABLE = {
         f(edges),
         f(grid),
         f(empty, initial=2),
+        f(m, (), initial=0.1),
+        f(m[grid], initial=0.1),
     ),
     "mean .mean": [
         lambda f, m, grid, i, single: (
@@ -54,9 +56,8 @@ TABLE = {
         f(i, axis=0),
         f(edges),
     ),
-    "nansum nanprod nanmax nanmin nanargmax nanargmin nanmean nanvar nanstd nanmedian nancumsum": (
-        lambda f, holes, i: (f(holes), f(holes, 1), f(i))
-    ),
+    """nansum nanprod nanmax nanmin nanargmax nanargmin nanmean nanvar nanstd nanmedian nancumsum
+    nancumprod""": lambda f, holes, i: (f(holes), f(holes, 1), f(i)),
     "add.reduce multiply.reduce maximum.reduce minimum.reduce logaddexp.reduce": (
         lambda f, m, n: (f(m), f([m, n]), f(m, None), f(m, 1, keepdims=True))
     ),
@@ -71,7 +72,8 @@ TABLE = {
     "cumulative_sum cumulative_prod": lambda f, m, v: (f(v), f(m, axis=1, include_initial=True)),
     """add.accumulate multiply.accumulate maximum.accumulate minimum.accumulate
     logaddexp.accumulate""": lambda f, m, j, edges: (f(m), f(m, 1), f(j), f(edges)),
-    "average": lambda f, m, v, positive, triple: (
+    "average": lambda f, m, v, positive, triple, cube: (
+        f(cube, (2, 1), m.T**2),
         f(m, 0, returned=True),
         f(v, weights=positive),
         f(m, 0, triple**2, True),
@@ -88,6 +90,7 @@ TABLE = {
         f(v),
         f(i[1:]),
         f(edges),
+        (f(edges[5:7]), f(edges[[5, 7]]), f(i[i > 9]), f(v[v > -0.5])),
     ),
     "quantile percentile": [
         lambda f, m, v, s, single: (f(m, [0.1, 1.0], 1), f(v, s), f(single, 0.3)),
@@ -97,6 +100,7 @@ TABLE = {
     "nanquantile nanpercentile": lambda f, holes: f(holes, [0.3, 0.8], axis=1),
     "histogram": lambda f, long, v, w, rising: (
         f(long, 4),
+        f(long[long > 9], 2),
         f(v, rising, weights=w),
         f(v, 3, (-1, 1), density=True),
     ),
@@ -145,10 +149,14 @@ TABLE = {
         f(2 * m, rising, v, left=s, right=2),
         f(m, rising, v, period=2.7),
         f(edges, [0, 1], [2, 5]),
+        f(np.arange(-1, 18) / 2, np.arange(9), edges),
+        f(0.5, [-np.inf, 1], edges[[2, 2]]),
     ),
     "convolve correlate": [
         lambda f, long, row, i, j: (f(long, row), f(long, row, "same"), f(i, j, "full")),
         lambda f, row, long: (f(row, long, "same"), f(row, long, "valid")),
+        lambda f, single, edges, mask: (f(single, edges[4:], "full"), f(mask, mask[1:], "same")),
+        lambda f, v, w: (f(v[v > -0.5], w, "same"), f(w[:2], v[v > -0.5], "valid")),
     ],
     "polyval": lambda f, triple, m, s, i: (f(triple, m), f([s, 2, 1], s), f(i, 2)),
     "polynomial.polynomial.polyval": lambda f, v, triple, m: (f(v, triple), f(v, m)),

@@ -1,0 +1,45 @@
+"""SciPy's distances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import FLOAT64
+from ad_compiler.library import arithmetic, reductions
+from ad_compiler.library.conversion import asarray, cast, with_extents
+from ad_compiler.library.numpy import linalg
+from ad_compiler.library.numpy.basics import pick, rank_of
+from ad_compiler.library.numpy.creation import diagonal_offsets
+from ad_compiler.library.numpy.registry import option, provides
+from ad_compiler.library.numpy.selection import nonzero
+
+_METRICS: dict[str, Callable[[Any], Any]] = {
+    "euclidean": lambda gaps: linalg.norm(gaps, axis=-1),
+    "sqeuclidean": lambda gaps: reductions.sum(arithmetic.square(gaps), -1),
+    "cityblock": lambda gaps: linalg.norm(gaps, 1, axis=-1),
+    "chebyshev": lambda gaps: linalg.norm(gaps, np.inf, axis=-1),
+}
+
+
+def _points(x: Any) -> Any:
+    if rank_of(x) != 2:
+        raise ValueError("the points must be the rows of a 2-dimensional array")
+    return cast(asarray(x), FLOAT64)
+
+
+@provides("scipy.spatial.distance.cdist")
+def cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+    a, b = _points(XA), _points(XB)
+    message = "XA and XB must have the same number of columns, but have shapes {} and {}"
+    b = with_extents(b, (b.extents[0], a.extents[1]), message, a.extents, b.extents)
+    return _METRICS[option("metric", metric, *_METRICS)](a[:, None] - b)
+
+
+@provides("scipy.spatial.distance.pdist")
+def pdist(X: Any, metric: Any = "euclidean") -> Any:
+    x = _points(X)
+    first, second = nonzero(diagonal_offsets(x.shape[0]) > 0)
+    return _METRICS[option("metric", metric, *_METRICS)](pick(x, first) - pick(x, second))
