@@ -13,17 +13,6 @@ from ad_compiler.ops.table import check_choice, operands, operation
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.runtime.tensor import Tensor
 
-# Unlike `//`, this is differentiated as a true quotient, in integers: MindSpore programs expect it.
-_integer_quotient: ew.Elementwise = ew.define(
-    "integer_quotient",
-    "(a - np.fmod(a, b)) // b",
-    "floordiv(a, b) + select((mod(a, b) != zero) & ((a < zero) != (b < zero)), one, zero)",
-    lambda d, y, a, b: _integer_quotient(d, b),
-    lambda d, y, a, b: -_integer_quotient(d, b) * y,
-    cost=20,
-    noun="quotient",
-)
-
 
 @operation("RealDiv")
 def real_divide(input: Any, other: Any) -> Tensor:
@@ -32,7 +21,7 @@ def real_divide(input: Any, other: Any) -> Tensor:
     dtype = result_dtype([a, b])
     if dtype.kind not in "iu":
         return a / b
-    return apply(_integer_quotient, *align([cast(a, dtype), cast(b, dtype)]))
+    return apply(ew.integer_quotient, *align([cast(a, dtype), cast(b, dtype)]))
 
 
 @operation("DivNoNan")

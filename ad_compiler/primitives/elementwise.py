@@ -143,6 +143,16 @@ power = define(
     cost=30,
 )
 floor_divide = define("floor_divide", "a // b", "floordiv(a, b)", cost=10, noun="quotient")
+# Unlike `//`, this is differentiated as a true quotient, in integers: MindSpore programs expect it.
+integer_quotient: Elementwise = define(
+    "integer_quotient",
+    "(a - np.fmod(a, b)) // b",
+    "floordiv(a, b) + select((mod(a, b) != zero) & ((a < zero) != (b < zero)), one, zero)",
+    lambda d, y, a, b: integer_quotient(d, b),
+    lambda d, y, a, b: -integer_quotient(d, b) * y,
+    cost=20,
+    noun="quotient",
+)
 remainder = define(
     "remainder", "a % b", "mod(a, b)", _same, lambda d, y, a, b: -d * floor_divide(a, b), cost=10
 )
