@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ad_compiler as ad
+from ad_compiler.codegen.kernels import arrays
 from ad_compiler.runtime import native
 
 HUGE, LOWEST = 2**62, -(2**63)
@@ -214,6 +215,15 @@ def test_a_read_only_array_is_not_written(backend):
         assert __file__ in str(caught.value)
         assert not array.any()
         assert compiled(np.zeros(20), 1) == 1
+
+
+def test_the_checking_mode_reports_an_access_outside_a_buffer(monkeypatch):
+    monkeypatch.setenv("AD_COMPILER_CHECK_MEMORY", "1")
+    x = np.arange(20.0)
+    assert ad.compile(read, backend="numba")(x, 19) == 19
+    monkeypatch.setattr(arrays, "dense_strides", lambda shape: (2,) * len(shape))  # a planted bug
+    with pytest.raises(SystemError):
+        ad.compile(read, backend="numba")(x, 19)
 
 
 def writes_around_an_error(x, index):
