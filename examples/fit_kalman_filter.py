@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 
 import ad_compiler as ad
 
-POSITIONS = (0, 1)
+POSITIONS = (0, 1)  # the arguments of `objective` that it can be differentiated by
 
 
 def motion_model(dt, acceleration_noise):

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 
 import ad_compiler as ad
 
-POSITIONS = (0, 1, 2)
+POSITIONS = (0, 1, 2)  # the arguments of `objective` that it can be differentiated by
 
 
 def normalise(v):

@@ -8,15 +8,15 @@ import numpy as np
 
 from ad_compiler import ops
 from ad_compiler.nn import checks
-from ad_compiler.nn.optim.optimizer import frozen
-from ad_compiler.nn.wrap import DynamicLossScaleUpdateCell, FixedLossScaleUpdateCell, adjusted_scale
+from ad_compiler.nn.layer.weights import frozen
+from ad_compiler.nn.wrap import (
+    DynamicLossScaleUpdateCell,
+    FixedLossScaleUpdateCell,
+    adjusted_scale,
+    scaled,
+)
 from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.precision import map_tensors
 from ad_compiler.runtime.tensor import Tensor
-
-
-def _times(inputs: Any, factor: Tensor) -> Any:
-    return map_tensors(lambda x: x * ops.cast(factor, x.dtype), inputs)
 
 
 class LossScaler(Cell):
@@ -41,10 +41,10 @@ class StaticLossScaler(LossScaler):
         self.scale_value = frozen("scale_value", np.float32(start))
 
     def scale(self, inputs: Any) -> Any:
-        return _times(inputs, self.scale_value)
+        return scaled(inputs, self.scale_value)
 
     def unscale(self, inputs: Any) -> Any:
-        return _times(inputs, 1 / self.scale_value)
+        return scaled(inputs, 1 / self.scale_value)
 
     def adjust(self, grads_finite: Tensor) -> bool:
         return False

@@ -7,6 +7,7 @@ from typing import Any
 from ad_compiler import ops
 from ad_compiler.library.neural.losses import REDUCTIONS, reduce
 from ad_compiler.nn import checks
+from ad_compiler.ops.table import tensor
 from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.tensor import Tensor
 
@@ -171,5 +172,5 @@ class SoftmaxCrossEntropyWithLogits(LossBase):
         self.sparse = checks.flag("sparse", sparse)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        targets = _targets(labels, logits, self.sparse)
+        targets = _targets(tensor(labels), tensor(logits), self.sparse)
         return ops.cross_entropy(logits, targets, reduction=self.reduction)

@@ -88,6 +88,8 @@ class TopKCategoricalAccuracy(_Average):
             labels = labels.argmax(axis=1)
         if scores.ndim < 2 or labels.shape != (len(scores), *scores.shape[2:]):
             raise ValueError(f"scores of shape {scores.shape} do not fit labels of {labels.shape}")
+        if scores.shape[1] < 2:
+            raise ValueError("accuracy needs a score for each of at least 2 classes, along axis 1")
         best = np.argsort(-scores, axis=1, kind="stable")[:, : self.k]
         return (best == labels[:, None]).any(axis=1)
 

@@ -10,11 +10,12 @@ from ad_compiler import ops
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.basic import Identity
-from ad_compiler.nn.optim.optimizer import Optimizer, frozen
+from ad_compiler.nn.layer.weights import frozen
+from ad_compiler.nn.optim.optimizer import Optimizer
 from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.dtypes import float32
 from ad_compiler.runtime.gradients import GradOperation, value_and_grad
-from ad_compiler.runtime.precision import cast_floats
+from ad_compiler.runtime.precision import cast_floats, map_tensors
 from ad_compiler.runtime.tensor import Parameter, Tensor
 
 __all__ = [
@@ -57,6 +58,11 @@ class WithEvalCell(Cell):
         return self._loss_fn(outputs, label), outputs, label
 
 
+def scaled(inputs: Any, factor: Any) -> Any:
+    """A Tensor, or a nest of them, times `factor` rounded to each one's dtype."""
+    return map_tensors(lambda x: x * ops.cast(factor, x.dtype), inputs)
+
+
 class TrainOneStepCell(Cell):
     """Runs `network`, which gives a loss, and updates the optimizer's Parameters.
 
@@ -86,7 +92,7 @@ class TrainOneStepCell(Cell):
 
     def _scaled_loss(self, scale: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
         loss = self.network(*inputs)
-        return loss * ops.cast(scale, loss.dtype), loss
+        return scaled(loss, scale), loss
 
     def _scaled_gradients(self, scale: Any, inputs: tuple[Any, ...]) -> tuple[Tensor, Any]:
         grad_fn = value_and_grad(self._scaled_loss, None, self.weights, True)
@@ -182,8 +188,8 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
 
     def construct(self, *inputs: Any) -> Any:
         scale = self.scale_sense.copy()
-        loss, scaled = self._scaled_gradients(scale, inputs)
-        gradients = self.grad_reducer(tuple([widen(g) / scale for g in scaled]))
+        loss, gradients = self._scaled_gradients(scale, inputs)
+        gradients = self.grad_reducer(tuple([widen(g) / scale for g in gradients]))
         overflow = self.process_loss_scale(self.get_overflow_status(None, gradients))
         if not overflow:
             self.optimizer(gradients)

@@ -7,6 +7,7 @@ from typing import Any
 from ad_compiler.library import arithmetic, conversion, shapes
 from ad_compiler.library.array import Kind
 from ad_compiler.library.neural import losses
+from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.staging import checked_dtype, kind_of, require
 from ad_compiler.ops.table import (
@@ -143,10 +144,7 @@ def linspace(start: Any, end: Any, steps: Any) -> Tensor:
 
 @operation("eye Eye")
 def eye(n: Any, m: Any = None, dtype: Any = None) -> Tensor:
-    rows, columns = (
-        arange(conversion.integer(conversion.length_of(k))) for k in (n, n if m is None else m)
-    )
-    return cast(rows[:, None] == columns, float32 if dtype is None else dtype)
+    return cast(diagonal_offsets(n, m) == 0, float32 if dtype is None else dtype)
 
 
 @operation("one_hot")

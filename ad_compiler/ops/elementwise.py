@@ -11,22 +11,18 @@ from ad_compiler.library import arithmetic
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.neural import activations
-from ad_compiler.library.numpy import elementwise
+from ad_compiler.library.neural.precision import widen
+from ad_compiler.library.numpy import elementwise, special
 from ad_compiler.ops.table import (
     Function,
     define,
     operand,
     operands,
     operation,
+    rebuilt,
     tensor,
 )
 from ad_compiler.runtime.tensor import Tensor
-
-
-def _xlogy(a: Any, b: Any) -> Any:
-    logs = arithmetic.log(tensor(b))
-    return where((a == 0) & ~arithmetic.isfinite(logs) & (b == b), 0, a * logs)
-
 
 UNARY: dict[str, Function] = {
     "[.]abs [.]absolute Abs": arithmetic.absolute,
@@ -91,7 +87,7 @@ BINARY: dict[str, Function] = {
     "[.]atan2 [.]arctan2 Atan2": arithmetic.arctan2,
     "[.]hypot": arithmetic.hypot,
     "[.]logaddexp": elementwise.logaddexp,
-    "[.]xlogy Xlogy": _xlogy,
+    "[.]xlogy Xlogy": lambda a, b: special.xlogy(*elementwise.floats(a, b)),
     "SquaredDifference": lambda a, b: arithmetic.square(a - b),
     "[.]equal [.]eq Equal": arithmetic.equal,
     "[.]not_equal [.]ne NotEqual": arithmetic.not_equal,
@@ -151,7 +147,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
         return copy(input)
     if not decimals:
         return arithmetic.rint(input)
-    return cast(arithmetic.rint(input * 10.0**decimals) / 10.0**decimals, input.dtype)
+    return cast(arithmetic.rint(widen(input) * 10.0**decimals) / 10.0**decimals, input.dtype)
 
 
 define("Round", _unary(round))
@@ -213,7 +209,7 @@ def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None
     if clip_value_min is None and clip_value_max is None:
         raise ValueError("give at least one of `clip_value_min` and `clip_value_max`")
     if isinstance(x, list | tuple):
-        return type(x)(clip_by_value(item, clip_value_min, clip_value_max) for item in x)
+        return rebuilt(x, [clip_by_value(item, clip_value_min, clip_value_max) for item in x])
     x = tensor(x)
     for bound, limit in (
         (clip_value_min, arithmetic.maximum),

@@ -1,4 +1,4 @@
-"""Picking elements by position, and writing to them. An index out of range is an IndexError."""
+"""Picking elements and slices by position. An index out of range is an IndexError."""
 
 from __future__ import annotations
 
@@ -9,47 +9,43 @@ from ad_compiler.library import arithmetic, indexing, shapes
 from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import (
-    arange,
     as_integers,
-    cast,
     copy,
-    full,
     stop_gradient,
     with_extents,
 )
-from ad_compiler.library.numpy.basics import lying_along
+from ad_compiler.library.numpy.basics import positions
 from ad_compiler.library.shapes import axis_of
 from ad_compiler.library.staging import integer, kind_of, require
-from ad_compiler.ops.shapes import along
-from ad_compiler.ops.table import Function, Variable, check_choice, define, operation
+from ad_compiler.ops.shapes import axis_key
+from ad_compiler.ops.table import check_choice, define, operation
 from ad_compiler.runtime.tensor import Tensor
 
 
-def _integers(indices: Tensor) -> Tensor:
+def checked_indices(indices: Tensor) -> Tensor:
     if indices.dtype.kind not in "iu":
         raise TypeError(f"indices are integers, not {indices.dtype}")
     return indices
 
 
-def _positions(x: Tensor, axis: int) -> Tensor:
-    """Each element's position along `axis`, shaped to broadcast against `x`."""
-    return lying_along(arange(x.shape[axis], Kind.TENSOR), axis, x.ndim)
-
-
 @operation("gather")
 def gather(input_params: Tensor, input_indices: Tensor, axis: Any, batch_dims: int = 0) -> Tensor:
     """Whole slices along `axis`. The first `batch_dims` axes of both inputs pair up."""
-    x, indices, axis = input_params, _integers(input_indices), axis_of(axis, input_params.ndim)
+    x, indices, axis = (
+        input_params,
+        checked_indices(input_indices),
+        axis_of(axis, input_params.ndim),
+    )
     shared = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     if not 0 <= shared <= min(axis, indices.ndim):
         raise ValueError(f"batch_dims ({batch_dims}) exceeds the axis or the rank of the indices")
     if not shared:
-        picked = x[along(axis, indices)]
+        picked = x[axis_key(axis, indices)]
         return picked if indices.ndim else copy(picked)
     message = "indices of shape {} do not share their batch axes with an input of shape {}"
     extents = x.extents[:shared] + indices.extents[shared:]
     paired: Any = with_extents(indices, extents, message, indices.extents, x.extents)
-    batch = [_positions(paired, k) for k in range(shared)]
+    batch = [positions(paired, k) for k in range(shared)]
     picked = shapes.moveaxis(x, axis, shared)[(*batch, paired)]
     own = range(shared, indices.ndim)
     return shapes.moveaxis(picked, own, [k + axis - shared for k in own])
@@ -60,18 +56,20 @@ def gather_operator(params: Any, indices: Any, axis: Any, *, batch_dims: int = 0
     return gather(params, indices, axis, batch_dims)
 
 
-def _element_key(x: Tensor, axis: Any, index: Tensor) -> tuple[Tensor, ...]:
+def element_key(x: Tensor, axis: Any, index: Tensor) -> tuple[Tensor, ...]:
     """`index` along `axis`, and each element's own position along the other axes."""
     if index.ndim != x.ndim:
         raise ValueError(f"the index needs {x.ndim} axes, as the input has, not {index.ndim}")
     axis = axis_of(axis, x.ndim)
-    return tuple(_integers(index) if k == axis else _positions(index, k) for k in range(x.ndim))
+    return tuple(
+        checked_indices(index) if k == axis else positions(index, k) for k in range(x.ndim)
+    )
 
 
 @operation("gather_d [.]gather_elements GatherD")
 def gather_elements(input: Tensor, dim: Any, index: Tensor) -> Tensor:
     """One element for each of `index`."""
-    return input[_element_key(input, dim, index)]
+    return input[element_key(input, dim, index)]
 
 
 @operation(".gather")
@@ -81,14 +79,14 @@ def gather_method(input: Tensor, *args: Any, **options: Any) -> Tensor:
     return (gather_elements if by_element else gather)(input, *args, **options)
 
 
-def _coordinate_key(indices: Tensor) -> tuple[Tensor, ...]:
+def coordinate_key(indices: Tensor) -> tuple[Tensor, ...]:
     """Coordinates along the last axis of `indices`, as one array for each axis."""
-    return tuple(shapes.moveaxis(_integers(indices), -1, 0))
+    return tuple(shapes.moveaxis(checked_indices(indices), -1, 0))
 
 
 @operation("[.]gather_nd GatherNd")
 def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
-    picked = input_x[_coordinate_key(indices)]
+    picked = input_x[coordinate_key(indices)]
     return picked if indices.ndim > 1 else copy(picked)
 
 
@@ -152,7 +150,7 @@ def narrow(input: Tensor, axis: int, start: Any, length: Any) -> Tensor:
     message = "{} elements from position {} do not fit in an axis of {}"
     fits = (first >= 0) & (length >= 0) & (first + length <= extent)
     require(fits, ValueError, message, length, start, extent, implicit=False)
-    return input[along(axis, builtins.slice(first, first + length))]
+    return input[axis_key(axis, builtins.slice(first, first + length))]
 
 
 @operation("slice Slice")
@@ -209,100 +207,3 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Tensor:
     return strided_slice_operator(**locals())
-
-
-def _subtract_at(x: Tensor, key: Any, value: Tensor) -> None:
-    indexing.add_at(x, key, -value)
-
-
-# Of updates to one place, the last stays; additions all count.
-_WRITERS: dict[str, Function] = {
-    "update": indexing.setitem,
-    "add": indexing.add_at,
-    "sub": _subtract_at,
-}
-
-
-def _write(x: Tensor, how: str, key: tuple[Tensor, ...], updates: Tensor) -> Tensor:
-    """Write to the leading axes of `x`, one update for each index, and return `x`."""
-    extents = key[0].extents + x.extents[len(key) :]
-    _WRITERS[how](x, key, with_extents(updates, extents, "updates of shape {} should have {}"))
-    return x
-
-
-def _define_scatters(how: str) -> None:
-    @operation(f"scatter_{how}")
-    def rows(input_x: Variable, indices: Tensor, updates: Tensor) -> Tensor:
-        """Write whole rows, in place."""
-        return _write(input_x, how, (_integers(indices),), updates)
-
-    @operation(f"scatter_nd_{how}")
-    def coordinates(
-        input_x: Variable, indices: Tensor, updates: Tensor, use_locking: bool = False
-    ) -> Tensor:
-        """Write at the coordinates that lie along the last axis of `indices`, in place."""
-        return _write(input_x, how, _coordinate_key(indices), updates)
-
-    @operation(f"tensor_scatter_{how} TensorScatter{how.title()}")
-    def into_copy(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return coordinates(copy(input_x), indices, updates)
-
-    define(f"Scatter{how.title()}", lambda *inputs, use_locking=False: rows(*inputs))
-    define(f"ScatterNd{how.title()}", lambda *inputs, use_locking=False: coordinates(*inputs))
-
-
-for _how in _WRITERS:
-    _define_scatters(_how)
-
-
-@operation("scatter_nd ScatterNd")
-def scatter_nd(indices: Tensor, updates: Tensor, shape: Any) -> Tensor:
-    """Zeros, with `updates` added at the coordinates along the last axis of `indices`."""
-    zeros = full(shape, 0, updates.dtype, Kind.TENSOR)
-    return _write(zeros, "add", _coordinate_key(indices), updates)
-
-
-@operation("tensor_scatter_elements")
-def scatter_elements(
-    input_x: Tensor,
-    indices: Tensor,
-    updates: Tensor | float,
-    axis: int = 0,
-    reduction: str = "none",
-) -> Tensor:
-    """The inverse of `gather_elements`, into a copy."""
-    check_choice("reduction", reduction, ("none", "add"))
-    result, key = copy(input_x), _element_key(input_x, axis, indices)
-    values = cast(updates, result.dtype)
-    if values.ndim:
-        values = with_extents(values, indices.extents, "updates of shape {} for indices of {}")
-    _WRITERS["add" if reduction == "add" else "update"](result, key, values)
-    return result
-
-
-@operation("[.]scatter")
-def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor | float) -> Tensor:
-    return scatter_elements(input, index, src, axis)
-
-
-@operation("[.]index_fill")
-def index_fill(x: Tensor, axis: int, index: Tensor, value: Tensor | float) -> Tensor:
-    result = copy(x)
-    result[along(axis_of(axis, x.ndim), _integers(index))] = value
-    return result
-
-
-@operation("index_add")
-def index_add(x: Variable, indices: Tensor, y: Tensor, axis: int) -> Tensor:
-    """Add slices along `axis`, in place."""
-    _write(shapes.moveaxis(x, axis, 0), "add", (_integers(indices),), shapes.moveaxis(y, axis, 0))
-    return x
-
-
-@operation("unsorted_segment_sum UnsortedSegmentSum")
-def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
-    """The sum of each segment's slices. Those with a negative id are left out."""
-    rank = _integers(segment_ids).ndim
-    # Negative ids go to a spare first row.
-    sums = full((num_segments + 1, *input_x.shape[rank:]), 0, input_x.dtype, Kind.TENSOR)
-    return _write(sums, "add", (arithmetic.maximum(segment_ids + 1, 0),), input_x)[1:]

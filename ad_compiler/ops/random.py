@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.broadcasting import joint_shape
-from ad_compiler.library.conversion import as_integers, cast
+from ad_compiler.library.conversion import as_integers, cast, copy, full
+from ad_compiler.library.numpy.basics import is_zero
 from ad_compiler.library.staging import checked_dtype, extent_of, integer, named, require
-from ad_compiler.ops.ordering import argsort, cumsum, topk
+from ad_compiler.ops.ordering import argsort, cumsum, searchsorted, topk
 from ad_compiler.ops.shapes import spread
 from ad_compiler.ops.table import Function, check_choice, define, operation, require_fraction
 from ad_compiler.runtime.dtypes import float32, float64, float_type, int32, int64
@@ -43,6 +46,8 @@ def randint(
     dtype = int64 if dtype is None else checked_dtype(dtype)
     if dtype.kind not in "iu":
         raise ValueError(f"the dtype of randint is an integer type, not {dtype}")
+    fits = (low >= np.iinfo(dtype).min) & (high - 1 <= np.iinfo(dtype).max)
+    require(fits, ValueError, f"`low` and `high` must lie in the range of {dtype}", implicit=False)
     return cast(stream(seed).integers(as_integers(size), low, high), dtype)
 
 
@@ -103,6 +108,8 @@ def multinomial(
         return topk(arithmetic.where(weights > 0, weights / waits, 0), num_samples)[1]
     ends = cumsum(weights, -1)
     points = stream(seed).uniform((*weights.shape[:-1], num_samples), float64) * ends[..., -1:]
+    if input.ndim == 1:
+        return searchsorted(ends[:-1], points, out_int32=True, right=True)
     return reductions.sum(ends[..., None, :-1] <= points[..., None], -1, dtype=int32)
 
 
@@ -133,6 +140,8 @@ def _drop(x: Tensor, p: Any, shape: tuple[Any, ...], seed: int | None) -> tuple[
         raise TypeError(f"dropout takes floats, not {x.dtype}")
     require_fraction("a dropout rate", p)
     kept = named(stream(seed).uniform(shape, float32) >= p, "kept")
+    if is_zero(p):  # the stream has moved on as for any rate, but compiled code drops the draw
+        return copy(x), full(shape, True, kind=x.kind)
     # At a rate of 1 nothing is kept, so any finite scale will do.
     return arithmetic.where(kept, x * (1 / (1 - p + (p == 1))), 0), kept
 

@@ -7,7 +7,7 @@ from typing import Any
 from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.library import shapes
 from ad_compiler.library.arithmetic import sigmoid, tanh
-from ad_compiler.library.staging import require
+from ad_compiler.library.staging import named, require
 from ad_compiler.ops.creation import full
 from ad_compiler.ops.random import dropout
 from ad_compiler.ops.shapes import split, split_evenly
@@ -40,10 +40,11 @@ def _check_inputs(
         require(state.shape == wanted, ValueError, message, wanted, state.extents, implicit=False)
 
 
-def _step(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    admit, keep, candidate, emit = split_evenly(gates, axis=1, output_num=4)
-    c = sigmoid(keep) * c + sigmoid(admit) * tanh(candidate)
-    return sigmoid(emit) * tanh(c), c
+def lstm_step(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    """The next `(h, c)`, from what drives the four gates."""
+    write, keep, candidate, show = split_evenly(named(gates, "gates"), axis=1, output_num=4)
+    c = named(sigmoid(keep) * c + sigmoid(write) * tanh(candidate), "c")
+    return sigmoid(show) * tanh(c), c
 
 
 @export
@@ -89,7 +90,7 @@ class LSTM(Versioned):
         drive = x @ w_x + bias
         output = full((x.shape[0], *h.shape), 0, dtype=drive.dtype)
         for t in range(x.shape[0]):
-            h, c = _step(drive[t] + h @ w_h, c)
+            h, c = lstm_step(drive[t] + h @ w_h, c)
             output[t] = h
         return output, h, c
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.conversion import cast
-from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import rounded_once, widen
-from ad_compiler.library.numpy import linalg
+from ad_compiler.library.numpy import linalg, statistics
+from ad_compiler.library.numpy.reductions import logsumexp
 from ad_compiler.ops.division import real_divide
 from ad_compiler.ops.table import (
     Function,
@@ -71,7 +71,7 @@ def _reduction(reduce: Function) -> Function:
 
 all = define("[.]all", _reduction(reductions.all))
 any = define("[.]any", _reduction(reductions.any))
-define("[.]logsumexp", _reduction(activations.logsumexp))
+define("[.]logsumexp", _reduction(rounded_once(logsumexp)))
 
 
 def _reducing_operator(reduce: Function) -> Function:
@@ -92,16 +92,11 @@ def reduce_sum(
     return cast(reductions.sum(x, axis if skip_mode else reduced_axes(axis, x), keep_dims), x.dtype)
 
 
-def _variance(x: Tensor, axis: Any, ddof: int, keepdims: bool) -> Any:
-    axis = reduced_axes(axis, x)
-    squares = arithmetic.square(x - reductions.mean(x, axis, keepdims=True))
-    return reductions.sum(squares, axis, keepdims) / (reductions.count(x, axis) - int(ddof))
-
-
 def _define_spread(name: str, measure: Function, correction: int) -> None:
     @operation(name)
     def function(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-        return rounded_once(measure)(input, axis, ddof, keepdims)
+        axes = reduced_axes(axis, input)
+        return rounded_once(measure)(input, axes, ddof=int(ddof), keepdims=keepdims)
 
     @operation(f".{name}")
     def method(input: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -112,8 +107,8 @@ def _define_spread(name: str, measure: Function, correction: int) -> None:
 
 
 # The defaults of the second spelling differ so in MindSpore.
-_define_spread("var", _variance, correction=1)
-_define_spread("std", lambda *args: arithmetic.norm_root(_variance(*args)), correction=0)
+_define_spread("var", statistics.var, correction=1)
+_define_spread("std", statistics.std, correction=0)
 
 
 @operation("[.]count_nonzero")

@@ -1,4 +1,4 @@
-"""Reshaping, joining, splitting and repeating. As in NumPy, what can be a view is one."""
+"""Reshaping, joining and splitting. As in NumPy, what can be a view is one."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return as_integers(arguments[0]) if len(arguments) == 1 else arguments
 
 
-def along(axis: int, key: Any) -> tuple[Any, ...]:
+def axis_key(axis: int, key: Any) -> tuple[Any, ...]:
     """An index that applies `key` to one axis, which is not negative."""
     return (*[slice(None)] * axis, key, ...)
 
@@ -189,7 +189,7 @@ define("Unstack", lambda input_x, *, axis=0: unstack(input_x, axis))
 
 def _pieces(x: Tensor, lengths: Sequence[Any], axis: int) -> tuple[Tensor, ...]:
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return tuple(x[along(axis, slice(start, stop))] for start, stop in bounds)
+    return tuple(x[axis_key(axis, slice(start, stop))] for start, stop in bounds)
 
 
 @operation("[.]split")

@@ -7,12 +7,12 @@ from typing import Any
 
 from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.library import conversion
-from ad_compiler.library.array import Array, Kind
+from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.shapes import reshape
 from ad_compiler.library.staging import kind_of
-from ad_compiler.ops.table import Variable, export, operand, operation
+from ad_compiler.ops.table import Variable, export, operand, operation, rebuilt
 from ad_compiler.runtime.tensor import Tensor
 
 
@@ -60,9 +60,9 @@ def stop_gradient(value: Any) -> Any:
     """The same values, of an array or a nest of them, with a gradient of zero."""
     if isinstance(value, dict):
         return {key: stop_gradient(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(stop_gradient, value))
-    if value is None or (not isinstance(value, Array) and kind_of(value) is Kind.PYTHON):
+    if isinstance(value, list | tuple):
+        return rebuilt(value, [stop_gradient(item) for item in value])
+    if value is None or type(value) in (bool, int, float, str):
         return value
     return conversion.stop_gradient(operand(value))
 

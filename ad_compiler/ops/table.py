@@ -40,6 +40,11 @@ def operands(*values: Any) -> list[Any]:
     return list(map(tensor if only_numbers else operand, values))
 
 
+def rebuilt(sequence: Any, items: list[Any]) -> Any:
+    """A list, a tuple or a named tuple like `sequence`, of `items`."""
+    return getattr(sequence, "_make", type(sequence))(items)
+
+
 def _variable(value: Any) -> Any:
     if not isinstance(value, Array) or value.kind is not Kind.TENSOR:
         raise TypeError("only a Parameter or a Tensor can be written in place")
@@ -81,7 +86,10 @@ _SYNONYMS = (
 
 def _converting(definition: Function) -> Function:
     parameters = inspect.signature(definition).parameters
-    conversions = {name: _CONVERSIONS.get(p.annotation) for name, p in parameters.items()}
+    conversions = {
+        name: _CONVERSIONS.get(getattr(p.annotation, "__name__", p.annotation))
+        for name, p in parameters.items()
+    }
     positional = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     by_position = [
         (k, convert) for k, name in enumerate(positional) if (convert := conversions[name])
@@ -178,6 +186,9 @@ def define(names: str, definition: Function) -> Function:
                 setattr(Tensor, bare, function)
         if not name.startswith("."):
             export(_operator_class(bare, function) if bare[0].isupper() else function, bare)
+    if homes := [name for name in names.replace("[.]", "").split() if name[0].islower()]:
+        # Pickle finds a function by these, and a Cell may hold one as its activation.
+        function.__module__, function.__qualname__ = "ad_compiler.ops", homes[0]
     return function
 
 

@@ -47,19 +47,32 @@ class RunContext:
 
 
 class Callback:
-    """A subclass overrides the moments that it cares about."""
+    """A subclass overrides the moments that it cares about.
 
-    def on_train_begin(self, run_context: RunContext) -> None: ...
+    Older programs leave out `on_train_`, so each moment passes on to a method of that shorter name.
+    """
 
-    def on_train_epoch_begin(self, run_context: RunContext) -> None: ...
+    def _pass_on(self, moment: str, run_context: RunContext) -> None:
+        if callable(method := getattr(self, moment, None)):
+            method(run_context)
 
-    def on_train_step_begin(self, run_context: RunContext) -> None: ...
+    def on_train_begin(self, run_context: RunContext) -> None:
+        self._pass_on("begin", run_context)
 
-    def on_train_step_end(self, run_context: RunContext) -> None: ...
+    def on_train_epoch_begin(self, run_context: RunContext) -> None:
+        self._pass_on("epoch_begin", run_context)
 
-    def on_train_epoch_end(self, run_context: RunContext) -> None: ...
+    def on_train_step_begin(self, run_context: RunContext) -> None:
+        self._pass_on("step_begin", run_context)
 
-    def on_train_end(self, run_context: RunContext) -> None: ...
+    def on_train_step_end(self, run_context: RunContext) -> None:
+        self._pass_on("step_end", run_context)
+
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        self._pass_on("epoch_end", run_context)
+
+    def on_train_end(self, run_context: RunContext) -> None:
+        self._pass_on("end", run_context)
 
 
 class LossMonitor(Callback):

@@ -169,7 +169,8 @@ def _best_prefix(wanted: set[str], keys: Iterable[str], source: str) -> str:
         starts = [0, *(place + 1 for place, letter in enumerate(key) if letter == ".")]
         hits.update(key[:start] for start in starts if key[start:] in wanted)
     merit = {prefix: (count, -prefix.count(".")) for prefix, count in hits.items()}
-    best = sorted(prefix for prefix in merit if merit[prefix] == max(merit.values()))
+    highest = max(merit.values(), default=None)
+    best = sorted(prefix for prefix in merit if merit[prefix] == highest)
     if len(best) > 1:
         raise RuntimeError(f"{source} has the net's names under each of {best}; choose one")
     return best[0] if best else ""

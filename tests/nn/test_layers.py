@@ -116,3 +116,24 @@ def test_a_loss_of_ones_own():
 def test_refusals_name_their_cause(attempt, message):
     with pytest.raises((ValueError, TypeError), match=message):
         Bench(ad).evaluate(attempt)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_layers_take_ndarrays(compiled):
+    x, state = np.ones((3, 2, 4), np.float32), np.ones((1, 2, 4), np.float32)
+    gru, attention, norm = nn.GRU(4, 4), nn.MultiheadAttention(4, 2), nn.Norm()
+    loss = nn.SoftmaxCrossEntropyWithLogits(sparse=True)
+
+    def run(x, state, lengths, mask):
+        return (
+            gru(x, state, lengths)[0],
+            attention(x, x, x, attn_mask=mask)[0],
+            norm(x),
+            loss(x[0], lengths),
+        )
+
+    arrays = x, state, np.array([1, 3]), ~np.tri(3, dtype=bool)
+    results = (ad.compile(run, backend="python") if compiled else run)(*arrays)
+    for got, want in zip(results, run(*map(Tensor, arrays)), strict=True):
+        assert type(got) is Tensor
+        np.testing.assert_allclose(got, want, 1e-5)

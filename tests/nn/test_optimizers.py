@@ -140,3 +140,17 @@ def test_an_optimizer_of_ones_own(prepare):
 def test_refusals_name_their_cause(attempt, message):
     with pytest.raises((ValueError, TypeError, KeyError), match=message):
         attempt(weight(0))
+
+
+@MODES
+def test_one_setting_can_replace_those_of_groups(prepare):
+    w, v = weight(2), weight(2, name="v")
+    optimizer = nn.SGD([{"params": [w], "lr": 9.0, "weight_decay": 9.0}, {"params": [v]}])
+    optimizer.learning_rate, optimizer.weight_decay = 0.5, 0.25
+    prepare(optimizer)((Tensor([1.0]), Tensor([1.0])))
+    assert (w.item(), v.item()) == (1.25, 1.25)
+
+
+def test_a_cell_is_not_a_list_of_parameters():
+    with pytest.raises(TypeError, match="trainable_params"):
+        nn.Adam(nn.Dense(1, 1))

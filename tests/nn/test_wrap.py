@@ -84,3 +84,14 @@ def test_the_parts_of_a_scaled_step_serve_a_subclass():
     status, scale = step.start_overflow_check(network(X, Y), step.scale_sense)
     assert step.process_loss_scale(step.get_overflow_status(status, (scale * np.inf,)))
     assert step.scale_sense.item() == 4
+
+
+def test_sens_scales_every_output():
+    w, network, optimizer = parts()
+
+    class Twice(nn.Cell):
+        def construct(self, x, y):
+            return network(x, y), network(x, y)
+
+    losses = nn.TrainOneStepCell(Twice(), optimizer, sens=0.5)(X, Y)
+    assert ([loss.item() for loss in losses], w.item()) == ([4, 4], 0.5)

@@ -120,3 +120,15 @@ def test_the_adjoint_sees_the_mask_of_its_forward_pass():
     differentiate = ad.value_and_grad(twice_dropped)
     (first, d_first), (second, d_second) = (differentiate(ops.ones(200)) for _ in range(2))
     assert d_first.tolist() == first.tolist() != second.tolist() == d_second.tolist()
+
+
+def test_a_dropout_rate_of_zero_draws_nothing_but_moves_the_stream():
+    def step(x, rate):
+        return ops.dropout(x, rate), ops.rand(3)
+
+    x = ops.ones(5)
+    none, some = (ad.source(lambda x, p=p: ops.dropout(x, p), x).forward for p in (0.0, 0.5))
+    assert "random_bits" in some and "random_bits" not in none
+    eager = step(x, 0.0)
+    ad.set_seed(11)
+    assert [part.tolist() for part in ad.compile(step)(x, 0.0)] == [part.tolist() for part in eager]

@@ -1,7 +1,9 @@
 """What the table gives every operation: conversions, spellings, operator classes, refusals."""
 
+import inspect
 import pickle
 import re
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import ad_compiler as ad
 from ad_compiler import Parameter, Tensor, ops
 from ad_compiler.library.array import MEMBERS
 
+Pair = namedtuple("Pair", "first second")
 MANUAL = Path(__file__).parents[2] / "docs" / "operators.md"
 NAMES = {*ops.__all__, *(f".{name}" for of_tensor, name in MEMBERS if of_tensor)}
 
@@ -64,6 +67,36 @@ def test_an_operator_shows_and_keeps_its_attributes():
         product.transpose_b = False
 
 
+def test_every_function_can_be_pickled():
+    functions = [value for name in ops.__all__ if inspect.isfunction(value := getattr(ops, name))]
+    assert ops.relu in functions
+    assert pickle.loads(pickle.dumps(functions)) == functions
+
+
+def test_nests_keep_their_structure(mode):
+    run = mode(
+        lambda pair: (ops.stop_gradient({"pair": pair, "name": "x"}), ops.clip_by_value(pair, 0, 1))
+    )
+    stopped, clipped = run(Pair(Tensor([2.0]), Tensor([-3.0])))
+    assert (stopped["name"], stopped["pair"].second.tolist()) == ("x", [-3])
+    assert (clipped.first.tolist(), clipped.second.tolist()) == ([1], [0])
+
+
+@pytest.mark.parametrize(
+    ("call", "x", "expected"),
+    [
+        (lambda x: ops.xlogy(x, 0.1), np.float64([1]), np.log([0.1])),
+        (lambda x: ops.xlogy(x, 1), np.float16([2]), np.float16([0])),
+        (lambda x: ops.round(x, decimals=3), np.float16([300.25]), np.float16([300.25])),
+        (lambda x: ops.kl_div(x, x), np.float32([np.nan]), np.float32(np.nan)),
+        (lambda x: ops.var(x, ddof=3), np.float32([1, 2]), np.float32(np.inf)),
+        (lambda x: ops.unsorted_segment_sum(x, x, 256)[-1], np.uint8([255]), np.uint8(255)),
+    ],
+)
+def test_values_at_the_edges_of_dtypes(mode, call, x, expected):
+    np.testing.assert_allclose(mode(call)(Tensor(x)).asnumpy(), expected, 1e-15, strict=True)
+
+
 def test_results_do_not_alias_inputs(mode):
     @mode
     def overwrite(x):
@@ -80,6 +113,7 @@ def test_results_do_not_alias_inputs(mode):
             ops.sum(x[0, 0]),
             ops.max_pool1d(x[None], 1),
             ops.stop_gradient(x),
+            ops.dropout(x, 0.0),
         ):
             result[...] = 0
         return x
@@ -183,6 +217,8 @@ REFUSALS = [
     (lambda x: ops.assign(1.0, x), TypeError, "written in place"),
     (lambda x: ops.ApplyGradientDescent()(x, 0.1, x[0]), ValueError, "`delta` has shape"),
     (lambda x: ops.dropout(x, 1.5), ValueError, "between 0 and 1"),
+    (lambda x: ops.randint(0, 300, (2,), dtype=ad.uint8), ValueError, "range of uint8"),
+    (lambda x: ops.unsorted_segment_sum(x, LABELS, 3), IndexError, "there are 3 segments"),
     (lambda x: ops.clip_by_value(x), ValueError, "at least one"),
 ]
 

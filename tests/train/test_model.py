@@ -107,3 +107,19 @@ def test_metrics():
 def test_refusals_name_their_cause(attempt, message):
     with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
         attempt()
+
+
+def test_the_older_names_of_callbacks_are_called():
+    seen = []
+
+    class Watcher(train.Callback):
+        def epoch_end(self, run_context):
+            seen.append(run_context.original_args().cur_step_num)
+
+    classifier().train(2, BATCHES, Watcher(), progress=False)
+    assert seen == [4, 8]
+
+
+def test_accuracy_refuses_a_single_score():
+    with pytest.raises(ValueError, match="at least 2 classes"):
+        nn.Accuracy().update(np.float32([[0.2], [0.9]]), np.float32([[1], [0]]))

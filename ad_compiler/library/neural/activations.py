@@ -93,11 +93,3 @@ def softmax(x: Array, axis: Any) -> Any:
 def log_softmax(x: Array, axis: Any) -> Any:
     x = shifted(x, axis)
     return x - log_total(x, axis, keepdims=True)
-
-
-@rounded_once
-def logsumexp(x: Array, axis: Any, keepdims: bool) -> Any:
-    peak = reductions.max(stop_gradient(x), axis, keepdims=True)
-    peak = named(where(arithmetic.isfinite(peak), peak, 0), "peak")
-    total = log_total(x - peak, axis, keepdims)
-    return total + (peak if keepdims else reductions.max(peak, axis))

@@ -11,6 +11,7 @@ from ad_compiler.library.conversion import arange, cast, with_extents
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.neural.precision import rounded_once
+from ad_compiler.library.numpy.basics import is_zero
 from ad_compiler.library.staging import named, require
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -78,18 +79,13 @@ class Labels:
         return (1 - amount) * losses - amount * where(self.counted, reductions.mean(spread, 1), 0)
 
 
-def _is_zero(amount: Any) -> bool:
-    """Whether a term can be left out. A float known only at run time may be anything."""
-    return not isinstance(amount, Array) and amount == 0
-
-
 def negative_log_likelihood(log_probs: Array, labels: Labels, smoothing: Any = 0) -> Any:
     losses = labels.weigh(-labels.pick(log_probs))
-    return losses if _is_zero(smoothing) else labels.smooth(losses, log_probs, smoothing)
+    return losses if is_zero(smoothing) else labels.smooth(losses, log_probs, smoothing)
 
 
 def cross_entropy(logits: Array, labels: Labels, smoothing: Any = 0) -> Any:
-    if not _is_zero(smoothing):
+    if not is_zero(smoothing):
         return negative_log_likelihood(activations.log_softmax(logits, 1), labels, smoothing)
     shifted = activations.shifted(logits, 1)
     return labels.weigh(activations.log_total(shifted, 1, False) - labels.pick(shifted))
@@ -98,7 +94,7 @@ def cross_entropy(logits: Array, labels: Labels, smoothing: Any = 0) -> Any:
 def soft_cross_entropy(logits: Array, targets: Array, weight: Array | None, smoothing: Any) -> Any:
     """Against a probability for each class."""
     targets = with_extents(targets, logits.extents, "probabilities of shape {} for logits of {}")
-    if not _is_zero(smoothing):
+    if not is_zero(smoothing):
         targets = targets * (1 - smoothing) + smoothing / logits.shape[1]
     if weight is not None:
         targets = targets * per_channel(weight, logits, "the weight")
@@ -127,4 +123,4 @@ def huber(error: Array, delta: Any) -> Any:
 
 
 def kl_divergence(log_probs: Array, targets: Array) -> Any:
-    return where(targets > 0, targets * (arithmetic.log(targets) - log_probs), 0)
+    return where(targets <= 0, 0, targets * (arithmetic.log(targets) - log_probs))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import shapes
 from ad_compiler.library.array import Array, Kind
@@ -72,6 +74,11 @@ def fewer(a: Any, b: Any) -> Any:
 
 def more(a: Any, b: Any) -> Any:
     return integer(facts().maximum(extent_of(a), extent_of(b)))
+
+
+def is_zero(amount: Any) -> bool:
+    """Whether a term can be left out. A value known only at run time may be anything."""
+    return isinstance(amount, int | float | np.number) and not amount
 
 
 def is_positive(count: Any) -> bool:

@@ -67,9 +67,9 @@ def _density(name: str, kind: str = "pdf") -> Callable[[F], F]:
 
 def _scaled(standard: Callable[..., Any], x: Any, loc: Any, scale: Any, *shape: Any) -> Any:
     """A log-density, from that at location 0 and scale 1. `shape` holds positive parameters."""
-    x, loc, scale, *shape = _doubles(x, loc, scale, *shape)
-    is_valid = functools.reduce(operator.and_, (each > 0 for each in (scale, *shape)))
-    return where(is_valid, standard((x - loc) / scale, *shape) - log(scale), np.nan)
+    x, loc, scale, *positives = _doubles(x, loc, scale, *shape)
+    is_valid = functools.reduce(operator.and_, (each > 0 for each in (scale, *positives)))
+    return where(is_valid, standard((x - loc) / scale, *positives) - log(scale), np.nan)
 
 
 def _without_shape(standard: Callable[[Any], Any]) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ from ad_compiler.nn.layer.basic import Dense, Dropout
 from ad_compiler.nn.layer.containers import CellList
 from ad_compiler.nn.layer.normalization import LayerNorm
 from ad_compiler.nn.layer.weights import weight
+from ad_compiler.ops.table import tensor
 from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.dtypes import float32
 from ad_compiler.runtime.tensor import Tensor
@@ -21,6 +22,7 @@ from ad_compiler.runtime.tensor import Tensor
 
 def _by_sample(name: str, x: Tensor, rank: int, width: int, batch_first: bool) -> Tensor:
     """`x` as (batch, length, width)."""
+    x = tensor(x)
     message = f"`{name}` needs 3 axes (2 without a batch) and {width} features, not shape {{}}"
     fits = x.ndim == rank and rank in (2, 3) and x.shape[-1] == width
     require(fits, ValueError, message, x.extents, implicit=False)
@@ -40,7 +42,8 @@ def _heads(x: Tensor, count: int) -> Tensor:
 
 
 def _shaped(name: str, mask: Tensor, *shape: Any) -> Any:
-    return with_extents(mask, tuple(map(extent_of, shape)), f"`{name}` has shape {{}}, not {{}}")
+    message = f"`{name}` has shape {{}}, not {{}}"
+    return with_extents(tensor(mask), tuple(map(extent_of, shape)), message)
 
 
 def _masked(scores: Tensor, attn_mask: Any, key_padding_mask: Any, added: int) -> Tensor:

@@ -9,6 +9,7 @@ from ad_compiler.nn import checks
 from ad_compiler.nn.layer.activations import as_activation
 from ad_compiler.nn.layer.weights import fan_uniform, weight
 from ad_compiler.ops.reductions import vector_norm
+from ad_compiler.ops.table import tensor
 from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.dtypes import float32
 from ad_compiler.runtime.tensor import Tensor
@@ -151,7 +152,7 @@ class Norm(Cell):
         self.keep_dims = checks.flag("keep_dims", keep_dims)
 
     def construct(self, x: Tensor) -> Tensor:
-        return vector_norm(x, 2, self.axis, self.keep_dims)
+        return vector_norm(tensor(x), 2, self.axis, self.keep_dims)
 
 
 class MatMul(Cell):

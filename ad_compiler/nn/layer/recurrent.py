@@ -10,7 +10,9 @@ from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.library.staging import extent_of, named, require
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import fan_uniform, weight
+from ad_compiler.ops.recurrent import lstm_step
 from ad_compiler.ops.shapes import split_evenly
+from ad_compiler.ops.table import tensor
 from ad_compiler.runtime.cell import Cell, ParameterTuple
 from ad_compiler.runtime.dtypes import float32
 from ad_compiler.runtime.tensor import Parameter, Tensor
@@ -36,10 +38,7 @@ def _gru_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
 
 
 def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    gates = named(from_input + from_hidden, "gates")
-    write, keep, candidate, show = split_evenly(gates, axis=1, output_num=4)
-    c = named(ops.sigmoid(keep) * state[1] + ops.sigmoid(write) * ops.tanh(candidate), "c")
-    return ops.sigmoid(show) * ops.tanh(c), c
+    return lstm_step(from_input + from_hidden, state[1])
 
 
 class _Rule(NamedTuple):
@@ -61,9 +60,11 @@ def _advance(rule: str, from_input: Tensor, state: State, w_hh: Tensor, b_hh: An
     return _RULES[rule].step(from_input, ops.dense(state[0], w_hh, b_hh), state)
 
 
-def _check_input(x: Tensor, rank: int, size: int) -> None:
+def _checked_input(x: Tensor, rank: int, size: int) -> Tensor:
+    x = tensor(x)
     message = f"the input needs {rank} axes and {size} features, but has shape {{}}"
     require(x.ndim == rank and x.shape[-1] == size, ValueError, message, x.extents, implicit=False)
+    return x
 
 
 def _initial_state(rule: str, hx: Any, shape: tuple[Any, ...], dtype: Any) -> State:
@@ -75,7 +76,7 @@ def _initial_state(rule: str, hx: Any, shape: tuple[Any, ...], dtype: Any) -> St
     if len(parts) != count:
         raise TypeError(f"`hx` must be {'one Tensor' if count == 1 else 'a pair (h, c)'}")
     extents = tuple(map(extent_of, shape))
-    return tuple(with_extents(part, extents, "`hx` has shape {}, not {}") for part in parts)
+    return tuple(with_extents(tensor(part), extents, "`hx` has shape {}, not {}") for part in parts)
 
 
 def _as_result(state: State) -> Any:
@@ -114,7 +115,7 @@ class _Step(_Recurrent):
         self.bias_hh = self._gate_weight("bias_hh", dtype) if has_bias else None
 
     def construct(self, x: Tensor, hx: Any = None) -> Any:
-        _check_input(x, 2, self.input_size)
+        x = _checked_input(x, 2, self.input_size)
         state = _initial_state(self._rule, hx, (x.shape[0], self.hidden_size), x.dtype)
         from_input = ops.dense(x, self._cast(self.weight_ih), self._cast(self.bias_ih))
         w_hh, b_hh = self._cast(self.weight_hh), self._cast(self.bias_hh)
@@ -209,11 +210,11 @@ class _Stack(_Recurrent):
         return outputs, state
 
     def construct(self, x: Tensor, hx: Any = None, seq_length: Any = None) -> tuple[Tensor, Any]:
-        _check_input(x, 3, self.input_size)
+        x = _checked_input(x, 3, self.input_size)
         x = ops.swapaxes(x, 0, 1) if self.batch_first else x
         shape = (len(self.w_ih_list), x.shape[1], self.hidden_size)
         initial = _initial_state(self._rule, hx, shape, x.dtype)
-        lengths = None if seq_length is None else _lengths(seq_length, x)
+        lengths = None if seq_length is None else _lengths(tensor(seq_length), x)
         finals: list[State] = []
         for places in self._layers:
             if places[0] > 0:

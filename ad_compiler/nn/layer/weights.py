@@ -1,4 +1,4 @@
-"""Making the Parameters of a layer."""
+"""Making the Parameters of a Cell."""
 
 from __future__ import annotations
 
@@ -22,3 +22,8 @@ def weight(
         return Parameter(initializer(default if init is None else init, shape, dtype), name)
     except (TypeError, ValueError) as error:
         raise type(error)(f"cannot initialise `{name}`: {error}") from None
+
+
+def frozen(name: str, value: Any) -> Parameter:
+    """State that is saved with a model, but not trained."""
+    return Parameter(value, name, requires_grad=False)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ad_compiler import ops
 from ad_compiler.nn import checks
-from ad_compiler.nn.optim.optimizer import Optimizer, frozen
+from ad_compiler.nn.layer.weights import frozen
+from ad_compiler.nn.optim.optimizer import Optimizer
 from ad_compiler.ops import updates
 from ad_compiler.runtime.tensor import Parameter, Tensor
 

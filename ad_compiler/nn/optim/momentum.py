@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.library.numpy.basics import is_zero
 from ad_compiler.nn import checks
-from ad_compiler.nn.optim.optimizer import Optimizer, frozen, is_zero
+from ad_compiler.nn.layer.weights import frozen
+from ad_compiler.nn.optim.optimizer import Optimizer
 from ad_compiler.ops import updates
 from ad_compiler.runtime.tensor import Parameter, Tensor
 

@@ -10,18 +10,15 @@ import numpy as np
 
 from ad_compiler.library import reductions
 from ad_compiler.library.conversion import asarray, cast, with_extents
+from ad_compiler.library.numpy.basics import is_zero
 from ad_compiler.library.promotion import accumulator_dtype
 from ad_compiler.library.staging import require
 from ad_compiler.nn import checks
+from ad_compiler.nn.layer.weights import frozen
 from ad_compiler.runtime.cell import Cell, ParameterTuple
 from ad_compiler.runtime.tensor import Parameter, Tensor
 
 _GROUP_KEYS = ("params", "lr", "weight_decay", "grad_centralization")
-
-
-def frozen(name: str, value: Any) -> Parameter:
-    """State that is saved with a model, but not trained."""
-    return Parameter(value, name, requires_grad=False)
 
 
 class _RateTable(Cell):
@@ -109,11 +106,6 @@ def _matched(gradient: Any, weight: Any, name: str) -> Any:
     return cast(gradient, accumulator_dtype(weight.dtype))
 
 
-def is_zero(setting: Any) -> bool:
-    """Whether a term can be left out. A value known only at run time may be anything."""
-    return isinstance(setting, int | float) and setting == 0
-
-
 def _decayed(gradient: Any, weight: Any, decay: Any) -> Any:
     return gradient if is_zero(decay) else gradient + decay * cast(weight, gradient.dtype)
 
@@ -140,6 +132,10 @@ class Optimizer(Cell):
         loss_scale: float = 1.0,
     ) -> None:
         super().__init__(auto_prefix=False)
+        if isinstance(parameters, Cell | Tensor):
+            raise TypeError(
+                "an optimizer takes a list of Parameters, such as `net.trainable_params()`"
+            )
         given = list(parameters)
         rate, decay = _learning_rate(learning_rate, "learning_rate"), _weight_decay(weight_decay)
         self.is_group = any(isinstance(item, dict) for item in given)
@@ -183,7 +179,7 @@ class Optimizer(Cell):
 
     def get_lr(self) -> Any:
         """The learning rate of the next step: one for each Parameter if groups set their own."""
-        if not self.is_group_lr:
+        if not isinstance(self.learning_rate, tuple):
             return self._now(self.learning_rate)
         rates: list[Any] = []
         for rate, first in zip(self.learning_rate, self._first_with_rate, strict=True):
@@ -192,7 +188,7 @@ class Optimizer(Cell):
 
     def get_weight_decay(self) -> Any:
         """The weight decay of the next step: one for each Parameter if there are groups."""
-        if self.is_group:
+        if isinstance(self.weight_decay, tuple):
             return tuple([self._now(decay) for decay in self.weight_decay])
         return self._now(self.weight_decay)
 

@@ -1,0 +1,123 @@
+"""Writing by position, in place or in a copy. An index out of range is an IndexError."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.library import arithmetic, indexing, reductions, shapes
+from ad_compiler.library.array import Kind
+from ad_compiler.library.conversion import (
+    cast,
+    copy,
+    full,
+    with_extents,
+)
+from ad_compiler.library.shapes import axis_of
+from ad_compiler.library.staging import require
+from ad_compiler.ops.indexing import checked_indices, coordinate_key, element_key
+from ad_compiler.ops.shapes import axis_key
+from ad_compiler.ops.table import Function, Variable, check_choice, define, operation
+from ad_compiler.runtime.dtypes import int64
+from ad_compiler.runtime.tensor import Tensor
+
+
+def _subtract_at(x: Tensor, key: Any, value: Tensor) -> None:
+    indexing.add_at(x, key, -value)
+
+
+# Of updates to one place, the last stays; additions all count.
+_WRITERS: dict[str, Function] = {
+    "update": indexing.setitem,
+    "add": indexing.add_at,
+    "sub": _subtract_at,
+}
+
+
+def _write(x: Tensor, how: str, key: tuple[Tensor, ...], updates: Tensor) -> Tensor:
+    """Write to the leading axes of `x`, one update for each index, and return `x`."""
+    extents = key[0].extents + x.extents[len(key) :]
+    _WRITERS[how](x, key, with_extents(updates, extents, "updates of shape {} should have {}"))
+    return x
+
+
+def _define_scatters(how: str) -> None:
+    @operation(f"scatter_{how}")
+    def rows(input_x: Variable, indices: Tensor, updates: Tensor) -> Tensor:
+        """Write whole rows, in place."""
+        return _write(input_x, how, (checked_indices(indices),), updates)
+
+    @operation(f"scatter_nd_{how}")
+    def coordinates(
+        input_x: Variable, indices: Tensor, updates: Tensor, use_locking: bool = False
+    ) -> Tensor:
+        """Write at the coordinates that lie along the last axis of `indices`, in place."""
+        return _write(input_x, how, coordinate_key(indices), updates)
+
+    @operation(f"tensor_scatter_{how} TensorScatter{how.title()}")
+    def into_copy(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return coordinates(copy(input_x), indices, updates)
+
+    define(f"Scatter{how.title()}", lambda *inputs, use_locking=False: rows(*inputs))
+    define(f"ScatterNd{how.title()}", lambda *inputs, use_locking=False: coordinates(*inputs))
+
+
+for _how in _WRITERS:
+    _define_scatters(_how)
+
+
+@operation("scatter_nd ScatterNd")
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Any) -> Tensor:
+    """Zeros, with `updates` added at the coordinates along the last axis of `indices`."""
+    zeros = full(shape, 0, updates.dtype, Kind.TENSOR)
+    return _write(zeros, "add", coordinate_key(indices), updates)
+
+
+@operation("tensor_scatter_elements")
+def scatter_elements(
+    input_x: Tensor,
+    indices: Tensor,
+    updates: Tensor | float,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Tensor:
+    """The inverse of `gather_elements`, into a copy."""
+    check_choice("reduction", reduction, ("none", "add"))
+    result, key = copy(input_x), element_key(input_x, axis, indices)
+    values = cast(updates, result.dtype)
+    if values.ndim:
+        values = with_extents(values, indices.extents, "updates of shape {} for indices of {}")
+    _WRITERS["add" if reduction == "add" else "update"](result, key, values)
+    return result
+
+
+@operation("[.]scatter")
+def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor | float) -> Tensor:
+    return scatter_elements(input, index, src, axis)
+
+
+@operation("[.]index_fill")
+def index_fill(x: Tensor, axis: int, index: Tensor, value: Tensor | float) -> Tensor:
+    result = copy(x)
+    result[axis_key(axis_of(axis, x.ndim), checked_indices(index))] = value
+    return result
+
+
+@operation("index_add")
+def index_add(x: Variable, indices: Tensor, y: Tensor, axis: int) -> Tensor:
+    """Add slices along `axis`, in place."""
+    _write(
+        shapes.moveaxis(x, axis, 0), "add", (checked_indices(indices),), shapes.moveaxis(y, axis, 0)
+    )
+    return x
+
+
+@operation("unsorted_segment_sum UnsortedSegmentSum")
+def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
+    """The sum of each segment's slices. Those with a negative id are left out."""
+    rank = checked_indices(segment_ids).ndim
+    known = reductions.all(segment_ids < num_segments)
+    message = "a segment id is out of range: there are {} segments, counted from 0"
+    require(known, IndexError, message, num_segments, implicit=False)
+    # Negative ids go to a spare first row.
+    sums = full((num_segments + 1, *input_x.shape[rank:]), 0, input_x.dtype, Kind.TENSOR)
+    return _write(sums, "add", (arithmetic.maximum(cast(segment_ids, int64) + 1, 0),), input_x)[1:]
