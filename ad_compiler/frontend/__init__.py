@@ -1,9 +1,9 @@
 """A partial evaluator from Python source to the typed IR. `specialize` is the way in.
 
-Syntax: sources, scoping; expressions, statements, patterns, handlers; interpreter, calls.
-State: values, heap, inputs, assumptions, machine, narrowing, limits.
+Syntax: sources, scoping; expressions, statements, patterns, handlers; interpreter, calls, binding.
+State: values, heap, inputs, assumptions, machine, narrowing, limits, effort.
 Crossing a branch or a loop: templates, merging, records, loops.
-Python's data model: objects, operators, lists, iteration, methods, text.
+Python's data model: objects, operators, subscripts, keys, lists, iteration, methods, text.
 The standard library: forms, builtins, iterators, algorithms, sequences, stdlib.
-Leaving: results, layouts. For the runtime: protocols, derivatives.
+Leaving: results, layouts, reshapes. For the runtime: protocols, derivatives.
 """

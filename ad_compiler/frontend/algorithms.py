@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import operators
+from ad_compiler.frontend import operators, subscripts
 from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import parsed
@@ -105,7 +105,7 @@ def _sorted(machine: Machine, iterable: Any, /, *, key: Any = None, reverse: Any
     if not operators.is_constant(machine, (keys, reverse)):
         return machine.invoke(_sorted_at_run_time, (items, keys, reverse), {})
     order = sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
-    return machine.heap.fresh([operators.get_item(machine, items, k) for k in order])
+    return machine.heap.fresh([subscripts.get_item(machine, items, k) for k in order])
 
 
 @parsed
@@ -148,12 +148,32 @@ def _bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None) -> int:
     return _first_position(lambda k: x < a[k], lo, len(a) if hi is None else hi)
 
 
+@written_in_python(bisect.insort_left)
+def _insort_left(a: Any, x: Any) -> None:
+    a.insert(bisect.bisect_left(a, x), x)
+
+
+@written_in_python(bisect.insort_right)
+def _insort_right(a: Any, x: Any) -> None:
+    a.insert(bisect.bisect_right(a, x), x)
+
+
 @parsed
 def _first_position(holds: Any, low: int, high: int) -> int:
     while low < high:
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle + 1, high)
     return low
+
+
+@written_in_python(heapq.nsmallest)
+def _nsmallest(n: int, iterable: Any, key: Any = None) -> Any:
+    return sorted(iterable, key=key)[: max(n, 0)]
+
+
+@written_in_python(heapq.nlargest)
+def _nlargest(n: int, iterable: Any, key: Any = None) -> Any:
+    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
 
 
 @written_in_python(heapq.heappush)

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import iteration, methods, objects, operators, text
+from ad_compiler.frontend import iteration, methods, objects, operators, subscripts, text
 from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.protocols import FORMS, form
 from ad_compiler.frontend.values import (
-    TENSOR_CLASSES,
     UNBOUND,
     Range,
     python_type,
@@ -24,8 +23,6 @@ from ad_compiler.library import arithmetic, conversion, shapes
 from ad_compiler.library.array import OPERATORS, Kind
 from ad_compiler.library.staging import Staged, extent_of, integer, require
 from ad_compiler.primitives import memory
-
-__all__ = ["TENSOR_CLASSES"]
 
 
 def _operator_form(handler: Any, name: str) -> Any:
@@ -49,14 +46,16 @@ FORMS.update(
         vars: lambda machine, owner: objects.get_attribute(machine, owner, "__dict__"),
         set: lambda machine, source=(): machine.heap.fresh(methods.as_set(machine, source)),
         frozenset: lambda machine, source=(): frozenset(methods.as_set(machine, source)),
-        operator.getitem: operators.get_item,
-        operator.setitem: operators.set_item,
+        operator.getitem: subscripts.get_item,
+        operator.setitem: subscripts.set_item,
         operator.index: lambda _, value: integer(extent_of(value)),
         object.__init__: lambda _, instance: None,
     }
 )
 for _name in sorted(OPERATORS.keys() & vars(operator).keys() - {"getitem", "setitem"}):
     FORMS[getattr(operator, _name)] = _operator_form(operators.binary, _name)
+    if _in_place := getattr(operator, f"i{_name.rstrip('_')}", None):
+        FORMS[_in_place] = _operator_form(operators.in_place, _name)
 for _name in ("neg", "pos", "abs", "invert"):
     FORMS[getattr(operator, _name)] = _operator_form(operators.unary, _name)
 
@@ -92,6 +91,19 @@ def _divmod(a: Any, b: Any) -> Any:
     return a // b, a % b
 
 
+@written_in_python(float.is_integer, np.float32.is_integer, np.float64.is_integer)
+def _is_integer(number: Any) -> bool:
+    return bool(number % 1 == 0)
+
+
+@written_in_python(int.bit_length)
+def _bit_length(number: int) -> int:
+    count, rest = 0, abs(number)
+    while rest:
+        count, rest = count + 1, rest >> 1
+    return count
+
+
 def _single(value: Staged) -> Any:
     message = "only an array of one element can be converted to a Python number"
     require(value.size == 1, TypeError, message, implicit=False)
@@ -121,6 +133,8 @@ def _int(machine: Machine, value: Any = 0, *base: Any) -> Any:
 
 @typed_form(round)
 def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
+    if method := objects.special_method(machine, value, "__round__"):
+        return machine.call(method, () if ndigits is None else (ndigits,))
     if not isinstance(value, Staged):
         return round(value, ndigits)
     if ndigits is None:

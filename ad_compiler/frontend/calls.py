@@ -45,7 +45,8 @@ _IMPURE = {
     *("load", "save", "savez", "savez_compressed", "loadtxt", "savetxt", "genfromtxt"),
 }
 
-
+_IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "tqdm", "numba"])
+_PARTIAL_PARTS = ("func", "args", "keywords")
 _JOINING = (np.concatenate, np.hstack, np.vstack)
 _CACHED = type(functools.cache(len))
 
@@ -89,9 +90,6 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
     return iteration.with_known_types(machine, with_known_types, *args, *kwargs.values())
 
 
-_PARTIAL_PARTS = ("func", "args", "keywords")
-
-
 def _wrapped_function(machine: Machine, callee: Any) -> Any:
     """What stands behind numba's decorators, whose users have promised that it is the same."""
     if package_of(callee) == "numba" and callee.__name__ == "prange":
@@ -108,9 +106,6 @@ def _is_parsed(function: types.FunctionType, args: Sequence[Any]) -> bool:
     is_method = bool(args) and function.__code__.co_varnames[:1] == ("self",)
     is_versioned = is_method and isinstance(args[0], Versioned) and function not in STRUCTURAL
     return is_versioned or function in PARSED
-
-
-_IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "tqdm", "numba"])
 
 
 def _is_users_class(cls: type) -> bool:
@@ -139,7 +134,7 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
     if isinstance(callee, enum.EnumType):
         return callee(*_as_constant(tuple(args), callee))
     if implementation is None:
-        return adopt(machine, _evaluate_now(callee, args, kwargs))
+        return iteration.drained(machine, _evaluate_now(callee, args, kwargs))
     args = [iteration.for_library(machine, value) for value in args]
     kwargs = {name: iteration.for_library(machine, value) for name, value in kwargs.items()}
     if implementation in PARSED:
@@ -224,9 +219,16 @@ def _evaluate_now(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             "Call it outside and pass the result in."
             + (" The random functions of `ops` can be compiled." if is_random else ""),
         )
-    args, kwargs = _as_constant((tuple(args), kwargs), callee)
+    before = _as_constant((tuple(args), kwargs), callee)
+    given = _as_constant(before, callee)
     with staging(None):
-        return callee(*args, **kwargs)
+        result = callee(*given[0], **given[1])
+    if given != before:  # it has changed a copy of the program's list or dict
+        raise CompileError(
+            f"`{_spelling(callee)}` changes its argument, which cannot be compiled",
+            "Make the change with assignments.",
+        )
+    return result
 
 
 def _instantiate(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -19,9 +19,11 @@ from ad_compiler.frontend import (
     objects,
     operators,
     scoping,
+    subscripts,
     text,
 )
 from ad_compiler.frontend.inputs import is_package_object
+from ad_compiler.frontend.keys import static_key
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.sources import Definition
 from ad_compiler.frontend.values import UNBOUND, Closure, Scope
@@ -211,7 +213,7 @@ class Evaluator:
         return f"_{classes[-1].lstrip('_')}{name}" if classes else name
 
     def visit_Subscript(self, node: Any) -> Any:
-        return operators.get_item(self.machine, self.visit(node.value), self.visit(node.slice))
+        return subscripts.get_item(self.machine, self.visit(node.value), self.visit(node.slice))
 
     def visit_Slice(self, node: Any) -> slice:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
@@ -231,7 +233,7 @@ class Evaluator:
             if key is None:
                 entries.update(methods.as_dict(self.machine, self.visit(value)))
             else:
-                name = operators.static_key(self.visit(key))
+                name = static_key(self.machine, self.visit(key))
                 entries[name] = self.visit(value)
         return self.machine.heap.fresh(entries)
 

@@ -12,15 +12,21 @@ from ad_compiler.frontend.protocols import form, parsed
 ABSENT: Any = object()
 
 
+def dispatched(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function(machine, *values)`, where no positional value is ever a `Choice`."""
+
+    @functools.wraps(function)
+    def run(machine: Any, /, *values: Any, **options: Any) -> Any:
+        return machine.dispatch(functools.partial(function, machine, **options), *values)
+
+    return run
+
+
 def typed_form(*callees: Any) -> Callable[[Any], Any]:
     """A form whose positional arguments are never a `Choice`."""
 
     def register(handler: Any) -> Any:
-        form(*callees)(
-            lambda machine, /, *args, **kwargs: machine.dispatch(
-                functools.partial(handler, machine, **kwargs), *args
-            )
-        )
+        form(*callees)(dispatched(handler))
         return handler
 
     return register

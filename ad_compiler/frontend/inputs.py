@@ -11,7 +11,7 @@ import enum
 import functools
 import math
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +90,8 @@ class Inputs:
         self._shared: dict[Any, Var] = {}
         self._by_text: dict[str, Any] = {}
         self._by_id: dict[int, tuple[Any, Any, Source]] = {}
+        self._stable_bindings: dict[str, str] = {}
+        self._label_counts: set[int] = set()
         self._names: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:
@@ -111,11 +113,21 @@ class Inputs:
             return source
         name = f"{'s' if source.stable else 'v'}{len(self.guards[source.stable])}"
         self.guards[source.stable][f"{name} = {source.text}"] = None
+        if source.stable:
+            self._stable_bindings[name] = source.text
         return source._replace(text=name)
 
     def _pin(self, value: Any, source: Source) -> None:
         if source.text != (name := self.constant(value)):
             self.require(f"{source.text} is {name}", source.stable)
+
+    def arguments(self, args: Sequence[Any]) -> list[Any]:
+        """What stands for the positional arguments, which the guards call `a0`, `a1`, ..."""
+        self._label_counts = {x.shape[0] for x in args if isinstance(x, Concrete) and x.ndim == 1}
+        return [self.argument(value, f"a{position}") for position, value in enumerate(args)]
+
+    def argument(self, value: Any, text: str) -> Any:
+        return self.take(value, Source(text, (text,), is_argument=True))
 
     def take(self, value: Any, source: Source) -> Any:
         """What stands for `value` inside the call."""
@@ -154,15 +166,15 @@ class Inputs:
     def _unstable(self, source: Source) -> Source:
         """The same place, as the guards that run on every call can reach it."""
         text = source.text
-        while source.stable and (head := text.split(".")[0].split("[")[0]).startswith("s"):
-            binding = next(line for line in self.guards[True] if line.startswith(f"{head} = "))
-            text = binding.partition(" = ")[2] + text.removeprefix(head)
+        while (head := text.split(".")[0].split("[")[0]) in self._stable_bindings:
+            text = self._stable_bindings[head] + text.removeprefix(head)
         return source._replace(text=text, stable=False)
 
     def _items(self, container: Any, source: Source) -> dict[Any, Any]:
         source = self._typed(container, source)
         if isinstance(container, dict):
             self.require(f"list({source.text}) == {self.constant(list(container))}")
+            self._take_keys(container)
             texts = {k: repr(k) if type(k) in (str, int) else self.constant(k) for k in container}
         else:
             self.require(f"len({source.text}) == {len(container)}", source.stable)
@@ -172,6 +184,12 @@ class Inputs:
             key: self.take(container[key], source.then(f"[{text}]", names.get(key, _name_of(key))))
             for key, text in texts.items()
         }
+
+    def _take_keys(self, keys: Iterable[Any]) -> None:
+        """An object that is a key by its identity may change while it stays that key."""
+        for key in keys:
+            if type(key).__hash__ is object.__hash__ and not isinstance(key, Concrete):
+                self.take(key, self.root(key))
 
     def _object(self, value: Any, source: Source) -> Any:
         has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
@@ -197,6 +215,7 @@ class Inputs:
         if isinstance(value, set):
             self._equal(set(value), source)
             self.copies[id(taken)] = frozenset(value), source
+            self._take_keys(value)
         elif is_container:
             base: Any = dict if isinstance(value, dict) else list
             for key, item in self._items(value, source).items():
@@ -216,10 +235,16 @@ class Inputs:
 
     def require_distinct(self, taken: Any) -> None:
         """Guard that no other path leads to an object that the call changes."""
-        own = self.sources[id(taken)].text
-        for _, other, source in self._by_id.values():
-            if other is not taken and type(other) is type(taken):
-                self.require(f"{own} is not {source.text}")
+        for _, other, _ in self._by_id.values():
+            if other is not taken:
+                self.require_apart(taken, other)
+
+    def require_apart(self, a: Any, b: Any) -> None:
+        """Guard that two objects from outside, which are not one now, never are."""
+        if type(a) is type(b) and id(a) in self.sources and id(b) in self.sources:
+            texts = sorted(self.sources[id(each)].text for each in (a, b))
+            if not all(text in self.constants for text in texts):
+                self.require(" is not ".join(texts))
 
     def _parameter(self, type: Type, name: str, entry: Input) -> Var:
         var = Var(type, name)
@@ -310,7 +335,8 @@ class Inputs:
     def _shape(
         self, data: np.ndarray[Any, Any], array: Source, is_tensor: bool
     ) -> tuple[Extent, ...]:
-        is_batch = is_tensor and data.ndim > 1
+        # The number of a few labels is a constant, and the loss would make the batch size follow.
+        is_batch = is_tensor and data.ndim > 1 and len(data) not in self._label_counts
 
         def is_constant(axis: int, extent: int) -> bool:
             if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +10,7 @@ import gast
 
 from ad_compiler.frontend import algorithms, builtins, calls, objects, scoping, stdlib
 from ad_compiler.frontend.assumptions import Assumptions, History
+from ad_compiler.frontend.binding import bind
 from ad_compiler.frontend.heap import COPIED, Place
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.iteration import one_shot
@@ -35,6 +35,7 @@ _STEADY = "Keep each dtype, number of dimensions and length of tuple fixed."
 @dataclass(eq=False)
 class _Activation:
     function: Any
+    definition: Definition
     arguments: tuple[Any, ...]
     depth: int
     merger: Merger
@@ -72,7 +73,7 @@ class Interpreter(Machine):
                 f"`{definition.name}` is an `async def`, which cannot be compiled",
                 "Use a plain function.",
             )
-        arguments = self._bind(function, definition, args, kwargs)
+        arguments = bind(self, function, definition, args, kwargs)
         if scoping.analyse(definition.node).is_generator:
             return one_shot(
                 self,
@@ -92,65 +93,17 @@ class Interpreter(Machine):
             and (target := self._recursion_target(earlier, arguments))
         ):
             return self._recur(target, arguments)
-        activation = _Activation(function, arguments, self.depth, self.merger())
+        activation = _Activation(function, definition, arguments, self.depth, self.merger())
         activation.refusal = earlier[-1].refusal if earlier else None
+        level = sum(each.definition.node is definition.node for each in self._activations)
+        start = self.effort.statements
         self._activations.append(activation)
         try:
-            return self._run_or_outline(activation, definition)
+            result = self._run_or_outline(activation)
         finally:
             del self._activations[self._activations.index(activation) :]
-
-    def _bind(
-        self, function: Any, definition: Definition, args: Any, kwargs: Any
-    ) -> tuple[Any, ...]:
-        """A value for each of `scoping.parameters`."""
-        spec, parameter = definition.node.args, inspect.Parameter
-        positional = [*spec.posonlyargs, *spec.args]
-        if not (kwargs or spec.kwonlyargs or spec.vararg or spec.kwarg) and len(args) == len(
-            positional
-        ):
-            return tuple(args)
-        is_closure = isinstance(function, Closure)
-        defaults = function.defaults if is_closure else function.__defaults__ or ()
-        by_name = function.keyword_defaults if is_closure else function.__kwdefaults__ or {}
-        places = {
-            p.id: k
-            for k, p in zip(range(-1, -len(defaults) - 1, -1), positional[::-1], strict=False)
-        }
-        kinds = [
-            *((p, parameter.POSITIONAL_ONLY) for p in spec.posonlyargs),
-            *((p, parameter.POSITIONAL_OR_KEYWORD) for p in spec.args),
-            (spec.vararg, parameter.VAR_POSITIONAL),
-            *((p, parameter.KEYWORD_ONLY) for p in spec.kwonlyargs),
-            (spec.kwarg, parameter.VAR_KEYWORD),
-        ]
-        signature = inspect.Signature(
-            [
-                parameter(p.id, kind, default=None if p.id in places | by_name else parameter.empty)
-                for p, kind in kinds
-                if p is not None
-            ]
-        )
-        try:
-            given = signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            raise TypeError(f"{definition.name}(): {error}") from None
-
-        def value_of(name: Any) -> Any:
-            if name is spec.kwarg:
-                return self.heap.fresh(given.get(name.id, {}))
-            if name is spec.vararg or name.id in given:
-                return given.get(name.id, ())
-            key = places.get(name.id, name.id)
-            default = by_name[key] if isinstance(key, str) else defaults[key]
-            if is_closure or is_package_object(function):
-                return objects.adopt(self, default)
-            table = "__kwdefaults__" if isinstance(key, str) else "__defaults__"
-            source = self.inputs.sources.get(id(function)) or self.inputs.root(function)
-            place = source.then(f".{table}[{key!r}]", name.id)._replace(is_argument=False)
-            return self.inputs.take(default, place)
-
-        return tuple(map(value_of, scoping.parameters(definition.node)))
+        self.effort.note_call(definition.node, level, start)
+        return result
 
     def _run(
         self, function: Any, definition: Definition, arguments: Any, consumer: Any = None
@@ -225,14 +178,16 @@ class Interpreter(Machine):
                 activation.state[place] = joined
         return activation.state != before
 
-    def _run_or_outline(self, activation: _Activation, definition: Definition) -> Any:
+    def _run_or_outline(self, activation: _Activation) -> Any:
         origin, scopes = self.builder.origin, len(self.scopes)
         for attempt in range(MOST_PASSES):
             try:
                 with self.transaction():
                     if activation.signature is None:
-                        return self._run(activation.function, definition, activation.arguments)
-                    return self._outline(activation, definition)
+                        return self._run(
+                            activation.function, activation.definition, activation.arguments
+                        )
+                    return self._outline(activation)
             except _Recursion as recursion:
                 if recursion.activation is not activation:
                     raise
@@ -254,12 +209,12 @@ class Interpreter(Machine):
         for each in self._activations:
             each.refusal = reason
 
-    def _outline(self, activation: _Activation, definition: Definition) -> Any:
+    def _outline(self, activation: _Activation) -> Any:
         merger, signature = activation.merger, activation.signature
         assert signature is not None
         activation.result = NOTHING
         for _ in range(MOST_PASSES):
-            path = self._recursive_body(activation, definition, signature)
+            path = self._recursive_body(activation, signature)
             if path.changes is None:
                 self.fail(RecursionError, "this recursion never ends")
             is_wider = self._widen_state(activation, path)
@@ -274,9 +229,7 @@ class Interpreter(Machine):
             "the result of this recursive function changes type with every call", _STEADY
         )
 
-    def _recursive_body(
-        self, activation: _Activation, definition: Any, signature: Template
-    ) -> Path:
+    def _recursive_body(self, activation: _Activation, signature: Template) -> Path:
         block = Block()
 
         def body() -> Any:
@@ -285,6 +238,6 @@ class Interpreter(Machine):
                 list(state), [*state.values(), signature], merger, collector(block.params)
             )
             merger.mark_copies(signature, arguments, frozenset())  # the caller would miss a change
-            return self._run(activation.function, definition, arguments)
+            return self._run(activation.function, activation.definition, arguments)
 
         return self.explore(body, block)

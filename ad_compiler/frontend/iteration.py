@@ -9,9 +9,11 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.frontend import lists
 from ad_compiler.frontend.assumptions import reconsider_with
-from ad_compiler.frontend.heap import CONTENTS, EXTERNAL
+from ad_compiler.frontend.heap import CONTENTS
 from ad_compiler.frontend.limits import MOST_UNPACKED, MOST_UNROLLED, SHORT
 from ad_compiler.frontend.loops import visit_items
 from ad_compiler.frontend.machine import Machine
@@ -114,7 +116,12 @@ def items_of(machine: Machine, value: Any) -> Counted | Visit:
     if isinstance(value, Choice):
         return functools.partial(visit, machine, value)
     if not isinstance(value, type) and (method := special_method(machine, value, "__iter__")):
-        return items_of(machine, machine.call(method))
+        if (iterator := machine.call(method)) is value:
+            raise CompileError(
+                f"a loop cannot go through this {type(value).__name__} by calling `__next__`",
+                "Write `__iter__` as a generator.",
+            )
+        return items_of(machine, iterator)
     if isinstance(value, list | tuple):
         return _counted_sequence(machine, value)
     if isinstance(value, collections.abc.MappingView):
@@ -123,8 +130,6 @@ def items_of(machine: Machine, value: Any) -> Counted | Visit:
         return listed(list(value))
     if special_method(machine, value, "__getitem__") and special_method(machine, value, "__len__"):
         return items_of(machine, machine.invoke(_by_index, (value,), {}))
-    if machine.heap.birth(value) != EXTERNAL and type(value).__module__ in ("itertools", "numpy"):
-        return listed([adopt(machine, item) for item in _limited(value)])
     if hasattr(type(value), "__iter__"):
         raise CompileError(
             f"compiled code cannot go through this {type(value).__name__}",
@@ -161,11 +166,16 @@ def _counted_view(view: Any) -> Counted:
     return Counted(0, count, 1, item, unrolled=True)
 
 
-def _limited(iterator: Any) -> list[Any]:
-    items = list(itertools.islice(iterator, MOST_UNROLLED + 1))
+def drained(machine: Machine, value: Any) -> Any:
+    """As `adopt`, but an iterator of Python's own is run to its end, as it cannot be undone."""
+    if type(value) is tuple:
+        return tuple(drained(machine, part) for part in value)
+    if not isinstance(value, collections.abc.Iterator) or isinstance(value, np.broadcast):
+        return adopt(machine, value)
+    items = [drained(machine, item) for item in itertools.islice(value, MOST_UNROLLED + 1)]
     if len(items) > MOST_UNROLLED:
         raise CompileError("this iterator is too long to unroll", "Use nested loops over ranges.")
-    return items
+    return one_shot(machine, items_of(machine, machine.heap.fresh(items)), items)
 
 
 def _counted_range(bounds: range | Range) -> Counted:
@@ -253,6 +263,8 @@ def for_library(machine: Machine, value: Any) -> Any:
     if isinstance(value, Choice):
         message = "a value that is None on some paths is needed as an array or a number"
         value = machine.without(value, None, CompileError, message)
+    if isinstance(value, Choice) and all(isinstance(x, enum.IntEnum) for x in value.options):
+        value = machine.dispatch(int, value)
     if isinstance(value, Choice):
         raise NeedsConstant(
             "the type of this value depends on the data", "Give it one type on every path."

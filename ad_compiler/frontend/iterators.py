@@ -35,9 +35,17 @@ def mapped(machine: Machine, function: Callable[[Any], Any], source: Any, *held:
 
 
 @typed_form(iter)
-def _iter(machine: Machine, source: Any) -> Any:
+def _iter(machine: Machine, source: Any, *sentinel: Any) -> Any:
+    if sentinel:
+        return machine.invoke(_results_until, (source, *sentinel), {})
     is_iterator = isinstance(source, OneShot)
     return source if is_iterator else one_shot(machine, items_of(machine, source), source)
+
+
+@parsed
+def _results_until(function: Any, sentinel: Any) -> Any:
+    while (item := function()) != sentinel:
+        yield item
 
 
 @typed_form(next)
@@ -250,6 +258,37 @@ def _takewhile(predicate: Any, iterable: Any) -> Any:
         if not predicate(item):
             return
         yield item
+
+
+@written_in_python(itertools.dropwhile)
+def _dropwhile(predicate: Any, iterable: Any) -> Any:
+    is_dropping = True
+    for item in iterable:
+        is_dropping = is_dropping and bool(predicate(item))
+        if not is_dropping:
+            yield item
+
+
+@written_in_python(itertools.filterfalse)
+def _filterfalse(predicate: Any, iterable: Any) -> Any:
+    return (item for item in iterable if not (item if predicate is None else predicate(item)))
+
+
+@written_in_python(itertools.compress)
+def _compress(data: Any, selectors: Any) -> Any:
+    return (item for item, is_kept in zip(data, selectors, strict=False) if is_kept)
+
+
+@form(itertools.tee)
+def _tee(machine: Machine, iterable: Any, count: int = 2) -> Any:
+    items = iteration.to_list(machine, iterable)
+    return tuple(_iter(machine, items) for _ in range(count))
+
+
+@typed_form(itertools.permutations)
+def _permutations(machine: Machine, iterable: Any, r: Any = None) -> Any:
+    pool, count = iteration.unpacked(machine, iterable), r if r is None else operator.index(r)
+    return iteration.drained(machine, itertools.permutations(pool, count))
 
 
 @written_in_python(itertools.pairwise)

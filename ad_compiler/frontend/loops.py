@@ -10,7 +10,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ad_compiler.frontend.heap import Place
-from ad_compiler.frontend.limits import MOST_PASSES, MOST_UNROLLED, MOST_UNROLLED_IN_VAIN, SHORT
+from ad_compiler.frontend.limits import (
+    MOST_PASSES,
+    MOST_UNROLLED,
+    MOST_UNROLLED_IN_VAIN,
+    SHORT,
+)
 from ad_compiler.frontend.machine import Liveness, Machine, Path, everything, negated
 from ad_compiler.frontend.merging import Merger, collector
 from ad_compiler.frontend.templates import (
@@ -104,6 +109,10 @@ def _copies(machine: Machine, count: int) -> Iterator[None]:
         machine.unrolled = outer
 
 
+def _paced(machine: Machine, count: int) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    return machine.effort.unrolling(count, len(machine.scopes))
+
+
 def _unroll(machine: Machine, loop: Loop, most: int) -> bool:
     """Evaluate each iteration in turn, or leave no trace if there may be more than `most`."""
     space, most = loop.space, min(most, MOST_UNROLLED // machine.unrolled)
@@ -114,7 +123,7 @@ def _unroll(machine: Machine, loop: Loop, most: int) -> bool:
         machine.facts.pin(space.length)
     origin = machine.builder.origin
     try:
-        with machine.transaction(), _copies(machine, count):
+        with machine.transaction(), _copies(machine, count), _paced(machine, count) as begin:
             for position in itertools.count() if space is None else range(count):
                 flag = loop.proceeds()
                 if space is None and isinstance(flag, Staged):
@@ -123,6 +132,7 @@ def _unroll(machine: Machine, loop: Loop, most: int) -> bool:
                     break
                 if flag is None or position > most:
                     raise _NoCure
+                begin()
                 _step(machine, loop, flag, position)
     except _NoCure:
         machine.builder.origin = origin
@@ -348,7 +358,10 @@ def visit_items(
     loop = Loop(items, body, lambda: negated(stopped()), **hints)
     if not items.unrolled:
         return run_loop(machine, loop)
-    for position in range(integer(items.length)):
-        if (flag := loop.proceeds()) is False:
-            break
-        _step(machine, loop, flag, position)
+    positions = range(integer(items.length))
+    with _paced(machine, len(positions)) as begin:
+        for position in positions:
+            if (flag := loop.proceeds()) is False:
+                break
+            begin()
+            _step(machine, loop, flag, position)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from ad_compiler.frontend.assumptions import Assumptions, History, reconsider_with
+from ad_compiler.frontend.effort import Effort
 from ad_compiler.frontend.heap import CONTENTS, COPIED, EXTERNAL, Heap, Place
 from ad_compiler.frontend.inputs import Inputs
-from ad_compiler.frontend.limits import DEEPEST_BRANCHES, MOST_STATEMENTS, TooLarge
+from ad_compiler.frontend.limits import DEEPEST_BRANCHES, TooLarge
 from ad_compiler.frontend.merging import Merger, collector
 from ad_compiler.frontend.narrowing import Findings, Narrowing
 from ad_compiler.frontend.templates import Listing, Template, is_mixed, join, opened, walk
@@ -72,13 +73,14 @@ class Machine(Stage):
         self.named_by_user: set[Var] = set()
         self.namespaces: dict[int, Any] = {}  # see `objects.globals_of`
         self.narrowing = Narrowing()
-        self.statements = 0
+        self.effort = Effort()
         self.returned_at: Origin | None = None  # the user's latest `return`
         # For each open branch or loop: its block, the one around it, and when it began.
         self._regions: list[tuple[Block, Block, int]] = []
         self.unrolled = 1  # copies of the code at the cursor
         self.unrollable: set[Var] = set()  # the indices of loops that could be unrolled
         self.kept_short_loop = False
+        self._powers: set[Origin | None] = set()  # where an int's exponent has no known sign
         self.loop_memory: Any = None
         # The expression that made each list, and the lists written while others had a copy.
         self.makers: dict[int, Any] = {}
@@ -100,17 +102,16 @@ class Machine(Stage):
     def capture(self, tensor: Concrete) -> Staged:
         return self.inputs.capture(tensor)
 
+    def is_integer_power(self) -> bool:
+        self._powers.add(self.builder.origin)
+        return self.builder.origin in self.assumed.integer_powers
+
+    def reject_float(self) -> None:
+        reconsider_with(self.assumed.integer_powers, self._powers)
+
     def merger(self) -> Merger:
         """For a region that starts now."""
         return Merger(self.heap, self.attributes, self.assumed)
-
-    def count_statement(self) -> None:
-        self.statements += 1
-        if self.statements > MOST_STATEMENTS:
-            raise TooLarge(
-                f"the program is too large: {MOST_STATEMENTS:,} statements were compiled by here",
-                "Loop over arrays instead of over lists, and compile parts of it separately.",
-            )
 
     def twins(self, container: Any) -> list[Any]:
         """The containers still in use that a merge may have made one with this one."""
@@ -200,7 +201,7 @@ class Machine(Stage):
     ) -> Path:
         """Run code that the program may or may not reach, and undo its changes."""
         path, scopes = Path(block or Block(), None, None), len(self.scopes)
-        self.count_statement()
+        self.effort.count()
         if self.depth >= DEEPEST_BRANCHES:
             raise TooLarge(
                 f"branches and loops are nested more than {DEEPEST_BRANCHES} deep here",

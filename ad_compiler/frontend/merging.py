@@ -6,6 +6,7 @@ template leaves open, and `build` turns fresh variables back into a value.
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -87,7 +88,7 @@ class Merger:
         return _fields_of(value) if type(value) in _COMPOSITES else self.parts(value)
 
     def describe(self, value: Any, enclosing: tuple[int, ...] = ()) -> Template:
-        if isinstance(value, NUMBERS):
+        if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum):
             is_huge = type(value) is int and not -(2**63) <= value < 2**63
             return Same(value, None if is_huge else Leaf(dtype_of(value), kind_of(value)))
         if isinstance(value, Staged):

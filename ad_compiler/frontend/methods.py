@@ -6,11 +6,12 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ad_compiler.frontend import iteration, lists, operators, sequences, text
+from ad_compiler.frontend import iteration, lists, operators, sequences, subscripts, text
 from ad_compiler.frontend.heap import CONTENTS
+from ad_compiler.frontend.keys import static_key
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import adopt
-from ad_compiler.frontend.operators import is_constant, static_key
+from ad_compiler.frontend.operators import is_constant
 from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import UNBOUND, Deque, Text, grown, identical
 from ad_compiler.ir.origin import CompileError
@@ -82,14 +83,14 @@ def _on_dict(machine: Machine, owner: Any, name: str, /, *args: Any, **kwargs: A
         found = operators.contains(machine, args[0], owner)
         default = (*args, None)[1]
         return machine.branch(
-            found, lambda: operators.entry(machine, owner, args[0]), lambda: default
+            found, lambda: subscripts.entry(machine, owner, args[0]), lambda: default
         )
     if name == "__getitem__":
-        return operators.entry(machine, owner, *args)
+        return subscripts.entry(machine, owner, *args)
     if name == "__setitem__":
-        return machine.change(owner, static_key(args[0]), args[1])
+        return machine.change(owner, static_key(machine, args[0]), args[1])
     if name in _TAKE_A_KEY and args:
-        args = (static_key(args[0]), *args[1:])
+        args = (static_key(machine, args[0]), *args[1:])
     elif name == "update" and args:
         args = (as_dict(machine, args[0]),)
     changed = dict(owner)
@@ -103,7 +104,9 @@ def _on_dict(machine: Machine, owner: Any, name: str, /, *args: Any, **kwargs: A
 
 
 def _on_set(machine: Machine, owner: Any, name: str, /, *args: Any) -> Any:
-    args = tuple(static_key(x) if name in _TAKE_A_KEY else as_set(machine, x) for x in args)
+    args = tuple(
+        static_key(machine, x) if name in _TAKE_A_KEY else as_set(machine, x) for x in args
+    )
     changed = owner.copy()
     result = getattr(changed, name)(*args)
     if changed != owner:
@@ -124,11 +127,11 @@ def as_dict(machine: Machine, source: Any) -> dict[Any, Any]:
     if isinstance(source, dict):
         return dict(source)
     pairs = (iteration.unpacked(machine, pair, 2) for pair in iteration.unpacked(machine, source))
-    return {static_key(key): value for key, value in pairs}
+    return {static_key(machine, key): value for key, value in pairs}
 
 
 def as_set(machine: Machine, source: Any) -> set[Any]:
-    return set(map(static_key, iteration.unpacked(machine, source)))
+    return {static_key(machine, item) for item in iteration.unpacked(machine, source)}
 
 
 _BY_CLASS: dict[Any, Callable[..., Any]] = {
@@ -142,7 +145,7 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "extend": iteration.extend,
     "copy": iteration.to_list,
     "clear": lambda machine, items: machine.change(items, CONTENTS, ()),
-    "__getitem__": operators.item_of_sequence,
+    "__getitem__": subscripts.item_of_sequence,
     "__len__": lambda _, items: lists.length(items),
 }
 
@@ -156,6 +159,8 @@ for _name, _method in {
     "append": sequences.append_right,
     "appendleft": sequences.append_left,
     "extend": sequences.extend_right,
+    "extendleft": sequences.extend_left,
+    "rotate": sequences.rotate,
     "popleft": _popleft,
 }.items():
     setattr(Deque, _name, _method)

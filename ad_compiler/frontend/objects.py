@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import enum
 import functools
@@ -25,6 +26,7 @@ from ad_compiler.frontend.values import (
     Variables,
     python_type,
     rebuild_tuple,
+    type_name,
 )
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError
@@ -62,7 +64,7 @@ def adopt(machine: Machine, value: Any) -> Any:
         return machine.capture(value)
     if isinstance(value, np.ndarray):
         return copy(constant(value, Kind.NDARRAY))
-    if type(value) is set:
+    if type(value) in (set, collections.Counter):
         return machine.heap.fresh(value)
     if isinstance(value, tuple):
         return rebuild_tuple(value, [adopt(machine, item) for item in value])
@@ -144,7 +146,8 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
     if name == "__dict__" and (fields := plain_attributes(machine, owner)) is not None:
         return _attribute_view(machine, owner, fields)
     if isinstance(owner, Staged) and owner.kind <= Kind.SCALAR and not hasattr(np.ndarray, name):
-        getattr(python_type(owner), name)
+        if (method := getattr(python_type(owner), name)) in FORMS:
+            return types.MethodType(method, owner)
         raise CompileError(f"the method `{name}` of a number cannot be compiled", "Use operators.")
     if isinstance(owner, Text):
         raise NeedsConstant(
@@ -283,7 +286,7 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
         raise AttributeError(_missing(owner, name))
     if fields is None or isinstance(member, property):
         raise CompileError(
-            f"the attribute `{name}` of this {type(owner).__name__} cannot be set in compiled code",
+            f"the attribute `{name}` of this {type_name(owner)} cannot be set in compiled code",
             "Keep the value in a variable, an array or a Parameter.",
         )
     if value is UNBOUND and machine.heap.birth(owner) == EXTERNAL:

@@ -8,7 +8,7 @@ from typing import Any
 
 import gast
 
-from ad_compiler.frontend import lists, objects, operators
+from ad_compiler.frontend import lists, objects, operators, subscripts
 from ad_compiler.frontend.expressions import Evaluator
 from ad_compiler.frontend.values import Choice, python_type
 
@@ -62,12 +62,12 @@ def _sequence(code: Evaluator, pattern: Any, subject: Any) -> Any:
             rest = slice(k, k + 1 - count or None)
             tests.append(_part(code, inner, _as_list, subject, rest))
         else:
-            tests.append(_part(code, inner, operators.get_item, subject, k - count * (k > star)))
+            tests.append(_part(code, inner, subscripts.get_item, subject, k - count * (k > star)))
     return _until(code, False, tests)
 
 
 def _as_list(machine: Any, subject: Any, part: slice) -> Any:
-    return machine.call(list, (operators.get_item(machine, subject, part),))
+    return machine.call(list, (subscripts.get_item(machine, subject, part),))
 
 
 def _mapping(code: Evaluator, pattern: Any, subject: Any) -> Any:
@@ -75,7 +75,7 @@ def _mapping(code: Evaluator, pattern: Any, subject: Any) -> Any:
     if not isinstance(subject, dict) or not all(key in subject for key in keys):
         return False
     pairs = zip(pattern.patterns, keys, strict=True)
-    tests = [_part(code, inner, operators.get_item, subject, key) for inner, key in pairs]
+    tests = [_part(code, inner, subscripts.get_item, subject, key) for inner, key in pairs]
     if pattern.rest:
         rest = code.machine.heap.fresh({k: v for k, v in subject.items() if k not in keys})
         tests.append(lambda: _capture(code, gast.MatchStar(pattern.rest), rest))

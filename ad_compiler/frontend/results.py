@@ -17,7 +17,7 @@ from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.inputs import contents_of
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.merging import hollow
-from ad_compiler.frontend.templates import Group, Leaf, Listing, Same
+from ad_compiler.frontend.templates import Group, Leaf, Listing, Same, Union
 from ad_compiler.frontend.values import (
     UNBOUND,
     Choice,
@@ -169,6 +169,9 @@ class Results:
 
         if isinstance(element, Same):
             return f"[{self._text(element.value)}] * {self._text(state.length)}"
+        if isinstance(element, Union) and all(isinstance(each, Same) for each in element.options):
+            options = self._items(each.value for each in element.options)  # type: ignore[union-attr]
+            return f"list(map({options}.__getitem__, {column(lambda x: x.tag)}))"
         if isinstance(element, Leaf) and not lists.is_ragged(container):
             rows = self._array(iteration.for_library(machine, container))
             return f"{rows}.tolist()" if element.kind is Kind.PYTHON else f"list({rows})"

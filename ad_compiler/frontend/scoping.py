@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import gast
@@ -15,34 +15,48 @@ _MOST_NESTED_JUMPS = 20
 Names = frozenset[str]
 
 
-def own_nodes(node: Any) -> Iterator[Any]:
-    """`node` and what it contains, without the insides of nested scopes."""
-    yield node
-    if not isinstance(node, (*FUNCTIONS, *COMPREHENSIONS, gast.ClassDef)):
-        for child in gast.iter_child_nodes(node):
-            yield from own_nodes(child)
+def _descend(nodes: Iterable[Any], closed: tuple[type, ...] = ()) -> list[Any]:
+    """`nodes` and what they contain, without the insides of nodes of the `closed` types."""
+    found = list(nodes)
+    for node in found:
+        if type(node) is not gast.Name and not isinstance(node, closed):
+            for field in node._fields:
+                value = getattr(node, field, None)
+                if type(value) is list:
+                    found += [item for item in value if isinstance(item, gast.AST)]
+                elif isinstance(value, gast.AST):
+                    found.append(value)
+    return found
 
 
-def _within(nodes: Sequence[Any]) -> Iterator[Any]:
-    return (inner for node in nodes for inner in own_nodes(node))
+def _within(nodes: Sequence[Any]) -> list[Any]:
+    """`nodes` and what they contain, without the insides of nested scopes."""
+    return _descend(nodes, (*FUNCTIONS, *COMPREHENSIONS, gast.ClassDef))
 
 
-def assigned(nodes: Sequence[Any], augmented: bool = True) -> Names:
-    names = set()
-    updated = {id(n.target) for n in _within(nodes) if isinstance(n, gast.AugAssign)}
-    for node in _within(nodes):
-        if isinstance(node, gast.Name) and not isinstance(node.ctx, gast.Load):
-            if augmented or id(node) not in updated:
+def _assigned(nodes: Sequence[Any], augmented: bool = True) -> Names:
+    names, inner = set(), _within(nodes)
+    updated = () if augmented else {n.target for n in inner if isinstance(n, gast.AugAssign)}
+    for node in inner:
+        if isinstance(node, gast.Name):
+            if not isinstance(node.ctx, gast.Load) and node not in updated:
                 names.add(node.id)
-        elif isinstance(node, gast.FunctionDef | gast.ClassDef):
+        elif isinstance(node, (gast.FunctionDef, gast.ClassDef)):
             names.add(node.name)
-        elif isinstance(node, gast.MatchAs | gast.MatchStar | gast.MatchMapping):
+        elif isinstance(node, (gast.MatchAs, gast.MatchStar, gast.MatchMapping)):
             names.update(filter(None, [getattr(node, "name", None) or getattr(node, "rest", None)]))
         elif isinstance(node, COMPREHENSIONS):
             names |= _assigned_by_walrus(node)
         elif isinstance(node, gast.alias):
             names.add(node.asname or node.name.partition(".")[0])
     return frozenset(names)
+
+
+@functools.lru_cache(maxsize=1024)
+def assigned_in(loop: Any) -> tuple[Names, Names]:
+    """The names that the body of a loop binds, and those of them that it only updates, as by +=."""
+    names = _assigned(loop.body)
+    return names, names - _assigned(loop.body, augmented=False)
 
 
 def _assigned_by_walrus(node: Any) -> set[str]:
@@ -53,7 +67,7 @@ def _assigned_by_walrus(node: Any) -> set[str]:
 
 
 def _read(*nodes: Any) -> Names:
-    inner = [each for node in nodes if node is not None for each in gast.walk(node)]
+    inner = _descend(filter(None, nodes))
     targets = (node.target for node in inner if isinstance(node, gast.AugAssign))
     names = (n for n in inner if isinstance(n, gast.Name) and not isinstance(n.ctx, gast.Store))
     return frozenset(n.id for n in (*names, *targets) if isinstance(n, gast.Name))
@@ -93,8 +107,10 @@ def has_jump(block: Sequence[Any]) -> bool:
     return any(isinstance(node, kinds) for node in _within(block))
 
 
-def in_parts(block: Sequence[Any]) -> list[list[Any]]:
-    """What follows a jump is nested in a branch, so a block with very many is taken in parts."""
+@functools.lru_cache(maxsize=1024)
+def in_parts(owner: Any) -> list[list[Any]]:
+    """What follows a jump is nested in a branch, so a body with very many is taken in parts."""
+    block = analyse(owner).body if isinstance(owner, FUNCTIONS) else owner.body
     parts: list[list[Any]] = [[]]
     jumps = 0
     for statement in block:
@@ -123,15 +139,15 @@ class Analysis(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def analyse(function: Any) -> Analysis:
     body = statements_of(function)
-    nodes = list(_within(body))
+    nodes = _within(body)
     shared = {n for node in nodes if isinstance(node, gast.Nonlocal) for n in node.names}
     global_names = frozenset(
         n for node in nodes if isinstance(node, gast.Global) for n in node.names
     )
-    local_names = (assigned(body) | {p.id for p in parameters(function)}) - shared - global_names
+    local_names = (_assigned(body) | {p.id for p in parameters(function)}) - shared - global_names
     lazy = (*FUNCTIONS, gast.GeneratorExp)
-    nested = [n for statement in body for n in gast.walk(statement) if isinstance(n, lazy)]
-    captured = frozenset(n.id for f in nested for n in gast.walk(f) if isinstance(n, gast.Name))
+    nested = [node for node in _descend(body, lazy) if isinstance(node, lazy)]
+    captured = frozenset(n.id for n in _descend(nested) if isinstance(n, gast.Name))
     captured |= _read(
         *(
             part
@@ -173,7 +189,7 @@ def _live_before(block: Sequence[Any], live: Names, jumps: Names, found: Analysi
             live = _read(statement)
         else:
             is_plain = isinstance(statement, gast.Assign)
-            live = (live - assigned(statement.targets) if is_plain else live) | _read(statement)
+            live = (live - _assigned(statement.targets) if is_plain else live) | _read(statement)
     return live
 
 
@@ -184,7 +200,7 @@ def _live_before_loop(loop: Any, after: Names, jumps: Names, found: Analysis) ->
     has_jumps = any(isinstance(n, gast.Break | gast.Continue) for n in _within(loop.body))
     for _ in range(2):  # the second round sees what the first found at the head
         entry = _live_before(loop.body, head, head if has_jumps else frozenset(), found)
-        previous, head = head, head | (entry - assigned([loop.target]) if is_for else entry)
+        previous, head = head, head | (entry - _assigned([loop.target]) if is_for else entry)
         if head == previous:
             break
     found.live_in_loop[loop] = head | jumps
@@ -219,7 +235,7 @@ def as_function(generator: Any) -> Any:
     clause, *more = generator.generators
     binds = any(
         isinstance(n, (*FUNCTIONS, gast.GeneratorExp, gast.NamedExpr))
-        for n in gast.walk(generator.elt)
+        for n in _descend([generator.elt])
     )
     if more or clause.ifs or binds:
         return None

@@ -139,3 +139,15 @@ def append_left(queue: Any, item: Any) -> None:
 def extend_right(queue: Any, items: Any) -> None:
     for item in items:
         append_right(queue, item)
+
+
+@parsed
+def extend_left(queue: Any, items: Any) -> None:
+    for item in items:
+        append_left(queue, item)
+
+
+@parsed
+def rotate(queue: Any, steps: int = 1) -> None:
+    count = len(queue)
+    queue[:] = [queue[(place - steps) % count] for place in range(count)]

@@ -68,7 +68,7 @@ def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
     file = code.co_filename
     for _ in range(2):  # the line cache may be older than the function
         lines = tuple(linecache.getlines(file, module_globals))
-        if lines and (node := _match(code, lines, module_globals)) is not None:
+        if lines and (node := _match(code, lines)) is not None:
             return Definition(gast.ast_to_gast(node), file, lines)
         linecache.checkcache(file)
     # From Python 3.13 on, the text of `python -c` is known by the name that `exec` uses too.
@@ -84,17 +84,27 @@ def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
 
 
 @functools.lru_cache(maxsize=64)
-def _parse(lines: tuple[str, ...]) -> tuple[list[Any], list[CodeType]]:
-    """The definitions in a file, and the code objects that it compiles to."""
+def _parse(lines: tuple[str, ...]) -> tuple[ast.AST | None, list[CodeType]]:
+    """The syntax tree of a file, and the code objects that it compiles to."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse("".join(lines).lstrip("\ufeff"))
+            tree = ast.parse(text := "".join(lines).lstrip("\ufeff"))
             flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            module = compile(tree, "<source>", "exec", flags, dont_inherit=True)
+            module = compile(text, "<source>", "exec", flags, dont_inherit=True)
     except SyntaxError:
-        return [], []
-    kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-    return [node for node in ast.walk(tree) if isinstance(node, kinds)], list(_nested(module))
+        return None, []
+    return tree, list(_nested(module))
+
+
+def _starting_on(line: int, parent: ast.AST) -> Iterator[Any]:
+    """The definitions whose first line, or first decorator, is on `line`."""
+    for node in ast.iter_child_nodes(parent):
+        parts = (node, *getattr(node, "decorator_list", ()))
+        first = min(getattr(part, "lineno", line) for part in parts)
+        if first == line and isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            yield node
+        if first <= line <= getattr(node, "end_lineno", line):
+            yield from _starting_on(line, node)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -104,15 +114,10 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _match(code: CodeType, lines: tuple[str, ...], module_globals: dict[str, Any]) -> Any:
-    nodes, codes = _parse(lines)
-    candidates = [
-        node
-        for node in nodes
-        if getattr(node, "name", "<lambda>") == code.co_name
-        and min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-        == code.co_firstlineno
-    ]
+def _match(code: CodeType, lines: tuple[str, ...]) -> Any:
+    tree, codes = _parse(lines)
+    nodes = _starting_on(code.co_firstlineno, tree) if tree else ()
+    candidates = [node for node in nodes if getattr(node, "name", "<lambda>") == code.co_name]
     if len(candidates) > 1:
         candidates = _innermost_enclosing(code, candidates)
     # pytest rewrites `assert`, so there the bytecode differs although the source is right.
@@ -120,7 +125,7 @@ def _match(code: CodeType, lines: tuple[str, ...], module_globals: dict[str, Any
     twins = (
         c for c in codes if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno)
     )
-    unchanged = rewritten or any(_meaning(twin) == _meaning(code) for twin in twins)
+    unchanged = rewritten or any(twin == code or _meaning(twin) == _meaning(code) for twin in twins)
     return candidates[0] if candidates and unchanged else None
 
 

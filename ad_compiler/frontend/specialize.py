@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import layouts, lists
+from ad_compiler.frontend import lists
 from ad_compiler.frontend.assumptions import Assumptions, History, Reconsider
-from ad_compiler.frontend.inputs import Inputs, Source
+from ad_compiler.frontend.inputs import Inputs
 from ad_compiler.frontend.interpreter import Interpreter
 from ad_compiler.frontend.limits import MOST_ATTEMPTS, TooLarge
+from ad_compiler.frontend.reshapes import settle_reshapes
 from ad_compiler.frontend.results import Results
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.ir import sizes
@@ -70,9 +71,7 @@ def specialize(
                 assumed.constant_floats = True  # the program may need them as constants
             elif isinstance(error, NeedsConstant) and machine.kept_short_loop and not first_error:
                 first_error = _located(error, machine)
-                assumed = Assumptions(
-                    assumed.bindings, assumed.unshared, assumed.constant_floats, True
-                )
+                assumed = assumed.with_short_loops_unrolled()
             else:
                 raise _located(error, machine).with_traceback(None) from None
     raise CompileError(
@@ -112,13 +111,9 @@ def _learn(finding: Respecialize, inputs: Inputs, assumed: Assumptions) -> None:
 
 def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, Any]) -> Program:
     inputs, results = machine.inputs, Results(machine)
-
-    def argument(value: Any, text: str) -> Any:
-        return inputs.take(value, Source(text, (text,), is_argument=True))
-
     function = inputs.take(callee, inputs.root(callee))
-    values = [argument(value, f"a{position}") for position, value in enumerate(args)]
-    named = argument(kwargs, "kwargs") if kwargs else {}
+    values = inputs.arguments(args)
+    named = inputs.argument(kwargs, "kwargs") if kwargs else {}
     with contextlib.suppress(Unreachable):
         results.collect(machine.call(function, values, dict(named)))
     lists.confirm_shared_writes(machine)
@@ -130,7 +125,7 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
             "Define it outside, and pass it what it needs as arguments.",
             next((var.node.origin for var in stray if var.node), None),
         )
-    layouts.guard_reshapes(body, inputs)
+    settle_reshapes(body, inputs)
     for size, relation in machine.facts.conditions:
         inputs.require(f"{inputs.spell(size)} {relation} 0")
     return Program(body, inputs, results)

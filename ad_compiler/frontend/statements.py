@@ -11,13 +11,22 @@ from typing import Any
 import gast
 import numpy as np
 
-from ad_compiler.frontend import handlers, iteration, objects, operators, patterns, scoping, text
+from ad_compiler.frontend import (
+    handlers,
+    iteration,
+    objects,
+    operators,
+    patterns,
+    scoping,
+    subscripts,
+    text,
+)
 from ad_compiler.frontend.expressions import OPERATOR_NAMES, Evaluator
 from ad_compiler.frontend.heap import Place
 from ad_compiler.frontend.loops import Loop, run_loop
 from ad_compiler.frontend.machine import Liveness, negated
 from ad_compiler.frontend.sources import definition_of
-from ad_compiler.frontend.values import UNBOUND, UNUSED, AttributeView, Variables
+from ad_compiler.frontend.values import UNBOUND, UNUSED, AttributeView, StagedParameter, Variables
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import Staged
@@ -33,6 +42,12 @@ def _nothing() -> None:
     return None
 
 
+def _is_rebound(value: Any, is_only_updated: bool) -> bool:
+    """`+=` changes an ndarray in place, and a Parameter is seldom replaced in any way."""
+    is_in_place = is_only_updated and isinstance(value, Staged) and value.kind is Kind.NDARRAY
+    return not is_in_place and not isinstance(value, StagedParameter)
+
+
 class Executor(Evaluator):
     """`consumer` is the loop that a generator yields to: its body, and whether it has stopped."""
 
@@ -42,7 +57,7 @@ class Executor(Evaluator):
         self.variables.update({LEAVING: False, RETURNED: False, RESULT: UNUSED})
         self.breaks: list[Variables] = []  # one for each enclosing loop
         self.handling: list[BaseException] = []
-        for part in scoping.in_parts(self.analysis.body):
+        for part in scoping.in_parts(self.definition.node):
             self.execute(part)
         returned, result = self.variables[RETURNED], self.variables[RESULT]
         return self.machine.branch(returned, lambda: result, _nothing)
@@ -63,7 +78,7 @@ class Executor(Evaluator):
                 self._unless_leaving(block[position:])
                 return
             self.at(statement)
-            self.machine.count_statement()
+            self.machine.effort.count()
             if isinstance(statement, gast.If) and (rest := block[position + 1 :]):
                 arms = (statement.body, statement.orelse)
                 # After an arm that leaves, the rest belongs to the other arm and needs no flag.
@@ -94,7 +109,7 @@ class Executor(Evaluator):
 
     def _loop(self, node: Any, run: Callable[..., None]) -> None:
         state = self.machine.heap.fresh(Variables({"$broke": False}))
-        sets = scoping.assigned(node.body, augmented=False)
+        assigned, only_updated = scoping.assigned_in(node)
         hints = {
             "live": self._liveness(self.analysis.live_in_loop[node]),
             "flags": [
@@ -103,10 +118,8 @@ class Executor(Evaluator):
             ],
             "rebound": [
                 Place(id(self.variables), name)
-                for name in sorted(scoping.assigned(node.body))
-                if name in sets
-                or getattr(self.variables.get(name), "kind", None) is not Kind.NDARRAY
-                if not getattr(type(self.variables.get(name)), "is_parameter", False)
+                for name in sorted(assigned)
+                if _is_rebound(self.variables.get(name), name in only_updated)
             ],
         }
 
@@ -115,7 +128,7 @@ class Executor(Evaluator):
             self.machine.heap.set(state, "$broke", False)
             self.breaks.append(state)
             try:
-                for part in scoping.in_parts(node.body):
+                for part in scoping.in_parts(node):
                     self.execute(part)
             finally:
                 self.breaks.pop()
@@ -194,7 +207,7 @@ class Executor(Evaluator):
                 machine, self.visit(target.value), self.mangled(target.attr), value
             )
         elif isinstance(target, gast.Subscript):
-            operators.set_item(machine, self.visit(target.value), self.visit(target.slice), value)
+            subscripts.set_item(machine, self.visit(target.value), self.visit(target.slice), value)
         else:
             parts = machine.dispatch(functools.partial(self._parts, target.elts), value)
             for inner, part in zip(target.elts, parts, strict=True):
@@ -235,12 +248,12 @@ class Executor(Evaluator):
                 objects.set_attribute(machine, owner, name, new)
         else:
             container, key = self.visit(target.value), self.visit(target.slice)
-            old = operators.get_item(machine, container, key)
+            old = subscripts.get_item(machine, container, key)
             is_item = not isinstance(container, Staged)
             source = getattr(getattr(old, "operand", None), "node", None)
             is_view = old is container or (source is not None and source.op is views.index)
             if (new := updated(old)) is not old or not (is_item or is_view):
-                operators.set_item(machine, container, key, new)
+                subscripts.set_item(machine, container, key, new)
 
     def visit_Delete(self, node: Any) -> None:
         for target in node.targets:
@@ -248,7 +261,7 @@ class Executor(Evaluator):
                 self.load(target.id)
                 self.store(target.id, UNBOUND)
             elif isinstance(target, gast.Subscript):
-                operators.delete_item(
+                subscripts.delete_item(
                     self.machine, self.visit(target.value), self.visit(target.slice)
                 )
             elif isinstance(target, gast.Attribute):

@@ -129,6 +129,10 @@ form(copy.copy)(lambda machine, value: _copied(machine, value, None))
 form(copy.deepcopy)(lambda machine, value: _copied(machine, value, {}))
 
 
+typed_form(dataclasses.fields)(lambda _, value: dataclasses.fields(value))
+typed_form(dataclasses.is_dataclass)(lambda _, value: dataclasses.is_dataclass(value))
+
+
 @typed_form(dataclasses.replace)
 def _replace(machine: Machine, instance: Any, /, **changes: Any) -> Any:
     names = [field.name for field in dataclasses.fields(instance) if field.init]

@@ -102,7 +102,8 @@ def format_method(machine: Machine, template: str, /, *args: Any, **kwargs: Any)
 
 def percent(machine: Machine, template: Any, values: Any) -> str | Text:
     remaining = list(values) if isinstance(values, tuple) else [values]
-    if all(isinstance(formatted(machine, value), str) for value in remaining):
+    is_plain = not any(id(value) in machine.heap.fields for value in remaining)
+    if is_plain and all(isinstance(formatted(machine, value), str) for value in remaining):
         return constant(template) % values
     parts: list[str | Text] = []
     pieces = _PERCENT.split(constant(template))

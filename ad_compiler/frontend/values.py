@@ -162,6 +162,11 @@ class Text:
     values: tuple[Staged, ...]
 
 
+def is_scalar(value: Any) -> bool:
+    """Whether `value` is a number of Python's or of NumPy's, constant or not."""
+    return isinstance(value, NUMBERS) or (isinstance(value, Staged) and value.kind <= Kind.SCALAR)
+
+
 def identical(a: Any, b: Any) -> bool:
     """Whether two values are certain to be interchangeable."""
     if a is b:

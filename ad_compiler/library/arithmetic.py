@@ -10,6 +10,7 @@ import numpy as np
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import BOOL, FLOAT64, INT64, DType
 from ad_compiler.library.array import OPERATORS, Array, Kind
@@ -210,6 +211,8 @@ def as_python(x: Any) -> Any:
 
 
 _TOO_LARGE = "a Python int outgrew 64 bits"
+_FRACTION = "this power is used as an int, but its exponent is negative\nMake its base a float."
+_ON_BITS = (ew.bitwise_and, ew.bitwise_or, ew.bitwise_xor, ew.left_shift, ew.right_shift)
 
 # How index arithmetic stays symbolic.
 _SYMBOLIC: dict[Elementwise, Callable[[Any, Any], Extent]] = {
@@ -251,6 +254,14 @@ def _integer_operation(primitive: Elementwise, a: Any, b: Any) -> Any:
     return as_python(result)
 
 
+def _wants_exact_ints(primitive: Elementwise, left: Any) -> bool:
+    """Whether an operand that is a float may be a power that should have stayed an int."""
+    if primitive is not ew.remainder:
+        return primitive in _ON_BITS
+    node = getattr(getattr(left, "operand", None), "node", None)
+    return node is not None and node.op is ew.power
+
+
 def _python_operation(primitive: Elementwise, function: Callable[..., Any], *values: Any) -> Any:
     """An operator between Python numbers, at least one of them staged."""
     dtypes = {dtype_of(x) for x in values}
@@ -260,6 +271,8 @@ def _python_operation(primitive: Elementwise, function: Callable[..., Any], *val
                 return known if known == (primitive is ew.bitwise_or) else other
         return as_python(function(*values))
     values = tuple(as_python(cast(x, INT64)) if dtype_of(x) == BOOL else x for x in values)
+    if dtypes == {FLOAT64, INT64} and _wants_exact_ints(primitive, values[0]):
+        current().reject_float()
     if FLOAT64 in dtypes or primitive is ew.divide:
         return as_python(function(*values))
     if primitive is ew.negative:
@@ -270,7 +283,9 @@ def _python_operation(primitive: Elementwise, function: Callable[..., Any], *val
         return -1 - values[0] if primitive is ew.invert else values[0]
     a, b = values
     if primitive is ew.power and not facts().nonnegative(extent_of(b)):
-        return as_python(power(cast(a, FLOAT64), b))  # a negative exponent gives a float
+        if facts().nonnegative(-extent_of(b), speculate=False) or not current().is_integer_power():
+            return as_python(power(cast(a, FLOAT64), b))  # a negative exponent gives a float
+        require(b >= 0, CompileError, _FRACTION, implicit=False)
     if primitive in (ew.left_shift, ew.right_shift):
         require(b >= 0, ValueError, "negative shift count")
         if primitive is ew.left_shift:

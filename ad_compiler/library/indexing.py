@@ -16,7 +16,15 @@ from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import OPERATORS, Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to, fit, joint_shape
 from ad_compiler.library.conversion import asarray, cast, copy, retag
-from ad_compiler.library.staging import apply, extent_of, facts, integer, new_extent, require
+from ad_compiler.library.staging import (
+    apply,
+    current,
+    extent_of,
+    facts,
+    integer,
+    new_extent,
+    require,
+)
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives import reductions as reduce
 from ad_compiler.primitives.views import At, Span, whole
@@ -120,6 +128,8 @@ def _normalized(key: Any) -> Any:
     if not isinstance(key, Array):
         key = asarray(key) if not isinstance(key, float | str) else asarray(0.0)
     if key.dtype.kind == "f":
+        if key.kind is Kind.PYTHON:
+            current().reject_float()
         raise IndexError("only integers, slices, `...`, None and integer or boolean arrays index")
     if key.dtype == BOOL and not key.ndim:
         raise CompileError("a single boolean cannot be an index", "Use `if`, or int(flag).")

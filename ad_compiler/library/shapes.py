@@ -13,8 +13,9 @@ from ad_compiler.ir import sizes
 from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import as_integers, asarray, cast, length_of, with_extents
 from ad_compiler.library.promotion import result_dtype
-from ad_compiler.library.staging import apply, extent_of, facts, integer, require
+from ad_compiler.library.staging import Staged, apply, extent_of, facts, integer, require
 from ad_compiler.primitives import views
+from ad_compiler.primitives.core import is_view
 from ad_compiler.primitives.views import At, Window, whole
 
 
@@ -60,10 +61,13 @@ def reshape(x: Any, shape: Any) -> Any:
 
 
 def ravel(x: Any) -> Any:
-    """Even a vector counts as reshaped, since NumPy copies one with gaps."""
+    """NumPy copies any view with gaps here. A `reshape` node that keeps the shape says so."""
     x = asarray(x)
     if x.ndim == 1 and x.kind is Kind.TENSOR:
         return x
+    is_column = sum(extent != 1 for extent in x.extents) <= 1
+    if x.ndim > 1 and isinstance(x, Staged) and (is_column or is_view(x.operand)):
+        x = view(views.reshape, x, shape=x.extents)
     return view(views.reshape, x, shape=(sizes.product(x.extents),))
 
 

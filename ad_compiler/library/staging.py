@@ -55,6 +55,13 @@ class Stage:
         """Stage a Tensor that library code holds."""
         raise NotImplementedError
 
+    def is_integer_power(self) -> bool:
+        """Whether `int ** int` at the cursor is an int, although its exponent might be negative."""
+        return False
+
+    def reject_float(self) -> None:
+        """A Python float has come where only an integer can."""
+
     def compare(self, op: Primitive, a: Extent, b: Extent, speculate: bool) -> bool | None:
         relation, sign, offset, negated = COMPARISONS[op]  # type: ignore[index]
         answer = self.facts.compare(relation, (a - b) * sign + offset, speculate)
@@ -198,6 +205,8 @@ def extent_of(value: Any) -> Extent:
     if not isinstance(value, Staged):
         return operator.index(value)
     if value.ndim or value.dtype.kind not in "iu":
+        if value.kind is Kind.PYTHON and value.dtype == FLOAT64:
+            current().reject_float()
         name = "an array" if value.ndim else f"a {value.dtype}"
         raise TypeError(f"{name} cannot be interpreted as an integer")
     operand = value.operand

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.frontend import derivatives, iteration
-from ad_compiler.frontend.builtins import TENSOR_CLASSES
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute, store_attribute
-from ad_compiler.frontend.operators import set_item
 from ad_compiler.frontend.protocols import form
-from ad_compiler.frontend.values import StagedParameter
+from ad_compiler.frontend.subscripts import set_item
+from ad_compiler.frontend.values import TENSOR_CLASSES, StagedParameter
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library.array import Kind

@@ -40,6 +40,31 @@ def test_reshaping_an_argument_that_is_written_needs_it_contiguous(function):
         fast(np.asfortranarray(a))
 
 
+VIEWS = ["a.T", "a[:, 1:]", "a[::2]", "a[:, :1]", "a[:, 1]", "(a * 2)[1:, ::-1]", "a[1:2, 1:]"]
+
+
+@pytest.mark.parametrize("reshape", ["ravel()", "reshape(-1)", "reshape(1, -1)"])
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_reshape_of_a_known_layout_copies_where_numpy_does(view, reshape, load):
+    body = (
+        f"view = {view}; flat = view.{reshape}; flat += 100; view *= 2; return flat * 1, view * 1"
+    )
+    function = load(f"def f(a):\n    {body}")["f"]
+    fast = ad.compile(function, backend="python")
+    for shape in [(3, 4), (5, 3), (6, 5)]:
+        check_call(fast, function, np.arange(1.0 * np.prod(shape)).reshape(shape))
+
+
+def test_a_layout_that_was_relied_on_is_guarded():
+    def function(a):
+        a.T.ravel()[0] = -1.0
+
+    fast, a = ad.compile(function, backend="python"), np.arange(6.0).reshape(2, 3)
+    check_call(fast, function, a)
+    with pytest.raises(ad.CompileError, match="contiguous"):
+        fast(np.asfortranarray(a))
+
+
 def test_reshaping_a_strided_argument_that_is_only_read():
     def function(a):
         flat = a.ravel().copy()

@@ -188,9 +188,36 @@ def changes_objects_in_a_list_of_run_time_length(x):
 
 
 @refused("may or may not have copied")
-def writes_to_a_raveled_strided_vector(x):
-    x[::2].ravel()[0] = 1.0  # here
+def writes_to_a_raveled_vector_of_unknown_layout(x):
+    (x[::2] if x[0] > 0 else x[:2]).ravel()[0] = 1.0  # here
     return x
+
+
+@refused("changes its argument")
+def calls_the_library_for_its_effect(x):
+    counts = collections.Counter("aab")
+    counts.update("b")  # here
+    return x * counts["b"]
+
+
+class Ticks:
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        raise StopIteration
+
+
+@refused("by calling `__next__`")
+def loops_over_its_own_iterator(x):
+    for _ in Ticks():  # here
+        x = x * 2
+
+
+@refused("exponent is negative")
+def counts_to_a_fraction(x):
+    count = 2 ** int(x[1])  # here
+    return x if count < 1 else x[:count]
 
 
 @raising

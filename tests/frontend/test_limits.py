@@ -6,7 +6,7 @@ from frontend.agreement import check_call
 from frontend.programs import sequences
 
 import ad_compiler as ad
-from ad_compiler.frontend import machine
+from ad_compiler.frontend import effort
 from ad_compiler.frontend.assumptions import History
 from ad_compiler.frontend.specialize import deep_stack, specialize
 
@@ -70,13 +70,13 @@ def nested_loops(depth):
 
 
 def test_deeply_nested_loops_take_few_passes(load, monkeypatch):
-    monkeypatch.setattr(machine, "MOST_STATEMENTS", 6000)
+    monkeypatch.setattr(effort, "MOST_STATEMENTS", 6000)
     function = load(nested_loops(16))["f"]
     check_call(ad.compile(function, backend="python"), function, X)
 
 
 def test_a_refusal_inside_deeply_nested_loops_comes_soon(load, monkeypatch):
-    monkeypatch.setattr(machine, "MOST_STATEMENTS", 2000)
+    monkeypatch.setattr(effort, "MOST_STATEMENTS", 2000)
     loops = "".join(f"{' ' * k}for i{k} in range(2):\n" for k in range(1, 13))
     function = load(f"def f(x):\n{loops}{' ' * 13}x = x + x.sum(axis=int(x[0]))")["f"]
     with pytest.raises(ad.CompileError, match="needed at compile time"):
@@ -111,9 +111,54 @@ def test_too_large_a_program_is_refused(monkeypatch):
                     x = first(second(third(x)))
         return x
 
-    monkeypatch.setattr(machine, "MOST_STATEMENTS", 500)
+    monkeypatch.setattr(effort, "MOST_STATEMENTS", 500)
     with pytest.raises(ad.CompileError, match="too large"):
         ad.compile(function, backend="python")(X)
+
+
+LAYERS = [np.sin, np.cos] * 10
+
+
+def nested_in_one_function(x):
+    for first in LAYERS:
+        for second in LAYERS:
+            for third in LAYERS:
+                x = first(second(third(x)))
+    return x
+
+
+def block(x, layers=LAYERS):
+    for layer in layers:
+        x = layer(x)
+    return x
+
+
+def nested_through_calls(x):
+    return block(x, [block, np.sin] * 400)
+
+
+def tree_of_calls(x, path="." * 30):
+    return tree_of_calls(tree_of_calls(x, path[1:]), path[1:]) if path else np.sin(x)
+
+
+@pytest.mark.parametrize("function", [nested_in_one_function, nested_through_calls, tree_of_calls])
+def test_too_large_a_program_is_refused_long_before_the_limit(function, monkeypatch):
+    monkeypatch.setattr(effort, "MOST_STATEMENTS", 5000)
+    monkeypatch.setattr(effort, "SHOWS_PACE", 400)
+    counts, count = [], effort.Effort.count
+    monkeypatch.setattr(effort.Effort, "count", lambda self: counts.append(count(self)))
+    with pytest.raises(ad.CompileError, match="too large"):
+        node_count(function, X)
+    assert len(counts) < 1000
+
+
+def test_one_large_layer_does_not_set_the_pace(monkeypatch):
+    def function(x):
+        return block(x, [lambda y: block(y, [block, np.sin] * 8), *LAYERS * 10])
+
+    monkeypatch.setattr(effort, "MOST_STATEMENTS", 1000)
+    monkeypatch.setattr(effort, "SHOWS_PACE", 80)
+    check_call(ad.compile(function, backend="python"), function, X)
 
 
 def test_too_deep_a_nest_is_refused(load):

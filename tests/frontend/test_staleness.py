@@ -83,6 +83,47 @@ def test_a_change_is_seen(change, monkeypatch):
     assert not np.allclose(check_call(fast, function, X), before)
 
 
+class Material:
+    def __init__(self, density):
+        self.density = density
+
+
+@dataclasses.dataclass(frozen=True)
+class Element:
+    symbol: str
+
+
+STEEL, WOOD = Material(7.8), Material(0.6)
+PRICES = {STEEL: 2.0, WOOD: 3.0, Element("H"): 5.0, Element("C"): 7.0}
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda x, material: x * (material is STEEL), [WOOD, STEEL]),
+        (lambda x, material: x * (material in (STEEL,)), [WOOD, STEEL]),
+        (lambda x, material: x * PRICES[material], [WOOD, STEEL]),
+        (lambda x, element: x * PRICES[element], [Element("H"), Element("C")]),
+    ],
+)
+def test_which_object_an_argument_is_counts(function, arguments):
+    fast = compiled(function)
+    for argument in arguments * 2:
+        assert_same(fast(X, argument), function(X, argument))
+
+
+def test_a_change_to_an_object_that_is_a_key_is_seen():
+    volumes = {(material := Material(1.0)): 2.0}
+
+    def function(x):
+        return sum(x * each.density * volume for each, volume in volumes.items())
+
+    fast = compiled(function)
+    check_call(fast, function, X)
+    material.density = 4.0
+    check_call(fast, function, X)
+
+
 def test_changing_numbers_cost_one_more_compile():
     rate, settings = 0.0, types.SimpleNamespace(decay=1.0, steps=1, table=[1.0, 2.0])
 

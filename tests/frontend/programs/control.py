@@ -276,3 +276,22 @@ def unpacks_with_stars(x):
     a, b = b, a + b
     del c
     return sum([*middle, *(a, b)]) * first
+
+
+def halved_steps(x):
+    level = 0
+    while (count := 2**level) * abs(x[1]) < 4:
+        level += 1
+    return sum(np.sin(x[0] * k / count) for k in range(count)) * 10**-level
+
+
+def remainder_of_a_large_power(x):
+    return x[0] * (3 ** (int(abs(x[0]) * 3) + 35) % 7)
+
+
+def position_that_starts_as_none(x):
+    least, position = np.inf, None
+    for k, v in enumerate(x):
+        if v < least:
+            least, position = v, k
+    return x[position] * least
