@@ -42,7 +42,12 @@ def _initialized(init: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
             raise ValueError(f"the initialisers are {sorted(INITIALIZERS)}, not {init!r}")
         init = INITIALIZERS[init.lower()]()
     if callable(init):
-        init(array)
+        result = init(array)
+        if result is not None and result is not array and not array.any():
+            raise TypeError(
+                f"`init` fills an array in place, as Normal() does, but {init!r} returned "
+                f"a {type(result).__name__} instead"
+            )
     elif isinstance(init, int | float | np.number):
         array.fill(init)
     else:

@@ -27,6 +27,13 @@ def test_only_a_parameter_is_augmented_in_place():
         assert (x.item(), alias.item()) == (3, expected)
 
 
+@pytest.mark.parametrize("init", [ad.initializer.Normal, np.ones_like])
+def test_an_initialiser_that_fills_nothing_is_refused(init):
+    with pytest.raises(TypeError, match="fills an array in place"):
+        Tensor(shape=(2,), init=init)
+    assert Tensor(shape=(2,), init=lambda x: np.add(x, 1, out=x)).tolist() == [1, 1]
+
+
 def test_set_data_keeps_the_shape_and_the_dtype():
     parameter = Parameter(np.zeros(2, np.float16), "w")
     earlier = parameter.asnumpy()
