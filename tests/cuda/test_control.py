@@ -139,6 +139,17 @@ def test_a_bad_index_raises_and_leaves_the_device_usable():
         assert pick(x, np.array([1, -1])).tolist() == [1, 4]
 
 
+def test_a_call_that_has_only_ever_failed_raises_at_once():
+    @ad.compile
+    def clear(x, places):
+        x[places] = 0
+
+    x = ad.compile(lambda x: x + 1)(Tensor(np.ones(3)))
+    for _ in range(3):
+        with pytest.raises(IndexError, match="index 7"):
+            clear(x, Tensor([1, 7]))
+
+
 def test_nothing_is_written_after_a_failure_that_the_host_has_yet_to_see():
     total, table = Parameter(np.zeros(2)), Parameter(np.arange(5.0))
 

@@ -141,13 +141,13 @@ class CudaProgram:
     def _run(self, sizes: Any, held: Sequence[Address], inputs: Sequence[Any]) -> list[Any]:
         run = Run(self.device)
         outputs = self._entry(run, *held, *inputs, *self._constants)
+        self.device.synchronize()
+        self.device.settle()  # first, so that a call which failed is not replayed without waiting
         kinds = [output.type for output in self.lowered.outputs]
         if all(kind.is_value for kind in kinds) and not self.lowered.takes_sequence:
             if len(self._seen) >= MOST_REMEMBERED_SIZES:
                 self._seen.clear()
             self._seen[sizes] = not run.has_waited and 0 < run.queued <= MOST_GRAPH_COMMANDS
-        self.device.synchronize()
-        self.device.settle()
         return [
             self._result(block, shape, output.type.dtype, not output.is_known)
             if output.type.is_value
