@@ -35,7 +35,7 @@ def init(backend_name: str | None = None) -> None:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # the latter if it finds no MPI library
         if started > 1:
-            raise ImportError("several ranks need mpi4py: install ad_compiler[mpi]") from error
+            raise ImportError("several ranks need mpi4py: install the extra `mpi`") from error
         return _job.update(rank=0, size=1)
     world = MPI.COMM_WORLD
     if world.size == 1 < started:

@@ -10,6 +10,7 @@ import importlib.util
 import itertools
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -143,10 +144,13 @@ def find_gpu() -> bool:
 
     os.environ.pop("NUMBA_ENABLE_CUDASIM", None)
     try:
-        print(f"GPU: {current_device().description}.", flush=True)
+        gpu = current_device().description
     except CompileError as error:
         print(f"Skipped: {error.cause}.")
         return False
+    describe = ["git", "-C", ROOT, "describe", "--always", "--dirty"]
+    commit = shutil.which("git") and subprocess.run(describe, capture_output=True, text=True).stdout
+    print(f"GPU: {gpu}. Commit: {commit.strip() if commit else 'unknown'}.", flush=True)
     return True
 
 

@@ -2,8 +2,11 @@
 
 import copy
 import pickle
+import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,3 +120,11 @@ except ad.CompileError as error:
     print(cause in str(error))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
+
+
+def test_the_manuals_snippet(tmp_path, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "cuda.md").read_text("utf-8")
+    (snippet,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "snippet.py").write_text(snippet, "utf-8")
+    runpy.run_path(tmp_path / "snippet.py")
+    assert "@cuda.jit" in capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""The snippets of docs/transforms.md and docs/integrations.md run as they are printed."""
+"""The snippets of docs/transforms.md, integrations.md and native.md run as they are printed."""
 
 import re
 import runpy
@@ -11,7 +11,9 @@ DOCS = Path(__file__).parents[2] / "docs"
 OPTIONAL = re.compile("torch|communication")
 
 
-@pytest.mark.parametrize(("page", "count"), [("transforms.md", 6), ("integrations.md", 2)])
+@pytest.mark.parametrize(
+    ("page", "count"), [("transforms.md", 6), ("integrations.md", 2), ("native.md", 1)]
+)
 def test_snippets(page, count, tmp_path, python_backend):
     snippets = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     snippets = [snippet for snippet in snippets if not OPTIONAL.search(snippet)]

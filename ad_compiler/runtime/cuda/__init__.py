@@ -24,7 +24,8 @@ def _opened(is_simulated: bool) -> Device:
 
         return Simulator()
     if importlib.util.find_spec("numba_cuda") is None:
-        raise unavailable("numba-cuda is not installed", 'Run `pip install "ad_compiler[cuda]"`')
+        remedy = 'Run `pip install ".[cuda]"` in your clone of ad_compiler'
+        raise unavailable("numba-cuda is not installed", remedy)
     from ad_compiler.runtime.cuda.hardware import Hardware
 
     return Hardware()
