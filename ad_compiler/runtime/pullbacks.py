@@ -53,11 +53,16 @@ class Layout(NamedTuple):
         parts = {key: part and part.filled(arrays) for key, part in self.parts.items()}
         if issubclass(self.cls, tuple):
             return tuple.__new__(self.cls, parts.values())
-        if issubclass(self.cls, list | dict):
-            return parts if issubclass(self.cls, dict) else list(parts.values())
-        instance: Any = object.__new__(self.cls)
-        for name, part in parts.items():
-            object.__setattr__(instance, name, part)
+        cls: Any = self.cls
+        if issubclass(cls, list):
+            instance: Any = list.__new__(cls)
+            list.extend(instance, parts.values())
+            return instance
+        is_dict = issubclass(cls, dict)
+        instance = cls.__new__(cls) if is_dict else object.__new__(cls)
+        store: Any = cls.__setitem__ if is_dict else object.__setattr__
+        for key, part in parts.items():
+            store(instance, key, part)
         return instance
 
     def picked(self, value: Any) -> Iterator[Any]:
@@ -96,9 +101,11 @@ class Backward:
         self._native: NativeProgram | None = None
         self._cuda: Any = None
 
-    def run_cuda(self, forward: Any, adjoint: Function, saved: Any, arrays: Sequence[Any]) -> Any:
+    def run_cuda(self, adjoint: Function, saved: Any, arrays: Sequence[Any]) -> list[Any]:
+        from ad_compiler.runtime.cuda.program import CudaProgram
+
         with compiling():
-            self._cuda = self._cuda or type(forward)(_from_bundle(adjoint))
+            self._cuda = self._cuda or CudaProgram(_from_bundle(adjoint))
         given = [saved, *(part for array in arrays for part in (*array.shape, array))]
         return self._cuda.call((), [given[k] for k in self._cuda.positions], ())
 
@@ -141,7 +148,7 @@ class _Residuals:
             weakref.finalize(self, recycle, owner).atexit = False
 
     def pull(self, backward: Backward, cotangents: Sequence[Any]) -> list[Any]:
-        run: Callable[..., list[Any]] = functools.partial(backward.run_cuda, self.owner)
+        run: Callable[..., list[Any]] = backward.run_cuda
         if isinstance(self.owner, PythonProgram):
             run = self.owner.pull
         elif isinstance(self.owner, native.Context):
@@ -174,7 +181,10 @@ class Pullback:
 def _conformed(cotangent: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
     if cotangent is None:
         return np.zeros(shape, dtype)
-    array = np.asarray(cotangent).astype(dtype, order="C")
+    array = np.asarray(cotangent)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"a cotangent holds real numbers, not {array.dtype}")
+    array = array.astype(dtype, order="C")
     if array.shape != shape and (shape or array.size != 1):
         raise ValueError(
             f"a cotangent has shape {array.shape}, but the value it belongs to has shape {shape}"

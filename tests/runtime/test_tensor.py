@@ -20,6 +20,15 @@ def test_what_is_copied_and_what_is_shared():
     assert [x.item() for x in (array, shared, copied, owner)] == [1, 1, 0, 0]
 
 
+def test_a_tensor_does_not_keep_the_rules_of_an_ndarray_subclass():
+    class Marked(np.ndarray):
+        pass
+
+    array = np.zeros(2).view(Marked)
+    data = Tensor.from_numpy(array).asnumpy()
+    assert type(data) is np.ndarray and np.shares_memory(data, array)
+
+
 def test_only_a_parameter_is_augmented_in_place():
     for kind, expected in [(Tensor, 1), (Parameter, 3)]:
         alias = x = kind(1.0)
