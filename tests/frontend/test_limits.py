@@ -133,8 +133,11 @@ def block(x, layers=LAYERS):
     return x
 
 
+BLOCKS = [block, np.sin] * 400
+
+
 def nested_through_calls(x):
-    return block(x, [block, np.sin] * 400)
+    return block(x, BLOCKS)
 
 
 def tree_of_calls(x, path="." * 30):
