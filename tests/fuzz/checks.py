@@ -11,17 +11,19 @@ import re
 import traceback
 import warnings
 import zlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
+from fuzz import layouts
+from fuzz.programs import Program
+from fuzz.ways import Run, compiling_as
 
 import ad_compiler as ad
 from ad_compiler.runtime import native
 
 # Appended to each program. Every derivative is taken of `total`, and along one direction.
 DERIVATIVES = """
+import ad_compiler as ad
 
 def total(x, y, a, s, index, k):
     number, vector = program(x, y, a, s, index, k)
@@ -55,31 +57,34 @@ def forward_over_reverse(x, y, a, s, index, k, dx, dy, da, ds):
     return ad.jvp(slope, (x, y, a, s), (dx, dy, da, ds))
 
 
+class Model(ad.nn.Cell):
+    def __init__(self, y, a):
+        super().__init__()
+        self.y, self.a = ad.Parameter(y, name="y"), ad.Parameter(a, name="a")
+
+    def construct(self, x, s, index, k):
+        return total(x, self.y, self.a, s, index, k)
+
+
 reverse_over_reverse = reverse_over(reverse)
 reverse_over_forward = reverse_over(forward)
 """
 SECOND_ORDER = ["forward_over_reverse", "reverse_over_reverse", "reverse_over_forward"]
-# Around 0 and 1, the vector widths, the unrolling limits, and the size at which threads start.
-LENGTHS = [2, 3, 3, 4, 5, 5, 6, 7, 1, 0, 8, 9, 15, 16, 17, 31, 33, 64, 65, 4099, 16385, 32769]
+# Around 0 and 1, the vector widths and the unrolling limits.
+LENGTHS = [2, 3, 3, 4, 5, 5, 6, 7, 1, 0, 8, 9, 15, 16, 17, 31, 33, 64, 65]
+GREAT_LENGTHS = [4099, 16385, 32769]  # around the size at which threads start
 WIDTHS = [2, 3, 3, 3, 4, 1, 5, 9]
+# Beyond the arrays that live on the stack, and the matrices that need neither LAPACK nor blocks.
+GREAT_WIDTHS = [33, 40, 65, 70]
 USER_ERRORS = (IndexError, ValueError, ZeroDivisionError)
-
-
-class Run(NamedTuple):
-    """One compilation of a program. `function` is `program`, `pullback` or in `DERIVATIVES`."""
-
-    function: str
-    backend: str = "python"
-    is_optimised: bool = True
-    checks_memory: bool = True  # which keeps loops from being vectorised or shared
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`sizes` holds (n, m, seed) for each call of one compiled function."""
+    """`sizes` holds the arguments of a `Sample` for each call of one compiled function."""
 
     source: str
-    sizes: tuple[tuple[int, int, int], ...]
+    sizes: tuple[tuple[Any, ...], ...]
     runs: tuple[Run, ...]
 
 
@@ -90,28 +95,56 @@ class Verdict(NamedTuple):
     cause: str = ""  # the same for failures that probably share a fault
     run: Run | None = None
     detail: str = ""
+    ran_natively: bool = False  # machine code was made, and its results were compared
 
 
 class Mismatch(Exception):
     """The arguments are what differs, and how."""
 
 
-def random_case(source: str, chance: random.Random, *, is_native: bool) -> Case:
-    shape = chance.choice(LENGTHS), chance.choice(WIDTHS)
-    shapes = [shape, shape]
-    if "for row in" in source and (shape[0] > 100 or chance.random() > 0.7):
-        shapes = [(2053, shape[1])]  # enough for threads, and few enough for plain Python
-    if chance.random() > 0.6 or shape[0] == 0:
-        shapes.append((chance.choice(LENGTHS[:-3]), chance.choice(WIDTHS)))
-    functions = ["program", "reverse", "forward"]
+def _random_sizes(
+    program: Program, chance: random.Random, is_native: bool
+) -> tuple[tuple[Any, ...], ...]:
+    n, m = chance.choice(LENGTHS + GREAT_LENGTHS * is_native), chance.choice(WIDTHS)
+    if program.pattern and program.pattern.is_wide and chance.random() > 0.4:
+        n, m = chance.choice(LENGTHS[:15]), chance.choice(GREAT_WIDTHS)
+    shapes = [(n, m)] * (1 if n > 100 else 2)
+    if "for row" in program.source and n > 100:
+        # Enough for threads, and few enough for plain Python.
+        shapes = [(257, chance.choice(GREAT_WIDTHS[2:])) if program.pattern else (2053, m)]
+    if chance.random() > 0.7 or n == 0:
+        shapes.append((chance.choice(LENGTHS), chance.choice([m, *WIDTHS[:4]])))
+    names = [layouts.random_layout(chance) for _ in shapes]
+    return tuple(
+        (*shape, chance.randrange(1000), name) for shape, name in zip(shapes, names, strict=True)
+    )
+
+
+def _native_run(function: str, chance: random.Random) -> Run:
+    return Run(
+        function,
+        "numba",
+        is_optimised=chance.random() < 0.95,
+        checks_memory=chance.random() < 0.3,
+        has_low_thresholds=chance.random() < 0.5,
+    )
+
+
+def random_case(
+    program: Program, chance: random.Random, *, is_native: bool, is_quick: bool = False
+) -> Case:
+    """A quick case has one run, which is native if any is."""
+    sizes, functions = _random_sizes(program, chance, is_native), ["program", "reverse", "forward"]
+    extras = [chance.choice([*SECOND_ORDER, "pullback", "cell", "cell"])] * (chance.random() > 0.7)
     runs = [*map(Run, functions), Run(chance.choice(functions), is_optimised=False)]
-    extras = [chance.choice([*SECOND_ORDER, "pullback"])] * (chance.random() > 0.7)
-    runs += map(Run, extras)
+    flattened = Run("reverse", "flattened", has_low_thresholds=True)
+    runs += [flattened, *map(Run, extras)]
+    likely = [*runs, *map(Run, extras), *[flattened] * (4 if program.pattern else 0)]
     if is_native:
         other = chance.choice(["program", "program", "forward", *extras, *extras])
-        runs.append(Run(other, "numba", chance.random() < 0.8))
-        runs.append(Run("reverse", "numba", checks_memory=chance.random() < 0.3))
-    return Case(source, tuple((*shape, chance.randrange(1000)) for shape in shapes), tuple(runs))
+        runs += [_native_run(other, chance), _native_run("reverse", chance)]
+        likely = runs[-2:] + runs[-1:] * bool(program.pattern)
+    return Case(program.source, sizes, (chance.choice(likely),) if is_quick else tuple(runs))
 
 
 def load(source: str) -> dict[str, Any]:
@@ -124,22 +157,20 @@ def load(source: str) -> dict[str, Any]:
     return namespace
 
 
-def _copies(values: Any) -> list[Any]:
-    return [x.copy() if isinstance(x, np.ndarray) else x for x in values]
-
-
 class Sample:
     """Arguments, and what plain Python makes of them."""
 
-    def __init__(self, source: str, n: int, m: int, seed: int) -> None:
+    def __init__(self, source: str, n: int, m: int, seed: int, layout: str = "dense") -> None:
+        self.layout = layout
         rng = np.random.default_rng(seed)
 
         def point() -> list[Any]:
             return [*(rng.uniform(-1, 1, shape) for shape in (n, n, (n, m))), rng.uniform(-1, 1)]
 
-        self.arguments = [*point(), rng.integers(-n, max(n, 1), n), int(rng.integers(0, 6))]
-        self.direction = point()
-        self.module, self.written = load(source), _copies(self.arguments)
+        integers = rng.integers
+        self.arguments = self.copies([*point(), integers(-n, max(n, 1), n), int(integers(0, 6))])
+        self.direction = self.copies(point())
+        self.module, self.written = load(source), self.copies(self.arguments)
         self.error: Exception | None = None
         self.tolerance = 1e-3 if re.search(r"\bnarrow\b(?! =)", source) else 1e-9
         self.derivatives: list[float | None] = [None] * 3
@@ -151,9 +182,12 @@ class Sample:
         else:
             self._differentiate()
 
+    def copies(self, values: list[Any]) -> list[Any]:
+        return layouts.arranged(values, self.layout)
+
     def _moved(self, step: float) -> float:
         moved = [x + step * d for x, d in zip(self.arguments, self.direction, strict=False)]
-        return float(self.module["total"](*moved, *_copies(self.arguments[4:])))
+        return float(self.module["total"](*self.copies([*moved, *self.arguments[4:]])))
 
     def _differentiate(self) -> None:
         """Each derivative from two step sizes; if they disagree, a kink is too near to say."""
@@ -176,6 +210,8 @@ class Sample:
         for order, (near, far), limit in ((1, first, 1e-7), (2, second, 1e-5)):
             if abs(near - far) < limit * (self.scale + abs(near)):
                 self.derivatives[order] = near
+        if self.layout == "twice":  # an array that is written has one gradient for both its names
+            self.derivatives[1:] = None, None
         self.slope: float | None = None  # from the first mode that is run
 
     def compare(self, what: str, got: Any, expected: Any, tolerance: float = 0) -> None:
@@ -187,15 +223,40 @@ class Sample:
         if not np.all(np.abs(got - expected) <= limit):
             raise Mismatch(what, f"got {got}\nexpected {expected}")
 
-    def judge(self, function: str, compiled: Any) -> None:
-        arguments = _copies(self.arguments)
-        direction = [] if function == "program" else _copies(self.direction)
+    def suits_tensors(self) -> bool:
+        """Whether the eager Cell means what NumPy does: Tensors have their own rules for dtypes."""
+        x, y, a, s, index, k = self.copies(self.arguments)
+        if self.error or self.layout in layouts.SHARING:
+            return False
+        try:
+            model, x = self.module["Model"](y, a), ad.Tensor(x)
+            results = map(np.asarray, (model(x, s, index, k), x, model.y, model.a))
+            for got, expected in zip(results, [self.derivatives[0], *self.written], strict=False):
+                self.compare("eager value", got, expected)
+        except Exception:
+            return False
+        return True
+
+    def judge(self, function: str, compiled: Any) -> bool:
+        """Raises if the call is wrong. Says whether there were results to compare."""
+        if function == "cell" and not self.suits_tensors():
+            return False
+        arguments = self.copies(self.arguments)
+        direction = [] if function == "program" else self.copies(self.direction)
         try:
             result = compiled(*arguments, *direction)
+        except ad.CompileError as error:
+            if self.layout == "dense" or not re.search(
+                "overlap, and|is not contiguous", str(error)
+            ):
+                raise
+            for got, expected in zip(arguments, self.arguments, strict=True):
+                self.compare("written argument", got, expected)
+            return False
         except USER_ERRORS:
             if self.error is None:
                 raise
-            return
+            return False
         if self.error is not None:
             raise Mismatch("missing error", repr(self.error))
         if function == "program":
@@ -213,28 +274,29 @@ class Sample:
             [*arguments, *direction], [*self.written, *self.direction], strict=False
         ):
             self.compare("written argument", got, expected)
+        return True
 
 
 def _compiled(source: str, function: str) -> Any:
     module = load(source)
-    if function != "pullback":
-        return ad.compile(module[function])
+    models: dict[Any, Any] = {}
 
-    def pull_twice(*arguments: Any) -> Any:
-        value, pullback = ad.vjp(module["total"], *arguments[:6])
-        pullback(np.float64(3))
-        gradients = pullback(np.float64(1))
-        return value, sum(np.sum(g * d) for g, d in zip(gradients, arguments[6:], strict=False))
+    def along(gradients: Any, direction: Any) -> Any:
+        return sum(np.sum(np.asarray(g) * d) for g, d in zip(gradients, direction, strict=False))
 
-    return pull_twice
+    def pullback(*arguments: Any) -> Any:
+        value, pull = ad.vjp(module["total"], *arguments[:6])
+        pull(np.float64(3))
+        return value, along(pull(np.float64(1)), arguments[6:])
 
+    def cell(x: Any, y: Any, a: Any, s: Any, index: Any, k: Any, *direction: Any) -> Any:
+        model, tensor = models.setdefault(a.shape, module["Model"](y, a)), ad.Tensor(x)
+        weights = [model.y.set_data(ad.Tensor(y)), model.a.set_data(ad.Tensor(a))]
+        value, ((gx, gs), (gy, ga)) = ad.value_and_grad(model, (0, 1), weights)(tensor, s, index, k)
+        x[...], y[...], a[...] = map(np.asarray, (tensor, *weights))
+        return np.asarray(value), along((gx, gy, ga, gs), direction)
 
-@contextlib.contextmanager
-def _settings(run: Run) -> Iterator[None]:
-    switches = {"BACKEND": run.backend, "OPTIMIZE": int(run.is_optimised)}
-    switches |= {"VERIFY": 1, "CHECK_MEMORY": int(run.checks_memory)}
-    with mock.patch.dict(os.environ, {f"AD_COMPILER_{k}": str(v) for k, v in switches.items()}):
-        yield
+    return {"pullback": pullback, "cell": cell}.get(function) or ad.compile(module[function])
 
 
 def _summary(error: BaseException) -> str:
@@ -254,14 +316,15 @@ def judge(case: Case, samples: list[Sample] | None = None) -> Verdict:
     samples = usable_samples(case) if samples is None else samples
     if not samples:
         return Verdict("unusable")
+    was_compared = ran_natively = False
     for run in case.runs:
         try:
-            with _settings(run), warnings.catch_warnings(action="ignore"):
+            with compiling_as(run) as loads, warnings.catch_warnings(action="ignore"):
                 compiled = _compiled(case.source + DERIVATIVES, run.function)
                 for sample in samples:
-                    sample.judge(run.function, compiled)
+                    if sample.judge(run.function, compiled):
+                        was_compared, ran_natively = True, ran_natively or loads.called
                     if leaked := native.thread_context().live_bytes:
-                        native.thread_context().reset()
                         raise Mismatch("leak", f"{leaked} bytes")
         except ad.CompileError as error:
             return Verdict("refused", _summary(error), run, str(error))
@@ -272,4 +335,4 @@ def judge(case: Case, samples: list[Sample] | None = None) -> Verdict:
             where = place.name if "ad_compiler" + os.sep in place.filename else "generated code"
             cause = f"{type(error).__name__} in {where}"
             return Verdict("failed", cause, run, traceback.format_exc(-4))
-    return Verdict("clean" if any(sample.error is None for sample in samples) else "unusable")
+    return Verdict("clean" if was_compared else "unusable", ran_natively=ran_natively)

@@ -57,6 +57,7 @@ ELEMENTWISE = [
     "np.sin({same})",
     "np.tanh({same})",
     "np.cos({same})",
+    "ruled({same})",
     "np.exp(-({same} ** 2))",
     "np.sqrt(1.5 + {same} ** 2)",
     "np.log(2.0 + np.sin({same}))",
@@ -74,6 +75,15 @@ ELEMENTWISE = [
     "np.minimum({same} + {constant}, {like})",
     "({same} if {condition} else {same})",
 ]
+# A base that may be zero or negative has a whole exponent, so that every derivative is finite.
+POWERS = [
+    "((1.5 + np.sin({same})) ** np.cos({like}))",
+    "((1.5 + np.sin({same})) ** {exponent})",
+    "((1.5 + np.sin({same})) ** {exponent})",
+    "(np.sin({same}) ** {degree})",
+    "(np.sin({same}) ** {degree})",
+    "(1.7 ** np.sin({same}))",
+]
 ARRAYS = [
     "{@same}.copy()",
     "np.where({same} > {constant}, {same}, {like})",
@@ -83,6 +93,9 @@ ARRAYS = [
     "np.zeros({shape}, {dtype})",
     "np.full({shape}, {scalar}, {dtype})",
     "np.ones_like({same})",
+    "np.roll({same}, {int}, -1)",
+    "np.stack([{same}, {@same}], -1).prod(axis=-1)",
+    "np.stack([{@same}, {same}])[{int} % 2]",
 ]
 OF_KIND = {
     "scalar": [
@@ -127,6 +140,9 @@ OF_KIND = {
         "(np.cumsum({n}) / (n + 1))",
         "np.concatenate([{@n}[-1:], {short}])",
         "np.concatenate([{half}, {@n}[1::2]])",
+        "np.pad({n}, (2, 1), {mode})[1:-2]",
+        "np.pad({n}, (abs({int}) % 3, 0))[:n]",
+        "(np.sin({n}) ** ({index} % 4))",
         "{$vectors}[-1]",
         "{$vectors}[0]",
         "np.stack({$vectors}).sum(axis=0)",
@@ -139,6 +155,8 @@ OF_KIND = {
         "np.diag({mm}).copy()",
         "np.sort({m})",
         "{mm}.min(axis=0)",
+        "(({nm} @ {mm}).sum(axis=0) / (n + 1))",
+        "(np.sin({scalar}) ** np.arange(m))",
     ],
     "short": ["np.diff({n})", "{n}[1:]", "{n}[:-1]", "{n}[{index}[1:]]"],
     "half": ["{n}[::2]", "{n}[{index}[::2]]"],
@@ -157,6 +175,9 @@ OF_KIND = {
         "{nmm}.sum(axis=1)",
         "({nmm} @ {m})",
         "{nmm}[{index}, :, {index} % m]",
+        "np.concatenate([{nm}[:, 1:], {n}[:, None]], axis=1)",
+        "np.vstack([{m}, {nm}])[:n]",
+        "np.pad({nm}, 1, {mode})[2:, :-2]",
     ],
     "mn": ["{nm}.T", "({mn} * {n})", "({mm} @ {mn})", "{mn}[:, {index}]", "{nm}.reshape(m, n)"],
     "mm": [
@@ -170,8 +191,28 @@ OF_KIND = {
         "({nm}[:, :, None] * {nm}[:, None])",
         "({nmm} @ {nmm})",
         "({mm} @ {nmm})",
+        "(np.stack([{nmm}, {@nmm}]) @ {nmm})[{int} % 2]",
         "({nmm} - {mm})",
     ],
+}
+# `definite` and `regular` make a well-conditioned matrix of any other.
+LINEAR_ALGEBRA = {
+    "scalar": [
+        "(np.linalg.slogdet(definite({mm}))[1] / m)",
+        "(lambda both: both[0] * both[1] / m)(np.linalg.slogdet(regular({mm})))",
+        "np.linalg.det(regular({mm}))",
+    ],
+    "n": ["(np.linalg.slogdet(regular({nmm}))[1] / m)"],
+    "m": [
+        "np.linalg.solve(regular({mm}), {m})",
+        "np.linalg.solve(definite({mm}).T, {@m})",
+        "(np.linalg.cholesky(definite({mm})) @ {m} / m)",
+        "solve_triangular(definite({mm}), {m}, lower=True)",
+    ],
+    "nm": ["np.linalg.solve(regular({nmm}), {nm}[..., None])[..., 0]"],
+    "mn": ["np.linalg.solve(regular({mm}), {mn})", "np.linalg.solve(definite({mm}), {@mn})"],
+    "mm": ["np.linalg.cholesky(definite({mm}))", "np.linalg.inv(regular({mm}))"],
+    "nmm": ["np.linalg.cholesky(definite({nmm}))"],
 }
 OTHERS = {
     "int": [
@@ -184,6 +225,7 @@ OTHERS = {
         "min({int}, {int})",
         "max({int}, {int})",
         "abs({int})",
+        "(({int} % 3) ** ({int} % 3))",
         "({int} if {condition} else {int})",
         "len({$ragged})",
         "len({$scalars})",
@@ -229,6 +271,20 @@ LEAVES = {
     "i": ["0", "-1", "n // 2", "{$int} % n", "{$int} % n", "{int} % n", "-1 - {$int} % n"],
     "j": ["0", "-1", "m - 1", "{$int} % m", "{$int} % m", "{int} % m"],
     "trips": ["2", "3", "m", "{$int} % 4", "{$int} % 4", "min({int}, 3)", "min(n, 4)", "1"],
+    "steps": [
+        *["range(3)", "range(4)", "range(k)", "range(1 + k)", "range({trips})", "range(k, 0, -1)"],
+        *["range(1, 3 + k, 2)", "ad.checkpointed(range(2 + k))"],
+    ],
+    "rows": [*["range(n)"] * 5, "range(1, n)", "range(0, n, 2)", "range(n - 1, -1, -1)"],
+    "partners": [
+        "range(min(n, 20))",
+        "range(m)",
+        "range(row_ % 20)",
+        "range(row_ + 1, min(n, 20))",
+    ],
+    "mode": ["'constant'", "'edge'", "'wrap'", "'reflect'", "'symmetric'"],
+    "degree": ["3", "4", "({$int} % 4)", "({$int} % 4)", "({$int} % 20)", "float({$int} % 4)"],
+    "exponent": ["0.5", "-0.5", "1.5", "-1", "-2", "({$int} % 5 - 2)", "({$int} % 7 / 2 - 1)"],
 }
 _FIELD = re.compile(r"\{([@$=]?)(\w+)\}")
 
@@ -242,6 +298,8 @@ class Expressions:
         self.chance, self.is_mixed = chance, is_mixed
         self.scope: list[Variable] = []
         self.helpers: list[Helper] = []
+        # Reshaped views often get a program refused, and linear algebra is slow to compile.
+        self.has_reshapes, self.has_algebra = chance.random() > 0.7, chance.random() > 0.85
 
     def variable(self, kind: str, is_narrow: bool = False, *, to_rebind: bool = False) -> str:
         names = [
@@ -288,8 +346,9 @@ class Expressions:
         """Memory that a variable holds."""
         if kind == "scalar" or depth < -1:
             return self.variable(kind, is_narrow)
-        plain = ["{$same}"] * (2 * len(VIEWS[kind]))
-        return self.any_of([*plain, *VIEWS[kind]], kind, min(depth, 1) - 1, is_narrow)
+        views = [v for v in VIEWS[kind] if self.has_reshapes or not re.search("reshape|ravel", v)]
+        plain = ["{$same}"] * (2 * len(views))
+        return self.any_of([*plain, *views], kind, min(depth, 1) - 1, is_narrow)
 
     def expression(self, kind: str, depth: int = 2, is_narrow: bool = False) -> str:
         if kind not in SHAPES:
@@ -314,8 +373,9 @@ class Expressions:
         if self.is_mixed and kind != "scalar" and self.chance.random() < 0.15:
             other = self.expression(kind, depth, not is_narrow)
             return f"{other}.astype({'narrow' if is_narrow else 'np.float64'})"
-        tables = [ELEMENTWISE, ELEMENTWISE, OF_KIND[kind], OF_KIND[kind]]
-        tables += [ARRAYS] * (kind != "scalar")
+        tables = [ELEMENTWISE, OF_KIND[kind]] * 4 + [POWERS] + [ARRAYS] * 2 * (kind != "scalar")
+        if self.has_algebra and kind in LINEAR_ALGEBRA:
+            tables += [LINEAR_ALGEBRA[kind]] * 2
         return self.any_of(self.chance.choice(tables), kind, depth, is_narrow)
 
     def _operand(self, kind: str, depth: int, is_narrow: bool) -> str:

@@ -12,7 +12,7 @@ from unittest import mock
 
 from fuzz import checks
 from fuzz.campaign import case_of
-from fuzz.checks import Run
+from fuzz.ways import Run
 
 
 class Bug(NamedTuple):
@@ -22,27 +22,38 @@ class Bug(NamedTuple):
     first_seed: int
 
 
+FLATTENED = Run("reverse", "flattened", has_low_thresholds=True)
+THREADED = Run("reverse", "numba", checks_memory=False, has_low_thresholds=True)
 BUGS = {
     "a stored value is forwarded past a loop or a branch that overwrites it": Bug(
-        "transforms.simplify._Simplifier._forget", lambda *_: None, Run("program"), 10
+        "transforms.simplify._Simplifier._forget", lambda *_: None, Run("program"), 4
     ),
     "an array that is written later enters a region as a copy": Bug(
-        "transforms.references._Writes.after", lambda *_: False, Run("program"), 1
+        "transforms.references._Writes.after", lambda *_: False, Run("program"), 0
     ),
     "the adjoint of a write leaves the overwritten cotangent": Bug(
-        "transforms.reverse._Reverse.clear", lambda *_: None, Run("reverse"), 1
+        "transforms.reverse._Reverse.clear", lambda *_: None, Run("reverse"), 0
     ),
     "every writer of a repeated index gets a gradient": Bug(
-        "transforms.reverse._Reverse._last_writers", lambda *_: True, Run("reverse"), 9
+        "transforms.reverse._Reverse._last_writers", lambda *_: True, Run("reverse"), 19
     ),
     "a NaN on the unselected side of `where` reaches the gradient": Bug(
-        "transforms.activity.Activity.masked", lambda *_: set(), Run("reverse"), 41
+        "transforms.activity.Activity.masked", lambda *_: set(), Run("reverse"), 1
     ),
     "a write fuses with a read that it overlaps": Bug(
-        "codegen.kernels.emitter.Emitter.overlaps", lambda *_: False, Run("program", "numba"), 25
+        "codegen.kernels.emitter.Emitter.overlaps", lambda *_: False, Run("program", "numba"), 0
     ),
     "loops fuse although their iterations depend on one another": Bug(
         "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 0
+    ),
+    "an adjoint loop is merged although the order of its iterations matters": Bug(
+        "transforms.loop_fusion._is_order_free", lambda loop, *_: not loop.operands, FLATTENED, 13
+    ),
+    "a weight gradient is put off although its loop also reads it": Bug(
+        "transforms.batching.is_memory", lambda _: False, FLATTENED, 32
+    ),
+    "only the first thread's share of a sum is kept": Bug(
+        "codegen.cpu.totals.combined", lambda op, total, *_: total, THREADED, 1
     ),
 }
 

@@ -6,9 +6,12 @@ import contextlib
 import itertools
 import random
 import re
+import textwrap
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from fuzz.expressions import SHAPES, Expressions, Helper, Unavailable, Variable
+from fuzz.patterns import PATTERNS, Pattern
 
 # `{=n}` is a variable that may be rebound; the other fields are those of an expression.
 STATEMENTS = {
@@ -97,18 +100,52 @@ CONSTANTS = [
     "a = np.cos(np.outer(index, np.arange(m)))",
     "s = np.sin(k)",
 ]
-HEADER = ["import numpy as np", "", "import ad_compiler as ad", "", "narrow = np.float32"]
+HEADER = """\
+import numpy as np
+from scipy.linalg import solve_triangular
+
+import ad_compiler as ad
+
+narrow = np.float32
+
+
+def digest(v):
+    return np.sum(v.flatten() * np.cos(np.arange(v.size))) / (1 + v.size)
+
+
+@ad.custom_vjp
+def ruled(q):
+    return np.sin(q)
+
+
+ruled.defvjp(lambda q: (np.sin(q), q), lambda q, cotangent: (cotangent * np.cos(q),))
+
+
+def definite(q):
+    return np.sin(q) @ np.swapaxes(np.sin(q), -1, -2) / q.shape[-1] + np.eye(q.shape[-1])
+
+
+def regular(q):
+    return (np.sin(q) / (2 * q.shape[-1]) + np.eye(q.shape[-1]))[..., ::-1, :]"""
+
+
+class Program(NamedTuple):
+    """`source` defines `program`, which takes `PARAMETERS` and returns a float and a vector."""
+
+    source: str
+    pattern: Pattern | None
 
 
 class Generator(Expressions):
     def __init__(self, chance: random.Random) -> None:
         super().__init__(chance, is_mixed=chance.random() > 0.85)
         self.features = ALWAYS + [name for name in SOMETIMES if chance.random() > 0.5]
-        self.lines = list(HEADER)
+        self.lines = [HEADER]
         self.indent = self.loops = 0
         self.budget = 0
         self.result: Callable[[], str] | None = None
         self.serial = itertools.count()
+        self.outputs: set[Variable] = set()  # those that the result must depend on
 
     def emit(self, line: str) -> None:
         self.lines.append("    " * self.indent + line)
@@ -128,8 +165,10 @@ class Generator(Expressions):
         outer = self.scope, self.helpers, self.indent, self.loops
         self.scope, self.helpers = [*self.scope, *variables], list(self.helpers)
         self.indent, self.loops = self.indent + 1, self.loops + is_loop
-        yield
-        self.scope, self.helpers, self.indent, self.loops = outer
+        try:
+            yield
+        finally:
+            self.scope, self.helpers, self.indent, self.loops = outer
 
     def block(self, most: int = 3) -> None:
         for _ in range(self.chance.randint(1, most)):
@@ -208,13 +247,46 @@ class Generator(Expressions):
             raise Unavailable("room")
         lines = []
         for _ in range(self.chance.randint(1, 2)):
-            template = re.sub(
-                "#", lambda _: self.chance.choice(NEIGHBOURS), self.chance.choice(SWEEPS)
-            )
+            template = re.sub("#", lambda _: self._neighbour(), self.chance.choice(SWEEPS))
             lines.append(self.fill(template, depth=0))
         with self.suite(self.chance.choice(["for row in range(n):", "for row in range(1, n):"])):
             for line in lines:
                 self.emit(line)
+
+    def _pattern(self, pattern: Pattern) -> None:
+        for _ in range(6):
+            length, scope = len(self.lines), list(self.scope)
+            try:
+                self._follow(pattern.text.strip(), str(next(self.serial)), self._is_narrow())
+            except Unavailable:
+                self.lines, self.scope = self.lines[:length], scope
+            else:
+                return self.outputs.update(self.scope[len(scope) :][-2:])
+
+    def _follow(self, text: str, suffix: str, is_narrow: bool) -> None:
+        """Write the lines of a pattern that have one indentation, each with its suite."""
+        for choices, suite in re.findall(r"^(\S.*(?:\n\| .*)*)((?:\n .*)*)", text, re.MULTILINE):
+            if choices.startswith("? ") and self.chance.random() < 0.8:
+                continue
+            template = self.chance.choice(choices.removeprefix("? ").split("\n| "))
+            if template == "...":
+                self.budget += 2
+                self.statement()
+                continue
+            template = re.sub("#", lambda _: self._neighbour().replace("row", "row_"), template)
+            line = re.sub(r"\B_\b", suffix, self.fill(template, "nm", 1, is_narrow))
+            if suite:
+                counter = Variable(line.split()[1], "int", is_fixed=True)
+                with self.suite(line, counter, is_loop=True):
+                    self._follow(textwrap.dedent(suite), suffix, is_narrow)
+            elif defined := re.match(r"(\w+): (\w+)( = .*)", line):
+                self.emit(defined[1] + defined[3])
+                self.scope.append(Variable(defined[1], defined[2], is_narrow))
+            else:
+                self.emit(line)
+
+    def _neighbour(self) -> str:
+        return self.chance.choice(NEIGHBOURS)
 
     def _checkpointed(self) -> None:
         self._need_room()
@@ -311,23 +383,25 @@ class Generator(Expressions):
             "scalars": "sum({})",
             "vectors": "digest(np.stack({}))",
         }
-        terms = [
-            summaries.get(v.kind, "digest({})").format(v.name)
-            for v in self.scope
-            if v.kind != "index" and self.chance.random() < 0.6
-        ]
-        return f"{' + '.join([self.expression('scalar', 1), *terms[-5:]])}, {self.fill('{n}')}"
+        chosen = [v for v in self.scope if v.kind != "index" and self.chance.random() < 0.6]
+        chosen = dict.fromkeys([*chosen, *(v for v in self.scope if v in self.outputs)][::-1])
+        terms = [summaries.get(v.kind, "digest({})").format(v.name) for v in chosen]
+        terms = [self.expression("scalar", 1), *terms[: 3 if self.outputs else 5]]
+        return f"{' + '.join(terms)}, {self.fill('{n}', depth=1 if self.outputs else 2)}"
 
-    def program(self) -> str:
-        self.lines += ["", "", "def digest(v):"]
-        self.lines += ["    return np.sum(v.flatten() * np.cos(np.arange(v.size))) / (1 + v.size)"]
+    def _statements(self, budget: int) -> None:
+        self.budget = budget
+        while self.budget > 0:
+            self.statement()
+
+    def program(self) -> Program:
+        pattern = self.chance.choice(PATTERNS) if self.chance.random() > 0.5 else None
         helpers = []
         for _ in range(self.chance.choice([0, 0, 1, 2]) if "call" in self.features else 0):
             self.lines += ["", ""]
             self.budget = 3
             helpers.append(self._function([], ["n", "m"], None))
         self.helpers, self.result = helpers, self._outputs
-        self.budget = self.chance.randint(2, 12)
         self.lines += ["", ""]
         params = [Variable(name, kind) for name, kind in PARAMETERS.items()]
         with self.suite(f"def program({', '.join(PARAMETERS)}):", *params):
@@ -340,12 +414,15 @@ class Generator(Expressions):
             if {"list", "stored view"} & set(self.features):
                 self.define("scalars", self.fill("[{scalar}]", depth=1), is_fixed=True)
                 self.define("vectors", self.fill("[np.cos({n})]", depth=1), is_fixed=True)
-            while self.budget > 0:
-                self.statement()
+            if pattern:
+                self._statements(self.chance.choice([0, 0, 1, 2]))
+                self._pattern(pattern)
+            self._statements(
+                self.chance.choice([0, 0, 1]) if pattern else self.chance.randint(2, 11)
+            )
             self.emit(f"return {self._outputs()}")
-        return "\n".join(self.lines) + "\n"
+        return Program("\n".join(self.lines) + "\n", pattern)
 
 
-def random_program(chance: random.Random) -> str:
-    """A module whose `program` takes `PARAMETERS` and returns a float and a vector."""
+def random_program(chance: random.Random) -> Program:
     return Generator(chance).program()

@@ -58,7 +58,8 @@ def shrunk(case: Case, verdict: Verdict, judge: Callable[[Case], Verdict]) -> Ca
     if verdict.run and not still_fails(runs=(verdict.run,)):
         still_fails(runs=(*case.runs[1:2], verdict.run))
     any(still_fails(sizes=(size,)) for size in case.sizes)
-    any(still_fails(sizes=((n, 2, seed),)) for n in (3, 20) for *_, seed in case.sizes)
+    still_fails(sizes=tuple(size[:3] for size in case.sizes))
+    any(still_fails(sizes=((n, 2, *size[2:]),)) for n in (3, 20) for size in case.sizes)
     for kind in (ast.stmt, ast.expr, ast.stmt, ast.expr, ast.stmt):
         position = 0
         while position < len(list(_places(tree := ast.parse(case.source), kind))):

@@ -1,5 +1,8 @@
 """Random programs give what plain Python gives, and the checks would notice if they did not."""
 
+import contextlib
+import os
+
 import pytest
 from fuzz import checks
 from fuzz.campaign import Judge, case_of, report
@@ -18,30 +21,33 @@ def assert_mostly_clean(cases, judge):
 
 
 def test_programs_as_readable_source():
-    assert_mostly_clean([case_of(seed, is_quick=True) for seed in range(30)], checks.judge)
+    assert_mostly_clean([case_of(seed, is_quick=True) for seed in range(24)], checks.judge)
 
 
-def test_programs_as_native_code():
-    judge = Judge()
-    try:
-        cases = [case_of(seed, is_native=True, is_quick=True) for seed in range(30, 37)]
-        assert_mostly_clean(cases, judge)
-    finally:
-        judge.close()
+@pytest.fixture(scope="module")
+def judge():
+    with contextlib.closing(Judge()) as in_a_child:
+        yield in_a_child
+
+
+def test_programs_as_native_code(judge):
+    cases = [case_of(seed, is_native=True, is_quick=True) for seed in range(30, 36)]
+    assert_mostly_clean(cases, judge)
 
 
 @settings(
-    max_examples=8,
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 12)),
     derandomize=True,
     database=None,
     deadline=None,
     phases=[Phase.generate],  # `shrinking.py` needs far fewer compiles
     suppress_health_check=list(HealthCheck),
 )
-@given(st.randoms(use_true_random=False))
-def test_programs_that_hypothesis_steers(chance):
-    case = checks.random_case(random_program(chance), chance, is_native=False)
-    verdict = checks.judge(case)
+@given(chance=st.randoms(use_true_random=False))
+def test_programs_that_hypothesis_steers(judge, chance):
+    is_native = chance.randrange(5) == 4
+    case = checks.random_case(random_program(chance), chance, is_native=is_native, is_quick=True)
+    verdict = judge(case)
     assert verdict.outcome != "failed", report(case, verdict)
 
 

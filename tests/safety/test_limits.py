@@ -90,7 +90,7 @@ for is_counted in (0, 1):
 GENERIC = """
 import numpy as np
 import ad_compiler as ad
-from fuzz import campaign, checks
+from fuzz import campaign, checks, ways
 
 def layer(x, w):
     hidden = np.tanh(x @ w).astype(np.float16)
@@ -101,7 +101,7 @@ native, python = (ad.grad(ad.compile(layer, backend=b))(x, w) for b in ("numba",
 print(np.allclose(native, python, atol=1e-2))
 for seed in (10, 41):
     case = campaign.case_of(seed)
-    runs = (checks.Run("reverse", "numba"),)
+    runs = (ways.Run("reverse", "numba"),)
     print(checks.judge(checks.Case(case.source, case.sizes[:2], runs)).outcome)
 """
 

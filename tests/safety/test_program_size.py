@@ -11,7 +11,7 @@ import ad_compiler as ad
 from fuzz.checks import load
 
 def program(*lines):
-    return load("import numpy as np\\ndef f(x):\\n" + "".join(f"    {line}\\n" for line in lines))["f"]
+    return load("\\n    ".join(["import numpy as np\\ndef f(x):", *lines]))["f"]
 
 with open("/proc/self/statm") as sizes:
     cap = int(sizes.read().split()[0]) * resource.getpagesize() + (500 << 20)

@@ -1,0 +1,213 @@
+"""The shapes of program that optimisations look for, each with near misses that they must leave.
+
+A line is a template of `expressions.py`, and:
+
+    v_           is a name of its own, each time that the pattern is used
+    v_: n = ...  defines a variable of kind n, which later random code may use
+    | line       may take the place of the line before it
+    ? line       is usually left out
+    ...          is a random statement
+    #            is an index near `row_`
+"""
+
+from typing import NamedTuple
+
+
+class Pattern(NamedTuple):
+    text: str
+    is_wide: bool = False  # it is at its best where a vector of m elements is not on the stack
+
+
+RECURRENCE = """
+w_: mm = np.sin({mm}) / m
+u_: mm = np.cos({mm}) / m
+| u_: mm = w_
+| u_: mm = w_.T
+b_: m = {m}
+z_: nm = {nm}
+h_: nm = np.tanh({nm})
+loss_: scalar = 0.0
+for t_ in {steps}:
+    ? w_ = w_ * 0.9
+    ? u_[{j}, {j}] += 0.1
+    | w_[{j}] *= 0.5
+    | w_[{j}] *= 0.5
+    h_ = np.tanh(h_ @ w_ + b_)
+    | h_ = np.tanh(h_ @ w_ + np.sin(z_ * t_) @ u_)
+    | h_ = np.tanh(h_ @ w_.T + z_ @ u_ + b_)
+    | h_ = np.tanh(w_ @ h_.T + b_[:, None]).T
+    | h_ = h_ + 0.3 * np.sin(np.tanh(h_ @ w_) @ u_)
+    | h_[...] = np.tanh(h_ @ w_) * np.cos(h_ @ u_)
+    | h_[: t_ + 1] = np.tanh(h_[: t_ + 1] @ w_)
+    | h_[:2] = np.tanh(h_[:2] @ w_ + h_[-2:] @ u_)
+    | h_ = np.tanh(np.concatenate([h_, z_], axis=1) @ np.concatenate([w_, u_]))
+    | h_ = np.tanh(h_ @ w_) if {condition} else np.sin(h_ @ u_)
+    | b_ = np.tanh(w_ @ b_ + z_[t_ % n] @ u_)
+    ? z_, h_ = h_, z_
+    ? loss_ = loss_ + np.sum(np.sin(h_ @ u_)) / (n * m + 1)
+    ? loss_ = loss_ + w_[0, -1] * t_
+    ? ...
+"""
+GATED_RECURRENCE = """
+w_ = np.concatenate([np.sin({mm}), np.cos({$mm}), np.tanh({$mm}.T)], axis=1) / m
+| w_ = np.sin(np.outer({m}, np.arange(3 * m))) / m
+inputs_ = np.stack([{nm}, {@nm}, np.cos({@nm})])
+c_: nm = np.zeros((n, m), {dtype})
+h_: nm = np.tanh({nm})
+| h_: nm = np.zeros((n, m), {dtype})
+for t_ in {steps}:
+    gates_ = h_ @ w_ + inputs_[t_ % 3] @ np.cos(w_) / m
+    | gates_ = (h_ + inputs_[t_ % 3]) @ w_
+    c_ = c_ / (1 + np.exp(-gates_[:, :m])) + np.tanh(gates_[:, m : 2 * m])
+    h_ = np.tanh(c_) / (1 + np.exp(-gates_[:, 2 * m :]))
+    ? inputs_[t_ % 3] = h_
+    ? ...
+"""
+SUM_OVER_ROWS = """
+w_: m = {m}
+q_: nm = {nm}
+total_: scalar = 0.0
+| total_: scalar = {scalar}
+for row_ in {rows}:
+    d_: m = q_[#] - w_
+    | d_: m = np.tanh({@nm}[#] * w_ + {@n}[#])
+    | d_: m = np.cumsum(q_[#] * w_) / m
+    | d_: m = np.sin(q_[#])[::-1] + np.roll(w_, row_)
+    | d_: m = np.sin({mm}) @ q_[#] / m
+    | d_: m = q_[#].copy()
+    ? d_[{j}] = {scalar}
+    ? d_ = np.exp(d_ - d_.max()) / np.sum(np.exp(d_ - d_.max()))
+    ? if {@n}[#] > {constant}: continue
+    total_ += np.log(np.sum(np.exp(d_ - d_.max()))) / n
+    | total_ += np.sum(d_ * d_[::-1]) / (n * m)
+    | total_ = total_ - np.sin(d_ @ w_ / m) * d_[{j}] / n
+    | total_ += np.sqrt(1 + d_ @ d_) / n
+    | total_ += np.sin({scalar}) / n
+    | if d_[0] > {constant}: total_ += np.mean(d_ * w_) / n
+    ? {@m}[...] += np.sin(d_) / n
+    ? {@nm}[#] = np.sin(d_)
+    ? {@n}[#] = np.cos(d_.mean())
+    ? ...
+"""
+SUM_OVER_PAIRS = """
+p_: n = {n}
+total_: scalar = 0.0
+for row_ in {rows}:
+    inner_: scalar = 0.0
+    for other_ in {partners}:
+        r_: scalar = p_[#] - {@n}[other_ % n]
+        | r_: scalar = np.sum(({@nm}[#] - {@nm}[other_ % n]) ** 2) / m
+        | r_: scalar = np.sin(p_[#]) ** other_ * {@m}[other_ % m]
+        | r_: scalar = {@nm}[#, other_ % m] * {@m}[other_ % m]
+        inner_ += 1 / (1.5 + r_ * r_)
+        | inner_ = inner_ * np.sin(p_[row_]) + r_
+        | total_ += np.cos(r_) / (n + m)
+        | if r_ < {constant}: total_ -= r_ * r_ / (n + m)
+        ? {@n}[other_ % n] += np.sin(r_) / (n + m)
+    total_ += inner_ / (n + m)
+    | total_ += np.sin(inner_ - {@n}[#]) ** 2 / n
+    ? {@n}[#] = np.sin(inner_)
+"""
+INDEPENDENT_ROWS = """
+w_: m = {m}
+out_: nm = np.zeros((n, m), {dtype})
+| out_: nm = {@nm}
+for row_ in {rows}:
+    d_: m = np.tanh({@nm}[#] * w_)
+    | d_: m = np.zeros(m, {dtype})
+    | d_: m = np.sort({@nm}[#] + w_)
+    for k_ in range({trips}):
+        d_[k_ % m] += np.sin(d_[k_ % m - 1] + {@n}[#])
+        | d_ = np.sin(d_[::-1] + w_)
+        | d_ = d_ - d_.mean() * {@n}[#]
+    out_[row_] = d_ / np.sqrt(1 + d_ @ d_)
+    | out_[#] += d_ * d_.mean()
+    | out_[row_, {j}] = d_.max()
+    ? ...
+"""
+LINE_STENCIL = """
+u_: n = {n}
+| u_: n = {@n}.copy()
+| u_: n = {@n}
+v_: n = np.sin({n})
+rate_: scalar = 0.2 * np.cos({scalar})
+for t_ in {steps}:
+    u_[1:-1] += rate_ * (u_[2:] - 2 * u_[1:-1] + u_[:-2])
+    | u_ = u_ + rate_ * (np.roll(u_, 1) - 2 * u_ + np.roll(u_, -1))
+    | u_ = u_ - rate_ * np.sin(u_) * (np.roll(u_, {int}) - v_)
+    | u_ = u_ + rate_ * np.diff(np.pad(u_, 1, {mode}), 2)
+    | u_ = 0.5 * (np.pad(u_, (2, 0), {mode})[:-2] + np.pad(v_, (0, 1))[1:])
+    | u_ = np.concatenate([u_[:1], u_[1:] - rate_ * np.diff(np.sin(u_))])
+    | u_ = np.convolve(np.pad(u_, 1, {mode}), np.array([rate_, 0.5, -rate_]), "valid")
+    | v_[1:-1] = u_[1:-1] + rate_ * np.tanh(u_[2:] - u_[:-2])
+    | for row_ in range(1, n - 1): u_[row_] += rate_ * np.sin(u_[row_ - 1] - u_[row_ + 1])
+    | for row_ in range(1, n - 1): v_[row_] = u_[row_] + rate_ * (u_[row_ - 1] - u_[row_ + 1])
+    ? u_[0], u_[-1] = u_[-1] * rate_, {scalar}
+    ? v_ = v_ + rate_ * (np.roll(u_, -1) - u_)
+    ? u_, v_ = v_, u_
+    ? u_, v_ = np.tanh(2 * u_ - v_), u_
+    ? ...
+"""
+GRID_STENCIL = """
+u_: nm = {nm}
+| u_: nm = {@nm}.copy()
+| u_: nm = {@nm}
+v_: nm = np.sin({nm})
+rate_: scalar = 0.2 * np.cos({scalar})
+for t_ in {steps}:
+    p_ = np.pad(u_, 1, {mode})
+    | p_ = np.pad(np.sin(u_), ((1, 1), (1, 1)), constant_values=0.419)
+    | p_ = np.pad(v_, ((2, 0), (0, 2)), {mode})
+    u_ = u_ + rate_ * (p_[2:, 1:-1] + p_[:-2, 1:-1] + p_[1:-1, 2:] + p_[1:-1, :-2] - 4 * u_)
+    | u_[...] = np.tanh(p_[2:, 2:] - p_[:-2, :-2] * v_)
+    | u_ = u_ + rate_ * (np.roll(u_, 1, 0) + np.roll(u_, -1, axis=1) - 2 * u_ * np.cos(v_))
+    | u_ = np.sin(np.roll(u_, ({int}, 1), (0, 1)) + np.roll(v_, {int}))
+    | u_[1:-1, 1:-1] = (u_[2:, 1:-1] + u_[:-2, 1:-1] + u_[1:-1, 2:] + u_[1:-1, :-2]) / 4
+    | v_[1:-1, 1:-1] = u_[1:-1, 1:-1] + rate_ * (u_[2:, 1:-1] - u_[1:-1, :-2] ** 2)
+    | u_ = np.concatenate([u_[:, :1], u_[:, 1:] - rate_ * np.diff(np.sin(u_))], axis=1)
+    | u_ = np.sin(np.stack([u_, v_, p_[2:, :-2]], axis=-1)).mean(axis=-1)
+    ? u_[0], u_[:, -1] = u_[-1], {scalar}
+    ? v_ = v_ + rate_ * (np.roll(u_, 1, 1) - u_)
+    ? u_, v_ = v_, u_
+    ? ...
+"""
+STATE_VECTOR = """
+q_ = np.array([{scalar}, {scalar}, 0.419])
+| q_ = np.stack([{m}, {@m}, np.cos({@m})])
+for t_ in {steps}:
+    rate_ = np.stack([q_[1], -np.sin(q_[0]) * {$scalar}, np.cos(q_[2] * q_[0])])
+    | rate_ = np.concatenate([np.sin(q_[1:]), -q_[:1] * {$scalar}])
+    | rate_ = np.array([q_[2], np.tanh(q_[0] - q_[1]), q_[1]])
+    q_ = q_ + 0.3 * rate_
+    | q_ += 0.3 * rate_
+    | q_[::-1] = np.sin(rate_)
+    ? ...
+end_: scalar = digest(q_)
+"""
+FILTER = """
+p_: mm = definite({mm})
+f_: mm = np.sin({mm}) / m
+mean_: m = {m}
+total_: scalar = 0.0
+for t_ in {steps}:
+    spread_ = f_ @ p_ @ f_.T + np.eye(m)
+    | spread_ = definite(p_ * t_)
+    gap_: m = {@nm}[t_ % n] - f_ @ mean_
+    total_ += np.linalg.slogdet(spread_)[1] / m + gap_ @ np.linalg.solve(spread_, gap_) / m
+    | total_ += np.mean(np.log(np.diag(np.linalg.cholesky(spread_))))
+    | total_ += np.mean(np.linalg.solve(np.linalg.cholesky(spread_), gap_) ** 2)
+    | total_ -= np.mean(solve_triangular(np.linalg.cholesky(spread_), gap_, lower=True))
+    ? mean_ = mean_ + np.linalg.solve(spread_, f_).T @ np.sin(gap_)
+    ? p_ = np.linalg.inv(spread_)
+    ? ...
+"""
+PATTERNS = [
+    Pattern(RECURRENCE, is_wide=True),
+    Pattern(RECURRENCE, is_wide=True),
+    Pattern(GATED_RECURRENCE, is_wide=True),
+    Pattern(SUM_OVER_ROWS, is_wide=True),
+    Pattern(SUM_OVER_ROWS, is_wide=True),
+    Pattern(INDEPENDENT_ROWS, is_wide=True),
+    *map(Pattern, [SUM_OVER_PAIRS, SUM_OVER_PAIRS, LINE_STENCIL, LINE_STENCIL]),
+    *map(Pattern, [GRID_STENCIL, GRID_STENCIL, STATE_VECTOR, FILTER]),
+]
