@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ad_compiler.ir.nodes import (
@@ -143,6 +143,15 @@ class Aliases(Partition):
 
     def slots(self, sequence: Any) -> dict[int, Any]:
         return {k: self.find(s) for k, s in self._slots.get(self.find(sequence), {}).items()}
+
+    def reachable(self, variables: Iterable[Operand]) -> set[Any]:
+        """The classes of these variables, and of all that their sequences may hold."""
+        found, pending = set(), [self.find(var) for var in variables if is_memory(var)]
+        while pending:
+            if (group := pending.pop()) not in found:
+                found.add(group)
+                pending += self.slots(group).values()
+        return found
 
     def union(self, a: Any, b: Any) -> None:
         a, b = self.find(a), self.find(b)

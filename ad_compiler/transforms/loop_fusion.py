@@ -27,17 +27,17 @@ class _Footprint(NamedTuple):
     has_effects: bool
 
 
-def _footprint(node: Node, aliases: Aliases) -> _Footprint:
+def _footprint(node: Node, aliases: Aliases, shared: set[Any] | None = None) -> _Footprint:
+    """Only the `shared` memory counts: by default, all that the node can reach from outside."""
     variables, inner = set(uses(node)), list(Block(nodes=[node]).walk())
-    # Memory also gets in through sequences, and so without being named.
-    shared = {aliases.find(var) for var in (*variables, *aliases.crossing) if is_memory(var)}
+    shared = aliases.reachable(variables) if shared is None else shared
     touched = shared & {aliases.find(x) for each in inner for x in each.operands if is_memory(x)}
     has_effects = any(role_of(each.op) is Role.EFFECT or each.op in _RECURSION for each in inner)
     return _Footprint(variables, touched, touched & aliases.stores(node), has_effects)
 
 
-def _conflict(a: _Footprint, b: _Footprint, ignored: set[Any]) -> bool:
-    return bool((a.changed & b.touched | a.touched & b.changed) - ignored)
+def _conflict(a: _Footprint, b: _Footprint) -> bool:
+    return bool(a.changed & b.touched or a.touched & b.changed)
 
 
 def _is_order_free(loop: Node, footprint: _Footprint, aliases: Aliases) -> bool:
@@ -47,14 +47,15 @@ def _is_order_free(loop: Node, footprint: _Footprint, aliases: Aliases) -> bool:
         is_access = role_of(node.op) in (Role.LOAD, Role.STORE) and node.op is not memory.accumulate
         if is_access and aliases.find(node.operands[0]) in footprint.changed:
             return False
-    return not loop.operands
+    return True
 
 
 def _tapes(first: Node, second: Node, block: Block) -> dict[Any, Node] | None:
     """The `append` of each sequence that only hands an iteration's values to the same iteration."""
     (writer,), (reader,), attrs = first.regions, second.regions, first.attrs
     appends = [node for node in writer.nodes if node.op is memory.append]
-    tapes = {node.operands[0]: node for node in appends if node.operands[0] in uses(second)}
+    read = uses(second)
+    tapes = {node.operands[0]: node for node in appends if node.operands[0] in read}
     done = sizes.floor_divide(sizes.of(reader.params[0]) - attrs["start"], attrs["step"])
     for tape, append in tapes.items():
         users = [node for node in block.walk() if tape in node.operands and node is not append]
@@ -86,10 +87,13 @@ def _merge(first: Node, second: Node, tapes: dict[Any, Node]) -> None:
 
 def _fuse_pair(block: Block, start: int, end: int, aliases: Aliases) -> bool:
     first, *between, second = block.nodes[start : end + 1]
-    early, late = _footprint(first, aliases), _footprint(second, aliases)
-    tapes = _tapes(first, second, block) if _is_order_free(second, late, aliases) else None
+    if second.operands or (tapes := _tapes(first, second, block)) is None:
+        return False
+    # What only the tapes lead to, such as the tape of an inner loop, belongs to one iteration.
+    shared = aliases.reachable((uses(first) | uses(second)).keys() - tapes.keys())
+    early, late = _footprint(first, aliases, shared), _footprint(second, aliases, shared)
     recurs = any(node.op is RECUR for node in Block(nodes=[first, *between]).walk())
-    if tapes is None or recurs or _conflict(early, late, set(map(aliases.find, tapes))):
+    if recurs or _conflict(early, late) or not _is_order_free(second, late, aliases):
         return False
     visible = set(map(aliases.find, aliases.outer))
     waiting, footprints, results = [], [early], set(first.results)
@@ -99,12 +103,12 @@ def _fuse_pair(block: Block, start: int, end: int, aliases: Aliases) -> bool:
         if (
             is_ordered
             or own.variables & results
-            or any(_conflict(own, f, set()) for f in footprints)
+            or any(_conflict(own, f) for f in footprints)
         ):
             waiting.append(node)
             footprints.append(own)
             results.update(node.results)
-    is_held = any(_conflict(late, each, set()) or each.has_effects for each in footprints[1:])
+    is_held = any(_conflict(late, each) or each.has_effects for each in footprints[1:])
     if is_held or late.variables & results or (early.has_effects and late.changed & visible):
         return False
     _merge(first, second, tapes)

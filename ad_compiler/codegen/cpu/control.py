@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler.codegen.cpu import loops, shared_loops
+from ad_compiler.codegen.cpu import shared_loops
 from ad_compiler.codegen.cpu.writer import Writer, writes
-from ad_compiler.codegen.kernels.nests import Buffer, Element, Nest, Step, parts, steps
+from ad_compiler.codegen.kernels.nests import Buffer, Step, steps
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 
@@ -20,16 +20,6 @@ def _if(writer: Writer, step: Step, flag: Any) -> None:
     if step.blocks[1]:
         with writer.lines.under("else:"):
             writer.block(step.blocks[1])
-
-
-def _is_brief(step: Step) -> bool:
-    """Whether a loop does little for each element of an array that exists, so that it soon ends."""
-    (body,), index = step.blocks, step.results[0]
-    offsets = (part.offset for part in parts(body) if isinstance(part, Element))
-    has_loops = any(inner.kind in ("loop", "gemm", "routine") for inner in steps(body))
-    is_small = all(isinstance(loops.work(item), int) for item in body if isinstance(item, Nest))
-    walks = any(sizes.coefficient(offset, index) not in (0, None) for offset in offsets)
-    return walks and is_small and not has_loops
 
 
 @writes("loop")
@@ -49,9 +39,7 @@ def _loop(writer: Writer, step: Step, start: Any, stop: Any, flag: Var | None) -
         if flag and stop is not None:
             with lines.under(f"if not {lines.name(flag)}:"):
                 lines.add("break")
-        if stop is None or not _is_brief(step):
-            writer.poll()
-        writer.block(step.blocks[0])
+        writer.iteration(step)
 
 
 @writes("function")
@@ -82,10 +70,7 @@ def _return(writer: Writer, step: Step, results: Buffer) -> None:
 @writes("recur")
 def _recur(writer: Writer, step: Step, arguments: Buffer) -> None:
     lines, (name, free) = writer.lines, writer.recursions[step.attrs["label"]]
-    slot, status = lines.fresh("slot"), lines.fresh("status")
+    slot = lines.fresh("slot")
     lines.add(f"{slot} = stack(1, i64)")
-    texts = ["ctx", writer.depth, slot, *map(lines.name, (arguments, *free))]
-    lines.add(f"{status} = {name}({', '.join(texts)})")
-    with lines.under(f"if {status} != 0:"):
-        lines.add(f"return {status}")
+    writer.call(name, ["ctx", writer.depth, slot, *map(lines.name, (arguments, *free))])
     writer.define(step, f"load_pointer({slot}, 0)")

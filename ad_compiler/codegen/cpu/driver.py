@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import astunparse
 
 from ad_compiler.codegen.cpu import control, outlining, steps
-from ad_compiler.codegen.cpu.scalars import CHECKED, FAULT_WORD, type_name
+from ad_compiler.codegen.cpu.scalars import CHECKED, type_name
 from ad_compiler.codegen.cpu.writer import Lowered, Message, Writer
 from ad_compiler.codegen.kernels.lowering import Kernels
 from ad_compiler.codegen.kernels.nests import Buffer, parts
@@ -34,11 +34,8 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
             words = "cast(table, f64)" if part.type.dtype.kind == "f" else "table"
             text = f"{type_name(part.type.dtype)}({words}[{slot}])"
         lines.add(f"{lines.name(part)} = {text}")
-    if lines.checks_memory:
-        lines.add(f"ctx[{FAULT_WORD}] = 0")
-    writer.block(kernels.items)
-    if lines.checks_memory:
-        writer.fail_if(f"ctx[{FAULT_WORD}] != 0", SystemError, "an access left its buffer")
+    with writer.checking_memory():
+        writer.block(kernels.items)
     lines.add("return 0")
     writer.functions[lines.function(["ctx: Ptr[i64]", "table: Ptr[i64]"], "i64")] = "entry"
     functions = [f"def {name}{text}" for text, name in writer.functions.items()]

@@ -100,16 +100,6 @@ def collapsed(nest: Nest, registers: Collection[Buffer]) -> Nest:
     return Nest(inner.depth, nest.extent * inner.extent, body, nest.origin)
 
 
-def cost(thing: Any) -> int:
-    """Of the scalars in `thing`: roughly, in additions."""
-    operations = (part for part in parts(thing) if isinstance(part, Compute | Element))
-    return sum(part.op.cost if isinstance(part, Compute) else 1 for part in operations)
-
-
-def work(item: Nest | Store) -> Extent:
-    return item.extent * sum(map(work, item.body)) if isinstance(item, Nest) else cost(item)
-
-
 def declare_shrunk(lines: Lines, shrunk: dict[Buffer, tuple[int, int]]) -> None:
     for buffer, (depth, size) in shrunk.items():
         lines.shrunk[buffer] = dict.fromkeys(COUNTERS[:depth], 0)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.scalars import Lines
 from ad_compiler.codegen.cpu.totals import spare_copies, use_own_copies
+from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, work
 from ad_compiler.codegen.cpu.writer import Writer, writes
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
@@ -27,8 +28,6 @@ from ad_compiler.codegen.kernels.nests import (
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Op, Var
 
-# Less work than this, in additions, is done before a second thread could start on it.
-LEAST_SHARED_WORK = 60_000
 # A nest up to this size stays where it is, so that LLVM can unroll it into registers.
 MOST_INLINE_STORES = 160
 
@@ -72,8 +71,8 @@ def _totals(nest: Nest, shrunk: Collection[Buffer]) -> dict[Buffer, Op] | None:
 
 
 def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
-    work = loops.work(nest)
-    totals = None if isinstance(work, int) and work < LEAST_SHARED_WORK else _totals(nest, shrunk)
+    is_slight = isinstance(amount := work(nest), int) and amount < LEAST_SHARED_WORK
+    totals = None if is_slight else _totals(nest, shrunk)
     lines = Lines()
     measured = by_buffer(nest) if lines.checks_memory else totals or ()
     bounds = nest.extent if totals is None else ()
@@ -101,7 +100,7 @@ def _nest(writer: Writer, nest: Nest | Store, shrunk: dict[Buffer, tuple[int, in
     if isinstance(nest, Nest):
         nest = loops.collapsed(nest, [buffer for buffer, (_, size) in shrunk.items() if size == 1])
     is_small = isinstance(stores := _iterations(nest), int) and stores <= MOST_INLINE_STORES
-    if isinstance(nest, Store) or is_small or writer.is_shared:
+    if isinstance(nest, Store) or is_small:
         loops.declare_shrunk(lines, shrunk)
         return loops.write_item(lines, nest, {})
     kernel = _outline(nest, shrunk)
@@ -110,7 +109,7 @@ def _nest(writer: Writer, nest: Nest | Store, shrunk: dict[Buffer, tuple[int, in
     if not kernel.may_be_shared:
         return lines.add(f"{function}({', '.join(arguments)})")
     pieces, count = lines.fresh("pieces"), lines.extent(nest.extent)
-    most = f"floordiv({lines.extent(loops.work(nest))}, {LEAST_SHARED_WORK // 2})"
+    most = f"floordiv({lines.extent(work(nest))}, {LEAST_SHARED_WORK // 2})"
     lines.add(f"{pieces} = maximum(minimum(minimum(threads(ctx), {count}), {most}), 1)")
     with spare_copies(writer, kernel.partial, pieces) as copies:
         lines.add(f"parallel({', '.join(['ctx', function, count, pieces, *arguments, *copies])})")

@@ -1,88 +1,92 @@
-"""A user's loop with independent iterations, dealt to the threads in chunks."""
+"""A user's loop with independent iterations, dealt to a crew of threads in chunks."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ad_compiler.codegen.cpu import loops
-from ad_compiler.codegen.cpu.outlining import LEAST_SHARED_WORK
 from ad_compiler.codegen.cpu.totals import Totals, spare_copies, use_own_copies
-from ad_compiler.codegen.cpu.writer import Writer, buffers, is_on_stack
-from ad_compiler.codegen.kernels.nests import Access, Item, Step, accesses, parts, steps
+from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, Guess, total_work, trips, work
+from ad_compiler.codegen.cpu.writer import Writer
+from ad_compiler.codegen.kernels.nests import Buffer, Item, Step, parts, steps, stores
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.sizes import Extent
+from ad_compiler.primitives.core import Role
 from ad_compiler.primitives.elementwise import add
 
-# Other steps need the context, which belongs to one thread.
-_SELF_CONTAINED = ("let", "assign", "declare", "if", "loop", "check")
 CHUNKS_PER_THREAD = 8  # evens out triangular loops
-# The threads come back after about this much work, so that Ctrl-C is seen.
-WORK_PER_ROUND = 1 << 29
+# With fewer iterations than this for each thread, large nests are better shared where they stand.
+FEWEST_PER_THREAD = 32
+# A loop this short leaves the threads to a loop inside it.
+FEW_TRIPS = 8
 # Scalar code does less per cycle than the vector loops that the threshold was set for.
 SCALAR_SLOWDOWN = 4
-UNKNOWN_TRIPS = 8
+UNKNOWN_EXTENT = 16
 
 
-def _accesses(body: Sequence[Item]) -> list[Access]:
-    blocks = [body, *(block for step in steps(body) for block in step.blocks)]
-    nests = (item for block in blocks for item in block if not isinstance(item, Step))
-    return [access for nest in nests for access in accesses(nest)]
+def _needs_caller(step: Step) -> bool:
+    """Output keeps its order, and recursion needs more stack than a worker may have."""
+    is_effect = step.kind == "routine" and step.attrs["op"].role is Role.EFFECT
+    return is_effect or step.kind in ("display", "function", "recur")
+
+
+def _nests(body: Sequence[Item]) -> Iterator[Any]:
+    for block in (body, *(block for step in steps(body) for block in step.blocks)):
+        yield from (item for item in block if not isinstance(item, Step))
+
+
+def _changes_arguments(writer: Writer, body: Sequence[Item]) -> bool:
+    changed = {store.target.buffer.memory for nest in _nests(body) for store, _ in stores(nest)}
+    changed.update(*(step.changes for step in steps(body)))
+    arguments = (part for part in writer.foreign - writer.outputs.keys() if isinstance(part, Buffer))
+    return any(argument.memory in changed for argument in arguments)
+
+
+def _may_fail(step: Step) -> bool:
+    return step.kind == "check" or (step.kind == "routine" and step.attrs["op"].failure is not None)
 
 
 def is_worth_sharing(writer: Writer, step: Step) -> bool:
     (body,), inner = step.blocks, list(steps(step.blocks[0]))
-    if "summed" not in step.attrs or writer.is_shared or writer.lines.checks_memory:
+    if "summed" not in step.attrs or writer.in_shared_loop or any(map(_needs_caller, inner)):
         return False
-    if any(
-        x.kind not in _SELF_CONTAINED or (x.kind == "loop" and x.attrs["stop"] is None)
-        for x in inner
-    ):
+    if any(map(_may_fail, inner)) and _changes_arguments(writer, body):
+        return False  # the caller would see what later iterations wrote
+    count = trips(step)
+    if isinstance(count, int) and count < FEW_TRIPS and any("summed" in x.attrs for x in inner):
         return False
-    if not all(
-        is_on_stack(b) for b in buffers(body) if b.is_temporary and b not in writer.allocated
-    ):
-        return False
-    if any(x.kind == "check" for x in inner):  # after a failure it is run again, alone
-        touched = [a for a in _accesses(body) if a.element.buffer in writer.lines.names]
-        changed = {access.element.buffer for access in touched if access.store}
-        loaded = {a.element.buffer for a in touched if not a.store}.union(
-            *(buffers(x.arguments) for x in inner)
-        )
-        if changed & (loaded | writer.foreign - set(writer.outputs)):
-            return False
-    start, stop, _ = step.arguments
-    total = sizes.trip_count(start, stop, step.attrs["step"]) * _work_per_iteration(writer, step)
+    total = count * SCALAR_SLOWDOWN * total_work(body, _guess_for(writer, step))
     return not isinstance(total, int) or total >= LEAST_SHARED_WORK
 
 
-def _work(items: Sequence[Item]) -> Extent:
-    total: Extent = 0
-    for item in items:
-        if not isinstance(item, Step):
-            total += loops.work(item)
-        elif item.kind == "loop":
-            start, stop, _ = item.arguments
-            total += sizes.trip_count(start, stop, item.attrs["step"]) * _work(item.blocks[0])
-        else:
-            total += loops.cost(item.arguments) + sum(map(_work, item.blocks))
-    return total
+def _guess_for(writer: Writer, loop: Step) -> Guess:
+    """Extents as they are in the middle iteration, so far as that is known before the loop."""
+    start, stop, _ = loop.arguments
+    middle = {loop.results[0]: sizes.floor_divide(start + stop, 2)}
+
+    def guess(extent: Any) -> Extent:
+        known = (var in middle or var in writer.lines.names for var in sizes.symbols(extent))
+        is_known = extent is not None and all(known)
+        return sizes.substitute(extent, middle.get) if is_known else UNKNOWN_EXTENT
+
+    return guess
 
 
-def _work_per_iteration(writer: Writer, step: Step) -> Extent:
-    middle = sizes.floor_divide(step.arguments[0] + step.arguments[1], 2)
-
-    def typical(var: Var) -> Extent | None:
-        return (
-            middle
-            if var is step.results[0]
-            else None
-            if var in writer.lines.names
-            else UNKNOWN_TRIPS
-        )
-
-    return SCALAR_SLOWDOWN * sizes.substitute(_work(step.blocks[0]), typical)
+def _count_pieces(writer: Writer, step: Step, count: str, summed: Totals) -> str:
+    (body,), lines, guess = step.blocks, writer.lines, _guess_for(writer, step)
+    pieces, each = lines.fresh("pieces"), SCALAR_SLOWDOWN * total_work(body, guess)
+    # Either factor is capped, so that the product cannot overflow.
+    total = f"minimum({count}, {2**30}) * minimum({lines.extent(each)}, {2**30})"
+    overhead = lines.extent(LEAST_SHARED_WORK // 2 + 4 * sum(buffer.size for buffer in summed))
+    lines.add(f"{pieces} = minimum(minimum(threads(ctx), {count}), floordiv({total}, {overhead}))")
+    large = [*_nests(body), *(inner for inner in steps(body) if inner.kind == "gemm")]
+    largest = functools.reduce(sizes.maximum, dict.fromkeys(work(x, guess) for x in large), 0)
+    if not isinstance(largest, int) or largest >= LEAST_SHARED_WORK:
+        is_few = f"{count} < {FEWEST_PER_THREAD} * {pieces}"
+        with lines.under(f"if {is_few} and {lines.extent(largest)} >= {LEAST_SHARED_WORK}:"):
+            lines.add(f"{pieces} = 1")
+    return pieces
 
 
 def _range_function(
@@ -91,55 +95,57 @@ def _range_function(
     """Runs the iterations from number `first` up to `last`."""
     with writer.new_function() as lines:
         header = ["ctx: Ptr[i64]", "first: i64", "last: i64", *lines.declarations(free)]
-        writer.is_shared = True
+        writer.in_shared_loop = True
         with lines.under("for number in range(first, last):"):
             lines.add(f"{lines.name(step.results[0])} = {lines.extent(start)} + number * {stride}")
-            writer.block(step.blocks[0])
-        writer.is_shared = False
+            writer.iteration(step)
+        writer.in_shared_loop = False
         lines.add("return 0")
     return writer.function("iterations", lines.function(header, "i64"))
 
 
-def _piece_function(writer: Writer, run: str, free: Sequence[Any], summed: Totals) -> str:
+def _checked(writer: Writer, run: str, free: Sequence[Any]) -> str:
+    """A range function for a member's context, which the entry's own memory checks do not see."""
     with writer.new_function() as lines:
-        header = [f"{name}: i64" for name in ("piece", "_first", "_last", "pieces", "begin", "end")]
-        header += ["failed: Ptr[i64]", *map(lines.declaration, free)]
+        header = ["ctx: Ptr[i64]", "first: i64", "last: i64", *map(lines.declaration, free)]
+        with writer.checking_memory():
+            writer.call(run, ["ctx", "first", "last", *map(lines.name, free)])
+        lines.add("return 0")
+    return writer.function("checked_iterations", lines.function(header, "i64"))
+
+
+def _piece_function(writer: Writer, run: str, free: Sequence[Any], summed: Totals) -> str:
+    run = _checked(writer, run, free) if writer.lines.checks_memory else run
+    with writer.new_function() as lines:
+        header = [f"{name}: i64" for name in ("piece", "_first", "_last", "pieces", "count")]
+        header += ["leader: Ptr[i64]", *map(lines.declaration, free)]
         header += use_own_copies(lines, summed)
-        lines.add("words = stack(64, i64)")
-        lines.add(f"size = maximum(floordiv(end - begin, {CHUNKS_PER_THREAD} * pieces), 1)")
-        with lines.under("for first in range(begin + piece * size, end, pieces * size):"):
-            arguments = ["words", "first", "minimum(first + size, end)", *map(lines.name, free)]
-            with lines.under(f"if {run}({', '.join(arguments)}) != 0:"):
-                lines.add("failed[0] = 1")
+        lines.add("ctx = crew_member(leader, piece)")
+        lines.add(f"size = maximum(floordiv(count, {CHUNKS_PER_THREAD} * pieces), 1)")
+        with lines.under("for first in range(piece * size, count, pieces * size):"):
+            with lines.under("if not crew_may_begin(ctx, first):"):
+                lines.add("break")
+            arguments = ["ctx", "first", "minimum(first + size, count)", *map(lines.name, free)]
+            lines.add(f"status = {run}({', '.join(arguments)})")
+            with lines.under("if status != 0:"):
+                lines.add("crew_fail(ctx, status)")
+                lines.add("break")
     return writer.function("piece", lines.function(header, "None"))
 
 
 def write(writer: Writer, step: Step, start: Extent, stop: Extent, stride: int) -> None:
     mentioned = set(parts(step.blocks))
     summed = {buffer: add for buffer in step.attrs["summed"] if buffer in mentioned}
-    free, work = writer.free_in(step.blocks, start), _work_per_iteration(writer, step)
+    free, lines = writer.free_in(step.blocks, start), writer.lines
     run = _range_function(writer, step, start, stride, free)
-    piece, lines = _piece_function(writer, run, free, summed), writer.lines
-    count, each, pieces, begin, end, failed, status = map(
-        lines.fresh, ("count", "work", "pieces", "begin", "end", "failed", "status")
-    )
-    names = list(map(lines.name, free))
-    overhead = LEAST_SHARED_WORK // 2 + 4 * sum(buffer.size for buffer in summed)
+    piece, names = _piece_function(writer, run, free, summed), list(map(lines.name, free))
+    count = lines.fresh("count")
     lines.add(f"{count} = {lines.extent(sizes.trip_count(start, stop, stride))}")
-    lines.add(f"{each} = maximum({lines.extent(work)}, 1)")
-    lines.add(f"{failed} = stack(1, i64)")
-    per_round = f"maximum(floordiv({WORK_PER_ROUND}, {each}), {CHUNKS_PER_THREAD} * threads(ctx))"
-    with lines.under(f"for {begin} in range(0, {count}, {per_round}):"):
-        writer.poll()
-        lines.add(f"{end} = minimum({begin} + {per_round}, {count})")
-        most = f"floordiv(({end} - {begin}) * {each}, {lines.extent(overhead)})"
-        lines.add(f"{pieces} = minimum(threads(ctx), minimum({most}, {end} - {begin}))")
-        lines.add(f"{failed}[0] = 0")
-        with lines.under(f"if {pieces} > 1:"), spare_copies(writer, summed, pieces) as copies:
-            arguments = [piece, pieces, pieces, pieces, begin, end, failed, *names, *copies]
-            lines.add(f"parallel(ctx, {', '.join(arguments)})")
-        # Alone, the first iteration that fails is found, and says why.
-        with lines.under(f"if {pieces} <= 1 or {failed}[0] != 0:"):
-            lines.add(f"{status} = {run}({', '.join(['ctx', begin, end, *names])})")
-            with lines.under(f"if {status} != 0:"):
-                lines.add(f"return {status}")
+    pieces = _count_pieces(writer, step, count, summed)
+    with lines.under(f"if {pieces} > 1:"), spare_copies(writer, summed, pieces) as copies:
+        arguments = [piece, pieces, pieces, pieces, count, "ctx", *names, *copies]
+        lines.add(f"crew_open(ctx, {pieces})")
+        lines.add(f"parallel(ctx, {', '.join(arguments)})")
+        writer.call("crew_close", ["ctx"])
+    with lines.under("else:"):
+        writer.call(run, ["ctx", "0", count, *names])

@@ -85,7 +85,7 @@ def _keep(writer: Writer, step: Step, record: Buffer, block: Buffer) -> None:
 def _fetch(writer: Writer, step: Step, record: Buffer) -> None:
     slot = step.attrs["at"] // WORD
     name = writer.define(step, f"load_pointer({writer.lines.name(record)}, {slot})")
-    writer.lines.add(f"retain({name})")
+    writer.lines.add(f"retain(ctx, {name})")
 
 
 @writes("note")

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.scalars import FAULT_WORD, Lines, type_name
+from ad_compiler.codegen.cpu.work import work
 from ad_compiler.codegen.kernels.lowering import Kernels, Output
-from ad_compiler.codegen.kernels.nests import COUNTERS, Buffer, Item, Nest, Step, parts, steps
+from ad_compiler.codegen.kernels.nests import COUNTERS, Buffer, Element, Item, Nest, Step, parts, steps
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
@@ -63,9 +64,19 @@ def buffers(item: Any) -> Iterator[Buffer]:
         yield from buffers(part.owner)
 
 
-def is_on_stack(buffer: Buffer) -> bool:
+def _is_on_stack(buffer: Buffer) -> bool:
     size = sizes.static_size(buffer.shape)
     return size is not None and size <= TINY and not buffer.is_shared
+
+
+def _is_brief(loop: Step) -> bool:
+    """Whether a loop does little for each element of an array that exists, so that it soon ends."""
+    (body,), index = loop.blocks, loop.results[0]
+    offsets = (part.offset for part in parts(body) if isinstance(part, Element))
+    has_loops = any(inner.kind in ("loop", "gemm", "routine") for inner in steps(body))
+    is_small = all(isinstance(work(item), int) for item in body if isinstance(item, Nest))
+    walks = any(sizes.coefficient(offset, index) not in (0, None) for offset in offsets)
+    return loop.attrs["stop"] is not None and walks and is_small and not has_loops
 
 
 class Writer:
@@ -78,7 +89,7 @@ class Writer:
         self.recursions: dict[Any, tuple[str, list[Any]]] = {}  # name and free variables, by label
         self.depth = "0"  # of recursion
         self.serials = itertools.count()
-        self.is_shared = False  # inside code that several threads run
+        self.in_shared_loop = False
         self.bodies: dict[Any, list[Any]] = {}
         self.literals: dict[Buffer, Any] = {}
         for step in steps(kernels.items):
@@ -115,14 +126,37 @@ class Writer:
             self.show(shown, types)
             self.lines.add(f"return {len(self.lowered.failures)}")
 
+    def call(self, function: str, arguments: Sequence[str]) -> None:
+        """Call a function that gives a status, and pass a failure on."""
+        status = self.lines.fresh("status")
+        self.lines.add(f"{status} = {function}({', '.join(arguments)})")
+        with self.lines.under(f"if {status} != 0:"):
+            self.lines.add(f"return {status}")
+
     def out_of_memory_if(self, condition: str) -> None:
         self.fail_if(condition, MemoryError, "compiled code ran out of memory")
 
+    @contextmanager
+    def checking_memory(self) -> Iterator[None]:
+        """Around all the code that one context runs."""
+        is_on = self.lines.checks_memory
+        if is_on:
+            self.lines.add(f"ctx[{FAULT_WORD}] = 0")
+            self.lines.add("poison_released(ctx, True)")
+        yield
+        if is_on:
+            self.lines.add("poison_released(ctx, False)")
+            self.fail_if(f"ctx[{FAULT_WORD}] != 0", SystemError, "an access left its buffer")
+
     def poll(self) -> None:
         """Let Ctrl-C through."""
-        if not self.is_shared:
-            with self.lines.under("if interrupted(ctx):"):
-                self.lines.add("return -1")
+        with self.lines.under("if interrupted(ctx):"):
+            self.lines.add("return -1")
+
+    def iteration(self, loop: Step) -> None:
+        if not _is_brief(loop):
+            self.poll()
+        self.block(loop.blocks[0])
 
     def show(self, shown: Sequence[Any], types: Sequence[Type]) -> None:
         """Put values in the context's words, where Python finds them."""
@@ -161,7 +195,7 @@ class Writer:
         """A new counted reference to a block. Memory of the caller has none."""
         if block in self.foreign:
             return "null()"
-        self.lines.add(f"retain({self.lines.name(block)})")
+        self.lines.add(f"retain(ctx, {self.lines.name(block)})")
         return self.lines.name(block)
 
     def _needs(self, item: Item) -> dict[Buffer, None]:
@@ -185,9 +219,7 @@ class Writer:
             for buffer in (buffer for buffer in new if buffer not in shrunk):
                 name = lines.name(buffer)
                 # Frames of a recursion stay small, since a thread's stack may be.
-                if is_on_stack(buffer) and (
-                    self.depth == "0" or self.is_shared or buffer.size == 1
-                ):
+                if _is_on_stack(buffer) and (self.depth == "0" or buffer.size == 1):
                     lines.add(f"{name} = stack({buffer.size}, {type_name(buffer.dtype)})")
                 else:
                     self.origin = buffer.origin or self.origin

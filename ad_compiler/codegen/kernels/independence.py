@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from ad_compiler.ir import sizes
-from ad_compiler.ir.flow import Aliases, is_memory
+from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import Node, Var, uses
 from ad_compiler.ir.types import FLOAT16
 from ad_compiler.primitives import memory, views
@@ -38,8 +38,8 @@ def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
     (body,), outer = loop.regions, set(uses(loop))
     if loop.operands or loop.attrs["stop"] is None:
         return None
-    changed = aliases.stores(loop) & {aliases.find(var) for var in outer if is_memory(var)}
-    if not aliases.stores(loop).isdisjoint(map(aliases.find, aliases.crossing)):
+    changed = aliases.stores(loop) & aliases.reachable(outer)  # the rest is one iteration's own
+    if not changed.isdisjoint(map(aliases.find, aliases.crossing)):
         return None
     accesses = defaultdict(list)
     for node in body.walk():

@@ -19,7 +19,7 @@ from .library import PRELUDE
 
 _FILENAME = "<native>"
 # A first call waits for these, and they have no loop that LLVM's costlier passes would improve.
-_SCALAR_LIBRARIES = {"gemm", "interpreter", "memory", "pool", "sequences"}
+_SCALAR_LIBRARIES = {"crew", "gemm", "interpreter", "memory", "pool", "sequences"}
 
 
 class PendingCode(NamedTuple):

@@ -29,40 +29,40 @@ class Context:
     """
 
     def __init__(self, threads: int | None = None) -> None:
-        state = np.zeros(layout.CONTEXT_WORDS, np.int64)
-        state[layout.THREAD_POOL] = _thread_pool
-        state[layout.THREAD_COUNT] = min(
-            max(threads or default_thread_count(), 1), layout.MAX_THREADS
-        )
-        state[layout.ATTENTION] = 1
+        threads = min(max(threads or default_thread_count(), 1), layout.MAX_THREADS)
+        # The first row is this context. The others are for the members of its crews.
+        self._rows = rows = np.zeros((1 + threads, layout.CONTEXT_WORDS), np.int64)
+        self._state = state = rows[0]
+        rows[:, layout.THREAD_POOL] = _thread_pool
+        rows[1:, [layout.THREAD_COUNT, layout.LEADER]] = 1, state.ctypes.data
+        state[[layout.THREAD_COUNT, layout.ATTENTION]] = threads, 1
         state[[layout.OWNER, layout.HOLDER, layout.NONE]] = id(self), id(_per_thread), id(None)
-        self._state = state
         self.callback: Callable[[int], object] | None = None
         self.exception: BaseException | None = None
         self.address: int = state.ctypes.data
         self.words = state[: layout.PUBLIC_WORDS]
         # Not at exit, when a daemon thread may still be running in these blocks.
-        weakref.finalize(self, _free_blocks, state).atexit = False
+        weakref.finalize(self, _free_blocks, rows).atexit = False
 
     @property
     def live_bytes(self) -> int:
         """The capacity of the blocks in use."""
-        return int(self._state[layout.LIVE_BYTES])
+        return int(self._rows[:, layout.LIVE_BYTES].sum())
 
     @property
     def peak_bytes(self) -> int:
         """The most that `live_bytes` has been since the last `trim`."""
-        return int(self._state[layout.PEAK_BYTES])
+        return int(self._rows[:, layout.PEAK_BYTES].sum())
 
     @property
     def reserved_bytes(self) -> int:
         """The capacity of all blocks, in use or kept for reuse."""
-        return int(self._state[layout.RESERVED_BYTES])
+        return int(self._rows[:, layout.RESERVED_BYTES].sum())
 
     @property
     def malloc_calls(self) -> int:
         """How many blocks have ever been taken from the system."""
-        return int(self._state[layout.MALLOC_CALLS])
+        return int(self._rows[:, layout.MALLOC_CALLS].sum())
 
     def reset(self) -> None:
         """Reclaim every live block, as a call that failed leaves them."""
@@ -71,9 +71,10 @@ class Context:
 
     def trim(self) -> None:
         """Give the blocks kept for reuse back to the system."""
-        if self._state[layout.RESERVED_BYTES]:
-            _call_memory("trim", self._state)
-        self._state[layout.PEAK_BYTES] = self._state[layout.LIVE_BYTES]
+        for state in self._rows:
+            if state[layout.RESERVED_BYTES]:
+                _call_memory("trim", state)
+            state[layout.PEAK_BYTES] = state[layout.LIVE_BYTES]
 
     def take_exception(self) -> BaseException | None:
         """The kept exception, which is then forgotten."""
@@ -100,7 +101,8 @@ class Context:
 
     def _ask_attention(self, delay: float) -> None:
         time.sleep(delay)
-        self._state[layout.ATTENTION] = 1
+        for state in self._rows:  # the leader first, since a member looks there
+            state[layout.ATTENTION] = 1
 
 
 class _PerThread(threading.local):
@@ -119,10 +121,11 @@ def _call_memory(function: str, state: NDArray[np.int64]) -> None:
     _TakesContext(address_of(f"library:memory:{function}"))(state.ctypes.data)
 
 
-def _free_blocks(state: NDArray[np.int64]) -> None:
-    if state[layout.RESERVED_BYTES]:
-        _call_memory("reclaim", state)
-        _call_memory("trim", state)
+def _free_blocks(rows: NDArray[np.int64]) -> None:
+    for state in rows:
+        if state[layout.RESERVED_BYTES]:
+            _call_memory("reclaim", state)
+            _call_memory("trim", state)
 
 
 def _allocate_thread_pool() -> int:

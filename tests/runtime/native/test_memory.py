@@ -30,7 +30,7 @@ def run(program):
             sequence = seq_new(ctx, 0)
             for i in range(0, n):
                 record = seq_append(ctx, sequence, 32, 3)
-                retain(common)
+                retain(ctx, common)
                 store_pointer(record, 0, alloc(ctx, 100))
                 store_pointer(record, 1, null())
                 store_pointer(record, 2, common)
@@ -49,7 +49,7 @@ def run(program):
             if table[0] == {ALLOCATE}:
                 return address(alloc(ctx, table[1]))
             if table[0] == {RETAIN}:
-                retain(load_pointer(table, 1))
+                retain(ctx, load_pointer(table, 1))
             if table[0] == {RELEASE}:
                 release(ctx, load_pointer(table, 1))
             if table[0] == {TAPE}:

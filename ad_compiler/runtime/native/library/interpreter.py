@@ -2,10 +2,12 @@
 
 from ..compiler.functions import External, cold, inline, shared
 from ..compiler.types import Ptr, bits32, boolean, i64, u8
-from ..layout import ATTENTION, HOLDER, NONE, OWNER, SIGNALS
-from ..prelude.atomics import call_entry, peek
+from ..layout import ATTENTION, FAILED_AT, HOLDER, LEADING_THREAD, NONE, OWNER, SIGNALS
+from ..prelude.atomics import atomic_load, atomic_swap, call_entry, peek
 from ..prelude.pointers import c_string, is_null, load_pointer, null, stack
 from ..prelude.scalars import likely
+from .crew import BY_SIGNAL, is_overtaken, leader_of, stop_after
+from .system import current_thread
 
 Object = Ptr[u8]
 
@@ -48,12 +50,32 @@ def enter(module: Ptr[u8], arguments: Ptr[i64], count: i64) -> Ptr[u8]:
 
 @inline
 def interrupted(ctx: Ptr[i64]) -> boolean:
-    """Whether a signal's handler has raised. See `Context._attend`."""
+    """Whether a signal's handler has raised, or an earlier iteration of a crew has failed."""
     return not likely(peek(ctx + ATTENTION) == 0) and attend(ctx)
 
 
 @cold
 def attend(ctx: Ptr[i64]) -> boolean:
+    leader = leader_of(ctx)
+    if is_null(leader):
+        return _handle_signals(ctx)
+    atomic_swap(ctx + ATTENTION, 0)
+    if leader[LEADING_THREAD] == current_thread():
+        watch_over_crew(leader)
+    return is_overtaken(ctx)
+
+
+@cold
+def watch_over_crew(ctx: Ptr[i64]) -> None:
+    """On the leader's thread: stop every member if a signal's handler raises."""
+    is_due = peek(ctx + ATTENTION) != 0 and atomic_load(ctx + FAILED_AT) != BY_SIGNAL
+    if is_due and _handle_signals(ctx):
+        stop_after(ctx, BY_SIGNAL)
+
+
+@inline
+def _handle_signals(ctx: Ptr[i64]) -> boolean:
+    """See `Context._attend`."""
     ctx[ATTENTION] = 0
     failed = call_python(ctx, SIGNALS) != 0
     if failed:

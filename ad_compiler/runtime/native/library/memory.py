@@ -5,13 +5,14 @@ A released block goes on the front of its class's free list, where the next requ
 """
 
 from ..compiler.functions import allocator, inline, local, shared
-from ..compiler.types import Ptr, i64, u8
+from ..compiler.types import Ptr, boolean, i64, u8
 from ..layout import (
     ALL_BLOCKS,
     FREE_LISTS,
     LIVE_BYTES,
     MALLOC_CALLS,
     PEAK_BYTES,
+    POISONS,
     RESERVED_BYTES,
     SIZE_CLASSES,
 )
@@ -29,7 +30,8 @@ ALLOCATION = -6  # what malloc returned
 OWNED = -7  # the block pointers that die with this block: so many words...
 OWNED_STRIDE = -8  # ...at the start of each record of so many bytes...
 OWNED_END = -9  # ...up to this byte
-HEADER_BYTES = 72
+CONTEXT = -10  # only this one counts references to the block
+HEADER_BYTES = 80
 
 LINE = 64
 PAGE = 4096
@@ -70,19 +72,24 @@ def alloc(ctx: Ptr[i64], nbytes: i64) -> Ptr[u8]:
     return block
 
 
+@inline
+def _is_counted_by(ctx: Ptr[i64], block: Ptr[u8]) -> boolean:
+    return not is_null(block) and words(block)[CONTEXT] == address(ctx)
+
+
 @shared
-def retain(block: Ptr[u8]) -> None:
-    if not is_null(block):
+def retain(ctx: Ptr[i64], block: Ptr[u8]) -> None:
+    if _is_counted_by(ctx, block):
         words(block)[COUNT] += 1
 
 
 @shared
 def release(ctx: Ptr[i64], block: Ptr[u8]) -> None:
-    if not is_null(block):
+    if _is_counted_by(ctx, block):
         words(block)[COUNT] -= 1
         if words(block)[COUNT] == 0:
             if words(block)[OWNED] == 0:
-                _recycle(ctx, block)
+                _retire(ctx, block)
             else:
                 _recycle_owner(ctx, block)
 
@@ -116,6 +123,19 @@ def trim(ctx: Ptr[i64]) -> None:
 
 
 @inline
+def poison_released(ctx: Ptr[i64], is_on: boolean) -> None:
+    """While it is on, a use after release reads NaN."""
+    ctx[POISONS] = i64(is_on)
+
+
+@inline
+def _retire(ctx: Ptr[i64], block: Ptr[u8]) -> None:
+    for word in range((words(block)[CAPACITY] >> 3) * ctx[POISONS]):
+        words(block)[word] = -1
+    _recycle(ctx, block)
+
+
+@inline
 def _recycle(ctx: Ptr[i64], block: Ptr[u8]) -> None:
     free_list = FREE_LISTS + words(block)[SIZE_CLASS]
     store_pointer(block, NEXT_FREE, load_pointer(ctx, free_list))
@@ -134,13 +154,13 @@ def _recycle_owner(ctx: Ptr[i64], dead: Ptr[u8]) -> None:
         while words(owner)[OWNED] != 0 and record < words(owner)[OWNED_END]:
             for slot in range(words(owner)[OWNED]):
                 child = load_pointer(owner + record, slot)
-                if not is_null(child):
+                if _is_counted_by(ctx, child):
                     words(child)[COUNT] -= 1
                     if words(child)[COUNT] == 0:
                         store_pointer(child, NEXT_FREE, dead)
                         dead = child
             record += words(owner)[OWNED_STRIDE]
-        _recycle(ctx, owner)
+        _retire(ctx, owner)
 
 
 @local
@@ -157,6 +177,7 @@ def _new_block(ctx: Ptr[i64], size_class: i64, capacity: i64) -> Ptr[u8]:
             return allocation
     earliest = allocation + HEADER_BYTES
     block = earliest + ((STAGGER * ctx[MALLOC_CALLS] - address(earliest)) & (period - 1))
+    words(block)[CONTEXT] = address(ctx)
     words(block)[SIZE_CLASS] = size_class
     words(block)[CAPACITY] = capacity
     store_pointer(block, ALLOCATION, allocation)

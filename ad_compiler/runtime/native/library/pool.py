@@ -11,7 +11,7 @@ milliseconds. When such stalls cost more than the workers have lately saved, the
 
 from ..compiler.functions import inline, local, shared
 from ..compiler.types import Ptr, bits32, boolean, i64, u8
-from ..layout import SEAT_WORDS, THREAD_COUNT, THREAD_POOL
+from ..layout import CREW_SIZE, SEAT_WORDS, THREAD_COUNT, THREAD_POOL
 from ..prelude.atomics import (
     atomic_load,
     atomic_swap,
@@ -23,6 +23,7 @@ from ..prelude.atomics import (
 )
 from ..prelude.pointers import cast, is_null, load_pointer, stack, store_pointer
 from ..prelude.scalars import maximum, minimum, quotient, remainder
+from .interpreter import watch_over_crew
 from .scheduling import avoid_processor, current_processor, nanoseconds, yield_processor
 from .system import acquire_lock, allocate_lock, release_lock, start_thread
 
@@ -79,6 +80,8 @@ def run(ctx: Ptr[i64], task: Ptr[u8], arguments: Ptr[u8], count: i64, pieces: i6
     for share in range(1, shares):
         while not _poll(seats + share * SEAT_WORDS, IDLE):
             if now - done > PATIENCE:
+                if ctx[CREW_SIZE] != 0:
+                    watch_over_crew(ctx)
                 yield_processor()
             now = nanoseconds()
     _keep_account(seats, quotient(done - start, shares - helpers), helpers, now - done, now)

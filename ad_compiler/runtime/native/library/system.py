@@ -12,6 +12,7 @@ free = External("free", None, Ptr[u8])
 memcpy = External("memcpy", Ptr[u8], Ptr[u8], Ptr[u8], i64)
 # CPython's portable threads and locks, none of which needs the GIL.
 start_thread = External("PyThread_start_new_thread", i64, Ptr[u8], Ptr[u8])
+current_thread = External("PyThread_get_thread_ident", i64)
 allocate_lock = External("PyThread_allocate_lock", Ptr[u8])
 acquire_lock = External("PyThread_acquire_lock", bits32, Ptr[u8], bits32)
 release_lock = External("PyThread_release_lock", None, Ptr[u8])
