@@ -149,6 +149,17 @@ fold: Primitive = Primitive(
 )
 
 
+def _evaluate_embed(x: Any, *, starts: Any, shape: Any) -> Any:
+    pairs = zip(starts, x.shape, shape, strict=True)
+    return np.pad(x, [(start, extent - start - length) for start, length, extent in pairs])
+
+
+# The operand at `starts` in an array of zeros. Only passes for native code emit it.
+embed = Primitive(
+    "embed", infer=lambda x, starts, shape: Type(x.dtype, shape), evaluate=_evaluate_embed
+)
+
+
 def part_items(joined: Shape, parts: Sequence[Shape], axis: int) -> list[Items]:
     """Where each operand of `concatenate` or `stack` lies in the result."""
     places: list[At | Span]

@@ -9,12 +9,14 @@ from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, LOOP, Block
 from ad_compiler.ir.verify import verify
 from ad_compiler.transforms.batching import batch_products
 from ad_compiler.transforms.dead_code import remove_dead_code
+from ad_compiler.transforms.ends import free_ends
 from ad_compiler.transforms.expand import expand
 from ad_compiler.transforms.inline import inline
 from ad_compiler.transforms.loop_fusion import fuse_loops
 from ad_compiler.transforms.reciprocals import use_reciprocals
 from ad_compiler.transforms.references import resolve_references
 from ad_compiler.transforms.simplify import simplify
+from ad_compiler.transforms.stencils import gather_stencils
 from ad_compiler.transforms.sums import accumulate_sums
 from ad_compiler.transforms.tables import fold_tables
 
@@ -38,11 +40,11 @@ def flattened(body: Block) -> Block:
         return _run(body, _inlined, remove_dead_code)
     body = _run(body, use_reciprocals, _inlined, fold_tables, simplify)
     if any(node.op is LOOP for node in body.walk()):
-        body = _run(body, accumulate_sums, simplify)
+        body = _run(body, accumulate_sums, simplify, free_ends, simplify)
         while fuse_loops(body):
             body = _run(body, simplify)
         body = _run(body, batch_products)
-    return _run(body, simplify)
+    return _run(body, gather_stencils, simplify)
 
 
 def _inlined(body: Block) -> Block:

@@ -29,7 +29,7 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.sizes import Size
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Primitive, Role, Routine, role_of
+from ad_compiler.primitives.core import Primitive, Role, Routine, is_view, role_of, root_of
 from ad_compiler.transforms.algebra import RULES, made_by, unstretched
 from ad_compiler.transforms.dead_code import remove_dead_code
 
@@ -201,6 +201,8 @@ class _Simplifier(Rewriter):
             self.scopes[-1].checked_at = sizes.now()
         operands, attrs = self.operands(node.operands), self.attrs(node)
         # A derivative's region must not take values from before it for those of its inputs.
+        for operand in filter(is_memory, node.operands) if node.regions else ():
+            self.contents.pop(self.aliases.find(operand), None)
         regions = [self.scoped(region, region.params, node.op) for region in node.regions]
         results = twins(node.results, self.mapping)
         self._placed(self.builder.add(node.op, operands, attrs, results, regions))
@@ -236,7 +238,9 @@ class _Simplifier(Rewriter):
         known, op = self._known(node), node.op
         target, value, *indices = self.operands(node.operands)
         before = None if indices else known.get((target,))
-        was_read = before is not None and bool(made_by(before, memory.read))
+        # Part of a large array is changed in place, even if what it holds is known.
+        is_part = is_view(target) and not root_of(target).type.as_value().is_tiny
+        was_read = before is not None and (is_part or bool(made_by(before, memory.read)))
         if op is memory.write and before == value:
             return
         if op is memory.accumulate and before is not None and not was_read:

@@ -139,7 +139,9 @@ def _write_nest(lines: Lines, nest: Nest, held: dict[int, str], bounds: str | No
     counter = lines.names.setdefault(COUNTERS[nest.depth], COUNTERS[nest.depth].name)
     held = held | {key: register for key, (_, register) in kept.items()}
     with lines.under(f"for {counter} in range({bounds or lines.extent(nest.extent)}):"):
+        lines.extents[COUNTERS[nest.depth]] = nest.extent
         for inner in nest.body:
             write_item(lines, inner, held)
+        del lines.extents[COUNTERS[nest.depth]]
     for store, register in kept.values():
         lines.add(f"{lines.place(store.target)} = {register}")

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ad_compiler.codegen.kernels.nests import Address, Buffer, Compute, Element
+from ad_compiler.codegen.kernels.nests import Address, Buffer, Compute, Element, Inside
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Var
-from ad_compiler.ir.sizes import Extent, Size
+from ad_compiler.ir.sizes import Extent, Shape, Size
 from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT64, INT64, DType
 from ad_compiler.primitives import elementwise as ew
 
@@ -72,6 +72,7 @@ class Lines:
         self.shrunk_sizes: dict[Buffer, int] = {}
         self.checks_memory = switches.checks_memory()
         self.registers: set[Buffer] = set()
+        self.extents: dict[Var, Extent] = {}  # of the nests around the next line, by counter
 
     def add(self, line: str) -> None:
         self.text.append("    " * self.indent + line)
@@ -125,7 +126,25 @@ class Lines:
         for index, extent, stride in element.picks:
             wrapped = _SIZE_FUNCTIONS["wrap"].format(self.atom(index), self.extent(extent))
             terms.append(f"{wrapped} * ({self.extent(stride)})")
-        return f"{self.name(buffer)}[{self.checked(' + '.join(terms), buffer)}]"
+        text = f"{self.name(buffer)}[{self.checked(' + '.join(terms), buffer)}]"
+        return self.confined(text, element)
+
+    def confined(self, load: str, element: Element) -> str:
+        if (test := self.inside(element.margins)) == "True":
+            return load
+        return f"({load} if {test} else {self.scalar(Const(0, element.buffer.dtype))})"
+
+    def inside(self, margins: Shape) -> str:
+        tests = [f"({self.extent(x)} >= 0)" for x in margins if not self._is_never_negative(x)]
+        return " & ".join(tests) or "True"
+
+    def _is_never_negative(self, margin: Extent) -> bool:
+        worst = {}
+        for counter, extent in self.extents.items():
+            if not isinstance(slope := sizes.coefficient(margin, counter), int):
+                return False
+            worst[counter] = 0 if slope >= 0 else extent - 1
+        return isinstance(least := sizes.substitute(margin, worst.get), int) and least >= 0
 
     def checked(self, offset: str, buffer: Buffer) -> str:
         # A reference that crossed a border points into a block whose bounds it does not know.
@@ -150,6 +169,8 @@ class Lines:
             return literal(scalar.value, scalar.type.dtype)
         if isinstance(scalar, Size | int):
             return f"({self.extent(scalar)})"
+        if isinstance(scalar, Inside):
+            return f"({self.inside(scalar.margins)})"
         if scalar in self.known:
             return self.known[scalar]
         return self.place(scalar) if isinstance(scalar, Element) else self._computed(scalar)

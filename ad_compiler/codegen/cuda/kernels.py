@@ -152,7 +152,8 @@ class _Writer(Lines):
         self.touch({buffer.memory}, set())
         self.loaded.add(buffer)
         self.known[element] = name = self.fresh("t")
-        self.add(f"{name} = load_{type_name(buffer.dtype)}({self.name(buffer)}, {index})")
+        load = f"load_{type_name(buffer.dtype)}({self.name(buffer)}, {index})"
+        self.add(f"{name} = {self.confined(load, element)}")
         return name
 
     def atom(self, scalar: Any) -> str:

@@ -6,10 +6,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ad_compiler.codegen.kernels.nests import Address, Buffer, Element, Scalar
+from ad_compiler.codegen.kernels.nests import Address, Buffer, Compute, Element, Inside, Scalar
 from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import DType
+from ad_compiler.primitives.elementwise import where
 from ad_compiler.primitives.views import At, Items, Window
 
 Indices = Sequence[Extent]
@@ -83,6 +85,42 @@ def viewed(array: Array, shape: Shape, index_map: IndexMap) -> Array:
     strides = (array.at(index_map(unit)).offset - origin for unit in units)
     kept = tuple(0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True))
     return Strided(array.buffer, shape, kept, origin)
+
+
+def _confined(scalar: Scalar, margins: Shape) -> Scalar:
+    if isinstance(scalar, Compute):
+        return scalar._replace(operands=tuple(_confined(x, margins) for x in scalar.operands))
+    if not isinstance(scalar, Element):
+        return scalar
+    picks = tuple(pick._replace(index=_confined(pick.index, margins)) for pick in scalar.picks)
+    return scalar._replace(picks=picks, margins=tuple(dict.fromkeys(scalar.margins + margins)))
+
+
+def pieced(shape: Shape, pieces: Sequence[tuple[Array, Shape]]) -> Lazy:
+    """Arrays that do not overlap, each at the indices that it starts from, among zeros."""
+    dtype = pieces[0][0].dtype
+    zero = Const(0, dtype)
+
+    def at(indices: Indices) -> Scalar:
+        result: Scalar = zero
+        for array, starts in pieces:
+            own = [index - start for index, start in zip(indices, starts, strict=True)]
+            margins: Shape = ()
+            for index, start, length, extent in zip(own, starts, array.shape, shape, strict=True):
+                margins += (index,) * (start != 0) + (length - 1 - index,) * (start + length != extent)
+            if any(isinstance(margin, int) and margin < 0 for margin in margins):
+                continue
+            margins = tuple(margin for margin in margins if not isinstance(margin, int))
+            value = _confined(array.at(own), margins)
+            if not margins or (result == zero and isinstance(value, Element)):
+                result = value
+            elif value != zero:
+                result = Compute(where, dtype, dtype, (Inside(margins), value, result))
+        return result
+
+    reads = frozenset().union(*(array.reads for array, _ in pieces))
+    cost = sum(array.cost + bool(array.reads) for array, _ in pieces)
+    return Lazy(dtype, shape, at, reads, cost)
 
 
 def indexing(items: Items) -> IndexMap:

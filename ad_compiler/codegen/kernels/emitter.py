@@ -26,6 +26,7 @@ from ad_compiler.ir.nodes import Block, Const, Node, Op, Operand, Var, type_of, 
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import TINY, DType
+from ad_compiler.primitives import views
 from ad_compiler.primitives.elementwise import Elementwise, cast
 from ad_compiler.primitives.reductions import Reduction
 
@@ -36,6 +37,9 @@ CHEAPER_THAN_MEMORY = 2
 # What makes a loop a poor innermost one: each access that jumps, and too few iterations.
 _JUMP_PENALTY = 3
 _SHORT_LOOP, _SHORT_PENALTY = 8, 4
+
+# Beside element-wise primitives and reductions, these take their operand element by element.
+_STREAMING = (cast, views.index, views.embed)
 
 Statement = Callable[[Indices], Store]
 
@@ -52,7 +56,7 @@ class Emitter:
         self.last_use: dict[Var, int] = {}
         self.demand: Counter[Var] = Counter()  # more than one: worth computing once
         self.needs_memory: set[Any] = set(block.results)  # of the values that a user takes whole
-        self.only_user: dict[Var, Node] = {}
+        self._last_user: dict[Var, Node] = {}
         self.last_store: dict[Any, int] = {}
         self.buffers: set[Buffer] = set()  # the temporaries of this block
         self._watched: dict[Var, None] = {}  # values that read memory which may change
@@ -60,8 +64,8 @@ class Emitter:
             self.last_use.update(dict.fromkeys(uses(node, extents=False), position))
             self.last_store.update(dict.fromkeys(aliases.stores(node), position))
             self.demand.update(x for x in set(node.operands) if isinstance(x, Var))
-            self.only_user.update({x: node for x in node.operands if isinstance(x, Var)})
-            if not isinstance(node.op, Elementwise | Reduction) and node.op is not cast:
+            self._last_user.update({x: node for x in node.operands if isinstance(x, Var)})
+            if not isinstance(node.op, Elementwise | Reduction) and node.op not in _STREAMING:
                 self.needs_memory.update(uses(node, extents=False))
             if node.regions:
                 self.demand.update(
@@ -75,6 +79,9 @@ class Emitter:
         step = Step(kind, list(arguments), origin=self.origin, **fields)
         self.schedule.add(step)
         return step
+
+    def sole_user(self, var: Var) -> Node | None:
+        return self._last_user.get(var) if self.demand[var] == 1 else None
 
     def lookup(self, var: Any) -> Any:
         return (

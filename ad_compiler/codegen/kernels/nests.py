@@ -52,9 +52,18 @@ class Pick(NamedTuple):
 
 
 class Element(NamedTuple):
+    """Where one of its `margins` is negative, a load touches no memory and gives zero."""
+
     buffer: Buffer
     offset: Extent
     picks: tuple[Pick, ...] = ()
+    margins: Shape = ()
+
+
+class Inside(NamedTuple):
+    """True where no margin is negative."""
+
+    margins: Shape
 
 
 class Address(NamedTuple):
@@ -71,7 +80,7 @@ class Compute(NamedTuple):
     operands: tuple[Any, ...]
 
 
-Scalar: TypeAlias = Operand | Element | Compute
+Scalar: TypeAlias = Operand | Element | Compute | Inside
 
 
 class Store(NamedTuple):
@@ -188,7 +197,7 @@ def slab(element: Element, loops: tuple[Nest, ...]) -> Extent | None:
     size = element.buffer.size
     for loop in loops:
         step = stride(element, loop)
-        if element.picks or step is None or step * loop.extent != size:
+        if element.picks or element.margins or step is None or step * loop.extent != size:
             return None
         size = step
     return size

@@ -9,7 +9,7 @@ from ad_compiler.codegen.kernels import arrays
 from ad_compiler.codegen.kernels.arrays import Array, Indices, Lazy, Strided
 from ad_compiler.codegen.kernels.emitter import Emitter
 from ad_compiler.codegen.kernels.nests import Buffer, Compute, Element, Pick, Store
-from ad_compiler.ir import sizes
+from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Node, Operand, as_operand, type_of
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import INT64, DType
@@ -19,6 +19,7 @@ from ad_compiler.primitives.core import Routine
 
 # Up to this many multiplications, plain loops beat a call of the library's matrix product.
 LARGEST_LOOPED_PRODUCT = 256
+MOST_PIECES = 3
 
 RULES: dict[Any, Callable[..., Any]] = {}
 
@@ -105,11 +106,34 @@ def _scatter_sum(emitter: Emitter, node: Node) -> Array:
     return total
 
 
+@_lowers(views.embed)
+def _embed(emitter: Emitter, node: Node) -> Array:
+    piece = emitter.array(node.operands[0]), node.attrs["starts"]
+    return arrays.pieced(node.result.type.shape, [piece])
+
+
+def _stays_in_pieces(emitter: Emitter, node: Node, parts: Sequence[Array]) -> bool:
+    """Whether a padded or rolled array is best read from its parts, and never stored."""
+    var = node.result
+    is_padded_again = (user := emitter.sole_user(var)) and user.op is views.concatenate
+    return (
+        node.op is views.concatenate
+        and switches.optimizes()
+        and (var not in emitter.needs_memory or bool(is_padded_again))
+        and not var.type.is_tiny
+        and len(parts) <= MOST_PIECES
+        and sum(part.cost for part in parts) <= 1
+    )
+
+
 @_lowers(views.concatenate, views.stack)
 def _join(emitter: Emitter, node: Node) -> Array:
-    joined = emitter.temporary(*node.result.type[:2])
-    parts = [emitter.array(x) for x in node.operands]
-    places = views.part_items(joined.shape, [part.shape for part in parts], node.attrs["axis"])
+    parts, (dtype, shape, _) = [emitter.array(x) for x in node.operands], node.result.type
+    places: Any = views.part_items(shape, [part.shape for part in parts], node.attrs["axis"])
+    if _stays_in_pieces(emitter, node, parts):
+        starts = (tuple(span.start for span in items) for items in places)
+        return arrays.pieced(shape, list(zip(parts, starts, strict=True)))
+    joined = emitter.temporary(dtype, shape)
     for part, items in zip(parts, places, strict=True):
         emitter.fill(arrays.viewed(joined, part.shape, arrays.indexing(items)), part)  # type: ignore[arg-type]
     return joined
@@ -177,7 +201,7 @@ def _is_looped(node: Node) -> bool:
 def _matmul(emitter: Emitter, node: Node) -> Array | None:
     if _is_looped(node):
         return _looped_product(emitter, node)
-    user = emitter.only_user.get(node.result) if emitter.demand[node.result] == 1 else None
+    user = emitter.sole_user(node.result)
     following = emitter.block.nodes[emitter.position + 1 : emitter.position + 2]
     if user and [user] == following and user.op is memory.accumulate and len(user.operands) == 2:
         target = emitter.lookup(user.operands[0])
