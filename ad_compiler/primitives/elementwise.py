@@ -16,7 +16,7 @@ import numpy as np
 
 from ad_compiler.ir.nodes import Const, Operand
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import BOOL, DType, Type
+from ad_compiler.ir.types import BOOL, FLOAT16, DType, Type
 from ad_compiler.primitives import helpers
 from ad_compiler.primitives.core import MaskedTerm, Primitive, Term
 
@@ -114,6 +114,13 @@ def _extremum(beats: Callable[[Term, Term], Term]) -> tuple[Partial, Partial]:
     )
 
 
+def _power_by_base(d: Term, y: Term, a: Term, b: Term) -> Term:
+    if a.dtype.kind != "f":
+        return d * times(b, a ** maximum(b - 1, 0))
+    is_cheap = isinstance(b.operand, Const) and (2 * b.operand.value).is_integer()
+    return d * times(b, a ** (b - 1) if is_cheap or a.dtype == FLOAT16 else lower_power(a, b, y))
+
+
 def _power_by_exponent(d: Term, y: Term, a: Term, b: Term) -> Term:
     return d * times(y, log(a)) if a.dtype.kind == "f" else d * 0
 
@@ -134,13 +141,16 @@ divide = define(
 )
 negative = define("negative", "-a", "-a", lambda d, *_: -d)
 square = define("square", "a ** 2", "a * a", lambda d, y, a: 2 * d * a)
-power = define(
-    "power",
-    "a ** b",
-    "pow(a, b)",
-    lambda d, y, a, b: d * times(b, a ** (b - 1 if a.dtype.kind == "f" else maximum(b - 1, 0))),
-    _power_by_exponent,
-    cost=30,
+power = define("power", "a ** b", "pow(a, b)", _power_by_base, _power_by_exponent, cost=30)
+# `c` is `a ** b`, from which a division gives this unless it has overflowed or lost precision.
+lower_power = define(
+    "lower_power",
+    "a ** (b - 1)",
+    "c / a if (c * c > zero) & (c - c == zero) else pow(a, b - one)",
+    lambda d, y, a, b, c: _power_by_base(d, y, a, b - 1),
+    lambda d, y, a, b, c: _power_by_exponent(d, y, a, b),
+    cost=6,
+    noun="power",
 )
 floor_divide = define("floor_divide", "a // b", "floordiv(a, b)", cost=10, noun="quotient")
 # Unlike `//`, this is differentiated as a true quotient, in integers: MindSpore programs expect it.

@@ -145,6 +145,33 @@ det = _routine(
 )
 
 
+def identity_like(x: Term) -> Term:
+    return _offsets(x).equals(0).astype(x.dtype).broadcast_to(x.shape)
+
+
+def _factored(name: str, **fields: Any) -> Routine:
+    """In native code, `solve`, `inv` and the determinants are made of these."""
+    return Routine(name, python="", native=name, cost=200, **fields)
+
+
+# L and U above a row of pivots. A singular matrix fails only when it is solved for.
+lu_factor = _factored(
+    "lu_factor", infer=lambda a: _with_rows(a, a.shape[-1] + 1, a.shape[-1]), extents=_extents
+)
+lu_solve = _factored(
+    "lu_solve",
+    infer=like_last,
+    extents=lambda lu, b, transposed: (*_extents(b), int(transposed)),
+    failure=_SINGULAR,
+)
+# `wanted` is 0 for the determinant, 1 for its sign, and 2 for the logarithm of its size.
+lu_determinant = _factored(
+    "lu_determinant",
+    infer=lambda lu, wanted: _per_matrix(lu),
+    extents=lambda lu, wanted: (sizes.product(lu.shape[:-2]), lu.shape[-1], wanted),
+)
+
+
 def _from_lower(x: Term) -> Term:
     """The symmetric matrix that a routine which reads only the lower triangle takes `x` for."""
     return where(_offsets(x) < 0, T(x), x)

@@ -11,6 +11,7 @@ from ad_compiler.transforms.batching import batch_products
 from ad_compiler.transforms.dead_code import remove_dead_code
 from ad_compiler.transforms.ends import free_ends
 from ad_compiler.transforms.expand import expand
+from ad_compiler.transforms.factorising import factorise
 from ad_compiler.transforms.inline import inline
 from ad_compiler.transforms.loop_fusion import fuse_loops
 from ad_compiler.transforms.reciprocals import use_reciprocals
@@ -37,8 +38,8 @@ def differentiated(body: Block) -> Block:
 def flattened(body: Block) -> Block:
     """From `differentiated` to one block that native code is made from."""
     if not switches.optimizes():
-        return _run(body, _inlined, remove_dead_code)
-    body = _run(body, use_reciprocals, _inlined, fold_tables, simplify)
+        return _run(body, _inlined, factorise, remove_dead_code)
+    body = _run(body, use_reciprocals, _inlined, factorise, fold_tables, simplify)
     if any(node.op is LOOP for node in body.walk()):
         body = _run(body, accumulate_sums, simplify, free_ends, simplify)
         while fuse_loops(body):

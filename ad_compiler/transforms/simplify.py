@@ -28,7 +28,7 @@ from ad_compiler.ir.nodes import (
 )
 from ad_compiler.ir.sizes import Size
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives import matrices, memory, reductions, views
 from ad_compiler.primitives.core import Primitive, Role, Routine, is_view, role_of, root_of
 from ad_compiler.transforms.algebra import RULES, made_by, unstretched
 from ad_compiler.transforms.dead_code import remove_dead_code
@@ -38,6 +38,8 @@ SPECULATED_COST = 4
 # How many nodes before a write are searched for one that it makes needless.
 LOOK_BACK = 32
 MOST_ROUNDS = 5
+# These are defined for every operand of the right type.
+_TOTAL = (views.transpose, reductions.matmul, reductions.sum, matrices.lu_factor)
 
 
 def _is_pointwise(op: Op) -> bool:
@@ -53,8 +55,7 @@ def _cannot_fail(op: Op, operands: Sequence[Operand], attrs: dict[str, Any]) -> 
         return type_of(operands[0]).dtype.kind == "f"
     shapes = [type_of(operand).shape for operand in operands]
     is_static = op is not memory.gather and not any(mentioned([*shapes, *attrs.values()]))
-    is_total = op in (views.transpose, reductions.matmul, reductions.sum) or _is_pointwise(op)
-    return is_total or (is_static and not isinstance(op, Routine))
+    return op in _TOTAL or _is_pointwise(op) or (is_static and not isinstance(op, Routine))
 
 
 def _is_cheap_scalar(op: Any, operands: Sequence[Operand]) -> bool:

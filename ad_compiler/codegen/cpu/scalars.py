@@ -25,8 +25,9 @@ _SIZE_FUNCTIONS = {
     "stretch": "select({0} == 1, {1}, {0})",
 }
 _PLACEHOLDER = re.compile(r"\b(a|b|c|zero|one)\b")
-# A constant power up to this is a chain of products.
 _LARGEST_UNROLLED_POWER = 16
+# As for `pow`, the roots of -0.0 and -inf are positive.
+_ROOT = "sqrt(select(a == a + a, absolute(a), a))"
 
 # In the checking mode, an access outside its buffer goes to the first element and sets this word.
 FAULT_WORD = 63
@@ -56,6 +57,25 @@ def rounded(text: str, dtype: DType) -> str:
     """Registers are wider than float16 and than the small integers."""
     is_narrow = dtype == FLOAT16 or (dtype.kind in "iu" and dtype != INT64)
     return f"{type_name(dtype)}({text})" if is_narrow else text
+
+
+def _product(count: int) -> str:
+    half = count > 1 and _product(count // 2)
+    return f"({half} * {half}{' * a' * (count % 2)})" if half else "a"
+
+
+def _power(compute: Compute) -> str:
+    """A small multiple of a half takes products and a root, which vectorise."""
+    exponent = compute.operands[1]
+    if compute.dtype.kind != "f":
+        return "ipow(a, b)"
+    size = abs(exponent.value) if isinstance(exponent, Const) else math.inf
+    if not (0 < size <= _LARGEST_UNROLLED_POWER and (2 * size).is_integer()):
+        return ew.power.native
+    text = _product(int(size))
+    if not size.is_integer():
+        text = f"(absolute({text}) * {_ROOT})" if size > 1 else _ROOT
+    return text if exponent.value > 0 else f"one / {text}"
 
 
 class Lines:
@@ -180,29 +200,10 @@ class Lines:
         if op is ew.cast:
             return f"{type_name(dtype)}({self.scalar(operands[0])})"
         assert isinstance(op, ew.Elementwise)
-        template = self._power(compute) if op is ew.power else op.native
+        template = _power(compute) if op is ew.power else op.native
         placeholders = _PLACEHOLDER.findall(template)
         texts = {"zero": literal(0, source), "one": literal(1, source)}
         for key, operand in zip("abc", operands, strict=False):
             is_repeated = placeholders.count(key) > 1 or operands.count(operand) > 1
             texts[key] = self.atom(operand) if is_repeated else self.scalar(operand)
         return rounded(filled(template, texts), dtype)
-
-    @staticmethod
-    def _power(compute: Compute) -> str:
-        exponent = compute.operands[1]
-        if compute.dtype.kind != "f":
-            return "ipow(a, b)"
-        if (
-            not isinstance(exponent, Const)
-            or not 0 < abs(exponent.value) <= _LARGEST_UNROLLED_POWER
-        ):
-            return ew.power.native
-        count = abs(exponent.value)
-        if not count.is_integer():
-            return ew.power.native
-
-        def chain(n: int) -> str:
-            return "a" if n == 1 else f"({chain(n // 2)} * {chain(n // 2)}{' * a' * (n % 2)})"
-
-        return chain(int(count)) if exponent.value > 0 else f"one / {chain(int(count))}"

@@ -124,7 +124,9 @@ class Lowerer(Emitter):
             buffer.memory is buffer or (buffer in self.buffers and self._is_final(buffer))
         )
         if not (buffer and is_fixed and (buffer.is_temporary or buffer.counted)):
-            self.values[operand] = held = self.copied(held)
+            is_uniform, held = not (held.cost or held.reads), self.copied(held)
+            if not is_uniform:  # later uses read the copy, but zeros are quicker to make again
+                self.values[operand] = held
         held.buffer.is_shared = True
         return held.buffer
 

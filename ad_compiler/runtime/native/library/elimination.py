@@ -1,0 +1,331 @@
+"""Gaussian elimination on `count` row-major float64 matrices. A positive result is a failure.
+
+Each algorithm takes a block of rows at a time. One matrix product brings the block up to date with
+all that precede it, so nearly all the work is in `gemm`, on the pool's own threads.
+"""
+
+from ..compiler.functions import inline, local, shared
+from ..compiler.types import Ptr, Unique, boolean, f64, i64
+from ..prelude.pointers import cast, is_null, stack
+from ..prelude.scalars import absolute, minimum, quotient, radd, select, sqrt
+from .crew import crew_member
+from .elementary import exp, log
+from .gemm import gemm
+from .memory import alloc, release
+from .parallel import parallel, threads
+
+BLOCK = 24  # a multiple of the height of gemm's tiles
+COLUMNS_A_LINE = 8
+PRODUCTS_A_PIECE = 2e5
+# In place of the first pivot: the matrix is triangular, and stands for itself.
+LOWER, UPPER = -1.0, -2.0
+# What `lu_determinant` gives.
+VALUE, SIGN, LOGARITHM = range(3)
+
+
+@local
+def _copy(source: Unique[f64], target: Unique[f64], count: i64) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+@inline
+def _swap(a: Ptr[f64], b: Ptr[f64], count: i64) -> None:
+    for i in range(count):
+        a[i], b[i] = b[i], a[i]
+
+
+@local
+def _divide(row: Ptr[f64], divisor: f64, count: i64) -> None:
+    for j in range(count):
+        row[j] /= divisor
+
+
+@local
+def _subtract_rows(
+    row: Unique[f64], weights: Ptr[f64], step: i64, x: Ptr[f64], x_row: i64, rows: i64, count: i64
+) -> None:
+    """Subtract a weighted sum of the rows of `x`, four at a time."""
+    for _ in range(rows >> 2):
+        a, b, c, d = weights[0], weights[step], weights[2 * step], weights[3 * step]
+        for j in range(count):
+            row[j] -= (a * x[j] + b * x[x_row + j]) + (c * x[2 * x_row + j] + d * x[3 * x_row + j])
+        weights, x = weights + 4 * step, x + 4 * x_row
+    for i in range(rows & 3):
+        for j in range(count):
+            row[j] -= weights[i * step] * x[i * x_row + j]
+
+
+# fmt: off
+@local
+def _subtract_product(
+    ctx: Ptr[i64], m: i64, n: i64, k: i64, a: Ptr[f64], a_row: i64, a_col: i64,
+    b: Ptr[f64], b_row: i64, b_col: i64, c: Ptr[f64], c_row: i64, c_col: i64,
+) -> i64:
+    """`c -= a @ b`, for an `a` with few rows."""
+    if n == 0 or k == 0:
+        return 0
+    block = alloc(ctx, 8 * m * k)
+    if is_null(block):
+        return -1
+    negated = cast(block, f64)
+    for i in range(m):
+        for p in range(k):
+            negated[i * k + p] = -a[i * a_row + p * a_col]
+    status = gemm(ctx, m, n, k, negated, k, 1, b, b_row, b_col, c, c_row, c_col, True)
+    release(ctx, block)
+    return status
+
+
+@local
+def _substitute_forward(
+    ctx: Ptr[i64], a: Ptr[f64], a_row: i64, a_col: i64, x: Ptr[f64], x_row: i64, n: i64, k: i64,
+    unit: boolean,
+) -> i64:
+    """Replace `k` columns of `x` with their solutions for the lower triangle of `a`."""
+    for first in range(0, n, BLOCK):
+        rows, block = minimum(BLOCK, n - first), x + first * x_row
+        if _subtract_product(
+            ctx, rows, k, first, a + first * a_row, a_row, a_col, x, x_row, 1, block, x_row, 1
+        ) != 0:
+            return -1
+        for i in range(rows):
+            weights, row = a + ((first + i) * a_row + first * a_col), block + i * x_row
+            _subtract_rows(row, weights, a_col, block, x_row, i, k)
+            if not unit:
+                _divide(row, weights[i * a_col], k)
+    return 0
+
+
+@local
+def _substitute_piece(
+    piece: i64, first: i64, last: i64, ctx: Ptr[i64], a: Ptr[f64], a_row: i64, a_col: i64,
+    x: Ptr[f64], x_row: i64, n: i64, k: i64, unit: boolean, status: Ptr[i64],
+) -> None:
+    """`first` and `last` count cache lines of columns."""
+    start, member = first * COLUMNS_A_LINE, crew_member(ctx, piece)
+    columns = minimum(last * COLUMNS_A_LINE, k) - start
+    if _substitute_forward(member, a, a_row, a_col, x + start, x_row, n, columns, unit) != 0:
+        status[0] = -1
+
+
+@local
+def _substitute(
+    ctx: Ptr[i64], a: Ptr[f64], x: Ptr[f64], n: i64, k: i64,
+    lower: boolean, unit: boolean, transposed: boolean,
+) -> i64:
+    """Replace the n by k matrix `x` with the solution for a triangle of `a`, or its transpose."""
+    if k == 1:
+        _substitute_vector(a, x, n, lower, unit, transposed)
+        return 0
+    a_row, a_col, x_row = select(transposed, 1, n), select(transposed, n, 1), k
+    if lower == transposed:  # an upper triangle is a lower one, read from its last element
+        a, a_row, a_col, x, x_row = a + (n * n - 1), -a_row, -a_col, x + (n - 1) * k, -k
+    lines = quotient(k + COLUMNS_A_LINE - 1, COLUMNS_A_LINE)
+    worth = i64(f64(n) * f64(n) * f64(k) * (0.5 / PRODUCTS_A_PIECE))
+    pieces = minimum(minimum(threads(ctx), lines >> 1), worth)
+    if pieces <= 1:
+        return _substitute_forward(ctx, a, a_row, a_col, x, x_row, n, k, unit)
+    status = stack(1, i64)
+    status[0] = 0
+    parallel(
+        ctx, _substitute_piece, lines, pieces, ctx, a, a_row, a_col, x, x_row, n, k, unit, status
+    )
+    return status[0]
+# fmt: on
+
+
+@local
+def _substitute_vector(
+    a: Ptr[f64], x: Unique[f64], n: i64, lower: boolean, unit: boolean, transposed: boolean
+) -> None:
+    """Either way the loops run along the rows of `a`."""
+    for step in range(n):
+        i = select(lower != transposed, step, n - 1 - step)
+        row, total = a + i * n, x[i]
+        first, last = select(lower, 0, i + 1), select(lower, i, n)
+        for j in range(first, select(transposed, first, last)):
+            total = radd(total, -row[j] * x[j])
+        x[i] = solution = total if unit else total / row[i]
+        for j in range(first, select(transposed, last, first)):
+            x[j] -= row[j] * solution
+
+
+@local
+def _is_singular(triangle: Ptr[f64], n: i64) -> boolean:
+    has_zero = False
+    for i in range(n):
+        has_zero |= triangle[i * n + i] == 0.0
+    return has_zero
+
+
+@shared
+def solve_triangular(
+    ctx: Ptr[i64], a: Ptr[f64], b: Ptr[f64], x: Ptr[f64], count: i64, n: i64, k: i64, lower: i64
+) -> i64:
+    _copy(b, x, count * n * k)
+    for item in range(count):
+        triangle = a + item * n * n
+        if _is_singular(triangle, n):
+            return 1
+        if _substitute(ctx, triangle, x + item * n * k, n, k, lower != 0, False, False) != 0:
+            return -1
+    return 0
+
+
+@local
+def _is_triangular(a: Ptr[f64], n: i64, lower: boolean) -> boolean:
+    """Most other matrices show it in their first row or two."""
+    for i in range(n):
+        is_filled = False
+        for j in range(select(lower, i + 1, 0), select(lower, n, i)):
+            is_filled |= a[i * n + j] != 0.0
+        if is_filled:
+            return False
+    return True
+
+
+@local
+def _factor_columns(a: Ptr[f64], pivots: Ptr[f64], n: i64, first: i64, last: i64) -> None:
+    """Eliminate within some columns, exchanging whole rows. A column of zeros stays as it is."""
+    for k in range(first, last):
+        best, largest = k, absolute(a[k * n + k])
+        for i in range(k + 1, n):
+            if absolute(a[i * n + k]) > largest:
+                best, largest = i, absolute(a[i * n + k])
+        pivots[k] = best
+        if best != k:
+            _swap(a + k * n, a + best * n, n)
+        for i in range(k + 1, select(largest == 0.0, 0, n)):
+            a[i * n + k] = ratio = a[i * n + k] / a[k * n + k]
+            _subtract_multiple(a + (i * n + k + 1), ratio, a + (k * n + k + 1), last - k - 1)
+
+
+@inline
+def _subtract_multiple(row: Unique[f64], ratio: f64, other: Ptr[f64], count: i64) -> None:
+    for j in range(count):
+        row[j] -= ratio * other[j]
+
+
+@local
+def _factor(ctx: Ptr[i64], a: Ptr[f64], pivots: Ptr[f64], n: i64) -> i64:
+    """Crout's order: a block of columns, and then the rows beside it."""
+    for first in range(0, n, BLOCK):
+        last = minimum(first + BLOCK, n)
+        size, rows, corner = last - first, a + first * n, a + (first * n + first)
+        # Transposed, so that the operand with few rows comes first.
+        if _subtract_product(ctx, size, n - first, first, a + first, 1, n, rows, 1, n, corner, 1, n) < 0:
+            return -1
+        _factor_columns(a, pivots, n, first, last)
+        beside = rows + last
+        if _subtract_product(ctx, size, n - last, first, rows, n, 1, a + last, n, 1, beside, n, 1) < 0:
+            return -1
+        for i in range(1, select(last < n, size, 0)):
+            _subtract_rows(beside + i * n, corner + i * n, 1, beside, n, i, n - last)
+    return 0
+
+
+@shared
+def lu_factor(ctx: Ptr[i64], a: Ptr[f64], packed: Ptr[f64], count: i64, n: i64, columns: i64) -> i64:
+    """L below the diagonal and U from it, above a row of the rows that were exchanged."""
+    for item in range(count * minimum(n, 1)):
+        lu = packed + item * (n + 1) * n
+        _copy(a + item * n * n, lu, n * n)
+        is_lower = n > BLOCK and _is_triangular(lu, n, True)
+        if is_lower or (n > BLOCK and _is_triangular(lu, n, False)):  # a Cholesky factor, say
+            for i in range(n):
+                lu[n * n + i] = select(is_lower, LOWER, UPPER)
+        elif _factor(ctx, lu, lu + n * n, n) != 0:
+            return -1
+    return 0
+
+
+@local
+def _exchange(x: Ptr[f64], pivots: Ptr[f64], n: i64, k: i64, undo: boolean) -> None:
+    for step in range(n):
+        i = select(undo, n - 1 - step, step)
+        if i64(pivots[i]) != i:
+            _swap(x + i * k, x + i64(pivots[i]) * k, k)
+
+
+@shared
+def lu_solve(
+    ctx: Ptr[i64], packed: Ptr[f64], b: Ptr[f64], x: Ptr[f64], count: i64, n: i64, k: i64, flip: i64
+) -> i64:
+    """With `flip`, for the transpose of the matrix that was factorised."""
+    _copy(b, x, count * n * k)
+    status, transposed = 0, flip != 0
+    for item in range(count * minimum(n, 1)):
+        lu, rows = packed + item * (n + 1) * n, x + item * n * k
+        pivots = lu + n * n
+        if _is_singular(lu, n):
+            return 1
+        if pivots[0] < 0.0:
+            status |= _substitute(ctx, lu, rows, n, k, pivots[0] == LOWER, False, transposed)
+            continue
+        if not transposed:
+            _exchange(rows, pivots, n, k, False)
+        status |= _substitute(ctx, lu, rows, n, k, not transposed, not transposed, transposed)
+        status |= _substitute(ctx, lu, rows, n, k, transposed, transposed, transposed)
+        if transposed:
+            _exchange(rows, pivots, n, k, True)
+    return status
+
+
+@shared
+def lu_determinant(
+    ctx: Ptr[i64], packed: Ptr[f64], result: Ptr[f64], count: i64, n: i64, wanted: i64
+) -> i64:
+    for item in range(count):
+        lu, sign, logarithm = packed + item * (n + 1) * n, 1.0, 0.0
+        for i in range(n):
+            is_exchanged = lu[n * n + i] > f64(i)
+            sign = select((lu[i * n + i] < 0.0) != is_exchanged, -sign, sign)
+            logarithm += log(absolute(lu[i * n + i]))
+        if _is_singular(lu, n):
+            sign, logarithm = 0.0, log(0.0)
+        result[item] = select(
+            wanted == VALUE, sign * exp(logarithm), select(wanted == SIGN, sign, logarithm)
+        )
+    return 0
+
+
+@local
+def _factor_symmetric(ctx: Ptr[i64], u: Ptr[f64], n: i64) -> i64:
+    """Replace the upper triangle with the transpose of its Cholesky factor."""
+    for first in range(0, n, BLOCK):
+        size, above, corner = minimum(BLOCK, n - first), u + first, u + (first * n + first)
+        if _subtract_product(ctx, size, n - first, first, above, 1, n, above, n, 1, corner, n, 1) < 0:
+            return -1
+        for i in range(size):
+            row, count = corner + (i * n + i), n - first - i
+            _subtract_rows(row, corner + i, n, corner + i, n, i, count)
+            if row[0] <= 0.0:
+                return 1
+            row[0] = sqrt(row[0])
+            _divide(row + 1, row[0], count - 1)
+    return 0
+
+
+@local
+def _transpose_triangle(source: Ptr[f64], target: Ptr[f64], n: i64, lower: boolean) -> None:
+    """From that triangle of `source`, which then holds zeros if it is `target`."""
+    for first in range(0, n, COLUMNS_A_LINE):
+        for j in range(first, n):
+            for i in range(first, minimum(first + COLUMNS_A_LINE, j + 1)):
+                above, below = i * n + j, j * n + i
+                value = source[select(lower, below, above)]
+                target[select(lower, below, above)] = 0
+                target[select(lower, above, below)] = value
+
+
+@shared
+def cholesky(ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, columns: i64) -> i64:
+    for item in range(count):
+        factor = result + item * n * n
+        _transpose_triangle(a + item * n * n, factor, n, True)
+        status = _factor_symmetric(ctx, factor, n)
+        if status != 0:
+            return status
+        _transpose_triangle(factor, factor, n, False)
+    return 0
