@@ -5,7 +5,7 @@ LLVM vectorises it knowing that its pointers do not alias, and equal nests are c
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ad_compiler.codegen.cpu import loops
@@ -17,6 +17,7 @@ from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     Access,
     Buffer,
+    Item,
     Nest,
     Store,
     by_buffer,
@@ -94,8 +95,22 @@ def _iterations(item: Nest | Store) -> sizes.Extent:
     return item.extent * sum(map(_iterations, item.body)) if isinstance(item, Nest) else 1
 
 
+def _worthwhile_pieces(nest: Nest, neighbours: Sequence[Item]) -> sizes.Extent:
+    """Nests over the same data had better agree, or it moves between the cores' caches."""
+    own = work(nest)
+    known = set(sizes.symbols(own))
+    others = (work(item) for item in neighbours if isinstance(item, Nest))
+    alike = [amount for amount in others if known and set(sizes.symbols(amount)) == known] or [own]
+    return sizes.floor_divide(own * len(alike) + sum(alike), len(alike) * LEAST_SHARED_WORK)
+
+
 @writes("nest")
-def _nest(writer: Writer, nest: Nest | Store, shrunk: dict[Buffer, tuple[int, int]]) -> None:
+def _nest(
+    writer: Writer,
+    nest: Nest | Store,
+    shrunk: dict[Buffer, tuple[int, int]],
+    neighbours: Sequence[Item],
+) -> None:
     lines = writer.lines
     if isinstance(nest, Nest):
         nest = loops.collapsed(nest, [buffer for buffer, (_, size) in shrunk.items() if size == 1])
@@ -109,7 +124,7 @@ def _nest(writer: Writer, nest: Nest | Store, shrunk: dict[Buffer, tuple[int, in
     if not kernel.may_be_shared:
         return lines.add(f"{function}({', '.join(arguments)})")
     pieces, count = lines.fresh("pieces"), lines.extent(nest.extent)
-    most = f"floordiv({lines.extent(work(nest))}, {LEAST_SHARED_WORK // 2})"
+    most = lines.extent(_worthwhile_pieces(nest, neighbours))
     lines.add(f"{pieces} = maximum(minimum(minimum(threads(ctx), {count}), {most}), 1)")
     with spare_copies(writer, kernel.partial, pieces) as copies:
         lines.add(f"parallel({', '.join(['ctx', function, count, pieces, *arguments, *copies])})")

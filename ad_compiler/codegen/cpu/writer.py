@@ -25,6 +25,8 @@ from ad_compiler.ir.types import TINY, Type
 
 # How each kind of step is written: `rule(writer, step, *step.arguments)`. "nest" is for the rest.
 RULES: dict[str, Callable[..., None]] = {}
+# So many items on either side of a nest have a say in whether threads share it.
+NEIGHBOURS = 12
 
 
 def writes(*kinds: str) -> Callable[[Any], Any]:
@@ -229,7 +231,8 @@ class Writer:
                 counted.update({r: None for r in item.results if getattr(r, "counted", False)})
                 RULES[item.kind](self, item, *item.arguments)
             else:
-                RULES["nest"](self, item, shrunk)
+                neighbours = items[max(position - NEIGHBOURS, 0) : position + NEIGHBOURS + 1]
+                RULES["nest"](self, item, shrunk, neighbours)
             lines.known.clear()
             for buffer in [buffer for buffer in counted if last[buffer] == position]:
                 lines.add(f"release(ctx, {lines.name(buffer)})")
