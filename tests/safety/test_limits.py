@@ -87,6 +87,38 @@ for is_counted in (0, 1):
     signal.setitimer(signal.ITIMER_PROF, 0)
 """
 
+SHARED_AND_ENDLESS = """
+import signal
+import numpy as np
+import ad_compiler as ad
+
+@ad.compile
+def spin(limits):
+    total = 0.0
+    for limit in limits:
+        x = 1.0
+        while x > limit:
+            x = np.cos(x)
+        total += x
+    return total
+
+def stop(*_):
+    raise KeyboardInterrupt
+
+signal.signal(signal.SIGVTALRM, stop)
+spin(np.ones(1600))
+for endless in (0, 150, slice(None)):  # in the caller's share, in a worker's, and in both
+    limits = np.ones(1600)
+    limits[endless] = 0
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05, 0)
+    signal.setitimer(signal.ITIMER_PROF, 5)
+    try:
+        spin(limits)
+    except KeyboardInterrupt:
+        print(spin(np.ones(1600)))
+    signal.setitimer(signal.ITIMER_PROF, 0)
+"""
+
 GENERIC = """
 import numpy as np
 import ad_compiler as ad
@@ -118,6 +150,11 @@ def test_endless_recursion_with_large_frames_does_not_overflow_the_stack(child):
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no interval timers")
 def test_a_signal_stops_an_endless_loop(child):
     assert child(ENDLESS, AD_COMPILER_BACKEND="numba") == ["1.0"] * 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no interval timers")
+def test_a_signal_stops_a_loop_that_threads_share(child):
+    assert child(SHARED_AND_ENDLESS, AD_COMPILER_BACKEND="numba") == ["1600.0"] * 3
 
 
 def test_whole_programs_run_on_a_processor_without_extensions(child):

@@ -59,3 +59,15 @@ def test_native_code_agrees_with_the_readable_source_on_a_workload(name):
     pairs = zip(gradients, expected, strict=True) if len(positions) > 1 else [(gradients, expected)]
     for ours, theirs in pairs:
         np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9 * np.max(np.abs(theirs)))
+
+
+def test_a_write_through_another_name_for_a_differentiated_array_is_differentiated():
+    def tripled(x, same):
+        same[0] = same[0] * 3
+        return np.sum(x * x)
+
+    def inside(a):
+        a = a * 1
+        return ad.grad(tripled)(a, a)
+
+    assert ad.compile(inside, backend="python")(np.array([2.0, 3.0, 5.0])).tolist() == [36, 6, 10]

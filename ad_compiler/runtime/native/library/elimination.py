@@ -17,6 +17,7 @@ from .parallel import parallel, threads
 BLOCK = 24  # a multiple of the height of gemm's tiles
 COLUMNS_A_LINE = 8
 PRODUCTS_A_PIECE = 2e5
+SMALLEST_SHARED = 400
 # In place of the first pivot: the matrix is triangular, and stands for itself.
 LOWER, UPPER = -1.0, -2.0
 # What `lu_determinant` gives.
@@ -105,8 +106,18 @@ def _substitute_piece(
     """`first` and `last` count cache lines of columns."""
     start, member = first * COLUMNS_A_LINE, crew_member(ctx, piece)
     columns = minimum(last * COLUMNS_A_LINE, k) - start
-    if _substitute_forward(member, a, a_row, a_col, x + start, x_row, n, columns, unit) != 0:
+    block = alloc(member, 8 * n * columns)  # in `x`, the pieces' rows would share cache lines
+    if is_null(block):
         status[0] = -1
+        return
+    own = cast(block, f64)
+    for i in range(n):
+        _copy(x + (i * x_row + start), own + i * columns, columns)
+    if _substitute_forward(member, a, a_row, a_col, own, columns, n, columns, unit) != 0:
+        status[0] = -1
+    for i in range(n):
+        _copy(own + i * columns, x + (i * x_row + start), columns)
+    release(member, block)
 
 
 @local
@@ -173,6 +184,12 @@ def solve_triangular(
     return 0
 
 
+@inline
+def _context_for(ctx: Ptr[i64], n: i64) -> Ptr[i64]:
+    """One with a single thread, unless the matrix is too large for one core's cache anyway."""
+    return select((n < SMALLEST_SHARED) & (threads(ctx) > 1), crew_member(ctx, 0), ctx)
+
+
 @local
 def _is_triangular(a: Ptr[f64], n: i64, lower: boolean) -> boolean:
     """Most other matrices show it in their first row or two."""
@@ -235,7 +252,7 @@ def lu_factor(ctx: Ptr[i64], a: Ptr[f64], packed: Ptr[f64], count: i64, n: i64, 
         if is_lower or (n > BLOCK and _is_triangular(lu, n, False)):  # a Cholesky factor, say
             for i in range(n):
                 lu[n * n + i] = select(is_lower, LOWER, UPPER)
-        elif _factor(ctx, lu, lu + n * n, n) != 0:
+        elif _factor(_context_for(ctx, n), lu, lu + n * n, n) != 0:
             return -1
     return 0
 
@@ -324,7 +341,7 @@ def cholesky(ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, c
     for item in range(count):
         factor = result + item * n * n
         _transpose_triangle(a + item * n * n, factor, n, True)
-        status = _factor_symmetric(ctx, factor, n)
+        status = _factor_symmetric(_context_for(ctx, n), factor, n)
         if status != 0:
             return status
         _transpose_triangle(factor, factor, n, False)

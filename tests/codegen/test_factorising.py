@@ -1,0 +1,50 @@
+"""Native solves, inverses, determinants and Cholesky factors, at sizes around their blocks."""
+
+import numpy as np
+import pytest
+
+import ad_compiler as ad
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _native(monkeypatch):
+    monkeypatch.setenv("AD_COMPILER_BACKEND", "numba")
+
+
+def everything(a, b):
+    lower = np.linalg.cholesky(a @ a.T + np.eye(len(a)))
+    solutions = [np.linalg.solve(m, x) for m in (a, a.T, lower, lower.T) for x in (b, b[:, 0])]
+    return *solutions, lower, np.linalg.inv(a), np.linalg.inv(a.T), *np.linalg.slogdet(a)
+
+
+def test_every_size_agrees_with_numpy():
+    compiled = ad.compile(everything)
+    for n, k in [(25, 17), (24, 18), (23, 2), (49, 19), (130, 101), (401, 3)]:
+        a, b = RANDOM.normal(size=(n, n)), RANDOM.normal(size=(n, k))
+        for ours, theirs in zip(compiled(a, b), everything(a, b), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-9 * np.max(np.abs(theirs)))
+
+
+def test_a_zero_pivot_in_a_later_block():
+    a = RANDOM.normal(size=(60, 60))
+    a[:, 40] = 0
+    assert tuple(ad.compile(lambda a: np.linalg.slogdet(a))(a)) == (0, -np.inf)
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        ad.compile(everything)(a, a[:, :20])
+
+
+def test_one_factorisation_serves_a_time_loop_and_its_adjoint():
+    def implicit(a, u, steps):
+        for _ in range(steps):
+            u = np.linalg.solve(a, np.sin(u))
+        return np.sum(u) + np.linalg.slogdet(a)[1]
+
+    args = RANDOM.normal(size=(30, 30)) + 9 * np.eye(30), RANDOM.normal(size=30), 4
+    gradient = ad.grad(implicit, (0, 1))
+    (call,) = (line for line in ad.source(gradient, *args).lowered.split("\n") if "lu_fac" in line)
+    assert not call.startswith(" " * 8)
+    expected = ad.grad(ad.compile(implicit, backend="python"), (0, 1))(*args)
+    for ours, theirs in zip(gradient(*args), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-14)
