@@ -100,11 +100,7 @@ def _fuse_pair(block: Block, start: int, end: int, aliases: Aliases) -> bool:
     for node in between:  # what depends on the first loop moves after both
         own = _footprint(node, aliases)
         is_ordered = own.has_effects or own.changed & visible
-        if (
-            is_ordered
-            or own.variables & results
-            or any(_conflict(own, f) for f in footprints)
-        ):
+        if is_ordered or own.variables & results or any(_conflict(own, f) for f in footprints):
             waiting.append(node)
             footprints.append(own)
             results.update(node.results)

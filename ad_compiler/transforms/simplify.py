@@ -239,8 +239,8 @@ class _Simplifier(Rewriter):
         known, op = self._known(node), node.op
         target, value, *indices = self.operands(node.operands)
         before = None if indices else known.get((target,))
-        # Part of a large array is changed in place, even if what it holds is known.
-        is_part = is_view(target) and not root_of(target).type.as_value().is_tiny
+        # Part of a large array is updated in place, even if its content came from a known value.
+        is_part = is_view(target) and is_view(before) and not root_of(before).type.is_tiny
         was_read = before is not None and (is_part or bool(made_by(before, memory.read)))
         if op is memory.write and before == value:
             return

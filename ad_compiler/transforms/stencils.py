@@ -75,7 +75,8 @@ def _merged(run: list[Node]) -> list[Node] | None:
     for store in run:
         if found := _place_of(store):
             groups[found[0]].append((store, found[1]))
-    nodes, merged = [], set()
+    nodes: list[Node] = []
+    merged: set[Node] = set()
     for place, stores in groups.items():
         if len({starts for _, starts in stores}) > 1 and len(stores) <= MOST_SHARES:
             nodes += _gathered(place, stores)

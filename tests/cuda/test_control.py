@@ -181,5 +181,7 @@ def test_running_out_of_memory_is_an_exception():
 
 
 def test_what_has_no_kernel_is_refused():
-    with pytest.raises(ad.CompileError, match=r"`lu_factor` has no CUDA kernel[\s\S]*np.linalg.inv"):
+    with pytest.raises(
+        ad.CompileError, match=r"`lu_factor` has no CUDA kernel[\s\S]*np.linalg.inv"
+    ):
         ad.compile(lambda a: np.linalg.inv(a))(np.eye(20))

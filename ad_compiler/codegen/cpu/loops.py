@@ -11,7 +11,6 @@ from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     Buffer,
     Compute,
-    Element,
     Nest,
     Store,
     accesses,

@@ -39,7 +39,9 @@ def _nests(body: Sequence[Item]) -> Iterator[Any]:
 def _changes_arguments(writer: Writer, body: Sequence[Item]) -> bool:
     changed = {store.target.buffer.memory for nest in _nests(body) for store, _ in stores(nest)}
     changed.update(*(step.changes for step in steps(body)))
-    arguments = (part for part in writer.foreign - writer.outputs.keys() if isinstance(part, Buffer))
+    arguments = (
+        part for part in writer.foreign - writer.outputs.keys() if isinstance(part, Buffer)
+    )
     return any(argument.memory in changed for argument in arguments)
 
 
@@ -81,7 +83,7 @@ def _count_pieces(writer: Writer, step: Step, count: str, summed: Totals) -> str
     overhead = lines.extent(LEAST_SHARED_WORK // 2 + 4 * sum(buffer.size for buffer in summed))
     lines.add(f"{pieces} = minimum(minimum(threads(ctx), {count}), floordiv({total}, {overhead}))")
     large = [*_nests(body), *(inner for inner in steps(body) if inner.kind == "gemm")]
-    largest = functools.reduce(sizes.maximum, dict.fromkeys(work(x, guess) for x in large), 0)
+    largest = functools.reduce(sizes.maximum, dict.fromkeys([0, *(work(x, guess) for x in large)]))
     if not isinstance(largest, int) or largest >= LEAST_SHARED_WORK:
         is_few = f"{count} < {FEWEST_PER_THREAD} * {pieces}"
         with lines.under(f"if {is_few} and {lines.extent(largest)} >= {LEAST_SHARED_WORK}:"):

@@ -17,7 +17,16 @@ from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.scalars import FAULT_WORD, Lines, type_name
 from ad_compiler.codegen.cpu.work import work
 from ad_compiler.codegen.kernels.lowering import Kernels, Output
-from ad_compiler.codegen.kernels.nests import COUNTERS, Buffer, Element, Item, Nest, Step, parts, steps
+from ad_compiler.codegen.kernels.nests import (
+    COUNTERS,
+    Buffer,
+    Element,
+    Item,
+    Nest,
+    Step,
+    parts,
+    steps,
+)
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin

@@ -107,7 +107,9 @@ def pieced(shape: Shape, pieces: Sequence[tuple[Array, Shape]]) -> Lazy:
             own = [index - start for index, start in zip(indices, starts, strict=True)]
             margins: Shape = ()
             for index, start, length, extent in zip(own, starts, array.shape, shape, strict=True):
-                margins += (index,) * (start != 0) + (length - 1 - index,) * (start + length != extent)
+                margins += (index,) * (start != 0) + (length - 1 - index,) * (
+                    start + length != extent
+                )
             if any(isinstance(margin, int) and margin < 0 for margin in margins):
                 continue
             margins = tuple(margin for margin in margins if not isinstance(margin, int))

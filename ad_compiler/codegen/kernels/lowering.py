@@ -15,7 +15,7 @@ import numpy as np
 from ad_compiler.codegen.kernels.arrays import Strided, dense_strides
 from ad_compiler.codegen.kernels.emitter import Emitter
 from ad_compiler.codegen.kernels.independence import summed_arrays
-from ad_compiler.codegen.kernels.nests import Buffer, Item
+from ad_compiler.codegen.kernels.nests import Buffer, Item, parts
 from ad_compiler.codegen.kernels.operations import lower_primitive
 from ad_compiler.codegen.kernels.reuse import reuse_buffers
 from ad_compiler.ir import sizes, switches
@@ -350,7 +350,10 @@ class Lowerer(Emitter):
     def _check(self, node: Node) -> None:
         flag, *details = node.operands
         attrs = node.attrs | {"types": list(map(type_of, details))}
-        self.step("check", flag, *self._shown(details), attrs=attrs, barrier=True)
+        shown = self._shown(details)
+        for buffer in (part for part in parts(shown) if isinstance(part, Buffer)):
+            buffer.is_shared = True  # not on the stack: the message is made after the return
+        self.step("check", flag, *shown, attrs=attrs, barrier=True)
 
     def _display(self, node: Node) -> None:
         attrs = node.attrs | {"types": list(map(type_of, node.operands))}

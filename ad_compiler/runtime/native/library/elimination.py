@@ -231,11 +231,19 @@ def _factor(ctx: Ptr[i64], a: Ptr[f64], pivots: Ptr[f64], n: i64) -> i64:
         last = minimum(first + BLOCK, n)
         size, rows, corner = last - first, a + first * n, a + (first * n + first)
         # Transposed, so that the operand with few rows comes first.
-        if _subtract_product(ctx, size, n - first, first, a + first, 1, n, rows, 1, n, corner, 1, n) < 0:
+        if (
+            _subtract_product(
+                ctx, size, n - first, first, a + first, 1, n, rows, 1, n, corner, 1, n
+            )
+            < 0
+        ):
             return -1
         _factor_columns(a, pivots, n, first, last)
         beside = rows + last
-        if _subtract_product(ctx, size, n - last, first, rows, n, 1, a + last, n, 1, beside, n, 1) < 0:
+        if (
+            _subtract_product(ctx, size, n - last, first, rows, n, 1, a + last, n, 1, beside, n, 1)
+            < 0
+        ):
             return -1
         for i in range(1, select(last < n, size, 0)):
             _subtract_rows(beside + i * n, corner + i * n, 1, beside, n, i, n - last)
@@ -243,7 +251,9 @@ def _factor(ctx: Ptr[i64], a: Ptr[f64], pivots: Ptr[f64], n: i64) -> i64:
 
 
 @shared
-def lu_factor(ctx: Ptr[i64], a: Ptr[f64], packed: Ptr[f64], count: i64, n: i64, columns: i64) -> i64:
+def lu_factor(
+    ctx: Ptr[i64], a: Ptr[f64], packed: Ptr[f64], count: i64, n: i64, columns: i64
+) -> i64:
     """L below the diagonal and U from it, above a row of the rows that were exchanged."""
     for item in range(count * minimum(n, 1)):
         lu = packed + item * (n + 1) * n
@@ -312,7 +322,10 @@ def _factor_symmetric(ctx: Ptr[i64], u: Ptr[f64], n: i64) -> i64:
     """Replace the upper triangle with the transpose of its Cholesky factor."""
     for first in range(0, n, BLOCK):
         size, above, corner = minimum(BLOCK, n - first), u + first, u + (first * n + first)
-        if _subtract_product(ctx, size, n - first, first, above, 1, n, above, n, 1, corner, n, 1) < 0:
+        if (
+            _subtract_product(ctx, size, n - first, first, above, 1, n, above, n, 1, corner, n, 1)
+            < 0
+        ):
             return -1
         for i in range(size):
             row, count = corner + (i * n + i), n - first - i
