@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from ad_compiler.frontend.protocols import form
 from ad_compiler.library import arithmetic, conversion, shapes
-from ad_compiler.library.array import Kind
+from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.neural import losses
+from ad_compiler.library.numpy.basics import more
 from ad_compiler.library.numpy.creation import diagonal_offsets
+from ad_compiler.library.numpy.inquiries import tolist
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.staging import checked_dtype, kind_of, require
 from ad_compiler.ops.table import (
@@ -81,6 +84,19 @@ def item(input: Tensor) -> Any:
     return arithmetic.as_python(shapes.reshape(input, ()))
 
 
+# Eager Tensors have these four of their own.
+define(".asnumpy .numpy", lambda input: conversion.retag(input, Kind.NDARRAY))
+define(".init_data", lambda input: input)
+define(".tolist", lambda input: tolist(input))
+
+
+@form(Tensor.from_numpy)
+def _from_numpy(machine: Any, array: Any) -> Tensor:
+    if not isinstance(array, Array) or array.kind is not Kind.NDARRAY:
+        raise TypeError("from_numpy takes an ndarray")
+    return tensor(array)
+
+
 @operation("full")
 def full(size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
     value = tensor(fill_value) if dtype is None else cast(fill_value, dtype)
@@ -138,7 +154,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None)
 def linspace(start: Any, end: Any, steps: Any) -> Tensor:
     dtype = result_dtype([*operands(start, end), 0.0])
     require_positive("steps", steps)
-    shares = conversion.cast(arange(steps), float64) / max(steps - 1, 1)
+    shares = conversion.cast(arange(steps), float64) / more(steps - 1, 1)
     return conversion.cast(operand(start) * (1 - shares) + operand(end) * shares, dtype)
 
 

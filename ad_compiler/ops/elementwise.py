@@ -6,13 +6,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.ir.types import BOOL
-from ad_compiler.library import arithmetic
+from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.library.numpy import elementwise, special
+from ad_compiler.ops.lists import SEQUENCES, RunTimeList, pass_run_time_lists
 from ad_compiler.ops.table import (
     Function,
     define,
@@ -155,6 +158,9 @@ define("Round", _unary(round))
 
 @operation("addn AddN")
 def addn(x: Sequence[Tensor]) -> Tensor:
+    if isinstance(x, RunTimeList):
+        rows = x.joined(np.stack, 0)
+        return reductions.sum(rows, 0, dtype=rows.dtype)
     if not x:
         raise ValueError("addn needs at least one Tensor")
     return functools.reduce(arithmetic.add, x) if len(x) > 1 else copy(x[0])
@@ -203,12 +209,13 @@ def clamp(
     return input if max is None else where(input > max, max, input)
 
 
+@pass_run_time_lists
 @operation("clip_by_value")
 def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None) -> Any:
     """Clip a Tensor, or each of a tuple or list. A bound shares the gradient of a tie."""
     if clip_value_min is None and clip_value_max is None:
         raise ValueError("give at least one of `clip_value_min` and `clip_value_max`")
-    if isinstance(x, list | tuple):
+    if isinstance(x, SEQUENCES):
         return rebuilt(x, [clip_by_value(item, clip_value_min, clip_value_max) for item in x])
     x = tensor(x)
     for bound, limit in (

@@ -12,6 +12,7 @@ from ad_compiler.frontend.protocols import Versioned, parsed
 from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import active, extent_of, facts, staging
+from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import Function, check_choice, define, export
 
 _SCALAR_NAMES = {"b": "Bool", "i": "Int", "u": "Int", "f": "Float"}
@@ -78,10 +79,11 @@ class MultitypeFuncGraph(Versioned):
         return self._functions[_best_match(self.name, self._signatures, args)](*args)
 
 
+@pass_run_time_lists
 def _rows(sequences: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-    if not sequences or not all(isinstance(each, tuple | list) for each in sequences):
+    if not sequences or not all(isinstance(each, SEQUENCES) for each in sequences):
         raise TypeError(f"expected only tuples or lists, not {tuple(map(_type_name, sequences))}")
-    if len(lengths := {len(each) for each in sequences}) > 1:
+    if len(lengths := {len(tuple(each)) for each in sequences}) > 1:
         raise ValueError(f"cannot map over sequences of lengths {sorted(lengths)}")
     return list(zip(*sequences, strict=True))
 
@@ -183,6 +185,7 @@ def constexpr(
     return parsed(folded)
 
 
+@parsed
 def mutable(input_data: Any, dynamic_len: bool = False) -> Any:
     """`input_data` itself. Compiled code takes what changes between calls as a run-time input."""
     if isinstance(input_data, tuple | list | dict):

@@ -12,6 +12,7 @@ from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import linalg, statistics
 from ad_compiler.library.numpy.reductions import logsumexp
 from ad_compiler.ops.division import real_divide
+from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import (
     Function,
     Scalar,
@@ -144,12 +145,13 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return sum(a * b, dim)
 
 
+@pass_run_time_lists
 @operation("clip_by_global_norm")
 def clip_by_global_norm(x: Any, clip_norm: Scalar = 1.0, use_norm: Any = None) -> Any:
     """Scale Tensors alike, so that the norm of them all together is at most `clip_norm`."""
     check_choice("use_norm", use_norm, (None,))
     require_positive("clip_norm", clip_norm)
-    if not isinstance(x, list | tuple):
+    if not isinstance(x, SEQUENCES):
         return clip_by_global_norm([x], clip_norm)[0]
     x = list(map(tensor, x))
     squares = (sum(arithmetic.square(widen(part))) for part in x)

@@ -7,12 +7,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.library import broadcasting, shapes
 from ad_compiler.library.array import member
 from ad_compiler.library.conversion import as_integers, copy
 from ad_compiler.library.numpy import reshaping
 from ad_compiler.library.shapes import axes_of, axis_of
 from ad_compiler.library.staging import require
+from ad_compiler.ops.lists import RunTimeList
 from ad_compiler.ops.table import check_choice, define, operation, require_positive
 from ad_compiler.runtime.tensor import Tensor
 
@@ -169,11 +172,15 @@ define(".expand_as", lambda input, other: broadcast_to(input, other.shape))
 
 @operation("cat concat")
 def cat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    if isinstance(tensors, RunTimeList):
+        return tensors.joined(np.concatenate, axis)
     return shapes.concatenate(tensors, axis)
 
 
 @operation("stack")
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    if isinstance(tensors, RunTimeList):
+        return tensors.joined(np.stack, axis)
     return shapes.stack(tensors, axis)
 
 
@@ -182,8 +189,16 @@ def unstack(input_x: Tensor, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(shapes.moveaxis(input_x, axis, 0))
 
 
-define("Concat", lambda tensors, *, axis=0: cat(tensors, axis))
-define("Stack", lambda tensors, *, axis=0: stack(tensors, axis))
+@operation("Concat")
+def concat_operator(tensors: Sequence[Tensor], *, axis: int = 0) -> Tensor:
+    return cat(tensors, axis)
+
+
+@operation("Stack")
+def stack_operator(tensors: Sequence[Tensor], *, axis: int = 0) -> Tensor:
+    return stack(tensors, axis)
+
+
 define("Unstack", lambda input_x, *, axis=0: unstack(input_x, axis))
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ad_compiler.frontend.protocols import Versioned
+from ad_compiler.frontend.protocols import Versioned, form
 from ad_compiler.library import conversion
 from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.shapes import reshape
 from ad_compiler.library.staging import kind_of
+from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import Variable, export, operand, operation, rebuilt
 from ad_compiler.runtime.tensor import Tensor
 
@@ -55,12 +56,16 @@ def depend(value: Any, expr: Any) -> Any:
     return value
 
 
+form(depend)(lambda machine, value, expr: value)  # a run-time list stays a list
+
+
+@pass_run_time_lists
 @operation("stop_gradient StopGradient")
 def stop_gradient(value: Any) -> Any:
     """The same values, of an array or a nest of them, with a gradient of zero."""
     if isinstance(value, dict):
         return {key: stop_gradient(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, SEQUENCES):
         return rebuilt(value, [stop_gradient(item) for item in value])
     if value is None or type(value) in (bool, int, float, str):
         return value

@@ -11,10 +11,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, TypeVar
 
+from ad_compiler.frontend.protocols import form
 from ad_compiler.library.array import Array, Kind, member
 from ad_compiler.library.conversion import asarray
 from ad_compiler.library.shapes import reshape
 from ad_compiler.library.staging import kind_of, require
+from ad_compiler.ops.lists import RunTimeList, pass_run_time_lists
 from ad_compiler.runtime.tensor import Tensor
 
 Function = Callable[..., Any]
@@ -55,7 +57,9 @@ def _scalar(value: Any) -> Any:
     return value if value is None or kind_of(value) <= Kind.SCALAR else reshape(tensor(value), ())
 
 
-def _tensors(values: Any) -> list[Any]:
+def _tensors(values: Any) -> Any:
+    if isinstance(values, RunTimeList):
+        return values
     if not isinstance(values, list | tuple):
         raise TypeError("expected a tuple or a list of Tensors")
     return list(map(tensor, values))
@@ -115,6 +119,8 @@ def _converting(definition: Function) -> Function:
             keywords[name] = conversion(value) if conversion else value
         return definition(*values, **keywords)
 
+    if _tensors in conversions.values():
+        pass_run_time_lists(call)
     return call
 
 
@@ -145,6 +151,12 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(f'{key}={value!r}' for key, value in vars(self).items())})"
+
+
+@form(Primitive.__call__)
+def _call_operator(machine: Any, operator: Primitive, /, *inputs: Any, **named: Any) -> Any:
+    """By way of the frontend, since the function may have a form of its own."""
+    return machine.call(operator._function, inputs, dict(**named, **vars(operator)))
 
 
 def export(value: Exported, *names: str) -> Exported:

@@ -36,6 +36,7 @@ MISTAKES = {
     "empty maximum": lambda m, i: m[m > 99].max(),
     "all NaN": lambda m, i: np.nanargmax(m * np.nan),
     "quantile": lambda m, i: np.quantile(m, i[0]),
+    "empty quantile": lambda m, i: np.quantile(m[m > 99], 0.3),
     "zero weights": lambda m, i: np.average(i, weights=0 * i),
     "short gradient": lambda m, i: np.gradient(m[:1]),
     "out dtype": lambda m, i: np.sqrt(i * i, out=i),

@@ -31,7 +31,7 @@ def test_one_rank_keeps_its_gradients():
 
 def test_several_ranks_never_run_as_separate_jobs(monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
-    with pytest.raises(ImportError, match=r"ad_compiler\[mpi\]"):
+    with pytest.raises(ImportError, match="the extra `mpi`"):
         communication.init()
     with pytest.raises(RuntimeError, match=r"init\(\) first"):
         ops.AllReduce()(Tensor(1.0))

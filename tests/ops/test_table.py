@@ -97,6 +97,75 @@ def test_values_at_the_edges_of_dtypes(mode, call, x, expected):
     np.testing.assert_allclose(mode(call)(Tensor(x)).asnumpy(), expected, 1e-15, strict=True)
 
 
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda parts: ops.stack(parts, 1),
+        lambda parts: ops.cat(tensors=parts, dim=-1),
+        lambda parts: ops.Stack(2)(parts),
+        lambda parts: ops.Concat()(parts),
+        lambda parts: ops.addn(parts),
+    ],
+)
+def test_lists_that_a_run_time_loop_has_filled(join):
+    def run(x):
+        parts = []
+        while x.sum() < 40:
+            x = x * 2
+            parts.append(x)
+        return join(parts)
+
+    x = Tensor([[1.0, 2.0]])
+    got, gradient = ad.value_and_grad(run)(x)
+    assert type(got) is Tensor
+    np.testing.assert_array_equal(got.asnumpy(), run(x).asnumpy(), strict=True)
+    assert gradient.tolist() == [[30, 30]]
+
+
+def test_joining_run_time_lists_of_unequal_parts_and_of_a_known_count():
+    def run(x, size):
+        parts = [x[start : start + size] * start for start in range(0, len(x), size)]
+        return ops.cat(parts), ops.all_finite(parts)
+
+    joined, is_finite = ad.compile(run)(ops.ones(40), 3)
+    assert joined.tolist() == [k // 3 * 3 for k in range(40)] and is_finite
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ops.stop_gradient,
+        ops.clip_by_global_norm,
+        ad.mutable,
+        lambda parts: ops.clip_by_value(parts, 0, 3),
+        lambda parts: ops.depend(parts, None),
+        lambda parts: ops.hyper_map(ops.neg, parts),
+    ],
+)
+def test_a_list_from_a_loop_stays_a_sequence(call):
+    def run(x, count):
+        parts = []
+        for k in range(count):
+            parts.append(x * k)
+        return call(parts)
+
+    got, want = ad.compile(run)(ops.ones(2), 5), run(ops.ones(2), 5)
+    assert type(got) is type(want)
+    np.testing.assert_allclose(got, want, 1e-6)
+
+
+def test_a_tensor_and_its_ndarray_share_memory(mode):
+    @mode
+    def double(x):
+        array = x.init_data().asnumpy()
+        array *= 2
+        Tensor.from_numpy(x.numpy())[0] = 7
+        return array.sum(), x.tolist()
+
+    total, items = double(Tensor([1.0, 2.0]))
+    assert (type(total), total, items) == (np.float32, 11, [7, 4])
+
+
 def test_results_do_not_alias_inputs(mode):
     @mode
     def overwrite(x):
@@ -219,6 +288,7 @@ REFUSALS = [
     (lambda x: ops.dropout(x, 1.5), ValueError, "between 0 and 1"),
     (lambda x: ops.randint(0, 300, (2,), dtype=ad.uint8), ValueError, "range of uint8"),
     (lambda x: ops.unsorted_segment_sum(x, LABELS, 3), IndexError, "there are 3 segments"),
+    (lambda x: ops.stack([row for row in x if row[0] > 9]), ValueError, "at least one"),
     (lambda x: ops.clip_by_value(x), ValueError, "at least one"),
 ]
 

@@ -208,6 +208,7 @@ def test_a_missing_package_is_named(tmp_path, monkeypatch):
         ({"w": 1}, {"enc_key": b"key"}, "enc_key"),
         ({"w": 1}, {"format": "npz"}, "`format`"),
         ({"note": "text"}, {"format": "safetensors"}, "'note' is a string"),
+        ({"__metadata__": 1}, {"format": "safetensors"}, "reserves the name"),
     ],
 )
 def test_refusals_write_no_file(tmp_path, saved, options, message):

@@ -8,6 +8,7 @@ from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.precision import rounded_once, widen
+from ad_compiler.library.numpy.basics import more
 from ad_compiler.library.staging import named, require
 
 
@@ -54,7 +55,7 @@ def batch_norm_training(
     axes = (0, *range(2, x.ndim))
     normalized, mean, variance = standardize(widen(x), axes, epsilon)
     count = reductions.count(x, axes)
-    unbiased = variance * (count / max(count - 1, 1))
+    unbiased = variance * (count / more(count - 1, 1))
     output = cast(_channel_affine(normalized, weight, bias), x.dtype)
     return output, shapes.ravel(mean), shapes.ravel(unbiased)
 

@@ -185,7 +185,9 @@ def _between(below: Any, above: Any, share: Any) -> Any:
     return where(share == 1, above, where(arithmetic.isfinite(gap), below + gap * share, unbounded))
 
 
-def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: bool) -> Any:
+def _quantile(
+    a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: bool, allows_empty: bool
+) -> Any:
     a, blend = asarray(a), _METHODS[option("method", method, *_METHODS)]
     dtype = result_dtype([inexact(a), weak(q)]) if method in ("linear", "midpoint") else a.dtype
     axes, q = axes_of(axis, a.ndim), cast(asarray(q), FLOAT64)
@@ -193,9 +195,9 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: 
     kept, count = [n for k, n in enumerate(a.shape) if k not in axes], reductions.count(a, axes)
     lanes = shapes.reshape(shapes.moveaxis(a, axes, range(len(axes))), (count, *kept))
     ordered = cast(sort(lanes, 0), dtype)
-    if dtype.kind != "f":
+    if dtype.kind != "f" or not allows_empty:
         check(count > 0, "an empty array has no quantiles", error=IndexError)
-    elif not is_positive(count):  # the quantiles of nothing are NaN
+    elif not is_positive(count):  # then the result is NaN
         ordered = shapes.concatenate([ordered, full((1, *kept), np.nan, dtype)])
     present = reductions.sum(~isnan(lanes), 0) if skips_nan else count
     last = arithmetic.maximum(present - 1, 0)
@@ -219,12 +221,14 @@ def _quantiles(prefix: str, skips_nan: bool) -> None:
         def quantile(
             a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
         ) -> Any:
-            return _quantile(a, weak(q) / whole, axis, method, keepdims, skips_nan)
+            return _quantile(
+                a, weak(q) / whole, axis, method, keepdims, skips_nan, allows_empty=skips_nan
+            )
 
         return quantile
 
     def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-        return _quantile(a, 0.5, axis, "linear", keepdims, skips_nan)
+        return _quantile(a, 0.5, axis, "linear", keepdims, skips_nan, allows_empty=True)
 
     provides(f"{prefix}quantile", out=3)(scaled(1))
     provides(f"{prefix}percentile", out=3)(scaled(100))

@@ -17,6 +17,7 @@ _DTYPES = {"BOOL": "b1"} | {
     f"{code[0].upper()}{8 * int(code[1])}": code
     for code in ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "f2", "f4", "f8"]
 }
+_HEADER_KEY = "__metadata__"
 
 
 def _refuse_checksum(crc_check: bool) -> None:
@@ -30,6 +31,8 @@ def encode(entries: Entries, crc_check: bool) -> Iterator[bytes]:
     for name, value in entries.items():
         if isinstance(value, str):
             raise TypeError(f"{name!r} is a string, which needs format='ckpt'")
+        if name == _HEADER_KEY:
+            raise ValueError(f"safetensors reserves the name {name!r}, which needs format='ckpt'")
         arrays[name] = little_endian(value)
     yield optional_module("safetensors.numpy", "safetensors").save(arrays, {"format": "ms"})
 
@@ -39,9 +42,7 @@ def _first_cut_array(data: bytes) -> str | None:
     start = 8 + int.from_bytes(data[:8], "little")
     try:
         header = json.loads(data[8:start])
-        ends = {
-            name: at["data_offsets"][1] for name, at in header.items() if name != "__metadata__"
-        }
+        ends = {name: at["data_offsets"][1] for name, at in header.items() if name != _HEADER_KEY}
         return min((end, name) for name, end in ends.items() if start + end > len(data))[1]
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
