@@ -110,7 +110,7 @@ class Aliases(Partition):
         first: dict[Hashable, Any] = {}
         for var in self.outer if outside else ():
             self.union(first.setdefault(outside(var), var), var)  # type: ignore[misc, arg-type]
-        for var in self.outer if outside else ():
+        for var in self.outer:
             self._absorb_slots(var)
 
     def _visit(self, node: Node) -> None:

@@ -247,3 +247,13 @@ def test_a_pullback_that_has_raised_is_not_trusted_again():
         pullback(-1.0)
     with pytest.raises(RuntimeError, match="call `vjp` again"):
         pullback(2.0)
+
+
+def test_the_residuals_of_a_pullback_may_share_memory(backend):
+    def overwritten(x, y, keep):
+        x[:] = x if keep else y[0]
+        return np.sum(np.sin(x))
+
+    x = np.arange(4.0)
+    _, pullback = ad.vjp(overwritten, x, np.ones((2, 4)), True)
+    assert_allclose([pullback(1.0)[0] for _ in range(2)], [np.cos(x)] * 2)
