@@ -88,7 +88,7 @@ transpose: Primitive = Primitive(
     noun="transposed",
 )
 
-# A reference is reshaped only if it is known to be contiguous.
+# A reference is reshaped only if it is known to be contiguous, or is a vector.
 reshape = Primitive(
     "reshape",
     infer=lambda x, shape: x.with_shape(shape),
@@ -203,6 +203,11 @@ def _join(name: str, noun: str) -> Primitive:
 
 concatenate = _join("concatenate", "joined")
 stack = _join("stack", "stacked")
+
+
+def splits_vector(node: Node) -> bool:
+    """Whether a reshape is one that NumPy makes a view of whatever the layout."""
+    return type_of(node.operands[0]).rank == 1 < node.result.type.rank
 
 
 def keeps_density(node: Node) -> bool:

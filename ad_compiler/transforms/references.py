@@ -68,12 +68,15 @@ class _Writes(Partition):
         self.born: dict[Any, _Moment] = defaultdict(lambda: _Moment(-1, ()))
         self.moments: dict[Any, list[_Moment]] = {}
         self.members: dict[Any, list[Any]] = {}
-        self.strided: set[Any] = set()  # classes into which a view with gaps has flowed
+        self.strided: set[Any] = set()  # variables that may stand for a view with gaps
         self.permuted: set[Any] = set()  # arrays that NumPy may not lay out in C's order
         self._clock = itertools.count()
         self._number(body, ())
         self._sequences = Aliases(body)
+        self._flows: list[tuple[Any, Any]] = []  # the first may become the second
         self._resolve(list(self._crossings(body)))
+        while new := {b for a, b in self._flows if b not in self.strided and not self._is_dense(a)}:
+            self.strided |= new
 
     def _number(self, block: Block, loops: tuple[Node, ...]) -> None:
         self.born.update(dict.fromkeys(block.params, _Moment(next(self._clock), loops)))
@@ -96,6 +99,7 @@ class _Writes(Partition):
         for source, target, node, late in transfers(body):
             if not target.type.is_value or (late and node.op in _DERIVATIVES):
                 continue
+            self._flows.append((source, target))
             moment = self.end[node] if late else self.start[node]
             if late and node.op in (LOOP, RECURSIVE):
                 moment = _Moment(moment.time, (*moment.loops, node))
@@ -105,10 +109,12 @@ class _Writes(Partition):
                 yield source, target, moment, node if node.op in _DERIVATIVES else None
         for node in body.walk():
             if node.op is memory.get and node.result.type.is_value:
-                self.union(self.slot(node, node.attrs["field"]), node.result)
+                self.union(slot := self.slot(node, node.attrs["field"]), node.result)
+                self._flows.append((slot, node.result))
             for position, field in enumerate(node.operands[1:] if node.op is memory.append else ()):
                 if type_of(field).is_value:
-                    yield field, self.slot(node, position), self.start[node], None
+                    self._flows.append((field, slot := self.slot(node, position)))
+                    yield field, slot, self.start[node], None
 
     def union(self, a: Any, b: Any) -> None:
         a, b = self.find(a), self.find(b)
@@ -119,7 +125,6 @@ class _Writes(Partition):
                 self.moments.setdefault(a, []).extend(self.moments.pop(b))
 
     def _resolve(self, pending: list[tuple[Any, Any, _Moment, Node | None]]) -> None:
-        shared = []
         while True:
             for crossing in (waiting := list(pending)):
                 source, target, moment, region = crossing
@@ -127,10 +132,8 @@ class _Writes(Partition):
                 if isinstance(_root(source), Var) and (seen or self.is_written(target)):
                     self.union(target, _root(source))
                     pending.remove(crossing)
-                    shared.append(source)
             if len(pending) == len(waiting):
                 break
-        self.strided = {self.find(_root(source)) for source in shared if not self._is_dense(source)}
 
     def _of(self, operand: Any) -> list[_Moment]:
         return self.moments.get(self.find(_root(operand)), [])
@@ -166,13 +169,13 @@ class _Writes(Partition):
     def _is_dense(self, operand: Any) -> bool:
         node = operand.node if isinstance(operand, Var) else None
         if node is None or not _is_view(node):
-            return self.find(operand) not in self.strided and operand not in self.permuted
+            return operand not in self.strided and operand not in self.permuted
         return views.keeps_density(node) and self._is_dense(node.operands[0])
 
     def is_opaque_view(self, node: Node) -> bool:
         """Whether memory cannot be addressed through this view."""
         if node.op is views.reshape:
-            return not self._is_dense(node.operands[0])
+            return not (views.splits_vector(node) or self._is_dense(node.operands[0]))
         return node.op in _READ_ONLY_VIEWS
 
 

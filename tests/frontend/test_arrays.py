@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frontend.agreement import check_call
+from frontend.agreement import check_call, check_program
 
 import ad_compiler as ad
 
@@ -53,6 +53,27 @@ def test_a_reshape_of_a_known_layout_copies_where_numpy_does(view, reshape, load
     fast = ad.compile(function, backend="python")
     for shape in [(3, 4), (5, 3), (6, 5)]:
         check_call(fast, function, np.arange(1.0 * np.prod(shape)).reshape(shape))
+
+
+def a_reshape_beside_a_view_with_gaps(a):
+    (a.ravel() if a[0, 0] > 0 else a.ravel()[::-1])[:2] *= a[1, 1]
+    return (a * np.arange(3)).sum()
+
+
+def a_vector_with_gaps_as_a_matrix(a):
+    for rows in range(1, 3):
+        a.ravel()[::-1][:4].reshape(rows, -1)[0] *= a[0, 0]
+    (a[0, ::2] if a[0, 0] > 0 else a[:, 1]).reshape(2, 1, 1)[1] *= a[1, 2]
+    return (a * np.arange(3)).sum()
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_writes_through_reshapes_that_are_views_on_every_path(backend):
+    def function(x):
+        a = x.reshape(2, 3) * 1
+        return a_reshape_beside_a_view_with_gaps(a) + a_vector_with_gaps_as_a_matrix(a)
+
+    check_program(function, [np.linspace(0.5, 2, 6), np.linspace(-1.1, 2, 6)], backend)
 
 
 def test_a_layout_that_was_relied_on_is_guarded():

@@ -75,7 +75,11 @@ def _transpose(emitter: Emitter, node: Node) -> Array:
 @_lowers(views.reshape)
 def _reshape(emitter: Emitter, node: Node) -> Array:
     source, shape = emitter.array(node.operands[0]), node.result.type.shape
-    if isinstance(source, Strided) and node.result.type.is_reference:
+    if (
+        isinstance(source, Strided)
+        and node.result.type.is_reference
+        and not views.splits_vector(node)
+    ):
         return source._replace(shape=shape, strides=arrays.dense_strides(shape))
     return arrays.reshaped(source, shape) or arrays.reshaped(emitter.copied(source), shape)  # type: ignore[return-value]
 
