@@ -3,7 +3,8 @@
 Syntax: sources, scoping; expressions, statements, patterns, handlers; interpreter, calls, binding.
 State: values, heap, inputs, assumptions, machine, narrowing, limits, effort.
 Crossing a branch or a loop: templates, merging, records, loops.
-Python's data model: objects, operators, subscripts, keys, lists, iteration, methods, text.
-The standard library: forms, builtins, iterators, algorithms, sequences, stdlib.
+Python's data model: objects, operators, identity, subscripts, keys, methods, text.
+Sequences: lists, iteration.
+The standard library: forms, builtins, iterators, algorithms, sequences, queues, stdlib.
 Leaving: results, layouts, reshapes. For the runtime: protocols, derivatives.
 """

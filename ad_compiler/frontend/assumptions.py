@@ -35,6 +35,7 @@ class Assumptions:
     unshared: set[int] = field(default_factory=set)  # sizes that are equal only by chance
     constant_floats: bool = False
     unroll_short_loops: bool = False
+    flags_apart: bool = False  # a bool that meets a number stays a bool, for `is False` to find
     fixed_lists: set[Any] = field(default_factory=set)  # sites whose items stay separate objects
     distinct: set[Any] = field(default_factory=set)  # sites whose containers are never merged
     resumed_iterators: set[Any] = field(default_factory=set)  # sites that keep a position

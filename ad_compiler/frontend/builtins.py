@@ -10,6 +10,7 @@ import numpy as np
 
 from ad_compiler.frontend import iteration, methods, objects, operators, subscripts, text
 from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
+from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.protocols import FORMS, form
 from ad_compiler.frontend.values import (
@@ -174,7 +175,7 @@ def _getattr(machine: Machine, owner: Any, name: Any, *default: Any) -> Any:
 def _hasattr(machine: Machine, owner: Any, name: Any) -> Any:
     if isinstance(owner, Staged) and owner.kind is not Kind.TENSOR:
         return hasattr(python_type(owner), name)
-    return negated(operators.is_same(machine, _getattr(machine, owner, name, ABSENT), ABSENT))
+    return negated(is_same(machine, _getattr(machine, owner, name, ABSENT), ABSENT))
 
 
 @form(super)

@@ -22,6 +22,7 @@ from ad_compiler.frontend.objects import (
     get_attribute,
     is_generated,
     package_of,
+    set_attribute,
     special_method,
     store_attribute,
 )
@@ -72,6 +73,8 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return call(machine, function, (*first, *args), options | kwargs)
     if (inner := _wrapped_function(machine, callee)) is not None:
         return call(machine, inner, args, kwargs)
+    if (cls := _dataclass_with(callee, args)) is not None:
+        return _fill_dataclass(machine, cls, args, kwargs)
     if isinstance(callee, types.FunctionType) and _is_parsed(callee, args):
         return machine.invoke(callee, args, kwargs)
     if isinstance(callee, type) and _is_users_class(callee):
@@ -102,6 +105,8 @@ def _wrapped_function(machine: Machine, callee: Any) -> Any:
 def _is_parsed(function: types.FunctionType, args: Sequence[Any]) -> bool:
     if not is_package_object(function):
         home = function.__globals__.get("__name__", "").partition(".")[0]
+        if home == "functools":  # the comparisons that `total_ordering` adds
+            return "_from_" in function.__code__.co_name
         return home not in FIXED_PACKAGES and home not in _IMPURE_PACKAGES
     is_method = bool(args) and function.__code__.co_varnames[:1] == ("self",)
     is_versioned = is_method and isinstance(args[0], Versioned) and function not in STRUCTURAL
@@ -237,21 +242,28 @@ def _instantiate(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[
     if class_member(cls, "__new__")[0] is not object or package_of(cls) in _IMPURE_PACKAGES:
         raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
     instance: Any = machine.heap.fresh_object(object.__new__(cls))
-    if is_generated(instance, "__init__"):
-        bound = inspect.signature(cls).bind(*args, **kwargs).arguments
-        fill_dataclass(machine, instance, bound)
-    elif class_member(cls, "__init__")[0] is not object or args or kwargs:
+    if class_member(cls, "__init__")[0] is not object or args or kwargs:
         call(machine, get_attribute(machine, instance, "__init__"), args, kwargs)
     return instance
 
 
-def fill_dataclass(machine: Machine, instance: Any, given: dict[str, Any]) -> None:
+def _dataclass_with(initializer: Any, args: Sequence[Any]) -> Any:
+    """The dataclass whose generated `__init__` this is, if it is one."""
+    if not (args and getattr(initializer, "__name__", "") == "__init__"):
+        return None
+    owners = (cls for cls in type(args[0]).__mro__ if vars(cls).get("__init__") is initializer)
+    return next((cls for cls in owners if is_generated(cls, "__init__")), None)
+
+
+def _fill_dataclass(machine: Machine, cls: Any, args: Any, kwargs: dict[str, Any]) -> None:
     """What the generated `__init__` does, which has no source."""
-    cls = type(instance)
-    for field in dataclasses.fields(instance):
+    signature, fields = inspect.signature(cls.__init__), dataclasses.fields(cls)
+    instance, given = args[0], signature.bind(*args, **kwargs).arguments
+    assign = store_attribute if cls.__dataclass_params__.frozen else set_attribute
+    for field in fields:
         place = machine.inputs.root(cls).then(f".__dataclass_fields__[{field.name!r}]", field.name)
         if field.name in given:
-            value = given.pop(field.name)
+            value = given[field.name]
         elif field.default is not dataclasses.MISSING:
             value = machine.inputs.take(field.default, place.then(".default"))
         elif field.default_factory is not dataclasses.MISSING:
@@ -260,9 +272,9 @@ def fill_dataclass(machine: Machine, instance: Any, given: dict[str, Any]) -> No
             )
         else:
             continue
-        store_attribute(machine, instance, field.name, value)
+        assign(machine, instance, field.name, value)
     if hasattr(cls, "__post_init__"):
-        fields = {field.name for field in dataclasses.fields(instance)}
-        names = [name for name in inspect.signature(cls).parameters if name not in fields]
+        stored = {field.name for field in fields}
+        names = [name for name in list(signature.parameters)[1:] if name not in stored]
         passed = [given[n] if n in given else get_attribute(machine, cls, n) for n in names]
         machine.call(get_attribute(machine, instance, "__post_init__"), passed)

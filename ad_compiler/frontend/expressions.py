@@ -22,6 +22,7 @@ from ad_compiler.frontend import (
     subscripts,
     text,
 )
+from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.keys import static_key
 from ad_compiler.frontend.machine import Machine, negated
@@ -268,7 +269,7 @@ class Evaluator:
     def _compare(self, op: Any, a: Any, b: Any) -> Any:
         if type(op) in OPERATOR_NAMES:
             return operators.binary(self.machine, OPERATOR_NAMES[type(op)], a, b)
-        relation = operators.is_same if isinstance(op, gast.Is | gast.IsNot) else operators.contains
+        relation = is_same if isinstance(op, gast.Is | gast.IsNot) else operators.contains
         holds = relation(self.machine, a, b)
         return negated(holds) if isinstance(op, gast.IsNot | gast.NotIn) else holds
 

@@ -78,6 +78,7 @@ class Heap:
         # Containers that were ever merged, or were items of one run-time list.
         self._kin: dict[int, set[int]] = {}
         self._stand_ins: set[int] = set()
+        self.merged_tuples: dict[int, Any] = {}  # each stands for one of several, by its id
         self.sites: dict[int, Any] = {}
         self.holders: dict[int, set[Any]] = defaultdict(set)  # sites of the lists that copied each
 

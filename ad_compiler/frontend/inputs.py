@@ -11,6 +11,7 @@ import enum
 import functools
 import math
 import types
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ad_compiler.frontend.assumptions import Assumptions, History
 from ad_compiler.frontend.heap import EXTERNAL, Heap
 from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.frontend.sources import is_internal
-from ad_compiler.frontend.values import NUMBERS, StagedParameter, identical, rebuild_tuple
+from ad_compiler.frontend.values import NUMBERS, Deque, StagedParameter, identical, rebuild_tuple
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
@@ -193,7 +194,7 @@ class Inputs:
 
     def _object(self, value: Any, source: Source) -> Any:
         has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
-        is_container = isinstance(value, list | dict | set)
+        is_container = isinstance(value, list | dict | set) or type(value) is deque
         is_foreign = type(value).__module__.partition(".")[0] in ("numpy", "scipy", "numba")
         by_path = (
             is_container or (has_attributes and not is_foreign) or type(value) is types.CellType
@@ -217,6 +218,8 @@ class Inputs:
             self.copies[id(taken)] = frozenset(value), source
             self._take_keys(value)
         elif is_container:
+            if type(value) is deque:
+                self.require(f"{source.text}.maxlen == {value.maxlen}")
             base: Any = dict if isinstance(value, dict) else list
             for key, item in self._items(value, source).items():
                 base.__setitem__(taken, key, item)
@@ -383,6 +386,8 @@ class Inputs:
 
 
 def _twin_of(container: Any) -> Any:
+    if type(container) is deque:
+        return Deque.limited_to(container.maxlen)(container)
     if type(container).__module__ in ("builtins", "collections"):
         return container.copy()
     if type(container).__getitem__ not in (dict.__getitem__, list.__getitem__):

@@ -8,7 +8,7 @@ from typing import Any
 
 import gast
 
-from ad_compiler.frontend import algorithms, builtins, calls, objects, scoping, stdlib
+from ad_compiler.frontend import algorithms, builtins, calls, objects, queues, scoping, stdlib
 from ad_compiler.frontend.assumptions import Assumptions, History
 from ad_compiler.frontend.binding import bind
 from ad_compiler.frontend.heap import COPIED, Place
@@ -24,7 +24,8 @@ from ad_compiler.frontend.values import Closure, Scope, Variables
 from ad_compiler.ir.nodes import RECUR, RECURSIVE, Block, Var
 from ad_compiler.ir.origin import CompileError
 
-__all__ = ["Interpreter", "algorithms", "builtins", "stdlib"]  # importing these registers forms
+# Importing the modules registers their forms.
+__all__ = ["Interpreter", "algorithms", "builtins", "queues", "stdlib"]
 
 # A function that is this deep inside itself is compiled once and called, even if it would end.
 DEEPEST_INLINED_RECURSION = 4

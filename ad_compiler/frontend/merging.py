@@ -37,6 +37,7 @@ from ad_compiler.frontend.values import (
     StagedParameter,
     Text,
     grown,
+    python_type,
     rebuild_tuple,
 )
 from ad_compiler.ir import sizes
@@ -89,12 +90,16 @@ class Merger:
 
     def describe(self, value: Any, enclosing: tuple[int, ...] = ()) -> Template:
         if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum):
-            is_huge = type(value) is int and not -(2**63) <= value < 2**63
-            return Same(value, None if is_huge else Leaf(dtype_of(value), kind_of(value)))
+            if type(value) is int and not -(2**63) <= value < 2**63:
+                return Same(value)
+            leaf = Leaf(dtype_of(value), kind_of(value), stays_apart=self._stays_apart(value))
+            return Same(value, leaf)
         if isinstance(value, Staged):
             shape = tuple(extent if self._is_old(extent) else None for extent in value.extents)
             storage, is_parameter = type_of(value.operand).storage, type(value) is StagedParameter
-            leaf = Leaf(value.dtype, value.kind, shape, storage, is_parameter)
+            leaf = Leaf(
+                value.dtype, value.kind, shape, storage, is_parameter, self._stays_apart(value)
+            )
             return Same(value, leaf) if self._is_old(value.operand) else leaf
         if isinstance(value, Choice):
             union = Union(tuple(self.describe(option, enclosing) for option in value.options))
@@ -108,6 +113,9 @@ class Merger:
         if isinstance(value, (tuple, *_COMPOSITES)):
             is_old = isinstance(template, Group) and all(type(c) is Same for c in template.children)
         return Same(value, template) if is_old else template
+
+    def _stays_apart(self, value: Any) -> bool:
+        return self.assumed.flags_apart and python_type(value) is bool
 
     def _stays_distinct(self, value: Any) -> bool:
         distinct = self.assumed.distinct
@@ -224,7 +232,9 @@ class Merger:
                 for key, child in zip(template.keys, template.children, strict=True)
             }
         if not template.members or template.type is Contents:
-            return self.rebuilt(template.type, parts)
+            built = self.rebuilt(template.type, parts)
+            self.heap.merged_tuples[id(built)] = built
+            return built
         built = self.rebuilt(template.members[0], parts)
         self.heap.stand_in(built, template.members, entangle)
         if template.is_copied:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,21 +13,14 @@ from ad_compiler.frontend.keys import static_key
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import adopt
 from ad_compiler.frontend.operators import is_constant
-from ad_compiler.frontend.protocols import form
-from ad_compiler.frontend.values import UNBOUND, Deque, Text, grown, identical
+from ad_compiler.frontend.values import UNBOUND, Text, grown, identical
 from ad_compiler.ir.origin import CompileError
 
 _CONTAINERS = (list, tuple, dict, set, frozenset, str)
 _OF_NAMED_TUPLES = ("_replace", "_asdict", "_make")
 _TAKE_A_KEY = (
-    "get",
-    "pop",
-    "setdefault",
-    "__contains__",
-    "__delitem__",
-    "add",
-    "discard",
-    "remove",
+    *("get", "pop", "setdefault", "move_to_end", "__contains__", "__delitem__"),
+    *("add", "discard", "remove"),
 )
 
 
@@ -93,13 +87,16 @@ def _on_dict(machine: Machine, owner: Any, name: str, /, *args: Any, **kwargs: A
         args = (static_key(machine, args[0]), *args[1:])
     elif name == "update" and args:
         args = (as_dict(machine, args[0]),)
-    changed = dict(owner)
+    changed = owner.copy() if type(owner) is collections.OrderedDict else dict(owner)
     if not hasattr(changed, name):
         raise CompileError(f"the method `{name}` of a dict cannot be compiled", "Build a new dict.")
     result = getattr(changed, name)(*args, **kwargs)
     for key in (*owner, *changed):
         if changed.get(key, UNBOUND) is not dict.get(owner, key, UNBOUND):
             machine.change(owner, key, changed.get(key, UNBOUND))
+    for key, value in changed.items() if name == "move_to_end" else ():
+        machine.change(owner, key, UNBOUND)
+        machine.change(owner, key, value)
     return result
 
 
@@ -148,19 +145,3 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "__getitem__": subscripts.item_of_sequence,
     "__len__": lambda _, items: lists.length(items),
 }
-
-
-@form()
-def _popleft(machine: Machine, queue: Any) -> Any:
-    return _on_sequence(machine, queue, "pop", 0)
-
-
-for _name, _method in {
-    "append": sequences.append_right,
-    "appendleft": sequences.append_left,
-    "extend": sequences.extend_right,
-    "extendleft": sequences.extend_left,
-    "rotate": sequences.rotate,
-    "popleft": _popleft,
-}.items():
-    setattr(Deque, _name, _method)

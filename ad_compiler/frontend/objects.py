@@ -101,9 +101,9 @@ def assigned_globals(machine: Machine, namespace: dict[str, Any]) -> dict[str, A
     return machine.heap.fields.get(id(machine.namespaces.get(id(namespace))), {})
 
 
-def is_generated(value: Any, name: str) -> bool:
+def is_generated(cls: type, name: str) -> bool:
     """Whether this method was written by `dataclass`, and so has no source."""
-    definer, member = class_member(type(value), name)
+    definer, member = class_member(cls, name)
     code = (
         getattr(inspect.unwrap(member), "__code__", None)
         if dataclasses.is_dataclass(definer)

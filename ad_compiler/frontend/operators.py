@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import operator
-from typing import Any
+from collections import Counter, OrderedDict
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ad_compiler.frontend import iteration, lists, sequences, text
-from ad_compiler.frontend.assumptions import reconsider_with
 from ad_compiler.frontend.forms import dispatched
 from ad_compiler.frontend.heap import CONTENTS, EXTERNAL
+from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.keys import static_key, varies
 from ad_compiler.frontend.limits import SHORT
 from ad_compiler.frontend.machine import Machine, negated
@@ -20,7 +22,6 @@ from ad_compiler.frontend.objects import adopt, get_attribute, is_generated, spe
 from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import (
     NUMBERS,
-    Choice,
     Closure,
     Range,
     Text,
@@ -104,7 +105,7 @@ def _overloaded(machine: Machine, stem: str, a: Any, b: Any) -> Any:
     if type(a) is not type(b) and isinstance(b, type(a)):
         turns.reverse()
     for own, other, spelling in turns:
-        if is_generated(own, f"__{spelling}__"):
+        if is_generated(type(own), f"__{spelling}__"):
             if type(own) is type(other):
                 return binary(machine, spelling, *(_compared(machine, x) for x in (own, other)))
             continue
@@ -141,6 +142,12 @@ def _on_unrelated(name: str, a: Any, b: Any) -> bool:
     raise TypeError(f"unsupported operand types for {name}: {type_name(a)!r} and {type_name(b)!r}")
 
 
+def _cannot_operate(value: Any) -> NoReturn:
+    raise CompileError(
+        f"the operators of a {type_name(value)} cannot be compiled", "Use an array in its place."
+    )
+
+
 def _on_objects(machine: Machine, name: str, a: Any, b: Any) -> Any:
     objects = [x for x in (a, b) if id(x) in machine.heap.fields and not isinstance(x, dict)]
     if not objects:
@@ -148,10 +155,7 @@ def _on_objects(machine: Machine, name: str, a: Any, b: Any) -> Any:
     if name == "ne":
         return negated(truth(machine, binary(machine, "eq", a, b)))
     if any(machine.attributes(x) is None and hasattr(type(x), f"__r{name}__") for x in objects):
-        raise CompileError(
-            f"the operators of a {type(objects[0]).__name__} cannot be compiled",
-            "Make an array of it outside.",
-        )
+        _cannot_operate(objects[0])
     return is_same(machine, a, b) if name == "eq" else _on_unrelated(name, a, b)
 
 
@@ -172,8 +176,11 @@ def _on_containers(machine: Machine, name: str, a: Any, b: Any) -> Any:
         return _repeated(machine, items, count) if is_scalar(count) else NotImplemented
     if kinds[0] is None or kinds[0] is not kinds[1]:
         return NotImplemented
+    if isinstance(a, Counter) and isinstance(b, Counter):  # their operators are their own
+        return NotImplemented if is_constant(machine, (a, b)) else _cannot_operate(a)
     if kinds[0] is dict:
-        if name in ("eq", "ne") and a.keys() == b.keys():
+        is_ordered = isinstance(a, OrderedDict) and isinstance(b, OrderedDict)
+        if name in ("eq", "ne") and (list(a) == list(b) if is_ordered else a.keys() == b.keys()):
             return binary(machine, name, tuple(a.values()), tuple(map(b.get, a)))
         return machine.merger().rebuilt(a, {**a, **b}) if name == "or" else NotImplemented
     if name in _MIRRORED and not is_constant(machine, (a, b)):
@@ -210,43 +217,17 @@ def in_place(machine: Machine, name: str, target: Any, other: Any) -> Any:
         return indexing.update(functools.partial(binary, machine, name), target, other)
     if method := special_method(machine, target, f"__i{name.rstrip('_')}__"):
         return machine.call(method, (other,))
+    if isinstance(target, list) and isinstance(other, Staged) and other.kind >= Kind.NDARRAY:
+        return binary(machine, name, target, other)  # Python asks the array first
     if isinstance(target, list) and name == "add":
         machine.call(get_attribute(machine, target, "extend"), (other,))
-    elif isinstance(target, dict) and name == "or_":
+    elif isinstance(target, dict) and name == "or_" and not isinstance(target, Counter):
         machine.call(dict.update, (target, other))
     elif isinstance(target, list | set):
         machine.change(target, CONTENTS, binary(machine, name, target, other))
     else:
         return binary(machine, name, target, other)
     return target
-
-
-def is_same(machine: Machine, a: Any, b: Any) -> Any:
-    if isinstance(a, Choice) and (b is None or type(b) is object):
-        found = [k for k in machine.narrowing.possible(a) if a.options[k] is b]
-        return bool(found) and a.tag == found[0]
-    return _is_same(machine, a, b)
-
-
-@dispatched
-def _is_same(machine: Machine, a: Any, b: Any) -> Any:
-    if a is b:
-        return True
-    if not (isinstance(a, Staged) or isinstance(b, Staged)):
-        if id(b) not in machine.heap.relatives(a):
-            machine.inputs.require_apart(a, b)
-            return False
-        reconsider_with(machine.assumed.distinct, machine.heap.sites_of(a))
-    elif not (isinstance(a, Staged) and isinstance(b, Staged)):
-        flag, other = (a, b) if isinstance(a, Staged) else (b, a)
-        is_bool = flag.kind is Kind.PYTHON and flag.dtype == BOOL
-        return is_bool and isinstance(other, bool) and flag == other
-    elif all(getattr(x, "original", None) is not None for x in (a, b)):
-        return a.original is b.original
-    raise CompileError(
-        "whether these are one object is known only at run time, so `is` cannot compare them",
-        "Compare with ==, or keep a flag.",
-    )
 
 
 @dispatched
@@ -258,7 +239,7 @@ def contains(machine: Machine, item: Any, container: Any) -> Any:
         return truth(machine, within)
     if isinstance(container, Staged):
         return truth(machine, (container == iteration.for_library(machine, item)).any())
-    if isinstance(container, dict | set | frozenset | str | Text):
+    if isinstance(container, dict | set | frozenset | str | Text | enum.Flag):
         if isinstance(item, Text) or not varies(machine, item):
             return static_key(machine, item) in _readable(machine, container)
     elif grown(container) or not isinstance(container, list | tuple):

@@ -10,6 +10,7 @@ import gast
 
 from ad_compiler.frontend import lists, objects, operators, subscripts
 from ad_compiler.frontend.expressions import Evaluator
+from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.values import Choice, python_type
 
 Test = Callable[[], Any]
@@ -98,7 +99,7 @@ def _instance(code: Evaluator, pattern: Any, subject: Any) -> Any:
 
 _RULES: dict[type, Callable[[Evaluator, Any, Any], Any]] = {
     gast.MatchValue: _value,
-    gast.MatchSingleton: lambda code, pattern, x: operators.is_same(code.machine, x, pattern.value),
+    gast.MatchSingleton: lambda code, pattern, x: is_same(code.machine, x, pattern.value),
     gast.MatchAs: _capture,
     gast.MatchStar: _capture,
     gast.MatchOr: lambda code, pattern, x: _until(

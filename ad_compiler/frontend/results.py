@@ -71,7 +71,7 @@ def _arrays(flat: Any, shapes: Any) -> list[Any]:
 
 def _refill(container: Any, contents: Any) -> None:
     container.clear()
-    container.extend(contents) if isinstance(container, list) else container.update(contents)
+    container.update(contents) if isinstance(container, dict | set) else container.extend(contents)
 
 
 class Results:

@@ -1,4 +1,4 @@
-"""The operations of lists, tuples and deques for when Python's own would need constants."""
+"""The operations of lists and tuples for when Python's own would need constants."""
 
 from __future__ import annotations
 
@@ -119,35 +119,3 @@ def _concatenated(pieces: Any, axis: int) -> Any:
 @parsed
 def all_elements(arrays: Any, dtype: Any) -> Any:
     return joined(np.concatenate, arrays, None) if arrays else np.zeros(0, dtype)
-
-
-@parsed
-def append_right(queue: Any, item: Any) -> None:
-    list.append(queue, item)
-    if queue.maxlen is not None and len(queue) > queue.maxlen:
-        list.pop(queue, 0)
-
-
-@parsed
-def append_left(queue: Any, item: Any) -> None:
-    list.insert(queue, 0, item)
-    if queue.maxlen is not None and len(queue) > queue.maxlen:
-        list.pop(queue)
-
-
-@parsed
-def extend_right(queue: Any, items: Any) -> None:
-    for item in items:
-        append_right(queue, item)
-
-
-@parsed
-def extend_left(queue: Any, items: Any) -> None:
-    for item in items:
-        append_left(queue, item)
-
-
-@parsed
-def rotate(queue: Any, steps: int = 1) -> None:
-    count = len(queue)
-    queue[:] = [queue[(place - steps) % count] for place in range(count)]

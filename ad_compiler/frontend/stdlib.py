@@ -13,12 +13,11 @@ import typing
 import warnings
 from typing import Any
 
-from ad_compiler.frontend import iteration, iterators, methods, objects, sequences, text
-from ad_compiler.frontend.calls import fill_dataclass
+from ad_compiler.frontend import iteration, iterators, methods, objects, text
 from ad_compiler.frontend.forms import typed_form, written_in_python
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import form
-from ad_compiler.frontend.values import Choice, Closure, Deque, grown
+from ad_compiler.frontend.values import Choice, Closure, grown
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library.staging import Staged
@@ -48,6 +47,24 @@ def _named_after(machine: Any, wrapper: Any, wrapped: Any = None) -> Any:
     return wrapper
 
 
+@written_in_python(functools.cache)
+def _cache(function: Any) -> Any:
+    results: dict[Any, Any] = {}
+
+    def cached(*args: Any, **kwargs: Any) -> Any:
+        key = args, tuple(kwargs.items())
+        if key not in results:
+            results[key] = function(*args, **kwargs)
+        return results[key]
+
+    return cached
+
+
+@written_in_python(functools.lru_cache)
+def _lru_cache(maxsize: Any = 128, typed: bool = False) -> Any:
+    return _cache(maxsize) if callable(maxsize) else _cache
+
+
 @written_in_python(operator.itemgetter)
 def _itemgetter(*keys: Any) -> Any:
     return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple([owner[key] for key in keys])
@@ -72,18 +89,6 @@ def _default_dict(machine: Machine, factory: Any = None, /, *args: Any, **kwargs
 def _from_keys(machine: Machine, keys: Any, value: Any = None) -> Any:
     pairs = [(key, value) for key in iteration.unpacked(machine, keys)]
     return machine.heap.fresh(methods.as_dict(machine, pairs))
-
-
-@functools.cache
-def _deque_class(maxlen: int | None) -> type:
-    return type("deque", (Deque,), {"maxlen": maxlen, "__module__": __name__})
-
-
-@form(collections.deque)
-def _deque(machine: Machine, iterable: Any = (), maxlen: Any = None) -> Any:
-    queue = machine.heap.fresh(_deque_class(maxlen if maxlen is None else operator.index(maxlen))())
-    machine.invoke(sequences.extend_right, (queue, iterable), {})
-    return queue
 
 
 def _copied(machine: Machine, value: Any, memo: dict[int, Any] | None) -> Any:
@@ -115,7 +120,7 @@ def _copied(machine: Machine, value: Any, memo: dict[int, Any] | None) -> Any:
         each = iterators.mapped(
             machine, lambda x: x if memo is None else _copied(machine, x, {}), value
         )
-        twin = iteration.to_list(machine, each)
+        twin = machine.heap.fresh(type(value)(iteration.to_list(machine, each)))
     elif (parts := machine.merger().parts(value)) is not None:
         twin = machine.merger().rebuilt(value, {key: part(item) for key, item in parts.items()})
     else:
@@ -136,12 +141,8 @@ typed_form(dataclasses.is_dataclass)(lambda _, value: dataclasses.is_dataclass(v
 @typed_form(dataclasses.replace)
 def _replace(machine: Machine, instance: Any, /, **changes: Any) -> Any:
     names = [field.name for field in dataclasses.fields(instance) if field.init]
-    if unknown := changes.keys() - names:
-        raise TypeError(f"{type(instance).__name__} has no field {unknown.pop()!r}")
     kept = {n: objects.get_attribute(machine, instance, n) for n in names if n not in changes}
-    twin = machine.merger().new_object(type(instance), {})
-    fill_dataclass(machine, twin, kept | changes)
-    return twin
+    return machine.call(type(instance), (), kept | changes)
 
 
 def _unwrapped(machine: Machine, value: Any, as_dict: bool) -> Any:

@@ -37,6 +37,7 @@ class Leaf:
     shape: tuple[Extent | None, ...] = ()
     storage: Storage = Storage.VALUE
     is_parameter: bool = False
+    stays_apart: bool = field(default=False, compare=False)  # from numbers of other types
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,8 @@ def _matched_leaves(a: Leaf, b: Leaf) -> Leaf | None:
     alike = (len(a.shape), a.storage, a.is_parameter) == (len(b.shape), b.storage, b.is_parameter)
     dtype = _joint_dtype(a, b)
     if not alike or dtype is None or {a.kind, b.kind} == {Kind.NDARRAY, Kind.TENSOR}:
+        return None
+    if (a.stays_apart or b.stays_apart) and a != b:
         return None
     shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
     return replace(a, dtype=dtype, kind=max(a.kind, b.kind), shape=shape)

@@ -74,7 +74,7 @@ def _of_object(machine: Machine, value: Any, spec: str, conversion: str | None) 
         return machine.call(method)
     if hasattr(type(value), "_fields"):
         names = value._fields
-    elif is_generated(value, "__repr__"):
+    elif is_generated(type(value), "__repr__"):
         names = [field.name for field in dataclasses.fields(value) if field.repr]
     else:
         is_users = machine.heap.birth(value) != EXTERNAL or machine.attributes(value) is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -88,6 +89,11 @@ class Deque(list[Any]):
     """Stands in for a `collections.deque`. Each `maxlen` has a subclass."""
 
     maxlen: int | None
+
+    @staticmethod
+    @functools.cache
+    def limited_to(maxlen: int | None) -> type[Deque]:
+        return type("deque", (Deque,), {"maxlen": maxlen, "__module__": __name__})
 
 
 @dataclass(eq=False)

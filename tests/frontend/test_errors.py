@@ -1,5 +1,6 @@
 """Refusals and errors name the user's line and the cause, and refusals the remedy."""
 
+import array
 import collections
 import contextlib
 import inspect
@@ -13,7 +14,7 @@ import scipy.sparse
 import ad_compiler as ad
 
 X = np.array([0.5, -1.5, 2.0])
-QUEUE = collections.deque([1.0])
+BUFFER = array.array("d", [1.0])
 SPARSE = scipy.sparse.eye(3)
 REFUSED, RAISING = {}, {}
 
@@ -159,9 +160,9 @@ def suppresses_errors(x):
         return x[7]
 
 
-@refused("cannot look into this deque")
+@refused("cannot look into this array")
 def reads_an_unguarded_collection(x):
-    return x * len(QUEUE)  # here
+    return x * len(BUFFER)  # here
 
 
 @refused("dia_matrix")
@@ -178,6 +179,19 @@ def returns_a_closure(x):
 def compares_arrays_by_identity(x):
     y = x if x[0] > 0 else -x
     return y is x  # here
+
+
+@refused("`is` cannot compare")
+def compares_tuples_by_identity(x):
+    pair = x[0], x[1]
+    chosen = pair if x[0] > 0 else (x[1], x[0])
+    return chosen is pair  # here
+
+
+@refused("`is` cannot compare")
+def looks_for_nan_by_identity(x):
+    value = np.nan if x[0] > 0 else x[1]
+    return value is np.nan  # here
 
 
 @refused("which other names refer|are changed")

@@ -1,5 +1,6 @@
 """Whatever a compiled function reads from outside, the next call sees a change to it."""
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -122,6 +123,19 @@ def test_a_change_to_an_object_that_is_a_key_is_seen():
     check_call(fast, function, X)
     material.density = 4.0
     check_call(fast, function, X)
+
+
+def test_a_deque_from_outside_is_read_and_changed():
+    def function(x, recent):
+        recent.append(x.sum())
+        return sum(recent)
+
+    fast = compiled(function)
+    for maxlen in (2, 3):
+        recent = collections.deque([1.0], maxlen)
+        for k in range(3):
+            twin = recent.copy()
+            assert (fast(X * k, recent), recent) == (function(X * k, twin), twin)
 
 
 def test_changing_numbers_cost_one_more_compile():

@@ -151,3 +151,35 @@ def float32_stays(x):
     for k in range(len(y)):
         total += k * 0.5 * np.round(y[k])
     return np.array([total]), (y * len(x)).dtype, (y * np.float64(2)).dtype
+
+
+def false_for_no_result(x):
+    def hit(v):
+        return v if v > 0 else False
+
+    return x[0] * sum(1.0 if hit(v) is False else hit(v) for v in x)
+
+
+def output_that_may_be_the_input(x):
+    def mirrored(a, out):
+        if out is a:
+            a = a.copy()
+        for k in range(len(a)):
+            out[k] = a[-1 - k]
+        return out
+
+    y = x * 2
+    return (mirrored(y, y) * mirrored(x, np.zeros_like(x))).sum()
+
+
+_CHARGES = [(1.0 + k, 0.5 * k) for k in range(17)]
+
+
+def pairs_of_distinct_tuples(x):
+    return x[0] * sum(a[0] * b[1] for a in _CHARGES for b in _CHARGES if a is not b)
+
+
+def list_plus_an_array(x):
+    values = [1.0, 2.0]
+    values += x[:2]
+    return sum(values) * len(values)

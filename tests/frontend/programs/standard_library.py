@@ -1,5 +1,6 @@
 import bisect
 import collections
+import copy
 import dataclasses
 import enum
 import functools
@@ -121,3 +122,66 @@ def rotated_queue(x):
 def methods_of_numbers(x):
     count = int(abs(x[0]) * 30)
     return x[0] * count.bit_length() + x[1] * (count / 7).is_integer()
+
+
+def queues_keep_their_limit(x):
+    queue = collections.deque(x[:2], maxlen=2)
+    queue += [x[2]]
+    twins = [queue.copy(), copy.copy(queue), copy.deepcopy(queue), queue + queue]
+    for twin in twins:
+        twin.append(x[3])
+    return sum(twin[0] * len(twin) for twin in twins) * queue[0]
+
+
+def ordered_dict(x):
+    entries = collections.OrderedDict(a=x[0], b=x[1], c=x[2])
+    entries.move_to_end("a")
+    is_same = collections.OrderedDict(a=1, b=2) == collections.OrderedDict(b=2, a=1)
+    return entries.popitem(last=False)[1] * next(iter(entries.values())) + is_same
+
+
+def union_of_counters(x):
+    return x[0] * (collections.Counter("aab") | collections.Counter("a"))["a"]
+
+
+def cached_inner_function(x):
+    @functools.lru_cache(maxsize=None)  # noqa: UP033
+    def chebyshev(n):
+        return 1 if n == 0 else x[0] if n == 1 else 2 * x[0] * chebyshev(n - 1) - chebyshev(n - 2)
+
+    return sum(chebyshev(k) for k in range(8))
+
+
+@dataclasses.dataclass
+class _Doubled:
+    value: float
+
+    def __setattr__(self, name, value):
+        object.__setattr__(self, name, value * 2)
+
+
+@functools.total_ordering
+class _Weighted(_Doubled):
+    def __init__(self, value, weight=3.0):
+        super().__init__(value * weight)
+
+    def __lt__(self, other):
+        return self.value < other.value
+
+
+def dataclasses_with_code_of_their_own(x):
+    first = _Weighted(x[0], x[1])
+    second = dataclasses.replace(first, value=x[2])
+    return first.value * second.value * (1 + (first >= second))
+
+
+class _Wall(enum.Flag):
+    LEFT = 1
+    RIGHT = 2
+
+
+def flags(x):
+    walls = _Wall.LEFT
+    if x[0] > 0:
+        walls |= _Wall.RIGHT
+    return x[1] * (_Wall.RIGHT in walls)
