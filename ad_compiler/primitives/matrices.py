@@ -149,24 +149,23 @@ def identity_like(x: Term) -> Term:
     return _offsets(x).equals(0).astype(x.dtype).broadcast_to(x.shape)
 
 
-def _factored(name: str, **fields: Any) -> Routine:
-    """In native code, `solve`, `inv` and the determinants are made of these."""
-    return Routine(name, python="", native=name, cost=200, **fields)
-
-
-# L and U above a row of pivots. A singular matrix fails only when it is solved for.
-lu_factor = _factored(
-    "lu_factor", infer=lambda a: _with_rows(a, a.shape[-1] + 1, a.shape[-1]), extents=_extents
+# In native code, `solve`, `inv` and the determinants are made of the next three. There the first
+# gives L and U above a row of pivots, which only the other two read; in NumPy it keeps the matrix.
+# A singular matrix fails only when it is solved for.
+lu_factor = _routine(
+    "lu_factor",
+    "np.insert(a, a.shape[-1], 0, -2)",
+    infer=lambda a: _with_rows(a, a.shape[-1] + 1, a.shape[-1]),
 )
-lu_solve = _factored(
+lu_solve = _routine(
     "lu_solve",
-    infer=like_last,
+    "np.linalg.solve(a[..., :-1, :].mT if transposed else a[..., :-1, :], b)",
     extents=lambda lu, b, transposed: (*_extents(b), int(transposed)),
     failure=_SINGULAR,
 )
-# `wanted` is 0 for the determinant, 1 for its sign, and 2 for the logarithm of its size.
-lu_determinant = _factored(
+lu_determinant = _routine(
     "lu_determinant",
+    "(np.linalg.det(a[..., :-1, :]), *np.linalg.slogdet(a[..., :-1, :]))[wanted]",
     infer=lambda lu, wanted: _per_matrix(lu),
     extents=lambda lu, wanted: (sizes.product(lu.shape[:-2]), lu.shape[-1], wanted),
 )

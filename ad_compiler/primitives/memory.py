@@ -22,13 +22,13 @@ class Literal:
     def __init__(self, array: Any) -> None:
         self.array = np.array(array, order="C")
         self.array.flags.writeable = False
-        self._key = (self.array.dtype, self.array.shape, self.array.tobytes())
+        self.content = (self.array.dtype, self.array.shape, self.array.tobytes())
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.content)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Literal) and self._key == other._key
+        return isinstance(other, Literal) and self.content == other.content
 
 
 def selected(x: Type, indices: Sequence[Type]) -> Type:

@@ -149,14 +149,14 @@ fold: Primitive = Primitive(
 )
 
 
-def _evaluate_embed(x: Any, *, starts: Any, shape: Any) -> Any:
-    pairs = zip(starts, x.shape, shape, strict=True)
-    return np.pad(x, [(start, extent - start - length) for start, length, extent in pairs])
+def _infer_pad(x: Type, *, widths: tuple[tuple[Extent, Extent], ...]) -> Type:
+    pairs = zip(x.shape, widths, strict=True)
+    return Type(x.dtype, tuple(before + extent + after for extent, (before, after) in pairs))
 
 
-# The operand at `starts` in an array of zeros. Only passes for native code emit it.
-embed = Primitive(
-    "embed", infer=lambda x, starts, shape: Type(x.dtype, shape), evaluate=_evaluate_embed
+# With zeros. Only passes for native code emit it, so it needs no derivative.
+pad = Primitive(
+    "pad", infer=_infer_pad, evaluate=lambda x, widths: np.pad(x, widths), noun="padded"
 )
 
 

@@ -6,4 +6,5 @@ gradients, products, mapping     the transforms; `pullbacks` runs an adjoint fro
 rules                            custom gradients and checkpoints
 source, page, checking           reading and checking a gradient
 python_backend, native_backend   running a program; `native/` and `cuda/` make machine code
+lowering_cache                   the back end's output, kept on disk
 """

@@ -21,17 +21,23 @@ from ad_compiler.ir.types import DType
 from ad_compiler.primitives import helpers
 from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
 from ad_compiler.runtime import native
+from ad_compiler.runtime.lowering_cache import remembered
 from ad_compiler.runtime.native.layout import ALL_REDUCE
 from ad_compiler.transforms.pipeline import flattened
 
 
 def lowered(body: Block, inputs: Sequence[Input] = ()) -> tuple[Lowered, list[int]]:
     """The source, and the positions of the parameters in its table. Parameters come first."""
+    kinds = [(entry.is_array, entry.stable) for entry in inputs]
+    return remembered(body, kinds, lambda: _lowered(body, kinds))
+
+
+def _lowered(body: Block, kinds: Sequence[tuple[bool, bool]]) -> tuple[Lowered, list[int]]:
     flat = flattened(body)
     positions: dict[Var, int] = {param: k for k, param in enumerate(flat.params)}
-    entries = dict(zip(flat.params, inputs, strict=False))
-    kernels = lower(flat, [param for param, entry in entries.items() if entry.is_array])
-    stable = [param for param, entry in entries.items() if entry.stable]
+    entries = list(zip(flat.params, kinds, strict=False))
+    kernels = lower(flat, [param for param, (is_array, _) in entries if is_array])
+    stable = [param for param, (_, is_stable) in entries if is_stable]
     result = native_source(kernels, list(dict.fromkeys([*stable, *flat.params])))
     return result, [positions[param] for param in result.inputs]
 

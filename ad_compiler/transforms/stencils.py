@@ -64,7 +64,8 @@ def _gathered(place: _Place, stores: list[tuple[Node, Shape]]) -> list[Node]:
     shares = []
     for store, starts in stores:
         share = Term(builder, store.operands[1]).broadcast_to(store.operands[0].type.shape)  # type: ignore[union-attr]
-        shares.append(views.embed(share, starts=starts, shape=target.type.shape))
+        axes = zip(starts, share.shape, target.type.shape, strict=True)
+        shares.append(views.pad(share, widths=tuple((k, full - k - n) for k, n, full in axes)))
     memory.accumulate.emit(builder, target, functools.reduce(operator.add, shares).operand)
     return builder.block.nodes
 

@@ -39,7 +39,7 @@ _JUMP_PENALTY = 3
 _SHORT_LOOP, _SHORT_PENALTY = 8, 4
 
 # Beside element-wise primitives and reductions, these take their operand element by element.
-_STREAMING = (cast, views.index, views.embed)
+_STREAMING = (cast, views.index, views.pad)
 
 Statement = Callable[[Indices], Store]
 

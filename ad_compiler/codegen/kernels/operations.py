@@ -110,10 +110,10 @@ def _scatter_sum(emitter: Emitter, node: Node) -> Array:
     return total
 
 
-@_lowers(views.embed)
-def _embed(emitter: Emitter, node: Node) -> Array:
-    piece = emitter.array(node.operands[0]), node.attrs["starts"]
-    return arrays.pieced(node.result.type.shape, [piece])
+@_lowers(views.pad)
+def _pad(emitter: Emitter, node: Node) -> Array:
+    starts = tuple(before for before, _ in node.attrs["widths"])
+    return arrays.pieced(node.result.type.shape, [(emitter.array(node.operands[0]), starts)])
 
 
 def _stays_in_pieces(emitter: Emitter, node: Node, parts: Sequence[Array]) -> bool:

@@ -187,6 +187,7 @@ _TEMPLATES = {
     reductions.matmul: "a @ b",
     views.unbroadcast: "unbroadcast(a, shape)",
     views.unfold: "unfold(a, windows)",
+    views.pad: "np.pad(a, widths)",
     views.fold: "fold(a, windows, shape)",
     memory.arange: "np.arange(length)",
     memory.nonzero: "np.flatnonzero(a)",

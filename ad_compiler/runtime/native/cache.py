@@ -63,6 +63,21 @@ def key_of(text: str) -> str:
 
 
 def read(key: str) -> ObjectCode | None:
+    if (payload := read_bytes(key)) is None:
+        return None
+    *header, data = payload.split(b"\n", 3)
+    exports, imports, sizes = (tuple(line.decode().split()) for line in header)
+    bounds = itertools.pairwise(itertools.accumulate(map(int, sizes), initial=0))
+    return ObjectCode(tuple(data[start:end] for start, end in bounds), exports, imports)
+
+
+def write(key: str, code: ObjectCode) -> None:
+    header = [code.exports, code.imports, tuple(str(len(image)) for image in code.images)]
+    lines = "".join(" ".join(line) + "\n" for line in header)
+    write_bytes(key, lines.encode() + b"".join(code.images))
+
+
+def read_bytes(key: str) -> bytes | None:
     """The entry for `key`, or None if it is absent, damaged or open to another user's changes."""
     path = _path(key)
     try:
@@ -75,17 +90,12 @@ def read(key: str) -> ObjectCode | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # eviction goes by last use
-    *header, data = payload.split(b"\n", 3)
-    exports, imports, sizes = (tuple(line.decode().split()) for line in header)
-    bounds = itertools.pairwise(itertools.accumulate(map(int, sizes), initial=0))
-    return ObjectCode(tuple(data[start:end] for start, end in bounds), exports, imports)
+    return payload
 
 
-def write(key: str, code: ObjectCode) -> None:
+def write_bytes(key: str, payload: bytes) -> None:
     """Store an entry, so that a concurrent reader sees all of it or none."""
     path = _path(key)
-    header = [code.exports, code.imports, tuple(str(len(image)) for image in code.images)]
-    payload = "".join(" ".join(line) + "\n" for line in header).encode() + b"".join(code.images)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The suffix lets eviction collect what a killed writer leaves behind.
