@@ -16,6 +16,7 @@ from ad_compiler.transforms.inline import inline
 from ad_compiler.transforms.loop_fusion import fuse_loops
 from ad_compiler.transforms.reciprocals import use_reciprocals
 from ad_compiler.transforms.references import resolve_references
+from ad_compiler.transforms.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.simplify import simplify
 from ad_compiler.transforms.stencils import gather_stencils
 from ad_compiler.transforms.sums import accumulate_sums
@@ -44,7 +45,7 @@ def flattened(body: Block) -> Block:
         body = _run(body, accumulate_sums, simplify, free_ends, simplify)
         while fuse_loops(body):
             body = _run(body, simplify)
-        body = _run(body, batch_products)
+        body = _run(body, batch_products, prepare_scalar_loops)
     return _run(body, gather_stencils, simplify)
 
 

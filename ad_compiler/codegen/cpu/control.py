@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from ad_compiler.codegen.cpu import shared_loops
-from ad_compiler.codegen.cpu.writer import Writer, writes
+from ad_compiler.codegen.cpu.writer import Writer, is_brief, writes
 from ad_compiler.codegen.kernels.nests import Buffer, Step, steps
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
@@ -22,6 +23,23 @@ def _if(writer: Writer, step: Step, flag: Any) -> None:
             writer.block(step.blocks[1])
 
 
+def _reserve_records(writer: Writer, loop: Step, count: sizes.Extent) -> None:
+    """Grow each tape once, so that the loop only stores, and may be vectorised."""
+    (body,), lines = loop.blocks, writer.lines
+    if any(step.kind == "check" for step in steps(body)):
+        return  # it may fail long before it needs that much memory
+    users = Counter(
+        part.memory for step in steps(body) for part in step.arguments if isinstance(part, Buffer)
+    )
+    for step in (item for item in body if isinstance(item, Step) and item.kind == "append"):
+        (sequence,), record = step.arguments, step.attrs["record"]
+        if sequence in lines.names and users[sequence.memory] == 1 and not record.owned:
+            writer.cursors[step] = cursor = lines.fresh("cursor")
+            arguments = f"{lines.name(sequence)}, {record.size}, {lines.extent(count)}"
+            lines.add(f"{cursor} = seq_extend(ctx, {arguments})")
+            writer.out_of_memory_if(f"is_null({cursor})")
+
+
 @writes("loop")
 def _loop(writer: Writer, step: Step, start: Any, stop: Any, flag: Var | None) -> None:
     lines, stride = writer.lines, step.attrs["step"]
@@ -30,6 +48,8 @@ def _loop(writer: Writer, step: Step, start: Any, stop: Any, flag: Var | None) -
         start, stop, stride = last, start - stride, -stride
     if shared_loops.is_worth_sharing(writer, step):
         return shared_loops.write(writer, step, start, stop, stride)
+    if not flag and is_brief(step):
+        _reserve_records(writer, step, sizes.trip_count(start, stop, stride))
     if stop is None:
         header = f"while {lines.scalar(flag)}:"
     else:
@@ -39,7 +59,9 @@ def _loop(writer: Writer, step: Step, start: Any, stop: Any, flag: Var | None) -
         if flag and stop is not None:
             with lines.under(f"if not {lines.name(flag)}:"):
                 lines.add("break")
-        writer.iteration(step)
+        if not is_brief(step):
+            writer.poll()
+        writer.block(step.blocks[0])
 
 
 @writes("function")

@@ -118,7 +118,8 @@ def write_item(
     value, target = lines.scalar(item.value), item.target
     place = held.get(id(item)) or lines.place(target)
     if item.combine is not None:
-        value = combined(item.combine, place, value, target.buffer.dtype, id(item) in held)
+        in_register = id(item) in held or target.buffer.is_tiny
+        value = combined(item.combine, place, value, target.buffer.dtype, in_register)
     lines.add(f"{place} = {value}")
     lines.known.clear()
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ad_compiler.codegen.cpu.totals import Totals, spare_copies, use_own_copies
+from ad_compiler.codegen.cpu.totals import Totals, on_stack, spare_copies, use_own_copies
 from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, Guess, total_work, trips, work
-from ad_compiler.codegen.cpu.writer import Writer
-from ad_compiler.codegen.kernels.nests import Buffer, Item, Step, parts, steps, stores
+from ad_compiler.codegen.cpu.writer import Writer, is_slight
+from ad_compiler.codegen.kernels.nests import Buffer, Item, Step, nests_in, parts, steps, stores
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.primitives.core import Role
@@ -23,6 +23,8 @@ FEW_TRIPS = 8
 # Scalar code does less per cycle than the vector loops that the threshold was set for.
 SCALAR_SLOWDOWN = 4
 UNKNOWN_EXTENT = 16
+# So many slight iterations run between two polls, which would keep them from being vectorised.
+STRIP = 1024
 
 
 def _needs_caller(step: Step) -> bool:
@@ -31,13 +33,8 @@ def _needs_caller(step: Step) -> bool:
     return is_effect or step.kind in ("display", "function", "recur")
 
 
-def _nests(body: Sequence[Item]) -> Iterator[Any]:
-    for block in (body, *(block for step in steps(body) for block in step.blocks)):
-        yield from (item for item in block if not isinstance(item, Step))
-
-
 def _changes_arguments(writer: Writer, body: Sequence[Item]) -> bool:
-    changed = {store.target.buffer.memory for nest in _nests(body) for store, _ in stores(nest)}
+    changed = {store.target.buffer.memory for nest in nests_in(body) for store, _ in stores(nest)}
     changed.update(*(step.changes for step in steps(body)))
     arguments = (
         part for part in writer.foreign - writer.outputs.keys() if isinstance(part, Buffer)
@@ -82,7 +79,7 @@ def _count_pieces(writer: Writer, step: Step, count: str, summed: Totals) -> str
     total = f"minimum({count}, {2**30}) * minimum({lines.extent(each)}, {2**30})"
     overhead = lines.extent(LEAST_SHARED_WORK // 2 + 4 * sum(buffer.size for buffer in summed))
     lines.add(f"{pieces} = minimum(minimum(threads(ctx), {count}), floordiv({total}, {overhead}))")
-    large = [*_nests(body), *(inner for inner in steps(body) if inner.kind == "gemm")]
+    large = [*nests_in(body), *(inner for inner in steps(body) if inner.kind == "gemm")]
     largest = functools.reduce(sizes.maximum, dict.fromkeys([0, *(work(x, guess) for x in large)]))
     if not isinstance(largest, int) or largest >= LEAST_SHARED_WORK:
         is_few = f"{count} < {FEWEST_PER_THREAD} * {pieces}"
@@ -92,15 +89,20 @@ def _count_pieces(writer: Writer, step: Step, count: str, summed: Totals) -> str
 
 
 def _range_function(
-    writer: Writer, step: Step, start: Extent, stride: int, free: Sequence[Any]
+    writer: Writer, step: Step, start: Extent, stride: int, free: Sequence[Any], summed: Totals
 ) -> str:
     """Runs the iterations from number `first` up to `last`."""
     with writer.new_function() as lines:
         header = ["ctx: Ptr[i64]", "first: i64", "last: i64", *lines.declarations(free)]
+        strip = STRIP if is_slight(step) else 1
         writer.in_shared_loop = True
-        with lines.under("for number in range(first, last):"):
-            lines.add(f"{lines.name(step.results[0])} = {lines.extent(start)} + number * {stride}")
-            writer.iteration(step)
+        with on_stack(lines, summed), lines.under(f"for strip in range(first, last, {strip}):"):
+            writer.poll()
+            end = f"strip + minimum({strip}, last - strip)"
+            with lines.under(f"for number in range(strip, {end}):"):
+                index = f"{lines.extent(start)} + number * {stride}"
+                lines.add(f"{lines.name(step.results[0])} = {index}")
+                writer.block(step.blocks[0])
         writer.in_shared_loop = False
         lines.add("return 0")
     return writer.function("iterations", lines.function(header, "i64"))
@@ -139,7 +141,7 @@ def write(writer: Writer, step: Step, start: Extent, stop: Extent, stride: int) 
     mentioned = set(parts(step.blocks))
     summed = {buffer: add for buffer in step.attrs["summed"] if buffer in mentioned}
     free, lines = writer.free_in(step.blocks, start), writer.lines
-    run = _range_function(writer, step, start, stride, free)
+    run = _range_function(writer, step, start, stride, free, summed)
     piece, names = _piece_function(writer, run, free, summed), list(map(lines.name, free))
     count = lines.fresh("count")
     lines.add(f"{count} = {lines.extent(sizes.trip_count(start, stop, stride))}")

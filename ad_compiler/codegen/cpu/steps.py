@@ -58,6 +58,9 @@ def _length(writer: Writer, step: Step, sequence: Buffer) -> None:
 @writes("append")
 def _append(writer: Writer, step: Step, sequence: Buffer) -> None:
     record, target = step.attrs["record"], writer.lines.name(sequence)
+    if cursor := writer.cursors.get(step):
+        writer.define(step, cursor)
+        return writer.lines.add(f"{cursor} = {cursor} + {record.size}")
     name = writer.define(step, f"seq_append(ctx, {target}, {record.size}, {record.owned})")
     writer.out_of_memory_if(f"is_null({name})")
 

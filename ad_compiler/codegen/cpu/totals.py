@@ -64,3 +64,18 @@ def spare_copies(writer: Writer, totals: Totals, pieces: str) -> Iterator[list[s
                     f"{total} = {combined(totals[buffer], total, share, buffer.dtype, False)}"
                 )
             lines.add(f"release(ctx, {copy})")
+
+
+@contextmanager
+def on_stack(lines: Lines, totals: Totals) -> Iterator[None]:
+    """Around a loop: tiny totals are on the stack meanwhile, and so can be in registers."""
+    homes = {buffer: lines.name(buffer) for buffer in totals if buffer.is_tiny}
+    for buffer, home in homes.items():
+        lines.names[buffer] = own = lines.fresh("own")
+        lines.add(f"{own} = stack({buffer.size}, {type_name(buffer.dtype)})")
+        with lines.under(f"for k in range({buffer.size}):"):
+            lines.add(f"{own}[k] = {home}[k]")
+    yield
+    for buffer, home in homes.items():
+        with lines.under(f"for k in range({buffer.size}):"):
+            lines.add(f"{home}[k] = {lines.name(buffer)}[k]")

@@ -24,13 +24,14 @@ from ad_compiler.codegen.kernels.nests import (
     Item,
     Nest,
     Step,
+    nests_in,
     parts,
     steps,
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
-from ad_compiler.ir.types import TINY, Type
+from ad_compiler.ir.types import Type
 
 # How each kind of step is written: `rule(writer, step, *step.arguments)`. "nest" is for the rest.
 RULES: dict[str, Callable[..., None]] = {}
@@ -75,19 +76,20 @@ def buffers(item: Any) -> Iterator[Buffer]:
         yield from buffers(part.owner)
 
 
-def _is_on_stack(buffer: Buffer) -> bool:
-    size = sizes.static_size(buffer.shape)
-    return size is not None and size <= TINY and not buffer.is_shared
+def is_slight(loop: Step) -> bool:
+    """Whether each iteration of a counted loop does a fixed, small amount of work."""
+    (body,) = loop.blocks
+    has_loops = any(inner.kind in ("loop", "gemm", "routine", "recur") for inner in steps(body))
+    nests = (item for item in nests_in(body) if isinstance(item, Nest))
+    is_small = all(isinstance(work(nest), int) for nest in nests)
+    return loop.attrs["stop"] is not None and is_small and not has_loops
 
 
-def _is_brief(loop: Step) -> bool:
+def is_brief(loop: Step) -> bool:
     """Whether a loop does little for each element of an array that exists, so that it soon ends."""
-    (body,), index = loop.blocks, loop.results[0]
-    offsets = (part.offset for part in parts(body) if isinstance(part, Element))
-    has_loops = any(inner.kind in ("loop", "gemm", "routine") for inner in steps(body))
-    is_small = all(isinstance(work(item), int) for item in body if isinstance(item, Nest))
-    walks = any(sizes.coefficient(offset, index) not in (0, None) for offset in offsets)
-    return loop.attrs["stop"] is not None and walks and is_small and not has_loops
+    offsets = (part.offset for part in parts(loop.blocks) if isinstance(part, Element))
+    strides = (sizes.coefficient(offset, loop.results[0]) for offset in offsets)
+    return is_slight(loop) and any(stride not in (0, None) for stride in strides)
 
 
 class Writer:
@@ -101,6 +103,7 @@ class Writer:
         self.depth = "0"  # of recursion
         self.serials = itertools.count()
         self.in_shared_loop = False
+        self.cursors: dict[Step, str] = {}  # of each `append` whose records were made in advance
         self.bodies: dict[Any, list[Any]] = {}
         self.literals: dict[Buffer, Any] = {}
         for step in steps(kernels.items):
@@ -164,11 +167,6 @@ class Writer:
         with self.lines.under("if interrupted(ctx):"):
             self.lines.add("return -1")
 
-    def iteration(self, loop: Step) -> None:
-        if not _is_brief(loop):
-            self.poll()
-        self.block(loop.blocks[0])
-
     def show(self, shown: Sequence[Any], types: Sequence[Type]) -> None:
         """Put values in the context's words, where Python finds them."""
         lines, word = self.lines, 0
@@ -230,7 +228,11 @@ class Writer:
             for buffer in (buffer for buffer in new if buffer not in shrunk):
                 name = lines.name(buffer)
                 # Frames of a recursion stay small, since a thread's stack may be.
-                if _is_on_stack(buffer) and (self.depth == "0" or buffer.size == 1):
+                if (
+                    buffer.is_tiny
+                    and not buffer.is_shared
+                    and (self.depth == "0" or buffer.size == 1)
+                ):
                     lines.add(f"{name} = stack({buffer.size}, {type_name(buffer.dtype)})")
                 else:
                     self.origin = buffer.origin or self.origin

@@ -10,7 +10,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Operand, Var
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import INDEX, DType
+from ad_compiler.ir.types import INDEX, DType, Type
 
 # The index of a loop depends only on its depth, so fusing two nests renames nothing.
 COUNTERS = tuple(Var(INDEX, f"i{depth}") for depth in range(40))
@@ -41,6 +41,10 @@ class Buffer:
     @property
     def size(self) -> Extent:
         return sizes.product(self.shape)
+
+    @property
+    def is_tiny(self) -> bool:
+        return Type(self.dtype, self.shape).is_tiny
 
 
 class Pick(NamedTuple):
@@ -154,6 +158,12 @@ def steps(items: Sequence[Item]) -> Iterator[Step]:
             yield item
             for block in item.blocks:
                 yield from steps(block)
+
+
+def nests_in(items: Sequence[Item]) -> Iterator[Nest | Store]:
+    """The items that are not steps, in blocks at any depth."""
+    for block in (items, *(block for step in steps(items) for block in step.blocks)):
+        yield from (item for item in block if not isinstance(item, Step))
 
 
 class Access(NamedTuple):

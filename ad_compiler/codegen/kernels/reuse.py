@@ -16,8 +16,6 @@ from ad_compiler.codegen.kernels.nests import (
     parts,
     stores,
 )
-from ad_compiler.ir import sizes
-from ad_compiler.ir.types import TINY
 
 
 def _replaced(thing: Any, twins: dict[Buffer, Buffer]) -> Any:
@@ -68,9 +66,8 @@ def _reuse(items: list[Item], outputs: Collection[Buffer], outer: set[Buffer]) -
         return  # what a recursive function uses lives until its last call
 
     def is_free(buffer: Buffer) -> bool:
-        is_large = (sizes.static_size(buffer.shape) or TINY + 1) > TINY
         is_own = buffer.is_temporary and buffer in first and buffer not in outer
-        return is_large and is_own and not buffer.is_shared
+        return is_own and not (buffer.is_tiny or buffer.is_shared)
 
     twins: dict[Buffer, Buffer] = {}
     for position, nest in enumerate(items):

@@ -7,7 +7,7 @@ from ..compiler.functions import allocator, inline, shared
 from ..compiler.types import Ptr, i64, u8
 from ..prelude.pointers import is_null, load_pointer, null, store_pointer
 from ..prelude.scalars import assume, likely, maximum, minimum, quotient
-from .memory import CAPACITY, OWNED, OWNED_END, OWNED_STRIDE, alloc, release, words
+from .memory import CAPACITY, LARGEST_REQUEST, OWNED, OWNED_END, OWNED_STRIDE, alloc, release, words
 from .system import memcpy
 
 # The words of a sequence.
@@ -47,7 +47,10 @@ def seq_record(sequence: Ptr[u8], index: i64, record_bytes: i64) -> Ptr[u8]:
 @inline
 def seq_append(ctx: Ptr[i64], sequence: Ptr[u8], record_bytes: i64, owned: i64) -> Ptr[u8]:
     length = seq_length(sequence)
-    if not likely(length < words(sequence)[ROOM]) and grow(ctx, sequence, record_bytes, owned) < 0:
+    if (
+        not likely(length < words(sequence)[ROOM])
+        and grow(ctx, sequence, record_bytes, owned, 1) < 0
+    ):
         return null()
     words(sequence)[LENGTH] = length + 1
     records = load_pointer(sequence, RECORDS)
@@ -58,10 +61,23 @@ def seq_append(ctx: Ptr[i64], sequence: Ptr[u8], record_bytes: i64, owned: i64) 
 
 
 @shared
-def grow(ctx: Ptr[i64], sequence: Ptr[u8], record_bytes: i64, owned: i64) -> i64:
-    """Move the records to a larger block. Returns -1 if there is no memory for one."""
+def seq_extend(ctx: Ptr[i64], sequence: Ptr[u8], record_bytes: i64, count: i64) -> Ptr[u8]:
+    """The first of `count` new records that own nothing, or null."""
+    length, count = seq_length(sequence), maximum(count, 0)
+    if count > quotient(LARGEST_REQUEST, record_bytes):
+        return null()
+    is_full = length + maximum(count, 1) > words(sequence)[ROOM]
+    if is_full and grow(ctx, sequence, record_bytes, 0, maximum(count, 1)) < 0:
+        return null()
+    words(sequence)[LENGTH] = length + count
+    return seq_record(sequence, length, record_bytes)
+
+
+@shared
+def grow(ctx: Ptr[i64], sequence: Ptr[u8], record_bytes: i64, owned: i64, more: i64) -> i64:
+    """Move the records to a block with room for `more`. Returns -1 if there is no memory."""
     length, stride = seq_length(sequence), maximum(record_bytes, 1)
-    needed = maximum(2 * length, 1)
+    needed = maximum(2 * length, length + more)
     hinted = minimum(words(sequence)[EXPECTED], quotient(LARGEST_HINT_BYTES, stride))
     wanted = maximum(needed, hinted) if hinted > length else maximum(needed, FEWEST_RECORDS)
     records = alloc(ctx, wanted * stride)
