@@ -13,6 +13,7 @@ import numpy as np
 
 from ad_compiler.frontend import operators, subscripts
 from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
+from ad_compiler.frontend.lookups import Members
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import parsed
 from ad_compiler.frontend.values import NUMBERS, UNUSED
@@ -100,6 +101,8 @@ _extremum(min, "lt")
 
 @typed_form(sorted)
 def _sorted(machine: Machine, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    if isinstance(iterable, Members) and key is None:  # no two are equal, so any order will do
+        iterable = machine.heap.fields[id(iterable)]["key_list"]
     items = machine.call(list, (iterable,))
     keys = items if key is None else machine.call(list, (machine.call(map, (key, items)),))
     if not operators.is_constant(machine, (keys, reverse)):

@@ -39,13 +39,14 @@ class Assumptions:
     fixed_lists: set[Any] = field(default_factory=set)  # sites whose items stay separate objects
     distinct: set[Any] = field(default_factory=set)  # sites whose containers are never merged
     resumed_iterators: set[Any] = field(default_factory=set)  # sites that keep a position
+    lookups: set[Any] = field(default_factory=set)  # sites whose keys may depend on the data
     integer_powers: set[Any] = field(default_factory=set)  # sites whose `**` must give an int
     # Expressions whose lists live in arrays from the start, with the template of their items.
     indexed_lists: dict[Any, Any] = field(default_factory=dict)
 
-    def with_short_loops_unrolled(self) -> Assumptions:
-        """What was found out about containers may not hold without those loops, and is dropped."""
-        return Assumptions(self.bindings, self.unshared, self.constant_floats, True)
+    def about_inputs(self, **others: Any) -> Assumptions:
+        """For another way of compiling, in which what was found about the rest may not hold."""
+        return Assumptions(self.bindings, self.unshared, self.constant_floats, **others)
 
 
 class Reconsider(BaseException):

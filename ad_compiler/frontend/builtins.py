@@ -45,7 +45,8 @@ FORMS.update(
         setattr: objects.set_attribute,
         delattr: lambda machine, owner, name: objects.set_attribute(machine, owner, name, UNBOUND),
         vars: lambda machine, owner: objects.get_attribute(machine, owner, "__dict__"),
-        set: lambda machine, source=(): machine.heap.fresh(methods.as_set(machine, source)),
+        set: methods.new_set,
+        dict: methods.new_dict,
         frozenset: lambda machine, source=(): frozenset(methods.as_set(machine, source)),
         operator.getitem: subscripts.get_item,
         operator.setitem: subscripts.set_item,
@@ -59,11 +60,6 @@ for _name in sorted(OPERATORS.keys() & vars(operator).keys() - {"getitem", "seti
         FORMS[_in_place] = _operator_form(operators.in_place, _name)
 for _name in ("neg", "pos", "abs", "invert"):
     FORMS[getattr(operator, _name)] = _operator_form(operators.unary, _name)
-
-
-@form(dict)
-def _dict(machine: Machine, source: Any = (), /, **entries: Any) -> Any:
-    return machine.heap.fresh(methods.as_dict(machine, source) | entries)
 
 
 @typed_form(range)

@@ -13,7 +13,7 @@ from ad_compiler.frontend import iteration
 from ad_compiler.frontend.machine import Machine, Path
 from ad_compiler.frontend.merging import collector
 from ad_compiler.frontend.templates import Group, opened
-from ad_compiler.frontend.values import NUMBERS, Choice, StagedParameter, grown, identical
+from ad_compiler.frontend.values import NUMBERS, Choice, Lookup, StagedParameter, grown, identical
 from ad_compiler.ir.builder import Rewriter, twins
 from ad_compiler.ir.nodes import (
     CHECKPOINT,
@@ -46,7 +46,7 @@ _rule_depth = ContextVar("rule_depth", default=0)
 def map_leaves(machine: Machine, function: Callable[[Any], Any], value: Any) -> Any:
     """`value` with `function` applied to all that is not a tuple, list, dict or plain object."""
     merger = machine.merger()
-    parts = None if grown(value) else merger.parts(value)
+    parts = None if grown(value) or isinstance(value, Lookup) else merger.parts(value)
     if parts is None:
         return function(value)
     return merger.rebuilt(value, {k: map_leaves(machine, function, v) for k, v in parts.items()})

@@ -24,7 +24,6 @@ from ad_compiler.frontend import (
 )
 from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.inputs import is_package_object
-from ad_compiler.frontend.keys import static_key
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.sources import Definition
 from ad_compiler.frontend.values import UNBOUND, Closure, Scope
@@ -229,14 +228,13 @@ class Evaluator:
         return self.machine.call(set, (self._items(node.elts),))
 
     def visit_Dict(self, node: Any) -> Any:
-        entries = {}
+        pairs: list[Any] = []
         for key, value in zip(node.keys, node.values, strict=True):
             if key is None:
-                entries.update(methods.as_dict(self.machine, self.visit(value)))
+                pairs += methods.as_dict(self.machine, self.visit(value)).items()
             else:
-                name = static_key(self.machine, self.visit(key))
-                entries[name] = self.visit(value)
-        return self.machine.heap.fresh(entries)
+                pairs.append((self.visit(key), self.visit(value)))
+        return methods.new_dict(self.machine, tuple(pairs))
 
     def visit_UnaryOp(self, node: Any) -> Any:
         if isinstance(node.op, gast.Not):

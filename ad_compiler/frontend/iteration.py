@@ -22,6 +22,7 @@ from ad_compiler.frontend.protocols import parsed
 from ad_compiler.frontend.values import (
     Choice,
     Counted,
+    Lookup,
     OneShot,
     Range,
     Variables,
@@ -269,6 +270,8 @@ def for_library(machine: Machine, value: Any) -> Any:
         raise NeedsConstant(
             "the type of this value depends on the data", "Give it one type on every path."
         )
+    if isinstance(value, Lookup):
+        raise value.refusal("this use of it")
     if isinstance(value, OneShot):
         value = to_list(machine, value)
     if isinstance(value, Range):

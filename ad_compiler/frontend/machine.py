@@ -146,6 +146,16 @@ class Machine(Stage):
             "Change a copy of it, or use an array.",
         )
 
+    @contextlib.contextmanager
+    def keying(self, container: Any) -> Iterator[None]:
+        """If the code needs a constant, the keys of `container` may be to blame."""
+        try:
+            yield
+        except NeedsConstant as error:
+            if isinstance(container, dict | set) and self.heap.birth(container) != EXTERNAL:
+                error.keyed = error.keyed or self.heap.sites_of(container)
+            raise
+
     def mark_copies(self, merger: Merger, template: Template, value: Any, holders: Any) -> None:
         """Forbid changes to what a record is about to be made of, under any of its names."""
         with self.heap.episode(keep=True) as episode:
@@ -303,10 +313,11 @@ class Machine(Stage):
                 continue
             after = [(path.changes or {}).get(place, before) for path in paths]
             if len({v if place.key is CONTENTS else v is UNBOUND for v in after}) > 1:
-                raise NeedsConstant(
-                    f"which keys this {type(container).__name__} has is known only at run time",
-                    "Give it all its keys before the branch or loop, or use an array.",
-                )
+                with self.keying(container):
+                    raise NeedsConstant(
+                        f"which keys this {type(container).__name__} has is known only at run time",
+                        "Give it all its keys before the branch or loop, or use an array.",
+                    )
         if len({self._added_keys(path) for path in paths if path.changes}) > 1:
             raise NeedsConstant(*_UNKNOWN_ORDER)
         return places

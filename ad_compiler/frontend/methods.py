@@ -7,13 +7,13 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ad_compiler.frontend import iteration, lists, operators, sequences, subscripts, text
+from ad_compiler.frontend import iteration, lists, lookups, operators, sequences, subscripts, text
 from ad_compiler.frontend.heap import CONTENTS
 from ad_compiler.frontend.keys import static_key
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import adopt
 from ad_compiler.frontend.operators import is_constant
-from ad_compiler.frontend.values import UNBOUND, Text, grown, identical
+from ad_compiler.frontend.values import UNBOUND, Lookup, Text, grown, identical
 from ad_compiler.ir.origin import CompileError
 
 _CONTAINERS = (list, tuple, dict, set, frozenset, str)
@@ -40,11 +40,12 @@ def call(machine: Machine, method: Any, args: Sequence[Any], kwargs: dict[str, A
         return adopt(machine, method(*args, **kwargs))
     owner, *args = (method.__self__, *args) if hasattr(method, "__self__") else args
     handler = next(found for cls, found in _BY_CLASS.items() if isinstance(owner, cls))
-    return iteration.with_known_types(
-        machine,
-        lambda *keys: handler(machine, owner, name, *keys, *args[len(keys) :], **kwargs),
-        *args[: name in _TAKE_A_KEY or isinstance(owner, str)],
-    )
+    with machine.keying(owner):
+        return iteration.with_known_types(
+            machine,
+            lambda *keys: handler(machine, owner, name, *keys, *args[len(keys) :], **kwargs),
+            *args[: name in _TAKE_A_KEY or isinstance(owner, str)],
+        )
 
 
 def _on_sequence(machine: Machine, items: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -121,6 +122,8 @@ def _on_string(machine: Machine, owner: str, name: str, /, *args: Any, **kwargs:
 
 
 def as_dict(machine: Machine, source: Any) -> dict[Any, Any]:
+    if isinstance(source, Lookup):
+        raise source.refusal("a copy of it with constant keys")
     if isinstance(source, dict):
         return dict(source)
     pairs = (iteration.unpacked(machine, pair, 2) for pair in iteration.unpacked(machine, source))
@@ -129,6 +132,28 @@ def as_dict(machine: Machine, source: Any) -> dict[Any, Any]:
 
 def as_set(machine: Machine, source: Any) -> set[Any]:
     return {static_key(machine, item) for item in iteration.unpacked(machine, source)}
+
+
+def new_set(machine: Machine, source: Any = ()) -> Any:
+    if lookups.is_due(machine):
+        return lookups.members(machine, source)
+    with machine.keying(made := machine.heap.fresh(set())):
+        made.update(as_set(machine, source))
+    return made
+
+
+def new_dict(machine: Machine, source: Any = (), /, **named: Any) -> Any:
+    return filled_dict(machine, {}, source, named)
+
+
+def filled_dict(machine: Machine, empty: Any, source: Any, named: dict[str, Any]) -> Any:
+    if lookups.is_due(machine) and type(empty) is not collections.OrderedDict:
+        made = lookups.entries(machine, source, getattr(empty, "default_factory", None))
+        machine.invoke(lookups.Entries.update, (made, named), {})
+        return made
+    with machine.keying(machine.heap.fresh(empty)):
+        empty.update(as_dict(machine, source) | named)
+    return empty
 
 
 _BY_CLASS: dict[Any, Callable[..., Any]] = {

@@ -21,6 +21,7 @@ from ad_compiler.frontend.values import (
     AttributeView,
     Choice,
     Closure,
+    Lookup,
     StagedParameter,
     Text,
     Variables,
@@ -170,6 +171,8 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
         return _from_class(machine, owner, type(owner), name)
     if class_member(type(owner), "__getattr__")[0]:
         return machine.call(_from_class(machine, owner, type(owner), "__getattr__"), (name,))
+    if isinstance(owner, Lookup) and hasattr(owner.stands_for, name):
+        raise owner.refusal(f"its method `{name}`")
     raise AttributeError(_missing(owner, name))
 
 

@@ -23,6 +23,7 @@ from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import (
     NUMBERS,
     Closure,
+    Lookup,
     Range,
     Text,
     grown,
@@ -152,6 +153,8 @@ def _on_objects(machine: Machine, name: str, a: Any, b: Any) -> Any:
     objects = [x for x in (a, b) if id(x) in machine.heap.fields and not isinstance(x, dict)]
     if not objects:
         return NotImplemented
+    for lookup in (x for x in objects if isinstance(x, Lookup)):
+        raise lookup.refusal("an operator on it")
     if name == "ne":
         return negated(truth(machine, binary(machine, "eq", a, b)))
     if any(machine.attributes(x) is None and hasattr(type(x), f"__r{name}__") for x in objects):
@@ -241,7 +244,8 @@ def contains(machine: Machine, item: Any, container: Any) -> Any:
         return truth(machine, (container == iteration.for_library(machine, item)).any())
     if isinstance(container, dict | set | frozenset | str | Text | enum.Flag):
         if isinstance(item, Text) or not varies(machine, item):
-            return static_key(machine, item) in _readable(machine, container)
+            with machine.keying(container):
+                return static_key(machine, item) in _readable(machine, container)
     elif grown(container) or not isinstance(container, list | tuple):
         return machine.invoke(sequences.contains, (container, item), {})
     flags = (equal_items(machine, [each], [item]) for each in container)

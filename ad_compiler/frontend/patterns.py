@@ -11,7 +11,7 @@ import gast
 from ad_compiler.frontend import lists, objects, operators, subscripts
 from ad_compiler.frontend.expressions import Evaluator
 from ad_compiler.frontend.identity import is_same
-from ad_compiler.frontend.values import Choice, python_type
+from ad_compiler.frontend.values import Choice, Lookup, python_type
 
 Test = Callable[[], Any]
 
@@ -73,6 +73,8 @@ def _as_list(machine: Any, subject: Any, part: slice) -> Any:
 
 def _mapping(code: Evaluator, pattern: Any, subject: Any) -> Any:
     keys = list(map(code.visit, pattern.keys))
+    if isinstance(subject, Lookup):
+        raise subject.refusal("a pattern for it")
     if not isinstance(subject, dict) or not all(key in subject for key in keys):
         return False
     pairs = zip(pattern.patterns, keys, strict=True)

@@ -15,6 +15,7 @@ import numpy as np
 from ad_compiler.frontend import iteration, iterators, layouts, lists, sequences
 from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.inputs import contents_of
+from ad_compiler.frontend.lookups import View
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.merging import hollow
 from ad_compiler.frontend.templates import Group, Leaf, Listing, Same, Union
@@ -23,6 +24,7 @@ from ad_compiler.frontend.values import (
     Choice,
     Closure,
     Deque,
+    Lookup,
     OneShot,
     Range,
     Text,
@@ -58,6 +60,14 @@ def _record(cls: type, keys: tuple[Any, ...], *values: Any) -> Any:
         return rebuild_tuple(cls, values) if issubclass(cls, tuple) else list(values)
     fields = dict(zip(keys, values, strict=True))
     return fields if issubclass(cls, dict) else _make_object(cls, fields)
+
+
+def _from_lists(keys: Any, values: Any = None, factory: Any = None) -> Any:
+    """The set or the dict that a `Lookup` with these attributes stands for."""
+    if values is None:
+        return set(keys)
+    entries = dict(zip(keys, values, strict=True))
+    return entries if factory is None else collections.defaultdict(factory, entries)
 
 
 def _lists(flat: Any, lengths: Any) -> list[Any]:
@@ -131,7 +141,7 @@ class Results:
             )
         if isinstance(value, Text):
             return f"{constant(value.template)}.format{self._items(value.values)}"
-        if isinstance(value, Closure | OneShot | types.MethodType | MappingView) or (
+        if isinstance(value, Closure | OneShot | types.MethodType | MappingView | View) or (
             isinstance(value, functools.partial) and id(value) not in inputs.sources
         ):
             raise CompileError(
@@ -145,6 +155,10 @@ class Results:
         if isinstance(value, list | dict | set):
             return self._named(id(value), f"{constant(_maker_of(value))}({self._contents(value)})")
         if (fields := self.machine.heap.fields.get(id(value))) is not None:
+            if isinstance(value, Lookup):
+                return self._named(
+                    id(value), f"{constant(_from_lists)}{self._items(fields.values())}"
+                )
             maker = constant(_make_object)
             return self._named(
                 id(value), f"{maker}({constant(type(value))}, {self._contents(fields)})"
@@ -186,7 +200,7 @@ class Results:
         is_record = isinstance(element, Group) and (
             element.members or issubclass(element.type, tuple)
         )
-        if is_record and element.keys:
+        if is_record and element.keys and not issubclass(element.type, Lookup):
             parts: Any = machine.merger().parts
             columns = (column(lambda x, key=key: parts(x)[key]) for key in element.keys)
             maker = constant(functools.partial(_record, element.type, element.keys))

@@ -71,7 +71,12 @@ def specialize(
                 assumed.constant_floats = True  # the program may need them as constants
             elif isinstance(error, NeedsConstant) and machine.kept_short_loop and not first_error:
                 first_error = _located(error, machine)
-                assumed = assumed.with_short_loops_unrolled()
+                assumed = assumed.about_inputs(unroll_short_loops=True, lookups=assumed.lookups)
+            elif isinstance(error, NeedsConstant) and error.keyed - assumed.lookups:
+                first_error, assumed = (
+                    None,
+                    assumed.about_inputs(lookups=assumed.lookups | error.keyed),
+                )
             else:
                 raise _located(error, machine).with_traceback(None) from None
     raise CompileError(

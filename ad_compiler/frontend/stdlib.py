@@ -76,19 +76,20 @@ def _attrgetter(path: str) -> Any:
 
 
 @form(collections.OrderedDict)
-def _ordered_dict(machine: Machine, /, *args: Any, **kwargs: Any) -> Any:
-    return machine.heap.fresh(collections.OrderedDict(machine.call(dict, args, kwargs)))
+def _ordered_dict(machine: Machine, source: Any = (), /, **named: Any) -> Any:
+    return methods.filled_dict(machine, collections.OrderedDict(), source, named)
 
 
 @form(collections.defaultdict)
-def _default_dict(machine: Machine, factory: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-    return machine.heap.fresh(collections.defaultdict(factory, machine.call(dict, args, kwargs)))
+def _default_dict(machine: Machine, factory: Any = None, source: Any = (), /, **named: Any) -> Any:
+    return methods.filled_dict(machine, collections.defaultdict(factory), source, named)
 
 
 @form(dict.fromkeys)
 def _from_keys(machine: Machine, keys: Any, value: Any = None) -> Any:
-    pairs = [(key, value) for key in iteration.unpacked(machine, keys)]
-    return machine.heap.fresh(methods.as_dict(machine, pairs))
+    return methods.new_dict(
+        machine, iterators.mapped(machine, lambda key: (key, value), keys, value)
+    )
 
 
 def _copied(machine: Machine, value: Any, memo: dict[int, Any] | None) -> Any:

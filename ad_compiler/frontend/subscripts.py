@@ -98,7 +98,8 @@ def _get_item(machine: Machine, container: Any, key: Any) -> Any:
     if isinstance(container, list | tuple | str | range | Range):
         return item_of_sequence(machine, container, key)
     if isinstance(container, dict):
-        return entry(machine, container, key)
+        with machine.keying(container):
+            return entry(machine, container, key)
     if isinstance(container, type):
         return container[static_key(machine, key)]  # type: ignore[index]
     if not hasattr(container, "__getitem__"):
@@ -163,7 +164,8 @@ def _set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
     elif method := special_method(machine, container, "__setitem__"):
         machine.call(method, (key, value))
     elif isinstance(container, dict):
-        key = _key_among(machine, container, key, CompileError, _NEW_KEY)
+        with machine.keying(container):
+            key = _key_among(machine, container, key, CompileError, _NEW_KEY)
         machine.dispatch(lambda known: machine.change(container, known, value), key)
     elif not isinstance(container, list):
         raise TypeError(f"{type_name(container)!r} object does not support item assignment")

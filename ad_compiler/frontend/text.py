@@ -13,7 +13,7 @@ from ad_compiler.frontend import iteration
 from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.machine import Machine, escaped
 from ad_compiler.frontend.objects import get_attribute, is_generated, special_method
-from ad_compiler.frontend.values import Choice, Text, grown
+from ad_compiler.frontend.values import Choice, Lookup, Text, grown
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import NeedsConstant, Staged
@@ -39,7 +39,7 @@ def joined(parts: Iterable[Any], separator: str = "") -> str | Text:
 def formatted(machine: Machine, value: Any, spec: str = "", conversion: str | None = None) -> Any:
     if isinstance(value, Choice):
         return machine.dispatch(lambda each: formatted(machine, each, spec, conversion), value)
-    if grown(value):
+    if grown(value) or isinstance(value, Lookup):
         value = iteration.for_library(machine, value)
     if isinstance(value, Staged) and conversion == "r" and value.kind is Kind.SCALAR:
         return Text("np.{}_" if value.dtype.kind == "b" else f"np.{value.dtype}({{}})", (value,))

@@ -8,7 +8,7 @@ import functools
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Operand
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.library.array import Kind
-from ad_compiler.library.staging import Staged, current, extent_of, facts, integer
+from ad_compiler.library.staging import NeedsConstant, Staged, current, extent_of, facts, integer
 
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 
@@ -88,12 +88,26 @@ class Contents(tuple[Any, ...]):
 class Deque(list[Any]):
     """Stands in for a `collections.deque`. Each `maxlen` has a subclass."""
 
+    stands_for = collections.deque
     maxlen: int | None
 
     @staticmethod
     @functools.cache
     def limited_to(maxlen: int | None) -> type[Deque]:
         return type("deque", (Deque,), {"maxlen": maxlen, "__module__": __name__})
+
+
+class Lookup:
+    """Stands in for a set or a dict whose keys depend on the data. See lookups.py."""
+
+    stands_for: ClassVar[type]
+
+    def refusal(self, use: str) -> NeedsConstant:
+        return NeedsConstant(
+            f"the keys of this {self.stands_for.__name__} depend on the data, so {use} cannot be "
+            "compiled",
+            "Use a loop, or keep lists or arrays instead.",
+        )
 
 
 @dataclass(eq=False)
@@ -195,12 +209,10 @@ def rebuild_tuple(like: Any, items: Any) -> Any:
 
 def python_type(value: Any) -> type:
     """The class that `value` has in plain Python."""
+    if isinstance(value, Deque | Lookup):
+        return value.stands_for
     if not isinstance(value, Staged):
-        return (
-            collections.deque
-            if isinstance(value, Deque)
-            else _STANDS_FOR.get(type(value), type(value))
-        )
+        return _STANDS_FOR.get(type(value), type(value))
     if value.kind is Kind.TENSOR:
         return TENSOR_CLASSES[isinstance(value, StagedParameter)]
     number = value.dtype.type(0)

@@ -39,6 +39,7 @@ class NeedsConstant(CompileError):
     """A refusal that unrolling an enclosing loop may cure."""
 
     survived = 0  # how many levels of loops have been unrolled in vain
+    keyed: frozenset[Any] = frozenset()  # the sites of the set or the dict whose key it is about
 
 
 class Stage:

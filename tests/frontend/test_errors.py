@@ -14,6 +14,7 @@ import scipy.sparse
 import ad_compiler as ad
 
 X = np.array([0.5, -1.5, 2.0])
+OUTSIDE = {}
 BUFFER = array.array("d", [1.0])
 SPARSE = scipy.sparse.eye(3)
 REFUSED, RAISING = {}, {}
@@ -93,16 +94,24 @@ def receives_from_a_yield(x):
 
 @refused("key that is known only at run time")
 def makes_keys_from_data(x):
-    counts = {}
-    counts[int(x[0])] = 1  # here
+    OUTSIDE[int(x[0])] = 1  # here
 
 
 @refused("which keys this dict has")
 def adds_a_key_in_a_branch(x):
-    options = {}
     if x[0] > 0:  # here
-        options["a"] = 1
-    return options
+        OUTSIDE["a"] = 1
+
+
+@refused("order that Python has them in")
+def goes_through_a_set_made_of_data(x):
+    levels = {int(v) for v in x}
+    return list(levels)  # here
+
+
+@refused("an operator on it")
+def compares_dicts_made_of_data(x):
+    return {int(v): v for v in x} == {}  # here
 
 
 @refused("order of this dict's keys")

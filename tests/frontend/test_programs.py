@@ -5,7 +5,15 @@ import types
 import numpy as np
 import pytest
 from frontend.agreement import check_program
-from frontend.programs import aliasing, control, functions, objects, sequences, standard_library
+from frontend.programs import (
+    aliasing,
+    control,
+    functions,
+    keyed,
+    objects,
+    sequences,
+    standard_library,
+)
 
 POINTS = [
     np.array([0.71, -0.43, 1.27, 1.93, -1.19, 0.37]),
@@ -16,7 +24,7 @@ LONGER = np.array([1.37, 0.91, -0.67, 0.23, 1.57, -0.31, 0.79, -1.41])
 
 PROGRAMS = {
     name: function
-    for module in (aliasing, control, functions, objects, sequences, standard_library)
+    for module in (aliasing, control, functions, keyed, objects, sequences, standard_library)
     for name, function in vars(module).items()
     if isinstance(function, types.FunctionType) and function.__module__ == module.__name__
     if not name.startswith("_")
