@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.ir.types import DType
-from ad_compiler.library.array import Array, Kind
+from ad_compiler.library.array import Array, Kind, parsed
 from ad_compiler.library.conversion import cast
 
 
@@ -19,17 +19,24 @@ def float_type(dtype: Any) -> DType:
     return np.dtype(dtype)
 
 
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Array) and value.kind is Kind.TENSOR
+
+
+@parsed  # or a list that a run-time loop has filled would arrive stacked
 def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
     """`value` with `function` applied to each Tensor, through tuples, lists and dicts."""
     if isinstance(value, dict):
         return {key: map_tensors(function, item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
+    if isinstance(value, list):
+        return [map_tensors(function, item) for item in value]
+    if isinstance(value, tuple):
         items = [map_tensors(function, item) for item in value]
-        rebuild = getattr(value, "_make", tuple if isinstance(value, tuple) else list)
-        return rebuild(items)
-    return function(value) if isinstance(value, Array) and value.kind is Kind.TENSOR else value
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    return function(value) if _is_tensor(value) else value
 
 
+@parsed
 def cast_floats(value: Any, dtype: DType | None) -> Any:
     """`value` with its float Tensors in `dtype`. None changes nothing."""
     if dtype is None:
