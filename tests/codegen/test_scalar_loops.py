@@ -49,11 +49,10 @@ def test_a_total_goes_nowhere_if_no_iteration_adds_to_it(monkeypatch):
 
 def test_a_counted_loop_grows_its_tape_or_list_once():
     def smoothed(x):
-        levels, level = [x[0]], 0.0
+        levels = [x[0]]
         for _ in range(2):
             for i in range(len(x) - 35):
-                level = np.sin(level + x[i])
-                levels.append(level)
+                levels.append(np.sin(x[i] * x[i + 1]))
         return np.sum(np.array(levels) ** 2)
 
     gradient, readable = ad.grad(smoothed), ad.grad(ad.compile(smoothed, backend="python"))

@@ -48,7 +48,7 @@ def _loop(writer: Writer, step: Step, start: Any, stop: Any, flag: Var | None) -
         start, stop, stride = last, start - stride, -stride
     if shared_loops.is_worth_sharing(writer, step):
         return shared_loops.write(writer, step, start, stop, stride)
-    if not flag and is_brief(step):
+    if not step.attrs["carries"] and is_brief(step):
         _reserve_records(writer, step, sizes.trip_count(start, stop, stride))
     if stop is None:
         header = f"while {lines.scalar(flag)}:"

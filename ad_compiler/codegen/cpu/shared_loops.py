@@ -55,8 +55,17 @@ def is_worth_sharing(writer: Writer, step: Step) -> bool:
     count = trips(step)
     if isinstance(count, int) and count < FEW_TRIPS and any("summed" in x.attrs for x in inner):
         return False
-    total = count * SCALAR_SLOWDOWN * total_work(body, _guess_for(writer, step))
+    total = count * _work_of_one(step, _guess_for(writer, step))
     return not isinstance(total, int) or total >= LEAST_SHARED_WORK
+
+
+def _is_regular(loop: Step) -> bool:
+    """Whether all iterations run the same few instructions, as those of a nest do."""
+    return is_slight(loop) and not any(x.kind in ("if", "check") for x in steps(loop.blocks[0]))
+
+
+def _work_of_one(loop: Step, guess: Guess) -> Extent:
+    return total_work(loop.blocks[0], guess) * (1 if _is_regular(loop) else SCALAR_SLOWDOWN)
 
 
 def _guess_for(writer: Writer, loop: Step) -> Guess:
@@ -74,7 +83,7 @@ def _guess_for(writer: Writer, loop: Step) -> Guess:
 
 def _count_pieces(writer: Writer, step: Step, count: str, summed: Totals) -> str:
     (body,), lines, guess = step.blocks, writer.lines, _guess_for(writer, step)
-    pieces, each = lines.fresh("pieces"), SCALAR_SLOWDOWN * total_work(body, guess)
+    pieces, each = lines.fresh("pieces"), _work_of_one(step, guess)
     # Either factor is capped, so that the product cannot overflow.
     total = f"minimum({count}, {2**30}) * minimum({lines.extent(each)}, {2**30})"
     overhead = lines.extent(LEAST_SHARED_WORK // 2 + 4 * sum(buffer.size for buffer in summed))
@@ -118,14 +127,16 @@ def _checked(writer: Writer, run: str, free: Sequence[Any]) -> str:
     return writer.function("checked_iterations", lines.function(header, "i64"))
 
 
-def _piece_function(writer: Writer, run: str, free: Sequence[Any], summed: Totals) -> str:
+def _piece_function(
+    writer: Writer, run: str, free: Sequence[Any], summed: Totals, chunks: int
+) -> str:
     run = _checked(writer, run, free) if writer.lines.checks_memory else run
     with writer.new_function() as lines:
         header = [f"{name}: i64" for name in ("piece", "_first", "_last", "pieces", "count")]
         header += ["leader: Ptr[i64]", *map(lines.declaration, free)]
         header += use_own_copies(lines, summed)
         lines.add("ctx = crew_member(leader, piece)")
-        lines.add(f"size = maximum(floordiv(count, {CHUNKS_PER_THREAD} * pieces), 1)")
+        lines.add(f"size = floordiv(count - 1, {chunks} * pieces) + 1")
         with lines.under("for first in range(piece * size, count, pieces * size):"):
             with lines.under("if not crew_may_begin(ctx, first):"):
                 lines.add("break")
@@ -142,7 +153,8 @@ def write(writer: Writer, step: Step, start: Extent, stop: Extent, stride: int) 
     summed = {buffer: add for buffer in step.attrs["summed"] if buffer in mentioned}
     free, lines = writer.free_in(step.blocks, start), writer.lines
     run = _range_function(writer, step, start, stride, free, summed)
-    piece, names = _piece_function(writer, run, free, summed), list(map(lines.name, free))
+    chunks = 1 if _is_regular(step) else CHUNKS_PER_THREAD
+    piece, names = _piece_function(writer, run, free, summed, chunks), list(map(lines.name, free))
     count = lines.fresh("count")
     lines.add(f"{count} = {lines.extent(sizes.trip_count(start, stop, stride))}")
     pieces = _count_pieces(writer, step, count, summed)

@@ -205,7 +205,7 @@ class Lowerer(Emitter):
         self._finish(node, "if", carriers, *node.operands, blocks=blocks)
 
     def _loop(self, node: Node) -> None:
-        (body,), attrs = node.regions, node.attrs
+        (body,), attrs = node.regions, node.attrs | {"carries": bool(node.operands)}
         self.before_changing(self.aliases.stores(node), own_use=True)
         carriers = [self._carrier(param.type) for param in body.params[1:]]
         self._send(node.operands, carriers)
