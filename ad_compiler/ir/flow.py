@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -143,6 +144,16 @@ class Aliases(Partition):
 
     def slots(self, sequence: Any) -> dict[int, Any]:
         return {k: self.find(s) for k, s in self._slots.get(self.find(sequence), {}).items()}
+
+    @functools.cached_property
+    def travelling(self) -> set[Any]:
+        """The classes whose variables may stand for different memory from one time to the next."""
+        return {*map(self.find, self.crossing), *self.borrowed}
+
+    @functools.cached_property
+    def borrowed(self) -> set[Any]:
+        """The classes of the sequences from outside, which may hold any view of anything."""
+        return {self.find(var) for var in self.outer if not var.type.is_reference}
 
     def reachable(self, variables: Iterable[Operand]) -> set[Any]:
         """The classes of these variables, and of all that their sequences may hold."""

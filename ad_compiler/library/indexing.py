@@ -41,7 +41,8 @@ def position_in(index: Any, axis: int, extent: Extent) -> At:
         is_negative = known.nonnegative(-position - 1)
         wrapped = position + extent if is_negative else sizes.wrap(position, extent)
     highest = known.nonnegative(extent - 1 - position) or integer(position) < integer(extent)
-    require(lowest & highest, IndexError, _OUT_OF_BOUNDS, position, axis, extent)
+    details = position, axis, extent
+    require(lowest & highest, IndexError, _OUT_OF_BOUNDS, *details, index=(position, extent))
     return At(wrapped)
 
 

@@ -284,7 +284,12 @@ def fold(primitive: Primitive, operands: Sequence[Operand], attrs: dict[str, Any
 
 
 def require(
-    condition: Any, error: type[Exception], message: str, *details: Any, implicit: bool = True
+    condition: Any,
+    error: type[Exception],
+    message: str,
+    *details: Any,
+    implicit: bool = True,
+    **attrs: Any,
 ) -> None:
     """Raise `error(message.format(*details))` unless `condition` holds, as early as possible.
 
@@ -308,7 +313,7 @@ def require(
             stage.decide(flag)  # a handler may go on from here, so the failure needs its guard
             raise error(template.format(*examples))
     memory.check.emit(
-        stage.builder, flag, *values, error=error, message=template, implicit=implicit
+        stage.builder, flag, *values, error=error, message=template, implicit=implicit, **attrs
     )
     if isinstance(flag, Const):
         raise Unreachable

@@ -82,6 +82,11 @@ def role_of(op: Op) -> Role | None:
     return op.role if isinstance(op, Primitive) else None
 
 
+def has_effect(op: Op) -> bool:
+    """Whether it can be seen from outside, if only by failing."""
+    return role_of(op) is Role.EFFECT or (isinstance(op, Routine) and op.failure is not None)
+
+
 def is_view(operand: Any) -> bool:
     node = getattr(operand, "node", None)
     return node is not None and role_of(node.op) is Role.VIEW

@@ -123,6 +123,9 @@ TOO_LARGE = 1 << 20
 
 # check(condition, *details) raises `error(message.format(*details))` unless the condition holds.
 # An `implicit` check is one that NumPy or Python makes unasked, so readable source omits it.
-check = Primitive("check", infer=lambda *_, error, message, implicit: None, role=Role.EFFECT)
+# A check of one position along an axis gives both as its `index`.
+check = Primitive(
+    "check", infer=lambda *_, error, message, implicit, index=None: None, role=Role.EFFECT
+)
 # display(*values) prints `template.format(*values)`.
 display = Primitive("display", infer=lambda *_, template: None, role=Role.EFFECT)

@@ -13,7 +13,7 @@ from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import LOOP, RECUR, RECURSIVE, Block, Node, Var, as_extent, uses
 from ad_compiler.primitives import memory
-from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives.core import Role, has_effect, role_of
 
 _RECURSION = (RECURSIVE, RECUR)
 
@@ -32,7 +32,7 @@ def _footprint(node: Node, aliases: Aliases, shared: set[Any] | None = None) -> 
     variables, inner = set(uses(node)), list(Block(nodes=[node]).walk())
     shared = aliases.reachable(variables) if shared is None else shared
     touched = shared & {aliases.find(x) for each in inner for x in each.operands if is_memory(x)}
-    has_effects = any(role_of(each.op) is Role.EFFECT or each.op in _RECURSION for each in inner)
+    has_effects = any(has_effect(each.op) or each.op in _RECURSION for each in inner)
     return _Footprint(variables, touched, touched & aliases.stores(node), has_effects)
 
 

@@ -28,7 +28,7 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.types import FLOAT32, FLOAT64, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Role, Term, is_view, role_of, root_of, zeros
+from ad_compiler.primitives.core import Role, Term, has_effect, is_view, role_of, root_of, zeros
 from ad_compiler.primitives.views import At, Span
 from ad_compiler.transforms.algebra import made_by
 
@@ -42,7 +42,7 @@ class _ScalarLoop:
         self.nodes = list(self.body.walk())
         blocks = (self.body, *(region for node in self.nodes for region in node.regions))
         self.own = {var for block in blocks for var in defined(block)}
-        self.has_effects = any(role_of(node.op) is Role.EFFECT for node in self.nodes)
+        self.has_effects = any(has_effect(node.op) for node in self.nodes)
         self.before, self.after = Builder(), Builder()
         self.before.origin = self.after.origin = loop.origin
 

@@ -17,7 +17,7 @@ from ad_compiler.ir.nodes import RECUR, Block, Node, Var, uses
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import Role, Term, role_of
+from ad_compiler.primitives.core import Role, Term, has_effect, role_of
 from ad_compiler.primitives.views import At, Items, Span
 from ad_compiler.transforms.algebra import made_by
 
@@ -94,7 +94,7 @@ def _gather_in(block: Block, aliases: Aliases, visible: set[Any]) -> None:
         elif runs and role_of(node.op) not in (Role.PURE, Role.VIEW):
             inner = [each.op for each in Block(nodes=[node]).walk()]
             seen = set(runs) if RECUR in inner else aliases.reachable(uses(node))
-            if any(role_of(op) is Role.EFFECT for op in inner):
+            if any(map(has_effect, inner)):
                 seen |= visible  # the caller sees its arrays after a failure
             finished += [runs.pop(group) for group in list(runs) if group in seen]
     replacements: dict[Node, list[Node]] = {}

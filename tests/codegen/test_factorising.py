@@ -27,10 +27,11 @@ def test_every_size_agrees_with_numpy():
             np.testing.assert_allclose(ours, theirs, atol=1e-9 * np.max(np.abs(theirs)))
 
 
-def test_a_zero_pivot_in_a_later_block():
+def test_a_zero_pivot_in_a_later_block_and_nan_in_a_triangle():
     a = RANDOM.normal(size=(60, 60))
     a[:, 40] = 0
-    assert tuple(ad.compile(lambda a: np.linalg.slogdet(a))(a)) == (0, -np.inf)
+    assert tuple((slogdet := ad.compile(lambda a: np.linalg.slogdet(a)))(a)) == (0, -np.inf)
+    assert np.isnan(slogdet(np.eye(60) + np.diag([np.nan], 59))[1])
     with pytest.raises(np.linalg.LinAlgError, match="Singular"):
         ad.compile(everything)(a, a[:, :20])
 

@@ -78,13 +78,16 @@ def test_a_rolled_array_keeps_its_bits_and_is_not_changed_by_a_later_write():
         np.testing.assert_array_equal(ad.compile(inverse)(u.copy()), inverse(u.copy()))
 
 
-def test_additions_to_an_argument_are_made_before_a_failure():
+@pytest.mark.parametrize(
+    "fail", [lambda x, k: x[k], lambda x, k: np.linalg.inv(x[:4].reshape(2, 2))[0, 0]]
+)
+def test_additions_to_an_argument_are_made_before_a_failure(fail):
     def spread(u, x, k):
         u[1:] += x[1:]
-        picked = x[k]
+        picked = fail(x, k)
         u[:-1] += x[:-1] * picked
 
     u = np.zeros(100)
-    with pytest.raises(IndexError):
+    with pytest.raises((IndexError, np.linalg.LinAlgError)):
         ad.compile(spread)(u, np.ones(100), np.array(100))
     assert u.sum() == 99

@@ -257,3 +257,32 @@ def test_the_residuals_of_a_pullback_may_share_memory(backend):
     x = np.arange(4.0)
     _, pullback = ad.vjp(overwritten, x, np.ones((2, 4)), True)
     assert_allclose([pullback(1.0)[0] for _ in range(2)], [np.cos(x)] * 2)
+
+
+def test_the_residuals_of_a_pullback_may_be_views_with_gaps(backend):
+    def through_view(x, flag):
+        a = x * 1
+        part = a[::2] if flag > 0 else a[:50]
+        part[...] = part * part
+        return np.sum(np.sin(part)) + np.sum(a[:7])
+
+    x = np.linspace(0, 1, 100)
+    expected = ad.grad(ad.compile(through_view, backend="python"))(x, 1.0)
+    assert_allclose(ad.vjp(through_view, x, 1.0)[1](1.0)[0], expected)
+
+
+def test_a_pullback_adds_to_two_arrays_that_may_have_been_swapped(native_backend):
+    def picked(x, y, picks, flag):
+        a, b = (y * 1, x * 1) if flag > 0 else (x * 1, y * 1)
+        if flag > 1:
+            a, b = b, a
+        a[0] = total = 0.0
+        for k in picks:
+            total += 2 * a[k] + 3 * b[k]
+        a[1] = b[1] = total
+        return total + a[2] + b[2]
+
+    _, pullback = ad.vjp(picked, np.ones(100), np.ones(100), np.arange(2_000_000) % 4, 2.0)
+    d_x, d_y, *_ = pullback(1.0)
+    assert d_x[:4].tolist() == [0, 1e6, 1e6 + 1, 1e6]
+    assert d_y[:4].tolist() == [1.5e6, 1.5e6, 1.5e6 + 1, 1.5e6]

@@ -221,6 +221,7 @@ def test_the_checking_mode_reports_an_access_outside_a_buffer(monkeypatch):
     monkeypatch.setenv("AD_COMPILER_CHECK_MEMORY", "1")
     x = np.arange(20.0)
     assert ad.compile(read, backend="numba")(x, 19) == 19
+    monkeypatch.setenv("AD_COMPILER_VERIFY", "1")  # which lowers afresh, and keeps nothing
     monkeypatch.setattr(arrays, "dense_strides", lambda shape: (2,) * len(shape))  # a planted bug
     with pytest.raises(SystemError):
         ad.compile(read, backend="numba")(x, 19)
@@ -237,3 +238,14 @@ def test_writes_before_an_error_are_kept_and_later_ones_are_not_made(backend):
     with pytest.raises(IndexError):
         ad.compile(writes_around_an_error)(x, np.array([0, 5]))
     assert x.tolist() == [1] * 5
+
+
+def test_an_index_is_checked_against_the_view_that_it_was_written_for(backend):
+    def picked(x, index):
+        return x[:3][index[0]] + np.ones(2)[index[1]] * x[0]
+
+    x, compiled = np.arange(1.0, 7.0), ad.compile(picked)
+    assert compiled(x, np.array([-1, -1])) == 4
+    for index in ([4, 0], [-4, 0], [0, 2]):
+        with pytest.raises(IndexError, match="out of bounds"):
+            compiled(x, np.array(index))

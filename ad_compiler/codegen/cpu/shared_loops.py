@@ -64,6 +64,14 @@ def _is_regular(loop: Step) -> bool:
     return is_slight(loop) and not any(x.kind in ("if", "check") for x in steps(loop.blocks[0]))
 
 
+def _chunks(loop: Step) -> int:
+    """For each thread. Pieces may run one after another, so with several chunks each, an endless
+    iteration could come before an earlier one that fails."""
+    inner = list(steps(loop.blocks[0]))
+    may_hang = any(map(_may_fail, inner)) and any(x.kind == "loop" and not trips(x) for x in inner)
+    return 1 if may_hang or _is_regular(loop) else CHUNKS_PER_THREAD
+
+
 def _work_of_one(loop: Step, guess: Guess) -> Extent:
     return total_work(loop.blocks[0], guess) * (1 if _is_regular(loop) else SCALAR_SLOWDOWN)
 
@@ -153,8 +161,10 @@ def write(writer: Writer, step: Step, start: Extent, stop: Extent, stride: int) 
     summed = {buffer: add for buffer in step.attrs["summed"] if buffer in mentioned}
     free, lines = writer.free_in(step.blocks, start), writer.lines
     run = _range_function(writer, step, start, stride, free, summed)
-    chunks = 1 if _is_regular(step) else CHUNKS_PER_THREAD
-    piece, names = _piece_function(writer, run, free, summed, chunks), list(map(lines.name, free))
+    piece, names = (
+        _piece_function(writer, run, free, summed, _chunks(step)),
+        list(map(lines.name, free)),
+    )
     count = lines.fresh("count")
     lines.add(f"{count} = {lines.extent(sizes.trip_count(start, stop, stride))}")
     pieces = _count_pieces(writer, step, count, summed)

@@ -39,7 +39,7 @@ def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
     if loop.operands or loop.attrs["stop"] is None:
         return None
     changed = aliases.stores(loop) & aliases.reachable(outer)  # the rest is one iteration's own
-    if not changed.isdisjoint(map(aliases.find, aliases.crossing)):
+    if not changed.isdisjoint(aliases.travelling):
         return None
     accesses = defaultdict(list)
     for node in body.walk():
@@ -51,8 +51,12 @@ def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
             *(_own_parts(n, body.params[0], outer) for n in nodes)
         ):
             continue
-        root = root_of(nodes[0].operands[0])
-        if root.type.dtype == FLOAT16 or any(node.op is not memory.accumulate for node in nodes):
+        root, *others = {root_of(node.operands[0]) for node in nodes}
+        if (
+            others
+            or root.type.dtype == FLOAT16
+            or any(x.op is not memory.accumulate for x in nodes)
+        ):
             return None
         summed.append(root)
     return summed

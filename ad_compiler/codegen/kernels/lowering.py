@@ -131,7 +131,7 @@ class Lowerer(Emitter):
         return held.buffer
 
     def _is_final(self, buffer: Buffer) -> bool:
-        travels = buffer.memory in map(self.aliases.find, self.aliases.crossing)
+        travels = buffer.memory in self.aliases.travelling
         return not travels and self.last_store.get(buffer.memory, -1) < self.position
 
     def _send(self, operands: Sequence[Operand], carriers: Sequence[_Carrier]) -> None:
@@ -372,7 +372,7 @@ def _strided_classes(aliases: Aliases) -> set[Any]:
             views.keeps_density(var.node) and is_dense(var.node.operands[0])
         )
 
-    return {aliases.find(var) for var in aliases.crossing if not is_dense(var)}
+    return aliases.borrowed | {aliases.find(var) for var in aliases.crossing if not is_dense(var)}
 
 
 @dataclass

@@ -16,10 +16,10 @@ from ad_compiler.codegen.readable.statements import Writer, definition, line_of
 from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
-from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, Block, Const, Function, Node, Var
+from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, Block, Const, Function, Node, Var, type_of
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.types import SEQUENCE
-from ad_compiler.primitives import helpers, memory
+from ad_compiler.primitives import helpers, memory, views
 from ad_compiler.primitives.elementwise import Elementwise
 
 _HELPERS = {key: value for key, value in vars(helpers).items() if inspect.isfunction(value)}
@@ -54,10 +54,25 @@ class _Plain(Rewriter):
         self.risky = risky
         others = (node for node in body.walk() if not isinstance(node.op, Elementwise))
         self.checking = {line_of(node.origin) for node in others if node.op is not memory.check}
+        self.indexed = {
+            (line_of(node.origin), item.position, extent)
+            for node in body.walk()
+            if node.op is views.index
+            for item, extent in zip(
+                filter(None, node.attrs["items"]), type_of(node.operands[0]).shape, strict=True
+            )
+            if isinstance(item, views.At)
+        }
 
     def _is_made_anyway(self, check: Node) -> bool:
-        is_open = check.attrs["implicit"] and not isinstance(check.operands[0], Const)
-        return is_open and line_of(check.origin) in self.checking
+        if not check.attrs["implicit"] or isinstance(check.operands[0], Const):
+            return False
+        if "index" not in check.attrs:
+            return line_of(check.origin) in self.checking
+        # Simplification may have dropped the indexing, or moved it to a longer axis.
+        position, extent = check.attrs["index"]
+        spellings = position, sizes.wrap(position, extent)
+        return any((line_of(check.origin), each, extent) in self.indexed for each in spellings)
 
     def visit(self, node: Node) -> None:
         if node.op in (CUSTOM, CHECKPOINT):

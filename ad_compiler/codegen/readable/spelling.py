@@ -149,8 +149,9 @@ class Speller:
 
         if isinstance(item, At):
             atom = item.position.atom if isinstance(item.position, Size) else None
-            is_wrapped = isinstance(atom, sizes.Apply) and atom.function == "wrap"
-            return self.extent(atom.arguments[0]) if is_wrapped else bound(item.position)  # type: ignore[union-attr]
+            index = atom.arguments[0] if isinstance(atom, sizes.Apply) else None
+            is_wrapped = index is not None and item.position == sizes.wrap(index, extent)
+            return self.extent(index) if is_wrapped else bound(item.position)  # type: ignore[arg-type]
         start, length, step = item
         stop, stride = start + length * step, None if step == 1 else self.extent(step)
         if isinstance(step, int) and step < 0:  # from the end, -1 is unambiguous

@@ -7,7 +7,7 @@ all that precede it, so nearly all the work is in `gemm`, on the pool's own thre
 from ..compiler.functions import inline, local, shared
 from ..compiler.types import Ptr, Unique, boolean, f64, i64
 from ..prelude.pointers import cast, is_null, stack
-from ..prelude.scalars import absolute, minimum, quotient, radd, select, sqrt
+from ..prelude.scalars import absolute, isfinite, minimum, quotient, radd, select, sqrt
 from .crew import crew_member
 from .elementary import exp, log
 from .gemm import gemm
@@ -199,7 +199,10 @@ def _is_triangular(a: Ptr[f64], n: i64, lower: boolean) -> boolean:
             is_filled |= a[i * n + j] != 0.0
         if is_filled:
             return False
-    return True
+    is_finite = True  # else elimination spreads NaN to the diagonal
+    for k in range(n * n):
+        is_finite &= isfinite(a[k])
+    return is_finite
 
 
 @local
