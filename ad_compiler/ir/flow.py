@@ -153,7 +153,7 @@ class Aliases(Partition):
     @functools.cached_property
     def borrowed(self) -> set[Any]:
         """The classes of the sequences from outside, which may hold any view of anything."""
-        return {self.find(var) for var in self.outer if not var.type.is_reference}
+        return {self.find(var) for var in self.outer if not type_of(var).is_reference}
 
     def reachable(self, variables: Iterable[Operand]) -> set[Any]:
         """The classes of these variables, and of all that their sequences may hold."""

@@ -91,7 +91,7 @@ def _gather_in(block: Block, aliases: Aliases, visible: set[Any]) -> None:
     for node in block.nodes:
         if node.op is memory.accumulate:
             runs[aliases.find(node.operands[0])].append(node)
-        elif runs and role_of(node.op) not in (Role.PURE, Role.VIEW):
+        elif runs and (has_effect(node.op) or role_of(node.op) not in (Role.PURE, Role.VIEW)):
             inner = [each.op for each in Block(nodes=[node]).walk()]
             seen = set(runs) if RECUR in inner else aliases.reachable(uses(node))
             if any(map(has_effect, inner)):
