@@ -27,7 +27,17 @@ from ad_compiler.frontend.objects import (
     store_attribute,
 )
 from ad_compiler.frontend.protocols import FORMS, STRUCTURAL, Versioned
-from ad_compiler.frontend.values import NUMBERS, Choice, Closure, Range, Text, grown, type_name
+from ad_compiler.frontend.values import (
+    IMMUTABLE,
+    NUMBERS,
+    Choice,
+    Closure,
+    Range,
+    Text,
+    grown,
+    rebuild_tuple,
+    type_name,
+)
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
@@ -36,7 +46,8 @@ from ad_compiler.library.staging import NeedsConstant, Staged, staging
 
 _CONSTANT_TYPES = (
     *NUMBERS,
-    *(str, bytes, complex, range, type, np.dtype, np.finfo, np.iinfo, enum.Enum, types.NoneType),
+    *IMMUTABLE,
+    *(type, np.finfo, np.iinfo, enum.Enum, types.NoneType),
     *(types.EllipsisType, types.BuiltinFunctionType, np.ufunc),
 )
 # Calls that look pure to `_evaluate_now`, but read or change the world.
@@ -204,7 +215,9 @@ def _as_constant(value: Any, callee: Any) -> Any:
 
 
 def _spelling(callee: Any) -> str:
-    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", repr(callee))
+    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
+    if name is None:  # an object that can be called
+        return _spelling(type(callee))
     module = getattr(callee, "__module__", None)
     return f"{module}.{name}" if module not in (None, "builtins") else name
 
@@ -238,13 +251,22 @@ def _evaluate_now(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _instantiate(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return cls(*args, **kwargs)
+        return _named_tuple(machine, cls, args, kwargs)
     if class_member(cls, "__new__")[0] is not object or package_of(cls) in _IMPURE_PACKAGES:
         raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
     instance: Any = machine.heap.fresh_object(object.__new__(cls))
     if class_member(cls, "__init__")[0] is not object or args or kwargs:
         call(machine, get_attribute(machine, instance, "__init__"), args, kwargs)
     return instance
+
+
+def _named_tuple(machine: Machine, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    items = dict(zip(cls._fields, cls(*args, **kwargs), strict=True))
+    for name, default in getattr(cls, "_field_defaults", {}).items():
+        if items[name] is default:
+            place = machine.inputs.root(cls).then(f"._field_defaults[{name!r}]", name)
+            items[name] = machine.inputs.take(default, place)
+    return rebuild_tuple(cls, items.values())
 
 
 def _dataclass_with(initializer: Any, args: Sequence[Any]) -> Any:

@@ -11,7 +11,7 @@ import enum
 import functools
 import math
 import types
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +21,15 @@ from ad_compiler.frontend.assumptions import Assumptions, History
 from ad_compiler.frontend.heap import EXTERNAL, Heap
 from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.frontend.sources import is_internal
-from ad_compiler.frontend.values import NUMBERS, Deque, StagedParameter, identical, rebuild_tuple
+from ad_compiler.frontend.values import (
+    IMMUTABLE,
+    NUMBERS,
+    Deque,
+    StagedParameter,
+    identical,
+    is_tuple,
+    rebuild_tuple,
+)
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
@@ -39,7 +47,9 @@ SMALL_EXTENT = 16
 # Parameters of the program must look older than all else, whenever they are discovered.
 _FIRST_SERIAL = -(2**40)
 
-_BY_VALUE = (str, bytes, range, slice, frozenset, complex, np.dtype)
+_BY_VALUE = (*IMMUTABLE, slice, frozenset)
+_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+_DICT_VIEWS = {type(view()): view.__name__ for view in ({}.keys, {}.values, {}.items)}
 _BY_IDENTITY = (type, types.ModuleType, enum.Enum, bool, np.bool_)
 
 
@@ -142,8 +152,9 @@ class Inputs:
             return value
         if isinstance(value, NUMBERS):
             return self._number(value, source)
-        if isinstance(value, _BY_VALUE):
+        if isinstance(value, _BY_VALUE) or (isinstance(value, tuple) and not is_tuple(value)):
             self._equal(value, source)
+            self._take_keys(value if isinstance(value, frozenset) else ())
             return value
         if isinstance(value, Concrete | np.ndarray):
             return self._array(value, source)
@@ -153,6 +164,15 @@ class Inputs:
             source = self._typed(value, source)
             function = self.take(value.__func__, source.then(".__func__"))
             return types.MethodType(function, self.take(value.__self__, source.then(".__self__")))
+        if isinstance(value, _BOUND) and isinstance(value.__self__, list | dict | set):
+            source = self._typed(value, source)
+            self._equal(value.__name__, source.then(".__name__"))
+            return getattr(self.take(value.__self__, source.then(".__self__")), value.__name__)
+        if type(value) in _DICT_VIEWS:
+            entries = self.take(
+                value.mapping.copy(), self._typed(value, source).then(".mapping.copy()")
+            )
+            return getattr(dict, _DICT_VIEWS[type(value)])(entries)
         return self._object(value, source)
 
     def _equal(self, value: Any, source: Source) -> None:
@@ -189,7 +209,9 @@ class Inputs:
     def _take_keys(self, keys: Iterable[Any]) -> None:
         """An object that is a key by its identity may change while it stays that key."""
         for key in keys:
-            if type(key).__hash__ is object.__hash__ and not isinstance(key, Concrete):
+            if isinstance(key, tuple | frozenset):
+                self._take_keys(key)
+            elif type(key).__hash__ is object.__hash__ and not isinstance(key, Concrete):
                 self.take(key, self.root(key))
 
     def _object(self, value: Any, source: Source) -> Any:
@@ -220,6 +242,10 @@ class Inputs:
         elif is_container:
             if type(value) is deque:
                 self.require(f"{source.text}.maxlen == {value.maxlen}")
+            if isinstance(value, defaultdict):
+                taken.default_factory = self.take(
+                    value.default_factory, source.then(".default_factory")
+                )
             base: Any = dict if isinstance(value, dict) else list
             for key, item in self._items(value, source).items():
                 base.__setitem__(taken, key, item)

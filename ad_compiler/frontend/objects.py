@@ -25,6 +25,7 @@ from ad_compiler.frontend.values import (
     StagedParameter,
     Text,
     Variables,
+    is_tuple,
     python_type,
     rebuild_tuple,
     type_name,
@@ -67,7 +68,7 @@ def adopt(machine: Machine, value: Any) -> Any:
         return copy(constant(value, Kind.NDARRAY))
     if type(value) in (set, collections.Counter):
         return machine.heap.fresh(value)
-    if isinstance(value, tuple):
+    if is_tuple(value):
         return rebuild_tuple(value, [adopt(machine, item) for item in value])
     if type(value) is list and machine.heap.birth(value) is None:
         return machine.heap.fresh([adopt(machine, item) for item in value])
@@ -120,7 +121,9 @@ def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
     if not hasattr(owner, name) and package_of(owner) not in FIXED_PACKAGES:
         machine.inputs.require(f"not hasattr({machine.inputs.constant(owner)}, {name!r})")
     value = getattr(owner, name)
-    if package_of(owner) in FIXED_PACKAGES or isinstance(value, types.BuiltinFunctionType):
+    # A built-in class method is a new object each time, so no guard could know it again.
+    is_built_in = isinstance(value, types.BuiltinMethodType) and isinstance(value.__self__, type)
+    if is_built_in or package_of(owner) in FIXED_PACKAGES:
         return adopt(machine, value)
     return machine.inputs.take(value, machine.inputs.root(owner).then(f".{name}", name))
 
@@ -154,6 +157,9 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
         raise NeedsConstant(
             "this string depends on the data, so its methods cannot be compiled", "Only print it."
         )
+    if isinstance(owner, enum.Enum) and (name == "value" or name in vars(owner)):
+        place = machine.inputs.root(owner).then(f".{name}", name)
+        return machine.inputs.take(getattr(owner, name), place)
     cls, member = class_member(type(owner), name)
     if id(owner) not in machine.heap.fields or name == "__class__":
         is_code = isinstance(member, types.FunctionType | property)

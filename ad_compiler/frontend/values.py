@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import datetime
 import enum
 import functools
 import types
@@ -20,6 +21,8 @@ from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import NeedsConstant, Staged, current, extent_of, facts, integer
 
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
+# Beside numbers, the values that hold nothing and never change.
+IMMUTABLE = (str, bytes, range, complex, np.dtype, datetime.date, datetime.timedelta)
 
 
 class Absent(enum.Enum):
@@ -199,7 +202,12 @@ def identical(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(identical, a, b))
     if isinstance(a, NUMBERS):
         return repr(a) == repr(b)
-    return isinstance(a, str | bytes | range | frozenset | np.dtype) and a == b
+    return isinstance(a, (*IMMUTABLE, frozenset)) and a == b
+
+
+def is_tuple(value: Any) -> bool:
+    """Whether `value` can be rebuilt from its items, as `sys.float_info` and its like cannot."""
+    return isinstance(value, tuple) and not hasattr(type(value), "n_sequence_fields")
 
 
 def rebuild_tuple(like: Any, items: Any) -> Any:

@@ -2,8 +2,11 @@
 
 import collections
 import dataclasses
+import datetime
+import enum
 import functools
 import logging
+import math
 import sys
 import types
 
@@ -123,6 +126,41 @@ def test_a_change_to_an_object_that_is_a_key_is_seen():
     check_call(fast, function, X)
     material.density = 4.0
     check_call(fast, function, X)
+
+
+def test_changes_are_seen_through_every_kind_of_holder():
+    class Planet(enum.Enum):
+        EARTH = 1
+
+    Point = collections.namedtuple("Point", "weights", defaults=[np.ones(3)])
+    module, table, inner = types.ModuleType("settings"), {"gain": 1.0}, Material(1.0)
+    module.activation, Planet.EARTH.mass = math.sin, 1.0
+    get, values, keyed, frozen = table.get, table.values(), {(STEEL, inner): 1}, frozenset([inner])
+    defaults = collections.defaultdict(float)
+    readers = [
+        (lambda: Planet.EARTH.mass, lambda: setattr(Planet.EARTH, "mass", 2.0)),
+        (lambda: Point().weights.sum(), lambda: Point().weights.fill(2)),
+        (lambda: module.activation(1.0), lambda: setattr(module, "activation", math.cos)),
+        (lambda: get("gain"), lambda: table.update(gain=2.0)),
+        (lambda: sum(values), lambda: table.update(gain=3.0)),
+        (lambda: sum(b.density for _, b in keyed), lambda: setattr(inner, "density", 2.0)),
+        (lambda: sum(each.density for each in frozen), lambda: setattr(inner, "density", 3.0)),
+        (lambda: defaults.copy()[0], lambda: setattr(defaults, "default_factory", lambda: 2.0)),
+    ]
+    for read, change in readers:
+        fast = compiled(read)
+        before = check_call(fast, read)
+        change()
+        assert check_call(fast, read) != before
+
+
+def test_dates_and_the_limits_of_floats_are_constants():
+    def function(x, start, end):
+        return x * (end - start).days + sys.float_info.epsilon
+
+    fast = compiled(function)
+    for month in (3, 4):
+        check_call(fast, function, X, datetime.date(2020, 1, 1), datetime.date(2020, month, 1))
 
 
 def test_a_deque_from_outside_is_read_and_changed():
