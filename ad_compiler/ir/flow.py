@@ -176,7 +176,7 @@ class Aliases(Partition):
     def stores(self, node: Node) -> frozenset[Any]:
         """The classes that a node may change, at any depth."""
         if node not in self._stores:
-            nodes = list(Block(nodes=[node]).walk())
+            nodes = list(node.walk())
             labels = {inner.attrs["label"] for inner in nodes if inner.op is RECUR}
             again = [each for label in labels for each in self._recursions[label]]
             self._stores[node] = frozenset(

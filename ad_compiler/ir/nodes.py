@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -106,6 +107,10 @@ class Node:
         (result,) = self.results
         return result
 
+    def walk(self) -> Iterator[Node]:
+        """This node, and then all that are inside it."""
+        return Block(nodes=[self]).walk()
+
 
 @dataclass(eq=False, slots=True)
 class Block:
@@ -121,6 +126,20 @@ class Block:
             yield node
             for region in node.regions:
                 yield from region.walk()
+
+    def blocks(self) -> list[Block]:
+        """This block, and then the regions at any depth."""
+        return [self, *(region for node in self.walk() for region in node.regions)]
+
+    def replace(self, node: Node, nodes: Sequence[Node]) -> None:
+        position = self.nodes.index(node)
+        self.nodes[position : position + 1] = nodes
+
+    def use_counts(self) -> Counter[Operand]:
+        """How often each operand is taken by a node or given by a block, at any depth."""
+        counts = Counter(x for node in self.walk() for x in node.operands)
+        counts.update(x for block in self.blocks() for x in block.results)
+        return counts
 
 
 @dataclass(eq=False, slots=True)
@@ -201,9 +220,12 @@ def direct_uses(node: Node, extents: bool = True) -> Iterator[Var]:
 def uses(node: Node, extents: bool = True) -> dict[Var, None]:
     """The variables from outside `node` that it or its regions read, in order."""
     found = dict.fromkeys(direct_uses(node, extents))
-    for region in node.regions:
-        found.update(free_variables(region, extents))
-    return found
+    return found | captured(node.regions, extents) if node.regions else found
+
+
+def captured(regions: Sequence[Block], extents: bool = True) -> dict[Var, None]:
+    """The variables from outside that any of these read, in order."""
+    return {var: None for region in regions for var in free_variables(region, extents)}
 
 
 def free_variables(block: Block, extents: bool = True) -> dict[Var, None]:

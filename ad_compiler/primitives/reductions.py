@@ -112,6 +112,11 @@ min = _reduction("min", ew.minimum, _limit(lowest=False), _tie_weights, "smalles
 any = _reduction("any", ew.bitwise_or, lambda _: False, None, "some")
 all = _reduction("all", ew.bitwise_and, lambda _: True, None, "every")
 
+# By the operation that combines: the identity for a dtype.
+IDENTITIES: dict[Any, Callable[[DType], Any]] = {
+    op.combine: op.identity for op in (sum, prod, max, min, any, all)
+}
+
 
 def _infer_matmul(a: Type, b: Type) -> Type:
     assert a.dtype == b.dtype, "dtypes differ"

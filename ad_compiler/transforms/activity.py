@@ -7,7 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ad_compiler.ir.flow import Aliases, is_memory, transfers
-from ad_compiler.ir.nodes import CUSTOM, IF, LOOP, Block, Node, Operand, Var, defined, uses
+from ad_compiler.ir.nodes import (
+    CUSTOM,
+    IF,
+    LOOP,
+    Block,
+    Node,
+    Operand,
+    Var,
+    defined,
+    free_variables,
+)
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL
 from ad_compiler.primitives import elementwise as ew
@@ -66,7 +76,7 @@ class Activity:
                 self._refuse_hidden_inputs(node, varied)
 
     def _refuse_hidden_inputs(self, node: Node, varied: set[Any]) -> None:
-        hidden = uses(Node(CUSTOM, [], regions=node.regions[:1]), extents=False)
+        hidden = free_variables(node.regions[0], extents=False)
         if any(self.key(var) in varied for var in hidden):
             raise CompileError(
                 "a function with a custom gradient uses a differentiated value that is not "

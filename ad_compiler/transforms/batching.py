@@ -6,8 +6,6 @@ its operands take no more memory than the tape that the loop reads.
 
 from __future__ import annotations
 
-from collections import Counter
-
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.flow import Aliases, is_memory
@@ -28,11 +26,7 @@ def _candidates(loop: Node, aliases: Aliases) -> list[tuple[Node, Node]]:
     local = set(defined(body))
     if loop.attrs["guarded"] or not any(node.op is memory.get for node in body.nodes):
         return []
-    uses = Counter(x for node in body.walk() for x in node.operands)
-    uses.update(
-        x for node in loop.regions[0].walk() for region in node.regions for x in region.results
-    )
-    uses.update(body.results)
+    uses = body.use_counts()
     observed = {
         aliases.find(x)
         for node in body.walk()
@@ -58,10 +52,8 @@ def _candidates(loop: Node, aliases: Aliases) -> list[tuple[Node, Node]]:
 
 
 def _defer(loop: Node, store: Node, product: Node, before: Builder, after: Builder) -> None:
-    (body,), (start, stop, step) = (
-        loop.regions,
-        (loop.attrs[key] for key in ("start", "stop", "step")),
-    )
+    (body,) = loop.regions
+    start, stop, step = (loop.attrs[key] for key in ("start", "stop", "step"))
     trips = sizes.maximum(sizes.trip_count(start, stop, step), 0)
     done = sizes.floor_divide(sizes.of(body.params[0]) - start, step)
     inside = Builder()
@@ -76,18 +68,16 @@ def _defer(loop: Node, store: Node, product: Node, before: Builder, after: Build
         stacks.append(stacked.reshape((trips * factor.shape[0], factor.shape[1])))
     total = reductions.swap_last(stacks[0]) @ stacks[1]
     memory.accumulate.emit(after, store.operands[0], total.operand)
-    position = body.nodes.index(store)
-    body.nodes[position : position + 1] = inside.block.nodes
+    body.replace(store, inside.block.nodes)
 
 
 def batch_products(body: Block) -> Block:
     """In place."""
     aliases = Aliases(body)
-    for block in [body, *(region for node in body.walk() for region in node.regions)]:
+    for block in body.blocks():
         for loop in [node for node in block.nodes if node.op is LOOP]:
             before, after = Builder(), Builder()
             for store, product in _candidates(loop, aliases):
                 _defer(loop, store, product, before, after)
-            position = block.nodes.index(loop)
-            block.nodes[position : position + 1] = [*before.block.nodes, loop, *after.block.nodes]
+            block.replace(loop, [*before.block.nodes, loop, *after.block.nodes])
     return body

@@ -29,7 +29,7 @@ class _Footprint(NamedTuple):
 
 def _footprint(node: Node, aliases: Aliases, shared: set[Any] | None = None) -> _Footprint:
     """Only the `shared` memory counts: by default, all that the node can reach from outside."""
-    variables, inner = set(uses(node)), list(Block(nodes=[node]).walk())
+    variables, inner = set(uses(node)), list(node.walk())
     shared = aliases.reachable(variables) if shared is None else shared
     touched = shared & {aliases.find(x) for each in inner for x in each.operands if is_memory(x)}
     has_effects = any(has_effect(each.op) or each.op in _RECURSION for each in inner)
@@ -64,8 +64,8 @@ def _tapes(first: Node, second: Node, block: Block) -> dict[Any, Node] | None:
             n.op is memory.get and n in reader.nodes and as_extent(n.operands[1]) == done
             for n in users
         )
-        escapes = any(tape in region.results for n in block.walk() for region in n.regions)
-        if not (is_local and all(reads)) or escapes or tape in block.results:
+        escapes = any(tape in each.results for each in block.blocks())
+        if not (is_local and all(reads)) or escapes:
             return None
     return tapes
 
@@ -130,5 +130,4 @@ def _fuse_once(block: Block, aliases: Aliases) -> bool:
 def fuse_loops(body: Block) -> bool:
     """In place, in every block as it now stands. Says whether anything was merged."""
     aliases = Aliases(body)
-    blocks = [body, *(region for node in body.walk() for region in node.regions)]
-    return any(_fuse_once(block, aliases) for block in blocks)
+    return any(_fuse_once(block, aliases) for block in body.blocks())

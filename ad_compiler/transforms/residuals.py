@@ -20,6 +20,7 @@ from ad_compiler.ir.nodes import (
     LOOP,
     RECUR,
     Block,
+    Const,
     Node,
     Var,
     defined,
@@ -66,14 +67,13 @@ def _work(node: Node) -> float:
     if node.op is reductions.matmul:
         inner = type_of(node.operands[0]).shape[-1:]
         return _elements(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 2)
-    if (
-        node.op is elementwise.power and getattr(node.operands[1], "value", 0.5) % 1 == 0
-    ):  # a few products
-        return 3 * _elements(node.result.type.shape)
+    exponent = node.operands[1] if node.op is elementwise.power else None
+    if isinstance(exponent, Const) and exponent.value % 1 == 0:
+        return 3 * _elements(node.result.type.shape)  # a few products
     largest = max((_elements(type_of(x).shape) for x in (*node.operands, *node.results)), default=1)
-    is_pointwise = node.op not in (memory.gather, memory.get, memory.read)
+    reads_all = node.op not in (memory.gather, memory.get, memory.read)
     return getattr(node.op, "cost", 1) * (
-        largest if is_pointwise else _elements(node.result.type.shape)
+        largest if reads_all else _elements(node.result.type.shape)
     )
 
 

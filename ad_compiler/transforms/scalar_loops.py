@@ -40,8 +40,7 @@ class _ScalarLoop:
     def __init__(self, loop: Node) -> None:
         self.loop, self.body = loop, loop.regions[0]
         self.nodes = list(self.body.walk())
-        blocks = (self.body, *(region for node in self.nodes for region in node.regions))
-        self.own = {var for block in blocks for var in defined(block)}
+        self.own = {var for block in self.body.blocks() for var in defined(block)}
         self.has_effects = any(has_effect(node.op) for node in self.nodes)
         self.before, self.after = Builder(), Builder()
         self.before.origin = self.after.origin = loop.origin
@@ -139,8 +138,7 @@ class _ScalarLoop:
         shares = memory.empty.emit(self.before, type=Type(dtype, (sizes.maximum(stop - start, 0),)))
         own = views.index.emit(inside, shares, items=(At(sizes.of(self.body.params[0]) - start),))
         memory.write.emit(inside, own, store.operands[1])
-        position = self.body.nodes.index(store)
-        self.body.nodes[position : position + 1] = inside.block.nodes
+        self.body.replace(store, inside.block.nodes)
         items = (*map(At, fixed), Span(start + shift, stop - start))
         place = views.index.emit(self.after, self._followed(path), items=items)
         filled = views.index.emit(self.after, shares, items=(Span(0, stop - start),))
@@ -151,13 +149,11 @@ def prepare_scalar_loops(body: Block) -> Block:
     """In place."""
     aliases = Aliases(body)
     visible = aliases.reachable(aliases.outer)
-    for block in [body, *(region for node in body.walk() for region in node.regions)]:
+    for block in body.blocks():
         for node in [node for node in block.nodes if node.op is LOOP]:
             if not (loop := _ScalarLoop(node)).qualifies():
                 continue
             loop.hold_totals(additions := loop.additions(aliases, visible))
             loop.collect_shares(additions)
-            position = block.nodes.index(node)
-            around = [*loop.before.block.nodes, node, *loop.after.block.nodes]
-            block.nodes[position : position + 1] = around
+            block.replace(node, [*loop.before.block.nodes, node, *loop.after.block.nodes])
     return body

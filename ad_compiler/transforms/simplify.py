@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from ad_compiler.ir.nodes import (
     Op,
     Operand,
     Var,
+    captured,
     mentioned,
     type_of,
     uses,
@@ -89,9 +89,7 @@ class _Simplifier(Rewriter):
     def __init__(self, block: Block, outside: Callable[[Var], Hashable] | None) -> None:
         super().__init__()
         self.aliases = Aliases(block, outside)
-        self.uses = Counter(x for node in block.walk() for x in node.operands)
-        self.uses.update(x for n in block.walk() for each in n.regions for x in each.results)
-        self.uses.update(block.results)
+        self.uses = block.use_counts()
         self.has_more = False  # another round would find a loop that carries too much
         self.scopes: list[_Scope] = []
         self.levels: dict[Var, int] = {}
@@ -343,7 +341,7 @@ class _Simplifier(Rewriter):
         if host is None or any(role_of(op) not in (Role.PURE, Role.VIEW) for op in inner):
             return False
         level = len(self.scopes) - 1
-        inputs = list(mentioned(self.operands(list(uses(Node(IF, [], regions=node.regions))))))
+        inputs = list(mentioned(self.operands(list(captured(node.regions)))))
         is_late = any(v.serial > host.begun and self.levels.get(v, 0) == level for v in inputs)
         if (
             is_late

@@ -92,7 +92,7 @@ def _gather_in(block: Block, aliases: Aliases, visible: set[Any]) -> None:
         if node.op is memory.accumulate:
             runs[aliases.find(node.operands[0])].append(node)
         elif runs and (has_effect(node.op) or role_of(node.op) not in (Role.PURE, Role.VIEW)):
-            inner = [each.op for each in Block(nodes=[node]).walk()]
+            inner = [each.op for each in node.walk()]
             seen = set(runs) if RECUR in inner else aliases.reachable(uses(node))
             if any(map(has_effect, inner)):
                 seen |= visible  # the caller sees its arrays after a failure
@@ -108,6 +108,6 @@ def gather_stencils(body: Block) -> Block:
     """In place."""
     aliases = Aliases(body)
     visible = aliases.reachable(aliases.outer)
-    for block in [body, *(region for node in body.walk() for region in node.regions)]:
+    for block in body.blocks():
         _gather_in(block, aliases, visible)
     return body

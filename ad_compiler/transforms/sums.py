@@ -7,7 +7,7 @@ with another loop or shared among threads, and an array is added to in place.
 from __future__ import annotations
 
 from ad_compiler.ir.builder import Rewriter, twins
-from ad_compiler.ir.nodes import IF, LOOP, Block, Node, Var, mentioned, uses
+from ad_compiler.ir.nodes import IF, LOOP, Block, Node, Var, captured, mentioned, uses
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
@@ -32,7 +32,7 @@ def _destination(var: Var, block: Block) -> int | None:
         return None
     elif node.op is ew.add or (node.op is ew.subtract and node.operands[0] is var):
         position = 0
-    elif node.op is LOOP and var not in uses(Node(LOOP, [], regions=node.regions)):
+    elif node.op is LOOP and var not in captured(node.regions):
         position = node.operands.index(var)
         position = position if _is_sum(node, position) else None
     if position is None or node.results[position].type != var.type:

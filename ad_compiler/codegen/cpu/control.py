@@ -7,7 +7,7 @@ from typing import Any
 
 from ad_compiler.codegen.cpu import shared_loops
 from ad_compiler.codegen.cpu.writer import Writer, is_brief, writes
-from ad_compiler.codegen.kernels.nests import Buffer, Step, steps
+from ad_compiler.codegen.kernels.nests import Buffer, Step, steps, visited_range
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 
@@ -41,11 +41,8 @@ def _reserve_records(writer: Writer, loop: Step, count: sizes.Extent) -> None:
 
 
 @writes("loop")
-def _loop(writer: Writer, step: Step, start: Any, stop: Any, flag: Var | None) -> None:
-    lines, stride = writer.lines, step.attrs["step"]
-    if stop is not None and step.attrs["reverse"]:
-        last = start + (sizes.trip_count(start, stop, stride) - 1) * stride
-        start, stop, stride = last, start - stride, -stride
+def _loop(writer: Writer, step: Step, _start: Any, _stop: Any, flag: Var | None) -> None:
+    lines, (start, stop, stride) = writer.lines, visited_range(step)
     if shared_loops.is_worth_sharing(writer, step):
         return shared_loops.write(writer, step, start, stop, stride)
     if not step.attrs["carries"] and is_brief(step):

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from ad_compiler.codegen.cpu.writer import Message, Writer, writes
-from ad_compiler.codegen.kernels.lowering import WORD
 from ad_compiler.codegen.kernels.nests import COUNTERS, INDICES, Address, Buffer, Step
+from ad_compiler.codegen.kernels.records import WORD
 from ad_compiler.ir.nodes import Const, Var
 
 

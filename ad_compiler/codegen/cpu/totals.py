@@ -19,12 +19,6 @@ from ad_compiler.primitives import reductions
 # The operation that combines into each buffer.
 Totals = dict[Buffer, Any]
 
-_IDENTITIES = {
-    op.combine: op.identity
-    for op in vars(reductions).values()
-    if isinstance(op, reductions.Reduction)
-}
-
 
 def _distance(lines: Lines, buffer: Buffer) -> str:
     """Between two copies, which keeps them in different cache lines."""
@@ -40,7 +34,9 @@ def use_own_copies(lines: Lines, totals: Totals) -> list[str]:
         place = f"{spare} + (piece - 1) * {_distance(lines, buffer)}"
         lines.add(f"{own} = select(piece == 0, {lines.name(buffer)}, {place})")
         with lines.under(f"for k in range(select(piece == 0, 0, {lines.extent(buffer.size)})):"):
-            lines.add(f"{own}[k] = {literal(_IDENTITIES[op](buffer.dtype), buffer.dtype)}")
+            lines.add(
+                f"{own}[k] = {literal(reductions.IDENTITIES[op](buffer.dtype), buffer.dtype)}"
+            )
         lines.names[buffer] = own
     return parameters
 

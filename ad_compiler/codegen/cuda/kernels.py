@@ -29,6 +29,7 @@ from ad_compiler.codegen.kernels.nests import (
     parts,
     steps,
     stores,
+    visited_range,
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Var
@@ -36,11 +37,6 @@ from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, 
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import reductions
 
-_IDENTITIES = {
-    op.combine: op.identity
-    for op in vars(reductions).values()
-    if isinstance(op, reductions.Reduction)
-}
 _ATOMIC_SUMS = ("f32", "f64", "i32", "i64")
 # So many arrays of each type of register fit in the 48 KiB of shared memory that a block may have.
 _SHARED_ARRAYS = 8
@@ -67,10 +63,7 @@ class Kernel(NamedTuple):
 
 def loop_header(lines: Lines, step: Step) -> str:
     """The `for` statement of a counted loop."""
-    (start, stop, _), stride = step.arguments, step.attrs["step"]
-    if step.attrs["reverse"]:
-        last = start + (sizes.trip_count(start, stop, stride) - 1) * stride
-        start, stop, stride = last, start - stride, -stride
+    start, stop, stride = visited_range(step)
     bounds = f"{lines.extent(start)}, {lines.extent(stop)}, {stride}"
     return f"for {lines.name(step.results[0])} in range({bounds}):"
 
@@ -248,7 +241,7 @@ class _Writer(Lines):
         totals = self._totals_of(nest)
         for store in totals:
             dtype = store.target.buffer.dtype
-            start = Const(_IDENTITIES[store.combine](dtype), dtype)
+            start = Const(reductions.IDENTITIES[store.combine](dtype), dtype)
             self.totals[id(store)] = self.held(start, dtype)
         real = [use for use in accesses(nest) if id(use.store) not in self.totals]
         writes = {use.element.buffer.memory for use in real if use.store}

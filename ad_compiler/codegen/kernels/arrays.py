@@ -131,8 +131,10 @@ def indexing(items: Items) -> IndexMap:
         for item in items:
             if isinstance(item, At):
                 source.append(item.position)
-            elif (index := next(remaining)) is not None and item is not None:
-                source.append(item.start + index * item.step)
+            elif item is None:
+                next(remaining)  # a new axis
+            else:
+                source.append(item.start + next(remaining) * item.step)
         return source
 
     return index_map

@@ -22,7 +22,7 @@ from ad_compiler.codegen.kernels.nests import (
 )
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases
-from ad_compiler.ir.nodes import Block, Const, Node, Op, Operand, Var, type_of, uses
+from ad_compiler.ir.nodes import Block, Const, Node, Op, Operand, Var, captured, type_of, uses
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import TINY, DType
@@ -68,9 +68,7 @@ class Emitter:
             if not isinstance(node.op, Elementwise | Reduction) and node.op not in _STREAMING:
                 self.needs_memory.update(uses(node, extents=False))
             if node.regions:
-                self.demand.update(
-                    dict.fromkeys(uses(Node(node.op, [], regions=node.regions), False), 2)
-                )
+                self.demand.update(dict.fromkeys(captured(node.regions, False), 2))
         results = [x for x in block.results if isinstance(x, Var)]
         self.last_use.update(dict.fromkeys(results, len(block.nodes)))
         self.demand.update(results)

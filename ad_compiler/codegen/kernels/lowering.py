@@ -17,6 +17,7 @@ from ad_compiler.codegen.kernels.emitter import Emitter
 from ad_compiler.codegen.kernels.independence import summed_arrays
 from ad_compiler.codegen.kernels.nests import Buffer, Item, parts
 from ad_compiler.codegen.kernels.operations import lower_primitive
+from ad_compiler.codegen.kernels.records import Record
 from ad_compiler.codegen.kernels.reuse import reuse_buffers
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases, is_memory
@@ -26,35 +27,10 @@ from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import is_view
 
 BYTE: DType = np.dtype(np.uint8)
-WORD = 8
 
 
 def _pointer(dtype: DType = BYTE, shape: Any = (), **fields: Any) -> Buffer:
     return Buffer(dtype, shape, is_temporary=False, **fields)
-
-
-class Record(NamedTuple):
-    """Where each field lies in a record, in bytes. The `owned` block pointers come first."""
-
-    blocks: list[int | None]
-    contents: list[int]
-    owned: int
-    size: int
-
-    @classmethod
-    def of(cls, layout: Sequence[Type]) -> Record:
-        holders = [k for k, field in enumerate(layout) if not field.is_tiny]
-        contents, end = [], WORD * len(holders)
-        for field in layout:
-            contents.append(end)
-            if field.is_tiny:
-                end += (
-                    -(-(sizes.static_size(field.shape) or 0) * field.dtype.itemsize // WORD) * WORD
-                )
-            elif field.is_reference:
-                end += WORD * (1 + field.rank)  # its first element, and its strides
-        blocks = [WORD * holders.index(k) if k in holders else None for k in range(len(layout))]
-        return cls(blocks, contents, len(holders), max(end, WORD))
 
 
 class _Carrier(NamedTuple):

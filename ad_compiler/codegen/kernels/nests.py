@@ -160,6 +160,14 @@ def steps(items: Sequence[Item]) -> Iterator[Step]:
                 yield from steps(block)
 
 
+def visited_range(loop: Step) -> tuple[Extent, Any, int]:
+    """The start, stop and step of a loop's indices as they are taken. A `while` has no stop."""
+    (start, stop, _), step = loop.arguments, loop.attrs["step"]
+    if not loop.attrs["reverse"]:
+        return start, stop, step
+    return start + (sizes.trip_count(start, stop, step) - 1) * step, start - step, -step
+
+
 def nests_in(items: Sequence[Item]) -> Iterator[Nest | Store]:
     """The items that are not steps, in blocks at any depth."""
     for block in (items, *(block for step in steps(items) for block in step.blocks)):

@@ -250,7 +250,7 @@ class Writer:
             if not sharing.isdisjoint(self.uses(node)):
                 if is_changed or (changes and node.op not in _DIRECT) or _keeps(node, sharing):
                     return True
-                waiting.difference_update(Block(nodes=[node]).walk())
+                waiting.difference_update(node.walk())
                 if node.op in _SHARING:
                     sharing.add(node.result)
                     waiting.update(self.users[node.result])
@@ -451,7 +451,7 @@ class Writer:
 
 def _keeps(node: Node, sharing: set[Var]) -> bool:
     """Whether a node may hold on to one of these arrays."""
-    inner = list(Block(nodes=[node]).walk())
+    inner = list(node.walk())
     if node.regions and any(each.op in _SHARING and each.operands[0] in sharing for each in inner):
         return True
     holders = [
