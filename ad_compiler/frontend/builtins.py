@@ -36,7 +36,7 @@ FORMS.update(
         bool: lambda machine, value=False: operators.truth(machine, value),
         abs: _operator_form(operators.unary, "abs"),
         list: lambda machine, source=(): iteration.to_list(machine, source),
-        tuple: lambda machine, source=(): tuple(iteration.unpacked(machine, source)),
+        tuple: iteration.to_tuple,
         slice: lambda _, *bounds: slice(*bounds),
         str: lambda machine, value="": text.formatted(machine, value, "", "s"),
         repr: lambda machine, value: text.formatted(machine, value, "", "r"),
@@ -182,7 +182,9 @@ def _super(machine: Machine, cls: type, instance: Any) -> Any:
 @typed_form(print)
 def _print(machine: Machine, *values: Any, sep: str = " ", end: str = "\n", **options: Any) -> None:
     if options.get("file") not in (None, sys.stdout):
-        raise CompileError("compiled code can print only to standard output", "Leave out `file`.")
+        machine.refuse_if_reached(
+            "compiled code can print only to standard output", "Leave out `file`."
+        )
 
     def show(*parts: Any) -> None:
         line = text.as_text(text.joined([text.joined(parts, sep), end]))

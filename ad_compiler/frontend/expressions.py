@@ -272,7 +272,11 @@ class Evaluator:
         return negated(holds) if isinstance(op, gast.IsNot | gast.NotIn) else holds
 
     def visit_Call(self, node: Any) -> Any:
-        callee, args = self.visit(node.func), self._items(node.args)
+        callee = self.visit(node.func)
+        if callee is zip and list(map(type, node.args)) == [gast.Starred]:
+            callee, args = iterators.zip_starred, [self.visit(node.args[0].value)]
+        else:
+            args = self._items(node.args)
         if callee is super and not args:
             args = self._arguments_of_super()
         kwargs: dict[str, Any] = {}

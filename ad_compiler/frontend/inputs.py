@@ -49,7 +49,7 @@ _FIRST_SERIAL = -(2**40)
 
 _BY_VALUE = (*IMMUTABLE, slice, frozenset)
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
-_DICT_VIEWS = {type(view()): view.__name__ for view in ({}.keys, {}.values, {}.items)}
+_DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 _BY_IDENTITY = (type, types.ModuleType, enum.Enum, bool, np.bool_)
 
 

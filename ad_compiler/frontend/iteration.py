@@ -22,6 +22,7 @@ from ad_compiler.frontend.protocols import parsed
 from ad_compiler.frontend.values import (
     Choice,
     Counted,
+    LongTuple,
     Lookup,
     OneShot,
     Range,
@@ -230,6 +231,20 @@ def to_list(machine: Machine, source: Any) -> list[Any]:
     return result
 
 
+def to_tuple(machine: Machine, source: Any = ()) -> Any:
+    if isinstance(source, list | tuple) and not grown(source):
+        return tuple(source)
+    items = indexable(machine, source)
+    if machine.facts.example(items.length) is None:
+        return long_tuple(machine, one_shot(machine, items, source))
+    return tuple(_one_by_one(machine, items, None))
+
+
+def long_tuple(machine: Machine, source: Any) -> Any:
+    items = to_list(machine, source)
+    return machine.heap.fresh(LongTuple(items)) if grown(items) else tuple(items)
+
+
 def indexable(machine: Machine, source: Any) -> Counted:
     """The items of `source`. Those of a generator are all made at once."""
     items = items_of(machine, source)
@@ -242,7 +257,10 @@ def unpacked(machine: Machine, source: Any, expected: int | None = None) -> list
     """The items of `source`, whose number must be a constant."""
     if isinstance(source, list | tuple) and not grown(source):
         return list(source)
-    items = indexable(machine, source)
+    return _one_by_one(machine, indexable(machine, source), expected)
+
+
+def _one_by_one(machine: Machine, items: Counted, expected: int | None) -> list[Any]:
     if expected is not None:
         message = f"expected {expected} values to unpack, got {{}}"
         is_right = integer(items.length) == expected

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import iteration
+from ad_compiler.frontend import iteration, lists
 from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
 from ad_compiler.frontend.iteration import END, ENDLESS, items_of, one_shot
+from ad_compiler.frontend.limits import SHORT
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import special_method
 from ad_compiler.frontend.operators import present
 from ad_compiler.frontend.protocols import form, parsed
-from ad_compiler.frontend.values import Counted, OneShot, type_name
+from ad_compiler.frontend.templates import Group
+from ad_compiler.frontend.values import Counted, OneShot, grown, type_name
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.library.staging import integer, require
+from ad_compiler.library.staging import extent_of, integer, require
 
 
 def mapped(machine: Machine, function: Callable[[Any], Any], source: Any, *held: Any) -> OneShot:
@@ -104,6 +106,23 @@ def _zip(machine: Machine, *iterables: Any, strict: bool = False) -> Any:
     unrolled = any(items.unrolled for items in counted) and machine.facts.example(count) is not None
     rows = Counted(0, count, 1, lambda k: tuple(items.at(k) for items in counted), unrolled)
     return one_shot(machine, rows, *iterables)
+
+
+@form()
+def zip_starred(machine: Machine, rows: Any, **options: Any) -> Any:
+    """`zip(*rows)`. The columns of a long run-time list of tuples are made without unpacking it."""
+    row: Any = rows[0].element if grown(rows) else None
+    count = machine.facts.example(extent_of(lists.length(rows))) if row else 0
+    is_record = isinstance(row, Group) and issubclass(row.type, tuple | list)
+    if not is_record or (count is not None and count <= 4 * SHORT):
+        return machine.call(zip, iteration.unpacked(machine, rows), options)
+    message = "`zip(*rows)` cannot be compiled for no rows\nTest for an empty list with `if`."
+    require(lists.length(rows) > 0, CompileError, message, implicit=False)
+    columns = tuple(
+        iteration.long_tuple(machine, mapped(machine, operator.itemgetter(k), rows))
+        for k in row.keys
+    )
+    return _iter(machine, columns)
 
 
 def _zip_with_generator(machine: Machine, iterables: Any, sources: list[Any], strict: bool) -> Any:

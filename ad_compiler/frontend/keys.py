@@ -10,7 +10,7 @@ from ad_compiler.frontend import lists, text
 from ad_compiler.frontend.assumptions import reconsider_with
 from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.machine import Machine
-from ad_compiler.frontend.values import Choice, Text, rebuild_tuple
+from ad_compiler.frontend.values import Choice, LongTuple, Text, rebuild_tuple
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library.staging import NeedsConstant, Staged
 
@@ -33,6 +33,8 @@ def static_key(machine: Machine, key: Any) -> Any:
     """`key` as Python can hash and compare it."""
     if isinstance(key, tuple):
         return rebuild_tuple(key, [static_key(machine, part) for part in key])
+    if isinstance(key, LongTuple):
+        raise NeedsConstant(*_UNKNOWN)
     if isinstance(key, slice):
         return slice(*static_key(machine, (key.start, key.stop, key.step)))
     if isinstance(key, Text):

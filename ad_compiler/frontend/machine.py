@@ -170,6 +170,12 @@ class Machine(Stage):
         memory.check.emit(self.builder, *operands, error=error, message=template, implicit=False)
         raise Unreachable
 
+    def refuse_if_reached(self, cause: str, remedy: str) -> NoReturn:
+        """For what programs mostly do when things go wrong, such as writing to a log."""
+        if not self.depth:
+            raise CompileError(cause, remedy)
+        self.fail(CompileError, escaped(f"{cause}\n{remedy}"))
+
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """Leave no trace unless the code ends, or ends in an error of the program."""

@@ -23,6 +23,7 @@ from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import (
     NUMBERS,
     Closure,
+    LongTuple,
     Lookup,
     Range,
     Text,
@@ -172,8 +173,14 @@ def _on_strings(machine: Machine, name: str, a: Any, b: Any) -> Any:
     return getattr(operator, name)(text.constant(a), text.constant(b))
 
 
+def _container_kind(value: Any) -> type | None:
+    if isinstance(value, LongTuple):
+        return tuple
+    return next((kind for kind in (list, tuple, dict) if isinstance(value, kind)), None)
+
+
 def _on_containers(machine: Machine, name: str, a: Any, b: Any) -> Any:
-    kinds = [next((k for k in (list, tuple, dict) if isinstance(x, k)), None) for x in (a, b)]
+    kinds = [_container_kind(x) for x in (a, b)]
     if name == "mul" and isinstance(a, _SEQUENCES) != isinstance(b, _SEQUENCES):
         items, count = (a, b) if isinstance(a, _SEQUENCES) else (b, a)
         return _repeated(machine, items, count) if is_scalar(count) else NotImplemented
@@ -191,14 +198,16 @@ def _on_containers(machine: Machine, name: str, a: Any, b: Any) -> Any:
             same = len(a) == len(b) and equal_items(machine, a, b)
             return same if name == "eq" else negated(same)
         return machine.invoke(sequences.compare, (getattr(operator, name), a, b), {})
-    if name == "add" and kinds[0] is list:
+    if name == "add" and (isinstance(a, list) or isinstance(b, list)):
         iteration.extend(machine, joined := iteration.to_list(machine, a), b)
-        return joined
+        return joined if kinds[0] is list else iteration.long_tuple(machine, joined)
     return (*a, *b) if name == "add" else NotImplemented
 
 
 def _repeated(machine: Machine, items: Any, count: Any) -> Any:
     count = integer(extent_of(count))
+    if isinstance(items, LongTuple):
+        return iteration.long_tuple(machine, machine.invoke(sequences.repeated, (items, count), {}))
     is_fixed = not isinstance(items, list) or machine.builder.origin in machine.assumed.fixed_lists
     if is_fixed or not (grown(items) or isinstance(count, Staged) or count > 4 * SHORT):
         return adopt(machine, items * operator.index(count))
@@ -218,6 +227,8 @@ def in_place(machine: Machine, name: str, target: Any, other: Any) -> Any:
     """What `target <name>= other` binds."""
     if isinstance(target, Staged) and target.kind >= Kind.NDARRAY:
         return indexing.update(functools.partial(binary, machine, name), target, other)
+    if isinstance(target, LongTuple):
+        return binary(machine, name, target, other)
     if method := special_method(machine, target, f"__i{name.rstrip('_')}__"):
         return machine.call(method, (other,))
     if isinstance(target, list) and isinstance(other, Staged) and other.kind >= Kind.NDARRAY:

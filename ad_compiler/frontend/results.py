@@ -196,7 +196,8 @@ class Results:
             flat = iteration.to_list(
                 machine, machine.call(itertools.chain.from_iterable, (container,))
             )
-            return f"{constant(_lists)}({self._contents(flat)}, {column(lists.length)})"
+            rows = f"{constant(_lists)}({self._contents(flat)}, {column(lists.length)})"
+            return f"list(map({constant(_maker_of(hollow(element.type)))}, {rows}))"
         is_record = isinstance(element, Group) and (
             element.members or issubclass(element.type, tuple)
         )

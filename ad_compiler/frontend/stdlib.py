@@ -7,20 +7,23 @@ import copy
 import dataclasses
 import functools
 import logging
+import math
 import operator
+import sys
 import types
 import typing
 import warnings
 from typing import Any
 
-from ad_compiler.frontend import iteration, iterators, methods, objects, text
+from ad_compiler.frontend import iteration, iterators, lists, methods, objects, text
 from ad_compiler.frontend.forms import typed_form, written_in_python
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import Choice, Closure, grown
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
-from ad_compiler.library.staging import Staged
+from ad_compiler.library import numpy as numpy_library
+from ad_compiler.library.staging import Staged, extent_of
 
 form(typing.cast)(lambda _, hint, value: value)
 
@@ -164,6 +167,19 @@ typed_form(dataclasses.asdict)(functools.partial(_unwrapped, as_dict=True))
 typed_form(dataclasses.astuple)(functools.partial(_unwrapped, as_dict=False))
 
 
+@typed_form(math.factorial)
+def _factorial(machine: Machine, n: Any) -> Any:
+    """A series' loop is unrolled if its factorials outgrow 64 bits, which constants may."""
+    if isinstance(n, Staged) and n.dtype.kind == "i" and lists.follows_loop(machine, n):
+        fits_int, fits_float = (
+            machine.facts.nonnegative(most - extent_of(n)) for most in (20, 170)
+        )
+        n = operator.index(n) if fits_float and not fits_int else n
+    if not isinstance(n, Staged):
+        return math.factorial(n)
+    return machine.call(numpy_library.lookup(math.factorial), (n,))
+
+
 @form(warnings.warn)
 def _warn(machine: Machine, message: Any, category: Any = UserWarning, **_: Any) -> None:
     machine.call(print, (f"{category.__name__}:", text.formatted(machine, message)))
@@ -174,15 +190,23 @@ form(warnings.simplefilter, warnings.filterwarnings)(lambda *_, **__: None)
 
 def _logs_at(level: int, name: str) -> None:
     def skip(machine: Machine, logger: Any, *_: Any, **__: Any) -> None:
-        if logger.isEnabledFor(level):
-            raise CompileError(
+        is_on = logger.isEnabledFor(level)
+        machine.inputs.require(
+            f"{machine.inputs.constant(logger)}.isEnabledFor({level}) == {is_on}"
+        )
+        if is_on:
+            machine.refuse_if_reached(
                 "compiled code cannot write to a log", "Use `print`, or log outside."
             )
-        machine.inputs.require(f"not {machine.inputs.constant(logger)}.isEnabledFor({level})")
 
     form(getattr(logging.Logger, name))(skip)
     form(getattr(logging, name))(lambda machine, *_, **__: skip(machine, logging.root))
 
 
-_logs_at(logging.DEBUG, "debug")
-_logs_at(logging.INFO, "info")
+for _name in ("debug", "info", "warning", "error", "critical"):
+    _logs_at(getattr(logging, _name.upper()), _name)
+
+
+@form(sys.exit)
+def _exit(machine: Machine, *_: Any) -> None:
+    machine.refuse_if_reached("compiled code cannot end the process", "Raise an exception.")

@@ -18,6 +18,7 @@ from ad_compiler.frontend.operators import equal_items, length
 from ad_compiler.frontend.values import (
     Choice,
     Counted,
+    LongTuple,
     Range,
     grown,
     type_name,
@@ -108,6 +109,8 @@ def _get_item(machine: Machine, container: Any, key: Any) -> Any:
 
 
 def _array_key(machine: Machine, key: Any) -> Any:
+    if isinstance(key, LongTuple):
+        key = tuple(iteration.unpacked(machine, key))
     if isinstance(key, tuple):
         return tuple(_array_key(machine, part) for part in key)
     if isinstance(key, slice):
@@ -148,7 +151,8 @@ def item_of_sequence(machine: Machine, items: Any, key: Any) -> Any:
     part = Counted(
         0, extent_of(count), 1, lambda k: lists.item_at(machine, items, start + k * step)
     )
-    return iteration.to_list(machine, iteration.one_shot(machine, part))
+    collect = iteration.long_tuple if isinstance(items, LongTuple) else iteration.to_list
+    return collect(machine, iteration.one_shot(machine, part))
 
 
 def set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
@@ -167,7 +171,7 @@ def _set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
         with machine.keying(container):
             key = _key_among(machine, container, key, CompileError, _NEW_KEY)
         machine.dispatch(lambda known: machine.change(container, known, value), key)
-    elif not isinstance(container, list):
+    elif not isinstance(container, list) or isinstance(container, LongTuple):
         raise TypeError(f"{type_name(container)!r} object does not support item assignment")
     elif not isinstance(key, slice):
         lists.replace_item(machine, container, _position(key), value)

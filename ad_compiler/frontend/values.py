@@ -100,6 +100,12 @@ class Deque(list[Any]):
         return type("deque", (Deque,), {"maxlen": maxlen, "__module__": __name__})
 
 
+class LongTuple(list[Any]):
+    """Stands in for a tuple whose items exist at run time."""
+
+    stands_for = tuple
+
+
 class Lookup:
     """Stands in for a set or a dict whose keys depend on the data. See lookups.py."""
 
@@ -217,7 +223,7 @@ def rebuild_tuple(like: Any, items: Any) -> Any:
 
 def python_type(value: Any) -> type:
     """The class that `value` has in plain Python."""
-    if isinstance(value, Deque | Lookup):
+    if isinstance(value, Deque | LongTuple | Lookup):
         return value.stands_for
     if not isinstance(value, Staged):
         return _STANDS_FOR.get(type(value), type(value))

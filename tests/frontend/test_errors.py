@@ -4,6 +4,7 @@ import array
 import collections
 import contextlib
 import inspect
+import logging
 import time
 import warnings
 
@@ -128,8 +129,8 @@ def takes_an_axis_from_data(x):
 
 
 @refused("fixed number of items")
-def makes_a_tuple_of_run_time_length(x):
-    return tuple(x[x > 0])  # here
+def unpacks_a_run_time_number_of_items(x):
+    return max(*(v for v in x if v > 0))  # here
 
 
 @refused("change with every iteration")
@@ -214,6 +215,12 @@ def changes_objects_in_a_list_of_run_time_length(x):
 def writes_to_a_raveled_vector_of_unknown_layout(x):
     (x[::2] if x[0] > 0 else x[:2]).ravel()[0] = 1.0  # here
     return x
+
+
+@refused("cannot write to a log")
+def logs_in_a_branch_that_is_taken(x):
+    if x[0] > 0:
+        logging.error("positive")  # here
 
 
 @refused("changes its argument")

@@ -360,3 +360,11 @@ def tuple_that_grows(x):
     for k in range(3):
         terms += (x[k] * x[k + 1],)
     return sum(terms) + ((x[0], 1) < (x[1], 0)) + terms.index(terms[1])
+
+
+def columns_of_recorded_rows(x):
+    rows = [(k, v * v) for k, v in enumerate(x) if v > 0]
+    positions, squares = zip(*rows, strict=True)
+    longer = squares
+    longer += (1.0,)
+    return np.dot(positions, squares), longer[1:], squares == tuple(v * v for v in x if v > 0)

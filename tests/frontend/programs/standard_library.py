@@ -6,7 +6,10 @@ import enum
 import functools
 import heapq
 import itertools
+import logging
+import math
 import operator
+import sys
 
 import numpy as np
 
@@ -185,3 +188,17 @@ def flags(x):
     if x[0] > 0:
         walls |= _Wall.RIGHT
     return x[1] * (_Wall.RIGHT in walls)
+
+
+def series_with_large_factorials(x):
+    return sum(x[0] ** k / math.factorial(k) for k in range(23)) * math.factorial(int(x[1] + 3))
+
+
+def reports_of_trouble_that_does_not_come(x):
+    if x[0] > 100:
+        logging.warning("diverged at %s", x[0])
+    if x[1] > 100:
+        print("diverged", file=sys.stderr)
+    if x[2] > 100:
+        sys.exit(1)
+    return x[0] * x[1]
