@@ -72,6 +72,11 @@ def test_results_stay_on_the_device_and_belong_to_the_caller(traffic):
     assert increment(values[2]).tolist() == [8, 3, 3, 3]
 
 
+def test_a_matrix_on_the_device_is_the_example_of_a_new_signature():
+    matrix = ad.compile(lambda x: x + 1)(Tensor(np.ones((2, 3))))
+    assert ad.compile(lambda x: x.sum(0))(matrix).tolist() == [4, 4, 4]
+
+
 def test_arguments_are_written_wherever_they_are():
     @ad.compile
     def bump(x):

@@ -100,6 +100,9 @@ class DeviceArray:
     def __setitem__(self, key: Any, value: Any) -> None:
         self.on_host()[key] = value
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
     def __bool__(self) -> bool:
         return bool(self.on_host())
 
