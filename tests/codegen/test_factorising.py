@@ -1,5 +1,7 @@
 """Native solves, inverses, determinants and Cholesky factors, at sizes around their blocks."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -49,3 +51,21 @@ def test_one_factorisation_serves_a_time_loop_and_its_adjoint():
     expected = ad.grad(ad.compile(implicit, backend="python"), (0, 1))(*args)
     for ours, theirs in zip(gradient(*args), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-14)
+
+
+def test_tiny_matrices_are_solved_in_line():
+    def several(*pairs):
+        lower = [np.linalg.cholesky(a @ a.mT + np.eye(a.shape[-1])) for a, _ in pairs]
+        solutions = [np.linalg.solve(m, b) for a, b in pairs for m in (a, a.mT)]
+        return [*lower, *solutions, *(np.linalg.slogdet(a)[0] for a, _ in pairs)]
+
+    shapes = [((1, 1), (1,)), ((2, 2), (2, 3)), ((40, 3, 3), (40, 3, 1)), ((5, 5), (5, 2))]
+    compiled = ad.compile(several)
+    for _ in range(10):
+        pairs = [tuple(RANDOM.normal(size=shape) for shape in pair) for pair in shapes]
+        for ours, theirs in zip(compiled(*pairs), several(*pairs), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-9 * np.max(np.abs(theirs)))
+    assert not re.search(r"= (lu_solve|lu_factor|cholesky)", ad.source(several, *pairs).lowered)
+    pairs[3][0][:, 2] = 0
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        compiled(*pairs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,6 +10,10 @@ from ad_compiler.codegen.cpu.writer import Message, Writer, writes
 from ad_compiler.codegen.kernels.nests import COUNTERS, INDICES, Address, Buffer, Step
 from ad_compiler.codegen.kernels.records import WORD
 from ad_compiler.ir.nodes import Const, Var
+
+# For matrices with known sides up to this, these routines have a form that is inlined.
+_TINY_SIDE = 6
+_WITH_TINY_FORM = ("cholesky", "lu_factor", "lu_solve", "solve_triangular")
 
 
 @writes("let", "assign")
@@ -142,11 +147,18 @@ def _nonzero(writer: Writer, step: Step, mask: Address, count: Any, found: Addre
         lines.add(f"{cursor} = {cursor} + 1")
 
 
+def _is_tiny(routine: str, arguments: Sequence[Any]) -> bool:
+    """After the addresses come the number of matrices, their rows, and the result's columns."""
+    sides = [x for x in arguments if not isinstance(x, Address)][1:3]
+    return routine in _WITH_TINY_FORM and all(isinstance(n, int) and n <= _TINY_SIDE for n in sides)
+
+
 @writes("routine")
 def _routine(writer: Writer, step: Step, *arguments: Any) -> None:
     lines, op, status = writer.lines, step.attrs["op"], writer.lines.fresh("status")
     texts = [lines.address(x) if isinstance(x, Address) else lines.extent(x) for x in arguments]
-    lines.add(f"{status} = {op.native}(ctx, {', '.join(texts)})")
+    native = f"tiny_{op.native}" if _is_tiny(op.native, arguments) else op.native
+    lines.add(f"{status} = {native}(ctx, {', '.join(texts)})")
     writer.out_of_memory_if(f"{status} < 0")
     if op.failure:
         writer.fail_if(f"{status} > 0", *op.failure)

@@ -21,6 +21,7 @@ from . import (
     sequences,
     sorting,
     special,
+    tiny_matrices,
     trigonometry,
 )
 
@@ -41,6 +42,7 @@ _EXPORTS = {
     interpreter: "call_python interrupted",
     collectives: "all_reduce",
     elimination: "cholesky lu_determinant lu_factor lu_solve solve_triangular",
+    tiny_matrices: "tiny_cholesky tiny_lu_factor tiny_lu_solve tiny_solve_triangular",
     decompositions: "eigh pinv qr svd",
     scans: "cumlogsumexp cummax cummin cumprod cumsum delay recurrence",
     sorting: "argsort searchsorted",

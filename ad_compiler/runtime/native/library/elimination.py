@@ -162,8 +162,8 @@ def _substitute_vector(
             x[j] -= row[j] * solution
 
 
-@local
-def _is_singular(triangle: Ptr[f64], n: i64) -> boolean:
+@inline
+def is_singular(triangle: Ptr[f64], n: i64) -> boolean:
     has_zero = False
     for i in range(n):
         has_zero |= triangle[i * n + i] == 0.0
@@ -177,7 +177,7 @@ def solve_triangular(
     _copy(b, x, count * n * k)
     for item in range(count):
         triangle = a + item * n * n
-        if _is_singular(triangle, n):
+        if is_singular(triangle, n):
             return 1
         if _substitute(ctx, triangle, x + item * n * k, n, k, lower != 0, False, False) != 0:
             return -1
@@ -288,7 +288,7 @@ def lu_solve(
     for item in range(count * minimum(n, 1)):
         lu, rows = packed + item * (n + 1) * n, x + item * n * k
         pivots = lu + n * n
-        if _is_singular(lu, n):
+        if is_singular(lu, n):
             return 1
         if pivots[0] < 0.0:
             status |= _substitute(ctx, lu, rows, n, k, pivots[0] == LOWER, False, transposed)
@@ -302,7 +302,7 @@ def lu_solve(
     return status
 
 
-@shared
+@inline
 def lu_determinant(
     ctx: Ptr[i64], packed: Ptr[f64], result: Ptr[f64], count: i64, n: i64, wanted: i64
 ) -> i64:
@@ -312,7 +312,7 @@ def lu_determinant(
             is_exchanged = lu[n * n + i] > f64(i)
             sign = select((lu[i * n + i] < 0.0) != is_exchanged, -sign, sign)
             logarithm += log(absolute(lu[i * n + i]))
-        if _is_singular(lu, n):
+        if is_singular(lu, n):
             sign, logarithm = 0.0, log(0.0)
         result[item] = select(
             wanted == VALUE, sign * exp(logarithm), select(wanted == SIGN, sign, logarithm)
