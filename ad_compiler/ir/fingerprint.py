@@ -64,7 +64,8 @@ def _contents(item: Any) -> Any:
         return item.body, item.saved, item.adjoint, item.is_adjoint
     if isinstance(item, type):
         return item.__module__, item.__qualname__
-    return getattr(item, "content", None)  # of a constant array
+    # Else a constant array. Any other kind of attribute fails here, and so cannot be overlooked.
+    return None if isinstance(item, Origin | _Label) else item.content
 
 
 def fingerprint(block: Block) -> Fingerprint:

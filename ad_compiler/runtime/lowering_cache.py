@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ad_compiler.ir import switches
 from ad_compiler.ir.fingerprint import fingerprint
 from ad_compiler.ir.nodes import Block, Var
@@ -58,7 +60,7 @@ def remembered(body: Block, options: Any, lower: Callable[[], T]) -> T:
     if switches.verifies():
         return lower()
     digest, mentions = fingerprint(body)
-    settings = options, switches.optimizes(), switches.checks_memory()
+    settings = options, np.__version__, switches.optimizes(), switches.checks_memory()
     key = cache.key_of(f"lowered {_COMPILER} {digest} {settings}")
     if (stored := cache.read_bytes(key)) is not None:
         unpickler = _Unpickler(io.BytesIO(stored))

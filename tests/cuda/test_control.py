@@ -182,6 +182,6 @@ def test_running_out_of_memory_is_an_exception():
 
 def test_what_has_no_kernel_is_refused():
     with pytest.raises(
-        ad.CompileError, match=r"`lu_factor` has no CUDA kernel[\s\S]*np.linalg.inv"
+        ad.CompileError, match=r"`inv` and `det` has no CUDA kernel[\s\S]*np.linalg.inv"
     ):
         ad.compile(lambda a: np.linalg.inv(a))(np.eye(20))

@@ -46,12 +46,13 @@ _ON_FLOATS = {
 }
 _ON_BOOLEANS = {"add": "a | b", "multiply": "a & b", "maximum": "a | b", "minimum": "a & b"}
 _TEMPLATES = {"i": _ON_INTEGERS, "u": _ON_INTEGERS, "f": _ON_FLOATS, "b": _ON_BOOLEANS}
+_USERS_NAMES = {"lu_factor": "the factorisation behind `solve`, `inv` and `det`"}
 _UNSUPPORTED = ("ndtri", "polygamma")
 
 
 def refusal(name: str, origin: Origin | None) -> CompileError:
     return CompileError(
-        f"`{name}` has no CUDA kernel",
+        f"{_USERS_NAMES.get(name, f'`{name}`')} has no CUDA kernel",
         'Call it outside the compiled function, or compile that with device="cpu".',
         origin,
     )
