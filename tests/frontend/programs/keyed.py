@@ -3,7 +3,6 @@
 import collections
 import copy
 import functools
-import math
 
 import numpy as np
 
@@ -31,7 +30,7 @@ def entries_removed_from_a_copy(x):
     kept = {k: v for k, v in enumerate(x) if v > 0}
     fewer = copy.copy(kept)
     del fewer[max(kept, key=kept.get)]
-    return math.prod(fewer.values()) * len(kept)
+    return fewer, kept
 
 
 def key_on_one_path(x):

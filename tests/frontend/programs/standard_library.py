@@ -112,7 +112,7 @@ def ordered_items(x):
     ordered = []
     for v in x:
         bisect.insort(ordered, v)
-    return ordered[1] * sum(heapq.nsmallest(2, x)) + heapq.nlargest(2, x, key=abs)[1]
+    return ordered, heapq.nsmallest(2, x), heapq.nlargest(2, x, key=abs)
 
 
 def rotated_queue(x):
@@ -133,7 +133,7 @@ def queues_keep_their_limit(x):
     twins = [queue.copy(), copy.copy(queue), copy.deepcopy(queue), queue + queue]
     for twin in twins:
         twin.append(x[3])
-    return sum(twin[0] * len(twin) for twin in twins) * queue[0]
+    return [list(each) for each in (queue, *twins)]
 
 
 def ordered_dict(x):
