@@ -60,7 +60,8 @@ def _serve(pipe: Any) -> None:
     gc.set_threshold(50_000)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            pipe.send(_judge_in_time(pipe.recv()))
+            case, start = pipe.recv(), time.process_time()
+            pipe.send(_judge_in_time(case)._replace(seconds=time.process_time() - start))
 
 
 class Judge:
@@ -99,10 +100,10 @@ def report(case: Case, verdict: Verdict) -> str:
 
 def _record(seed: int, options: argparse.Namespace, judge: Judge) -> dict[str, Any]:
     is_native = bool(options.native_every) and seed % options.native_every == 0
-    case, start = case_of(seed, is_native=is_native, is_quick=options.quick), time.monotonic()
+    case = case_of(seed, is_native=is_native, is_quick=options.quick)
     verdict = judge(case)
     record = {"seed": seed, "outcome": verdict.outcome, "ran_natively": verdict.ran_natively}
-    record |= {"cause": verdict.cause, "seconds": round(time.monotonic() - start, 2)}
+    record |= {"cause": verdict.cause, "seconds": round(verdict.seconds, 2)}
     if verdict.outcome == "failed":
         case = shrunk(case, verdict, judge) if options.shrink else case
         record["report"] = report(case, judge(case) if options.shrink else verdict)

@@ -73,7 +73,7 @@ SECOND_ORDER = ["forward_over_reverse", "reverse_over_reverse", "reverse_over_fo
 # Around 0 and 1, the vector widths and the unrolling limits.
 LENGTHS = [2, 3, 3, 4, 5, 5, 6, 7, 1, 0, 8, 9, 15, 16, 17, 31, 33, 64, 65]
 GREAT_LENGTHS = [4099, 16385, 32769]  # around the size at which threads start
-WIDTHS = [2, 3, 3, 3, 4, 1, 5, 9]
+WIDTHS = [2, 3, 3, 3, 4, 1, 5, 6, 9]
 # Beyond the arrays that live on the stack, and the matrices that need neither LAPACK nor blocks.
 GREAT_WIDTHS = [33, 40, 65, 70]
 USER_ERRORS = (IndexError, ValueError, ZeroDivisionError)
@@ -96,6 +96,7 @@ class Verdict(NamedTuple):
     run: Run | None = None
     detail: str = ""
     ran_natively: bool = False  # machine code was made, and its results were compared
+    seconds: float = 0  # of processor time, if a child process judged
 
 
 class Mismatch(Exception):

@@ -66,6 +66,7 @@ for t_ in {steps}:
 SUM_OVER_ROWS = """
 w_: m = {m}
 q_: nm = {nm}
+map_: mm = np.sin({mm}) / m
 total_: scalar = 0.0
 | total_: scalar = {scalar}
 for row_ in {rows}:
@@ -73,11 +74,13 @@ for row_ in {rows}:
     | d_: m = np.tanh({@nm}[#] * w_ + {@n}[#])
     | d_: m = np.cumsum(q_[#] * w_) / m
     | d_: m = np.sin(q_[#])[::-1] + np.roll(w_, row_)
-    | d_: m = np.sin({mm}) @ q_[#] / m
+    | d_: m = map_ @ q_[#]
+    | d_: m = np.tanh(q_[#] @ map_ + w_)
     | d_: m = q_[#].copy()
     ? d_[{j}] = {scalar}
     ? d_ = np.exp(d_ - d_.max()) / np.sum(np.exp(d_ - d_.max()))
     ? if {@n}[#] > {constant}: continue
+    ? while np.abs(d_).max() > 0.419: d_ = d_ * 0.5
     total_ += np.log(np.sum(np.exp(d_ - d_.max()))) / n
     | total_ += np.sum(d_ * d_[::-1]) / (n * m)
     | total_ = total_ - np.sin(d_ @ w_ / m) * d_[{j}] / n
@@ -107,6 +110,29 @@ for row_ in {rows}:
     total_ += inner_ / (n + m)
     | total_ += np.sin(inner_ - {@n}[#]) ** 2 / n
     ? {@n}[#] = np.sin(inner_)
+"""
+SUM_OVER_NEIGHBOURS = """
+p_: n = {n}
+| p_: n = {@n}
+w_: m = {m}
+last_: scalar = {scalar}
+total_: scalar = 0.0
+for row_ in range(1, n - 1):
+| for row_ in range(1, min(n - 1, k)):
+| for row_ in range(n - 2, 0, -1):
+    r_: scalar = p_[row_ + 1] - p_[row_] ** 2
+    | r_: scalar = np.sin(p_[row_ - 1] * w_[0] + p_[row_ + 1] * w_[-1]) - p_[#]
+    | r_: scalar = {@nm}[row_ + 1, {j}] * {@nm}[row_ - 1, 0] - p_[row_]
+    | r_: scalar = np.sin(p_[row_]) * last_ + w_[k % m]
+    | r_: scalar = {$mn}[{j}, row_ + 1] * {$mn}[0, row_ - 1]
+    total_ += r_ * r_ / n
+    | total_ += np.cos(r_ - p_[row_ - 1]) * w_[{j}] / n
+    | if r_ > {constant}: total_ += np.sin(r_) / n
+    ? last_ = r_
+    | last_ = p_[row_]
+    ? {@n}[row_ - 1] += r_ / 4
+    ? {@n}[row_ + 1] -= r_ / 4
+    ? {@m}[{j}] += r_ / n
 """
 INDEPENDENT_ROWS = """
 w_: m = {m}
@@ -208,6 +234,6 @@ PATTERNS = [
     Pattern(SUM_OVER_ROWS, is_wide=True),
     Pattern(SUM_OVER_ROWS, is_wide=True),
     Pattern(INDEPENDENT_ROWS, is_wide=True),
-    *map(Pattern, [SUM_OVER_PAIRS, SUM_OVER_PAIRS, LINE_STENCIL, LINE_STENCIL]),
-    *map(Pattern, [GRID_STENCIL, GRID_STENCIL, STATE_VECTOR, FILTER]),
+    *map(Pattern, [SUM_OVER_PAIRS, SUM_OVER_NEIGHBOURS, SUM_OVER_NEIGHBOURS, LINE_STENCIL]),
+    *map(Pattern, [LINE_STENCIL, GRID_STENCIL, GRID_STENCIL, STATE_VECTOR, FILTER]),
 ]

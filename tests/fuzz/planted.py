@@ -35,25 +35,25 @@ BUGS = {
         "transforms.reverse._Reverse.clear", lambda *_: None, Run("reverse"), 0
     ),
     "every writer of a repeated index gets a gradient": Bug(
-        "transforms.reverse._Reverse._last_writers", lambda *_: True, Run("reverse"), 19
+        "transforms.reverse._Reverse._last_writers", lambda *_: True, Run("reverse"), 16
     ),
     "a NaN on the unselected side of `where` reaches the gradient": Bug(
-        "transforms.activity.Activity.masked", lambda *_: set(), Run("reverse"), 1
+        "transforms.activity.Activity.masked", lambda *_: set(), Run("reverse"), 7
     ),
     "a write fuses with a read that it overlaps": Bug(
-        "codegen.kernels.emitter.Emitter.overlaps", lambda *_: False, Run("program", "numba"), 0
+        "codegen.kernels.emitter.Emitter.overlaps", lambda *_: False, Run("program", "numba"), 14
     ),
     "loops fuse although their iterations depend on one another": Bug(
-        "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 0
+        "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 11
     ),
     "an adjoint loop is merged although the order of its iterations matters": Bug(
-        "transforms.loop_fusion._is_order_free", lambda loop, *_: not loop.operands, FLATTENED, 13
+        "transforms.loop_fusion._is_order_free", lambda loop, *_: not loop.operands, FLATTENED, 46
     ),
     "a weight gradient is put off although its loop also reads it": Bug(
-        "transforms.batching.is_memory", lambda _: False, FLATTENED, 32
+        "transforms.batching.is_memory", lambda _: False, FLATTENED, 712
     ),
     "only the first thread's share of a sum is kept": Bug(
-        "codegen.cpu.totals.combined", lambda op, total, *_: total, THREADED, 1
+        "codegen.cpu.totals.combined", lambda op, total, *_: total, THREADED, 0
     ),
 }
 

@@ -28,6 +28,8 @@ STATEMENTS = {
     "write": [
         "{@n}[{i}] = {scalar}",
         "{@n}[{i}] += {scalar}",
+        "{@half}[{$index}[{i}] // 2] = {scalar}",
+        "{@n}[1:][{$int} - 2] -= {scalar}",
         "{@m}[{j}] *= np.sin({scalar})",
         "{@nm}[{i}, {j}] = {scalar}",
         "{@nm}[{i}] = {m}",

@@ -127,6 +127,20 @@ FOUND = {
         "return (y[k % n] if k > 9 else s), x",
         ((3, 2, 0), (3, 2, 1), (0, 2, 0)),
     ),
+    "a run-time index into a slice, from its end or beyond it": (
+        Run("program"),
+        "return x[:4][int(index[0] * 0) + 2 * k - 3], x",
+        SIZES,
+    ),
+    "a negative index into a slice of a reshape that is written": (
+        Run("reverse"),
+        """
+        for row in range(1, n):
+            a += a.ravel()[:n][index[row]]
+        return s, y
+        """,
+        ((3, 2, 565),),
+    ),
 }
 
 

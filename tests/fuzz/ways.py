@@ -16,7 +16,8 @@ from ad_compiler.transforms.pipeline import flattened
 LOW_THRESHOLDS = {
     "codegen.cpu.outlining.LEAST_SHARED_WORK": 8,
     "codegen.cpu.shared_loops.LEAST_SHARED_WORK": 8,
-    "codegen.cpu.shared_loops.WORK_PER_ROUND": 1,
+    "codegen.cpu.shared_loops.FEWEST_PER_THREAD": 1,
+    "codegen.cpu.shared_loops.STRIP": 2,
     "codegen.kernels.operations.LARGEST_LOOPED_PRODUCT": 16,
     "transforms.batching.SMALLEST_RESULT": 2,
 }
@@ -34,7 +35,7 @@ class Run(NamedTuple):
     function: str
     backend: str = "python"
     is_optimised: bool = True
-    checks_memory: bool = True  # which keeps loops from being vectorised or shared
+    checks_memory: bool = True  # which keeps loops from being vectorised
     has_low_thresholds: bool = False
 
 

@@ -131,7 +131,7 @@ def layer(x, w):
 x, w = np.random.default_rng(0).normal(size=(2, 40, 40)).astype(np.float32) / 4
 native, python = (ad.grad(ad.compile(layer, backend=b))(x, w) for b in ("numba", "python"))
 print(np.allclose(native, python, atol=1e-2))
-for seed in (10, 41):
+for seed in (0, 14):
     case = campaign.case_of(seed)
     runs = (ways.Run("reverse", "numba"),)
     print(checks.judge(checks.Case(case.source, case.sizes[:2], runs)).outcome)
