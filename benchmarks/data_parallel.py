@@ -20,7 +20,9 @@ from ad_compiler import Tensor, communication, nn
 
 
 def scaling(options):
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if not mpiexec:
+        sys.exit('There is no mpiexec: pip install ".[mpi]"')
     script = [sys.executable, __file__, f"--batch={options.batch}", f"--steps={options.steps}"]
     environment, times = os.environ | {"AD_COMPILER_NUM_THREADS": "1"}, {}
     for ranks in options.ranks:
