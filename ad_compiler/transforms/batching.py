@@ -27,12 +27,12 @@ MOST_GROWTH = 4
 
 def _factors(product: Node) -> tuple[Any, Any] | None:
     """The operands of a product of matrices, or the column and the row of an outer product."""
-    if product.result.type.rank != 2:
+    if product.op not in (reductions.matmul, multiply) or product.result.type.rank != 2:
         return None
     if product.op is reductions.matmul:
         return product.operands[0], product.operands[1]
     rows, columns = product.result.type.shape
-    for a, b in (product.operands, product.operands[::-1]) if product.op is multiply else ():
+    for a, b in (product.operands, product.operands[::-1]):
         if type_of(a).shape == (rows, 1) and type_of(b).shape in ((columns,), (1, columns)):
             return a, b
     return None
