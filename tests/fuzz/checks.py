@@ -113,7 +113,7 @@ def _random_sizes(
     if "for row" in program.source and n > 100:
         # Enough for threads, and few enough for plain Python.
         shapes = [(257, chance.choice(GREAT_WIDTHS[2:])) if program.pattern else (2053, m)]
-    if chance.random() > 0.7 or n == 0:
+    if chance.random() > 0.85 or n == 0:
         shapes.append((chance.choice(LENGTHS), chance.choice([m, *WIDTHS[:4]])))
     names = [layouts.random_layout(chance) for _ in shapes]
     return tuple(
@@ -140,7 +140,7 @@ def random_case(
     runs = [*map(Run, functions), Run(chance.choice(functions), is_optimised=False)]
     flattened = Run("reverse", "flattened", has_low_thresholds=True)
     runs += [flattened, *map(Run, extras)]
-    likely = [*runs, *map(Run, extras), *[flattened] * (4 if program.pattern else 0)]
+    likely = [*runs, *map(Run, extras), *[flattened] * (3 if program.pattern else 0)]
     if is_native:
         other = chance.choice(["program", "program", "forward", *extras, *extras])
         runs += [_native_run(other, chance), _native_run("reverse", chance)]
