@@ -36,6 +36,7 @@ class Assumptions:
     constant_floats: bool = False
     unroll_short_loops: bool = False
     flags_apart: bool = False  # a bool that meets a number stays a bool, for `is False` to find
+    views_apart: bool = False  # a view of a whole array is another object, for `is` to find
     fixed_lists: set[Any] = field(default_factory=set)  # sites whose items stay separate objects
     distinct: set[Any] = field(default_factory=set)  # sites whose containers are never merged
     resumed_iterators: set[Any] = field(default_factory=set)  # sites that keep a position

@@ -20,7 +20,7 @@ from ad_compiler.frontend.values import (
 )
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import FLOAT64, INT64
-from ad_compiler.library import arithmetic, conversion, shapes
+from ad_compiler.library import arithmetic, conversion, decimals, shapes
 from ad_compiler.library.array import OPERATORS, Kind
 from ad_compiler.library.staging import Staged, extent_of, integer, require
 from ad_compiler.primitives import memory
@@ -136,8 +136,9 @@ def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
         return round(value, ndigits)
     if ndigits is None:
         return _int(machine, arithmetic.rint(value) if value.dtype.kind == "f" else value)
-    rounded = machine.call(np.round, (value, ndigits))
-    return arithmetic.as_python(rounded) if value.kind is Kind.PYTHON else rounded
+    if value.kind is Kind.PYTHON:
+        return decimals.rounded(value, operator.index(ndigits))
+    return machine.call(np.round, (value, ndigits))
 
 
 typed_form(type)(lambda _, value: python_type(value))

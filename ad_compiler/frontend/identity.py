@@ -28,6 +28,9 @@ def is_same(machine: Machine, a: Any, b: Any) -> Any:
 @dispatched
 def _is_same(machine: Machine, a: Any, b: Any) -> Any:
     if a is b:
+        if isinstance(a, Staged) and a.kind is Kind.NDARRAY and not machine.assumed.views_apart:
+            machine.assumed.views_apart = True  # either may stand for a view of the other
+            raise Reconsider
         return True
     if isinstance(a, Staged) and isinstance(b, Staged):
         answer = _between_arrays(a, b)

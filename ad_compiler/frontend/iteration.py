@@ -103,7 +103,13 @@ def advanced(machine: Machine, iterator: OneShot, at_end: Callable[[], Any]) -> 
         machine.heap.set(state, "position", (position := state["position"]) + 1)
         return items.at(position)
 
-    return machine.branch(state["position"] < integer(items.length), step, at_end)
+    def overrun() -> Any:
+        if items.overrun:
+            machine.heap.set(state, "position", (position := state["position"]) + 1)
+            items.overrun(position)
+        return at_end()
+
+    return machine.branch(state["position"] < integer(items.length), step, overrun)
 
 
 def items_of(machine: Machine, value: Any) -> Counted | Visit:
@@ -220,7 +226,7 @@ def extend(machine: Machine, target: list[Any], source: Any, unroll_up_to: int =
         return machine.change(target, CONTENTS, (*target, *source))
     items = items_of(machine, to_list(machine, source) if source is target else source)
     if isinstance(items, Counted) and isinstance(n := items.length, int) and n <= unroll_up_to:
-        items = Counted(0, n, 1, items.at, unrolled=True)
+        items = items.renumbered(unrolled=True)
     visit_items(machine, items, functools.partial(lists.append, machine, target), lambda: False)
 
 
@@ -272,7 +278,10 @@ def _one_by_one(machine: Machine, items: Counted, expected: int | None) -> list[
         )
     if count > MOST_UNPACKED:
         raise CompileError(f"{count} items are too many to unpack", "Keep them in an array.")
-    return [items.at(position) for position in range(count)]
+    taken = [items.at(position) for position in range(count)]
+    if items.overrun:
+        items.overrun(count)
+    return taken
 
 
 def for_library(machine: Machine, value: Any) -> Any:

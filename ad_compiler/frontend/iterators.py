@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import operator
@@ -27,9 +28,7 @@ from ad_compiler.library.staging import extent_of, integer, require
 def mapped(machine: Machine, function: Callable[[Any], Any], source: Any, *held: Any) -> OneShot:
     items = items_of(machine, source)
     if isinstance(items, Counted):
-        each = Counted(
-            items.start, items.stop, items.step, lambda k: function(items.item(k)), items.unrolled
-        )
+        each = dataclasses.replace(items, item=lambda k: function(items.item(k)), runs_code=True)
         return one_shot(machine, each, source, *held)
     return one_shot(
         machine, lambda body, stopped: items(lambda x: body(function(x)), stopped), source, *held
@@ -80,7 +79,7 @@ def _enumerate(machine: Machine, iterable: Any, start: Any = 0) -> Any:
     items = items_of(machine, iterable)
     if not isinstance(items, Counted):
         return machine.invoke(_numbered, (one_shot(machine, items, iterable), start), {})
-    pairs = Counted(0, items.length, 1, lambda k: (start + k, items.at(k)), items.unrolled)
+    pairs = items.renumbered(item=lambda k: (start + k, items.at(k)))
     return one_shot(machine, pairs, iterable)
 
 
@@ -105,7 +104,26 @@ def _zip(machine: Machine, *iterables: Any, strict: bool = False) -> Any:
     count = functools.reduce(machine.facts.minimum, lengths) if lengths else ENDLESS * bool(counted)
     unrolled = any(items.unrolled for items in counted) and machine.facts.example(count) is not None
     rows = Counted(0, count, 1, lambda k: tuple(items.at(k) for items in counted), unrolled)
+    rows.runs_code = any(items.runs_code for items in counted)
+    may_go_on = not strict and any(x.runs_code and x.length != count for x in counted[:-1])
+    if may_go_on or any(items.overrun for items in counted):
+        rows.overrun = functools.partial(_step_until_ended, machine, counted)
     return one_shot(machine, rows, *iterables)
+
+
+def _step_until_ended(machine: Machine, sources: list[Counted], position: Any) -> None:
+    """`zip` takes an item from each source until it comes to one that has none."""
+    if not any(items.runs_code for items in sources):
+        return
+    first, *rest = sources
+
+    def step() -> None:
+        if first.runs_code:
+            first.at(position)
+        _step_until_ended(machine, rest, position)
+
+    has_item = bool(rest) and position < integer(first.length)
+    machine.branch(has_item, step, lambda: first.overrun(position) if first.overrun else None)
 
 
 @form()
@@ -255,12 +273,13 @@ def _flattened(iterables: Any) -> Any:
 def _islice(iterable: Any, *bounds: Any) -> Any:
     part = slice(*bounds)
     start, step = part.start or 0, part.step or 1
-    if part.stop is not None and part.stop <= 0:
+    stop = None if part.stop is None else max(start, part.stop)
+    if stop is not None and stop <= 0:
         return
     for position, item in enumerate(iterable):
         if position >= start and (position - start) % step == 0:
             yield item
-        if part.stop is not None and position + 1 >= part.stop:
+        if stop is not None and position + 1 >= stop:
             return
 
 

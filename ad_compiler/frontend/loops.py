@@ -356,9 +356,15 @@ def visit_items(
     if not isinstance(items, Counted):
         return items(body, stopped)
     loop = Loop(items, body, lambda: negated(stopped()), **hints)
-    if not items.unrolled:
-        return run_loop(machine, loop)
-    positions = range(integer(items.length))
+    if items.unrolled:
+        _run_listed(machine, loop, range(integer(items.length)))
+    else:
+        run_loop(machine, loop)
+    if overrun := items.overrun:
+        machine.branch(stopped(), lambda: None, lambda: overrun(integer(items.length)))
+
+
+def _run_listed(machine: Machine, loop: Loop, positions: range) -> None:
     with _paced(machine, len(positions)) as begin:
         for position in positions:
             if (flag := loop.proceeds()) is False:

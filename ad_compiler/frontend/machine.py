@@ -106,6 +106,9 @@ class Machine(Stage):
         self._powers.add(self.builder.origin)
         return self.builder.origin in self.assumed.integer_powers
 
+    def tells_views_apart(self) -> bool:
+        return self.assumed.views_apart
+
     def reject_float(self) -> None:
         reconsider_with(self.assumed.integer_powers, self._powers)
 

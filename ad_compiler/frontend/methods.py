@@ -57,7 +57,7 @@ def _on_sequence(machine: Machine, items: Any, name: str, /, *args: Any, **kwarg
     if (
         not grown(items)
         and not kwargs
-        and is_constant(machine, (items, args) if compares else args[:1])
+        and is_constant(machine, (*items, *args) if compares else args[:1])
     ):
         changed = list(items)
         result = getattr(changed, name)(*args)

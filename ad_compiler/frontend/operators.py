@@ -7,6 +7,7 @@ import enum
 import functools
 import operator
 from collections import Counter, OrderedDict
+from collections.abc import ItemsView, Set
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,6 +24,7 @@ from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import (
     NUMBERS,
     Closure,
+    Deque,
     LongTuple,
     Lookup,
     Range,
@@ -30,6 +32,7 @@ from ad_compiler.frontend.values import (
     grown,
     identical,
     is_scalar,
+    python_type,
     type_name,
 )
 from ad_compiler.ir.origin import CompileError
@@ -57,7 +60,8 @@ def is_constant(machine: Machine, value: Any) -> bool:
     """Whether Python's own operations can be applied to `value` and all that it holds."""
     held = machine.heap.reachable([value])
     return not any(
-        isinstance(x, Staged | Closure) or id(x) in machine.heap.fields for x in held.values()
+        isinstance(x, Staged | Closure | Deque) or id(x) in machine.heap.fields
+        for x in held.values()
     )
 
 
@@ -174,9 +178,9 @@ def _on_strings(machine: Machine, name: str, a: Any, b: Any) -> Any:
 
 
 def _container_kind(value: Any) -> type | None:
-    if isinstance(value, LongTuple):
-        return tuple
-    return next((kind for kind in (list, tuple, dict) if isinstance(value, kind)), None)
+    if isinstance(value, LongTuple | Deque | Range):
+        return python_type(value)
+    return next((kind for kind in (list, tuple, dict, range) if isinstance(value, kind)), None)
 
 
 def _on_containers(machine: Machine, name: str, a: Any, b: Any) -> Any:
@@ -184,8 +188,18 @@ def _on_containers(machine: Machine, name: str, a: Any, b: Any) -> Any:
     if name == "mul" and isinstance(a, _SEQUENCES) != isinstance(b, _SEQUENCES):
         items, count = (a, b) if isinstance(a, _SEQUENCES) else (b, a)
         return _repeated(machine, items, count) if is_scalar(count) else NotImplemented
+    if name in _MIRRORED and isinstance(a, Set) and isinstance(b, Set):
+        items = tuple(a), tuple(b)
+        if any(isinstance(x, ItemsView) for x in (a, b)) and not is_constant(machine, items):
+            return machine.invoke(sequences.compare_as_sets, (name, *items), {})
     if kinds[0] is None or kinds[0] is not kinds[1]:
         return NotImplemented
+    if kinds[0] is range:
+        is_staged = name in ("eq", "ne") and Range in (type(a), type(b))
+        relation = getattr(operator, name, None)
+        return (
+            machine.invoke(sequences.compare, (relation, a, b), {}) if is_staged else NotImplemented
+        )
     if isinstance(a, Counter) and isinstance(b, Counter):  # their operators are their own
         return NotImplemented if is_constant(machine, (a, b)) else _cannot_operate(a)
     if kinds[0] is dict:
@@ -208,6 +222,9 @@ def _repeated(machine: Machine, items: Any, count: Any) -> Any:
     count = integer(extent_of(count))
     if isinstance(items, LongTuple):
         return iteration.long_tuple(machine, machine.invoke(sequences.repeated, (items, count), {}))
+    if isinstance(items, Deque):
+        longer = _repeated(machine, iteration.to_list(machine, items), count)
+        return machine.call(Deque.stands_for, (longer, items.maxlen))
     is_fixed = not isinstance(items, list) or machine.builder.origin in machine.assumed.fixed_lists
     if is_fixed or not (grown(items) or isinstance(count, Staged) or count > 4 * SHORT):
         return adopt(machine, items * operator.index(count))
@@ -218,7 +235,12 @@ def _repeated(machine: Machine, items: Any, count: Any) -> Any:
 
 def equal_items(machine: Machine, a: Any, b: Any) -> Any:
     pairs = zip(a, b, strict=True)
-    flags = (x is y or truth(machine, binary(machine, "eq", x, y)) for x, y in pairs)
+    flags = (
+        is_same(machine, x, y)
+        if x is y and isinstance(x, Staged)
+        else x is y or truth(machine, binary(machine, "eq", x, y))
+        for x, y in pairs
+    )
     return functools.reduce(operator.and_, flags, True)
 
 

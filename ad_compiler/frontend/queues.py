@@ -79,4 +79,6 @@ def _extended(queue: Any, items: Any) -> Any:
 
 @_method("__add__")
 def _joined(queue: Any, other: Any) -> Any:
+    if not isinstance(other, collections.deque):
+        raise TypeError("can only concatenate a deque to a deque")
     return _extended(_copy(queue), other)

@@ -36,6 +36,17 @@ def compare(relation: Any, a: Any, b: Any) -> Any:
 
 
 @parsed
+def compare_as_sets(relation: str, a: Any, b: Any) -> Any:
+    """For distinct items that cannot be hashed, as their values are known only at run time."""
+    if relation in ("gt", "ge"):
+        a, b = b, a
+    is_within = len(a) <= len(b) and all(item in b for item in a)
+    if relation in ("eq", "ne"):
+        return (len(a) == len(b) and is_within) == (relation == "eq")
+    return is_within and (relation in ("le", "ge") or len(a) < len(b))
+
+
+@parsed
 def pop(items: Any, position: int) -> Any:
     item = items[position]
     for place in range(position % len(items), len(items) - 1):

@@ -8,7 +8,7 @@ import enum
 import functools
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -152,6 +152,9 @@ class Counted:
     step: int
     item: Callable[[Any], Any]
     unrolled: bool = False
+    runs_code: bool = False  # whether `item` may have effects
+    # What asking for a position past the end does, as a `zip` then still steps its first sources.
+    overrun: Callable[[Any], None] | None = None
 
     @property
     def length(self) -> Extent:
@@ -159,6 +162,10 @@ class Counted:
 
     def at(self, position: Any) -> Any:
         return self.item(integer(self.start + extent_of(position) * self.step))
+
+    def renumbered(self, **changes: Any) -> Counted:
+        """The same items but for `changes`, indexed by their positions."""
+        return replace(self, start=0, stop=self.length, step=1, **{"item": self.at, **changes})
 
 
 @dataclass(eq=False)

@@ -207,7 +207,7 @@ def getitem(x: Any, key: Any) -> Any:
         return selection.moved(picked, outward=True)
     parts = key if isinstance(key, tuple) else (key,)
     if selection.base.ndim or any(part is Ellipsis for part in parts):
-        return selection.base
+        return shapes.as_new_view(selection.base, x)
     element = copy(selection.base)
     return element if x.kind is Kind.TENSOR else retag(element, Kind.SCALAR)
 

@@ -13,7 +13,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import as_integers, asarray, cast, length_of, with_extents
 from ad_compiler.library.promotion import result_dtype
-from ad_compiler.library.staging import Staged, apply, extent_of, facts, integer, require
+from ad_compiler.library.staging import Staged, apply, current, extent_of, facts, integer, require
 from ad_compiler.primitives import views
 from ad_compiler.primitives.core import is_view
 from ad_compiler.primitives.views import At, Window, whole
@@ -37,6 +37,13 @@ def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
 def view(primitive: Any, x: Array, **attrs: Any) -> Any:
     """A view is an array, even of a scalar."""
     return apply(primitive, x, kind=max(x.kind, Kind.NDARRAY), **attrs)
+
+
+def as_new_view(result: Any, x: Any) -> Any:
+    """`result`, a view of `x`. NumPy makes another object even if that shows all of `x`."""
+    if result is x and x.kind is Kind.NDARRAY and current().tells_views_apart():
+        return view(views.index, x, items=tuple(whole(x.extents)))
+    return result
 
 
 def reshape(x: Any, shape: Any) -> Any:

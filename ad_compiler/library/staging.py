@@ -60,6 +60,10 @@ class Stage:
         """Whether `int ** int` at the cursor is an int, although its exponent might be negative."""
         return False
 
+    def tells_views_apart(self) -> bool:
+        """Whether the program could tell a view of a whole array from that array."""
+        return False
+
     def reject_float(self) -> None:
         """A Python float has come where only an integer can."""
 

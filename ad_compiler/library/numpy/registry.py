@@ -12,8 +12,9 @@ import numpy as np
 
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member
-from ad_compiler.library.conversion import asarray
+from ad_compiler.library.conversion import asarray, with_extents
 from ad_compiler.library.indexing import assign
+from ad_compiler.library.shapes import as_new_view
 from ad_compiler.library.staging import current
 
 # By full name, such as "numpy.linalg.norm", "math.sin" or "ndarray.sum".
@@ -39,6 +40,17 @@ _NEUTRAL = {
     "overwrite_input": (False,),
     "subok": (False, True),
 }
+# These never return their argument itself, although their implementations may.
+_NEW_VIEWS = {
+    *("T", "broadcast_to", "einsum", "moveaxis", "reshape", "rollaxis", "swapaxes", "transpose")
+}
+# Beside the ufuncs, these take an `out` that is larger than their result.
+_BROADCAST = {
+    *("clip", "einsum", "fix", "isneginf", "isposinf", "matmul", "matvec", "outer"),
+    *("vecdot", "vecmat", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"),
+}
+# These need an `out` of the very dtype of their result.
+_UNCAST = {"dot", "multi_dot"}
 
 
 def lookup(original: Any) -> Callable[..., Any] | None:
@@ -138,10 +150,27 @@ def _entry_point(name: str, function: Callable[..., Any], out: int | None) -> Ca
             if not isinstance(value, str | int | None) or value not in _NEUTRAL.get(key, ()):
                 refuse(f"the argument `{key}` of `{name}`")
         result = function(*args, **kwargs)
-        return result if target is None else store(target, result)
+        if target is not None:
+            return _store_result(name, target, result)
+        if name.rpartition(".")[2] in _NEW_VIEWS:
+            for value in (*args, *kwargs.values()):
+                result = as_new_view(result, value)
+        return result
 
     entry.__dict__["out"] = out  # for docs/supported.md
     return entry
+
+
+def _store_result(name: str, out: Any, result: Any) -> Any:
+    function = name.rpartition(".")[2]
+    if isinstance(out, Array) and function not in _BROADCAST:
+        message = "a result of shape {} cannot be stored in an `out` of shape {}"
+        result = with_extents(asarray(result), out.extents, message)
+        if function in _UNCAST and result.dtype != out.dtype:
+            raise ValueError(f"`out` must have the dtype {result.dtype}, not {out.dtype}")
+        if "argm" in function and not np.can_cast(out.dtype, np.intp):
+            raise TypeError(f"an `out` of {out.dtype} cannot hold positions")
+    return store(out, result)
 
 
 def store(out: Any, result: Any) -> Any:

@@ -104,7 +104,9 @@ def _at_least(lift: Callable[[Any], Any]) -> Callable[..., Any]:
 
 provides("atleast_1d")(_at_least(lambda a: with_rank(a, 1)))
 provides("atleast_2d")(_at_least(lambda a: with_rank(a, 2)))
-provides("atleast_3d")(_at_least(lambda a: shapes.expand_dims(a, axes_for_3d(a.ndim))))
+provides("atleast_3d")(
+    _at_least(lambda a: a if a.ndim > 2 else shapes.expand_dims(a, axes_for_3d(a.ndim)))
+)
 
 
 @provides("broadcast_to")
