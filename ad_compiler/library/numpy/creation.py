@@ -35,6 +35,13 @@ def converted(x: Any, dtype: Any) -> Any:
     return x if dtype is None else cast(x, checked_dtype(dtype))
 
 
+def of_same_kind(x: Any, dtype: Any) -> Any:
+    """As `converted`, for the functions that refuse to make, say, ints of floats."""
+    if dtype is not None and not np.can_cast(own := asarray(x).dtype, dtype, "same_kind"):
+        raise TypeError(f"cannot cast an input from {own} to {np.dtype(dtype)}")
+    return converted(x, dtype)
+
+
 def _laid_out(x: Any, order: Any) -> Any:
     """A copy. Only Fortran order is a matter of record, as it decides what `reshape` shares."""
     if option("order", order, None, "C", "F", "A", "K") == "F":

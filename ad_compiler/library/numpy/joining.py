@@ -27,7 +27,7 @@ from ad_compiler.library.numpy.basics import (
     weak,
     with_rank,
 )
-from ad_compiler.library.numpy.creation import converted, from_slice
+from ad_compiler.library.numpy.creation import from_slice, of_same_kind
 from ad_compiler.library.numpy.registry import option, provides, refuse
 from ad_compiler.library.numpy.reshaping import axes_for_3d, flip
 from ad_compiler.library.numpy.sorting import argsort
@@ -39,22 +39,22 @@ from ad_compiler.library.staging import extent_of, facts
 @provides("concatenate", out=2)
 def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
     if not isinstance(arrays, Array):
-        return converted(shapes.concatenate(arrays, axis), dtype)
+        return of_same_kind(shapes.concatenate(arrays, axis), dtype)
     # The parts are rows, and their number need not be known yet.
     if axis is None:
-        return converted(fresh(shapes.ravel(arrays)), dtype)
+        return of_same_kind(fresh(shapes.ravel(arrays)), dtype)
     if arrays.ndim < 2:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     count, part = arrays.shape[0], arrays.shape[1:]
     check(count > 0, "need at least one array to concatenate")
     axis = axis_of(axis, len(part))
     merged = replaced(part, axis, count * part[axis])
-    return converted(shapes.reshape(fresh(shapes.moveaxis(arrays, 0, axis)), merged), dtype)
+    return of_same_kind(shapes.reshape(fresh(shapes.moveaxis(arrays, 0, axis)), merged), dtype)
 
 
 @provides("stack", out=2)
 def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
-    return converted(shapes.stack(arrays, axis), dtype)
+    return of_same_kind(shapes.stack(arrays, axis), dtype)
 
 
 def _stacker(new_axes: Callable[[int], tuple[int, ...]], axis: int) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ from ad_compiler.library.numpy.basics import (
     unboxed,
     with_rank,
 )
-from ad_compiler.library.numpy.creation import converted
+from ad_compiler.library.numpy.creation import converted, of_same_kind
 from ad_compiler.library.numpy.diagonals import diagonal
 from ad_compiler.library.numpy.registry import BY_KEYWORD, provides, refuse
 from ad_compiler.library.shapes import axes_of
@@ -30,7 +30,7 @@ from ad_compiler.library.staging import integer
 
 @provides("matmul linalg.matmul", out=2)
 def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
-    return reductions.matmul(converted(x1, dtype), converted(x2, dtype))
+    return reductions.matmul(of_same_kind(x1, dtype), of_same_kind(x2, dtype))
 
 
 @provides("tensordot linalg.tensordot")

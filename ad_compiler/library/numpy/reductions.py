@@ -182,9 +182,18 @@ def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
     return result + (shift if keepdims else shapes.squeeze(shift, shapes.axes_of(axis, a.ndim)))
 
 
+def _check_loop(own: DType, wanted: Any) -> None:
+    """For a ufunc whose results are all of one kind."""
+    if wanted is not None and checked_dtype(wanted).kind != own.kind:
+        raise TypeError(f"this ufunc cannot give {checked_dtype(wanted)}")
+
+
 def _ufunc_reduce(reduce: Callable[..., Any]) -> Callable[..., Any]:
     def ufunc_reduce(array: Any, axis: Any = 0, dtype: Any = None, keepdims: Any = False) -> Any:
-        return converted(reduce(converted(asarray(array), dtype), axis, keepdims), dtype)
+        result = reduce(converted(asarray(array), dtype), axis, keepdims)
+        if reduce is logsumexp or result.dtype == BOOL:
+            _check_loop(result.dtype, dtype)
+        return converted(result, dtype)
 
     return ufunc_reduce
 
@@ -264,7 +273,9 @@ def _keeping_dtype(routine: Primitive) -> Callable[[Any, Any, Any], Any]:
 
 
 def _running_logsumexp(a: Any, axis: Any, dtype: Any) -> Any:
-    return _keeping_dtype(routines.cumlogsumexp)(floats(a)[0], axis, dtype)
+    (a,) = floats(a)
+    _check_loop(a.dtype, dtype)
+    return _keeping_dtype(routines.cumlogsumexp)(a, axis, dtype)
 
 
 for _name, _running in {

@@ -35,6 +35,7 @@ from ad_compiler.library.numpy.registry import option, provides, refuse
 from ad_compiler.library.numpy.sorting import searchsorted, sort
 from ad_compiler.library.promotion import accumulator_dtype, result_dtype
 from ad_compiler.library.shapes import axes_of
+from ad_compiler.library.staging import checked_dtype
 
 
 def _count(a: Any, axis: Any, keepdims: Any, mask: Any) -> Any:
@@ -74,11 +75,17 @@ def _spread(finish: Callable[[Any], Any]) -> Callable[..., Any]:
     return spread
 
 
+def _not_nan(a: Any, dtype: Any) -> Any:
+    if dtype is not None and asarray(a).dtype.kind == "f" and checked_dtype(dtype).kind != "f":
+        raise TypeError("if `a` is inexact, then `dtype` must be inexact")
+    return ~isnan(a)
+
+
 def _skipping_nan(spread: Callable[..., Any]) -> Callable[..., Any]:
     def nan_spread(
         a: Any, axis: Any = None, dtype: Any = None, ddof: Any = 0, keepdims: Any = False
     ) -> Any:
-        return spread(a, axis, dtype, ddof, keepdims, where=~isnan(a))
+        return spread(a, axis, dtype, ddof, keepdims, where=_not_nan(a, dtype))
 
     return nan_spread
 
@@ -91,7 +98,7 @@ provides("nanstd", out=3)(_skipping_nan(std))
 
 @provides("nanmean", out=3)
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) -> Any:
-    return mean(a, axis, dtype, keepdims, where=~isnan(a))
+    return mean(a, axis, dtype, keepdims, where=_not_nan(a, dtype))
 
 
 @provides("average")
