@@ -141,6 +141,18 @@ FOUND = {
         """,
         ((3, 2, 565),),
     ),
+    "a loop that adds one of several results of a branch": (
+        Run("reverse", "flattened"),
+        """
+        total = 0.0
+        for v in x:
+            if v > 0:
+                continue
+            total += np.sin(s)
+        return total, y
+        """,
+        SIZES,
+    ),
 }
 
 
