@@ -148,8 +148,6 @@ class Interpreter(Machine):
 
     def _recur(self, target: _Activation, arguments: tuple[Any, ...]) -> Any:
         assert target.signature is not None
-        if target.result == NOTHING:
-            self.fail(RecursionError, "this recursion never ends")
         # The callee sees even a change that is undone before this call returns.
         before = self.heap.changed_since(target.merger.horizon)
         here = Path(Block(), None, {place: self.heap.load(place) for place in before})
@@ -166,8 +164,12 @@ class Interpreter(Machine):
         self.finish(given, places, [*state, target.signature], merger)
         self.builder.block.nodes += given.block.nodes
         results: list[Var] = []
+        attrs = {"label": merger.horizon}
+        if target.result == NOTHING:  # every way out of it that is known so far raises
+            self.builder.add(op, given.block.results, attrs, results, regions)
+            self.fail(RecursionError, "this recursion never ends")
         value = self.resume(places, [*state, target.result], merger, collector(results))
-        self.builder.add(op, given.block.results, {"label": merger.horizon}, results, regions)
+        self.builder.add(op, given.block.results, attrs, results, regions)
         return value
 
     def _widen_state(self, activation: _Activation, path: Path) -> bool:
@@ -217,7 +219,9 @@ class Interpreter(Machine):
         for _ in range(MOST_PASSES):
             path = self._recursive_body(activation, signature)
             if path.changes is None:
-                self.fail(RecursionError, "this recursion never ends")
+                if activation.result != NOTHING:
+                    raise CompileError(_UNSTEADY, _STEADY)
+                return self._emit_call(RECURSIVE, activation, activation.arguments, [path.block])
             is_wider = self._widen_state(activation, path)
             result = join(activation.result, self.described(path, [], merger)[0])
             is_wider, activation.result = is_wider or result != activation.result, result

@@ -249,3 +249,22 @@ def test_an_index_is_checked_against_the_view_that_it_was_written_for(backend):
     for index in ([4, 0], [-4, 0], [0, 2]):
         with pytest.raises(IndexError, match="out of bounds"):
             compiled(x, np.array(index))
+
+
+def test_a_recursion_that_never_returns_raises_what_its_base_case_does(backend):
+    def descend(x, depth, seen):
+        seen["calls"] += 1
+        x[0] += 1
+        if depth == 0:
+            raise KeyError(f"after {seen['calls']} calls")
+        return descend(x, depth - 1, seen) * x
+
+    def total(x, depth):
+        return descend(x, depth[0], {"calls": 0}).sum()
+
+    for compiled in (ad.compile(total), ad.grad(total)):
+        with pytest.raises(KeyError, match="after 4 calls"):
+            compiled(x := np.zeros(2), np.array([3]))
+        assert x[0] == 4
+        with pytest.raises(RecursionError):
+            compiled(x, np.array([-1]))
