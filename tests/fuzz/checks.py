@@ -175,7 +175,7 @@ class Sample:
         self.error: Exception | None = None
         self.tolerance = 1e-3 if re.search(r"\bnarrow\b(?! =)", source) else 1e-9
         self.derivatives: list[float | None] = [None] * 3
-        self.is_usable = True
+        self.is_usable, self.scale = True, 1.0
         try:
             self.result = self.module["program"](*self.written)
         except USER_ERRORS as error:
