@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ad_compiler.frontend.inputs import Inputs
@@ -55,6 +55,54 @@ def settle_reshapes(body: Block, inputs: Inputs) -> None:
                         "Pass np.ascontiguousarray of it.",
                         node.origin,
                     )
+            if not views.splits_vector(node):
+                _require_ordered_axes(body, node, inputs)
+
+
+def _models(body: Block, root: Any) -> Iterator[Var]:
+    """The arrays whose order of axes in memory NumPy may pass on to `root`, itself included."""
+    sources = defaultdict(list)
+    for source, target, *_ in transfers(body):
+        sources[target].append(source)
+    listed = [x for node in body.walk() if node.op is memory.append for x in node.operands[1:]]
+    pending, seen = [root], set()
+    while pending:
+        if (var := pending.pop()) in seen or type_of(var).rank < 2:
+            continue
+        seen.add(var)
+        yield var
+        op, operands = (var.node.op, var.node.operands) if var.node else (None, [])
+        if var in sources:
+            pending += sources[var]
+        elif op is memory.get:
+            pending += listed
+        elif op not in _MADE_IN_C_ORDER:
+            pending += operands[op is memory.copy :]
+
+
+def _has_ordered_axes(array: Any) -> bool:
+    if array.flags.c_contiguous:
+        return True
+    strides = [abs(s) for s, n in zip(array.strides, array.shape, strict=True) if s and n > 1]
+    return strides == sorted(strides, reverse=True)
+
+
+def _require_ordered_axes(body: Block, reshape: Node, inputs: Inputs) -> None:
+    """`a.T * 2` is in Fortran order, so its reshape is a copy, which compiled code would miss."""
+    for var in _models(body, view_chain(reshape.operands[0])[0]):
+        is_ordered = not (var.node and var.node.op is views.transpose) or views.keeps_density(
+            var.node
+        )
+        if (entry := inputs.parameters.get(var)) and not entry.stable:
+            is_ordered = _has_ordered_axes(getattr(entry.example, "_data", entry.example))
+            inputs.require(f"{inputs.constant(_has_ordered_axes)}({entry.text}) == {is_ordered}")
+        if not is_ordered:
+            raise CompileError(
+                "this array is reshaped and written to, but is not contiguous in C order: it "
+                "takes its layout from a transposed array, so NumPy may or may not have copied it",
+                "Call .copy() before reshaping.",
+                reshape.origin,
+            )
 
 
 def _require_contiguous(var: Var, inputs: Inputs) -> bool:
@@ -176,8 +224,7 @@ def _is_copied(strides: Sequence[Extent], before: Shape, after: Shape, inputs: I
 
 
 def _block_of(body: Block, node: Node) -> Block:
-    blocks = (body, *(region for each in body.walk() for region in each.regions))
-    return next(block for block in blocks if node in block.nodes)
+    return next(block for block in body.blocks() if node in block.nodes)
 
 
 def _shared_memories(body: Block, nodes: list[Node]) -> Partition:

@@ -117,7 +117,7 @@ def _copied(machine: Machine, value: Any, memo: dict[int, Any] | None) -> Any:
         return item if memo is None else _copied(machine, item, memo)
 
     if isinstance(value, Staged):
-        twin = conversion.copy(value)
+        twin = conversion.copy(value, like=value)
     elif isinstance(value, set):
         twin = machine.heap.fresh(set(value))
     elif grown(value):

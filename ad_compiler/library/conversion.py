@@ -106,11 +106,12 @@ def cast(x: Any, dtype: DType) -> Any:
     return retag(apply(ew.cast, x, dtype=dtype), x.kind)
 
 
-def copy(x: Array) -> Any:
-    """A new, C-ordered array with the content of `x`."""
+def copy(x: Array, like: Array | None = None) -> Any:
+    """A new array with the content of `x`. To NumPy it is in C order, or in that of `like`."""
     if x.kind <= Kind.SCALAR:
         return x
-    return retag(apply(memory.copy, x), x.kind)
+    models = [like] if like is not None and like.ndim == x.ndim > 1 else []
+    return retag(apply(memory.copy, x, *models), x.kind)
 
 
 def astype(x: Any, dtype: Any) -> Any:

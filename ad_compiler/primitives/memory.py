@@ -90,9 +90,13 @@ nonzero = Primitive(
     noun="positions",
 )
 
-# Only the frontend emits `copy`: an array that shares memory with no other.
+# Only the frontend emits `copy`: an array that shares memory with no other. NumPy would order its
+# axes in memory as those of the second operand, if there is one.
 copy = Primitive(
-    "copy", infer=lambda x: x.as_value(), evaluate=lambda x: np.array(x, order="C"), linear=True
+    "copy",
+    infer=lambda x, like=None: x.as_value(),
+    evaluate=lambda x, like=None: np.array(x, order="C"),
+    linear=True,
 )
 new = Primitive("new", infer=lambda x: x.as_reference(), role=Role.ALLOCATE, noun="array")
 read = Primitive(

@@ -32,7 +32,6 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.origin import CompileError, explained
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of
-from ad_compiler.primitives.elementwise import Elementwise, cast
 
 _READ_ONLY_VIEWS = (views.broadcast, views.unfold)
 _DERIVATIVES = (VJP, JVP, CUSTOM)
@@ -40,11 +39,6 @@ _DERIVATIVES = (VJP, JVP, CUSTOM)
 
 def _is_view(node: Node | None) -> bool:
     return node is not None and (role_of(node.op) is Role.VIEW or node.op in _READ_ONLY_VIEWS)
-
-
-def _keeps_order(node: Node) -> bool:
-    """Whether NumPy lays out the result's axes in the order of the operands'."""
-    return isinstance(node.op, Elementwise) or node.op in (cast, views.index, views.transpose)
 
 
 def _root(operand: Any) -> Any:
@@ -69,7 +63,6 @@ class _Writes(Partition):
         self.moments: dict[Any, list[_Moment]] = {}
         self.members: dict[Any, list[Any]] = {}
         self.strided: set[Any] = set()  # variables that may stand for a view with gaps
-        self.permuted: set[Any] = set()  # arrays that NumPy may not lay out in C's order
         self._clock = itertools.count()
         self._number(body, ())
         self._sequences = Aliases(body)
@@ -84,9 +77,6 @@ class _Writes(Partition):
             self.start[node] = now = _Moment(next(self._clock), loops)
             if node.op in (memory.write, memory.accumulate):
                 self.moments.setdefault(_root(node.operands[0]), []).append(now)
-            permutes = node.op is views.transpose and not views.keeps_density(node)
-            if permutes or (_keeps_order(node) and self.permuted.intersection(node.operands)):
-                self.permuted.update(var for var in node.results if var.type.rank > 1)
             for region in node.regions:
                 self._number(region, (*loops, node) if node.op in (LOOP, RECURSIVE) else loops)
             self.end[node] = _Moment(next(self._clock), loops)
@@ -169,7 +159,7 @@ class _Writes(Partition):
     def _is_dense(self, operand: Any) -> bool:
         node = operand.node if isinstance(operand, Var) else None
         if node is None or not _is_view(node):
-            return operand not in self.strided and operand not in self.permuted
+            return operand not in self.strided
         return views.keeps_density(node) and self._is_dense(node.operands[0])
 
     def is_opaque_view(self, node: Node) -> bool:

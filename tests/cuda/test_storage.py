@@ -133,3 +133,13 @@ def test_the_manuals_snippet(tmp_path, capsys):
     (tmp_path / "snippet.py").write_text(snippet, "utf-8")
     runpy.run_path(tmp_path / "snippet.py")
     assert "@cuda.jit" in capsys.readouterr().out
+
+
+def test_a_tensor_on_the_gpu_is_reshaped_and_written_to():
+    @ad.compile
+    def marked(x):
+        (y := x * 2).reshape(-1)[1] = x.reshape(-1)[0] = -1.0
+        return y
+
+    x = ad.compile(lambda x: x + 1)(ad.Tensor(np.zeros((2, 2))))
+    assert (marked(x).tolist(), x.tolist()) == ([[2, -1], [2, 2]], [[-1, 1], [1, 1]])

@@ -86,6 +86,32 @@ def test_a_layout_that_was_relied_on_is_guarded():
         fast(np.asfortranarray(a))
 
 
+MADE_FROM = [
+    "a + 1",
+    "np.zeros_like(a)",
+    "np.array(a)",
+    "a.astype(float)",
+    "np.roll(a, 1, 0)",
+    "(a if a[0, 0] else -a) * 2",
+]
+
+
+@pytest.mark.parametrize("made", [*MADE_FROM, "a.copy()", "np.zeros(a.shape)", "a @ np.eye(3)"])
+def test_a_new_array_may_take_its_order_from_another(made, load):
+    text = f"def f(a):\n    b = {made}; b.reshape(-1)[1] = -1.0; return b\n"
+    module = load(f"import numpy as np\n{text}def g(a):\n    return f(a.T)")
+    a, transposed = np.arange(6.0).reshape(2, 3), np.arange(6.0).reshape(3, 2)
+    f, g = (ad.compile(module[name], backend="python") for name in "fg")
+    check_call(f, module["f"], a)
+    assert np.array_equal(f(np.repeat(a, 2, 1)[:, ::2]), module["f"](a))
+    for fast, plain, x in [(f, module["f"], transposed.T), (g, module["g"], transposed)]:
+        if made in MADE_FROM:
+            with pytest.raises(ad.CompileError, match="may or may not have copied"):
+                fast(x)
+        else:
+            assert np.array_equal(fast(x), plain(x))
+
+
 def test_reshaping_a_strided_argument_that_is_only_read():
     def function(a):
         flat = a.ravel().copy()

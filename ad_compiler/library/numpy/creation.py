@@ -12,7 +12,7 @@ from ad_compiler.ir.types import DTYPES, FLOAT64, INT64, DType
 from ad_compiler.library import arithmetic, conversion, shapes
 from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import broadcast_to
-from ad_compiler.library.conversion import as_integers, asarray, cast
+from ad_compiler.library.conversion import as_integers, asarray, cast, retag
 from ad_compiler.library.numpy.basics import (
     as_ndarray,
     broadcast_together,
@@ -42,11 +42,13 @@ def of_same_kind(x: Any, dtype: Any) -> Any:
     return converted(x, dtype)
 
 
-def _laid_out(x: Any, order: Any) -> Any:
-    """A copy. Only Fortran order is a matter of record, as it decides what `reshape` shares."""
+def _laid_out(x: Any, order: Any, like: Any = None) -> Any:
+    """A copy. Its order is only a matter of record, as it decides what `reshape` shares."""
     if option("order", order, None, "C", "F", "A", "K") == "F":
         return shapes.transpose(fresh(shapes.transpose(x)))
-    return fresh(x)
+    if order == "C" or (x := asarray(x)).ndim < 2:
+        return fresh(x)
+    return conversion.copy(retag(x, Kind.NDARRAY), x if like is None else like)
 
 
 def _contiguous(x: Any, order: Any) -> Any:
@@ -107,7 +109,7 @@ def astype(
         return cast(x, dtype)
     if x.dtype == dtype:
         return array(x, copy=copy or None, order=order)
-    return _laid_out(cast(x, dtype), order) if order == "F" else conversion.astype(x, dtype)
+    return _laid_out(cast(x, dtype), order) if order in ("C", "F") else conversion.astype(x, dtype)
 
 
 def _scalar_type(dtype: DType) -> Callable[..., Any]:
@@ -148,7 +150,8 @@ def full_like(
 ) -> Any:
     a = asarray(a)
     dtype = a.dtype if dtype is None else dtype
-    return full(a.shape if shape is None else shape, fill_value, dtype, order)
+    value = asarray(converted(weak(fill_value), dtype))
+    return _laid_out(broadcast_to(value, a.shape if shape is None else shape), order, a)
 
 
 @provides("zeros_like empty_like")

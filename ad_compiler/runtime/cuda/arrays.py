@@ -24,7 +24,8 @@ class DeviceArray:
     __slots__ = ("block", "device", "dtype", "era", "is_away", "mirror", "returns", "shape")
 
     base = None
-    flags = types.SimpleNamespace(num=0, writeable=True)  # machine code must be given a copy
+    # With no flag in `num`, machine code is given a copy.
+    flags = types.SimpleNamespace(num=0, writeable=True, c_contiguous=True)
 
     def __init__(self, device: Device, block: Address, shape: tuple[int, ...], dtype: DType):
         self.device, self.block, self.shape, self.dtype = device, block, shape, dtype
