@@ -93,6 +93,7 @@ def test_a_nested_call_gets_another_context(entry, monkeypatch):
         assert entry(inner.address, calling_back(0)) == 0
 
     outer = thread_context()
+    outer.words[1] = 0  # an earlier failure may have left a detail of its message there
     monkeypatch.setattr(outer, "callback", nest)
     assert entry(outer.address, calling_back(2)) == 0
     assert thread_context() is outer
