@@ -297,7 +297,7 @@ class Machine(Stage):
         """With an arm that always raises there is nothing to merge: the other simply follows."""
         raising = paths[0].changes is not None
         failing, going = paths[raising], paths[not raising]
-        if len(failing.block.nodes) == 1:
+        if [node.op for node in failing.block.nodes] == [memory.check]:
             (check,) = failing.block.nodes
             check.operands[0] = (flag if raising else negated(flag)).operand
             self.builder.block.nodes.append(check)

@@ -189,6 +189,21 @@ def test_checkpointed_changes_no_derivative(steps):
         assert_allclose([*d_u, d_rate], np.hstack(ad.grad(kept, (0, 1))(u, 0.2, n)))
 
 
+def test_a_recomputed_call_that_always_raises_fails_only_on_its_branch():
+    def refuse(x):
+        raise ValueError("negative")
+
+    @ad.compile
+    def checked(x):
+        if x < 0:
+            ad.recompute(refuse, x)
+        return 2 * x
+
+    assert checked(np.float64(3)) == 6
+    with pytest.raises(ValueError, match="negative"):
+        checked(np.float64(-3))
+
+
 def test_checkpointed_has_second_derivatives():
     u = np.linspace(0, 1, 4) ** 2
     found = ad.hessian(lambda u, n: diffuse(u, 0.2, ad.checkpointed(range(n))))(u, 7)
