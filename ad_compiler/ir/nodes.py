@@ -162,7 +162,8 @@ IF = Op("if")
 # loop(*initial): one region (index, *carried) -> carried, over range(start, stop, step), from
 # the far end if `reverse`. `step` is a constant; `stop` is None for a `while`. If `guarded`, the
 # first carried value is a flag that is tested before each iteration. `nonempty` promises at
-# least one iteration.
+# least one iteration. In a loop marked `batches`, each iteration has a range of indices to itself,
+# which the loops directly inside it visit.
 LOOP = Op("loop")
 
 # recursive(*arguments): runs its region, in which each recur(*arguments) node with the same

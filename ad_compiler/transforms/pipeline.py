@@ -13,6 +13,7 @@ from ad_compiler.transforms.ends import free_ends
 from ad_compiler.transforms.expand import expand
 from ad_compiler.transforms.factorising import factorise
 from ad_compiler.transforms.inline import inline
+from ad_compiler.transforms.lists import lists_to_arrays, tapes_to_arrays
 from ad_compiler.transforms.loop_fusion import fuse_loops
 from ad_compiler.transforms.reciprocals import use_reciprocals
 from ad_compiler.transforms.references import resolve_references
@@ -33,7 +34,10 @@ def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
 
 def differentiated(body: Block) -> Block:
     """From the frontend's IR to what readable source shows: calls of forwards and adjoints."""
-    return _run(body, remove_dead_code, resolve_references, simplify, expand, remove_dead_code)
+    body = _run(body, remove_dead_code, resolve_references, simplify)
+    if switches.optimizes() and (converted := _run(body, lists_to_arrays)) is not body:
+        body = _run(converted, simplify)
+    return _run(body, expand, remove_dead_code)
 
 
 def flattened(body: Block) -> Block:
@@ -45,7 +49,7 @@ def flattened(body: Block) -> Block:
         body = _run(body, accumulate_sums, simplify, free_ends, simplify)
         while fuse_loops(body):
             body = _run(body, simplify)
-        body = _run(body, batch_products, prepare_scalar_loops)
+        body = _run(body, tapes_to_arrays, batch_products, prepare_scalar_loops)
     return _run(body, gather_stencils, simplify)
 
 

@@ -97,35 +97,6 @@ def test_a_stencil_tapes_one_array_a_step():
     assert peak_bytes(ad.grad(samples.diffusion, 1), u, 0.1, steps) < 1.2 * steps * u.nbytes
 
 
-def test_the_weight_gradient_of_a_recurrence_is_one_product():
-    def recurrence(w, h):
-        for _ in range(30):
-            h = np.tanh(h @ w)
-        return np.sum(h)
-
-    w, h = RANDOM.normal(size=(40, 40)) / 8, RANDOM.normal(size=(20, 40))
-    products = re.findall(r"^( +)if \(gemm", lowered(ad.grad(recurrence), w, h), re.MULTILINE)
-    assert list(map(len, products)) == [8, 8, 4]  # the last stands outside the loops
-    expected = ad.grad(ad.compile(recurrence, backend="python"))(w, h)
-    np.testing.assert_allclose(ad.grad(recurrence)(w, h), expected, rtol=1e-9, atol=1e-12)
-
-
-def test_outer_products_in_a_loop_are_one_product():
-    def samples(w, x):
-        return sum(np.sum(np.tanh(w @ row)) for row in x)
-
-    def balancing(k, u):
-        for _ in range(5):
-            u = 1 / (k @ (1 / (u @ k)))
-        return np.sum(np.sin(u))
-
-    for function, shapes in [(samples, [(16, 70), (90, 70)]), (balancing, [(50, 30), (50,)])]:
-        args = [RANDOM.uniform(size=shape) / 9 for shape in shapes]
-        assert re.search(r"^    if \(gemm", lowered(ad.grad(function), *args), re.MULTILINE)
-        expected = ad.grad(ad.compile(function, backend="python"))(*args)
-        np.testing.assert_allclose(ad.grad(function)(*args), expected, rtol=1e-9, atol=1e-12)
-
-
 def test_a_training_step_takes_nothing_from_the_system_and_updates_in_one_pass():
     net = nn.SequentialCell(nn.Dense(30, 40), nn.ReLU(), nn.Dense(40, 10))
     optimizer, loss = nn.Adam(net.trainable_params()), nn.CrossEntropyLoss()

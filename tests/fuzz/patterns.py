@@ -92,6 +92,79 @@ for row_ in {rows}:
     ? {@n}[#] = np.cos(d_.mean())
     ? ...
 """
+LAYERS = """
+w_: mm = np.sin({mm}) / m
+u_: mm = np.cos({mm}) / m
+| u_: mm = w_
+| u_: mm = w_.T
+q_: nm = {nm}
+| q_: nm = {@nm}
+out_: nm = np.zeros((n, m), {dtype})
+| out_: nm = {@nm}
+state_: m = {m}
+late_: m = {m}
+total_: scalar = 0.0
+for row_ in {rows}:
+    d_: m = np.tanh(w_ @ q_[#])
+    | d_: m = q_[#] @ w_
+    | d_: m = np.sin(q_[#] + state_) @ w_
+    | d_: m = w_ @ q_[row_, ::-1] + late_
+    | d_: m = np.sin(np.stack([q_[#], state_]) @ w_).mean(axis=0)
+    | d_: m = np.tanh(q_[:, None][row_] @ w_)[0]
+    ? d_[{j}] += {scalar}
+    ? state_ = np.tanh(state_ * 0.5 + d_)
+    | state_ = np.tanh(u_ @ state_ + d_)
+    | state_[...] = np.sin(d_)
+    ? head_ = d_[: row_ % m + 1]; total_ += head_.sum() * np.sin(u_ @ d_)[0] / (n * m)
+    ? total_ += (u_ @ d_)[np.argmax(d_)] / n
+    ? if d_[0] > {constant}: d_ = np.cos(u_ @ d_)
+    ? ...
+    e_: m = np.tanh(u_ @ d_)
+    | e_: m = (d_ @ u_) @ w_
+    | e_: m = np.sin(d_ @ u_ + state_ @ w_) * d_
+    | e_: m = np.where(d_ > {constant}, u_ @ d_, d_)
+    ? late_ = e_
+    | late_ = q_[row_]
+    | late_, state_ = state_, e_
+    ? q_[#] = np.sin(e_)
+    | w_[{j}] *= 0.9
+    | u_ += np.outer(np.sin(d_), np.sin(e_)) / (n * m)
+    total_ += np.sin(e_ @ d_ / m) / n
+    | out_[row_] = e_
+    | out_[#] += np.sin(e_ * d_)
+    | total_ += e_[index[row_] % m] / n
+    ? ...
+total_ += digest(state_) + digest(late_) + digest(out_) + digest(u_)
+"""
+COLLECTED = """
+state_: m = {m}
+items_ = []
+| items_ = [state_]
+| items_ = [np.cos({m}), {m} * 1.0]
+for row_ in {rows}:
+| for row_ in {steps}:
+    d_: m = np.sin({@nm}[row_ % n] * state_)
+    | d_: m = np.tanh(state_ + {scalar})
+    | d_: m = np.sin(items_[-1] + state_) if items_ else state_ * 2
+    | d_: m = np.cos(items_[row_ % len(items_)]) if len(items_) > 0 else state_ * 2
+    ? state_ = d_
+    ? items_.append(d_ * len(items_) / (n + 9))
+    | for k_ in range({trips}): items_.append(np.sin(d_ * k_))
+    | if d_[0] > {constant}: items_.append(-d_)
+    ? ...
+    items_.append(d_)
+    ? items_[-1][{j}] += 0.5
+    | if d_[0] > {constant}: break
+items_.append(state_ * 0.5)
+| items_ = items_ + [np.sin(state_)]
+| items_.extend([np.sin(state_ * q) for q in range(k + 1)])
+total_: scalar = digest(np.stack(items_))
+| total_: scalar = digest(np.array(items_)[::-1]) + digest(items_[-1])
+| total_: scalar = digest(sum(items_)) / len(items_)
+| total_: scalar = digest(np.concatenate(items_))
+| total_: scalar = digest(np.array([np.sin(item[0] * item[-1]) for item in items_]))
+| total_: scalar = sum([digest(p * q) for p, q in zip(items_, items_[1:])], s) / len(items_)
+"""
 SUM_OVER_PAIRS = """
 p_: n = {n}
 total_: scalar = 0.0
@@ -233,6 +306,10 @@ PATTERNS = [
     Pattern(GATED_RECURRENCE, is_wide=True),
     Pattern(SUM_OVER_ROWS, is_wide=True),
     Pattern(SUM_OVER_ROWS, is_wide=True),
+    Pattern(LAYERS, is_wide=True),
+    Pattern(LAYERS),
+    Pattern(COLLECTED, is_wide=True),
+    Pattern(COLLECTED),
     Pattern(INDEPENDENT_ROWS, is_wide=True),
     *map(Pattern, [SUM_OVER_PAIRS, SUM_OVER_NEIGHBOURS, SUM_OVER_NEIGHBOURS, LINE_STENCIL]),
     *map(Pattern, [LINE_STENCIL, GRID_STENCIL, GRID_STENCIL, STATE_VECTOR, FILTER]),

@@ -16,10 +16,14 @@ from ad_compiler.transforms.pipeline import flattened
 LOW_THRESHOLDS = {
     "codegen.cpu.outlining.LEAST_SHARED_WORK": 8,
     "codegen.cpu.shared_loops.LEAST_SHARED_WORK": 8,
+    "codegen.cpu.shared_loops.FEWEST_BATCHES_PER_THREAD": 1,
     "codegen.cpu.shared_loops.FEWEST_PER_THREAD": 1,
     "codegen.cpu.shared_loops.STRIP": 2,
     "codegen.kernels.operations.LARGEST_LOOPED_PRODUCT": 16,
-    "transforms.batching.SMALLEST_RESULT": 2,
+    "transforms.batching.FEWEST_TRIPS": 2,
+    "transforms.batching.MOST_ROWS": 2,
+    "transforms.batching.SHORTEST_SIDE": 1,
+    "transforms.batching.SMALLEST_MATRIX": 2,
 }
 # On any machine. Three divide few lengths, and need two spare copies of a sum.
 THREADS = 3

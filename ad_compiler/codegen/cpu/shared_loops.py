@@ -18,6 +18,7 @@ from ad_compiler.primitives.elementwise import add
 CHUNKS_PER_THREAD = 8  # evens out triangular loops
 # With fewer iterations than this for each thread, large nests are better shared where they stand.
 FEWEST_PER_THREAD = 32
+FEWEST_BATCHES_PER_THREAD = 4  # which are equally long
 # A loop this short leaves the threads to a loop inside it.
 FEW_TRIPS = 8
 # Scalar code does less per cycle than the vector loops that the threshold was set for.
@@ -99,7 +100,8 @@ def _count_pieces(writer: Writer, step: Step, count: str, summed: Totals) -> str
     large = [*nests_in(body), *(inner for inner in steps(body) if inner.kind == "gemm")]
     largest = functools.reduce(sizes.maximum, dict.fromkeys([0, *(work(x, guess) for x in large)]))
     if not isinstance(largest, int) or largest >= LEAST_SHARED_WORK:
-        is_few = f"{count} < {FEWEST_PER_THREAD} * {pieces}"
+        fewest = FEWEST_BATCHES_PER_THREAD if "batches" in step.attrs else FEWEST_PER_THREAD
+        is_few = f"{count} < {fewest} * {pieces}"
         with lines.under(f"if {is_few} and {lines.extent(largest)} >= {LEAST_SHARED_WORK}:"):
             lines.add(f"{pieces} = 1")
     return pieces

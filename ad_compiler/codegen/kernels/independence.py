@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.flow import Aliases
-from ad_compiler.ir.nodes import Node, Var, uses
+from ad_compiler.ir.nodes import LOOP, Node, Var, uses
 from ad_compiler.ir.types import FLOAT16
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, is_view, role_of, root_of
 from ad_compiler.primitives.views import At
 
 
-def _own_parts(access: Node, index: Var, outer: set[Var]) -> set[Any]:
+def _own_parts(access: Node, indices: Sequence[Var], outer: set[Var]) -> set[Any]:
     """Each (array, axis, position) that confines an access, and differs in every iteration."""
     var: Any = access.operands[0]
     while var not in outer and is_view(var) and var.node.operands[0] not in outer:
@@ -25,6 +26,7 @@ def _own_parts(access: Node, index: Var, outer: set[Var]) -> set[Any]:
     return {
         (var.node.operands[0], axis, item.position)
         for axis, item in enumerate(items)
+        for index in indices
         if isinstance(item, At) and isinstance(step := sizes.coefficient(item.position, index), int)
         if step and set(sizes.symbols(item.position)) <= outer | {index}
     }
@@ -45,10 +47,12 @@ def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
     for node in body.walk():
         if role_of(node.op) in (Role.LOAD, Role.STORE):
             accesses[aliases.find(node.operands[0])].append(node)
+    inner = [node.regions[0] for node in body.nodes if node.op is LOOP]
+    indices = [block.params[0] for block in (inner if "batches" in loop.attrs else [body])]
     summed = []
     for group, nodes in accesses.items():
         if group not in changed or set.intersection(
-            *(_own_parts(n, body.params[0], outer) for n in nodes)
+            *(_own_parts(n, indices, outer) for n in nodes)
         ):
             continue
         root, *others = {root_of(node.operands[0]) for node in nodes}
