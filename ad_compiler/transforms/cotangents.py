@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.nodes import OPTIONAL, Block, Operand, Var, defined, label
+from ad_compiler.ir.nodes import OPTIONAL, Block, Operand, Var, as_extent, defined, label
+from ad_compiler.ir.sizes import Shape
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
 from ad_compiler.transforms.pairing import derived_name
@@ -68,6 +69,10 @@ class Cotangents:
             return view
         if var in self.shadows:
             return self.shadows[var]  # type: ignore[return-value]
+        if node is not None and node.op is memory.get:
+            key = node.operands[0], node.attrs["field"]
+            if key in self.shadows:
+                return self.place_of_field(key, node.operands[1], var.type.shape)
         home = self._home(var)
         if var not in home.accumulators:
             with self.builder.inside(home.adjoint):
@@ -77,6 +82,11 @@ class Cotangents:
                 )
             home.accumulators[var].name = _name_for(var)
         return home.accumulators[var]
+
+    def place_of_field(self, key: tuple[Operand, int], position: Operand, shape: Shape) -> Var:
+        """For one record of a sequence whose cotangents are the rows of an array."""
+        items = (views.At(as_extent(position)), *views.whole(shape))
+        return views.index.emit(self.builder, self.place(self.shadows[key]), items=items)
 
     def total(self, var: Var) -> Term | None:
         """The finished cotangent, but for what has gone straight to another variable's place."""

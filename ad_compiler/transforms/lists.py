@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter, substitute
+from ad_compiler.ir.flow import is_memory
 from ad_compiler.ir.nodes import (
     IF,
     LOOP,
@@ -28,6 +29,8 @@ from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.views import At, whole
+from ad_compiler.transforms.dead_code import remove_dead_code
+from ad_compiler.transforms.sequences import Sequences
 from ad_compiler.transforms.stacks import Stack, extents_of
 
 _ACCESSES = (memory.append, memory.get, memory.length)
@@ -76,49 +79,58 @@ def _progress(loop: Node) -> tuple[Extent, Extent]:
     return trips, trips - 1 - number if loop.attrs["reverse"] else number
 
 
-class _Survey:
-    def __init__(self, body: Block) -> None:
-        self.counts, self.given = body.use_counts(), extents_of(body.params)
-        self.order: dict[Any, int] = {}  # of nodes, and of the variables that they define
-        self.parents: dict[Node, Node] = {}
-        self.accesses: dict[Any, list[Node]] = defaultdict(list)
-        for position, node in enumerate(body.walk()):
-            self.order |= dict.fromkeys([node, *node.results], position)
-            for region in node.regions:
-                self.order |= dict.fromkeys(region.params, position)
-                self.parents |= dict.fromkeys(region.nodes, node)
-            if node.op in _ACCESSES:
-                self.accesses[node.operands[0]].append(node)
+class _Planner(Sequences):
+    def __init__(self, body: Block, suits: Callable[[Node], bool]) -> None:
+        super().__init__(body)
+        self.given, self.suits = extents_of(body.params), suits
+        self.plans = {
+            x: plan for x in self.homes if not self.escapes(x) and (plan := self._plan(x))
+        }
+        # The inner list that each of these fields holds. As an array, it frees the outer list.
+        self.inner: dict[tuple[Any, int], Var] = {}
+        for outer in (x for x in self.homes if not self.escapes(x)):
+            appends = self.of_kind(memory.append, outer)
+            items: Any = appends[0].operands[1:] if len(appends) == 1 else ()
+            for field, inner in enumerate(items):
+                if inner in self.homes and (plan := self._inner_plan(inner, appends[0], field)):
+                    self.plans[inner], self.inner[outer, field] = plan, inner
 
-    def _path(self, node: Node, creation: Node) -> list[Node]:
-        """From a node outwards, up to the block in which the sequence is made."""
-        parent = self.parents.get(node)
-        is_top = parent is None or parent is self.parents.get(creation)
-        return [node] if is_top else [node, *self._path(parent, creation)]  # type: ignore[arg-type]
+    def _is_known(self, sequence: Var, extents: Any) -> bool:
+        """Whether these can be computed before the sequence is first used."""
+        first = self.order[self.path(sequence, self.accesses[sequence][0])[0]]
+        return all(self.order.get(var, -1) < first for var in mentioned(extents))
 
-    def plan(self, creation: Node, block: Block, suits: Callable[[Node], bool]) -> _Plan | None:
-        accesses = self.accesses[creation.result]
-        paths = {node: self._path(node, creation) for node in accesses}
-        appends = [node for node in accesses if node.op is memory.append]
-        loops = [around for node in appends for around in paths[node][1:]]
-        escapes = self.counts[creation.result] > len(accesses)
-        if escapes or not loops or not all(map(suits, loops)):
+    def _plan(self, sequence: Var) -> _Plan | None:
+        accesses, appends = self.accesses[sequence], self.of_kind(memory.append, sequence)
+        loops = [loop for node in appends for loop in self.path(sequence, node)[:-1]]
+        if not loops or not all(map(self.suits, loops)):
             return None
-        fields, *others = {tuple(map(type_of, node.operands[1:])) for node in appends}
-        fetched = (node for node in accesses if node.op is memory.get)
-        if others or any(node.result.type != fields[node.attrs["field"]] for node in fetched):
+        fields: Any = [self.field_type(sequence, k) for k in range(len(appends[0].operands) - 1)]
+        kept = [(x, node) for node in appends for x in node.operands[1:] if is_memory(x)]
+        if not all(fields) or not all(self.is_handed_over(*each) for each in kept):
             return None
-        first, last = paths[accesses[0]][-1], paths[appends[-1]][-1]
+        involved = {node for access in accesses for node in self.path(sequence, access)}
+        arrays = (var for node in involved for var in uses(node) if self._is_known(sequence, var))
+        valid = self.given | extents_of(arrays)
+        count = _count(self.homes[sequence], involved, valid)
+        if count is None or not self._is_known(sequence, [count.total, *fields]):
+            return None
+        first, last = (self.path(sequence, node)[0] for node in (accesses[0], appends[-1]))
+        return _Plan(count, fields, valid, first, last)
 
-        def is_known(var: Var) -> bool:
-            return self.order.get(var, -1) < self.order[first]
-
-        involved = {node for path in paths.values() for node in path}
-        valid = self.given | extents_of(filter(is_known, (x for n in involved for x in uses(n))))
-        count = _count(block, involved, valid) if all(x.is_value for x in fields) else None
-        if count and all(map(is_known, mentioned([count.total, [x.shape for x in fields]]))):
-            return _Plan(count, fields, valid, first, last)
-        return None
+    def _inner_plan(self, inner: Any, keeping: Any, field: int) -> _Plan | None:
+        """For a list that is only read once it has become an item of another."""
+        outer, plan = keeping.operands[0], self._plan(inner) if self.escapes(inner) == 1 else None
+        if plan is None or [field.is_value for field in plan.fields] != [True]:
+            return None
+        (item,), gets = plan.fields, self.of_kind(memory.get, outer)
+        names = [node.result for node in gets if node.attrs["field"] == field]
+        is_only_read = not any(self.escapes(x) or self.of_kind(memory.append, x) for x in names)
+        types = {node.result.type for x in names for node in self.of_kind(memory.get, x)}
+        is_full = self.order[self.path(inner, keeping)[0]] > self.order[plan.last]
+        is_fixed = self._is_known(outer, [plan.records.total, item]) and types <= {item}
+        is_valid = all(isinstance(extent, int) or extent in plan.valid for extent in item.shape)
+        return plan if is_only_read and is_full and is_fixed and is_valid else None
 
 
 def _copied_rows(loop: Node) -> tuple[Node, Var] | None:
@@ -140,26 +152,32 @@ def _copied_rows(loop: Node) -> tuple[Node, Var] | None:
 
 
 class _Converter(Rewriter):
-    def __init__(self, plans: dict[Any, _Plan]) -> None:
+    def __init__(self, plans: dict[Any, _Plan], inner: dict[tuple[Any, int], Var]) -> None:
         super().__init__()
-        self.plans = plans
+        self.plans, self.inner, self.outer = plans, inner, {outer for outer, _ in inner}
         self.begun: dict[Node, list[Var]] = defaultdict(list)
         self.finished: dict[Node, list[Var]] = defaultdict(list)
         for sequence, plan in plans.items():
             self.begun[plan.first].append(sequence)
             self.finished[plan.last].append(sequence)
         self.stacks: dict[Any, list[Stack]] = {}
-        self.contents: dict[Stack, Var] = {}  # of those that are full
+        self.contents: dict[Stack, Var] = {}  # of those that no longer change
 
     def visit(self, node: Node) -> None:
         for sequence in self.begun.get(node, ()):
             self._allocate(sequence, self.plans[sequence])
-        if node.op in _ACCESSES and node.operands[0] in self.plans:
+        accessed: Any = node.operands[0] if node.op in _ACCESSES else None
+        if accessed in self.plans:
             self._access(node)
+        elif accessed and type_of(self.operand(accessed)).is_value:
+            self._access_inner(node)
+        elif accessed in self.outer and node.op is not memory.length:
+            self._access_outer(node)
         elif not self._copies_at_once(node):
             self.copy(node)
         for sequence in self.finished.get(node, ()):
-            self.contents |= {stack: stack.content() for stack in self.stacks[sequence]}
+            pairs = zip(self.stacks[sequence], self.plans[sequence].fields, strict=True)
+            self.contents |= {stack: stack.content() for stack, field in pairs if field.is_value}
 
     def _allocate(self, sequence: Var, plan: _Plan) -> None:
         total, fields, valid = substitute(
@@ -174,15 +192,45 @@ class _Converter(Rewriter):
         stacks, operands = self.stacks[sequence], self.operands(operands)
         length = substitute(self.plans[sequence].records.before[node], self.mapping)
         if node.op is memory.append:
-            for stack, value in zip(stacks, operands, strict=True):
-                stack.put(length, value)
+            for stack, x in zip(stacks, operands, strict=True):
+                stack.put(length, memory.read.emit(self.builder, x) if is_memory(x) else x)
         elif node.op is memory.length:
             self.mapping[node.result] = as_operand(length)
         else:
             stack = stacks[node.attrs["field"]]
             item = stack.row(as_extent(operands[0]), self.contents.get(stack))
-            item = item if stack in self.contents else memory.read.emit(self.builder, item)
+            if is_memory(item) and node.result.type.is_value:
+                item = memory.read.emit(self.builder, item)
             self.mapping[node.result], item.name = item, node.result.name
+
+    def _array_type(self, inner: Var) -> Type:
+        plan = self.plans[inner]
+        (item,) = plan.fields
+        return substitute(item.with_shape((plan.records.total, *item.shape)), self.mapping)
+
+    def _access_outer(self, node: Node) -> None:
+        (outer, *operands), attrs = node.operands, self.attrs(node)
+        layout, operands = list(attrs["layout"]), self.operands(operands)
+        for field in (k for k in range(len(layout)) if (outer, k) in self.inner):
+            array = self._array_type(inner := self.inner[outer, field])
+            (layout[field],) = memory.layout_of([array])
+            if node.op is memory.append:
+                (stack,) = self.stacks[inner]
+                operands[field] = stack.rows(array.shape[0], self.contents[stack]).operand
+            elif attrs["field"] == field:
+                attrs["type"] = array
+        attrs["layout"] = tuple(layout)
+        result = node.op.emit(self.builder, self.operand(outer), *operands, **attrs)
+        self.mapping |= dict.fromkeys(node.results, result)
+
+    def _access_inner(self, node: Node) -> None:
+        array, *position = self.operands(node.operands)
+        length, shape = type_of(array).shape[0], type_of(array).shape[1:]
+        self.mapping[node.result] = (
+            views.index.emit(self.builder, array, items=(At(as_extent(*position)), *whole(shape)))
+            if position
+            else as_operand(length)
+        )
 
     def _copies_at_once(self, node: Node) -> bool:
         item, array = _copied_rows(node) or (None, None)
@@ -196,12 +244,10 @@ class _Converter(Rewriter):
 
 
 def _converted(body: Block, suits: Callable[[Node], bool]) -> Block:
-    made = [(x, block) for block in body.blocks() for x in block.nodes if x.op is memory.sequence]
-    if not made:
-        return body
-    survey = _Survey(body)
-    plans = {x.result: plan for x, block in made if (plan := survey.plan(x, block, suits))}
-    return _Converter(plans).region(body) if plans else body
+    """The same block if there is nothing to do."""
+    planner = _Planner(body, suits)
+    body = _Converter(planner.plans, planner.inner).region(body) if planner.plans else body
+    return _converted(remove_dead_code(body), suits) if planner.inner else body
 
 
 def lists_to_arrays(body: Block) -> Block:

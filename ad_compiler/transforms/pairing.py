@@ -109,7 +109,7 @@ class Pairing(Rewriter):
 
     def _record(self, node: Node, copy: Node) -> None:
         fields = self.activity.active_fields(node.operands[0])
-        if not fields:
+        if not fields or not self.is_paired(node.operands[0]):
             return
 
         def stored(field: Type) -> Type:

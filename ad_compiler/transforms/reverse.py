@@ -158,10 +158,15 @@ class _Reverse:
         return is_last.reshape(shape + (1,) * (rank - len(shape)))
 
     def append(self, node: Node) -> None:
-        for position, field in enumerate(node.operands[1:]):
+        (sequence, *fields), length = node.operands, None
+        for position, field in enumerate(fields):
             if (shadow := self.shadows.get((node, position))) is not None:
                 self.give(field, self.content(shadow))
                 self.clear(shadow)
+            elif (key := (sequence, position)) in self.shadows and field in self.activity:
+                length = length or self._emit_before(memory.length, sequence)
+                row = self.cotangents.place_of_field(key, length, type_of(field).shape)
+                self.give(field, self.content(row))
 
     def _seeds(self, node: Node) -> list[tuple[int, Operand]]:
         totals = [self.cotangents.total(r) if r.type.is_value else None for r in node.results]

@@ -7,6 +7,7 @@ from codegen.flattening import assert_right, loops_in, run_flattened
 import ad_compiler as ad
 from ad_compiler.codegen.kernels.independence import summed_arrays
 from ad_compiler.ir.flow import Aliases
+from ad_compiler.ir.nodes import type_of
 from ad_compiler.primitives import memory
 
 RANDOM = np.random.default_rng(0)
@@ -79,6 +80,42 @@ def written_later(p, x):
     return np.sum(np.stack(states) ** 2)
 
 
+def kernel_matrix(p, x):
+    return np.sum(np.array([[np.exp(-((p @ (a - b)) ** 2)) for a in x] for b in x]) @ x)
+
+
+def table(p, x):
+    cost = [[0.0] * 4 for _ in range(len(x) + 1)]
+    for i in range(len(x)):
+        for j in range(3):
+            cost[i + 1][j + 1] = np.sin(p[j] * x[i, j]) + max(cost[i][j + 1], cost[i + 1][j] / 2)
+    return cost[-1][-1]
+
+
+def written_under_its_old_name(p, x):
+    rows = []
+    for row in x:
+        rows.append(own := np.sin(p * row))
+        own[0] *= rows[0][1]
+    return np.sum(np.stack(rows) ** 2)
+
+
+def one_row_many_times(p, x):
+    shared, rows = p.copy(), []
+    for _ in x:
+        rows.append(shared)
+    rows[3][0] *= p[1]
+    return np.sum(np.stack(rows) * x)
+
+
+def inner_list_changes_later(p, x):
+    rows = []
+    for row in x:
+        rows.append(own := [np.sin(value) for value in x[:, 0] * (p @ row)])
+        own[0] = own[1] * p[2]
+    return np.sum(np.array(rows) ** 2)
+
+
 @pytest.mark.parametrize("function", [comprehension, mapped, preallocated])
 def test_rows_that_are_computed_apart_need_no_list_and_no_tape(function):
     body = assert_right(function, P, X)
@@ -87,23 +124,37 @@ def test_rows_that_are_computed_apart_need_no_list_and_no_tape(function):
     assert all(summed_arrays(loop, Aliases(body)) is not None for loop in loops_in(body))
 
 
-@pytest.mark.parametrize("function", [trajectory, grid])
-def test_a_list_that_is_appended_to_in_several_places(function):
+@pytest.mark.parametrize("function", [trajectory, grid, written_later, kernel_matrix, table])
+def test_other_lists_of_known_length(function):
     _, body = run_flattened(function, P, X)
     assert not any(node.op is memory.sequence for node in body.walk())
     assert_right(function, P, X)
 
 
-@pytest.mark.parametrize("function", [filtered, triangle, ragged, stopped, written_later])
+@pytest.mark.parametrize("function", [filtered, triangle, stopped])
+def test_a_list_of_unknown_length_has_one_array_as_its_gradient(function):
+    body = assert_right(function, P, X)
+    appended = (x for node in body.walk() if node.op is memory.append for x in node.operands[1:])
+    assert not any(type_of(x).is_reference for x in appended)
+
+
+@pytest.mark.parametrize(
+    "function", [ragged, written_under_its_old_name, one_row_many_times, inner_list_changes_later]
+)
 def test_lists_that_cannot_be_arrays(function):
     assert_right(function, P, X)
 
 
-def test_second_derivatives():
-    def plain(p, x):
-        return np.sum(np.exp(np.sin(x @ p)) ** 2)
-
-    found, _ = run_flattened(ad.hessian(comprehension), P, X)
+@pytest.mark.parametrize("outer", [ad.jacfwd, ad.jacrev])
+@pytest.mark.parametrize(
+    ("function", "plain"),
+    [
+        (comprehension, lambda p, x: np.sum(np.exp(np.sin(x @ p)) ** 2)),
+        (filtered, lambda p, x: np.sum((x @ p * (x[:, 0] > 0)) ** 2)),
+    ],
+)
+def test_second_derivatives(outer, function, plain):
+    found, _ = run_flattened(outer(ad.grad(function)), P, X)
     np.testing.assert_allclose(found, ad.hessian(ad.compile(plain, backend="python"))(P, X))
 
 

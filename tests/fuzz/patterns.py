@@ -165,6 +165,25 @@ total_: scalar = digest(np.stack(items_))
 | total_: scalar = digest(np.array([np.sin(item[0] * item[-1]) for item in items_]))
 | total_: scalar = sum([digest(p * q) for p, q in zip(items_, items_[1:])], s) / len(items_)
 """
+TABLE = """
+q_: nm = {nm}
+table_ = [[np.sin(q_[p, q] * s) for q in range(m)] for p in range(n)]
+| table_ = [[0.419] * m for p in range(n)]
+| table_ = [[np.cos(s)] * m] * n
+| table_ = [np.sin(q_[p]) for p in range(n)]
+| table_ = [q_[p] for p in range(n)]
+| table_ = [[np.sin(v) for v in p] for p in q_]
+for row_ in {rows}:
+    r_: scalar = np.sin(table_[#][row_ % m] + table_[-1][0] * {scalar})
+    | r_: scalar = np.sin(sum(table_[#]) / len(table_[row_]))
+    ? table_[row_][{j}] = r_
+    | table_[#][-1] += r_ / 4
+    | first_ = table_[0]; first_[row_ % m] = r_ * table_[#][0]
+    q_[#, {j}] += r_ / n
+    ? ...
+total_: scalar = digest(np.array(table_)) + digest(q_)
+| total_: scalar = table_[-1][0] * table_[n // 2][-1] + digest(q_)
+"""
 SUM_OVER_PAIRS = """
 p_: n = {n}
 total_: scalar = 0.0
@@ -310,6 +329,7 @@ PATTERNS = [
     Pattern(LAYERS),
     Pattern(COLLECTED, is_wide=True),
     Pattern(COLLECTED),
+    Pattern(TABLE),
     Pattern(INDEPENDENT_ROWS, is_wide=True),
     *map(Pattern, [SUM_OVER_PAIRS, SUM_OVER_NEIGHBOURS, SUM_OVER_NEIGHBOURS, LINE_STENCIL]),
     *map(Pattern, [LINE_STENCIL, GRID_STENCIL, GRID_STENCIL, STATE_VECTOR, FILTER]),
