@@ -189,6 +189,8 @@ def drained(machine: Machine, value: Any) -> Any:
 def _counted_range(bounds: range | Range) -> Counted:
     start, stop, step = map(extent_of, (bounds.start, bounds.stop, bounds.step))
     if isinstance(step, int):
+        if (start, step) != (0, 1):  # raises OverflowError where counting its items would wrap
+            integer(stop) - integer(start) + (step - (1 if step > 0 else -1))
         return Counted(start, stop, step, lambda index: index)
     start, stop, step = integer(start), integer(stop), integer(step)
     require(step != 0, ValueError, "range() arg 3 must not be zero", implicit=False)

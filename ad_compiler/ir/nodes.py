@@ -192,6 +192,11 @@ CUSTOM = Op("custom")
 CHECKPOINT = Op("checkpoint")
 
 
+def is_counted(node: Node) -> bool:
+    """Whether it is a loop that runs over all of its range."""
+    return node.op is LOOP and not node.attrs["guarded"] and node.attrs["stop"] is not None
+
+
 def mentioned(item: Any) -> Iterator[Var]:
     """The variables in an operand, a type or an attribute."""
     return iter(_gather((item,), []))

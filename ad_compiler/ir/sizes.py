@@ -213,6 +213,17 @@ def symbols(extent: Extent | None) -> Iterator[Any]:
     return iter(extent.symbols if isinstance(extent, Size) else ())
 
 
+def may_divide_by_zero(extent: Extent) -> bool:
+    """If so, only code after the check of its divisor may compute it."""
+    return any(
+        (atom.function in ("floor_divide", "modulo") and isinstance(atom.arguments[1], Size))
+        or any(map(may_divide_by_zero, atom.arguments))
+        for atoms, _ in terms_of(extent)
+        for atom in atoms
+        if isinstance(atom, Apply)
+    )
+
+
 def substitute(extent: Extent, lookup: Callable[[Any], Extent | None]) -> Extent:
     """Replace each symbol for which `lookup` gives an extent."""
     if not isinstance(extent, Size):

@@ -25,6 +25,7 @@ from ad_compiler.ir.nodes import (
     Var,
     as_extent,
     as_operand,
+    is_counted,
     mentioned,
     type_of,
     uses,
@@ -35,8 +36,8 @@ from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Term
 from ad_compiler.primitives.reductions import expand, matmul, swap_last
-from ad_compiler.primitives.views import At, Span, whole
-from ad_compiler.transforms.stacks import Stack, extents_of
+from ad_compiler.primitives.views import At, Span
+from ad_compiler.transforms.stacks import Stack, extents_of, row_of
 from ad_compiler.transforms.stages import Iteration, assign_stages, maker
 
 # A matrix with fewer elements than this gains nothing, nor does one with a shorter side than this.
@@ -201,14 +202,14 @@ class _Plan:
 
 
 def _plan(node: Node, aliases: Aliases) -> _Plan | None:
-    if node.op is not LOOP or node.attrs["guarded"] or node.attrs["stop"] is None:
+    if not is_counted(node):
         return None
     ops = {inner.op for inner in node.regions[0].walk()}
     trips = sizes.trip_count(*(node.attrs[key] for key in ("start", "stop", "step")))
     if ops & {RECUR, RECURSIVE} or not ops & _RECOGNISERS.keys():
         return None
-    if LOOP in ops and not node.operands:
-        return None  # its iterations are long, and threads can share them better than batches
+    if LOOP in ops and not node.operands:  # threads share long iterations better than batches
+        return None
     loop = Iteration(node, aliases)
     merges = _merges(loop) if _at_least(trips, FEWEST_TRIPS) else {}
     plan = _Plan(loop, merges) if merges else None
@@ -252,8 +253,8 @@ class _Batch:
                     self._provide(self.plan.inputs[var.node], ready, row)
                     self.writer.copy(var.node)
                 else:
-                    items = (At(row), *whole(self._shape(var)))
-                    self.writer.mapping[var] = views.index(self.stacks[var], items=items).operand
+                    stack = self.stacks[var].operand
+                    self.writer.mapping[var] = row_of(self.builder, stack, row, self._shape(var))
 
     def _nodes(self, stage: int) -> Iterator[Node]:
         for node in self.plan.within(stage, self.loop.body.nodes):

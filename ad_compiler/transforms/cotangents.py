@@ -14,6 +14,7 @@ from ad_compiler.ir.sizes import Shape
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
 from ad_compiler.transforms.pairing import derived_name
+from ad_compiler.transforms.stacks import row_of
 
 
 def _name_for(var: Var) -> str:
@@ -85,8 +86,7 @@ class Cotangents:
 
     def place_of_field(self, key: tuple[Operand, int], position: Operand, shape: Shape) -> Var:
         """For one record of a sequence whose cotangents are the rows of an array."""
-        items = (views.At(as_extent(position)), *views.whole(shape))
-        return views.index.emit(self.builder, self.place(self.shadows[key]), items=items)
+        return row_of(self.builder, self.place(self.shadows[key]), as_extent(position), shape)
 
     def total(self, var: Var) -> Term | None:
         """The finished cotangent, but for what has gone straight to another variable's place."""

@@ -6,33 +6,42 @@ And a loop that fills it writes to its own rows, so that threads can share it.
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from ad_compiler.ir import sizes
+from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.builder import Rewriter, substitute
 from ad_compiler.ir.flow import is_memory
 from ad_compiler.ir.nodes import (
     IF,
     LOOP,
     Block,
+    Const,
     Node,
+    Operand,
     Var,
     as_extent,
     as_operand,
+    is_counted,
     mentioned,
     type_of,
     uses,
 )
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import Type
+from ad_compiler.ir.types import FLOAT64, Type
+from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
+from ad_compiler.primitives.core import Term
 from ad_compiler.primitives.views import At, whole
-from ad_compiler.transforms.dead_code import remove_dead_code
 from ad_compiler.transforms.sequences import Sequences
-from ad_compiler.transforms.stacks import Stack, extents_of
+from ad_compiler.transforms.simplify import simplify
+from ad_compiler.transforms.stacks import Stack, extents_of, row_of
 
+# A loop with a constant bound beyond this is likely to be ended by an error.
+MOST_ITEMS = 1 << 27
 _ACCESSES = (memory.append, memory.get, memory.length)
 
 
@@ -51,19 +60,20 @@ class _Plan(NamedTuple):
     last: Node  # to append to it
 
 
-def _is_counted(node: Node) -> bool:
-    return node.op is LOOP and not node.attrs["guarded"] and node.attrs["stop"] is not None
+def _is_large(item: Operand) -> bool:
+    return type_of(item).is_value and not type_of(item).is_tiny
 
 
 def _count(block: Block, involved: set[Node], valid: set[Extent]) -> _Count | None:
     """`involved` are the accesses and the nodes around them."""
-    total, before = _Count(0, {})
+    total: Extent = 0
+    before: dict[Node, Extent] = {}
     for node in filter(involved.__contains__, block.nodes):
         before[node] = total
         total += int(node.op is memory.append)
         for region in node.regions:
             inner = _count(region, involved, valid) if node.op in (IF, LOOP) else None
-            if inner is None or (inner.total != 0 and not _is_counted(node)):
+            if inner is None or (inner.total != 0 and not is_counted(node)):
                 return None
             trips, done = _progress(node) if inner.total != 0 else (0, 0)
             before |= {x: total + done * inner.total + n for x, n in inner.before.items()}
@@ -84,11 +94,11 @@ class _Planner(Sequences):
         super().__init__(body)
         self.given, self.suits = extents_of(body.params), suits
         self.plans = {
-            x: plan for x in self.homes if not self.escapes(x) and (plan := self._plan(x))
+            x: plan for x in self.homes if not self.handovers(x) and (plan := self._plan(x))
         }
         # The inner list that each of these fields holds. As an array, it frees the outer list.
         self.inner: dict[tuple[Any, int], Var] = {}
-        for outer in (x for x in self.homes if not self.escapes(x)):
+        for outer in (x for x in self.homes if not self.handovers(x)):
             appends = self.of_kind(memory.append, outer)
             items: Any = appends[0].operands[1:] if len(appends) == 1 else ()
             for field, inner in enumerate(items):
@@ -116,16 +126,36 @@ class _Planner(Sequences):
         if count is None or not self._is_known(sequence, [count.total, *fields]):
             return None
         first, last = (self.path(sequence, node)[0] for node in (accesses[0], appends[-1]))
+        is_huge = isinstance(count.total, int) and count.total > MOST_ITEMS
+        if is_huge or sizes.may_divide_by_zero(count.total) or self._would_cost(sequence, last):
+            return None
         return _Plan(count, fields, valid, first, last)
+
+    def _would_cost(self, sequence: Var, last: Node) -> bool:
+        """Whether large items would be copied, where a list only points to them.
+
+        One from outside the loop would be once for each iteration. And the adjoint of one that
+        is read before the array is full would pass over all of it, if only for one element.
+        """
+        for node in self.accesses[sequence]:
+            is_early = self.order[self.path(sequence, node)[0]] <= self.order[last]
+            if node.op is memory.get and is_early and _is_large(node.result):
+                return True
+            items = filter(_is_large, node.operands[1:])
+            depth = len(self.around[node])
+            is_repeated = depth > len(self.around[sequence])
+            if is_repeated and any(len(self.around[item]) < depth for item in items):
+                return True
+        return False
 
     def _inner_plan(self, inner: Any, keeping: Any, field: int) -> _Plan | None:
         """For a list that is only read once it has become an item of another."""
-        outer, plan = keeping.operands[0], self._plan(inner) if self.escapes(inner) == 1 else None
-        if plan is None or [field.is_value for field in plan.fields] != [True]:
+        outer, plan = keeping.operands[0], self._plan(inner) if self.handovers(inner) == 1 else None
+        if plan is None or [each.is_value for each in plan.fields] != [True]:
             return None
         (item,), gets = plan.fields, self.of_kind(memory.get, outer)
         names = [node.result for node in gets if node.attrs["field"] == field]
-        is_only_read = not any(self.escapes(x) or self.of_kind(memory.append, x) for x in names)
+        is_only_read = not any(self.handovers(x) or self.of_kind(memory.append, x) for x in names)
         types = {node.result.type for x in names for node in self.of_kind(memory.get, x)}
         is_full = self.order[self.path(inner, keeping)[0]] > self.order[plan.last]
         is_fixed = self._is_known(outer, [plan.records.total, item]) and types <= {item}
@@ -135,7 +165,7 @@ class _Planner(Sequences):
 
 def _copied_rows(loop: Node) -> tuple[Node, Var] | None:
     """The `get` and the array of a loop that only copies items to all the rows of that array."""
-    if not _is_counted(loop) or loop.operands or len(loop.regions[0].nodes) != 3:
+    if not is_counted(loop) or loop.operands or len(loop.regions[0].nodes) != 3:
         return None
     (index,), (item, place, store) = loop.regions[0].params, loop.regions[0].nodes
     if (item.op, place.op, store.op) != (memory.get, views.index, memory.write):
@@ -169,7 +199,7 @@ class _Converter(Rewriter):
         accessed: Any = node.operands[0] if node.op in _ACCESSES else None
         if accessed in self.plans:
             self._access(node)
-        elif accessed and type_of(self.operand(accessed)).is_value:
+        elif accessed and not is_memory(self.operand(accessed)):  # an inner list, now an array
             self._access_inner(node)
         elif accessed in self.outer and node.op is not memory.length:
             self._access_outer(node)
@@ -183,9 +213,23 @@ class _Converter(Rewriter):
         total, fields, valid = substitute(
             (plan.records.total, tuple(plan.fields), tuple(plan.valid)), self.mapping
         )
+        self._require_countable(total, valid)
         self.stacks[sequence] = [
             Stack(self.builder, total, field, valid, sequence.name) for field in fields
         ]
+
+    def _require_countable(self, total: Extent, valid: Collection[Extent]) -> None:
+        """A total that wrapped round would give an array that is too short."""
+        terms = [(atoms, factor) for atoms, factor in sizes.terms_of(total) if atoms]
+        is_modest = all(len(atoms) == 1 and sizes.of(*atoms) in valid for atoms, _ in terms)
+        if is_modest or [(len(atoms), factor) for atoms, factor in terms] == [(1, 1)]:
+            return
+        bound = zero = Term(self.builder, Const(0, FLOAT64))
+        for atoms, factor in terms:
+            factors = (ew.absolute(zero.constant(sizes.of(atom))) for atom in atoms)
+            bound = bound + functools.reduce(operator.mul, factors) * abs(factor)
+        attrs = {"error": MemoryError, "message": "this list is too long", "implicit": True}
+        memory.check.emit(self.builder, (bound < 2.0**62).operand, **attrs)
 
     def _access(self, node: Node) -> None:
         sequence, *operands = node.operands
@@ -226,11 +270,9 @@ class _Converter(Rewriter):
     def _access_inner(self, node: Node) -> None:
         array, *position = self.operands(node.operands)
         length, shape = type_of(array).shape[0], type_of(array).shape[1:]
-        self.mapping[node.result] = (
-            views.index.emit(self.builder, array, items=(At(as_extent(*position)), *whole(shape)))
-            if position
-            else as_operand(length)
-        )
+        is_get = node.op is memory.get
+        found = row_of(self.builder, array, as_extent(*position), shape) if is_get else None
+        self.mapping[node.result] = found or as_operand(length)
 
     def _copies_at_once(self, node: Node) -> bool:
         item, array = _copied_rows(node) or (None, None)
@@ -244,14 +286,15 @@ class _Converter(Rewriter):
 
 
 def _converted(body: Block, suits: Callable[[Node], bool]) -> Block:
-    """The same block if there is nothing to do."""
     planner = _Planner(body, suits)
-    body = _Converter(planner.plans, planner.inner).region(body) if planner.plans else body
-    return _converted(remove_dead_code(body), suits) if planner.inner else body
+    if not planner.plans:
+        return body
+    body = simplify(_Converter(planner.plans, planner.inner).region(body))
+    return _converted(body, suits) if planner.inner else body  # now for the outer lists
 
 
 def lists_to_arrays(body: Block) -> Block:
-    return _converted(body, lambda _: True)
+    return _converted(body, lambda _: True) if switches.optimizes() else body
 
 
 def tapes_to_arrays(body: Block) -> Block:

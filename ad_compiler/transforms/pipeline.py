@@ -35,9 +35,7 @@ def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
 def differentiated(body: Block) -> Block:
     """From the frontend's IR to what readable source shows: calls of forwards and adjoints."""
     body = _run(body, remove_dead_code, resolve_references, simplify)
-    if switches.optimizes() and (converted := _run(body, lists_to_arrays)) is not body:
-        body = _run(converted, simplify)
-    return _run(body, expand, remove_dead_code)
+    return _run(body, lists_to_arrays, expand, remove_dead_code)
 
 
 def flattened(body: Block) -> Block:

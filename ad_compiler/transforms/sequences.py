@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, Node, Var, mentioned, type_of
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives import memory
@@ -40,7 +41,7 @@ class Sequences:
     def of_kind(self, op: Any, sequence: Var) -> list[Node]:
         return [node for node in self.accesses[sequence] if node.op is op]
 
-    def escapes(self, sequence: Var) -> int:
+    def handovers(self, sequence: Var) -> int:
         """How often it is handed on, where accesses under another name may follow."""
         return self.counts[sequence] - len(self.accesses[sequence])
 
@@ -48,13 +49,13 @@ class Sequences:
         """Whether it is a new array that only its record leads to from now on."""
         is_new = reference.node is not None and reference.node.op in (memory.new, memory.empty)
         is_own = is_new and self.around[reference] == self.around[append]
-        return is_own and self.escapes(reference) == 1 and self._is_done(reference, append)
+        return is_own and self.handovers(reference) == 1 and self._is_done(reference, append)
 
     def _is_done(self, reference: Var, moment: Node) -> bool:
         accesses = self.accesses[reference]
-        views = (node.result for node in accesses if role_of(node.op) is Role.VIEW)
+        parts = (node.result for node in accesses if role_of(node.op) is Role.VIEW)
         return all(self.order[node] < self.order[moment] for node in accesses) and all(
-            not self.escapes(view) and self._is_done(view, moment) for view in views
+            not self.handovers(view) and self._is_done(view, moment) for view in parts
         )
 
     def path(self, sequence: Var, node: Node) -> tuple[Node, ...]:
@@ -67,6 +68,7 @@ class Sequences:
         fetched = self.of_kind(memory.get, sequence)
         types |= {node.result.type for node in fetched if node.attrs["field"] == field}
         depth = len(self.around[sequence])
-        extents = mentioned([each.shape for each in types])
-        is_fixed = all(len(self.around.get(var, ())) <= depth for var in extents)
-        return types.pop() if is_fixed and len(types) == 1 else None
+        extents = [extent for each in types for extent in each.shape]
+        is_fixed = all(len(self.around.get(var, ())) <= depth for var in mentioned(extents))
+        is_safe = not any(map(sizes.may_divide_by_zero, extents))
+        return types.pop() if is_fixed and is_safe and len(types) == 1 else None

@@ -37,7 +37,7 @@ class Shadows(Pairing):
         """Whether one array for each field can hold the cotangents of all records."""
         fields = self.activity.active_fields(sequence)
         types = (self.sequences.field_type(sequence, field) for field in fields)
-        return not self.sequences.escapes(sequence) and all(x and x.is_value for x in types)
+        return not self.sequences.handovers(sequence) and all(x and x.is_value for x in types)
 
     def is_paired(self, operand: Operand) -> bool:
         if not is_memory(operand) or operand not in self.activity or operand in self.uniform:
@@ -63,7 +63,7 @@ class Shadows(Pairing):
         return value.as_reference()
 
     def rewrite(self, body: Block) -> tuple[Block, dict[Any, Operand]]:
-        """The new block, and the shadow of each of its variables that has one."""
+        """The new block, and its shadows: by variable, by `append` and field, and `_stand_ins`."""
         block = self.builder.block
         block.params = twins(body.params, self.mapping)
         for param in filter(self.is_paired, body.params):

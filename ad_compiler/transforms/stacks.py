@@ -8,7 +8,7 @@ from typing import Any
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.nodes import Operand, Var
-from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Term
@@ -18,6 +18,10 @@ from ad_compiler.primitives.views import At, whole
 def extents_of(variables: Iterable[Any]) -> set[Extent]:
     """These cannot be negative, since arrays have them."""
     return {extent for var in variables if isinstance(var, Var) for extent in var.type.shape}
+
+
+def row_of(builder: Builder, array: Operand, position: Extent, shape: Shape) -> Var:
+    return views.index.emit(builder, array, items=(At(position), *whole(shape)))
 
 
 class Stack:
@@ -33,8 +37,7 @@ class Stack:
 
     def row(self, position: Extent, array: Operand | None = None) -> Var:
         """A view of the array, or of its content."""
-        items = (At(position), *whole(self.row_shape))
-        return views.index.emit(self.builder, array or self.array, items=items)
+        return row_of(self.builder, array or self.array, position, self.row_shape)
 
     def put(self, position: Extent, value: Operand) -> None:
         memory.write.emit(self.builder, self.row(position), value)

@@ -170,3 +170,77 @@ def test_a_loop_that_does_not_run_or_refuses_its_size(backend):
     assert [blocks(3, 2), blocks(4, 3), blocks(-2, 3), blocks(0, -1)] == [6.5, 18.5, 0.5, 0.5]
     with pytest.raises(ValueError, match="negative"):
         blocks(2, -1)
+
+
+def test_one_element_of_an_earlier_item_costs_no_pass_over_that_item():
+    def sweeps(p, x):
+        rows = [np.sin(np.arange(100) * p[0])]
+        for _ in x:
+            row = np.zeros(100)
+            for j in range(1, 100):
+                row[j] = np.sin(rows[-1][j] + rows[-1][j - 1]) / 2
+            rows.append(row)
+        return np.sum(rows[-1] + rows[1])
+
+    body = assert_right(sweeps, P, X[:5])
+    innermost = [loop for loop in loops_in(body) if not loops_in(loop.regions[0])]
+    made = [x for loop in innermost for x in loop.walk() if x.op in (memory.new, memory.read)]
+    assert made
+    assert all(node.result.type.rank == 0 for node in made)
+
+
+def test_an_item_that_is_listed_many_times_is_not_copied():
+    def repeated(x, n):
+        return np.sum([np.sin(x) for _ in range(n)][n // 2])
+
+    value, body = run_flattened(repeated, X, 1000)
+    assert value == pytest.approx(np.sin(X).sum())
+    assert not any(node.op is memory.empty for node in body.walk())
+
+
+def test_a_size_is_not_computed_before_the_check_of_its_divisor():
+    @ad.compile(backend="python")
+    def shares(p, n, m):
+        numbers, arrays = [], []
+        for i in range(n):
+            assert m > 0, "no shares"
+            arrays.append(np.full(12 // m, p[0]) * i)
+            for j in range(10 // m):
+                numbers.append(p[0] * j)
+        return sum(numbers) + sum(np.sum(each) for each in arrays) + p[1]
+
+    gradient, ones = ad.grad(shares), np.ones(2)
+    assert [gradient(ones, *sizes).tolist() for sizes in [(2, 4), (3, 5), (0, 0)]] == [
+        [5, 1],
+        [9, 1],
+        [0, 1],
+    ]
+    with pytest.raises(AssertionError, match="no shares"):
+        gradient(ones, 20, 0)
+
+
+def test_a_length_beyond_64_bits_does_not_wrap_round():
+    @ad.compile(backend="numba")
+    def square(x, start, stop):
+        items = []
+        for _ in range(start, stop):
+            for j in range(start, stop):
+                items.append(x[j - start])
+        return items[-1]
+
+    x = np.arange(1e6)
+    assert [square(x, 1, 3), square(x, 2, 5)] == [1, 2]
+    with pytest.raises(MemoryError, match="too long"):
+        square(x, 0, 2**32)
+    with pytest.raises(OverflowError):
+        square(x, -(2**62) - 5, 2**62 + 5)
+
+
+def test_an_empty_list_cannot_be_stacked():
+    @ad.compile(backend="python")
+    def selected(x, least):
+        return np.sum(np.stack([row for row in x if row[0] > least]))
+
+    assert selected(X, np.float64(-99)) == pytest.approx(X.sum())
+    with pytest.raises(ValueError, match="at least one array"):
+        selected(X, np.float64(99))

@@ -54,6 +54,8 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
 
 @provides("stack", out=2)
 def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, Array) and arrays.ndim:
+        check(arrays.shape[0] > 0, "need at least one array to stack")
     return of_same_kind(shapes.stack(arrays, axis), dtype)
 
 
