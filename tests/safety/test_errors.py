@@ -268,3 +268,27 @@ def test_a_recursion_that_never_returns_raises_what_its_base_case_does(backend):
         assert x[0] == 4
         with pytest.raises(RecursionError):
             compiled(x, np.array([-1]))
+
+
+def test_a_bad_index_raises_although_only_another_check_needs_its_element():
+    @ad.compile(backend="python")
+    def looked_up(x, table, k):
+        position = table[k[0]]
+        _ = x[position]
+        return x[0]
+
+    def descend(table, depth):
+        if depth <= 0:
+            return 1
+        return table[depth] if descend(table, 0) else 0
+
+    @ad.compile(backend="python")
+    def recursing(table, depth):
+        descend(table, depth[0])
+        return table[0]
+
+    table = np.arange(3)
+    assert (looked_up(table, table, np.array([2])), recursing(table, np.array([2]))) == (0, 0)
+    for call in (lambda k: looked_up(table, table, k), lambda k: recursing(table, k)):
+        with pytest.raises(IndexError, match="5"):
+            call(np.array([5]))

@@ -46,17 +46,40 @@ class Readable:
     captions: dict[str, Origin]  # by the text of each comment
 
 
+def _is_implicit(node: Node) -> bool:
+    is_check = node.op is memory.check
+    return is_check and node.attrs["implicit"] and not isinstance(node.operands[0], Const)
+
+
+class _Unchecked(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.originals: dict[Node, Node] = {}
+
+    def visit(self, node: Node) -> None:
+        if not _is_implicit(node):
+            self.originals[self.copy(node)] = node
+
+
+def _needed_anyway(body: Block, prune: Any) -> list[Node]:
+    """What is still computed with no implicit check to need it. Only that can stand in for one."""
+    if not any(map(_is_implicit, body.walk())):
+        return []
+    unchecked = _Unchecked()
+    return [unchecked.originals[node] for node in prune(unchecked.region(body)).walk()]
+
+
 class _Plain(Rewriter):
     """Without the checks that NumPy makes by itself, and the regions that only rules care about."""
 
-    def __init__(self, body: Block, risky: set[Any]) -> None:
+    def __init__(self, needed: list[Node], risky: set[Any]) -> None:
         super().__init__()
         self.risky = risky
-        others = (node for node in body.walk() if not isinstance(node.op, Elementwise))
+        others = (node for node in needed if not isinstance(node.op, Elementwise))
         self.checking = {line_of(node.origin) for node in others if node.op is not memory.check}
         self.indexed = {
             (line_of(node.origin), item.position, extent)
-            for node in body.walk()
+            for node in needed
             if node.op is views.index
             for item, extent in zip(
                 filter(None, node.attrs["items"]), type_of(node.operands[0]).shape, strict=True
@@ -65,8 +88,6 @@ class _Plain(Rewriter):
         }
 
     def _is_made_anyway(self, check: Node) -> bool:
-        if not check.attrs["implicit"] or isinstance(check.operands[0], Const):
-            return False
         if "index" not in check.attrs:
             return line_of(check.origin) in self.checking
         # Simplification may have dropped the indexing, or moved it to a longer axis.
@@ -77,7 +98,7 @@ class _Plain(Rewriter):
     def visit(self, node: Node) -> None:
         if node.op in (CUSTOM, CHECKPOINT):
             self.bind(node.results, self.splice(node.regions[0], self.operands(node.operands)))
-        elif node.op is memory.check and self._is_made_anyway(node):
+        elif _is_implicit(node) and self._is_made_anyway(node):
             self.risky.add(line_of(node.origin))
         else:
             self.copy(node)
@@ -123,17 +144,16 @@ class Module:
 
     def _write(self, function: Function, is_main: bool) -> None:
         wanted = self.signature(function.adjoint).saved if function.adjoint else []
-        body = _Plain(function.body, self.risky).region(function.body)
-        count = len(body.results) - (function.saved if function.adjoint else 0)
-        body.results = [*body.results[:count], *(body.results[count + k] for k in wanted)]
+        results = function.body.results
+        count = len(results) - (function.saved if function.adjoint else 0)
+        results = [*results[:count], *(results[count + k] for k in wanted)]
+        body = Block(function.body.params, function.body.nodes, results)
+        body = _Plain(_needed_anyway(body, self.prune), self.risky).region(body)
         writer = Writer(self.prune(body), self, is_main)
         lines = writer.block(body, None)
-        results = writer.results[:count] + (
-            [tuple(writer.results[count:])] if function.adjoint else []
-        )
-        lines.append(
-            gast.Return(syntax.tree_of(tuple(results)) if is_main else one_or_tuple(results))
-        )
+        kept = [tuple(writer.results[count:])] if function.adjoint else []
+        given = writer.results[:count] + kept
+        lines.append(gast.Return(syntax.tree_of(tuple(given)) if is_main else one_or_tuple(given)))
         used = naming.prune(lines)
         saved_count = function.saved if function.is_adjoint else 0
         cotangents = body.params[saved_count:] if function.is_adjoint else ()
