@@ -85,6 +85,24 @@ def test_nested_tapes_and_second_derivatives():
     assert_same_gradient(lambda u: np.sum(ad.grad(sweeps)(u) ** 2), generator.normal(size=(3, 4)))
 
 
+def test_lists_of_known_and_of_unknown_length():
+    def collected(x):
+        positive = [np.sin(value) for value in x if value > 0]
+        return np.sum(np.array(positive) ** 2) * np.sum(np.array([np.cos(v) for v in x]) * x)
+
+    assert_same_gradient(collected, generator.normal(size=12), calls=2)
+
+
+def test_a_loop_whose_products_are_merged():
+    def recurrence(w, x):
+        h = np.zeros(8)
+        for row in x:
+            h = np.tanh(h + row @ w)
+        return np.sum(h * h)
+
+    assert_same_gradient(recurrence, generator.normal(size=(128, 8)) / 9, np.eye(5, 128), calls=2)
+
+
 def power(x, n):
     return x if n == 1 else np.sin(x) * power(x, n - 1)
 
