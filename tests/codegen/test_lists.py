@@ -92,6 +92,31 @@ def table(p, x):
     return cost[-1][-1]
 
 
+def cube(p, x):
+    cells = [[[np.sin(p @ (a * b + c)) for c in x[:9]] for b in x[:8]] for a in x]
+    return np.sum(np.array(cells) ** 2)
+
+
+def rebuilt(p, x):
+    cells = [p @ row for row in x]
+    for _ in range(len(x) // 10):
+        cells = [np.sin(cells[i] - p[0] * cells[i - 1]) for i in range(len(cells))]
+    return np.array(cells) @ x[:, 0]
+
+
+def filled_on_either_branch(p, x):
+    cells = [np.sin(p * row) for row in x] if p[0] > x[0, 0] else [p * row for row in x]
+    return np.sum(np.array(cells) ** 2)
+
+
+def rows_of_growing_length(p, x):
+    rows, total = [], 0.0
+    for i in range(len(x)):
+        rows.append([np.sin(p @ x[j]) for j in range(i + 1)])
+        total += sum(rows[i // 2]) * rows[i // 2][-1]
+    return total
+
+
 def written_under_its_old_name(p, x):
     rows = []
     for row in x:
@@ -124,7 +149,10 @@ def test_rows_that_are_computed_apart_need_no_list_and_no_tape(function):
     assert all(summed_arrays(loop, Aliases(body)) is not None for loop in loops_in(body))
 
 
-@pytest.mark.parametrize("function", [trajectory, grid, written_later, kernel_matrix, table])
+@pytest.mark.parametrize(
+    "function",
+    [trajectory, grid, written_later, kernel_matrix, table, cube, rebuilt, filled_on_either_branch],
+)
 def test_other_lists_of_known_length(function):
     _, body = run_flattened(function, P, X)
     assert not any(node.op is memory.sequence for node in body.walk())
@@ -139,7 +167,14 @@ def test_a_list_of_unknown_length_has_one_array_as_its_gradient(function):
 
 
 @pytest.mark.parametrize(
-    "function", [ragged, written_under_its_old_name, one_row_many_times, inner_list_changes_later]
+    "function",
+    [
+        ragged,
+        rows_of_growing_length,
+        written_under_its_old_name,
+        one_row_many_times,
+        inner_list_changes_later,
+    ],
 )
 def test_lists_that_cannot_be_arrays(function):
     assert_right(function, P, X)

@@ -184,6 +184,29 @@ for row_ in {rows}:
 total_: scalar = digest(np.array(table_)) + digest(q_)
 | total_: scalar = table_[-1][0] * table_[n // 2][-1] + digest(q_)
 """
+REBUILT = """
+items_ = [np.sin(v) for v in {n}]
+| items_ = [np.sin(v) for v in {nm}[:, 0]]
+| items_ = [np.sin(v) for v in {n}] if {condition} else [v * s for v in {n}]
+| items_ = [np.sin(v) for v in {n}] if {condition} else [v * s for v in {m}]
+old_ = [np.cos(v) for v in {n}]
+| old_ = items_
+all_ = [old_]
+for t_ in {steps}:
+    ? old_ = items_
+    | old_, items_ = items_, old_
+    items_ = [np.sin(v * s + t_) for v in items_]
+    | items_ = [np.sin(items_[q] - items_[q - 1] * old_[0]) for q in range(len(items_))]
+    | items_ = [np.sin(p + q) for p, q in zip(items_, old_)]
+    | items_ = [np.sin(all_[-1][0] * q) for q in range(t_ + 1)]
+    | if {condition}: items_ = [np.tanh(v + all_[t_ % len(all_)][-1]) for v in items_]
+    ? all_.append(items_)
+    | all_.append([np.sin(s * q) for q in range(t_ + 1)])
+    | items_.append(np.sin(items_[0]))
+    ? ...
+total_: scalar = digest(np.array(items_)) + sum(old_) / len(old_) + all_[-1][0] * all_[0][-1]
+| total_: scalar = digest(np.array(items_)) * old_[-1]
+"""
 SUM_OVER_PAIRS = """
 p_: n = {n}
 total_: scalar = 0.0
@@ -330,6 +353,7 @@ PATTERNS = [
     Pattern(COLLECTED, is_wide=True),
     Pattern(COLLECTED),
     Pattern(TABLE),
+    Pattern(REBUILT),
     Pattern(INDEPENDENT_ROWS, is_wide=True),
     *map(Pattern, [SUM_OVER_PAIRS, SUM_OVER_NEIGHBOURS, SUM_OVER_NEIGHBOURS, LINE_STENCIL]),
     *map(Pattern, [LINE_STENCIL, GRID_STENCIL, GRID_STENCIL, STATE_VECTOR, FILTER]),
