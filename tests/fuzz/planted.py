@@ -47,10 +47,10 @@ BUGS = {
         "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 11
     ),
     "an adjoint loop is merged although the order of its iterations matters": Bug(
-        "transforms.loop_fusion._is_order_free", lambda loop, *_: not loop.operands, FLATTENED, 10
+        "transforms.loop_fusion._is_order_free", lambda loop, *_: not loop.operands, FLATTENED, 152
     ),
     "a loop is cut into stages although they share memory that it changes": Bug(
-        "transforms.stages.Iteration._observed", lambda _: set(), FLATTENED, 61
+        "transforms.stages.Iteration._observed", lambda _: set(), FLATTENED, 69
     ),
     "only the first thread's share of a sum is kept": Bug(
         "codegen.cpu.totals.combined", lambda op, total, *_: total, THREADED, 0
