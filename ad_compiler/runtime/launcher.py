@@ -142,8 +142,10 @@ class _Writer:
         return [*self.lines, *results.statements, f"return {results.value}"]
 
     def _check_aliasing(self) -> None:
-        written = tuple(map(self._is_written, (*self.varying, *self.held)))
-        names = [self.texts[k] for k in self.varying]
+        # Also those that are never read: a derivative by one still depends on what it overlaps.
+        given = [k for k, entry in enumerate(self.entries) if entry.is_array and not entry.stable]
+        written = tuple(map(self._is_written, (*given, *self.held)))
+        names = [self.texts[k] for k in given]
         if not (names and len(written) > 1 and any(written)):
             return
         doubts = [f"{name}.base is not None" for name in names]

@@ -276,3 +276,27 @@ def test_a_physics_informed_network_trains_in_one_compiled_step(native_backend):
     example = runpy.run_path(Path(__file__).parents[2] / "examples" / "solve_oscillator.py")
     assert example["main"]() < 0.01
     assert ad.cache_info(example["step"]).signatures == 1
+
+
+def test_an_argument_that_overlaps_a_written_one_is_refused_even_if_it_is_never_read():
+    def overwriting(x, y):
+        y[0] = 0
+        return np.sum(x)
+
+    def slope(x, y):
+        return np.sum(ad.grad(overwriting, (0, 1))(x, y)[0])
+
+    both, outer = np.arange(4.0), ad.value_and_grad(slope, (0, 1))
+    assert outer(both[:3].copy(), both[1:].copy())[0] == 3
+    with pytest.raises(ad.CompileError, match="overlap"):
+        outer(both[:3], both[1:])
+
+
+def test_a_recursion_may_pass_one_size_for_two_parameters():
+    def descend(a, b, depth):
+        if depth <= 0:
+            return np.sum(b)
+        return descend(a, a, depth - 1) + descend(b[1:], b[1:], depth - 1)
+
+    x = np.arange(6.0)
+    assert ad.compile(descend, backend="python")(x, x[1:] * 2, 3) == descend(x, x[1:] * 2, 3)

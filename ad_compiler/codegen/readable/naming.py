@@ -85,7 +85,8 @@ class _Liveness:
             return head.union(variables(getattr(node, "iter", None)))
         if isinstance(node, gast.FunctionDef):
             own = set(variables(node.args))
-            free = self.before(node.body, set(), set()) - own
+            self.define(own, entry := self.before(node.body, set(), set()))
+            free = entry - own
             self.exclusive |= set(variables(node)) - free
             return live | free
         if isinstance(node, gast.AugAssign) and isinstance(node.target, gast.Name):
