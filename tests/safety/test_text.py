@@ -32,16 +32,43 @@ def test_variables_may_have_any_name(backend):
     assert slope == pytest.approx((f(x, 0.5 + h) - f(x, 0.5 - h)) / (2 * h), rel=1e-6)
 
 
-@pytest.mark.parametrize("name", ["np", "range", "saved", "class", "", "9 lives", AWKWARD])
-def test_a_function_may_have_any_name(name):
-    def function(x):
-        for _ in range(len(x)):
-            x = np.sin(x)
-        return x.sum()
+SWINGS = """
+from numpy import sin
 
-    function.__name__ = function.__qualname__ = name
-    x = np.array([0.5])
-    assert ad.grad(ad.compile(function, backend="python"))(x) == pytest.approx(np.cos(x))
+def f(x):
+    for k in range(len(x)):
+        assert x[k] < 9
+        x = sin(x) * max(x[k], 1)
+    return x.sum()
+"""
+
+
+@pytest.mark.parametrize("name", [*NAMES, "AssertionError", "class", "", "9 lives", AWKWARD])
+def test_a_function_may_have_any_name(name):
+    f = load(SWINGS)["f"]  # new code each time: functions with one code share their programs
+    f.__name__ = f.__qualname__ = name
+    gradient, x = ad.grad(ad.compile(f, backend="python")), np.array([0.5, 0.25])
+    assert gradient(x) == pytest.approx(np.cos(np.sin(x)) * np.cos(x))
+    with pytest.raises(AssertionError):
+        gradient(x + 9)
+    assert ad.cache_info(gradient).compiles == 1
+
+
+def test_a_class_of_errors_may_have_the_name_of_a_builtin_one():
+    own = type("IndexError", (Exception,), {})
+
+    def pick(x, k):
+        if k > 5:
+            raise own("too far")
+        if k > 2:
+            raise IndexError("far")
+        return x * k
+
+    compiled = ad.compile(pick, backend="python")
+    with pytest.raises(own, match="too far"):
+        compiled(1.0, 6)
+    with pytest.raises(IndexError, match="far"):
+        compiled(1.0, 3)
 
 
 def test_messages_are_shown_as_they_are(backend, capsys):

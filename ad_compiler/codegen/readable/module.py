@@ -116,7 +116,8 @@ class Module:
         self.trees: dict[Function, Tree] = {}
 
     def global_name(self, wanted: str) -> str:
-        self.names.add(chosen := naming.unused_name(wanted, self.names))
+        """Never a builtin's, which it would hide from every function of the module."""
+        self.names.add(chosen := naming.unused_name(wanted, self.names.union(vars(builtins))))
         return chosen
 
     def table(self, literal: memory.Literal) -> str:

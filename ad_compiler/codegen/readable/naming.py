@@ -6,7 +6,6 @@ copies that carry values round a loop disappear.
 
 from __future__ import annotations
 
-import builtins
 import itertools
 import keyword
 import unicodedata
@@ -19,9 +18,6 @@ import gast
 from ad_compiler.codegen.readable.syntax import Tree, assign, is_comment, one_or_tuple
 from ad_compiler.ir.flow import Partition
 from ad_compiler.ir.nodes import OPTIONAL, Var, label
-
-_BUILTINS_IN_USE = {"len", "max", "min", "range", "reversed", "print", "int", "float", "bool"}
-_ERRORS = {name for name in dir(builtins) if name[0].isupper()}
 
 
 def variables(tree: Any) -> Iterator[Var]:
@@ -150,7 +146,8 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
             members[a] |= members.pop(b)
             conflicts[a] |= conflicts[b]
     names_of: dict[Var, str] = {}
-    fixed = {*reserved, *_BUILTINS_IN_USE, *_ERRORS}
+    spelt = (node.id for node in gast.walk(function) if isinstance(node, gast.Name))
+    fixed = {*reserved, *(text for text in spelt if isinstance(text, str))}  # with its builtins
     in_order = sorted(_in_text_order(function), key=lambda var: _preference(var)[0] > 0)
     for group in dict.fromkeys(map(groups.find, [*parameters, *in_order])):
         is_exclusive = bool(members[group] & liveness.exclusive)
