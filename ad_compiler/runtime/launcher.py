@@ -91,6 +91,10 @@ class _Writer:
         used = [k for k in runner.positions if self.entries[k].is_array]
         self.held = [k for k in used if self.entries[k].stable]
         self.varying = [k for k in used if not self.entries[k].stable]
+        # A derivative by an array that is never read still depends on what that overlaps.
+        unread = [k for k, entry in enumerate(self.entries) if entry.is_array and k not in used]
+        self.owned = self.held + [k for k in unread if self.entries[k].stable]
+        self.given = self.varying + [k for k in unread if not self.entries[k].stable]
         self.texts = [entry.text for entry in self.entries]
         self.lines: list[str] = []
         self.afterwards: list[str] = []
@@ -104,17 +108,18 @@ class _Writer:
 
     def refresh(self) -> list[str]:
         """Rechecks what `Versioned` objects hold, and notes the arrays of the Parameters."""
-        arrays = "".join(f"{self.texts[k]}, " for k in self.held)
+        arrays = "".join(f"{self.texts[k]}, " for k in self.owned)
         # Either way, a Parameter that is on the other side is brought over.
-        table = f"struct.pack('{len(self.held)}q', *map(id, map(np.asarray, held)))"
+        count = len(self.held)
+        table = f"struct.pack('{count}q', *map(id, map(np.asarray, owned[:{count}])))"
         if not isinstance(self.runner, NativeProgram | PythonProgram):
             holders = ", ".join(self.entries[k].holder for k in self.held)
             table = f"{self.constant(self.runner)}.hold({holders})"
         return [
             "token = Epoch.token",
             *_guard_lines(list(self.program.inputs.guards[True]), "None"),
-            f"held = ({arrays})",
-            f"state[0] = fresh = token, held, set(map(id, held)), {table}",
+            f"owned = ({arrays})",
+            f"state[0] = fresh = token, owned, set(map(id, owned)), {table}",
             "return fresh",
         ]
 
@@ -142,14 +147,12 @@ class _Writer:
         return [*self.lines, *results.statements, f"return {results.value}"]
 
     def _check_aliasing(self) -> None:
-        # Also those that are never read: a derivative by one still depends on what it overlaps.
-        given = [k for k, entry in enumerate(self.entries) if entry.is_array and not entry.stable]
-        written = tuple(map(self._is_written, (*given, *self.held)))
-        names = [self.texts[k] for k in given]
+        written = tuple(map(self._is_written, (*self.given, *self.owned)))
+        names = [self.texts[k] for k in self.given]
         if not (names and len(written) > 1 and any(written)):
             return
         doubts = [f"{name}.base is not None" for name in names]
-        doubts += [f"id({name}) in current[2]" for name in names if self.held]
+        doubts += [f"id({name}) in current[2]" for name in names if self.owned]
         doubts += [f"len({{{', '.join(f'id({name})' for name in names)}}}) < {len(names)}"] * (
             len(names) > 1
         )

@@ -292,11 +292,30 @@ def test_an_argument_that_overlaps_a_written_one_is_refused_even_if_it_is_never_
         outer(both[:3], both[1:])
 
 
-def test_a_recursion_may_pass_one_size_for_two_parameters():
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_a_parameter_that_overlaps_a_written_argument_is_refused_even_if_it_is_never_read(backend):
+    weight = Parameter(np.arange(4.0))
+
+    def overwriting(y):
+        y[0] = 0
+        return weight.sum()
+
+    def slope(y):
+        return ad.grad(overwriting, None, [weight])(y)[0].sum()
+
+    outer = ad.grad(ad.compile(lambda y: slope(y) * y[1], backend=backend))
+    assert outer(np.ones(3))[1] == 4
+    with pytest.raises(ad.CompileError, match="overlap"):
+        outer(weight.asnumpy()[1:])
+
+
+def test_a_recursion_may_swap_arrays_whose_sizes_differ():
     def descend(a, b, depth):
         if depth <= 0:
-            return np.sum(b)
-        return descend(a, a, depth - 1) + descend(b[1:], b[1:], depth - 1)
+            return a[-1]
+        if depth % 2:
+            a, b = b, a
+        return descend(a[::2], b, depth - 1)
 
-    x = np.arange(6.0)
-    assert ad.compile(descend, backend="python")(x, x[1:] * 2, 3) == descend(x, x[1:] * 2, 3)
+    x = np.arange(1.0, 21)
+    assert ad.compile(descend)(x, x * 2, 3) == descend(x, x * 2, 3) == 19
