@@ -33,6 +33,7 @@ from ad_compiler.frontend.values import (
     type_name,
 )
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.sizes import Extent
 from ad_compiler.library.conversion import arange, asarray
 from ad_compiler.library.staging import NeedsConstant, Staged, extent_of, integer, require
 
@@ -186,11 +187,16 @@ def drained(machine: Machine, value: Any) -> Any:
     return one_shot(machine, items_of(machine, machine.heap.fresh(items)), items)
 
 
+def _require_countable(start: Extent, stop: Extent, step: int) -> None:
+    """Raise OverflowError where counting the items would wrap, by doing so in checked integers."""
+    _ = integer(stop) - integer(start) + (step - (1 if step > 0 else -1))
+
+
 def _counted_range(bounds: range | Range) -> Counted:
     start, stop, step = map(extent_of, (bounds.start, bounds.stop, bounds.step))
     if isinstance(step, int):
-        if (start, step) != (0, 1):  # raises OverflowError where counting its items would wrap
-            integer(stop) - integer(start) + (step - (1 if step > 0 else -1))
+        if (start, step) != (0, 1):
+            _require_countable(start, stop, step)
         return Counted(start, stop, step, lambda index: index)
     start, stop, step = integer(start), integer(stop), integer(step)
     require(step != 0, ValueError, "range() arg 3 must not be zero", implicit=False)

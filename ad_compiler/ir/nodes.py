@@ -197,6 +197,13 @@ def is_counted(node: Node) -> bool:
     return node.op is LOOP and not node.attrs["guarded"] and node.attrs["stop"] is not None
 
 
+def progress(attrs: dict[str, Any], index: Operand) -> tuple[Extent, Extent]:
+    """The iterations of a loop with these `attrs`: in all, and before the one at `index`."""
+    trips = sizes.trip_count(attrs["start"], attrs["stop"], attrs["step"])
+    number = sizes.floor_divide(as_extent(index) - attrs["start"], attrs["step"])
+    return trips, trips - 1 - number if attrs["reverse"] else number
+
+
 def mentioned(item: Any) -> Iterator[Var]:
     """The variables in an operand, a type or an attribute."""
     return iter(_gather((item,), []))

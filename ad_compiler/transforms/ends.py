@@ -23,6 +23,7 @@ from ad_compiler.ir.nodes import (
     as_operand,
     defined,
     free_variables,
+    is_counted,
     mentioned,
     uses,
 )
@@ -58,8 +59,7 @@ class _Ends(Rewriter):
     def visit(self, node: Node) -> None:
         if role_of(node.op) is Role.STORE and self.aliases.find(node.operands[0]) in self.ignored:
             return
-        is_counted = node.op is LOOP and node.attrs["nonempty"] and not node.attrs["guarded"]
-        if not (is_counted and node.operands and self._free(node)):
+        if not (is_counted(node) and node.attrs["nonempty"] and node.operands and self._free(node)):
             self.copy(node)
 
     def _free(self, loop: Node) -> bool:

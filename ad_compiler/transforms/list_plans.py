@@ -17,6 +17,7 @@ from ad_compiler.ir.nodes import (
     Var,
     is_counted,
     mentioned,
+    progress,
     type_of,
     uses,
 )
@@ -60,18 +61,10 @@ def _count(block: Block, involved: set[Node], valid: set[Extent]) -> _Count | No
             inner = _count(region, involved, valid) if node.op in (IF, LOOP) else None
             if inner is None or (inner.total != 0 and not is_counted(node)):
                 return None
-            trips, done = _progress(node) if inner.total != 0 else (0, 0)
+            trips, done = progress(node.attrs, region.params[0]) if inner.total != 0 else (0, 0)
             before |= {x: total + done * inner.total + n for x, n in inner.before.items()}
             total += (trips if trips in valid else sizes.maximum(trips, 0)) * inner.total
     return _Count(total, before)
-
-
-def _progress(loop: Node) -> tuple[Extent, Extent]:
-    """The number of iterations, and of those that ran before the present one."""
-    start, stop, step = (loop.attrs[key] for key in ("start", "stop", "step"))
-    trips = sizes.trip_count(start, stop, step)
-    number = sizes.floor_divide(sizes.of(loop.regions[0].params[0]) - start, step)
-    return trips, trips - 1 - number if loop.attrs["reverse"] else number
 
 
 class Planner(Sequences):

@@ -158,8 +158,8 @@ def _retype(body: Block, planner: Planner) -> None:
 
 
 def _converted(body: Block, suits: Callable[[Node], bool]) -> Block:
-    planner = Planner(body, suits)
-    if not planner.plans:
+    has_sequences = any(node.op is memory.sequence for node in body.walk())
+    if not has_sequences or not (planner := Planner(body, suits)).plans:
         return body
     if planner.arrays:
         _retype(body, planner)

@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.flow import Aliases, is_memory
-from ad_compiler.ir.nodes import LOOP, RECUR, RECURSIVE, Block, Node, Var, as_extent, uses
+from ad_compiler.ir.nodes import (
+    RECUR,
+    RECURSIVE,
+    Block,
+    Node,
+    Var,
+    as_extent,
+    is_counted,
+    uses,
+)
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, has_effect, role_of
 
@@ -113,8 +122,7 @@ def _fuse_pair(block: Block, start: int, end: int, aliases: Aliases) -> bool:
 
 
 def _space(node: Node) -> Any:
-    is_counted = node.op is LOOP and not node.attrs["guarded"]
-    return is_counted and tuple(node.attrs[key] for key in ("start", "stop", "step"))
+    return is_counted(node) and tuple(node.attrs[key] for key in ("start", "stop", "step"))
 
 
 def _fuse_once(block: Block, aliases: Aliases) -> bool:

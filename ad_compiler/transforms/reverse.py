@@ -27,6 +27,7 @@ from ad_compiler.ir.nodes import (
     Var,
     as_operand,
     label,
+    progress,
     type_of,
     uses,
 )
@@ -223,18 +224,12 @@ class _Reverse:
         start, step = attrs["start"], attrs["step"]
         if attrs["guarded"]:
             attrs |= {"guarded": False, "stop": start + step * sizes.of(_count_iterations(node))}
-        trips = sizes.trip_count(start, attrs["stop"], step)
-
-        def position(mapping: dict[Var, Operand]) -> Operand:
-            done = sizes.floor_divide(sizes.of(mapping[index]) - start, step)  # type: ignore[arg-type]
-            return as_operand(trips - 1 - done if node.attrs["reverse"] else done)
-
+        trips, _ = progress(attrs, index)
         fetch = None
         if plan.kept:
             expected = _FIRST if node.attrs["guarded"] else as_operand(trips)
-            fetch = Tape(self._emit_before(memory.sequence, expected), plan.kept, body).reader(
-                position
-            )
+            tape = Tape(self._emit_before(memory.sequence, expected), plan.kept, body)
+            fetch = tape.reader(lambda new: as_operand(progress(attrs, new[index])[1]))
         closed = close_adjoint(adjoint, plan, fetch, same={index: adjoint.params[0]})
         results = self.builder.loop(
             closed, initial, **attrs | {"reverse": not attrs["reverse"]}
