@@ -27,6 +27,7 @@ from ad_compiler.library.staging import (
     facts,
     integer,
     kind_of,
+    reject_float,
     require,
     staged,
 )
@@ -69,6 +70,7 @@ def _quotient(dtype: DType, kind: Kind) -> DType:
 
 def _bits(dtype: DType, kind: Kind) -> DType:
     if dtype.kind == "f":
+        reject_float()
         raise TypeError(f"bitwise operations need integers or booleans, not {dtype}")
     return dtype
 
@@ -272,7 +274,7 @@ def _python_operation(primitive: Elementwise, function: Callable[..., Any], *val
         return as_python(function(*values))
     values = tuple(as_python(cast(x, INT64)) if dtype_of(x) == BOOL else x for x in values)
     if dtypes == {FLOAT64, INT64} and _wants_exact_ints(primitive, values[0]):
-        current().reject_float()
+        reject_float()
     if FLOAT64 in dtypes or primitive is ew.divide:
         return as_python(function(*values))
     if primitive is ew.negative:

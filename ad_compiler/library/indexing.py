@@ -18,11 +18,11 @@ from ad_compiler.library.broadcasting import broadcast_to, fit, joint_shape
 from ad_compiler.library.conversion import asarray, cast, copy, retag
 from ad_compiler.library.staging import (
     apply,
-    current,
     extent_of,
     facts,
     integer,
     new_extent,
+    reject_float,
     require,
 )
 from ad_compiler.primitives import memory, views
@@ -129,8 +129,7 @@ def _normalized(key: Any) -> Any:
     if not isinstance(key, Array):
         key = asarray(key) if not isinstance(key, float | str) else asarray(0.0)
     if key.dtype.kind == "f":
-        if key.kind is Kind.PYTHON:
-            current().reject_float()
+        reject_float()
         raise IndexError("only integers, slices, `...`, None and integer or boolean arrays index")
     if key.dtype == BOOL and not key.ndim:
         raise CompileError("a single boolean cannot be an index", "Use `if`, or int(flag).")
@@ -246,6 +245,7 @@ def add_at(x: Array, key: Any, value: Any) -> None:
 def assign(target: Array, value: Any) -> Any:
     """Store the result of an in-place operator, or of a call with `out=`, by NumPy's rules."""
     if not np.can_cast(value.dtype, target.dtype, "same_kind"):
+        reject_float()
         raise TypeError(f"cannot store a {value.dtype} result in an array of {target.dtype}")
     message = "an output of shape {} cannot hold a result of shape {}"
     require(value.ndim <= target.ndim, ValueError, message, target.extents, value.extents)

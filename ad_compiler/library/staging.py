@@ -65,7 +65,7 @@ class Stage:
         return False
 
     def reject_float(self) -> None:
-        """A Python float has come where only an integer can."""
+        """Start over with powers that give ints, if any gave a float."""
 
     def compare(self, op: Primitive, a: Extent, b: Extent, speculate: bool) -> bool | None:
         relation, sign, offset, negated = COMPARISONS[op]  # type: ignore[index]
@@ -109,6 +109,12 @@ _active: ContextVar[Stage | None] = ContextVar("stage", default=None)
 
 def active() -> Stage | None:
     return _active.get()
+
+
+def reject_float() -> None:
+    """A float has come where only an integer can. It may stem from an `int ** int`."""
+    if stage := active():
+        stage.reject_float()
 
 
 def current() -> Stage:
@@ -210,8 +216,8 @@ def extent_of(value: Any) -> Extent:
     if not isinstance(value, Staged):
         return operator.index(value)
     if value.ndim or value.dtype.kind not in "iu":
-        if value.kind is Kind.PYTHON and value.dtype == FLOAT64:
-            current().reject_float()
+        if value.dtype.kind == "f":
+            reject_float()
         name = "an array" if value.ndim else f"a {value.dtype}"
         raise TypeError(f"{name} cannot be interpreted as an integer")
     operand = value.operand

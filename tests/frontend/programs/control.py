@@ -295,3 +295,26 @@ def position_that_starts_as_none(x):
         if v < least:
             least, position = v, k
     return x[position] * least
+
+
+def powers_in_integer_arrays(x):
+    stride = 2 ** (int(abs(x[0]) * 7) % 2)
+    return x[np.arange(3) * stride]
+
+
+def powers_as_positions_to_take(x):
+    return np.take(x, np.arange(2) + 2 ** (int(abs(x[0]) * 7) % 2))
+
+
+def powers_as_masks_of_bits(x):
+    return x[:4] * (np.arange(4) & 2 ** (int(abs(x[0]) * 7) % 2))
+
+
+def powers_added_to_counts(x):
+    counts = np.arange(3)
+    counts += 2 ** (int(abs(x[0]) * 7) % 2)
+    return x[:3] * counts
+
+
+def powers_that_meet_a_numpy_integer(x):
+    return x[: np.argmax(x[:2]) + 2 ** (int(abs(x[0]) * 7) % 2)].sum()
