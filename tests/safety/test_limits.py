@@ -28,6 +28,26 @@ for steps in (10**5, 10**15):
     print(np.array_equal(gradient(x, 3), expected))
 """
 
+# LLVM cannot hoist what the inner loop repeats, and must not be left to interleave it.
+REPEATED = """
+import resource
+import numpy as np
+import ad_compiler as ad
+
+def swapped(y, steps):
+    total, a, b = 0.0, y.copy(), y * 2
+    for _ in range(steps):
+        for i in range(len(y)):
+            a[i] = np.log(1 + np.exp(np.tanh(np.tanh(b[0])))) * b[i]
+            total += a[i]
+        a, b = b, a
+    return total
+
+resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+y = np.linspace(1, 2, 50)
+print(np.isclose(ad.compile(swapped, backend="numba")(y, 3), swapped(y, 3), 1e-12))
+"""
+
 DEEP = """
 import numpy as np
 import ad_compiler as ad
@@ -141,6 +161,11 @@ for seed in (0, 14):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on address space")
 def test_a_tape_that_outgrows_memory_is_a_memory_error(child, backend):
     assert child(TAPE) == ["True 0", "True"] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on processor time")
+def test_nested_functions_that_a_loop_repeats_are_compiled(child):
+    assert child(REPEATED) == ["True"]
 
 
 def test_endless_recursion_with_large_frames_does_not_overflow_the_stack(child):

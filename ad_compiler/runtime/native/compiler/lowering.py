@@ -147,6 +147,6 @@ class Lowering(lowering.Lower):
         ends = {first: last for last, first, _ in self._back_edges}
         known = self.builder.trips
         trips = {first: known[self.blkmap[first]] for first in ends if self.blkmap[first] in known}
-        nodes = dict(loop_metadata(self.builder.module, ends, trips))
+        nodes = dict(loop_metadata(self.builder.module, self.blkmap, ends, trips))
         for _, first, branch in self._back_edges:
             branch.set_metadata("llvm.loop", nodes[first])
