@@ -1,6 +1,8 @@
 """Blocks and sequences."""
 
+import re
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +108,21 @@ def test_a_block_is_reused_after_its_last_release(call, context):
 
 def test_large_blocks_start_at_different_page_offsets(call):
     assert len({call(ALLOCATE, 2**18) % 4096 for _ in range(16)}) == 16
+
+
+def prefers_huge_pages(address):
+    maps = Path("/proc/self/smaps")
+    text = maps.read_text() if maps.exists() else ""
+    regions = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", text, re.MULTILINE | re.DOTALL)
+    return any(int(a, 16) <= address < int(b, 16) and "hg" in flags for a, b, flags in regions)
+
+
+def test_a_large_block_asks_for_huge_pages_where_numpy_does(call):
+    size = 2**26
+    array = np.empty(size, np.uint8)
+    if not prefers_huge_pages(array.ctypes.data + size // 2):
+        pytest.skip("this system has no transparent huge pages")
+    assert prefers_huge_pages(call(ALLOCATE, size) + size // 2)
 
 
 def test_what_is_kept_stays_bounded(call, context):

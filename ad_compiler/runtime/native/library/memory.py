@@ -18,6 +18,7 @@ from ..layout import (
 )
 from ..prelude.pointers import address, cast, is_null, load_pointer, null, store_pointer
 from ..prelude.scalars import leading_zeros, maximum, select
+from .pages import prefer_huge_pages
 from .system import free, malloc
 
 # The words before a block.
@@ -177,6 +178,7 @@ def _new_block(ctx: Ptr[i64], size_class: i64, capacity: i64) -> Ptr[u8]:
             return allocation
     earliest = allocation + HEADER_BYTES
     block = earliest + ((STAGGER * ctx[MALLOC_CALLS] - address(earliest)) & (period - 1))
+    prefer_huge_pages(block, capacity)
     words(block)[CONTEXT] = address(ctx)
     words(block)[SIZE_CLASS] = size_class
     words(block)[CAPACITY] = capacity
