@@ -9,55 +9,20 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.flow import Aliases
-from ad_compiler.ir.nodes import RECUR, Block, Node, Var, uses
-from ad_compiler.ir.sizes import Extent, Shape
-from ad_compiler.ir.types import FLOAT32, FLOAT64
+from ad_compiler.ir.nodes import RECUR, Block, Node, uses
+from ad_compiler.ir.sizes import Shape
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, Term, has_effect, role_of
-from ad_compiler.primitives.views import At, Items, Span
-from ad_compiler.transforms.algebra import made_by
+from ad_compiler.transforms.places import Place, place_of
 
-# A view that leaves out more of an axis than this is added by itself, at the cost of its own size.
-WIDEST_MARGIN = 16
 MOST_SHARES = 32
 
 
-class _Place(NamedTuple):
-    """An array, or one of its rows or planes."""
-
-    array: Var
-    items: Items
-
-
-def _is_most(length: Extent, extent: Extent) -> bool:
-    margin = extent - length
-    is_short = isinstance(extent, int) and isinstance(margin, int) and 2 * margin > extent
-    return isinstance(margin, int) and margin <= WIDEST_MARGIN and not is_short
-
-
-def _place_of(store: Node) -> tuple[_Place, Shape] | None:
-    """What an accumulation covers most of, and where in that it starts."""
-    target: Any = store.operands[0]
-    if store.operands[2:] or target.type.dtype not in (FLOAT32, FLOAT64):
-        return None
-    view = made_by(target, views.index)
-    array = view.operands[0] if view else target
-    items = view.attrs["items"] if view else tuple(views.whole(target.type.shape))
-    if None in items or target.type.as_value().is_tiny:
-        return None
-    pairs = list(zip(items, array.type.shape, strict=True))
-    spans = [(item, extent) for item, extent in pairs if isinstance(item, Span)]
-    if not all(item.step == 1 and _is_most(item.length, extent) for item, extent in spans):
-        return None
-    covered = tuple(item if isinstance(item, At) else Span(0, extent) for item, extent in pairs)
-    return _Place(array, covered), tuple(item.start for item, _ in spans)
-
-
-def _gathered(place: _Place, stores: list[tuple[Node, Shape]]) -> list[Node]:
+def _gathered(place: Place, stores: list[tuple[Node, Shape]]) -> list[Node]:
     builder = Builder()
     builder.origin = stores[-1][0].origin
     target = views.index.emit(builder, place.array, items=place.items)
@@ -74,7 +39,7 @@ def _merged(run: list[Node]) -> list[Node] | None:
     """Accumulations into one class of memory, with the merged ones first. None if none merge."""
     groups = defaultdict(list)
     for store in run:
-        if found := _place_of(store):
+        if not store.operands[2:] and (found := place_of(store.operands[0])):
             groups[found[0]].append((store, found[1]))
     nodes: list[Node] = []
     merged: set[Node] = set()

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from ad_compiler.ir import switches
 from ad_compiler.ir.builder import Builder, Rewriter, substitute, twins
 from ad_compiler.ir.nodes import Block, Node, Operand, Var, free_variables, label
 from ad_compiler.primitives import elementwise, memory
 from ad_compiler.primitives.core import Role, role_of, zeros
 from ad_compiler.transforms.dead_code import remove_dead_code
 from ad_compiler.transforms.residuals import Plan, plan
+from ad_compiler.transforms.snapshots import plan_with_snapshots
 
 # Gives a kept value inside the adjoint, emitting with the rewriter that is closing it.
 Fetch = Callable[[Var, Rewriter], Operand]
@@ -52,7 +54,10 @@ def needs_of(
 ) -> Plan:
     if frugal:
         _share_work(primal, adjoint)
-    return plan(primal, list(free_variables(remove_dead_code(adjoint))), given, frugal)
+    needed = list(free_variables(remove_dead_code(adjoint)))
+    if frugal and switches.optimizes():
+        return plan_with_snapshots(primal, lambda: plan(primal, needed, given))
+    return plan(primal, needed, given, frugal)
 
 
 def close_adjoint(

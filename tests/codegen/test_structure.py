@@ -97,6 +97,17 @@ def test_a_stencil_tapes_one_array_a_step():
     assert peak_bytes(ad.grad(samples.diffusion, 1), u, 0.1, steps) < 1.2 * steps * u.nbytes
 
 
+def test_a_nonlinear_stencil_tapes_its_state_and_not_each_factor():
+    def burgers(u0):
+        u = u0.copy()
+        for _ in range(200):
+            u[1:-1] += 0.1 * (u[2:] + u[:-2]) * (u[2:] - u[:-2]) * u[1:-1]
+        return np.sum(u**2)
+
+    u = RANDOM.uniform(0, 0.1, size=1000)
+    assert peak_bytes(ad.grad(burgers), u) < 1.2 * 200 * u.nbytes
+
+
 def test_a_training_step_takes_nothing_from_the_system_and_updates_in_one_pass():
     net = nn.SequentialCell(nn.Dense(30, 40), nn.ReLU(), nn.Dense(40, 10))
     optimizer, loss = nn.Adam(net.trainable_params()), nn.CrossEntropyLoss()

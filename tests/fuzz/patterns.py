@@ -281,6 +281,9 @@ for t_ in {steps}:
     | u_ = np.concatenate([u_[:1], u_[1:] - rate_ * np.diff(np.sin(u_))])
     | u_ = np.convolve(np.pad(u_, 1, {mode}), np.array([rate_, 0.5, -rate_]), "valid")
     | v_[1:-1] = u_[1:-1] + rate_ * np.tanh(u_[2:] - u_[:-2])
+    | u_[1:-1] += rate_ * np.sin(u_[2:] * u_[:-2] - u_[1:-1] ** 2)
+    | u_[1:] = np.sin(u_[1:] * u_[:-1]); u_[:-1] += rate_ * np.cos(u_[1:] * u_[:-1])
+    | d_ = u_[1:] * u_[:-1]; {@n}[{i}] *= 0.5; v_[1:] = np.sin(d_ + u_[1:] * u_[:-1]); u_ *= 0.9
     | for row_ in range(1, n - 1): u_[row_] += rate_ * np.sin(u_[row_ - 1] - u_[row_ + 1])
     | for row_ in range(1, n - 1): v_[row_] = u_[row_] + rate_ * (u_[row_ - 1] - u_[row_ + 1])
     ? u_[0], u_[-1] = u_[-1] * rate_, {scalar}
@@ -305,6 +308,9 @@ for t_ in {steps}:
     | u_ = np.sin(np.roll(u_, ({int}, 1), (0, 1)) + np.roll(v_, {int}))
     | u_[1:-1, 1:-1] = (u_[2:, 1:-1] + u_[:-2, 1:-1] + u_[1:-1, 2:] + u_[1:-1, :-2]) / 4
     | v_[1:-1, 1:-1] = u_[1:-1, 1:-1] + rate_ * (u_[2:, 1:-1] - u_[1:-1, :-2] ** 2)
+    | u_[1:, 1:] = np.sin(u_[1:, :-1] * u_[:-1, 1:] + rate_ * u_[1:, 1:] ** 2)
+    | u_[1:] = np.sin(u_[1:] * u_[:-1]); u_[:-1] += rate_ * np.cos(u_[1:] * u_[:-1])
+    | u_[1:, {j}] = np.sin(u_[1:, 0] * u_[:-1, 0] + u_[1:, -1] * u_[:-1, -1])
     | u_ = np.concatenate([u_[:, :1], u_[:, 1:] - rate_ * np.diff(np.sin(u_))], axis=1)
     | u_ = np.sin(np.stack([u_, v_, p_[2:, :-2]], axis=-1)).mean(axis=-1)
     ? u_[0], u_[:, -1] = u_[-1], {scalar}

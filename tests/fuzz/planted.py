@@ -47,7 +47,10 @@ BUGS = {
         "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 11
     ),
     "an adjoint loop is merged although the order of its iterations matters": Bug(
-        "transforms.loop_fusion._is_order_free", lambda loop, *_: not loop.operands, FLATTENED, 152
+        "transforms.loop_fusion._is_order_free", lambda loop, *_: not loop.operands, FLATTENED, 59
+    ),
+    "reads share a snapshot although a write comes between them": Bug(
+        "transforms.snapshots._MAY_WRITE", (), Run("reverse"), 233
     ),
     "a loop is cut into stages although they share memory that it changes": Bug(
         "transforms.stages.Iteration._observed", lambda _: set(), FLATTENED, 69
