@@ -199,10 +199,11 @@ class Sample:
         leaves = [*self.result, *self.written[:3]]
         is_small = all(np.all(np.abs(leaf) < 1e4) for leaf in leaves)
         self.is_usable = is_small and abs(value - centre) <= self.tolerance / 100 * self.scale
-        first, second = [], []
+        first, second, bends = [], [], []
         for h in (1e-6, 3e-6):
             up, down = self._moved(h), self._moved(-h)
             first.append((up - down) / (2 * h))
+            bends.append((up + down - 2 * centre) / h)
             self.is_usable &= abs(up + down - 2 * centre) < 1e-8 * self.scale
         self.is_usable &= abs(first[0]) < 1e3 * self.scale
         for h in (1e-4, 3e-4):
@@ -211,7 +212,11 @@ class Sample:
         for order, (near, far), limit in ((1, first, 1e-7), (2, second, 1e-5)):
             if abs(near - far) < limit * (self.scale + abs(near)):
                 self.derivatives[order] = near
-        if self.layout == "twice":  # an array that is written has one gradient for both its names
+        # Both steps average alike over a kink far nearer than either. It shows in the gap between
+        # the slopes to the left and right, which is otherwise in proportion to the step.
+        is_at_kink = abs(3 * bends[0] - bends[1]) > 1e-6 * (self.scale + abs(first[0]))
+        # An array that is passed twice and written has one gradient for both its names.
+        if is_at_kink or self.layout == "twice":
             self.derivatives[1:] = None, None
         self.slope: float | None = None  # from the first mode that is run
 

@@ -427,4 +427,6 @@ class Generator(Expressions):
 
 
 def random_program(chance: random.Random) -> Program:
-    return Generator(chance).program()
+    while True:
+        with contextlib.suppress(Unavailable):  # a rare run of choices that fit nothing in scope
+            return Generator(chance).program()

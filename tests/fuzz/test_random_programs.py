@@ -24,6 +24,19 @@ def test_programs_as_readable_source():
     assert_mostly_clean([case_of(seed, is_quick=True) for seed in range(24)], checks.judge)
 
 
+def test_finite_differences_are_not_trusted_beside_a_slight_kink():
+    def sample(term):
+        source = f"def program(x, y, a, s, index, k):\n    return s * s + {term}, 0 * y\n"
+        return checks.Sample("import numpy as np\n" + source + checks.DERIVATIVES, 3, 2, seed=0)
+
+    smooth = sample("0.0")
+    s, ds = smooth.arguments[3], smooth.direction[3]
+    far, near = (sample(f"1e-4 * abs(s - {s - distance})") for distance in (0.1, 1e-9))
+    assert far.derivatives[1] == pytest.approx((2 * s + 1e-4) * ds, rel=1e-7)
+    assert near.is_usable
+    assert near.derivatives[1] is None
+
+
 @pytest.fixture(scope="module")
 def judge():
     with contextlib.closing(Judge()) as in_a_child:
