@@ -47,6 +47,11 @@ class _Activation:
     state: dict[Place, Template] = field(default_factory=dict)
     refusal: CompileError | None = None  # why it may not be outlined
 
+    def can_be_outlined(self) -> bool:
+        function = self.function
+        owner = function.scope.function if isinstance(function, Closure) else function
+        return not is_package_object(owner) and self.definition.name != scoping.COMPREHENSION
+
 
 class _Recursion(BaseException):
     """Unwinds to `activation`, which must take arguments that fit `signature`."""
@@ -83,14 +88,11 @@ class Interpreter(Machine):
                 arguments,
             )
         if len(self._activations) > DEEPEST_CALLS:
-            refusals = filter(None, (each.refusal for each in self._activations))
-            raise next(refusals, RecursionError(f"calls are nested more than {DEEPEST_CALLS} deep"))
+            raise self._too_deep()
         earlier = [each for each in self._activations if each.function is function]
-        is_users = not is_package_object(function.scope.function if is_closure else function)
         if (
             earlier
-            and is_users
-            and definition.name != scoping.COMPREHENSION
+            and earlier[0].can_be_outlined()
             and (target := self._recursion_target(earlier, arguments))
         ):
             return self._recur(target, arguments)
@@ -105,6 +107,19 @@ class Interpreter(Machine):
             del self._activations[self._activations.index(activation) :]
         self.effort.note_call(definition.node, level, start)
         return result
+
+    def _too_deep(self) -> BaseException:
+        """What to raise when inlining has not come to an end."""
+        for each in self._activations:
+            if each.refusal:
+                return each.refusal
+        outermost: dict[int, _Activation] = {}
+        for each in self._activations:
+            first = outermost.setdefault(id(each.function), each)
+            if each.depth > first.depth and first.signature is None and first.can_be_outlined():
+                # The data stops it, so outline it even if its arguments need tags for their types.
+                return _Recursion(first, NOTHING)
+        return RecursionError(f"calls are nested more than {DEEPEST_CALLS} deep")
 
     def _run(
         self, function: Any, definition: Definition, arguments: Any, consumer: Any = None
