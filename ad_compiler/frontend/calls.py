@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import iteration, lists, methods, sequences
+from ad_compiler.frontend import failures, iteration, lists, methods, sequences
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import (
@@ -155,7 +155,10 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
     kwargs = {name: iteration.for_library(machine, value) for name, value in kwargs.items()}
     if implementation in PARSED:
         return machine.invoke(implementation, args, kwargs)
-    return adopt(machine, implementation(*args, **kwargs))
+    try:
+        return adopt(machine, implementation(*args, **kwargs))
+    except (TypeError, AttributeError) as error:
+        raise failures.vouched(error) from None
 
 
 def _cached_result(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ad_compiler.frontend import failures
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.ir.nodes import Block, Node, type_of
 from ad_compiler.ir.origin import CompileError
@@ -29,8 +30,9 @@ _FLOAT_ERRORS: dict[str, tuple[type[Exception], ...]] = {
 def is_awaited(machine: Machine, error: BaseException) -> bool:
     """Whether a `raise` statement leads straight to a handler."""
     depths = [depth for kinds, depth in machine.catching if isinstance(error, kinds)]
-    error.is_awaited = bool(depths) and depths[-1] == machine.depth  # type: ignore[attr-defined]
-    return error.is_awaited  # type: ignore[attr-defined]
+    if is_next := bool(depths) and depths[-1] == machine.depth:
+        machine.awaited[id(error)] = error
+    return is_next
 
 
 def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None]) -> Any:
@@ -41,16 +43,17 @@ def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None]) ->
     try:
         body()
     except Exception as error:
-        is_raised = getattr(error, "is_awaited", False)
+        is_raised = id(error) in machine.awaited
         is_ours = (
             isinstance(error, CompileError | AssertionError | RecursionError) and not is_raised
         )
         if is_ours or not isinstance(error, kinds):
             raise
-        # A handler of everything would also swallow what merely cannot be compiled.
-        if (issubclass(Exception, kinds) and not is_raised) or getattr(
-            error, "skips_cleanup", False
-        ):
+        if not is_raised and (refusal := failures.screened(error)) is not error:
+            raise refusal from None
+        # A handler of everything would also swallow a fault of the compiler.
+        is_doubtful = issubclass(Exception, kinds) and failures.may_be_accident(error)
+        if (is_doubtful and not is_raised) or getattr(error, "skips_cleanup", False):
             raise CompileError(
                 f"this {type(error).__name__} cannot be caught in compiled code: {error}", _REMEDY
             ) from None

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from ad_compiler.frontend.assumptions import Assumptions, History, reconsider_with
 from ad_compiler.frontend.effort import Effort
+from ad_compiler.frontend.failures import screened
 from ad_compiler.frontend.heap import CONTENTS, COPIED, EXTERNAL, Heap, Place
 from ad_compiler.frontend.inputs import Inputs
 from ad_compiler.frontend.limits import DEEPEST_BRANCHES, TooLarge
@@ -87,6 +88,7 @@ class Machine(Stage):
         self.shared_writes: dict[int, tuple[list[Any], Template]] = {}
         # For each open `try`: the exceptions that it catches, and the depth at which it stands.
         self.catching: list[tuple[Any, int]] = []
+        self.awaited: dict[int, BaseException] = {}  # what `raise` has sent to a handler, by id
 
     def call(self, callee: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         raise NotImplementedError
@@ -253,6 +255,8 @@ class Machine(Stage):
         except _NEVER_DEFERRED:
             raise
         except Exception as error:
+            if (refusal := screened(error)) is not error:
+                raise refusal from None
             self.fail(type(error), escaped(str(error)))
 
     def branch(

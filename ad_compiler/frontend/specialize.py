@@ -12,6 +12,7 @@ import numpy as np
 
 from ad_compiler.frontend import lists
 from ad_compiler.frontend.assumptions import Assumptions, History, Reconsider
+from ad_compiler.frontend.failures import screened
 from ad_compiler.frontend.inputs import Inputs
 from ad_compiler.frontend.interpreter import Interpreter
 from ad_compiler.frontend.limits import MOST_ATTEMPTS, TooLarge
@@ -66,7 +67,8 @@ def specialize(
             raise first_error or CompileError(error.cause, error.remedy, _origin(machine)) from None
         except AssertionError:  # a fault of the compiler
             raise
-        except Exception as error:
+        except Exception as raised:
+            error = screened(raised)
             if isinstance(error, CompileError) and machine.inputs.made_floats_vary:
                 assumed.constant_floats = True  # the program may need them as constants
             elif isinstance(error, NeedsConstant) and machine.kept_short_loop and not first_error:

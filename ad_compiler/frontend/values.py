@@ -240,6 +240,11 @@ def python_type(value: Any) -> type:
     return (type(number.item()), type(number), np.ndarray)[value.kind]
 
 
+def is_stand_in(value: Any) -> bool:
+    """Whether plain Python would have an object of another class in place of `value`."""
+    return isinstance(value, Choice | Staged) or python_type(value) is not type(value)
+
+
 def type_name(value: Any) -> str:
     return python_type(value).__name__
 
