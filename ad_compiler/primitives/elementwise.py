@@ -16,9 +16,9 @@ import numpy as np
 
 from ad_compiler.ir.nodes import Const, Operand
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import BOOL, FLOAT16, DType, Type
+from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, DType, Type
 from ad_compiler.primitives import helpers
-from ad_compiler.primitives.core import MaskedTerm, Primitive, Term
+from ad_compiler.primitives.core import PRIMITIVES, MaskedTerm, Primitive, Term
 
 # partial(d, result, *operands) is `d` times the derivative of the result by one operand.
 Partial = Callable[..., Term] | None
@@ -65,6 +65,23 @@ def _evaluator(python: str) -> Callable[..., Any]:
     return lambda *arrays: function()(*arrays)
 
 
+def _widened(name: str, partial: Callable[..., Term]) -> Partial:
+    """In float16 the steps of a formula overflow long before its result, so they take float32."""
+
+    def wide(x: Term) -> Term:
+        is_constant = isinstance(x.operand, Const)
+        value = Const(x.operand.value, FLOAT32) if is_constant else x.astype(FLOAT32).operand  # type: ignore[union-attr]
+        return type(x)(x.builder, value)
+
+    def widened(d: Term, y: Term, *operands: Term) -> Term:
+        if y.dtype != FLOAT16:
+            return partial(d, y, *operands)
+        operands = tuple(map(wide, operands))
+        return partial(wide(d), PRIMITIVES[name](*operands), *operands).astype(FLOAT16)
+
+    return widened
+
+
 def define(
     name: str,
     python: str,
@@ -75,6 +92,8 @@ def define(
     **fields: Any,
 ) -> Elementwise:
     """Texts call the operands a, b and c. The first `flags` operands are booleans."""
+    if fields.get("cost", 1) > 1:
+        partials = tuple(partial and _widened(name, partial) for partial in partials)
     return Elementwise(
         name,
         infer=_infer(predicate, flags),
@@ -118,11 +137,23 @@ def _power_by_base(d: Term, y: Term, a: Term, b: Term) -> Term:
     if a.dtype.kind != "f":
         return d * times(b, a ** maximum(b - 1, 0))
     is_cheap = isinstance(b.operand, Const) and (2 * b.operand.value).is_integer()
-    return d * times(b, a ** (b - 1) if is_cheap or a.dtype == FLOAT16 else lower_power(a, b, y))
+    return d * times(b, a ** (b - 1) if is_cheap else lower_power(a, b, y))
 
 
 def _power_by_exponent(d: Term, y: Term, a: Term, b: Term) -> Term:
     return d * times(y, log(a)) if a.dtype.kind == "f" else d * 0
+
+
+def _nonzero(x: Term) -> Term:
+    """A divisor that makes the quotient zero where `x` is."""
+    return where(x.equals(0), math.inf, x)
+
+
+def _turning(a: Term, b: Term) -> Term:
+    """`a / (a * a + b * b)`, without squares that leave the range."""
+    scale = stop_gradient(maximum(absolute(a), absolute(b)))
+    p, q = a / scale, b / scale
+    return where(isinf(scale), 0, p / (square(p) + square(q)) / scale)
 
 
 add = define("add", "a + b", "a + b", _same, _same, noun="total")
@@ -167,7 +198,12 @@ remainder = define(
     "remainder", "a % b", "mod(a, b)", _same, lambda d, y, a, b: -d * floor_divide(a, b), cost=10
 )
 fmod = define(
-    "fmod", "np.fmod(a, b)", "fmod(a, b)", _same, lambda d, y, a, b: -d * trunc(a / b), cost=20
+    "fmod",
+    "np.fmod(a, b)",
+    "fmod(a, b)",
+    _same,
+    lambda d, y, a, b: -d * rint((a - y) / b),  # `a / b` may round up to the next whole number
+    cost=20,
 )
 
 # Products of a cotangent that may have been zeroed by a `where` or by an untaken branch.
@@ -239,7 +275,7 @@ exp2 = _unary("exp2", "exp2", lambda d, y, a: d * y * math.log(2))
 expm1 = _unary("expm1", "expm1", lambda d, y, a: d * exp(a))
 log = _unary("log", "log", lambda d, y, a: d / a)
 log2 = _unary("log2", "log2", lambda d, y, a: d / (a * math.log(2)))
-log10 = _unary("log10", "log10", lambda d, y, a: d / (a * math.log(10)))
+log10 = _unary("log10", "log10", lambda d, y, a: d * (1 / math.log(10)) / a)
 log1p = _unary("log1p", "log1p", lambda d, y, a: d / (1 + a))
 sin = _unary("sin", "sin", lambda d, y, a: d * cos(a))
 cos: Elementwise = _unary("cos", "cos", lambda d, y, a: -d * sin(a))
@@ -249,28 +285,50 @@ arccos = _unary("arccos", "acos", lambda d, y, a: -d / sqrt((1 - a) * (1 + a)), 
 arctan = _unary("arctan", "atan", lambda d, y, a: d / (1 + square(a)), cost=30)
 sinh = _unary("sinh", "sinh", lambda d, y, a: d * cosh(a), cost=30)
 cosh: Elementwise = _unary("cosh", "cosh", lambda d, y, a: d * sinh(a), cost=30)
-tanh = _unary("tanh", "tanh", lambda d, y, a: d * (1 - square(y)))
+tanh: Elementwise = _unary("tanh", "tanh", lambda d, y, a: d * tanh_slope(a))
+# As `1 - tanh(a) ** 2` it would be rounding error in both tails.
+tanh_slope = define(
+    "tanh_slope",
+    "np.cosh(a) ** -2",
+    "tanh_slope(a)",
+    lambda d, y, a: d * (-2 * y * tanh(a)),
+    cost=15,
+    noun="slope",
+)
 arcsinh = _unary("arcsinh", "asinh", lambda d, y, a: d / hypot(a, 1), cost=30)
-arccosh = _unary("arccosh", "acosh", lambda d, y, a: d / sqrt((a - 1) * (a + 1)), cost=30)
+arccosh = _unary("arccosh", "acosh", lambda d, y, a: d / (sqrt(a - 1) * sqrt(a + 1)), cost=30)
 arctanh = _unary("arctanh", "atanh", lambda d, y, a: d / ((1 - a) * (1 + a)), cost=30)
 arctan2 = define(
     "arctan2",
     "np.arctan2(a, b)",
     "atan2(a, b)",
-    lambda d, y, a, b: d * b / (square(a) + square(b)),
-    lambda d, y, a, b: -d * a / (square(a) + square(b)),
+    lambda d, y, a, b: d * _turning(b, a),
+    lambda d, y, a, b: -d * _turning(a, b),
     cost=40,
 )
 hypot: Elementwise = define(
     "hypot",
     "np.hypot(a, b)",
     "hypot(a, b)",
-    lambda d, y, a, b: d * where(y.equals(0), 0, a / y),
-    lambda d, y, a, b: d * where(y.equals(0), 0, b / y),
+    lambda d, y, a, b: d * direction(a, b, y),
+    lambda d, y, a, b: d * direction(b, a, y),
     cost=20,
 )
+# `c` is `hypot(a, b)`. The quotient rule would cancel where `a` is far larger than `b`.
+direction: Elementwise = define(
+    "direction",
+    "over(a, c)",
+    "select(a == zero, zero, a / c)",
+    lambda d, y, a, b, c: d * (square(direction(b, a, c)) / _nonzero(c)),
+    lambda d, y, a, b, c: -d * (y * direction(b, a, c) / _nonzero(c)),
+    cost=4,
+)
 sigmoid = define(
-    "sigmoid", "sigmoid(a)", "one / (one + exp(-a))", lambda d, y, a: d * y * (1 - y), cost=20
+    "sigmoid",
+    "sigmoid(a)",
+    "one / (one + exp(-a))",
+    lambda d, y, a: d * (0.25 * tanh_slope(0.5 * a)),
+    cost=20,
 )
 erf = define(
     "erf",
@@ -283,7 +341,7 @@ erf = define(
 floor = _unary("floor", "floor", cost=1)
 ceil = _unary("ceil", "ceil", cost=1)
 trunc: Elementwise = _unary("trunc", "trunc", cost=1)
-rint = _unary("rint", "rint", cost=1)
+rint: Elementwise = _unary("rint", "rint", cost=1)
 
 equal = _test("equal", "a == b")
 not_equal = _test("not_equal", "a != b")

@@ -10,9 +10,10 @@ import numpy as np
 
 from ad_compiler.ir.types import BOOL, INT64, DType, Type
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives.core import Primitive, Term
+from ad_compiler.primitives import memory
+from ad_compiler.primitives.core import PRIMITIVES, Primitive, Term
 from ad_compiler.primitives.elementwise import Elementwise, where
-from ad_compiler.primitives.views import index, transpose, whole
+from ad_compiler.primitives.views import Span, index, transpose, whole
 
 Axes = tuple[int, ...]
 
@@ -34,6 +35,17 @@ def expand(x: Term, axes: Axes) -> Term:
     for axis in sorted(axes):
         items.insert(axis, None)
     return index(x, items=tuple(items))
+
+
+def flipped(x: Term, axis: int) -> Term:
+    items = whole(x.shape)
+    items[axis] = Span(x.shape[axis] - 1, x.shape[axis], -1)
+    return index(x, items=tuple(items))
+
+
+def is_first(x: Term, axis: int) -> Term:
+    first = Term(x.builder, memory.arange.emit(x.builder, length=x.shape[axis])).equals(0)
+    return expand(first, tuple(range(1, x.rank - axis))) if axis < x.rank - 1 else first
 
 
 def _restore(reduced: Term, axes: Axes, keepdims: bool) -> Term:
@@ -84,14 +96,29 @@ def _tie_weights(y: Term, x: Term, axes: Axes) -> Term:
 
 
 def _product_weights(y: Term, x: Term, axes: Axes) -> Term:
-    """The product of the other elements, with its own first derivative, also among zeros."""
-    is_zero = x.equals(0)
-    safe, zeros, counts = where(is_zero, 1, x), where(is_zero, x, 0), is_zero.astype(INT64)
-    other_zeros = counts.sum(axes, keepdims=True) - counts
-    lone_zero = where(other_zeros.equals(1), zeros.sum(axes, keepdims=True) - zeros, 0)
-    divide = ew.divide if x.dtype.kind == "f" else ew.floor_divide
-    others = divide(prod(safe, axes=axes, keepdims=True), safe)
-    return others * where(other_zeros.equals(0), 1, lone_zero)
+    """The product of the other elements. Dividing by the element would fail near a zero."""
+    others = _other_factors(x if x.dtype.kind == "f" else x.astype(INT64), axes).astype(x.dtype)
+    if x.dtype.kind != "f":
+        return others
+    # The product of what follows an element may leave the range although the whole does not.
+    is_lost = _is_ordinary(y) & ew.logical_not(_is_ordinary(others))
+    return where(is_lost, y / where(is_lost, x, 1), others)
+
+
+def _is_ordinary(x: Term) -> Term:
+    return ew.isfinite(x) & ew.not_equal(x, 0)
+
+
+def _other_factors(x: Term, axes: Axes) -> Term:
+    axis, rest = axes[-1], axes[:-1]
+    after = flipped(_earlier_factors(flipped(x, axis), axis), axis)
+    others = _earlier_factors(x, axis) * after
+    return others * _other_factors(prod(x, axes=(axis,), keepdims=True), rest) if rest else others
+
+
+def _earlier_factors(x: Term, axis: int) -> Term:
+    running = PRIMITIVES["cumprod"](x, axis=axis)
+    return where(is_first(x, axis), 1, PRIMITIVES["delay"](running, axis=axis))
 
 
 def _limit(lowest: bool) -> Callable[[DType], Any]:

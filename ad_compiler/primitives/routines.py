@@ -16,8 +16,7 @@ from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import helpers, memory
 from ad_compiler.primitives.core import Routine, Term
 from ad_compiler.primitives.elementwise import define, where
-from ad_compiler.primitives.reductions import expand
-from ad_compiler.primitives.views import Span, index, whole
+from ad_compiler.primitives.reductions import flipped, is_first
 
 Tangents = Sequence[Any]  # of Term, or None for zero
 
@@ -49,21 +48,10 @@ def _scan_extents(*types: Type, axis: int) -> Shape:
     return sizes.product(shape[:axis]), shape[axis], sizes.product(shape[axis + 1 :])
 
 
-def _flipped(x: Term, axis: int) -> Term:
-    items = whole(x.shape)
-    items[axis] = Span(x.shape[axis] - 1, x.shape[axis], -1)
-    return index(x, items=tuple(items))
-
-
-def _is_first(x: Term, axis: int) -> Term:
-    first = arange(x, x.shape[axis]).equals(0)
-    return expand(first, tuple(range(1, x.rank - axis))) if axis < x.rank - 1 else first
-
-
 def _backward(factors: Term, d: Term, axis: int) -> Term:
     """The transpose of `recurrence(factors, .)`, applied to `d`."""
-    following = delay(_flipped(factors, axis), axis=axis)
-    return _flipped(recurrence(following, _flipped(d, axis), axis=axis), axis)
+    following = delay(flipped(factors, axis), axis=axis)
+    return flipped(recurrence(following, flipped(d, axis), axis=axis), axis)
 
 
 def _recurrence_vjp(position: int, d: Term, y: Term, a: Term, b: Term, *, axis: int) -> Term:
@@ -82,7 +70,7 @@ delay: Routine = routine(
     "delay(a, axis)",
     infer=like_last,
     extents=_scan_extents,
-    vjp=lambda _, d, y, x, axis: _flipped(delay(_flipped(d, axis), axis=axis), axis),
+    vjp=lambda _, d, y, x, axis: flipped(delay(flipped(d, axis), axis=axis), axis),
     linear=True,
     noun="previous",
 )
@@ -102,7 +90,7 @@ cumsum: Routine = routine(
     "np.cumsum(a, axis)",
     infer=like_last,
     extents=_scan_extents,
-    vjp=lambda _, d, y, x, axis: _flipped(cumsum(_flipped(d, axis), axis=axis), axis),
+    vjp=lambda _, d, y, x, axis: flipped(cumsum(flipped(d, axis), axis=axis), axis),
     linear=True,
     cost=4,
     noun="running",
@@ -114,7 +102,7 @@ def _scan(name: str, python: str, partials: Callable[[Term, Term], tuple[Term, T
 
     def weights(y: Term, x: Term, axis: int) -> tuple[Term, Term]:
         by_previous, by_element = partials(delay(y, axis=axis), x)
-        return by_previous, where(_is_first(x, axis), 1, by_element)
+        return by_previous, where(is_first(x, axis), 1, by_element)
 
     def vjp(_: int, d: Term, y: Term, x: Term, *, axis: int) -> Term:
         by_previous, by_element = weights(y, x, axis)

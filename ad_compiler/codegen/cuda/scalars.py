@@ -39,6 +39,7 @@ _ON_FLOATS = {
         "select(b == zero, a / b, "
         f"copysign(rint((a - fmod(a, b)) / b - select({_WRAPS}, one, zero)), a / b))"
     ),
+    "tanh_slope": "one / cosh(a) / cosh(a)",
     "isnan": "a != a",
     "isinf": "absolute(a) == inf",
     "isfinite": "absolute(a) < inf",

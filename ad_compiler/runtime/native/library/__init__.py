@@ -32,7 +32,7 @@ _EXPORTS = {
     scalars: """absolute add_overflows ceil copysign floor fma isfinite isinf isnan maximum minimum
         mul_overflows radd rint rmul select signbit sqrt sub_overflows trunc""",
     arithmetic: "floordiv ipow mod pow_overflows shift_left shift_right",
-    elementary: "erf exp expm1 log log1p tanh",
+    elementary: "erf exp expm1 log log1p tanh tanh_slope",
     trigonometry: "cos sin",
     memory: "alloc poison_released release retain",
     sequences: "seq_append seq_extend seq_length seq_new seq_record",

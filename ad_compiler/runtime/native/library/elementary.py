@@ -123,6 +123,12 @@ def tanh(x: Real) -> Real:
 
 
 @inline
+def tanh_slope(x: Real) -> Real:
+    decay = exp(Real(-2) * absolute(x))
+    return Real(4) * decay / ((Real(1) + decay) * (Real(1) + decay))
+
+
+@inline
 def log(x: Real) -> Real:
     subnormal = x < Real(SMALLEST_NORMAL)
     normal = x * select(subnormal, Real(2.0**54), Real(1))

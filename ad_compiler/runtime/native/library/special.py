@@ -5,7 +5,7 @@ import math
 from ..compiler.functions import local, shared
 from ..compiler.types import Real, f64, i64
 from ..prelude.pointers import stack
-from ..prelude.scalars import LIBM, copysign, floor, minimum, polynomial, sqrt
+from ..prelude.scalars import LIBM, absolute, copysign, floor, minimum, polynomial, rint, sqrt
 from .elementary import erf, exp, log
 
 erfc, pow, tan, tgamma = (LIBM[name] for name in ("erfc", "pow", "tan", "tgamma"))
@@ -13,8 +13,18 @@ erfc, pow, tan, tgamma = (LIBM[name] for name in ("erfc", "pow", "tan", "tgamma"
 INF, NAN, PI = math.inf, math.nan, math.pi
 ROOT_HALF, ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(2 * math.pi)
 
-# The asymptotic series of polygamma has converged once its argument exceeds its order by this.
+# The asymptotic series of polygamma has converged from this argument plus thrice its order on.
 ASYMPTOTIC = 16.0
+# Around its positive root the terms of digamma cancel, so there it is its Taylor series.
+DIGAMMA_ROOT, DIGAMMA_ROOT_LOW = 1.4616321449683622, 9.549995429965697e-17
+# fmt: off
+DIGAMMA_NEAR_ROOT = (
+    0.9676722454476212, -0.4427631689835921, 0.258499760955651, -0.16394270544240652,
+    0.10782405069126237, -0.07219956125645471, 0.04880428816414311, -0.03316112647484736,
+    0.022597648232218104, -0.01542476590494896, 0.010538791616612175, -0.007204534386356869,
+    0.004926781395729853, -0.003369801655439328, 0.002305126326734928, -0.0015769367714301972,
+)
+# fmt: on
 # Abramowitz and Stegun 26.2.23: the normal quantile to within 4.5e-4.
 QUANTILE_ABOVE = (2.515517, 0.802853, 0.010328)
 QUANTILE_BELOW = (1.0, 1.432788, 0.189269, 0.001308)
@@ -24,7 +34,7 @@ QUANTILE_BELOW = (1.0, 1.432788, 0.189269, 0.001308)
 def _hurwitz_zeta(order: f64, x: f64) -> f64:
     """The sum of `(x + k) ** -(order + 1)`. For order 0, which diverges, minus digamma."""
     s, total = order + 1.0, 0.0
-    while x < ASYMPTOTIC + order:
+    while x < ASYMPTOTIC + 3.0 * order:
         total += 1.0 / x if order == 0.0 else pow(x, -s)
         x += 1.0
     # Euler-Maclaurin. The table holds B(2k) / (2k)!.
@@ -49,8 +59,11 @@ def polygamma(given_order: Real, given: Real) -> Real:
     sign = 1.0 if (i64(order) & 1) == 1 else -1.0
     if x <= 0.0 and x == floor(x):
         return Real(sign * INF if order > 0.0 else (copysign(INF, -x) if x == 0.0 else NAN))
+    if order == 0.0 and absolute(x - DIGAMMA_ROOT) < 0.125:
+        offset = x - DIGAMMA_ROOT - DIGAMMA_ROOT_LOW
+        return Real(offset * polynomial(offset, DIGAMMA_NEAR_ROOT))
     if order == 0.0 and x < 0.0:
-        return Real(-_hurwitz_zeta(0.0, 1.0 - x) - PI / tan(PI * (x - floor(x))))
+        return Real(-_hurwitz_zeta(0.0, 1.0 - x) - PI / tan(PI * (x - rint(x))))
     return Real(sign * tgamma(order + 1.0) * _hurwitz_zeta(order, x))
 
 
