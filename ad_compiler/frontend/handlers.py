@@ -7,24 +7,12 @@ from typing import Any
 
 from ad_compiler.frontend import failures
 from ad_compiler.frontend.machine import Machine
-from ad_compiler.ir.nodes import Block, Node, type_of
+from ad_compiler.ir.nodes import Block, Node
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.library import arithmetic
-from ad_compiler.library.array import Kind
-from ad_compiler.library.staging import Staged, require
 from ad_compiler.primitives import memory
 
 _CAUSE = "compiled code cannot catch the {} that {} here at run time"
 _REMEDY = "Test for the condition with `if`."
-
-# What Python's floats raise where compiled code gives inf or NaN, by primitive.
-_FLOAT_ERRORS: dict[str, tuple[type[Exception], ...]] = {
-    **dict.fromkeys(("divide", "floor_divide", "remainder"), (ZeroDivisionError,)),
-    **dict.fromkeys(("exp", "exp2", "expm1", "sinh", "cosh"), (OverflowError,)),
-    **dict.fromkeys(("sqrt", "log", "log2", "log10", "log1p", "fmod"), (ValueError,)),
-    **dict.fromkeys(("arcsin", "arccos", "arccosh", "arctanh"), (ValueError,)),
-    "power": (ZeroDivisionError, OverflowError, ValueError),
-}
 
 
 def is_awaited(machine: Machine, error: BaseException) -> bool:
@@ -89,14 +77,3 @@ def _guard(node: Node, kinds: Any) -> None:
         raise CompileError(
             _CAUSE.format(failure[0].__name__, "may be raised"), _REMEDY, node.origin
         )
-    for error in _FLOAT_ERRORS.get(node.op.name, ()):
-        result = type_of(node.result)
-        if issubclass(error, kinds) and not result.shape and result.dtype.kind == "f":
-            is_finite = arithmetic.isfinite(Staged(node.result, Kind.SCALAR))
-            require(
-                is_finite,
-                CompileError,
-                f"{_CAUSE.format(error.__name__, 'may be due')}\n{_REMEDY}",
-                implicit=False,
-            )
-            return

@@ -37,7 +37,7 @@ from ad_compiler.frontend.values import (
 )
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL
-from ad_compiler.library import arithmetic, indexing, shapes
+from ad_compiler.library import arithmetic, float_errors, indexing, shapes
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import Staged, extent_of, integer, kind_of, require
 
@@ -137,8 +137,9 @@ def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
         if not (is_numpys or is_constant(machine, (a, b))):
             return _on_unrelated(name, a, b)
         a, b = iteration.for_library(machine, a), iteration.for_library(machine, b)
-    if name == "truediv" and isinstance(a, NUMBERS) and type(b) is float and b == 0:
-        return (np.float64(a) / b).item()  # as at run time
+    are_pythons = all(kind_of(x) is Kind.PYTHON for x in (a, b))
+    if are_pythons and name in float_errors.OPERATORS and Staged in (type(a), type(b)):
+        return float_errors.OPERATORS[name](a, b)
     return adopt(machine, getattr(operator, name)(a, b))
 
 

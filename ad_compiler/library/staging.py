@@ -51,6 +51,7 @@ class Stage:
         self.depth = 0  # run-time branches and loops around the cursor
         # The polynomial that a checked integer operation computed.
         self.forms: dict[Var, Extent] = {}
+        self.numbers: set[Operand] = set()  # results that no write can change
 
     def capture(self, tensor: Concrete) -> Staged:
         """Stage a Tensor that library code holds."""
@@ -285,6 +286,8 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
         kind = max(kind, Kind.NDARRAY)
     elif kind is Kind.NDARRAY and primitive.role is Role.PURE:
         kind = Kind.SCALAR
+    if kind <= Kind.SCALAR:
+        stage.numbers.add(result)
     return Staged(result, kind)
 
 

@@ -34,7 +34,6 @@ are constants or sizes: it then runs once, at compile time. `np.random` is refus
 
 | Function | Difference |
 |---|---|
-| `math` | Arithmetic is IEEE: `math.sqrt(x)` of a negative `x` is NaN, not `ValueError`. `fsum` is a plain sum. |
 | `sum`, `prod`, `cumsum` of unsigned integers | The result is `int64`. |
 | `empty`, `empty_like` | Filled with zeros. |
 | `sort`, `argsort`, `partition` | Always a full, stable sort. |

@@ -350,15 +350,9 @@ class Writer:
     def _check(self, node: Node) -> None:
         flag, *details = node.operands
         error = name(self.module.exception(node.attrs["error"]))
-        test = gast.UnaryOp(gast.Not(), self.speller.operand(flag))
+        test = syntax.negation(self.speller.operand(flag))
         line = statement(
             "raise error(text)", error=error, text=self._message(node.attrs["message"], details)
-        )
-        inner = test.operand
-        test = (
-            inner.operand
-            if isinstance(inner, gast.UnaryOp) and isinstance(inner.op, gast.Not)
-            else test
         )
         self.write(line if isinstance(flag, Const) else gast.If(test, [line], []))
 

@@ -110,3 +110,13 @@ def width(tree: Tree) -> int:
     """Roughly how many characters a tree takes."""
     leaves = [node for node in gast.walk(tree) if isinstance(node, gast.Name | gast.Constant)]
     return sum(7 if isinstance(leaf, gast.Name) else 3 for leaf in leaves)
+
+
+def negation(test: Tree) -> Tree:
+    """`not test`, spelt briefly. An order has no opposite, as NaN fails both."""
+    if isinstance(test, gast.UnaryOp) and isinstance(test.op, gast.Not):
+        return test.operand
+    opposites = {gast.Eq: gast.NotEq, gast.NotEq: gast.Eq}
+    if isinstance(test, gast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in opposites:
+        return gast.Compare(test.left, [opposites[type(test.ops[0])]()], test.comparators)
+    return gast.UnaryOp(gast.Not(), test)

@@ -9,14 +9,19 @@ from typing import Any
 
 from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import arithmetic, reductions
+from ad_compiler.library import float_errors as errors
 from ad_compiler.library.arithmetic import as_python, isfinite
 from ad_compiler.library.array import Array
-from ad_compiler.library.conversion import asarray, cast
+from ad_compiler.library.conversion import asarray, cast, stop_gradient
+from ad_compiler.library.exact_sums import exact_sum
+from ad_compiler.library.intervals import interval_of
 from ad_compiler.library.numpy import special
 from ad_compiler.library.numpy.basics import check
 from ad_compiler.library.numpy.elementwise import UFUNCS
 from ad_compiler.library.numpy.registry import provides
-from ad_compiler.library.staging import extent_of, integer
+from ad_compiler.library.staging import current, extent_of, integer
+
+_NEGATIVE = ValueError, "tolerances must be non-negative"
 
 
 def _is_static(value: Any) -> bool:
@@ -40,14 +45,28 @@ def _math(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-def _real(x: Any) -> Any:
+def _number(x: Any) -> Any:
+    """As a Python number. An int stays one, since more is known about it."""
     if (x := asarray(x)).ndim:
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-    return cast(x, FLOAT64)
+    return as_python(x)
 
 
-def _on_reals(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *x: as_python(function(*map(_real, x)))
+def _real(x: Any) -> Any:
+    return cast(asarray(_number(x)), FLOAT64)
+
+
+def _on_reals(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_reals(*x: Any) -> Any:
+        numbers = list(map(_number, x))
+        if is_outside := _OUTSIDE_DOMAIN.get(name):
+            errors.forbid(errors.DOMAIN, lambda: is_outside(*numbers))
+        result = as_python(function(*map(_real, numbers)))
+        if max(interval_of(number).high for number in numbers) < 700 and name.startswith("exp"):
+            return result
+        return errors.finite(result, *numbers) if name in _OVERFLOWING else result
+
+    return on_reals
 
 
 def _rounding(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -62,8 +81,21 @@ def _rounding(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return rounding
 
 
-def _log(x: Any, base: Any = None) -> Any:
-    return arithmetic.log(x) if base is None else arithmetic.log(x) / arithmetic.log(base)
+@_math("log")
+def log(x: Any, base: Any = ..., /) -> Any:
+    if base is not ...:
+        return errors.OPERATORS["truediv"](log(x), log(base))
+    return _on_reals("log", arithmetic.log)(x)
+
+
+@_math("pow")
+def power(x: Any, y: Any, /) -> Any:
+    return errors.power(_number(x), _number(y), (errors.DOMAIN, errors.DOMAIN, errors.RANGE))
+
+
+def _is_pole(x: Any) -> Any:
+    """Of the gamma function."""
+    return errors.at_most(x, 0) & (arithmetic.floor(x) == x)
 
 
 def _hypot(*coordinates: Any) -> Any:
@@ -80,20 +112,31 @@ _ON_REALS = {
     "erfc": special.erfc,
     "gamma": special.gamma,
     "hypot": _hypot,
-    "lgamma": special.gammaln,
-    "log": _log,
-    "pow": arithmetic.power,
+    "lgamma": lambda x: arithmetic.where(x == -math.inf, math.inf, special.gammaln(x)),
 }
+_OUTSIDE_DOMAIN: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("log", "log2", "log10"), lambda x: errors.at_most(x, 0)),
+    **dict.fromkeys(("sin", "cos", "tan"), errors.is_infinite),
+    **dict.fromkeys(("asin", "acos"), lambda x: errors.exceeds(x, 1)),
+    "sqrt": lambda x: errors.below(x, 0),
+    "log1p": lambda x: errors.at_most(x, -1),
+    "acosh": lambda x: errors.below(x, 1),
+    "atanh": lambda x: errors.exceeds(x, math.nextafter(1, 0)),
+    "fmod": lambda x, y: (errors.is_infinite(x) & (y == y)) | (errors.is_zero(y) & (x == x)),
+    "gamma": _is_pole,
+    "lgamma": lambda x: _is_pole(x) & errors.is_finite(x),
+}
+_OVERFLOWING = ("cosh", "exp", "exp2", "expm1", "gamma", "lgamma", "sinh")
 
 for _name, _function in _ON_REALS.items():
-    _math(_name)(_on_reals(_function))
+    _math(_name)(_on_reals(_name, _function))
 for _name in ("ceil", "floor", "trunc"):
     _math(_name)(_rounding(UFUNCS[_name]))
 
 
 @_math("ldexp")
 def ldexp(x: Any, i: Any, /) -> Any:
-    return as_python(UFUNCS["ldexp"](_real(x), i))
+    return errors.finite(as_python(UFUNCS["ldexp"](_real(x), i)), _number(x))
 
 
 @_math("dist")
@@ -103,12 +146,20 @@ def dist(p: Any, q: Any, /) -> Any:
 
 @_math("fsum")
 def fsum(seq: Any, /) -> Any:
-    return as_python(reductions.sum(cast(asarray(seq), FLOAT64), 0))
+    terms, stage = cast(asarray(seq), FLOAT64), current()
+    if terms.ndim != 1:
+        raise TypeError("fsum takes a sequence of numbers")
+    fixed = stop_gradient(terms)
+    total = stage.call(exact_sum, (fixed,), {})  # type: ignore[attr-defined]
+    # This is zero, and has the derivatives of a sum.
+    zero = reductions.sum(terms - fixed, 0)
+    return as_python(total + arithmetic.where(isfinite(total), zero, 0))
 
 
 @_math("isclose")
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     a, b = _real(a), _real(b)
+    errors.forbid(_NEGATIVE, lambda: (rel_tol < 0) | (abs_tol < 0))
     allowed = arithmetic.maximum(rel_tol * arithmetic.maximum(abs(a), abs(b)), abs_tol)
     return as_python((a == b) | (isfinite(a - b) & (abs(a - b) <= allowed)))
 
