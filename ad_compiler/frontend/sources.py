@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import ast
-import dis
+import collections
 import functools
 import inspect
 import linecache
 import os
+import sys
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import gast
 
+from ad_compiler.frontend.bytecode import compiles_to
 from ad_compiler.ir.origin import CompileError, Origin
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_MOST_BAD_LINES = 20
+
+Lines = tuple[str, ...]
 
 
 def is_internal(file: str) -> bool:
@@ -29,7 +35,7 @@ class Definition(NamedTuple):
 
     node: Any
     file: str
-    lines: tuple[str, ...]
+    lines: Lines
 
     @property
     def name(self) -> str:
@@ -53,7 +59,7 @@ def caller_origin() -> Origin | None:
 
 
 def definition_of(function: FunctionType) -> Definition:
-    """Parse the whole file and match the code object, so decorators and layout cannot mislead."""
+    """Text counts only if it compiles to the function's code, so an edit cannot mislead."""
     code = function.__code__
     key = (code.co_filename, code)
     if key not in _definitions:
@@ -62,20 +68,33 @@ def definition_of(function: FunctionType) -> Definition:
 
 
 _definitions: dict[tuple[str, CodeType], Definition] = {}
+# Every text that a file is known to have had, in this process or in one that sent a function.
+_versions: dict[str, dict[Lines, None]] = collections.defaultdict(dict)
+
+
+def remember(file: str, lines: Lines) -> None:
+    _versions[file][lines] = None
+
+
+def remember_file_of(function: Any) -> None:
+    """Read the file now, in case it is edited before the function is first called."""
+    code = getattr(function, "__code__", None)
+    if code is not None and (file := code.co_filename) not in _versions:
+        remember(file, tuple(linecache.getlines(file, function.__globals__)))
 
 
 def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
-    file = code.co_filename
-    for _ in range(2):  # the line cache may be older than the function
-        lines = tuple(linecache.getlines(file, module_globals))
-        if lines and (node := _match(code, lines)) is not None:
-            return Definition(gast.ast_to_gast(node), file, lines)
-        linecache.checkcache(file)
-    # From Python 3.13 on, the text of `python -c` is known by the name that `exec` uses too.
-    if not lines or file == "<string>":
+    for file, lines in _texts(code, module_globals):
+        nodes = _functions(lines).get(code.co_name, ())
+        for node in sorted(nodes, key=lambda node: _distance(node, code)):
+            if compiles_to(node, code, module_globals):
+                remember(file, lines)
+                return Definition(gast.ast_to_gast(node), file, lines)
+    if not os.path.isfile(file := code.co_filename):
         raise CompileError(
             f"the source of `{code.co_qualname}` cannot be found (it comes from {file})",
-            "Define it in a file or a notebook cell, not with `exec` or at a bare prompt.",
+            "Define it in a file or a notebook cell, not with `exec` or at a bare prompt. To use "
+            "a notebook's function in another process, send it there compiled or transformed.",
         )
     raise CompileError(
         f"{file} has changed since `{code.co_qualname}` was defined",
@@ -83,91 +102,70 @@ def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
     )
 
 
+def _texts(code: CodeType, module_globals: dict[str, Any]) -> Iterator[tuple[str, Lines]]:
+    """Where the function may have been written, the likeliest first."""
+    yield from _of_file(file := code.co_filename, module_globals)
+    if os.path.isfile(file):
+        return
+    # Python's own prompt keeps its input by code object, from 3.13 on.
+    yield file, tuple(getattr(linecache, "_getlines_from_code", lambda _: ())(code))
+    # A function that came from another process by value may have lost the name of its file.
+    if isinstance(home := module_globals.get("__file__"), str):
+        yield from _of_file(home, module_globals)
+    for cell in [name for name in list(_versions)[::-1] if not os.path.isfile(name)]:
+        yield from ((cell, lines) for lines in list(_versions[cell]))
+    for text in _typed_in("lambda" if code.co_name == "<lambda>" else code.co_name):
+        yield file, tuple(textwrap.dedent(text).splitlines(keepends=True))
+
+
+def _of_file(file: str, module_globals: dict[str, Any]) -> Iterator[tuple[str, Lines]]:
+    for _ in range(2):  # the line cache may be older than the function
+        yield file, tuple(linecache.getlines(file, module_globals))
+        linecache.checkcache(file)
+    yield from ((file, lines) for lines in reversed(list(_versions.get(file, ()))))
+
+
+def _typed_in(word: str) -> Iterator[str]:
+    """Code that was handed over as a string, as by `python -c` or a cell that starts with %%."""
+    yield from (argument for argument in sys.orig_argv if word in argument)
+    for entry in reversed(list(linecache.cache.values())):
+        is_cell = len(entry) == 4 and entry[1] is None
+        if is_cell and any(word in line for line in entry[2]):  # type: ignore[misc]
+            for node in ast.walk(_parse(entry[2])):  # type: ignore[misc]
+                if isinstance(text := getattr(node, "value", None), str) and word in text:
+                    yield text
+                    if "\n" not in text:  # options may come before a line of code
+                        yield from (text[k:] for k, letter in enumerate(text) if letter == " ")
+
+
+def _distance(node: Any, code: CodeType) -> tuple[int, int]:
+    """Of equal functions, the one in the right place gives the right line for messages."""
+    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+    return abs(first - code.co_firstlineno), node.col_offset
+
+
+def _parse(lines: Iterable[str]) -> ast.AST:
+    """Lines that are not Python, such as a shell's commands, do not hide the others."""
+    kept = list(lines)
+    for _ in range(_MOST_BAD_LINES):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse("".join(kept).lstrip("\ufeff"))
+        except SyntaxError as error:
+            if not 0 < (number := error.lineno or 0) <= len(kept):
+                break
+            line = kept[number - 1]
+            kept[number - 1] = line.removesuffix(line.lstrip()).rstrip("\n") + "pass\n"
+        except ValueError:  # a null character
+            break
+    return ast.Module([], [])
+
+
 @functools.lru_cache(maxsize=64)
-def _parse(lines: tuple[str, ...]) -> tuple[ast.AST | None, list[CodeType]]:
-    """The syntax tree of a file, and the code objects that it compiles to."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text := "".join(lines).lstrip("\ufeff"))
-            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            module = compile(text, "<source>", "exec", flags, dont_inherit=True)
-    except SyntaxError:
-        return None, []
-    return tree, list(_nested(module))
-
-
-def _starting_on(line: int, parent: ast.AST) -> Iterator[Any]:
-    """The definitions whose first line, or first decorator, is on `line`."""
-    for node in ast.iter_child_nodes(parent):
-        parts = (node, *getattr(node, "decorator_list", ()))
-        first = min(getattr(part, "lineno", line) for part in parts)
-        if first == line and isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-            yield node
-        if first <= line <= getattr(node, "end_lineno", line):
-            yield from _starting_on(line, node)
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _match(code: CodeType, lines: tuple[str, ...]) -> Any:
-    tree, codes = _parse(lines)
-    nodes = _starting_on(code.co_firstlineno, tree) if tree else ()
-    candidates = [node for node in nodes if getattr(node, "name", "<lambda>") == code.co_name]
-    if len(candidates) > 1:
-        candidates = _innermost_enclosing(code, candidates)
-    # pytest rewrites `assert`, so there the bytecode differs although the source is right.
-    rewritten = any(name.startswith("@py") for c in _nested(code) for name in c.co_names)
-    twins = (
-        c for c in codes if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno)
-    )
-    unchanged = rewritten or any(twin == code or _meaning(twin) == _meaning(code) for twin in twins)
-    return candidates[0] if candidates and unchanged else None
-
-
-def _innermost_enclosing(code: CodeType, lambdas: list[Any]) -> list[Any]:
-    """Of the lambdas that start on one line, the one whose body holds the code's instructions."""
-    spans = [
-        ((line, column), (end_line, end_column))
-        for line, end_line, column, end_column in code.co_positions()
-        if line is not None and column is not None and (column or end_column)
-    ]
-    if not spans:  # Python 3.12 gives a constant body no position, but equal ones are as good
-        twins = (_nested(compile(ast.Expression(node), "<source>", "eval")) for node in lambdas)
-        pairs = zip(lambdas, twins, strict=True)
-        if equal := [node for node, (_, own, *_) in pairs if _meaning(own) == _meaning(code)]:
-            return equal
-        raise CompileError(
-            f"several lambdas start on line {code.co_firstlineno} of {code.co_filename}",
-            "Give each a line of its own, or use `def`.",
-        )
-    enclosing = [
-        node
-        for node in lambdas
-        if all(
-            (node.body.lineno, node.body.col_offset) <= start
-            and end <= (node.body.end_lineno, node.body.end_col_offset)
-            for start, end in spans
-        )
-    ]
-    return sorted(enclosing, key=lambda node: -node.col_offset)
-
-
-def _meaning(code: CodeType) -> tuple[Any, ...]:
-    """What a function computes, without the choices that depend on the code around it."""
-    operations = []
-    for instruction in dis.get_instructions(code):
-        name, argument = instruction.opname, instruction.argval
-        if name in ("PUSH_NULL", "EXTENDED_ARG", "NOP"):
-            continue
-        if isinstance(argument, CodeType):
-            argument = _meaning(argument)
-        elif isinstance(argument, frozenset):
-            argument = sorted(map(repr, argument))
-        jumps = instruction.opcode in dis.hasjrel
-        operations.append((name.replace("LOAD_METHOD", "LOAD_ATTR"), jumps or repr(argument)))
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], tuple(operations)
+def _functions(lines: Lines) -> dict[str, list[Any]]:
+    """Each `def` and `lambda` of a text, by its name."""
+    found = collections.defaultdict(list)
+    for node in ast.walk(_parse(lines)):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            found[getattr(node, "name", "<lambda>")].append(node)
+    return found

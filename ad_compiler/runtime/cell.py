@@ -9,6 +9,7 @@ from ad_compiler.frontend.protocols import Versioned, structural
 from ad_compiler.ir.types import DType
 from ad_compiler.library import indexing
 from ad_compiler.runtime import context
+from ad_compiler.runtime.pickling import with_sources
 from ad_compiler.runtime.precision import cast_floats, float_type
 from ad_compiler.runtime.printing import arguments_kept, tree
 from ad_compiler.runtime.tensor import UNNAMED, Parameter
@@ -73,7 +74,7 @@ class Cell(Versioned):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._compile_options is None and context.settings["mode"] != context.GRAPH_MODE:
             return self._run(*args, **kwargs)
-        if (compiled := self.__dict__.get(_CACHE)) is None:
+        if (compiled := self.__dict__.get(_CACHE)) is None or compiled._target is not self:
             from ad_compiler.runtime.compiled import compiled_cell
 
             compiled = compiled_cell(self)
@@ -99,6 +100,9 @@ class Cell(Versioned):
             for number, item in enumerate([p for p in value if p.name == UNNAMED], taken + 1):
                 item.name = f"{UNNAMED}${number}"
             self._tuple_keys = {**keys, name: [item.name for item in value]}
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return with_sources(super().__reduce_ex__(protocol), self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != _CACHE}

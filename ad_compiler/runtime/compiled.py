@@ -7,7 +7,6 @@ import contextlib
 import functools
 import importlib
 import os
-import pkgutil
 import sys
 import threading
 import types
@@ -19,8 +18,8 @@ from typing import Any, NamedTuple
 from ad_compiler.frontend.inputs import History, Source
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute
-from ad_compiler.frontend.protocols import Versioned, form
-from ad_compiler.frontend.sources import caller_origin
+from ad_compiler.frontend.protocols import form
+from ad_compiler.frontend.sources import caller_origin, remember_file_of
 from ad_compiler.frontend.specialize import Program, deep_stack, specialize
 from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import Block
@@ -30,6 +29,7 @@ from ad_compiler.runtime import context
 from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.launcher import MISS, Launcher, Runner, build_launcher
 from ad_compiler.runtime.native_backend import NativeProgram
+from ad_compiler.runtime.pickling import Wrapper, by_name
 from ad_compiler.runtime.python_backend import PythonProgram
 from ad_compiler.runtime.recompiling import Guards
 from ad_compiler.runtime.staged_cells import run_cell
@@ -73,6 +73,10 @@ class _Signatures:
         self.added = 0
         self.latest: Guards | None = None
 
+    def __reduce__(self) -> Any:
+        """`functools.wraps` copies this to functions, which may be pickled with all they hold."""
+        return _Signatures, ()
+
 
 class _Counts:
     compiles = hits = disk_hits = 0
@@ -96,21 +100,11 @@ def name_of(callee: Any) -> str:
     return "function" if name == "<lambda>" else name or type(callee).__name__.lower()
 
 
-def _by_name(function: Any) -> Any:
-    with contextlib.suppress(AttributeError, ImportError, ValueError):
-        return pkgutil.resolve_name(f"{function.__module__}:{function.__qualname__}")
-
-
-def global_name(wrapper: Any) -> str | None:
-    """What to pickle for a wrapper that has replaced its function in a module or a class."""
-    return wrapper.__qualname__ if _by_name(wrapper) is wrapper else None
-
-
 # `(stage, *settings)` turns `f` into the function `stage(f, *settings, *args, **kwargs)`.
 Step = tuple[Any, ...]
 
 
-class Compiled(Versioned):
+class Compiled(Wrapper):
     """`target` after each of `steps`, compiled."""
 
     _target: Any
@@ -129,9 +123,9 @@ class Compiled(Versioned):
             target, steps = target._target, (*target._steps, *steps)
         elif isinstance(target, Cell):
             options = (target._compile_options or {}) | (options or {})
-        self.__setstate__((target, steps, options or {}))
+        self._restore((target, steps, options or {}))
 
-    def __setstate__(self, state: tuple[Any, tuple[Step, ...], dict[str, Any]]) -> None:
+    def _restore(self, state: tuple[Any, tuple[Step, ...], dict[str, Any]]) -> None:
         # Not by `setattr`, which would make every compiled function recheck its guards.
         own, (target, steps, options) = vars(self), state
         target = target._target if isinstance(target, Compiled) else target
@@ -140,15 +134,15 @@ class Compiled(Versioned):
         if isinstance(target, types.FunctionType | types.MethodType):
             names = (name for name in functools.WRAPPER_ASSIGNMENTS if hasattr(target, name))
             own.update({name: getattr(target, name) for name in names}, __wrapped__=target)
+            remember_file_of(target)
         own["__name__"] = name_of(target)
 
-    def __reduce__(self) -> Any:
+    def __getstate__(self) -> Any:
         target = self._target
         # Pickle finds a function by its name, which `@compile` has given to the wrapper.
-        if isinstance(holder := _by_name(target), Compiled) and holder._target is target:
-            target = holder
-        state = target, self._steps, self._options
-        return global_name(self) or (object.__new__, (Compiled,), state)
+        if isinstance(holder := by_name(target), Compiled) and holder._target is target:
+            target = target if holder is self else holder
+        return target, self._steps, self._options
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (machine := active()) is not None:
@@ -261,10 +255,12 @@ def _apply(machine: Machine, target: Any, steps: tuple[Step, ...], args: Any, kw
 
 
 def compiled_cell(cell: Cell) -> Compiled:
-    if (compiled := vars(cell).get("_compiled")) is None:
-        compiled = Compiled(cell, ((run_cell,),))
-        compiled = vars(cell).setdefault("_compiled", compiled)
-    return compiled
+    # A copy of another Cell's `__dict__` brings that Cell's code.
+    if (compiled := vars(cell).get("_compiled")) is None or compiled._target is not cell:
+        with _lock:
+            if vars(cell).get("_compiled") is compiled:
+                vars(cell)["_compiled"] = Compiled(cell, ((run_cell,),))
+    return vars(cell)["_compiled"]
 
 
 def compile(

@@ -13,7 +13,7 @@ from ad_compiler.frontend import derivatives, iteration
 from ad_compiler.frontend.loops import visit_items
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute, store_attribute
-from ad_compiler.frontend.protocols import Versioned, form
+from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import Counted
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
@@ -21,12 +21,13 @@ from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import arithmetic
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.staging import extent_of, integer, new_extent
-from ad_compiler.runtime.compiled import global_name, name_of
+from ad_compiler.runtime.compiled import name_of
+from ad_compiler.runtime.pickling import Wrapper
 
 T = TypeVar("T")
 
 
-class custom_vjp(Versioned):
+class custom_vjp(Wrapper):
     """A function whose gradient is given by `defvjp` instead of being derived from its source."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
@@ -42,9 +43,6 @@ class custom_vjp(Versioned):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._function(*args, **kwargs)
 
-    def __reduce__(self) -> Any:
-        return global_name(self) or (object.__new__, (custom_vjp,), vars(self))
-
 
 @form(custom_vjp)
 def _make_custom(machine: Machine, fn: Any) -> custom_vjp:
@@ -59,10 +57,12 @@ def _by_position(machine: Machine, function: Any, args: Any, kwargs: Any) -> tup
     if isinstance(function, types.FunctionType):
         signature = inspect.signature(function, follow_wrapped=False)
         bound = signature.bind(*args, **kwargs)
-        for name, parameter in signature.parameters.items():
+        source = machine.inputs.sources.get(id(function)) or machine.inputs.root(function)
+        for k, (name, parameter) in enumerate(signature.parameters.items()):
             is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
             if is_positional and name not in bound.arguments:
-                place = machine.inputs.root(parameter.default, name)
+                from_end = k - function.__code__.co_argcount
+                place = source.then(f".__defaults__[{from_end}]", name)._replace(is_argument=False)
                 bound.arguments[name] = machine.inputs.take(parameter.default, place)
         args, kwargs = bound.args, bound.kwargs
     if kwargs:

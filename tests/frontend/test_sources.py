@@ -1,7 +1,10 @@
 """Finding a function's source, however it was saved."""
 
+import __future__
+
 import ast
 import linecache
+import subprocess
 import sys
 
 import numpy as np
@@ -55,16 +58,63 @@ def test_a_file_edited_after_import_is_refused_until_it_is_reloaded(load, tmp_pa
     check_program(new, [X])
 
 
+EDITS = {
+    "indentation": (
+        "if x > 0:\n        x *= 2\n    x += 1",
+        "if x > 0:\n        x *= 2\n        x += 1",
+    ),
+    "loop": (
+        "for _ in 'ab':\n        x *= 2\n    x += 1",
+        "for _ in 'ab':\n        x *= 2\n        x += 1",
+    ),
+    "inner function": ("x = (lambda a, b: a)(x, 1)", "x = (lambda b, a: a)(x, 1)"),
+    "starred parameter": ("x = len((lambda *a: a)())", "x = len((lambda **a: a)())"),
+    "type of a constant": ("x = x // 1", "x = x // 1.0"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_no_edit_is_compiled_in_place_of_the_loaded_code(edit, load):
+    old, _ = (load(f"def f(x):\n    {body}\n    return x\n")["f"] for body in EDITS[edit])
+    with pytest.raises(ad.CompileError, match="has changed"):
+        ad.compile(old, backend="python")(-3)
+
+
+def test_an_edit_is_noticed_where_pytest_has_rewritten_an_assert():
+    def f(x):
+        assert x > 0
+        return x * 2
+
+    assert ad.compile(f, backend="python")(1.0) == 2
+    f.__code__ = f.__code__.replace(co_varnames=("y", *f.__code__.co_varnames[1:]))
+    with pytest.raises(ad.CompileError, match="has changed"):
+        ad.compile(f, backend="python")(1.0)
+
+
+def test_edits_elsewhere_in_the_file_do_no_harm(load, tmp_path):
+    found = load("f, g = lambda x: x * 2, lambda x: x * 3\n")
+    (tmp_path / "model.py").write_text("half = 1 +\n\nf, g = lambda x: x * 3, lambda x: x * 2\n")
+    check_program(found["f"], [X])
+    check_program(found["g"], [X])
+
+
+def test_a_function_that_was_decorated_before_the_edit_compiles(load):
+    old = ad.compile(load("def f(x):\n    return x * 2\n")["f"], backend="python")
+    load("def f(x):\n    return x * 3\n")
+    linecache.checkcache()
+    assert old(1.0) == 2
+
+
 def test_a_reloaded_file_replaces_the_remembered_one(load):
     for factor in (2, 3):
         check_program(load(f"def f(x):\n    return x * {factor}\n")["f"], [X])
 
 
-def run_cell(text, name, namespace, monkeypatch):
+def run_cell(text, name, namespace, monkeypatch, flags=0):
     """As IPython does: the text is only in the line cache, and is run statement by statement."""
     monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
     for statement in ast.parse(text).body:
-        exec(compile(ast.Module([statement], []), name, "exec"), namespace)
+        exec(compile(ast.Module([statement], []), name, "exec", flags), namespace)
 
 
 def test_notebook_cells(monkeypatch):
@@ -75,6 +125,17 @@ def test_notebook_cells(monkeypatch):
     assert fast(X) == pytest.approx(np.sin(X).sum())
     run_cell("def g(x):\n    return x * x", "<ipython-input-2-77af>", namespace, monkeypatch)
     assert fast(X) == pytest.approx(X @ X)
+
+
+def test_a_cell_inherits_a_future_import_from_an_earlier_cell(monkeypatch):
+    text = "def f(x):\n    def square(y: float):\n        return y * y\n    return square(x)\n"
+    run_cell(text, "<cell>", found := {}, monkeypatch, __future__.annotations.compiler_flag)
+    check_program(found["f"], [X])
+
+
+def test_a_function_of_the_command_line():
+    text = "import ad_compiler as ad; print(ad.compile(lambda x: x * x, backend='python')(3))"
+    assert subprocess.check_output([sys.executable, "-c", text]).strip() == b"9"
 
 
 NEWER_SYNTAX = """

@@ -26,6 +26,11 @@ class Processor(NamedTuple):
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def has_jit_link(self) -> bool:
+        """llvmlite offers only LLVM's older linker on Windows."""
+        return "windows" not in self.triple
+
+    @property
     def converts_half(self) -> bool:
         """Whether one instruction converts between float16 and float32."""
         return self.has("f16c") or self.is_arm

@@ -150,8 +150,7 @@ def _builtin_function(symbols: Any) -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    processor()  # initialises LLVM's native target
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    return llvm.create_lljit_compiler(use_jit_link=processor().has_jit_link)
 
 
 def _scipy_address(module: str, name: str) -> int:

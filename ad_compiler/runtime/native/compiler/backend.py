@@ -95,6 +95,8 @@ def _target_machine() -> Any:
     host = processor()
     # LLVM keeps to 256 bits on Intel unless told otherwise.
     features = host.features + (",-prefer-256-bit" if host.has("avx512f") else "")
+    # The older linker may put a module's code and its constants more than 2 GiB apart.
+    reloc, model = ("pic", "small") if host.has_jit_link else ("static", "large")
     return llvm.Target.from_triple(host.triple).create_target_machine(
-        cpu=host.name, features=features, opt=2, reloc="pic", codemodel="small"
+        cpu=host.name, features=features, opt=2, reloc=reloc, codemodel=model
     )
