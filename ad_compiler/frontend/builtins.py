@@ -22,6 +22,7 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import arithmetic, conversion, decimals, shapes
 from ad_compiler.library.array import OPERATORS, Kind
+from ad_compiler.library.barriers import marked
 from ad_compiler.library.staging import Staged, extent_of, integer, require
 from ad_compiler.primitives import memory
 
@@ -112,7 +113,7 @@ def _float(machine: Machine, value: Any = 0.0) -> Any:
     if not isinstance(value, Staged):
         method = objects.special_method(machine, value, "__float__")
         return machine.call(method) if method else float(value)
-    return arithmetic.as_python(conversion.cast(_single(value), FLOAT64))
+    return arithmetic.as_python(conversion.cast(_single(marked(value, "`float()`")), FLOAT64))
 
 
 @typed_form(int)
@@ -134,6 +135,8 @@ def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
         return machine.call(method, () if ndigits is None else (ndigits,))
     if not isinstance(value, Staged):
         return round(value, ndigits)
+    if value.kind is Kind.TENSOR and ndigits is None:
+        return value.round()
     if ndigits is None:
         return _int(machine, arithmetic.rint(value) if value.dtype.kind == "f" else value)
     if value.kind is Kind.PYTHON:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend import iteration
+from ad_compiler.frontend.barriers import WithoutBarriers, refuse_crossings
 from ad_compiler.frontend.machine import Machine, Path
 from ad_compiler.frontend.merging import collector
 from ad_compiler.frontend.templates import Group, opened
@@ -30,6 +31,7 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
 from ad_compiler.library.array import Kind
+from ad_compiler.library.barriers import differentiating
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, Unreachable, kind_of
@@ -133,6 +135,18 @@ def _single_type(machine: Machine, leaf: Any) -> Any:
     return iteration.for_library(machine, leaf)
 
 
+def _check_barriers(
+    machine: Machine, body: Block, inputs: Sequence[Any], outputs: Sequence[Staged]
+) -> None:
+    """MindSpore has no derivative by an ndarray or a number, so those keep theirs."""
+    parameters = {x.operand for x in inputs if isinstance(x, StagedParameter)}
+    for var, entry in machine.inputs.parameters.items():
+        if getattr(entry.example, "is_parameter", False):
+            parameters.add(var)
+    tensors = [x.operand for x in inputs if x.kind is Kind.TENSOR]
+    refuse_crossings(body, tensors, [x.operand for x in outputs], parameters)
+
+
 def _enclose(
     machine: Machine,
     op: Op,
@@ -149,6 +163,9 @@ def _enclose(
     operands = [each.operand for each in (*inputs, *weights)]
     params = [Var(type_of(x), getattr(x, "name", "")) for x in operands]
     path = Path(Block(), None, None)
+    # An enclosing derivative has yet to see the barriers.
+    copier = Rewriter if differentiating.get() else WithoutBarriers
+    token = differentiating.set(differentiating.get() or op in (VJP, JVP))
     try:
         with machine.heap.episode() as episode, builder.inside(path.block):
             outputs, aux = function(list(map(_like, params, inputs)))
@@ -158,8 +175,13 @@ def _enclose(
             path.value = (*(Staged(x.operand, x.kind) for x in outputs.items), aux)
     except Unreachable:
         path.block.params = params
-        Rewriter(builder).splice(path.block, operands)
+        copier(builder).splice(path.block, operands)
         raise
+    finally:
+        differentiating.reset(token)
+    if op in (VJP, JVP):
+        given = [*map(_like, params, inputs), *weights]
+        _check_barriers(machine, path.block, given, outputs.items)
     path.changes = episode.after
     if repeated and path.changes:
         raise CompileError(
@@ -179,7 +201,7 @@ def _enclose(
     machine.finish(path, places, templates, merger)
     results: list[Var] = []
     *items, aux = machine.resume(places, templates, merger, collector(results))
-    rewriter = Rewriter()
+    rewriter = copier()
     rewriter.bind(operands[len(inputs) :], params[len(inputs) :])  # type: ignore[arg-type]
     region = rewriter.builder.block
     region.params, region.results = params, rewriter.splice(path.block)

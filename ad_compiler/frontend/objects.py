@@ -33,6 +33,7 @@ from ad_compiler.frontend.values import (
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Concrete, Kind
+from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import copy
 from ad_compiler.library.staging import NeedsConstant, Staged, constant
 
@@ -132,7 +133,8 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
     if isinstance(owner, Choice):
         return machine.dispatch(lambda option: get_attribute(machine, option, name), owner)
     if isinstance(owner, StagedParameter) and name == "data":
-        return owner
+        shown = marked(owner, "`.data`")
+        return owner if shown is owner else StagedParameter(shown.operand, owner.original)
     if (
         isinstance(owner, StagedParameter)
         and name in _ATTRIBUTES_OF_PARAMETERS

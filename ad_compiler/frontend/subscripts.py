@@ -27,6 +27,7 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, indexing
 from ad_compiler.library.array import Kind
+from ad_compiler.library.barriers import marked
 from ad_compiler.library.staging import NeedsConstant, Staged, extent_of, integer, require
 
 _NEW_KEY = "a dict cannot be given a key that is known only at run time"
@@ -162,9 +163,13 @@ def set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
 def _set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Staged):
         key = _array_key(machine, key)
-        iteration.with_known_types(
-            machine, lambda v: container.__setitem__(key, iteration.for_library(machine, v)), value
-        )
+
+        def store(item: Any) -> None:
+            item = iteration.for_library(machine, item)
+            is_tensor = container.kind is Kind.TENSOR
+            container[key] = item if is_tensor else marked(item, "an assignment to an ndarray")
+
+        iteration.with_known_types(machine, store, value)
     elif method := special_method(machine, container, "__setitem__"):
         machine.call(method, (key, value))
     elif isinstance(container, dict):

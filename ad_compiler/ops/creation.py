@@ -6,7 +6,8 @@ from typing import Any
 
 from ad_compiler.frontend.protocols import form
 from ad_compiler.library import arithmetic, conversion, shapes
-from ad_compiler.library.array import Array, Kind
+from ad_compiler.library.array import Array, Kind, member
+from ad_compiler.library.barriers import marked
 from ad_compiler.library.neural import losses
 from ad_compiler.library.numpy.basics import more
 from ad_compiler.library.numpy.creation import diagonal_offsets
@@ -81,13 +82,16 @@ def contiguous(input: Tensor) -> Tensor:
 
 @operation(".item")
 def item(input: Tensor) -> Any:
-    return arithmetic.as_python(shapes.reshape(input, ()))
+    return arithmetic.as_python(shapes.reshape(marked(input, "`.item()`"), ()))
 
 
 # Eager Tensors have these four of their own.
-define(".asnumpy .numpy", lambda input: conversion.retag(input, Kind.NDARRAY))
+define(
+    ".asnumpy .numpy", lambda input: conversion.retag(marked(input, "`.asnumpy()`"), Kind.NDARRAY)
+)
 define(".init_data", lambda input: input)
-define(".tolist", lambda input: tolist(input))
+define(".tolist", lambda input: tolist(marked(input, "`.tolist()`")))
+member("data", tensor=True, attribute=True)(lambda input: marked(input, "`.data`"))
 
 
 @form(Tensor.from_numpy)

@@ -8,6 +8,7 @@ from typing import Any
 from ad_compiler.frontend.protocols import Versioned, form
 from ad_compiler.library import conversion
 from ad_compiler.library.array import Kind
+from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.shapes import reshape
@@ -26,6 +27,8 @@ def store(variable: Variable, value: Any) -> Tensor:
 def _fitted(variable: Variable, value: Any) -> Any:
     """`value`, checked to lose neither precision nor shape in `variable`."""
     value = operand(value)
+    if getattr(variable, "original", None) is None:  # every write to a Parameter is a barrier
+        value = marked(value, "this assignment")
     if result_dtype([variable, value]) != variable.dtype:
         raise TypeError(f"cannot assign {dtype_of(value)} to {variable.dtype}; cast it first")
     if kind_of(value) is Kind.TENSOR:

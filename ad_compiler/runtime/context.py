@@ -50,9 +50,9 @@ def set_context(
             raise ValueError(f"device_target is one of {_TARGETS}, not {device_target!r}")
         require_device(device_target)
         settings["device_target"] = device_target
-        Epoch.advance()  # compiled functions check their device with their other stable guards
     if mode is not None:
         settings["mode"] = mode
+    Epoch.advance()  # compiled functions check these settings with their other stable guards
 
 
 def get_context(attr_key: str) -> Any:

@@ -15,8 +15,9 @@ from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.frontend.values import StagedParameter
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Array, Kind
-from ad_compiler.library.conversion import full
+from ad_compiler.library.conversion import full, stop_gradient
 from ad_compiler.library.staging import kind_of
+from ad_compiler.runtime import context
 from ad_compiler.runtime.compiled import name_of, transformed
 from ad_compiler.runtime.tensor import Parameter
 
@@ -67,6 +68,16 @@ def with_aux(results: tuple[Any, ...], aux: tuple[Any, ...] | None) -> tuple[Any
     return results if aux is None else (*results, aux[0] if len(aux) == 1 else aux)
 
 
+def _is_frozen(machine: Machine, value: Any) -> bool:
+    """MindSpore heeds `requires_grad` in gradients, except in its graph mode."""
+    is_known = isinstance(value, StagedParameter) and value.original is not None
+    if not is_known or get_attribute(machine, value, "requires_grad"):
+        return False
+    mode, settings = context.settings["mode"], machine.inputs.constant(context.settings)
+    machine.inputs.require(f"{settings}['mode'] == {mode}", stable=True)
+    return mode != context.GRAPH_MODE
+
+
 class Linearisation:
     """A call that has been staged for reverse mode."""
 
@@ -85,8 +96,12 @@ class Linearisation:
         listed = weights if isinstance(weights, tuple) else () if weights is None else (weights,)
         self.distinct = {weight.operand: weight for weight in listed}
 
+        # The function never sees what stands in for a frozen Parameter, so its gradient is zero.
+        varied = [stop_gradient(w) if _is_frozen(machine, w) else w for w in self.distinct.values()]
+
         def function(given: list[Any]) -> tuple[Any, Any]:
-            values = inputs.replaced(given)
+            pairs = zip(inputs.items, given, strict=True)
+            values = inputs.replaced([x if _is_frozen(machine, x) else new for x, new in pairs])
             return split_aux(
                 derivatives.call_with(machine, fn, args, kwargs, positions, values), has_aux
             )
@@ -94,7 +109,7 @@ class Linearisation:
         self.outputs: Leaves
         self.pullback: Pullback
         self.outputs, self.aux, self.pullback = derivatives.vjp(
-            machine, function, inputs.items, list(self.distinct.values()), name_of(fn)
+            machine, function, inputs.items, varied, name_of(fn)
         )
 
     def ones(self) -> list[Any]:

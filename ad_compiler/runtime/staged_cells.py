@@ -13,6 +13,7 @@ from ad_compiler.frontend.values import TENSOR_CLASSES, StagedParameter
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library.array import Kind
+from ad_compiler.library.barriers import marked
 from ad_compiler.library.staging import Staged, checked_dtype, staging
 from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.tensor import Parameter, Tensor
@@ -77,6 +78,7 @@ def _make_tensor(
                 values = Tensor(data, dtype).asnumpy()
             return conversion.copy(conversion.asarray(values, Kind.TENSOR))
         is_tensor = isinstance(data, Staged) and data.kind is Kind.TENSOR
+        data = data if is_tensor else marked(data, "`Tensor()` of a list")
         array = conversion.asarray(
             data, None if dtype is not None and isinstance(data, Staged) else Kind.TENSOR
         )

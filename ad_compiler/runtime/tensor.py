@@ -148,6 +148,9 @@ class Tensor(Concrete):
     def __float__(self) -> float:
         return float(self._data.item())
 
+    def __round__(self) -> Tensor:
+        return self.round()
+
     def __index__(self) -> int:
         if self._data.dtype.kind not in "iub" or self._data.size != 1:
             raise TypeError("only an integer Tensor of one element can be an index")

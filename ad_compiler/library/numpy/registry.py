@@ -12,6 +12,7 @@ import numpy as np
 
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member
+from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import asarray, with_extents
 from ad_compiler.library.indexing import assign
 from ad_compiler.library.shapes import as_new_view
@@ -124,12 +125,14 @@ def option(name: str, value: Any, *supported: Any) -> Any:
     return value
 
 
-def _without_tensors(value: Any) -> Any:
+def _without_tensors(value: Any, name: str) -> Any:
     """NumPy sees only the data of a Tensor."""
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_without_tensors, value))
+        return (list if isinstance(value, list) else tuple)(
+            _without_tensors(x, name) for x in value
+        )
     is_tensor = isinstance(value, Array) and value.kind is Kind.TENSOR
-    return asarray(value, Kind.NDARRAY) if is_tensor else value
+    return asarray(marked(value, f"`{name}`"), Kind.NDARRAY) if is_tensor else value
 
 
 def _entry_point(name: str, function: Callable[..., Any], out: int | None) -> Callable[..., Any]:
@@ -137,8 +140,8 @@ def _entry_point(name: str, function: Callable[..., Any], out: int | None) -> Ca
 
     @functools.wraps(function)
     def entry(*given: Any, **named: Any) -> Any:
-        args = _without_tensors(list(given))
-        kwargs = {key: _without_tensors(value) for key, value in named.items()}
+        args = _without_tensors(list(given), name)
+        kwargs = {key: _without_tensors(value, name) for key, value in named.items()}
         target = None
         if out is not None:
             target = args.pop(out) if len(args) > out else kwargs.pop("out", None)

@@ -148,6 +148,7 @@ class Optimizer(Cell):
         self.weight_decay: Any = decays if self.is_group else decay
         self.parameters = ParameterTuple(found)
         self._names = tuple(parameter.name for parameter in found)
+        self._began_trainable = tuple(parameter.requires_grad for parameter in found)
         # Without groups, the scales and shifts of normalisations are spared, by their names.
         self.decay_flags = tuple(
             self.is_group or not ("beta" in name or "gamma" in name) for name in self._names
@@ -223,6 +224,8 @@ class Optimizer(Cell):
         gradients = [_matched(gradient, weight, name) for gradient, weight, name in triples]
         self._begin_step()
         for k, weight in enumerate(self.parameters):
+            if self._began_trainable[k] and not weight.requires_grad:
+                continue  # frozen since: momentum and decay must not move it either
             gradient = gradients[k] if self.loss_scale == 1 else gradients[k] / self.loss_scale
             if not self._decouples_decay:
                 gradient = _decayed(gradient, weight, decays[k])
