@@ -30,13 +30,15 @@ from ad_compiler.ir.nodes import (
 )
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
+from ad_compiler.library import reductions
 from ad_compiler.library.array import Kind
-from ad_compiler.library.barriers import differentiating
+from ad_compiler.library.barriers import differentiating, marking
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.promotion import dtype_of
-from ad_compiler.library.staging import Staged, Unreachable, kind_of
+from ad_compiler.library.staging import Staged, Unreachable, kind_of, require
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import zeros
+from ad_compiler.primitives.elementwise import NOT_WHOLE
 
 # Takes a value for each input, and gives what is differentiated and what is not.
 Function = Callable[[list[Staged]], tuple[Any, Any]]
@@ -116,6 +118,15 @@ def conformed(machine: Machine, value: Any, like: Staged, what: str) -> Any:
     return with_extents(cast(value, like.dtype), like.extents, message)
 
 
+def _seed(machine: Machine, value: Any, like: Staged, what: str) -> Any:
+    """A tangent or a cotangent from the caller, which an integer dtype must not truncate."""
+    seed = conformed(machine, value, like, what)
+    if value is not None and like.dtype.kind in "iu":
+        is_exact = reductions.all(seed == asarray(iteration.for_library(machine, value)))
+        require(is_exact, TypeError, NOT_WHOLE, implicit=False)
+    return seed.operand
+
+
 def _like(var: Var, value: Staged) -> Staged:
     return (
         StagedParameter(var, value.original)
@@ -165,9 +176,9 @@ def _enclose(
     path = Path(Block(), None, None)
     # An enclosing derivative has yet to see the barriers.
     copier = Rewriter if differentiating.get() else WithoutBarriers
-    token = differentiating.set(differentiating.get() or op in (VJP, JVP))
+    marks = marking(differentiating.get() or op in (VJP, JVP))
     try:
-        with machine.heap.episode() as episode, builder.inside(path.block):
+        with marks, machine.heap.episode() as episode, builder.inside(path.block):
             outputs, aux = function(list(map(_like, params, inputs)))
             outputs = Leaves(
                 machine, map_leaves(machine, lambda x: _single_type(machine, x), outputs), is_array
@@ -177,8 +188,6 @@ def _enclose(
         path.block.params = params
         copier(builder).splice(path.block, operands)
         raise
-    finally:
-        differentiating.reset(token)
     if op in (VJP, JVP):
         given = [*map(_like, params, inputs), *weights]
         _check_barriers(machine, path.block, given, outputs.items)
@@ -225,7 +234,7 @@ class Pullback:
     def gradients(self, cotangents: Sequence[Any]) -> list[Staged]:
         """From a cotangent for each output to a gradient for each input and each weight."""
         pairs = zip(cotangents, self.outputs, strict=True)
-        seeds = [conformed(self.machine, *pair, "a cotangent").operand for pair in pairs]
+        seeds = [_seed(self.machine, *pair, "a cotangent") for pair in pairs]
         names = (getattr(x.operand, "name", "") for x in self.inputs)
         results = [
             Var(type_of(x.operand), n and f"d_{n}") for x, n in zip(self.inputs, names, strict=True)
@@ -257,10 +266,7 @@ def jvp(
     name: str,
     repeated: bool = False,
 ) -> tuple[Leaves, Any, list[Staged]]:
-    seeds = [
-        conformed(machine, *pair, "a tangent").operand
-        for pair in zip(tangents, inputs, strict=True)
-    ]
+    seeds = [_seed(machine, *pair, "a tangent") for pair in zip(tangents, inputs, strict=True)]
     node, outputs, aux = _enclose(machine, JVP, inputs, (), function, repeated)
     if repeated:
         _silence(node.regions[0])

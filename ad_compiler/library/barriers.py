@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,11 +19,21 @@ differentiating = ContextVar("differentiating", default=False)
 barrier = Primitive("barrier", infer=lambda x, what: x, role=Role.VIEW, linear=True)
 
 
+@contextmanager
+def marking(is_wanted: bool) -> Iterator[None]:
+    token = differentiating.set(is_wanted)
+    try:
+        yield
+    finally:
+        differentiating.reset(token)
+
+
 def marked(x: Any, what: str) -> Any:
     """`x`, with the same memory. A derivative by a Tensor that passes through it is refused."""
     if isinstance(x, list | tuple):
         return (list if isinstance(x, list) else tuple)(marked(item, what) for item in x)
     is_tensor = isinstance(x, Staged) and x.kind is Kind.TENSOR and isinstance(x.operand, Var)
-    if not (is_tensor and x.dtype.kind == "f" and differentiating.get() and active()):
+    if not (is_tensor and x.dtype.kind == "f" and differentiating.get() and (stage := active())):
         return x
-    return apply(barrier, x, what=what)
+    origin = stage.builder.origin  # this package's own code may use NumPy on Tensors
+    return x if origin and origin.internal else apply(barrier, x, what=what)

@@ -10,6 +10,7 @@ from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import grown
 from ad_compiler.library.array import F, Kind
+from ad_compiler.library.barriers import marking
 from ad_compiler.library.conversion import asarray
 from ad_compiler.library.staging import NeedsConstant, require
 
@@ -24,7 +25,8 @@ class RunTimeList:
         """The Tensor that `np.stack` or `np.concatenate` makes of the items."""
         is_filled = lists.length(self._items) > 0
         require(is_filled, ValueError, "need at least one Tensor to join", implicit=False)
-        return asarray(self._machine.call(join, (self._items, axis)), Kind.TENSOR)
+        with marking(False):
+            return asarray(self._machine.call(join, (self._items, axis)), Kind.TENSOR)
 
     def __iter__(self) -> NoReturn:
         """Have the loop that filled the list unrolled, if it can be."""

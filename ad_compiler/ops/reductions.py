@@ -11,7 +11,7 @@ from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import linalg, statistics
 from ad_compiler.library.numpy.reductions import logsumexp
-from ad_compiler.ops.division import real_divide
+from ad_compiler.library.staging import apply
 from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import (
     Function,
@@ -22,6 +22,7 @@ from ad_compiler.ops.table import (
     require_positive,
     tensor,
 )
+from ad_compiler.primitives import elementwise as ew
 from ad_compiler.runtime.dtypes import int32
 from ad_compiler.runtime.tensor import Tensor
 
@@ -55,7 +56,9 @@ def mean(x: Tensor, axis: Any = None, keep_dims: bool = False, *, dtype: Any = N
     axis = reduced_axes(axis, x)
     if x.dtype.kind == "f":
         return reductions.mean(x, axis, keep_dims)
-    return cast(real_divide(reductions.sum(x, axis, keep_dims), reductions.count(x, axis)), x.dtype)
+    total = reductions.sum(x, axis, keep_dims)
+    count = cast(reductions.count(x, axis), total.dtype)
+    return cast(apply(ew.integer_mean, total, count), x.dtype)
 
 
 @operation("[.]prod")

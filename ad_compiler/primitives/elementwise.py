@@ -16,7 +16,7 @@ import numpy as np
 
 from ad_compiler.ir.nodes import Const, Operand
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, DType, Type
+from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType, Type
 from ad_compiler.primitives import helpers
 from ad_compiler.primitives.core import PRIMITIVES, MaskedTerm, Primitive, Term
 
@@ -121,15 +121,34 @@ def _same(d: Term, *_: Term) -> Term:
     return d
 
 
+NOT_WHOLE = (
+    "a derivative by an integer Tensor is not a whole number that its dtype can hold; make the "
+    "Tensor a float one, or leave it out of `grad_position`"
+)
+
+
+def require_exact(is_exact: Term) -> None:
+    """The derivative by an integer has its dtype, and must not be truncated to it."""
+    misses = logical_not(is_exact).astype(INT64).sum(range(is_exact.rank))
+    attrs = {"error": TypeError, "message": NOT_WHOLE, "implicit": False}
+    PRIMITIVES["check"].emit(misses.builder, misses.equals(0).operand, **attrs)
+
+
+def exact_share(d: Term, count: Term | int) -> Term:
+    """`d / count` in integers."""
+    require_exact(remainder(d, count).equals(0))
+    return floor_divide(d, count)
+
+
 def _extremum(beats: Callable[[Term, Term], Term]) -> tuple[Partial, Partial]:
     """Partials of picking `b` where it beats `a`, and `a` elsewhere. A tie shares equally."""
 
-    def half(d: Term) -> Term:
-        return d * 0.5 if d.dtype.kind == "f" else floor_divide(d, 2)
+    def half(d: Term, tie: Term) -> Term:
+        return d * 0.5 if d.dtype.kind == "f" else exact_share(where(tie, d, 0), 2)
 
     return (
-        lambda d, y, a, b: where(a.equals(b), half(d), where(beats(b, a), 0, d)),
-        lambda d, y, a, b: where(a.equals(b), half(d), where(beats(b, a), d, 0)),
+        lambda d, y, a, b: where(tie := a.equals(b), half(d, tie), where(beats(b, a), 0, d)),
+        lambda d, y, a, b: where(tie := a.equals(b), half(d, tie), where(beats(b, a), d, 0)),
     )
 
 
@@ -194,7 +213,16 @@ integer_quotient: Elementwise = define(
     cost=20,
     noun="quotient",
 )
-remainder = define(
+# The same value, for the mean of integers. Nobody asked for its gradient to be truncated too.
+integer_mean = define(
+    "integer_mean",
+    integer_quotient.python,
+    integer_quotient.native,
+    lambda d, y, a, b: exact_share(d, b),
+    cost=20,
+    noun="mean",
+)
+remainder: Elementwise = define(
     "remainder", "a % b", "mod(a, b)", _same, lambda d, y, a, b: -d * floor_divide(a, b), cost=10
 )
 fmod = define(
@@ -382,11 +410,18 @@ def _infer_cast(x: Type, *, dtype: DType) -> Type:
     return Type(dtype, x.shape)
 
 
+def _cast_back(d: Term, dtype: DType) -> Term:
+    share = d.astype(dtype)
+    if dtype.kind in "iu" and d.dtype.kind == "f":
+        require_exact(share.astype(d.dtype).equals(d))
+    return share
+
+
 cast = Primitive(
     "cast",
     infer=_infer_cast,
     evaluate=lambda x, dtype: np.asarray(x).astype(dtype),
-    vjp=lambda _, d, y, x, dtype: d.astype(x.dtype),
+    vjp=lambda _, d, y, x, dtype: _cast_back(d, x.dtype),
     linear=True,
     noun="converted",
 )

@@ -75,7 +75,7 @@ def test_the_batches_use_every_primitive_that_has_a_derivative(monkeypatch):
         checks.check_values(records(batch))
     for batch in DIFFERENTIATED.values():
         checks.check_derivatives(differentiable(batch))
-    assert unused == {"relu", "integer_quotient"}  # only Tensors have them
+    assert unused == {"relu", "integer_quotient", "integer_mean"}  # only Tensors have them
 
 
 def test_long_sorts_are_stable(native):

@@ -57,6 +57,31 @@ def test_integer_quotients_are_differentiated_in_integers(backend):
     assert scaled.dtype == mean.dtype == d_a.dtype == ad.int32
 
 
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_a_gradient_by_integers_is_whole_or_an_error(backend):
+    gradient = ad.compile(ad.grad(lambda x, scale: x * scale), backend=backend)
+    assert gradient(Tensor([1, 2]), Tensor([2.0, -3.0])).tolist() == [2, -3]
+    for scale in (0.5, np.nan, 1e30):
+        with pytest.raises(TypeError, match="not a whole number"):
+            gradient(Tensor([1, 2]), Tensor([2.0, scale]))
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        ad.grad(ops.sin),
+        ad.grad(ops.mean),
+        ad.grad(lambda x: ops.maximum(x, 2)),
+        ad.jacrev(lambda x: x / 2),
+        lambda x: ad.jvp(ops.sin, x, Tensor([0.5, 1, 1])),
+        lambda x: ad.grad(ops.square, sens_param=True)(x, Tensor([0.5, 1, 1])),
+    ],
+)
+def test_no_derivative_by_integers_is_truncated(derivative):
+    with pytest.raises(TypeError, match="not a whole number"):
+        derivative(Tensor([1, 2, 3]))
+
+
 def test_softmax_has_second_derivatives_despite_its_constant_shift():
     x = np.array([0.3, -1.2, 2.0])
     shares = np.exp(x) / np.exp(x).sum()

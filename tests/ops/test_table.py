@@ -35,6 +35,14 @@ def test_every_name_is_tested():
     assert NAMES - recorded - mentioned == set()
 
 
+def test_data_shares_memory_and_round_gives_a_tensor(mode):
+    def change(x):
+        x.data[0] = 2.5
+        return round(x)
+
+    assert mode(change)(Tensor([0.0, 1.5])).tolist() == [2, 2]
+
+
 def test_arrays_lists_and_numbers_become_tensors(mode):
     @mode
     def mix(array):

@@ -99,6 +99,13 @@ def test_a_gradient_by_an_ndarray_passes_through_tensors():
     assert ad.grad(lambda x: float(ops.square(Tensor(x)).asnumpy().sum()))(np.ones(1)) == [2]
 
 
+def test_the_packages_own_use_of_numpy_passes_gradients():
+    def nested(x):
+        return ad.vmap(ops.square)(x) + ad.jacrev(ops.square)(x).sum() + ad.jacfwd(ops.exp)(x)[0, 1]
+
+    assert ad.grad(nested)(Tensor([1.0, 2.0])).tolist() == [6, 8]
+
+
 def test_a_custom_rule_may_use_numpy():
     class Double(nn.Cell):
         def construct(self, x):
