@@ -56,6 +56,8 @@ def _show(options: argparse.Namespace) -> None:
     if not file:
         raise _Failure(f"give the target as FILE:NAME, not {options.target}")
     first, *attributes = name.split(".")
+    # The file may change the working directory.
+    script, output = os.path.abspath(file), options.output and os.path.abspath(options.output)
     namespace = _execute(file, (), Path(file).stem)
     try:
         target = namespace[first]
@@ -68,12 +70,22 @@ def _show(options: argparse.Namespace) -> None:
         wrap = Tensor if options.tensors or isinstance(target, nn.Cell) else np.asarray
         examples = [wrap(x) if isinstance(x, np.ndarray) else x for x in options.examples]
         code = source(target, *examples)
-        if options.output:
-            return code.save(options.output)
+        if output:
+            _spare_inputs(output, script)
+            return code.save(output)
         _print_code(str(code) if options.part == "module" else getattr(code, options.part))
     except (CompileError, LookupError, NameError, OSError, TypeError, ValueError) as error:
         own_line = origin.explain("") if (origin := caller_origin()) else ""
         raise _Failure(f"{type(error).__name__}: {error}".replace(own_line, "")) from None
+
+
+def _spare_inputs(output: str, script: str) -> None:
+    """The script and the modules that it has imported are never overwritten."""
+    modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+    for read in (script, *(module.get("__file__") for module in modules)):
+        with contextlib.suppress(OSError):
+            if isinstance(read, str) and os.path.samefile(read, output):
+                raise _Failure(f"{output} is an input of this command; choose another output")
 
 
 def _print_code(text: str) -> None:

@@ -52,6 +52,14 @@ def test_show_saves_the_page_of_a_cell(command, tmp_path):
     assert "d_weight" in (tmp_path / "net.html").read_text()
 
 
+@pytest.mark.parametrize("output", ["./user.py", "helper.py"])
+def test_show_overwrites_none_of_its_inputs(command, tmp_path, output):
+    (tmp_path / "user.py").write_text("import helper\ndef f(x):\n    return x * helper.VALUE\n")
+    before = (tmp_path / output).read_text()
+    assert "is an input" in command("show", "user.py:f", "2.0", "-o", output).stderr
+    assert (tmp_path / output).read_text() == before
+
+
 def test_run_gives_a_script_its_arguments_and_its_exit_code(command):
     finished = command("run", "my model.py", "--help", "x")
     assert (finished.returncode, finished.stdout) == (3, "['--help', 'x'] 7 3.0\n")

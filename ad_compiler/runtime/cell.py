@@ -9,6 +9,7 @@ from ad_compiler.frontend.protocols import Versioned, structural
 from ad_compiler.ir.types import DType
 from ad_compiler.library import indexing
 from ad_compiler.runtime import context
+from ad_compiler.runtime.names import Names
 from ad_compiler.runtime.pickling import with_sources
 from ad_compiler.runtime.precision import cast_floats, float_type
 from ad_compiler.runtime.printing import arguments_kept, tree
@@ -48,7 +49,7 @@ class Cell(Versioned):
     # Whether a Cell assigned to this one takes the attribute's name before its Parameters' names.
     _auto_prefix = True
     # What the names of this Cell's Parameters have been given to start with.
-    _prefix = ""
+    _prefixes = Names()
     # For each ParameterTuple, the names that its items had when it was assigned.
     _tuple_keys: Mapping[str, list[str]] = {}
 
@@ -123,10 +124,27 @@ class Cell(Versioned):
 
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
         """Name each Parameter by `prefix` and its path from this Cell."""
-        for path, parameter in self.parameters_and_names(expand=recurse):
-            parameter.name = prefix + path
-        for path, cell in self.cells_and_names() if recurse else [("", self)]:
-            cell._prefix = f"{prefix}{path}." if path else prefix
+        self._rename(Names.alike(prefix), set(), recurse)
+
+    def _rename(self, prefixes: Names, seen: set[int], recurse: bool = True) -> None:
+        seen.add(id(self))
+        self._prefixes = prefixes
+        for key, value in self._members():
+            if isinstance(value, Parameter) and id(value) not in seen:
+                seen.add(id(value))
+                value.name = prefixes.own + key
+                if "." not in key:  # in a ParameterTuple it goes by the name that it had
+                    value._names = prefixes.then(key)
+        for key, child in self.name_cells().items() if recurse else ():
+            if id(child) not in seen:
+                child._rename(self._prefixes_below(key), seen)
+
+    def _prefixes_below(self, key: str) -> Names:
+        return self._prefixes.then(f"{key}.")
+
+    @property
+    def _names_children(self) -> bool:
+        return self._auto_prefix
 
     @structural
     def parameters_and_names(

@@ -12,6 +12,7 @@ from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.library import indexing
 from ad_compiler.library.array import MEMBERS, Concrete
 from ad_compiler.library.staging import checked_dtype
+from ad_compiler.runtime.names import Names
 
 # The name of a Parameter until a Cell gives it one.
 UNNAMED = "Parameter"
@@ -205,6 +206,9 @@ class Parameter(Versioned, Tensor):
     """A Tensor that belongs to a model: it owns its memory, and `+=` changes it in place."""
 
     is_parameter = True
+    # For checkpoints: what a Cell last named it, and the Parameter that it was named after.
+    _names: Names | None = None
+    _namesake: Parameter | None = None
 
     def __init__(self, default_input: Any, name: str | None = None, requires_grad: bool = True):
         if type(default_input) is int:
@@ -221,7 +225,13 @@ class Parameter(Versioned, Tensor):
         """A Parameter like this one, with a copy of its values or else filled by `init`."""
         is_same = isinstance(init, str) and init == "same"
         values = self if is_same else _initialized(init, self.shape, self.dtype)
-        return Parameter(values, self.name, self.requires_grad)
+        return self._derived("", values, self.requires_grad)
+
+    def _derived(self, prefix: str, values: Any, requires_grad: bool) -> Parameter:
+        """A Parameter that is named after this one, in every writer's checkpoints."""
+        derived = Parameter(values, prefix + self.name, requires_grad)
+        derived._names, derived._namesake = self._names, self
+        return derived
 
     def set_data(self, data: Any) -> Parameter:
         """Replace the storage. Arrays that `asnumpy` gave earlier keep the old values."""

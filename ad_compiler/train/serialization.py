@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import os
+import re
 import secrets
 import shutil
 import warnings
@@ -19,8 +19,10 @@ from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.tensor import Parameter, Tensor
 from ad_compiler.train.formats import ckpt, safetensors
 from ad_compiler.train.formats.common import Damaged, Entries
+from ad_compiler.train.matching import NAMINGS, matched, names_by_place
 
 _FORMATS = {"ckpt": ckpt, "safetensors": safetensors}
+_ORIGIN = "_read_from"
 
 
 class _Loaded(dict[str, Any]):
@@ -43,9 +45,12 @@ def _named_values(save_obj: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(save_obj, Mapping):
         yield from save_obj.items()
         return
-    if not isinstance(save_obj, Cell | list | tuple):
+    if isinstance(save_obj, Cell):
+        yield from ((name, each) for each, name in names_by_place(save_obj).items())
+        return
+    if not isinstance(save_obj, list | tuple):
         raise TypeError(f"`save_obj` is a Cell, a dict or a list, not {type(save_obj).__name__}")
-    for item in save_obj.get_parameters() if isinstance(save_obj, Cell) else save_obj:
+    for item in save_obj:
         if isinstance(item, Parameter):
             yield item.name, item
         elif isinstance(item, Mapping) and item.keys() == {"name", "data"}:
@@ -61,10 +66,35 @@ def _entries(named_values: Iterable[tuple[str, Any]]) -> Entries:
             raise ValueError(f"two values are named {name!r}; a checkpoint needs distinct names")
         if not isinstance(value, Tensor | np.ndarray | np.generic | int | float | str):
             raise TypeError(f"cannot save {name!r}, which is a {type(value).__name__}")
+        if type(value) is float and Tensor(value).item() != value:
+            value = np.float64(value)  # MindSpore's float32 would round it
         entries[name] = value if isinstance(value, str) else Tensor(value).asnumpy()
     if not entries:
         raise ValueError("there is nothing to save")
     return entries
+
+
+def _loaded(value: Any, name: str, naming: str) -> Any:
+    """A Parameter remembers how its file names things, since users build new dicts from these."""
+    if isinstance(value, str):
+        return value
+    parameter = Parameter(value, name)
+    vars(parameter)[_ORIGIN] = naming, name
+    return parameter
+
+
+def _naming_of(named_values: Iterable[tuple[str, Any]]) -> str:
+    namings, is_by_place = set(), False
+    for key, value in named_values:
+        if isinstance(value, Parameter) and _ORIGIN in vars(value):
+            naming, name = vars(value)[_ORIGIN]
+            is_kept = key.endswith(name) or name.endswith(key)  # but for a prefix
+            namings.add(naming if is_kept or naming not in ("0.1.0", "unknown") else "edited")
+        elif isinstance(value, Parameter):
+            is_by_place |= key != value.name  # as in a `state_dict`
+    if len(namings) > 1:
+        return "edited" if namings & {"0.1.0", "unknown", "edited"} else "names"
+    return namings.pop() if namings else "places" if is_by_place else "names"
 
 
 def _write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
@@ -107,7 +137,10 @@ def save_checkpoint(
     path, codec = _file_and_format(ckpt_file_name, format)
     chosen = [pair for pair in _named_values(save_obj) if not choice_func or choice_func(pair[0])]
     entries = _entries([*chosen, *(append_dict or {}).items()])
-    _write_atomically(path, codec.encode(entries, crc_check))
+    naming = "places" if isinstance(save_obj, Cell) else _naming_of(chosen)
+    # Only a model's entries can be misplaced. Other data is saved with no notes.
+    is_model = any(isinstance(v, Parameter) or re.search(r"\b\d+\.", key) for key, v in chosen)
+    _write_atomically(path, codec.encode(entries, crc_check, naming if is_model else None))
 
 
 def _prefixes(given: str | Iterable[str]) -> tuple[str, ...]:
@@ -124,26 +157,37 @@ def load_checkpoint(
     choice_func: Callable[[str], bool] | None = None,
     crc_check: bool = False,
     format: str | None = None,
+    naming: str | None = None,
 ) -> dict[str, Any]:
     """The file's Parameters and strings by name. They are also loaded into `net`, if it is given.
 
     `filter_prefix` drops names, and `specify_prefix` and `choice_func` select them. Without any
-    of these, the file must have all the trainable Parameters of `net`.
+    of these, the file must have all the trainable Parameters of `net`. `naming` says who wrote
+    a file that does not tell.
     """
     path, codec = _file_and_format(ckpt_file_name, format)
-    path = Path(ckpt_file_name) if Path(ckpt_file_name).is_file() else path
+    if naming is not None:
+        checks.one_of("naming", naming, "mindspore", "0.1.0", "names")
+    if (exact := Path(ckpt_file_name)) != path and exact.is_file():
+        if path.exists():
+            raise ValueError(f"both {exact} and {path} exist; give the second, or rename the first")
+        path = exact
+    loaded = _Loaded()
     try:
-        if not (entries := codec.decode(path.read_bytes(), crc_check)):
+        contents = codec.decode(path.read_bytes(), crc_check)
+        if not contents.entries:
             raise Damaged("it holds no parameters")
+        if (naming := naming or contents.naming) not in NAMINGS:
+            raise Damaged(f"its naming {naming!r} is unknown")
+        for name, stored in contents.entries.items():
+            if (
+                not (filter_prefix and name.startswith(_prefixes(filter_prefix)))
+                and (not specify_prefix or name.startswith(_prefixes(specify_prefix)))
+                and (not choice_func or choice_func(name))
+            ):
+                loaded[name] = _loaded(stored.decoded(name), name, naming)
     except Damaged as reason:
         raise ValueError(f"cannot read the checkpoint {path}: {reason}") from None
-    loaded = _Loaded(
-        (name, value if isinstance(value, str) else Parameter(value, name))
-        for name, value in entries.items()
-        if not (filter_prefix and name.startswith(_prefixes(filter_prefix)))
-        and (not specify_prefix or name.startswith(_prefixes(specify_prefix)))
-        and (not choice_func or choice_func(name))
-    )
     loaded.source = f"the checkpoint {path}"
     if net is not None:
         is_partial = bool(filter_prefix or specify_prefix or choice_func)
@@ -162,29 +206,25 @@ def load_param_into_net(
     return _load(net, parameter_dict, strict_load, allow_missing=True)
 
 
-def _best_prefix(wanted: set[str], keys: Iterable[str], source: str) -> str:
-    """What a wrapper put before the names: the shallowest prefix under which most are found."""
-    hits: collections.Counter[str] = collections.Counter()
-    for key in keys:
-        starts = [0, *(place + 1 for place, letter in enumerate(key) if letter == ".")]
-        hits.update(key[:start] for start in starts if key[start:] in wanted)
-    merit = {prefix: (count, -prefix.count(".")) for prefix, count in hits.items()}
-    highest = max(merit.values(), default=None)
-    best = sorted(prefix for prefix in merit if merit[prefix] == highest)
-    if len(best) > 1:
-        raise RuntimeError(f"{source} has the net's names under each of {best}; choose one")
-    return best[0] if best else ""
+def _fits(parameter: Parameter, value: Any) -> bool:
+    # Releases of MindSpore differ on whether a scalar has the shape () or (1,).
+    shapes = {getattr(value, "shape", None), parameter.shape}
+    return len(shapes) == 1 or shapes == {(), (1,)}
 
 
 def _check_fit(parameter: Parameter, value: Any, strict: bool, source: str) -> None:
     found = f"{source} has {parameter.name!r}"
     if not isinstance(value, Tensor | np.ndarray):
         raise TypeError(f"{found} as a {type(value).__name__}, not as a Tensor")
-    # Releases of MindSpore differ on whether a scalar has the shape () or (1,).
-    if value.shape != parameter.shape and {value.shape, parameter.shape} != {(), (1,)}:
+    if not _fits(parameter, value):
         raise RuntimeError(f"{found} with shape {value.shape}, but the net needs {parameter.shape}")
     if value.dtype != parameter.dtype and (strict or value.dtype.kind != parameter.dtype.kind):
         raise RuntimeError(f"{found} as {value.dtype}, but the net needs {parameter.dtype}")
+    if not np.can_cast(value.dtype, parameter.dtype):
+        given, held = np.asarray(value), Tensor(value, parameter.dtype).asnumpy()
+        is_lost = np.isinf(held) & np.isfinite(given) if given.dtype.kind == "f" else held != given
+        if is_lost.any():
+            raise RuntimeError(f"{found} with {given[is_lost][0]}, which {held.dtype} cannot hold")
 
 
 def _load(
@@ -193,12 +233,9 @@ def _load(
     parameters = checks.instance("net", net, Cell).get_parameters()
     checks.instance("parameter_dict", values, Mapping)
     source = values.source if isinstance(values, _Loaded) else "the dict"
-    prefix = "" if strict else _best_prefix({each.name for each in parameters}, values, source)
-    keys: dict[Parameter, str] = {}
-    for parameter in parameters:
-        if key := next((k for k in (prefix + parameter.name, parameter.name) if k in values), None):
-            _check_fit(parameter, values[key], strict, source)
-            keys[parameter] = key
+    keys = matched(net, values, _naming_of(values.items()), strict, _fits, source)
+    for parameter, key in keys.items():
+        _check_fit(parameter, values[key], strict, source)
     missing = [each for each in parameters if each not in keys]
     untrained = [each.name for each in missing if each.requires_grad]
     if missing and not keys:
@@ -211,7 +248,9 @@ def _load(
     if missing:
         names = ", ".join(repr(each.name) for each in missing[:5]) + ", ..." * (len(missing) > 5)
         warnings.warn(f"{source} has no values for {names}", stacklevel=3)
-    for parameter, key in keys.items():
-        parameter[...] = np.asarray(values[key]).reshape(parameter.shape)
+    # A value may be one of the net's own Parameters, which is about to be overwritten.
+    arrays = {each: np.array(values[key]) for each, key in keys.items()}
+    for parameter, array in arrays.items():
+        parameter[...] = array.reshape(parameter.shape)
     used = set(keys.values())
     return [each.name for each in missing], [key for key in values if key not in used]

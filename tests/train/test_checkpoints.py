@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import os
 import pickle
@@ -68,9 +69,55 @@ def test_a_ckpt_as_mindspore_lays_it_out(tmp_path):
         "w": [1, 2],
         "old_scalar": 7,
     }
-    path.write_bytes(value(b"w", [1], b"BFloat16", b"\0\0"))
-    with pytest.raises(ValueError, match="'w' has the type 'BFloat16'"):
+    path.write_bytes(
+        value(b"w", [], b"BFloat16", b"\x20\xc0") + value(b"n", [], b"UInt64", bytes(8))
+    )
+    assert load_checkpoint(path, filter_prefix="n")["w"].item() == -2.5
+    with pytest.raises(ValueError, match="'n' has the type 'UInt64'"):
         load_checkpoint(path)
+
+
+def test_bfloat16_in_a_safetensors_file(tmp_path):
+    header = b'{"w":{"dtype":"BF16","shape":[2],"data_offsets":[0,4]}}'
+    path = tmp_path / "a.safetensors"
+    path.write_bytes(struct.pack("<Q", len(header)) + header + b"\x20\xc0\x80\x3f")
+    assert load_checkpoint(path)["w"].tolist() == [-2.5, 1]
+    with pytest.raises(ValueError, match="no checksum"):
+        load_checkpoint(path, crc_check=True)
+
+
+def test_no_changed_bit_of_a_model_goes_unnoticed(path):
+    save_checkpoint(nn.Dense(1, 1, 3, 3), path)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(
+            whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]
+        )
+        with contextlib.suppress(ValueError, RuntimeError):
+            load_checkpoint(path, net := nn.Dense(1, 1, 0, 0))
+            assert values(net) == {3}
+
+
+def test_numbers_keep_their_values_or_are_refused(path):
+    save_checkpoint({"weight": np.full((1, 1), 1e5)}, path, append_dict={"time": 1700000030.25})
+    assert load_checkpoint(path)["time"].item() == 1700000030.25
+    with pytest.raises(RuntimeError, match="float16 cannot hold"):
+        load_checkpoint(path, nn.Dense(1, 1, has_bias=False, dtype=ad.float16))
+
+
+def test_a_name_that_stands_for_two_files_is_refused(tmp_path):
+    save_checkpoint(network(1), tmp_path / "model.bin")
+    (tmp_path / "model.bin.ckpt").rename(tmp_path / "model.bin")
+    assert load_checkpoint(tmp_path / "model.bin")["0.bias"].tolist() == [1, 1]
+    save_checkpoint(network(2), tmp_path / "model.bin")
+    with pytest.raises(ValueError, match="both"):
+        load_checkpoint(tmp_path / "model.bin")
+
+
+def test_a_net_can_swap_its_own_parameters():
+    net = nn.SequentialCell(nn.PReLU(w=1), nn.PReLU(w=2))
+    load_param_into_net(net, {"0.w": Tensor(net[1].w), "1.w": Tensor(net[0].w)})
+    assert [layer.w.item() for layer in net] == [2, 1]
 
 
 def test_a_large_array_is_sliced(tmp_path, monkeypatch):

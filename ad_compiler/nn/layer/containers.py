@@ -9,6 +9,7 @@ from ad_compiler.frontend.protocols import structural
 from ad_compiler.library.staging import active
 from ad_compiler.nn import checks
 from ad_compiler.runtime.cell import Cell
+from ad_compiler.runtime.names import Names
 
 
 class _Container(Cell):
@@ -17,14 +18,25 @@ class _Container(Cell):
     _cells: tuple[Cell, ...] = ()
     _keys: tuple[str, ...] = ()
 
-    def _hold(self, children: Mapping[str, Cell]) -> None:
+    # The keys that release 0.1.0 had in place of these. Only a slice of a CellList has any.
+    _released_keys: Mapping[str, str] = {}
+
+    def _hold(self, children: Mapping[str, Cell], keeps_numbers: bool = False) -> None:
         for key, cell in children.items():
             checks.instance(f"{self.cls_name}[{key}]", cell, Cell)
-        before = set(zip(self._keys, self._cells, strict=True))
+        if not any(cell.get_parameters() for cell in self._cells):
+            self._prefixes = self._prefixes._replace(mindspore="", sliced="")
+        pairs = zip(self._keys, self._cells, strict=True)
+        before = {(key, cell): self._prefixes_below(key) for key, cell in pairs}
         self._keys, self._cells = tuple(children), tuple(children.values())
+        if not keeps_numbers:
+            self._released_keys = {}
         for key, cell in children.items():
-            if self._auto_prefix and (key, cell) not in before:
-                cell.update_parameters_name(f"{self._prefix}{key}.")
+            if self._auto_prefix and before.get((key, cell)) != self._prefixes_below(key):
+                cell._rename(self._prefixes_below(key), set())
+
+    def _prefixes_below(self, key: str) -> Names:
+        return self._prefixes.then(f"{key}.", f"{self._released_keys.get(key, key)}.")
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         yield from zip(self._keys, self._cells, strict=True)
@@ -35,8 +47,15 @@ class _Container(Cell):
 
 
 class _Sequence(_Container):
-    def _hold(self, children: Mapping[str, Cell]) -> None:
-        super()._hold(children)
+    # A slice leaves the names of its Cells alone until it is assigned to a Cell.
+    _is_loose = False
+
+    @property
+    def _names_children(self) -> bool:
+        return self._auto_prefix and not (self._is_loose and not self._prefixes.own)
+
+    def _hold(self, children: Mapping[str, Cell], keeps_numbers: bool = False) -> None:
+        super()._hold(children, keeps_numbers)
         self._parts: dict[tuple[int | None, ...], _Sequence] = {}
 
     def _hold_numbered(self, cells: Iterable[Cell]) -> None:
@@ -51,14 +70,28 @@ class _Sequence(_Container):
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
             return self._cells[index]
-        take = self._part if active() is None else self._lasting_part
-        return take(index.start, index.stop, index.step)
+        if active() is not None:
+            return self._lasting_part(index.start, index.stop, index.step)
+        part = self._part(index.start, index.stop, index.step)
+        part._note_slicing()
+        return part
+
+    def _note_slicing(self) -> None:
+        """MindSpore would rename the Parameters now, and save them under those names."""
+        for path, parameter in self.parameters_and_names():
+            if parameter._names:  # not by `setattr`, which makes compiled code check its guards
+                vars(parameter)["_names"] = parameter._names._replace(sliced=path)
 
     def _part(self, *bounds: int | None) -> _Sequence:
-        """A container of the same sort over some of the children, which keep their names."""
+        """A container of the same sort over some of the children. A CellList counts from 0."""
         part = (SequentialCell if isinstance(self, SequentialCell) else CellList)()
         span = slice(*bounds)
         part._keys, part._cells = self._keys[span], self._cells[span]
+        part._is_loose = True
+        if isinstance(part, CellList):
+            former = [self._released_keys.get(key, key) for key in part._keys]
+            part._keys = tuple(map(str, range(len(part))))
+            part._released_keys = dict(zip(part._keys, former, strict=True))
         return part
 
     @structural
@@ -70,7 +103,7 @@ class _Sequence(_Container):
 
     def __setitem__(self, index: int, cell: Cell) -> None:
         children = dict(zip(self._keys, self._cells, strict=True))
-        self._hold(children | {self._keys[index]: cell})
+        self._hold(children | {self._keys[index]: cell}, keeps_numbers=True)
 
     def __delitem__(self, index: int | slice) -> None:
         cells = list(self._cells)

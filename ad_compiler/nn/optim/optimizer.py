@@ -166,8 +166,8 @@ class Optimizer(Cell):
     def _state(self, prefix: str, start: float = 0) -> ParameterTuple:
         """An array for each Parameter, in at least float32, where small squares do not vanish."""
         return ParameterTuple(
-            frozen(
-                f"{prefix}.{each.name}", np.full(each.shape, start, accumulator_dtype(each.dtype))
+            each._derived(
+                f"{prefix}.", np.full(each.shape, start, accumulator_dtype(each.dtype)), False
             )
             for each in self.parameters
         )

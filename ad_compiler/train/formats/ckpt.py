@@ -8,14 +8,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from ad_compiler.train.formats.common import (
+    BFLOAT16,
+    NO_CHECKSUM,
+    TEXT,
+    Contents,
     Damaged,
     Entries,
-    decode_array,
-    little_endian,
+    Stored,
+    checksum,
+    content_of,
     optional_module,
+    verify,
 )
 
-_DTYPES = {"Bool": "b1"} | {
+_DTYPES = {"Bool": "b1", "BFloat16": BFLOAT16, "str": TEXT} | {
     f"{name}{8 * size}": f"{kind}{size}"
     for name, kind, sizes in [
         ("Int", "i", (1, 2, 4, 8)),
@@ -34,8 +40,13 @@ _SCHEMA = {
         (3, "optional", "bytes", "tensor_content"),
     ],
     "Value": [(1, "optional", "string", "tag"), (2, "optional", "TensorProto", "tensor")],
-    # MindSpore skips `names`. It lets us notice a file that was cut between two values.
-    "Checkpoint": [(1, "repeated", "Value", "value"), (1000, "repeated", "string", "names")],
+    "Checkpoint": [
+        (1, "repeated", "Value", "value"),
+        # MindSpore skips the rest. `names` shows a file that was cut between two values.
+        (1000, "repeated", "string", "names"),
+        (1001, "optional", "string", "naming"),
+        (1002, "optional", "string", "checksum"),
+    ],
 }
 
 # A protobuf message holds under 2 GiB, so a large array is spread over several values.
@@ -63,23 +74,24 @@ def _message_class() -> Any:
     return factory.GetMessageClass(pool.FindMessageTypeByName("Checkpoint"))
 
 
-def _messages(entries: Entries) -> Iterator[Any]:
+def _messages(entries: Entries, naming: str | None) -> Iterator[Any]:
     checkpoint = _message_class()
-    yield checkpoint(names=list(entries))
+    notes = {"naming": naming, "checksum": checksum(entries)} if naming else {}
+    yield checkpoint(names=list(entries), **notes)
     for name, value in entries.items():
         if isinstance(value, str):
-            tensor, content = {"dims": [0], "tensor_type": "str"}, value.encode("utf-32-le")
+            tensor = {"dims": [0], "tensor_type": "str"}
         else:
             tensor = {"dims": value.shape, "tensor_type": _TYPE_NAMES[value.dtype.str[1:]]}
-            content = little_endian(value).tobytes()
+        content = content_of(value)
         for start in range(0, len(content) or 1, SLICE_BYTES):
             part = {**tensor, "tensor_content": content[start : start + SLICE_BYTES]}
             yield checkpoint(value=[{"tag": name, "tensor": part}])
 
 
-def encode(entries: Entries, crc_check: bool) -> Iterator[bytes]:
+def encode(entries: Entries, crc_check: bool, naming: str | None) -> Iterator[bytes]:
     crc = 0
-    for message in _messages(entries):
+    for message in _messages(entries, naming):
         chunk = message.SerializeToString()
         crc = zlib.crc32(chunk, crc) if crc_check else 0
         yield chunk
@@ -127,7 +139,7 @@ def _without_crc(data: bytes, required: bool) -> memoryview:
     size = len(data) - len(_CRC_MARK) - _CRC_BYTES
     if data[size:-_CRC_BYTES] != _CRC_MARK:
         if required:
-            raise Damaged("`crc_check` was asked for, but it has no checksum")
+            raise Damaged(NO_CHECKSUM)
         return memoryview(data)
     body = memoryview(data)[:size]
     if zlib.crc32(body) != int.from_bytes(data[-_CRC_BYTES:], "big"):
@@ -135,22 +147,28 @@ def _without_crc(data: bytes, required: bool) -> memoryview:
     return body
 
 
-def _joined(name: str, slices: list[Any]) -> Any:
+def _joined(name: Any, slices: list[Any]) -> Stored:
     type_name, dims = slices[0].tensor_type, list(slices[0].dims)
+    is_alike = all((part.tensor_type, list(part.dims)) == (type_name, dims) for part in slices)
+    if not (is_alike and isinstance(name, str)):  # protobuf gives bytes for bad UTF-8
+        raise Damaged(f"the entry {name!r:.200} is damaged")
     content = b"".join(part.tensor_content for part in slices)
-    if type_name == "str":
-        return content.decode("utf-32-le", errors="replace").rstrip("\0")
     # Older releases of MindSpore write a scalar with the shape [0].
-    return decode_array(name, type_name, [] if dims == [0] and content else dims, content, _DTYPES)
+    return Stored(
+        type_name, _DTYPES.get(type_name), [] if dims == [0] and content else dims, content
+    )
 
 
-def decode(data: bytes, crc_check: bool) -> Entries:
-    promised: list[str] = []
+def decode(data: bytes, crc_check: bool) -> Contents:
+    notes = _message_class()()
     slices: dict[str, list[Any]] = {}
     for message in _fields(_without_crc(data, crc_check)):
-        promised += message.names
         for value in message.value:
             slices.setdefault(value.tag, []).append(value.tensor)
-    if lost := [name for name in promised if name not in slices]:
+        if not message.value:
+            notes.MergeFrom(message)
+    if lost := [name for name in notes.names if name not in slices]:
         raise Damaged(f"it is cut off before {lost[0]!r}")
-    return {name: _joined(name, parts) for name, parts in slices.items()}
+    entries = {name: _joined(name, parts) for name, parts in slices.items()}
+    verify(entries, notes.checksum)
+    return Contents(entries, notes.naming or ("0.1.0" if notes.names else "mindspore"))
