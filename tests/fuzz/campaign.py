@@ -1,6 +1,7 @@
 """Many random programs, in child processes so that a crash or a hang is only a finding.
 
-From `tests/`: `python -m fuzz.campaign --count 1000 --native-every 5`. A seed names a program.
+From `tests/`: `python -m fuzz.campaign --count 1000 --native-every 5`.
+A seed and a family name a program.
 """
 
 from __future__ import annotations
@@ -8,11 +9,11 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import dataclasses
 import gc
 import json
 import multiprocessing
 import queue
-import random
 import signal
 import sys
 import time
@@ -21,10 +22,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fuzz import checks
-from fuzz.checks import Case, Verdict
-from fuzz.programs import random_program
+from fuzz.families import FAMILIES, case_of, family_of
 from fuzz.shrinking import shrunk
+from fuzz.verdicts import Calls, Case, Verdict
 
 # In seconds of processor time, so that a busy machine changes no verdict.
 PLAIN_PYTHON_LIMIT = 2
@@ -33,25 +33,20 @@ COMPILER_LIMIT = 120
 PROGRAMS_PER_CHILD = 1000
 
 
-def case_of(seed: int, *, is_native: bool = False, is_quick: bool = False) -> Case:
-    chance = random.Random(seed)
-    program = random_program(chance)
-    return checks.random_case(program, chance, is_native=is_native, is_quick=is_quick)
-
-
 def _too_slow(*_: object) -> NoReturn:
     raise TimeoutError
 
 
 def _judge_in_time(case: Case) -> Verdict:
+    family = FAMILIES[case.family]
     if not hasattr(signal, "setitimer"):
-        return checks.judge(case)
+        return family.judge(case, family.expect(case))
     signal.signal(signal.SIGVTALRM, _too_slow)
     signal.setitimer(signal.ITIMER_VIRTUAL, PLAIN_PYTHON_LIMIT, 0.1)
-    samples = checks.usable_samples(case)
+    expected = family.expect(case)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     signal.setitimer(signal.ITIMER_PROF, COMPILER_LIMIT)  # its signal ends the process
-    return checks.judge(case, samples)
+    return family.judge(case, expected)
 
 
 def _serve(pipe: Any) -> None:
@@ -100,10 +95,12 @@ def report(case: Case, verdict: Verdict) -> str:
 
 def _record(seed: int, options: argparse.Namespace, judge: Judge) -> dict[str, Any]:
     is_native = bool(options.native_every) and seed % options.native_every == 0
-    case = case_of(seed, is_native=is_native, is_quick=options.quick)
+    family = family_of(seed, options.families)
+    case = case_of(seed, family, is_native=is_native, is_quick=options.quick)
     verdict = judge(case)
-    record = {"seed": seed, "outcome": verdict.outcome, "ran_natively": verdict.ran_natively}
-    record |= {"cause": verdict.cause, "seconds": round(verdict.seconds, 2)}
+    record = {"seed": seed, "family": family, "outcome": verdict.outcome, "cause": verdict.cause}
+    record |= {"ran_natively": verdict.ran_natively, "seconds": round(verdict.seconds, 2)}
+    record["calls"] = dataclasses.asdict(verdict.calls or Calls())
     if verdict.outcome == "failed":
         case = shrunk(case, verdict, judge) if options.shrink else case
         record["report"] = report(case, judge(case) if options.shrink else verdict)
@@ -139,18 +136,48 @@ def read_log(path: Path | None) -> dict[int, dict[str, Any]]:
     return records
 
 
-def tally(records: Iterable[dict[str, Any]]) -> dict[str, int]:
-    names = ["programs", "clean", "clean natively", "refused", "unusable", "failed"]
-    counts = collections.Counter(dict.fromkeys(names, 0))
+def tally(records: Iterable[dict[str, Any]]) -> collections.Counter[str]:
+    counts = collections.Counter[str]()
     for record in records:
-        counts.update(["programs", record["outcome"], *["clean natively"] * record["ran_natively"]])
-    return dict(counts)
+        counts.update(["programs", record["outcome"], *["natively"] * record["ran_natively"]])
+        calls = record["calls"]
+        counts.update(calls=calls["planned"], compared=calls["compared"], seconds=record["seconds"])
+        counts["calls refused"] += calls["refused"]
+    return counts
+
+
+def summary(records: list[dict[str, Any]]) -> str:
+    """A row for each family, then the failures by kind."""
+    names = ["programs", "clean", "natively", "refused", "unusable", "failed"]
+    names += ["calls", "compared", "calls refused", "seconds"]
+    groups = {name: [r for r in records if r["family"] == name] for name in FAMILIES}
+    lines = [" " * 12 + "".join(f"  {name}" for name in names)]
+    for family, group in [*groups.items(), ("all", records)]:
+        if counts := tally(group):
+            lines.append(f"{family:12}" + "".join(f"{counts[n]:{len(n) + 2}.0f}" for n in names))
+    kinds = collections.defaultdict(list)
+    for record in records:
+        if record["outcome"] == "failed":
+            kinds[record["family"], record["cause"]].append(record["seed"])
+    for (family, cause), seeds in sorted(kinds.items()):
+        lines.append(
+            f"{len(seeds):5} failed in {family}: {cause}, such as seeds {sorted(seeds)[:3]}"
+        )
+    return "\n".join(lines)
 
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="0 only sums the log")
+    parser.add_argument(
+        "--families",
+        nargs="+",
+        choices=FAMILIES,
+        default=list(FAMILIES),
+        metavar="NAME",
+        help=f"some of: {', '.join(FAMILIES)}",
+    )
     parser.add_argument("--native-every", type=int, default=5, help="0 for no native code")
     parser.add_argument("--shrink", action="store_true", help="make each failure small")
     parser.add_argument("--quick", action="store_true", help="compile each program in one way only")
@@ -165,10 +192,10 @@ def main(arguments: list[str] | None = None) -> int:
             with options.log.open("a") as log:
                 log.write("\n" + json.dumps(record))  # also after a line that was cut off
         text = record.get("report", record["cause"])
-        print(record["seed"], record["outcome"], *["natively"] * record["ran_natively"], text)
+        print(record["seed"], record["family"], record["outcome"], text)
         sys.stdout.flush()
-    print(counts := tally(records.values()))
-    return int(counts["failed"] > 0)
+    print(summary(list(records.values())))
+    return int(tally(records.values())["failed"] > 0)
 
 
 if __name__ == "__main__":

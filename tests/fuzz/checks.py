@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import linecache
-import os
 import random
 import re
-import traceback
 import warnings
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from fuzz import layouts
 from fuzz.programs import Program
-from fuzz.ways import Run, compiling_as
+from fuzz.rounding import distance
+from fuzz.verdicts import Calls, Case, Mismatch, Refusal, Run, Verdict, judged
+from fuzz.ways import compiling_as
 
 import ad_compiler as ad
 from ad_compiler.runtime import native
@@ -57,6 +56,27 @@ def forward_over_reverse(x, y, a, s, index, k, dx, dy, da, ds):
     return ad.jvp(slope, (x, y, a, s), (dx, dy, da, ds))
 
 
+def on_a_plane(transform):
+    def outer(x, y, a, s, index, k, dx, dy, da, ds):
+        def height(t):
+            return total(x + t[0] * dx, y + t[0] * dy, a + t[1] * da, s + t[1] * ds, index + 0, k)
+
+        return transform(height, np.zeros(2))
+
+    return outer
+
+
+def along(f):
+    return lambda t: np.sum(ad.grad(f)(t))
+
+
+jacfwd = on_a_plane(lambda f, t: (f(t), np.sum(ad.jacfwd(f)(t))))
+jacrev = on_a_plane(lambda f, t: (f(t), np.sum(ad.jacrev(lambda t: f(t) * np.eye(2)[1])(t))))
+vmap = on_a_plane(lambda f, t: (f(t), np.sum(ad.vmap(ad.grad(f))(np.stack([t, t]))[1])))
+hessian = on_a_plane(lambda f, t: (None, np.sum(ad.hessian(f)(t))))
+third = on_a_plane(lambda f, t: (None, along(along(along(f)))(t)))
+
+
 class Model(ad.nn.Cell):
     def __init__(self, y, a):
         super().__init__()
@@ -70,37 +90,19 @@ reverse_over_reverse = reverse_over(reverse)
 reverse_over_forward = reverse_over(forward)
 """
 SECOND_ORDER = ["forward_over_reverse", "reverse_over_reverse", "reverse_over_forward"]
+# These move copies of the arguments, so they leave the arguments as they were.
+ON_A_PLANE = ["jacfwd", "jacrev", "vmap", "hessian"]
+ORDERS = dict.fromkeys([*SECOND_ORDER, "hessian"], 2) | {"third": 3}
+TOLERANCES = [0, 1e-6, 1e-4, 1e-2]  # by order
 # Around 0 and 1, the vector widths and the unrolling limits.
 LENGTHS = [2, 3, 3, 4, 5, 5, 6, 7, 1, 0, 8, 9, 15, 16, 17, 31, 33, 64, 65]
 GREAT_LENGTHS = [4099, 16385, 32769]  # around the size at which threads start
 WIDTHS = [2, 3, 3, 3, 4, 1, 5, 6, 9]
 # Beyond the arrays that live on the stack, and the matrices that need neither LAPACK nor blocks.
 GREAT_WIDTHS = [33, 40, 65, 70]
-USER_ERRORS = (IndexError, ValueError, ZeroDivisionError)
-
-
-@dataclasses.dataclass(frozen=True)
-class Case:
-    """`sizes` holds the arguments of a `Sample` for each call of one compiled function."""
-
-    source: str
-    sizes: tuple[tuple[Any, ...], ...]
-    runs: tuple[Run, ...]
-
-
-class Verdict(NamedTuple):
-    """`outcome` is clean, unusable (nothing could be judged), refused or failed."""
-
-    outcome: str
-    cause: str = ""  # the same for failures that probably share a fault
-    run: Run | None = None
-    detail: str = ""
-    ran_natively: bool = False  # machine code was made, and its results were compared
-    seconds: float = 0  # of processor time, if a child process judged
-
-
-class Mismatch(Exception):
-    """The arguments are what differs, and how."""
+USER_ERRORS = (LookupError, ValueError, ArithmeticError)
+# What a derivative may raise where the chain rule cannot reach the true one.
+UNREACHABLE = (np.linalg.LinAlgError, FloatingPointError)
 
 
 def _random_sizes(
@@ -161,7 +163,9 @@ def load(source: str) -> dict[str, Any]:
 class Sample:
     """Arguments, and what plain Python makes of them."""
 
-    def __init__(self, source: str, n: int, m: int, seed: int, layout: str = "dense") -> None:
+    def __init__(
+        self, source: str, n: int, m: int, seed: int, layout: str = "dense", s: float | None = None
+    ) -> None:
         self.layout = layout
         rng = np.random.default_rng(seed)
 
@@ -170,11 +174,12 @@ class Sample:
 
         integers = rng.integers
         self.arguments = self.copies([*point(), integers(-n, max(n, 1), n), int(integers(0, 6))])
+        self.arguments[3] = self.arguments[3] if s is None else s
         self.direction = self.copies(point())
         self.module, self.written = load(source), self.copies(self.arguments)
         self.error: Exception | None = None
         self.tolerance = 1e-3 if re.search(r"\bnarrow\b(?! =)", source) else 1e-9
-        self.derivatives: list[float | None] = [None] * 3
+        self.derivatives: list[float | None] = [None] * 4
         self.is_usable, self.scale = True, 1.0
         try:
             self.result = self.module["program"](*self.written)
@@ -199,7 +204,7 @@ class Sample:
         leaves = [*self.result, *self.written[:3]]
         is_small = all(np.all(np.abs(leaf) < 1e4) for leaf in leaves)
         self.is_usable = is_small and abs(value - centre) <= self.tolerance / 100 * self.scale
-        first, second, bends = [], [], []
+        first, second, third, bends = [], [], [], []
         for h in (1e-6, 3e-6):
             up, down = self._moved(h), self._moved(-h)
             first.append((up - down) / (2 * h))
@@ -208,8 +213,11 @@ class Sample:
         self.is_usable &= abs(first[0]) < 1e3 * self.scale
         for h in (1e-4, 3e-4):
             second.append((self._moved(h) + self._moved(-h) - 2 * centre) / h**2)
+        outer = {h: self._moved(h) - self._moved(-h) for h in (1e-3, 2e-3, 4e-3)}
+        for h in (1e-3, 2e-3):
+            third.append((outer[2 * h] - 2 * outer[h]) / (2 * h**3))
         self.derivatives[0] = value
-        for order, (near, far), limit in ((1, first, 1e-7), (2, second, 1e-5)):
+        for order, (near, far), limit in ((1, first, 1e-7), (2, second, 1e-5), (3, third, 1e-3)):
             if abs(near - far) < limit * (self.scale + abs(near)):
                 self.derivatives[order] = near
         # Both steps average alike over a kink far nearer than either. It shows in the gap between
@@ -217,16 +225,18 @@ class Sample:
         is_at_kink = abs(3 * bends[0] - bends[1]) > 1e-6 * (self.scale + abs(first[0]))
         # An array that is passed twice and written has one gradient for both its names.
         if is_at_kink or self.layout == "twice":
-            self.derivatives[1:] = None, None
+            self.derivatives[1:] = None, None, None
         self.slope: float | None = None  # from the first mode that is run
 
     def compare(self, what: str, got: Any, expected: Any, tolerance: float = 0) -> None:
-        if expected is None:
+        if expected is None or got is None:
             return
         if np.shape(got) != np.shape(expected):
             raise Mismatch(f"shape of {what}", f"{np.shape(got)}, not {np.shape(expected)}")
-        limit = max(tolerance, self.tolerance) * (self.scale + np.abs(expected))
-        if not np.all(np.abs(got - expected) <= limit):
+        size = np.where(np.isfinite(expected), np.abs(expected), 0)
+        if not np.all(
+            distance(got, expected) <= max(tolerance, self.tolerance) * (self.scale + size)
+        ):
             raise Mismatch(what, f"got {got}\nexpected {expected}")
 
     def suits_tensors(self) -> bool:
@@ -243,44 +253,53 @@ class Sample:
             return False
         return True
 
-    def judge(self, function: str, compiled: Any) -> bool:
-        """Raises if the call is wrong. Says whether there were results to compare."""
+    def _compare_results(self, function: str, result: Any) -> None:
+        if function == "program":
+            for got, expected in zip(result, self.result, strict=True):
+                self.compare("value", got, expected)
+                if (dtype := np.asarray(got).dtype) != np.asarray(expected).dtype:
+                    raise Mismatch("dtype", f"{dtype}, not {np.asarray(expected).dtype}")
+            return
+        names = ["value", "derivative", "second derivative", "third derivative"]
+        last = ORDERS.get(function, 1)
+        for order, got in zip((last - 1, last), result, strict=True):
+            self.compare(names[order], got, self.derivatives[order], TOLERANCES[order])
+        if last == 1:
+            self.compare("dot-product identity", result[1], self.slope)
+            self.slope = result[1] if self.slope is None else self.slope
+
+    def judge(self, function: str, compiled: Any, calls: Calls, may_raise: bool) -> None:
+        """Counts the call, and raises if it is wrong."""
         if function == "cell" and not self.suits_tensors():
-            return False
+            return
         arguments = self.copies(self.arguments)
         direction = [] if function == "program" else self.copies(self.direction)
+        written = self.arguments if function in (*ON_A_PLANE, "third") else self.written
         try:
             result = compiled(*arguments, *direction)
         except ad.CompileError as error:
-            if self.layout == "dense" or not re.search(
-                "overlap, and|is not contiguous", str(error)
-            ):
+            if self.layout == "dense" or not re.search("overlap, and|not contiguous", str(error)):
                 raise
-            for got, expected in zip(arguments, self.arguments, strict=True):
-                self.compare("written argument", got, expected)
-            return False
-        except USER_ERRORS:
+            calls.refused, written = calls.refused + 1, self.arguments
+        except USER_ERRORS as error:
+            if self.error is None and may_raise and isinstance(error, UNREACHABLE):
+                raise Refusal(repr(error)) from error
             if self.error is None:
                 raise
-            return False
-        if self.error is not None:
-            raise Mismatch("missing error", repr(self.error))
-        if function == "program":
-            self.compare("value", result[0], self.result[0])
-            self.compare("value", result[1], self.result[1])
-        elif function in SECOND_ORDER:
-            self.compare("derivative", result[0], self.derivatives[1], 1e-6)
-            self.compare("second derivative", result[1], self.derivatives[2], 1e-4)
+            if type(error) is not type(self.error):
+                raise Mismatch("wrong error", f"{error!r}, not {self.error!r}") from error
+            calls.compared += 1
         else:
-            self.compare("value", result[0], self.derivatives[0])
-            self.compare("derivative", result[1], self.derivatives[1], 1e-6)
-            self.compare("dot-product identity", result[1], self.slope)
-            self.slope = result[1] if self.slope is None else self.slope
+            if self.error is not None:
+                raise Mismatch("missing error", repr(self.error))
+            self._compare_results(function, result)
+            order = 0 if function == "program" else ORDERS.get(function, 1)
+            calls.compared += self.derivatives[order] is not None
+        what = "written argument" + " after an error" * (self.error is not None)
         for got, expected in zip(
-            [*arguments, *direction], [*self.written, *self.direction], strict=False
+            [*arguments, *direction], [*written, *self.direction], strict=False
         ):
-            self.compare("written argument", got, expected)
-        return True
+            self.compare(what, got, expected)
 
 
 def _compiled(source: str, function: str) -> Any:
@@ -305,10 +324,6 @@ def _compiled(source: str, function: str) -> Any:
     return {"pullback": pullback, "cell": cell}.get(function) or ad.compile(module[function])
 
 
-def _summary(error: BaseException) -> str:
-    return re.sub(r"\d+", "0", str(error).partition("\n")[0])[:70]
-
-
 def usable_samples(case: Case) -> list[Sample]:
     samples = []
     for size in case.sizes:
@@ -318,27 +333,18 @@ def usable_samples(case: Case) -> list[Sample]:
     return [sample for sample in samples if sample.is_usable]
 
 
-def judge(case: Case, samples: list[Sample] | None = None) -> Verdict:
+def judge(case: Case, samples: list[Sample] | None = None, may_raise: bool = False) -> Verdict:
     samples = usable_samples(case) if samples is None else samples
-    if not samples:
-        return Verdict("unusable")
-    was_compared = ran_natively = False
-    for run in case.runs:
-        try:
-            with compiling_as(run) as loads, warnings.catch_warnings(action="ignore"):
-                compiled = _compiled(case.source + DERIVATIVES, run.function)
-                for sample in samples:
-                    if sample.judge(run.function, compiled):
-                        was_compared, ran_natively = True, ran_natively or loads.called
-                    if leaked := native.thread_context().live_bytes:
-                        raise Mismatch("leak", f"{leaked} bytes")
-        except ad.CompileError as error:
-            return Verdict("refused", _summary(error), run, str(error))
-        except Mismatch as error:
-            return Verdict("failed", error.args[0], run, error.args[1])
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            where = place.name if "ad_compiler" + os.sep in place.filename else "generated code"
-            cause = f"{type(error).__name__} in {where}"
-            return Verdict("failed", cause, run, traceback.format_exc(-4))
-    return Verdict("clean" if was_compared else "unusable", ran_natively=ran_natively)
+    was_loaded = []
+
+    def judge_run(run: Run, calls: Calls) -> None:
+        with compiling_as(run) as loads:
+            compiled = _compiled(case.source + DERIVATIVES, run.function)
+            for sample in samples:
+                sample.judge(run.function, compiled, calls, may_raise)
+                if leaked := native.thread_context().live_bytes:
+                    raise Mismatch("leak", f"{leaked} bytes")
+            was_loaded.append(loads.called)
+
+    verdict = judged(case, judge_run if samples else None)
+    return verdict._replace(ran_natively=verdict.ran_natively and any(was_loaded))

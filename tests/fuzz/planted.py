@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from fuzz import checks
-from fuzz.campaign import case_of
-from fuzz.ways import Run
+from fuzz.families import case_of
+from fuzz.verdicts import Run
 
 
 class Bug(NamedTuple):

@@ -139,6 +139,8 @@ class Program(NamedTuple):
 
 
 class Generator(Expressions):
+    pattern_depth = 1  # of the expressions in a pattern's fields
+
     def __init__(self, chance: random.Random) -> None:
         super().__init__(chance, is_mixed=chance.random() > 0.85)
         self.features = ALWAYS + [name for name in SOMETIMES if chance.random() > 0.5]
@@ -276,10 +278,13 @@ class Generator(Expressions):
                 self.statement()
                 continue
             template = re.sub("#", lambda _: self._neighbour().replace("row", "row_"), template)
-            line = re.sub(r"\B_\b", suffix, self.fill(template, "nm", 1, is_narrow))
+            line = self.fill(template, "nm", self.pattern_depth, is_narrow)
+            line = re.sub(r"(?<=[a-z])_\b", suffix, line)
             if suite:
-                counter = Variable(line.split()[1], "int", is_fixed=True)
-                with self.suite(line, counter, is_loop=True):
+                loop = re.match(r"for (\w+)(?:: (\w+))?( in .*)", line)
+                items = [Variable(loop[1], loop[2] or "int", is_fixed=True)] if loop else []
+                line = f"for {loop[1]}{loop[3]}" if loop else line
+                with self.suite(line, *items, is_loop=bool(loop)):
                     self._follow(textwrap.dedent(suite), suffix, is_narrow)
             elif defined := re.match(r"(\w+): (\w+)( = .*)", line):
                 self.emit(defined[1] + defined[3])

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fuzz.checks import Case, Verdict
+from fuzz.verdicts import Case, Verdict
 
 _SIMPLEST = [ast.parse(text, mode="eval").body for text in ("x", "s", "0", "k", "a", "a[0]")]
 
@@ -58,7 +58,9 @@ def shrunk(case: Case, verdict: Verdict, judge: Callable[[Case], Verdict]) -> Ca
     if verdict.run and not still_fails(runs=(verdict.run,)):
         still_fails(runs=(*case.runs[1:2], verdict.run))
     any(still_fails(sizes=(size,)) for size in case.sizes)
-    still_fails(sizes=tuple(size[:3] for size in case.sizes))
+    still_fails(
+        sizes=tuple((*size[:3], "dense", *size[4:]) if size[3:] else size for size in case.sizes)
+    )
     any(still_fails(sizes=((n, 2, *size[2:]),)) for n in (3, 20) for size in case.sizes)
     for kind in (ast.stmt, ast.expr, ast.stmt, ast.expr, ast.stmt):
         position = 0

@@ -2,19 +2,21 @@ import contextlib
 import json
 
 from fuzz import campaign
-from fuzz.checks import Case
-from fuzz.ways import Run
+from fuzz.verdicts import Case, Run
 
 
 def test_a_campaign_goes_on_from_a_log_that_was_cut_short(tmp_path, capsys):
-    failure = {"seed": 1, "outcome": "failed", "ran_natively": False}
+    failure = {"seed": 1, "family": "errors", "outcome": "failed", "cause": "missing error"}
+    failure |= {"ran_natively": False, "seconds": 0}
+    failure["calls"] = {"planned": 4, "compared": 0, "refused": 0}
     (log := tmp_path / "log").write_text(json.dumps(failure) + '\n{"seed": 2, "outco')
-    assert campaign.main(["--count", "4", "--quick", "--jobs", "2", "--log", str(log)]) == 1
+    options = ["--count", "4", "--families", "arrays", "--quick", "--jobs", "2", "--log", str(log)]
+    assert campaign.main(options) == 1
     records = campaign.read_log(log)
     assert sorted(records) == [0, 1, 2, 3]
     counts = campaign.tally(records.values())
-    assert [counts[name] for name in ("clean", "clean natively", "failed")] == [3, 1, 1]
-    assert capsys.readouterr().out.splitlines()[-1] == str(counts)
+    assert [counts[name] for name in ("clean", "natively", "failed")] == [3, 1, 1]
+    assert "1 failed in errors: missing error" in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_a_child_that_dies_is_a_failure_and_is_replaced():

@@ -7,8 +7,8 @@ import textwrap
 
 import pytest
 from fuzz.campaign import report
-from fuzz.checks import Case, judge
-from fuzz.ways import Run
+from fuzz.checks import judge
+from fuzz.verdicts import Case, Run
 
 NATIVE_GRADIENT = Run("reverse", "numba")
 # k is 3, 1 and 5.

@@ -5,7 +5,8 @@ import os
 
 import pytest
 from fuzz import checks
-from fuzz.campaign import Judge, case_of, report
+from fuzz.campaign import Judge, report
+from fuzz.families import case_of
 from fuzz.planted import BUGS, finds
 from fuzz.programs import random_program
 from hypothesis import HealthCheck, Phase, given, settings

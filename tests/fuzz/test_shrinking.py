@@ -1,5 +1,6 @@
-from fuzz.checks import Case, Verdict, usable_samples
+from fuzz.checks import usable_samples
 from fuzz.shrinking import shrunk
+from fuzz.verdicts import Case, Verdict
 
 SOURCE = """\
 import numpy as np

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
+
+from fuzz.verdicts import Run, switches
 
 from ad_compiler.runtime import native
 from ad_compiler.runtime.python_backend import PythonProgram
@@ -29,20 +30,6 @@ LOW_THRESHOLDS = {
 THREADS = 3
 
 
-class Run(NamedTuple):
-    """One compilation of a program's `function`, which `checks.py` defines.
-
-    The back end `flattened` prints the IR that native code is made from as NumPy source, which
-    tests the passes before it without waiting for LLVM.
-    """
-
-    function: str
-    backend: str = "python"
-    is_optimised: bool = True
-    checks_memory: bool = True  # which keeps loops from being vectorised
-    has_low_thresholds: bool = False
-
-
 def _flattened_program(body: Any, name: str) -> PythonProgram:
     return PythonProgram(flattened(body), name)
 
@@ -50,8 +37,6 @@ def _flattened_program(body: Any, name: str) -> PythonProgram:
 @contextlib.contextmanager
 def compiling_as(run: Run) -> Iterator[mock.Mock]:
     """Gives a mock that is called whenever machine code is loaded."""
-    switches = {"BACKEND": "numba" if run.backend == "numba" else "python", "VERIFY": 1}
-    switches |= {"OPTIMIZE": int(run.is_optimised), "CHECK_MEMORY": int(run.checks_memory)}
     loads = mock.Mock(wraps=native.load)
     changes = {
         "runtime.native.load": loads,
@@ -61,8 +46,7 @@ def compiling_as(run: Run) -> Iterator[mock.Mock]:
     if run.backend == "flattened":
         changes["runtime.compiled.PythonProgram"] = _flattened_program
     with contextlib.ExitStack() as stack:
-        environment = {f"AD_COMPILER_{name}": str(value) for name, value in switches.items()}
-        stack.enter_context(mock.patch.dict(os.environ, environment))
+        stack.enter_context(switches(run))
         for target, value in changes.items():
             stack.enter_context(mock.patch(f"ad_compiler.{target}", value))
         yield loads

@@ -142,7 +142,7 @@ for endless in (0, 150, slice(None)):  # in the caller's share, in a worker's, a
 GENERIC = """
 import numpy as np
 import ad_compiler as ad
-from fuzz import campaign, checks, ways
+from fuzz import checks, families, verdicts
 
 def layer(x, w):
     hidden = np.tanh(x @ w).astype(np.float16)
@@ -152,9 +152,9 @@ x, w = np.random.default_rng(0).normal(size=(2, 40, 40)).astype(np.float32) / 4
 native, python = (ad.grad(ad.compile(layer, backend=b))(x, w) for b in ("numba", "python"))
 print(np.allclose(native, python, atol=1e-2))
 for seed in (0, 14):
-    case = campaign.case_of(seed)
-    runs = (ways.Run("reverse", "numba"),)
-    print(checks.judge(checks.Case(case.source, case.sizes[:2], runs)).outcome)
+    case = families.case_of(seed)
+    runs = (verdicts.Run("reverse", "numba"),)
+    print(checks.judge(verdicts.Case(case.source, case.sizes[:2], runs)).outcome)
 """
 
 
