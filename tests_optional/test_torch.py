@@ -86,3 +86,47 @@ def test_second_order_refuses_a_function_that_cannot_be_run_again():
     assert_close(torch.autograd.grad(y.sum(), x, retain_graph=True)[0], y)
     with pytest.raises(RuntimeError, match="is random"):
         torch.autograd.grad(y.sum(), x, create_graph=True)
+
+
+def test_forward_mode_alone_and_over_reverse():
+    simulate = ad.as_torch(ad.compile(pendulum, backend="python"))
+    angle = torch.linspace(0, 1, 3, dtype=torch.float64, requires_grad=True)
+    damping = torch.tensor(0.3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(simulate, (angle, damping, 4), check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(simulate, (angle, damping, 4), check_fwd_over_rev=True)
+
+
+def test_a_tangent_passes_integers_and_can_be_differentiated():
+    dual, x = torch.autograd.forward_ad, torch.arange(1.0, 4.0, requires_grad=True)
+    f = ad.as_torch(ad.compile(lambda x, i: (x[i] ** 3, np.argmax(x)), backend="python"))
+    with dual.dual_level():
+        y, best = f(dual.make_dual(x, torch.ones(3)), torch.tensor([2, 0]))
+        tangent = dual.unpack_dual(y).tangent
+    assert best == 2 and tangent.tolist() == [27, 3]
+    assert torch.autograd.grad(tangent.sum(), x)[0].tolist() == [6, 0, 18]
+
+
+def test_bfloat16_is_computed_in_float32():
+    x = torch.tensor([0.5, 2.0], dtype=torch.bfloat16, requires_grad=True)
+    (y := ad.as_torch(lambda x: x * x)(x)).sum().backward()
+    assert (y.dtype, y.tolist(), x.grad.tolist()) == (torch.float32, [0.25, 4], [1, 4])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_does_not_freeze_the_result():
+    square = ad.as_torch(lambda x: x * x)
+    traced = torch.jit.trace(lambda x: square(x) + x, torch.ones(2))
+    assert traced(torch.tensor([2.0, 3.0])).tolist() == [6, 12]
+
+
+def test_residuals_live_as_long_as_what_torch_saved():
+    x, cube = torch.ones(2, requires_grad=True), ad.as_torch(lambda x: np.sum(x**3))
+    (y := cube(x)).backward(retain_graph=True)
+    assert y.grad_fn.kept() is not None
+    y.backward()
+    assert y.grad_fn.kept() is None
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+        y = cube(x)
+    for _ in range(2):
+        y.backward(retain_graph=True)
+    assert x.grad.tolist() == [12, 12]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from ad_compiler.library.array import parsed
 from ad_compiler.runtime.cell import Cell
 from ad_compiler.runtime.compiled import Compiled
-from ad_compiler.runtime.products import vjp
+from ad_compiler.runtime.products import jvp, vjp
 from ad_compiler.runtime.tensor import Tensor
 
 
@@ -30,7 +31,12 @@ def as_torch(f: Callable[..., Any]) -> Callable[..., Any]:
         if any(map(_holds_tensor, (*(x for x in args if not _is_tensor(x)), kwargs))):
             raise TypeError("pass each torch tensor as a positional argument of its own")
         function = functools.partial(compiled, **kwargs) if kwargs else compiled
-        if _torch().is_grad_enabled() and any(_is_tensor(x) and x.requires_grad for x in args):
+        has_gradient = any(_is_tensor(x) and x.requires_grad for x in args)
+        if (
+            (has_gradient and _torch().is_grad_enabled())
+            or _has_tangent(args)
+            or _torch().jit.is_tracing()
+        ):
             return bridge.apply(function, wrap, *args)
         return _outputs(compiled(*_arrays(args, wrap), **kwargs), args)
 
@@ -55,9 +61,19 @@ def _holds_tensor(value: Any) -> bool:
     return any(map(_holds_tensor, parts)) if is_container else _is_tensor(value)
 
 
+def _has_tangent(values: Sequence[Any]) -> bool:
+    unpack = _torch().autograd.forward_ad.unpack_dual
+    return any(unpack(x).tangent is not None for x in values if _is_tensor(x))
+
+
+def _array(tensor: Any) -> Any:
+    """NumPy has no bfloat16, which autocast gives."""
+    return (tensor.float() if tensor.dtype == _torch().bfloat16 else tensor).numpy(force=True)
+
+
 def _arrays(values: Sequence[Any], wrap: Callable[[Any], Any]) -> list[Any]:
     """Copies, because autograd would not notice a write."""
-    return [wrap(x.numpy(force=True).copy()) if _is_tensor(x) else x for x in values]
+    return [wrap(_array(x).copy()) if _is_tensor(x) else x for x in values]
 
 
 def _tensor(value: Any, like: Sequence[Any]) -> Any:
@@ -83,17 +99,44 @@ def _pulled_back(f: Any, count: int, wanted: tuple[bool, ...], *values: Any) -> 
     return tuple([gradient for gradient, keep in zip(gradients, wanted, strict=True) if keep])
 
 
+@parsed
+def _pushed(f: Any, count: int, moving: tuple[int, ...], *values: Any) -> Any:
+    """Tangents of the outputs as a function of the arguments and the tangents of some."""
+
+    def of_moving(*given: Any) -> Any:
+        return f(*[given[moving.index(k)] if k in moving else values[k] for k in range(count)])
+
+    return jvp(of_moving, tuple([values[k] for k in moving]), values[count:])[1]
+
+
+class _Keeper(np.ndarray[Any, Any]):
+    """The memory of a saved tensor, so that what it holds is freed when PyTorch frees that."""
+
+    pullback: Any
+
+
 def _require_same(first: Any, again: Any) -> None:
-    """The next order runs the function again, so it has to be the same function."""
+    """Forward mode and the next order run the function again, so it has to be the same function."""
     pairs = zip(first, again, strict=True) if isinstance(first, tuple) else [(first, again)]
     for a, b in (map(np.asarray, pair) for pair in pairs):
         # Atomic sums on a GPU round differently from run to run.
         scale = np.max(np.abs(a), where=np.isfinite(a), initial=0) * 1e-4 * (a.dtype.kind == "f")
         if a.shape != b.shape or not np.allclose(a, b, 0, scale, equal_nan=True):
             raise RuntimeError(
-                "create_graph=True needs a function that gives the same result again, but this "
+                "this derivative needs a function that gives the same result again, but this "
                 "one is random or its weights have changed since the forward pass"
             )
+
+
+def _arguments(ctx: Any) -> list[Any]:
+    pairs = zip(ctx.saved_tensors, ctx.others, strict=False)
+    return [other if tensor is None else tensor for tensor, other in pairs]
+
+
+def _run_again(ctx: Any, args: Sequence[Any]) -> Any:
+    output, pullback = vjp(ctx.f, *_arrays(args, ctx.wrap))
+    _require_same(ctx.output, output)
+    return pullback
 
 
 @functools.cache
@@ -105,22 +148,37 @@ def _bridge() -> Any:
         def forward(ctx: Any, f: Any, wrap: Any, *args: Any) -> Any:
             ctx.output, ctx.pullback = vjp(f, *_arrays(args, wrap))
             ctx.f, ctx.wrap, ctx.others = f, wrap, [None if _is_tensor(x) else x for x in args]
-            ctx.save_for_backward(*(x if _is_tensor(x) else None for x in args))
+            tensors = [x if _is_tensor(x) else None for x in args]
+            keeper = np.zeros(1).view(_Keeper)
+            keeper.pullback, ctx.kept = ctx.pullback, weakref.ref(ctx.pullback)
+            ctx.save_for_backward(*tensors, torch.from_numpy(keeper))
+            ctx.save_for_forward(*tensors)
             return _outputs(ctx.output, args)
 
         @staticmethod
         def backward(ctx: Any, *cotangents: Any) -> Any:
-            pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-            args = [other if tensor is None else tensor for tensor, other in pairs]
-            wanted = ctx.needs_input_grad[2:]
-            if torch.is_grad_enabled():  # `create_graph`: the gradients need a graph of their own
-                _require_same(ctx.output, vjp(ctx.f, *_arrays(args, ctx.wrap))[0])
+            args, wanted = _arguments(ctx), ctx.needs_input_grad[2:]
+            pullback, ctx.pullback = ctx.kept(), None
+            if torch.is_grad_enabled() or _has_tangent([*args, *cotangents]):
+                _run_again(ctx, args)  # the gradients need derivatives of their own
                 pulled = functools.partial(_pulled_back, ctx.f, len(args), wanted)
                 found = iter(Bridge.apply(pulled, ctx.wrap, *args, *cotangents))
             else:
-                gradients = ctx.pullback(*(x.numpy(force=True) for x in cotangents))
+                # A hook that moves saved tensors has let it go, if this is a second pass.
+                gradients = (pullback or _run_again(ctx, args))(*map(_array, cotangents))
                 triples = zip(gradients, args, wanted, strict=True)
                 found = (_tensor(gradient, [x]) for gradient, x, keep in triples if keep)
             return None, None, *(next(found) if keep else None for keep in wanted)
+
+        @staticmethod
+        def jvp(ctx: Any, _f: None, _wrap: None, *tangents: Any) -> Any:
+            _run_again(ctx, args := _arguments(ctx))
+            moving = tuple(k for k, x in enumerate(args) if _is_tensor(x) and x.is_floating_point())
+            pushed = functools.partial(_pushed, ctx.f, len(args), moving)
+            found = Bridge.apply(pushed, ctx.wrap, *args, *(tangents[k] for k in moving))
+            if not isinstance(found, tuple):
+                return found
+            pairs = zip(found, ctx.output, strict=True)
+            return tuple(d if np.asarray(y).dtype.kind == "f" else None for d, y in pairs)
 
     return Bridge

@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 
+from ad_compiler.codegen.cuda.library import is_product
 from ad_compiler.runtime.native import cache
 
 Capability = tuple[int, int]
@@ -16,14 +17,21 @@ Capability = tuple[int, int]
 
 def compiled(text: str, capability: Capability) -> str:
     from numba import cuda
+    from numba.cuda.cudadrv import nvvm
 
     from ad_compiler.runtime.cuda.intrinsics import WORDS, types
 
     exec(compile(f"def kernel{text}", "<ad_compiler kernel>", "exec"), names := dict(WORDS))
     kernel = names["kernel"]
     signature = (types.int64,) * kernel.__code__.co_argcount
-    # numba-cuda 0.30 registers a function that NumPy 2.5 has removed.
-    with mock.patch.object(np, "row_stack", getattr(np, "row_stack", np.vstack), create=True):
+    # A fused multiply and add makes `a * a - a * a` a rounding error of either sign, not zero.
+    # numba-cuda has no option for that. Matrix products may fuse, as they do in any BLAS.
+    as_written = functools.partial(nvvm.compile_ir, fma=is_product(text))
+    with (
+        mock.patch.object(nvvm, "compile_ir", as_written),
+        # numba-cuda 0.30 registers a function that NumPy 2.5 has removed.
+        mock.patch.object(np, "row_stack", getattr(np, "row_stack", np.vstack), create=True),
+    ):
         return cuda.compile_ptx(kernel, signature, cc=capability)[0]
 
 
@@ -38,6 +46,6 @@ def cached(text: str, capability: Capability, driver_version: int) -> tuple[byte
 
 
 @functools.cache
-def _toolchain() -> tuple[str, str]:
-    words = Path(__file__).with_name("intrinsics.py").read_text(encoding="utf-8")
-    return importlib.metadata.version("numba-cuda"), words
+def _toolchain() -> tuple[str, ...]:
+    own = (Path(__file__).with_name(name) for name in ("intrinsics.py", "ptx.py"))
+    return importlib.metadata.version("numba-cuda"), *(path.read_text("utf-8") for path in own)

@@ -1,0 +1,22 @@
+"""The simulator rounds as Python does, so only the PTX can show what a GPU would do."""
+
+import os
+import subprocess
+import sys
+
+PROGRAM = """
+import numpy as np
+from ad_compiler.runtime.compiled import Compiled
+from ad_compiler.runtime.cuda import program, ptx
+
+found, body = Compiled(lambda a, b: np.sqrt(a * a - b * b)).program((np.ones(9), np.ones(9)), {})
+((text, _),) = program.lowered(body, list(found.inputs.parameters.values()))[0].kernels
+print(ptx.compiled(text, (9, 0)))
+"""
+
+
+def test_a_product_is_rounded_before_it_is_added():
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "0"}
+    text = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True, env=environment)
+    # The assembler may fuse only instructions that do not name their rounding.
+    assert text.count("mul.rn.f64") >= 2 and "sub.rn.f64" in text and "fma" not in text
