@@ -34,6 +34,7 @@ class Assumptions:
     bindings: dict[Any, Callable[[dict[Any, Extent]], Extent]] = field(default_factory=dict)
     unshared: set[int] = field(default_factory=set)  # sizes that are equal only by chance
     constant_floats: bool = False
+    careful: bool = False  # a failure runs the cleanups and reports the state: see unwinding.py
     unroll_short_loops: bool = False
     flags_apart: bool = False  # a bool that meets a number stays a bool, for `is False` to find
     views_apart: bool = False  # a view of a whole array is another object, for `is` to find
@@ -47,7 +48,9 @@ class Assumptions:
 
     def about_inputs(self, **others: Any) -> Assumptions:
         """For another way of compiling, in which what was found about the rest may not hold."""
-        return Assumptions(self.bindings, self.unshared, self.constant_floats, **others)
+        return Assumptions(
+            self.bindings, self.unshared, self.constant_floats, self.careful, **others
+        )
 
 
 class Reconsider(BaseException):

@@ -173,7 +173,7 @@ def _enclose(
     merger, builder = machine.merger(), machine.builder
     operands = [each.operand for each in (*inputs, *weights)]
     params = [Var(type_of(x), getattr(x, "name", "")) for x in operands]
-    path = Path(Block(), None, None)
+    path, scopes = Path(Block(), None, None), len(machine.scopes)
     # An enclosing derivative has yet to see the barriers.
     copier = Rewriter if differentiating.get() else WithoutBarriers
     marks = marking(differentiating.get() or op in (VJP, JVP))
@@ -186,7 +186,13 @@ def _enclose(
             path.value = (*(Staged(x.operand, x.kind) for x in outputs.items), aux)
     except Unreachable:
         path.block.params = params
-        copier(builder).splice(path.block, operands)
+        with machine.not_unwinding():
+            copier(builder).splice(path.block, operands)
+        raise
+    except Exception as error:
+        if machine.is_programs(error):  # what comes before the error has its effects
+            del machine.scopes[scopes:]
+            function(list(inputs))
         raise
     if op in (VJP, JVP):
         given = [*map(_like, params, inputs), *weights]
@@ -251,10 +257,10 @@ def vjp(
     name: str,
 ) -> tuple[Leaves, Any, Pullback]:
     node, outputs, aux = _enclose(machine, VJP, inputs, weights, function)
-    if not outputs.items:
-        raise TypeError("the function returns no array or number, so it has no derivative")
     node.attrs["name"] = name
     _extend_results(node, [link := Var(PULLBACK_TYPE)])
+    if not outputs.items:
+        raise TypeError("the function returns no array or number, so it has no derivative")
     return outputs, aux, Pullback(machine, link, [*inputs, *weights], outputs.items)
 
 
@@ -281,7 +287,7 @@ def jvp(
 
 
 def _silence(block: Block) -> None:
-    block.nodes = [node for node in block.nodes if node.op is not memory.display]
+    block.nodes = [x for x in block.nodes if x.op is not memory.display or memory.is_report(x)]
     for node in block.nodes:
         for region in node.regions:
             _silence(region)
@@ -331,6 +337,9 @@ def with_custom_rule(
         machine.heap.episode(),
         machine.builder.inside(Block([*params, *results, *seeds])) as region,
     ):
+        # The node is whole from here on, since what precedes an error in the rule may be run.
+        node.regions.append(region)
+        region.results = [zeros(machine.builder, param.type) for param in params]
         given = list(map(_like, params, inputs.items))
         cotangent = outputs.replaced(list(map(_like, seeds, own)))
 
@@ -348,7 +357,6 @@ def with_custom_rule(
             found = shares()
         pairs = zip(found, given, strict=True)
         region.results = [conformed(machine, *pair, "a custom gradient").operand for pair in pairs]
-    node.regions.append(region)
     return outputs.value
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from ad_compiler.frontend import failures
 from ad_compiler.frontend.machine import Machine
@@ -23,9 +23,16 @@ def is_awaited(machine: Machine, error: BaseException) -> bool:
     return is_next
 
 
-def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None]) -> Any:
-    """Run the body of a `try` whose handlers catch `kinds`, and return what they must handle."""
-    block, origin, scopes = machine.builder.block, machine.builder.origin, len(machine.scopes)
+def refuse_to_catch(machine: Machine, error: BaseException) -> NoReturn:
+    machine.fail(CompileError, f"{_CAUSE.format(type(error).__name__, 'is raised')}\n{_REMEDY}")
+
+
+def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None], guards: bool) -> Any:
+    """Run the body of a `try` whose handlers catch `kinds`, and return what they must handle.
+
+    With `guards`, a check that they would catch fails as a refusal.
+    """
+    block, scopes = machine.builder.block, len(machine.scopes)
     count, outer = len(block.nodes), machine.catching
     machine.catching = [*outer, (kinds, machine.depth)]
     try:
@@ -41,28 +48,18 @@ def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None]) ->
             raise refusal from None
         # A handler of everything would also swallow a fault of the compiler.
         is_doubtful = issubclass(Exception, kinds) and failures.may_be_accident(error)
-        if (is_doubtful and not is_raised) or getattr(error, "skips_cleanup", False):
+        if is_doubtful and not is_raised:
             raise CompileError(
                 f"this {type(error).__name__} cannot be caught in compiled code: {error}", _REMEDY
             ) from None
         del machine.scopes[scopes:]
         return error
     finally:
-        machine.catching, raised_at = outer, machine.builder.origin
-        _refuse_at_run_time(machine, block, count, kinds)
-        machine.builder.origin = raised_at or origin
+        machine.catching = outer
+        for node in Block(nodes=block.nodes[count:]).walk():
+            if guards or node.op is not memory.check:
+                _guard(node, kinds)
     return None
-
-
-def _refuse_at_run_time(machine: Machine, block: Block, start: int, kinds: Any) -> None:
-    nodes, block.nodes[start:] = block.nodes[start:], []
-    for node in nodes:
-        block.nodes.append(node)
-        for region in node.regions:
-            _refuse_at_run_time(machine, region, 0, kinds)
-        with machine.builder.inside(block):
-            machine.builder.origin = node.origin
-            _guard(node, kinds)
 
 
 def _guard(node: Node, kinds: Any) -> None:

@@ -71,6 +71,8 @@ class Heap:
         self._births: dict[int, tuple[Any, int]] = {}  # holds each container, so ids stay unique
         self._episodes: list[Episode] = []
         self._copied: set[int] = set()
+        # What each place of the caller's held, if any path has changed it.
+        self.initial: dict[Place, Any] = {}
         # The attributes of objects. The objects themselves are never changed.
         self.fields: dict[int, Variables] = {}
         # Containers that may be one and the same at run time, after a merge.
@@ -107,7 +109,9 @@ class Heap:
         return frozenset(container) if isinstance(container, set) else Contents.of(container)
 
     def store(self, place: Place, value: Any) -> None:
-        self._record(place, self.load(place))
+        self._record(place, old := self.load(place))
+        if self._births[place.container][1] == EXTERNAL and place.key is not COPIED:
+            self.initial.setdefault(place, old)
         if value is UNBOUND and type(container := self.container(place.container)) is not Variables:
             for episode in filter(
                 lambda each: self._births[place.container][1] < each.start, self._episodes

@@ -20,6 +20,7 @@ from ad_compiler.frontend.merging import Merger, collector
 from ad_compiler.frontend.sources import Definition, definition_of
 from ad_compiler.frontend.statements import Executor
 from ad_compiler.frontend.templates import NOTHING, Template, is_mixed, join
+from ad_compiler.frontend.unwinding import Unwinder
 from ad_compiler.frontend.values import Closure, Scope, Variables
 from ad_compiler.ir.nodes import RECUR, RECURSIVE, Block, Var
 from ad_compiler.ir.origin import CompileError
@@ -63,6 +64,7 @@ class _Recursion(BaseException):
 class Interpreter(Machine):
     def __init__(self, history: History, assumed: Assumptions) -> None:
         super().__init__(history, assumed)
+        self.builder: Unwinder = Unwinder(self)
         self._activations: list[_Activation] = []
 
     def call(self, callee: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:

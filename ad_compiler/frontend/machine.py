@@ -89,6 +89,9 @@ class Machine(Stage):
         # For each open `try`: the exceptions that it catches, and the depth at which it stands.
         self.catching: list[tuple[Any, int]] = []
         self.awaited: dict[int, BaseException] = {}  # what `raise` has sent to a handler, by id
+        # What a failure at the cursor must run before the call ends, outermost first.
+        self.cleanups: list[Callable[[BaseException], None]] = []
+        self.unwinds = True
 
     def call(self, callee: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         raise NotImplementedError
@@ -174,6 +177,20 @@ class Machine(Stage):
         operands = [Const(False, BOOL), *(detail.operand for detail in details)]
         memory.check.emit(self.builder, *operands, error=error, message=template, implicit=False)
         raise Unreachable
+
+    @contextlib.contextmanager
+    def not_unwinding(self) -> Iterator[None]:
+        """For nodes that are not the program's, or that have been emitted before."""
+        outer, self.unwinds = self.unwinds, False
+        try:
+            yield
+        finally:
+            self.unwinds = outer
+
+    def is_programs(self, error: Exception) -> bool:
+        """Whether plain Python raises this error too."""
+        is_ours = isinstance(error, _NEVER_DEFERRED) or screened(error) is not error
+        return id(error) in self.awaited or not is_ours
 
     def refuse_if_reached(self, cause: str, remedy: str) -> NoReturn:
         """For what programs mostly do when things go wrong, such as writing to a log."""

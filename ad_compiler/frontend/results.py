@@ -8,16 +8,16 @@ import itertools
 import math
 import types
 from collections.abc import MappingView
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ad_compiler.frontend import iteration, iterators, layouts, lists, sequences
-from ad_compiler.frontend.heap import EXTERNAL
+from ad_compiler.frontend import iteration, iterators, layouts, lists, sequences, updates
 from ad_compiler.frontend.inputs import contents_of
 from ad_compiler.frontend.lookups import View
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.merging import hollow
+from ad_compiler.frontend.protocols import Versioned
 from ad_compiler.frontend.templates import Group, Leaf, Listing, Same, Union
 from ad_compiler.frontend.values import (
     UNBOUND,
@@ -79,9 +79,10 @@ def _arrays(flat: Any, shapes: Any) -> list[Any]:
     return list(map(np.reshape, _lists(flat, list(map(math.prod, shapes))), shapes))
 
 
-def _refill(container: Any, contents: Any) -> None:
-    container.clear()
-    container.update(contents) if isinstance(container, dict | set) else container.extend(contents)
+def _setter_of(owner: Any) -> Any:
+    """Compiled code has run a user's `__setattr__` already. A Cell must hear of the change."""
+    is_users = isinstance(type(owner).__setattr__, types.FunctionType)
+    return object.__setattr__ if is_users and not isinstance(owner, Versioned) else setattr
 
 
 class Results:
@@ -95,25 +96,81 @@ class Results:
         self.value = "None"
         self._returned: set[Operand] = set()
         self._built: dict[Any, str] = {}
+        self._changed: set[int] = set()
 
     def collect(self, result: Any) -> None:
-        heap, inputs = self.machine.heap, self.inputs
+        heap = self.machine.heap
         self.machine.builder.origin = self.machine.returned_at
         held = heap.reachable([result]).values()
         self._returned = {part.operand for part in held if isinstance(part, Staged)}
         self.value = self._text(result)
-        for identity, (before, source) in list(inputs.copies.items()):
-            container = heap.container(identity)
+        self.collect_changes()
+
+    def collect_changes(self) -> None:
+        """Add the statements that bring the caller's objects up to date."""
+        heap, inputs = self.machine.heap, self.inputs
+        changed: dict[int, dict[Any, Any]] = {}
+        for place, old in heap.initial.items():
+            changed.setdefault(place.container, {})[place.key] = old
+        for identity in filter(inputs.copies.__contains__, changed):
+            (before, source), container = inputs.copies[identity], heap.container(identity)
             if not identical(contents_of(container), before):
-                inputs.require_distinct(container)
-                contents = self._contents(container)
-                self.statements.append(f"{inputs.constant(_refill)}({source.text}, {contents})")
+                update = next(f for kind, f in self._UPDATES.items() if isinstance(container, kind))
+                self._change(container, update(self, container, source.text, before))
         for identity, fields in list(heap.fields.items()):
-            if fields and heap.birth(owner := heap.container(identity)) == EXTERNAL:
-                inputs.require_distinct(owner)
-                for name, value in list(fields.items()):
-                    arguments = f"{inputs.sources[identity].text}, {name!r}, {self._text(value)}"
-                    self.statements.append(f"setattr({arguments})")
+            for name, old in changed.get(id(fields), {}).items():
+                if not identical(old, new := fields.get(name, UNBOUND)):
+                    owner, text = heap.container(identity), inputs.sources[identity].text
+                    self._change(owner, [self._update(_setter_of(owner), text, name, old, new)])
+
+    def _change(self, owner: Any, statements: list[str]) -> None:
+        if id(owner) not in self._changed:
+            self._changed.add(id(owner))
+            self.inputs.require_distinct(owner)
+        self.statements += statements
+
+    @property
+    def changes_objects(self) -> bool:
+        return bool(self._changed)
+
+    def _update(self, store: Any, owner: str, key: Any, old: Any, new: Any) -> str:
+        constant = self.inputs.constant
+        arguments = constant(store), owner, constant(key), self._found(old), self._text(new)
+        return f"{constant(updates.update_place)}({', '.join(arguments)})"
+
+    def _found(self, value: Any) -> str:
+        """A value that the call found in one of the caller's objects, as the guards read it."""
+        entry = self.inputs.parameters.get(value.operand) if isinstance(value, Staged) else None
+        return entry.text if entry and not entry.is_array else self._text(value)
+
+    def _update_list(self, items: Any, owner: str, before: Any) -> list[str]:
+        pairs = enumerate(zip(before, items, strict=False))
+        start = next((k for k, pair in pairs if not identical(*pair)), min(len(before), len(items)))
+        old = "".join(f"{self._found(item)}, " for item in before[start:])
+        new = self._contents(items) if grown(items) else self._items(items[start:])
+        return [f"{self.inputs.constant(updates.update_list)}({owner}, {start}, ({old}), {new})"]
+
+    def _update_dict(self, entries: Any, owner: str, before: Any) -> list[str]:
+        base = collections.OrderedDict if isinstance(entries, collections.OrderedDict) else dict
+        constant, old, new = self.inputs.constant, dict(before), dict(dict.items(entries))
+        # A key that has lost its place in the order is removed and added again.
+        order, kept = iter(old), {}
+        for key in itertools.takewhile(lambda key: key in order, new):
+            kept[key] = old[key]
+        removed = (constant(key) for key in old if key not in kept)
+        return [f"{constant(base.pop)}({owner}, {key}, None)" for key in removed] + [
+            self._update(base.__setitem__, owner, key, kept.get(key, UNBOUND), value)
+            for key, value in new.items()
+            if not identical(kept.get(key, UNBOUND), value)
+        ]
+
+    def _update_set(self, members: Any, owner: str, before: Any) -> list[str]:
+        return [
+            f"set.difference_update({owner}, {self._items(before - members)})",
+            f"set.update({owner}, {self._items(members - before)})",
+        ]
+
+    _UPDATES: ClassVar[dict[type, Any]] = {list: _update_list, dict: _update_dict, set: _update_set}
 
     def _named(self, key: Any, text: str) -> str:
         """Build a mutable object once, however often it is returned."""

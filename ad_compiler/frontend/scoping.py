@@ -93,6 +93,11 @@ def always_leaves(block: Sequence[Any]) -> bool:
     return isinstance(last, gast.Return | gast.Break | gast.Continue)
 
 
+def always_raises(block: Sequence[Any]) -> bool:
+    """Whether every way out of `block` is an error."""
+    return isinstance(block[-1], gast.Raise) and not has_jump(block)
+
+
 def has_break(block: Sequence[Any]) -> bool:
     def breaks(node: Any) -> bool:
         is_loop = isinstance(node, gast.For | gast.While)

@@ -18,6 +18,7 @@ from ad_compiler.frontend.interpreter import Interpreter
 from ad_compiler.frontend.limits import MOST_ATTEMPTS, TooLarge
 from ad_compiler.frontend.reshapes import settle_reshapes
 from ad_compiler.frontend.results import Results
+from ad_compiler.frontend.sharing import Sharing
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, free_variables
@@ -36,6 +37,13 @@ class Program:
     body: Block
     inputs: Inputs
     results: Results
+    # The error that ends every call, after the body has run. No guard covers its cause.
+    failure: BaseException | None
+    # What a failure at run time has to do: see unwinding.py.
+    is_exposed: bool
+    is_careful: bool
+    reports: dict[int, Results]
+    unreported: tuple[type[BaseException], ...]
 
 
 @contextlib.contextmanager
@@ -49,10 +57,14 @@ def deep_stack() -> Iterator[None]:
 
 
 def specialize(
-    callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    callee: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    careful: bool = False,
 ) -> Program:
     """The guards call the arguments `a0`, `a1`, ... and the keyword arguments `kwargs`."""
-    assumed = Assumptions()
+    assumed = Assumptions(careful=careful)
     first_error: BaseException | None = None
     for _ in range(MOST_ATTEMPTS):
         machine = Interpreter(history, assumed)
@@ -121,11 +133,22 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
     function = inputs.take(callee, inputs.root(callee))
     values = inputs.arguments(args)
     named = inputs.argument(kwargs, "kwargs") if kwargs else {}
+    builder, assumed, failure = machine.builder, machine.assumed, None
+    body = builder.block
     with contextlib.suppress(Unreachable):
-        results.collect(machine.call(function, values, dict(named)))
+        try:
+            value = machine.call(function, values, dict(named))
+        except Exception as error:
+            if not machine.is_programs(error) or not _has_effects(machine):
+                raise
+            value, failure = None, _located(error, machine)
+        with machine.not_unwinding():
+            results.collect(value)
     lists.confirm_shared_writes(machine)
-    body = machine.builder.block
     body.params, body.results = list(inputs.parameters), list(results.outputs)
+    if builder.is_exposed and not assumed.careful and Sharing(body).is_seen_outside():
+        assumed.careful = True  # it cannot be run again after a failure
+        raise Reconsider
     if stray := free_variables(body):
         raise CompileError(
             "a function or an iterator that was made in a run-time branch or loop is used after it",
@@ -135,4 +158,11 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
     settle_reshapes(body, inputs)
     for size, relation in machine.facts.conditions:
         inputs.require(f"{inputs.spell(size)} {relation} 0")
-    return Program(body, inputs, results)
+    unwinding = builder.reports_in(body), tuple(builder.unreported)
+    return Program(body, inputs, results, failure, builder.is_exposed, assumed.careful, *unwinding)
+
+
+def _has_effects(machine: Interpreter) -> bool:
+    """Whether what has been evaluated must run, although an error is certain to follow."""
+    body = Block(list(machine.inputs.parameters), machine.builder.block.nodes)
+    return bool(machine.heap.initial) or Sharing(body).is_seen_outside()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import warnings
@@ -26,6 +27,7 @@ from ad_compiler.frontend.heap import Place
 from ad_compiler.frontend.loops import Loop, run_loop
 from ad_compiler.frontend.machine import Liveness, negated
 from ad_compiler.frontend.sources import definition_of
+from ad_compiler.frontend.unwinding import on_failure
 from ad_compiler.frontend.values import UNBOUND, UNUSED, AttributeView, StagedParameter, Variables
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
@@ -323,38 +325,66 @@ class Executor(Evaluator):
             caught = [
                 self.visit(each.type) if each.type else BaseException for each in node.handlers
             ]
-            error = handlers.watch(self.machine, tuple(caught), lambda: self.execute(node.body))
+            pairs = list(zip(node.handlers, caught, strict=True))
+            reraises = any(scoping.always_raises(each.body) for each in node.handlers)
+
+            def handler_of(error: BaseException) -> Any:
+                return next((each for each, kinds in pairs if isinstance(error, kinds)), None)
+
+            def at_run_time(error: BaseException) -> None:
+                """Only a handler that raises in turn can follow a failure."""
+                if (handler := handler_of(error)) is None or isinstance(error, CompileError):
+                    return
+                if scoping.always_raises(handler.body):
+                    self._set(LEAVING, False)
+                    self._handle(handler, error)
+                handlers.refuse_to_catch(machine, error)
+
+            unwinds = bool(pairs) and (reraises or bool(machine.cleanups))
+            with on_failure(machine, at_run_time) if unwinds else contextlib.nullcontext():
+                is_guarded = not (unwinds and machine.assumed.careful)
+                body = functools.partial(self.execute, node.body)
+                error = handlers.watch(machine, tuple(caught), body, is_guarded)
             if error is None:
                 return self.execute(node.orelse)
-            handler = next(
-                h
-                for h, kinds in zip(node.handlers, caught, strict=True)
-                if isinstance(error, kinds)
-            )
-            if handler.name:
-                self.assign(handler.name, error)
-            self.handling.append(error)
-            try:
-                self.execute(handler.body)
-            finally:
-                self.handling.pop()
+            self._handle(handler_of(error), error)
 
-        self._ensuring(attempt, lambda: self.execute(node.finalbody), bool(node.finalbody))
+        machine = self.machine
+        if not node.finalbody:
+            return attempt()
+        self._ensuring(attempt, lambda _: self.execute(node.finalbody))
 
-    def _ensuring(self, action: Any, cleanup: Callable[[], Any], is_needed: bool = True) -> None:
-        """Run `cleanup` after `action`, even if that jumps."""
-        if not is_needed:
-            return action()
+    def _handle(self, handler: Any, error: BaseException) -> None:
+        if handler.name:
+            self.assign(handler.name, error)
+        self.handling.append(error)
         try:
-            action()
+            self.execute(handler.body)
+        finally:
+            self.handling.pop()
+
+    def _ensuring(self, action: Any, cleanup: Callable[[BaseException | None], Any]) -> None:
+        """Run `cleanup` after `action`, even if that jumps or fails. It is given the error."""
+        machine, scopes = self.machine, len(self.machine.scopes)
+
+        def clean_up(error: BaseException | None) -> None:
+            flags = {name: self.variables[name] for name in (LEAVING, RETURNED)}
+            self._set(LEAVING, False)
+            cleanup(error)
+            for name, flag in flags.items():
+                self._set(name, flag)
+
+        try:
+            with on_failure(machine, clean_up):
+                action()
         except Exception as error:
-            error.skips_cleanup = True  # type: ignore[attr-defined]
+            if machine.is_programs(error):
+                origin = machine.builder.origin
+                del machine.scopes[scopes:]
+                clean_up(error)
+                machine.builder.origin = origin
             raise
-        flags = {name: self.variables[name] for name in (LEAVING, RETURNED)}
-        self._set(LEAVING, False)
-        cleanup()
-        for name, flag in flags.items():
-            self._set(name, flag)
+        clean_up(None)
 
     def visit_With(self, node: Any, position: int = 0) -> None:
         if position == len(node.items):
@@ -375,7 +405,9 @@ class Executor(Evaluator):
         entered = machine.call(enter)
         if item.optional_vars:
             self.assign(item.optional_vars, entered)
-        self._ensuring(rest, lambda: machine.call(leave, (None, None, None)))
+        self._ensuring(
+            rest, lambda error: machine.call(leave, (error and type(error), error, None))
+        )
 
     def _has_no_effect(self, call: Any) -> bool:
         callee = (

@@ -98,3 +98,7 @@ def all_reduce(x: Any, operation: str) -> None:
     if extremes.sum():
         raise RuntimeError("the ranks are out of step: one has ended, or reduces something else")
     MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, x.reshape(-1), getattr(MPI, operation.upper()))
+
+
+def report_state(number: Any, *values: Any) -> None:
+    """Gets the values that the caller's objects must be left with, should the call now fail."""

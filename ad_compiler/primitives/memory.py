@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.nodes import Node
 from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type
 from ad_compiler.primitives.core import Primitive, Role
 from ad_compiler.primitives.elementwise import broadcast_shapes
@@ -133,3 +134,9 @@ check = Primitive(
 )
 # display(*values) prints `template.format(*values)`.
 display = Primitive("display", infer=lambda *_, template: None, role=Role.EFFECT)
+# With this template it prints nothing, and hands the values to the launcher.
+REPORT = "{!report}"
+
+
+def is_report(node: Node) -> bool:
+    return node.op is display and node.attrs["template"] == REPORT

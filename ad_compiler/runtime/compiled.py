@@ -39,6 +39,8 @@ from ad_compiler.transforms.pipeline import differentiated
 MOST_SIGNATURES = 64
 # After so many compiles of one function, its user is told once.
 SUSPICIOUS_COMPILES = 12
+# How often one call compiles again because another thread has changed what it reads.
+MOST_RACES = 8
 
 # The frontend changes the recursion limit, and numba compiles one function at a time anyway.
 # Holding the lock across fork keeps a child from inheriting half a compile.
@@ -67,9 +69,10 @@ class CacheInfo(NamedTuple):
 class _Signatures:
     """Compiled code. Its guards make it safe to share among functions that are alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, history: History | None = None, are_careful: bool = False) -> None:
         self.launchers: list[Launcher] = []  # the most recently used first; replaced, never changed
-        self.history = History()
+        self.history = history or History()
+        self.are_careful = are_careful  # see frontend/unwinding.py
         self.added = 0
         self.latest: Guards | None = None
 
@@ -154,11 +157,13 @@ class Compiled(Wrapper):
                 if launch is not launchers[0]:
                     self._prefer(launch, launchers)
                 return result
-        if (added := self._add_signature(args, kwargs, launchers)) is None:
-            return self(*args, **kwargs)
-        if (result := added(args, kwargs, self._target)) is MISS:
-            raise CompileError(f"what `{self.__name__}` reads changed while it was being compiled")
-        return result
+        for _ in range(MOST_RACES):
+            if (added := self._add_signature(args, kwargs, launchers)) is None:
+                return self(*args, **kwargs)
+            if (result := added(args, kwargs, self._target)) is not MISS:
+                return result
+            launchers = self._signatures.launchers
+        raise CompileError(f"what `{self.__name__}` reads changed while it was being compiled")
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -169,7 +174,8 @@ class Compiled(Wrapper):
     def program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Block]:
         """The specialisation for these arguments, and its IR with the derivatives written out."""
         with compiling():
-            program = specialize(_Outermost(self), args, kwargs, self._signatures.history)
+            history, careful = self._signatures.history, self._signatures.are_careful
+            program = specialize(_Outermost(self), args, kwargs, history, careful)
             body = differentiated(program.body)
             return program, with_nan_checks(body) if _debugs_nans(self._options) else body
 
@@ -200,7 +206,10 @@ class Compiled(Wrapper):
                 return None
             program, body = self.program(args, kwargs)
             runner = self._runner(program, body)
-            launch = build_launcher(program, body, runner, len(args), bool(kwargs))
+            carefully = _careful_launcher(self._steps, self._options, known.history)
+            launch = build_launcher(program, body, runner, len(args), bool(kwargs), carefully)
+            if program.failure is not None:
+                return launch  # for this call alone
             known.launchers = [launch, *known.launchers[: MOST_SIGNATURES - 1]]
             from_disk = getattr(runner, "from_disk", False)
             self._counts.disk_hits += from_disk
@@ -218,6 +227,18 @@ class Compiled(Wrapper):
         )
         file, line, *_ = caller_origin() or (__file__, 0)
         warnings.warn_explicit(message, RuntimeWarning, file, line)
+
+
+def _careful_launcher(steps: tuple[Step, ...], options: Any, history: History) -> Launcher:
+    """Makes a call again that has failed, with code that leaves the caller's state right."""
+    signatures = _Signatures(history, are_careful=True)
+
+    def launch(args: tuple[Any, ...], kwargs: dict[str, Any], target: Any) -> Any:
+        careful = Compiled(target, steps, options)
+        vars(careful)["_signatures"] = signatures
+        return careful(*args, **kwargs)
+
+    return launch
 
 
 class _Outermost:

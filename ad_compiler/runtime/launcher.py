@@ -5,7 +5,6 @@ A call costs only what this function does, so it is straight-line code with no l
 
 from __future__ import annotations
 
-import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,11 +14,13 @@ import numpy as np
 from ad_compiler.frontend.protocols import Epoch
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.frontend.specialize import Program
+from ad_compiler.frontend.unwinding import LOST
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, type_of
-from ad_compiler.ir.origin import CompileError, explained
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import INDEX, Storage
-from ad_compiler.runtime import native
+from ad_compiler.runtime import native, reports
+from ad_compiler.runtime.aliasing import are_aliased, write_back
 from ad_compiler.runtime.native_backend import NativeProgram, copied_block, residual_context
 from ad_compiler.runtime.python_backend import PythonProgram
 
@@ -34,53 +35,25 @@ _DENSE = 0x101  # NumPy's flags for C-contiguous and aligned
 _WRITABLE = 0x400
 
 
-def _write_back(target: np.ndarray[Any, Any], changed: np.ndarray[Any, Any]) -> None:
-    """For an array that the program had to be given a copy of."""
-    if target.flags.writeable:
-        target[...] = changed
-    elif not np.array_equal(target, changed, equal_nan=target.dtype.kind == "f"):
-        raise explained(ValueError, "the call writes to a read-only array", caller_origin())
+# Errors that may come anywhere, and so with no report of the caller's objects.
+_ABRUPT = (KeyboardInterrupt, MemoryError, RecursionError)
+_UNFINISHED = (
+    "The compiled call has not changed lists, dicts, attributes or globals, nor run its `finally` "
+    "blocks. What it wrote to arrays stays written."
+)
 
 
-def _owner(array: Any) -> int | None:
-    if not isinstance(array, np.ndarray):
-        return id(array)  # memory on a GPU has no views
-    owner = array if array.base is None else array.base
-    return id(owner) if isinstance(owner, np.ndarray) and owner.flags.owndata else None
+def _lost(error: BaseException) -> CompileError:
+    return CompileError(LOST[0].format(type(error).__name__), LOST[1], caller_origin())
 
 
-def _overlap(a: Any, b: Any) -> bool:
-    return a is b or (
-        isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
-    )
-
-
-def _are_aliased(arrays: Sequence[Any], written: Sequence[bool], varying: int) -> bool:
-    """Whether one of the first `varying` arrays is another, of which either is written."""
-    arrays = [x if getattr(x, "mirror", None) is None else x.mirror for x in arrays]
-    owners = list(map(_owner, arrays))
-    if None not in owners and len(set(owners)) == len(owners):
-        return False
-    for k, j in itertools.product(range(varying), range(len(arrays))):
-        if k < j and (written[k] or written[j]) and _overlap(arrays[k], arrays[j]):
-            if arrays[k] is arrays[j]:
-                return True
-            raise CompileError(
-                "two arrays of this call overlap, and the function writes to one of them",
-                "Pass a copy of one, or pass the whole array and slice it inside.",
-                caller_origin(),
-            )
-    return False
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines or ["pass"]]
 
 
 def _guard_lines(guards: Sequence[str], failure: str) -> list[str]:
     lines = [f"if not ({g[1:]}): return {failure}" if g[0] == "?" else g for g in guards]
-    return [
-        "try:",
-        *(f"    {line}" for line in lines or ["pass"]),
-        "except Exception:",
-        f"    return {failure}",
-    ]
+    return ["try:", *_indented(lines), "except Exception:", f"    return {failure}"]
 
 
 class _Writer:
@@ -123,7 +96,7 @@ class _Writer:
             "return fresh",
         ]
 
-    def launch(self, count: int, has_keywords: bool) -> list[str]:
+    def launch(self, count: int, has_keywords: bool, carefully: Launcher) -> list[str]:
         arguments = "".join(f"a{position}, " for position in range(count))
         shape = [
             f"{arguments}= args" if count else "?not args",
@@ -135,6 +108,7 @@ class _Writer:
             *_guard_lines([*shape, *self.program.inputs.guards[False]], "MISS"),
         ]
         self._check_aliasing()
+        guards, self.lines = self.lines, []
         if isinstance(self.runner, NativeProgram):
             self._make_dense()
             self._run_native(self.runner)
@@ -143,8 +117,33 @@ class _Writer:
             self._run_python(self.runner)
         else:
             self._run_cuda(self.runner)
-        results = self.program.results
-        return [*self.lines, *results.statements, f"return {results.value}"]
+        program, results = self.program, self.program.results
+        ending = [*results.statements, f"return {results.value}"]
+        if program.failure is not None:
+            ending[-1] = f"raise {self.constant(program.failure)}"
+        if not (program.is_exposed or results.changes_objects):
+            return [*guards, *self.lines, *ending]
+        lines = [*guards, *[f"report = {self.constant(reports.expect)}()"] * bool(program.reports)]
+        lines += ["try:", *_indented(self.lines), f"except {self.constant(_ABRUPT)} as error:"]
+        lines += _indented([f"error.add_note({self.constant(_UNFINISHED)})", "raise"])
+        if program.is_exposed and not program.is_careful:
+            again = f"return {self.constant(carefully)}(args, kwargs, target)"
+            return [*lines, "except Exception:", "    pass", "else:", *_indented(ending), again]
+        return [*lines, "except Exception as error:", *_indented(self._unwinding()), *ending]
+
+    def _unwinding(self) -> list[str]:
+        """Leave the caller's objects as the program's last report has them."""
+        lines, constant = [], self.constant
+        if unreported := self.program.unreported:
+            test = f"isinstance(error, {constant(unreported)})"
+            lines.append(f"if {test}: raise {constant(_lost)}(error) from error")
+        for number, report in self.program.reports.items():
+            outputs = [
+                f"{name} = np.asarray(report[{k}], {constant(type_of(operand).dtype)})"
+                for k, (operand, name) in enumerate(report.outputs.items(), 1)
+            ]
+            lines += [f"if report[0] == {number}:", *_indented([*outputs, *report.statements])]
+        return [*lines, "raise"]
 
     def _check_aliasing(self) -> None:
         written = tuple(map(self._is_written, (*self.given, *self.owned)))
@@ -157,7 +156,7 @@ class _Writer:
             len(names) > 1
         )
         arguments = f"({', '.join(names)}, *current[1]), {written}, {len(names)}"
-        test = f"{self.constant(_are_aliased)}({arguments})"
+        test = f"{self.constant(are_aliased)}({arguments})"
         self.lines.append(f"if ({' or '.join(doubts)}) and {test}: return MISS")
 
     def _make_dense(self) -> None:
@@ -173,9 +172,9 @@ class _Writer:
             copied = f"np.array({given}, {self.constant(dtype)}, order='C')"
             self.lines.append(f"{own} = {given} if {is_usable} else {copied}")
             if self._is_written(position):
-                self.afterwards.append(
-                    f"if {own} is not {given}: {self.constant(_write_back)}({given}, {own})"
-                )
+                self.lines.append(f"if {own} is not {given}: b{position} = {own}.copy()")
+                call = f"{self.constant(write_back)}({given}, b{position}, {own})"
+                self.afterwards.append(f"if {own} is not {given}: {call}")
 
     def _argument(self, position: int) -> str:
         """A parameter as the readable source takes it."""
@@ -203,12 +202,7 @@ class _Writer:
             [repr(runner.source.main.name), *map(self._argument, runner.positions)]
         )
         call = f"outputs = {self.constant(runner)}.run({arguments})"
-        self.lines += [
-            "try:",
-            f"    {call}",
-            "finally:",
-            *(f"    {x}" for x in self.afterwards or ["pass"]),
-        ]
+        self.lines += ["try:", f"    {call}", "finally:", *_indented(self.afterwards)]
         for k, result in enumerate(map(type_of, self.body.results)):
             array = f"np.array(outputs[{k}], {self.constant(result.dtype)}, order='C')"
             if not result.is_value:
@@ -221,7 +215,9 @@ class _Writer:
         plain = {
             k for k, kind in results if kind.is_value and f"o{k}" in self.program.results.plain
         }
-        arguments = f"current[3], ({values}), {self.constant(plain)}, {self.constant(_write_back)}"
+        # A failure must be known before the caller's objects are changed.
+        waits = self.program.is_exposed or self.program.results.changes_objects
+        arguments = f"current[3], ({values}), {self.constant(plain)}, {waits}"
         names = ", ".join(f"o{k}" for k, _ in results)
         self.lines.append(f"[{names}] = {self.constant(runner)}.call({arguments})")
         for k in (k for k, kind in results if not kind.is_value):
@@ -268,12 +264,16 @@ def build_launcher(
     runner: Runner,
     count: int,
     has_keywords: bool,
+    carefully: Launcher,
 ) -> Launcher:
-    """`body` is the program after differentiation. The launcher gives `MISS` if a guard fails."""
+    """`body` is the program after differentiation. The launcher gives `MISS` if a guard fails.
+
+    `carefully` makes the call again with a careful program, after one that was not has failed.
+    """
     writer = _Writer(program, body, runner)
     functions = {
         "refresh()": writer.refresh(),
-        "launch(args, kwargs, target)": writer.launch(count, has_keywords),
+        "launch(args, kwargs, target)": writer.launch(count, has_keywords, carefully),
     }
     text = "".join(
         f"def {header}:\n" + "".join(f"    {line}\n" for line in lines)

@@ -20,7 +20,7 @@ from ad_compiler.ir.origin import explained
 from ad_compiler.ir.types import DType
 from ad_compiler.primitives import helpers
 from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
-from ad_compiler.runtime import native
+from ad_compiler.runtime import native, reports
 from ad_compiler.runtime.lowering_cache import remembered
 from ad_compiler.runtime.native.layout import ALL_REDUCE
 from ad_compiler.transforms.pipeline import flattened
@@ -65,14 +65,14 @@ def recycle(context: native.Context) -> None:
     _spare_contexts.append(context)
 
 
-def _text(message: Message, context: native.Context) -> str:
+def _values(message: Message, context: native.Context) -> list[Any]:
     words, values = context.words.tolist(), []
     for kind in message.types:
         first, *shape = words[: 1 + kind.rank]
         del words[: 1 + kind.rank]
         number = np.int64(first).view(np.float64) if kind.dtype.kind == "f" else first
         values.append(copied_block(first, shape, kind.dtype) if shape else kind.dtype.type(number))
-    return message.template.format(*values)
+    return values
 
 
 class NativeProgram:
@@ -88,7 +88,8 @@ class NativeProgram:
 
     def _serve(self, context: native.Context, index: int) -> None:
         if index != ALL_REDUCE:
-            return print(_text(self.lowered.displays[index], context), end="")
+            message = self.lowered.displays[index]
+            return reports.display(message.template, _values(message, context))
         address, count, dtype, operation = context.words[:4].tolist()
         memory = (ctypes.c_byte * (count * DTYPES[dtype].itemsize)).from_address(address)
         helpers.all_reduce(np.frombuffer(memory, DTYPES[dtype]), OPERATIONS[operation])
@@ -98,7 +99,8 @@ class NativeProgram:
         if error is None:
             message = self.lowered.failures[status - 1]
             assert message.error is not None
-            error = explained(message.error, _text(message, context), message.origin)
+            text = message.template.format(*_values(message, context))
+            error = explained(message.error, text, message.origin)
         context.reset()
         if isinstance(error, MemoryError):
             context.trim()

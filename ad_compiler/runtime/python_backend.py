@@ -15,6 +15,7 @@ import numpy as np
 from ad_compiler.codegen.readable.module import readable
 from ad_compiler.ir.nodes import Block, Function, type_of
 from ad_compiler.ir.origin import explained
+from ad_compiler.runtime import reports
 from ad_compiler.transforms.dead_code import remove_dead_code
 
 
@@ -33,7 +34,7 @@ class PythonProgram:
         self.path.write_text(source.text, encoding="utf-8")
         self.namespace: dict[str, Any] = {"__name__": self.path.stem, "__file__": str(self.path)}
         exec(compile(source.text, self.path, "exec", dont_inherit=True), self.namespace)
-        self.namespace |= source.exceptions
+        self.namespace |= source.exceptions | {"report_state": reports.receive}
 
     def pull(self, adjoint: Function, saved: Any, cotangents: Sequence[Any]) -> list[Any]:
         name, positions, _ = self.source.signatures[adjoint]

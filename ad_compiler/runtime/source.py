@@ -82,6 +82,8 @@ def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
         raise TypeError(f"source takes a function or a Cell, not {type(f).__name__}")
     compiled = f if isinstance(f, Compiled) else Compiled(f)
     program, body = compiled.program(example_args, example_kwargs)
+    if program.failure is not None:
+        raise program.failure
     inputs, shown = list(program.inputs.parameters.values()), body
     name = name_of(f)
     if not _has_derivative(body) and program.results.outputs:

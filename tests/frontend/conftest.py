@@ -14,3 +14,11 @@ def load(tmp_path):
         return namespace
 
     return run
+
+
+@pytest.fixture
+def simulator(monkeypatch):
+    """`device="cuda"` runs on the simulator."""
+    import numba.cuda  # noqa: F401  # first, or numba's other users would get the simulator
+
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")

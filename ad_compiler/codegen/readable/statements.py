@@ -365,6 +365,9 @@ class Writer:
         )
 
     def _display(self, node: Node) -> None:
+        if memory.is_report(node):
+            values = list(map(self.speller.operand, node.operands))
+            return self.write(gast.Expr(gast.Call(name("report_state"), values, [])))
         template = node.attrs["template"]
         line = "print(text)" if template.endswith("\n") else "print(text, end='')"
         self.write(statement(line, text=self._message(template.removesuffix("\n"), node.operands)))

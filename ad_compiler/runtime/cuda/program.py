@@ -15,6 +15,7 @@ from ad_compiler.frontend.inputs import Input
 from ad_compiler.ir.nodes import Block
 from ad_compiler.ir.types import DType
 from ad_compiler.library.array import Concrete
+from ad_compiler.runtime.aliasing import write_back
 from ad_compiler.runtime.cuda import current_device, emulation
 from ad_compiler.runtime.cuda.arrays import DeviceArray
 from ad_compiler.runtime.cuda.memory import Address
@@ -105,9 +106,12 @@ class CudaProgram:
         held: tuple[Address, ...],
         values: Sequence[Any],
         wanted: Collection[int],
-        write_back: Callable[[Any, Any], None] | None = None,
+        waits: bool = False,
     ) -> list[Any]:
-        """`values` are the inputs after `held`. The `wanted` outputs are brought to the host."""
+        """`values` are the inputs after `held`. The `wanted` outputs are brought to the host.
+
+        Unless the call `waits`, it may return before a failure on the device is known.
+        """
         device, dtypes = self.device, self.lowered.array_dtypes[len(held) :]
         sizes = tuple(
             x if dtype is None else getattr(x, "shape", ())
@@ -120,21 +124,26 @@ class CudaProgram:
             if graph is None or graph.held != held:
                 graph = self._recorded(sizes, held, values) if self._seen.get(sizes) else None
             places = graph.inputs if graph else [None] * len(values)
-            inputs = list(map(self._given, values, dtypes, places))
+            written = [k - len(held) for k in self.lowered.written if k >= len(held)]
+            on_host = (k for k in written if not self._is_resident(values[k]))
+            before = {k: np.array(values[k], dtypes[k], order="C") for k in on_host}
+            sent = (before.get(k, value) for k, value in enumerate(values))
+            inputs = list(map(self._given, sent, dtypes, places))
             try:
                 outputs = self._replayed(graph) if graph else self._run(sizes, held, inputs)
             finally:
-                for k in self.lowered.written:
-                    if (own := k - len(held)) >= 0:
-                        self._return(values[own], inputs[own], dtypes[own], write_back)
+                for k in written:
+                    self._return(values[k], inputs[k], before.get(k))
+            if graph and (waits or before):
+                device.synchronize()
+                device.settle()
             return [x.on_host() if k in wanted else x for k, x in enumerate(outputs)]
 
-    def _return(self, given: Any, place: Address, dtype: Any, write_back: Any) -> None:
+    def _return(self, given: Any, place: Address, before: Any) -> None:
         """Pass on what the program wrote to one of its arguments."""
-        if not self._is_resident(given):
-            self.device.download(changed := np.empty(given.shape, dtype), place)
-            write_back(given, changed)
-            self.device.settle()
+        if before is not None:
+            self.device.download(after := np.empty_like(before), place)
+            write_back(given, before, after)
         elif place is not given.block:
             self.device.copy(given.block, place, given.nbytes)
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad_compiler.codegen.cuda.library import TILE
+from ad_compiler.runtime import reports
 from ad_compiler.runtime.cuda import memory
 from ad_compiler.runtime.cuda.device import Array, Command, Device, error_of
 from ad_compiler.runtime.cuda.memory import Address, Block, Pool
@@ -61,8 +62,7 @@ class Run:
         return array
 
     def display(self, number: int, values: Sequence[Any]) -> None:
-        values = self._typed(number, values)
-        print(self.device.messages[number - 1].template.format(*values), end="")
+        reports.display(self.device.messages[number - 1].template, self._typed(number, values))
 
     def fail(self, number: int, values: Sequence[Any]) -> NoReturn:
         raise error_of(self.device.messages[number - 1], self._typed(number, values))
