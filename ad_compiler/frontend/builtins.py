@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import iteration, methods, objects, operators, subscripts, text
-from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
-from ad_compiler.frontend.identity import is_same
-from ad_compiler.frontend.machine import Machine, negated
+from ad_compiler.frontend import inquiries, iteration, methods, objects, operators, subscripts, text
+from ad_compiler.frontend.forms import typed_form, written_in_python
+from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import FORMS, form
 from ad_compiler.frontend.values import (
     UNBOUND,
     Range,
-    python_type,
+    Text,
+    is_stand_in,
+    type_name,
 )
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import FLOAT64, INT64
@@ -25,6 +26,9 @@ from ad_compiler.library.array import OPERATORS, Kind
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.staging import Staged, extent_of, integer, require
 from ad_compiler.primitives import memory
+
+# Importing the module registers its forms.
+__all__ = ["inquiries"]
 
 
 def _operator_form(handler: Any, name: str) -> Any:
@@ -42,7 +46,6 @@ FORMS.update(
         str: lambda machine, value="": text.formatted(machine, value, "", "s"),
         repr: lambda machine, value: text.formatted(machine, value, "", "r"),
         format: lambda machine, value, spec="": text.formatted(machine, value, spec),
-        callable: lambda machine, value: machine.dispatch(callable, value),
         setattr: objects.set_attribute,
         delattr: lambda machine, owner, name: objects.set_attribute(machine, owner, name, UNBOUND),
         vars: lambda machine, owner: objects.get_attribute(machine, owner, "__dict__"),
@@ -51,7 +54,12 @@ FORMS.update(
         frozenset: lambda machine, source=(): frozenset(methods.as_set(machine, source)),
         operator.getitem: subscripts.get_item,
         operator.setitem: subscripts.set_item,
-        operator.index: lambda _, value: integer(extent_of(value)),
+        operator.delitem: subscripts.delete_item,
+        operator.contains: lambda machine, items, item: operators.contains(machine, item, items),
+        operator.index: lambda machine, value: integer(
+            extent_of(iteration.as_index(machine, value))
+        ),
+        operator.call: lambda machine, function, /, *args, **kw: machine.call(function, args, kw),
         object.__init__: lambda _, instance: None,
     }
 )
@@ -65,7 +73,7 @@ for _name in ("neg", "pos", "abs", "invert"):
 
 @typed_form(range)
 def _range(machine: Machine, *bounds: Any) -> Any:
-    bounds = tuple(integer(extent_of(bound)) for bound in bounds)
+    bounds = tuple(integer(extent_of(iteration.as_index(machine, bound))) for bound in bounds)
     if not any(isinstance(bound, Staged) for bound in bounds) or len(bounds) > 3:
         return range(*bounds)
     return Range(*((0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]))
@@ -108,19 +116,31 @@ def _single(value: Staged) -> Any:
     return shapes.reshape(value, ())
 
 
+def _conversion(machine: Machine, value: Any, name: str) -> Any:
+    own = objects.special_method(machine, value, name)
+    return own or objects.special_method(machine, value, "__index__")
+
+
+def _plain(value: Any) -> Any:
+    """What `int` and `float` may be given in place of a value that is no number."""
+    if is_stand_in(value) and not isinstance(value, Text):
+        raise TypeError(f"a string or a real number is needed, not {type_name(value)!r}")
+    return text.constant(value) if isinstance(value, Text) else value
+
+
 @typed_form(float)
 def _float(machine: Machine, value: Any = 0.0) -> Any:
     if not isinstance(value, Staged):
-        method = objects.special_method(machine, value, "__float__")
-        return machine.call(method) if method else float(value)
+        method = _conversion(machine, value, "__float__")
+        return _float(machine, machine.call(method)) if method else float(_plain(value))
     return arithmetic.as_python(conversion.cast(_single(marked(value, "`float()`")), FLOAT64))
 
 
 @typed_form(int)
 def _int(machine: Machine, value: Any = 0, *base: Any) -> Any:
     if not isinstance(value, Staged):
-        method = objects.special_method(machine, value, "__int__")
-        return machine.call(method) if method else int(value, *base)
+        method = _conversion(machine, value, "__int__")
+        return machine.call(method) if method else int(_plain(value), *base)
     value = _single(value)
     if value.dtype.kind == "f":
         value = conversion.cast(value, FLOAT64)
@@ -142,40 +162,6 @@ def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
     if value.kind is Kind.PYTHON:
         return decimals.rounded(value, operator.index(ndigits))
     return machine.call(np.round, (value, ndigits))
-
-
-typed_form(type)(lambda _, value: python_type(value))
-
-
-@typed_form(isinstance)
-def _isinstance(machine: Machine, value: Any, classes: Any) -> bool:
-    return issubclass(python_type(value), classes)
-
-
-@typed_form(getattr)
-def _getattr(machine: Machine, owner: Any, name: Any, *default: Any) -> Any:
-    name = text.constant(name)
-    if isinstance(owner, Staged) and owner.kind is Kind.PYTHON and not hasattr(0.0, name):
-        owner = owner.dtype.type(0).item()
-    if (
-        default
-        and (flag := objects.lacks_attribute(machine, owner, name)) is not None
-        and not hasattr(type(owner), name)
-    ):
-        return machine.branch(flag, lambda: default[0], lambda: _getattr(machine, owner, name))
-    try:
-        return objects.get_attribute(machine, owner, name)
-    except AttributeError:
-        if not default:
-            raise
-        return default[0]
-
-
-@typed_form(hasattr)
-def _hasattr(machine: Machine, owner: Any, name: Any) -> Any:
-    if isinstance(owner, Staged) and owner.kind is not Kind.TENSOR:
-        return hasattr(python_type(owner), name)
-    return negated(is_same(machine, _getattr(machine, owner, name, ABSENT), ABSENT))
 
 
 @form(super)

@@ -2,61 +2,53 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import enum
 import functools
-import inspect
 import types
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import failures, iteration, lists, methods, sequences
+from ad_compiler.frontend import (
+    failures,
+    folding,
+    instances,
+    iteration,
+    lists,
+    methods,
+    purity,
+    rehearsal,
+    sequences,
+    stand_ins,
+)
+from ad_compiler.frontend.forms import accepts, binds
+from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import (
     FIXED_PACKAGES,
     adopt,
-    class_member,
     get_attribute,
-    is_generated,
     package_of,
-    set_attribute,
     special_method,
-    store_attribute,
 )
 from ad_compiler.frontend.protocols import FORMS, STRUCTURAL, Versioned
 from ad_compiler.frontend.values import (
-    IMMUTABLE,
-    NUMBERS,
     Choice,
     Closure,
-    Range,
-    Text,
+    OneShot,
     grown,
-    rebuild_tuple,
+    is_stand_in,
     type_name,
 )
-from ad_compiler.ir.nodes import Const
+from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
-from ad_compiler.library.array import PARSED
-from ad_compiler.library.staging import NeedsConstant, Staged, staging
+from ad_compiler.library.array import MEMBERS, PARSED
 
-_CONSTANT_TYPES = (
-    *NUMBERS,
-    *IMMUTABLE,
-    *(type, np.finfo, np.iinfo, enum.Enum, types.NoneType),
-    *(types.EllipsisType, types.BuiltinFunctionType, np.ufunc),
-)
-# Calls that look pure to `_evaluate_now`, but read or change the world.
-_IMPURE = {
-    *("open", "input", "exec", "eval", "compile", "globals", "locals", "vars", "id", "hash"),
-    *("breakpoint", "exit", "quit", "help", "seterr", "set_printoptions", "memmap", "fromfile"),
-    *("load", "save", "savez", "savez_compressed", "loadtxt", "savetxt", "genfromtxt"),
-}
-
+# These have source, but a refusal at the call says more than one from deep inside them.
 _IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "tqdm", "numba"])
 _PARTIAL_PARTS = ("func", "args", "keywords")
 _JOINING = (np.concatenate, np.hstack, np.vstack)
@@ -78,18 +70,20 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
     if isinstance(callee, types.MethodType) and not numpy_library.lookup(callee):
         return call(machine, callee.__func__, (callee.__self__, *args), kwargs)
     if handler := _table_entry(FORMS, callee):
-        return handler(machine, *args, **kwargs)
+        return _call_form(machine, callee, handler, args, kwargs)
     if isinstance(callee, functools.partial):
         function, first, options = (get_attribute(machine, callee, n) for n in _PARTIAL_PARTS)
         return call(machine, function, (*first, *args), options | kwargs)
     if (inner := _wrapped_function(machine, callee)) is not None:
         return call(machine, inner, args, kwargs)
-    if (cls := _dataclass_with(callee, args)) is not None:
-        return _fill_dataclass(machine, cls, args, kwargs)
+    if (cls := instances.dataclass_with(callee, args)) is not None:
+        return instances.fill_dataclass(machine, cls, args, kwargs)
     if isinstance(callee, types.FunctionType) and _is_parsed(callee, args):
         return machine.invoke(callee, args, kwargs)
     if isinstance(callee, type) and _is_users_class(callee):
-        return _instantiate(machine, callee, args, kwargs)
+        if package_of(callee) in _IMPURE_PACKAGES:
+            folding.refuse_impure(callee)
+        return instances.new_object(machine, callee, args, kwargs)
     if methods.is_container_method(callee):
         return methods.call(machine, callee, args, kwargs)
     if not isinstance(callee, type) and (method := special_method(machine, callee, "__call__")):
@@ -125,19 +119,40 @@ def _is_parsed(function: types.FunctionType, args: Sequence[Any]) -> bool:
 
 
 def _is_users_class(cls: type) -> bool:
-    is_special = issubclass(cls, BaseException | enum.Enum | Versioned)
+    is_special = issubclass(cls, BaseException | enum.Enum | Versioned) or purity.is_pure(cls)
     return not is_special and (package_of(cls) not in FIXED_PACKAGES or hasattr(cls, "_fields"))
+
+
+def _call_form(machine: Machine, callee: Any, handler: Any, args: Any, kwargs: Any) -> Any:
+    start = sizes.now()
+    try:
+        result = handler(machine, *args, **kwargs)
+    except TypeError as error:
+        if _is_own(callee) or accepts(handler, args, kwargs):
+            raise
+        return _unheeded(machine, callee, args, kwargs, error)
+    is_new = isinstance(result, OneShot) and (machine.heap.birth(result.state) or 0) > start
+    if is_new and not _is_own(callee):
+        result.stands_for = stand_ins.iterator_class(callee)
+    return result
+
+
+def _is_own(callee: Any) -> bool:
+    return is_package_object(callee) or package_of(callee) == package_of(Machine)
 
 
 def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if _table_entry(STRUCTURAL, callee):
+        if machine.heap.birth(args[0]) not in (None, EXTERNAL):
+            raise CompileError(
+                f"a Cell that compiled code has made cannot be asked for `{callee.__name__}`",
+                "Make it outside, for example in `__init__`.",
+            )
         return machine.inputs.call_result(callee, *args, **kwargs)
     if isinstance(callee, type) and issubclass(callee, BaseException):
-        return callee(*args, **kwargs)
+        return instances.new_error(machine, callee, args, kwargs)
     if isinstance(callee, type) and issubclass(callee, Versioned):
-        return _make_cell(callee, args, kwargs)
-    is_own = is_package_object(callee) or package_of(callee) == package_of(Machine)
-    implementation = callee if is_own else numpy_library.lookup(callee)
+        return instances.new_cell(machine, callee, args, kwargs)
     if (
         any(callee is each for each in _JOINING)
         and args
@@ -146,160 +161,85 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
     ):
         return machine.invoke(sequences.joined, (callee, *args), kwargs)
     if isinstance(callee, _CACHED):
-        return _cached_result(machine, callee, args, kwargs)
+        return folding.from_cache(machine, callee, args, kwargs)
     if isinstance(callee, enum.EnumType):
-        return callee(*_as_constant(tuple(args), callee))
-    if implementation is None:
-        return iteration.drained(machine, _evaluate_now(callee, args, kwargs))
-    args = [iteration.for_library(machine, value) for value in args]
-    kwargs = {name: iteration.for_library(machine, value) for name, value in kwargs.items()}
-    if implementation in PARSED:
-        return machine.invoke(implementation, args, kwargs)
+        return instances.member_of(machine, callee, args, kwargs)
+    if _is_own(callee):
+        return _call_own(machine, callee, args, kwargs)
+    if (implementation := numpy_library.lookup(callee)) is None:
+        return folding.fold(machine, callee, args, kwargs)
+    return _call_library(machine, callee, implementation, args, kwargs)
+
+
+def _for_library(machine: Machine, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    convert = functools.partial(iteration.for_library, machine)
+    return list(map(convert, args)), {name: convert(value) for name, value in kwargs.items()}
+
+
+def _call_own(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if purity.reads_a_setting(callee):
+        return folding.by_guards(machine, callee, args, kwargs)
+    if not purity.only_stages(callee):
+        folding.refuse_impure(callee)
+    if original := _method_of_arrays(callee):
+        return _call_library(machine, original, callee, args, kwargs)
+    args, kwargs = _for_library(machine, args, kwargs)
+    if callee in PARSED:
+        return machine.invoke(callee, args, kwargs)
     try:
-        return adopt(machine, implementation(*args, **kwargs))
-    except (TypeError, AttributeError) as error:
+        return adopt(machine, callee(*args, **kwargs))
+    except (TypeError, AttributeError) as error:  # uncompiled, the very same code would run
         raise failures.vouched(error) from None
 
 
-def _cached_result(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """With constant arguments, a function behind `functools.cache` is called by the guards."""
-    if not all(
-        isinstance(x, (*_CONSTANT_TYPES, tuple)) or _is_integer(x)
-        for x in (*args, *kwargs.values())
-    ):
-        raise CompileError(
-            f"`{_spelling(callee)}` keeps a cache, so its arguments must be constants",
-            "Call the function without its cache.",
-        )
-    args, kwargs = _as_constant((tuple(args), kwargs), callee)
-    bound = functools.partial(callee, *args, **kwargs)
-    with staging(None):
-        result = bound()
-    source = machine.inputs.root(bound, callee.__name__)._replace(
-        key=(callee, repr((args, kwargs)))
+def _method_of_arrays(implementation: Any) -> Any:
+    """What plain Python calls, if `implementation` stands for a method of ndarrays."""
+    names = (
+        name for (of_tensor, name), x in MEMBERS.items() if x is implementation and not of_tensor
     )
-    return machine.inputs.take(result, source.then("()"))
-
-
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, Staged) and not value.ndim and value.dtype.kind in "iu"
-
-
-def _make_cell(cls: type, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A Cell without state may be made at compile time."""
-    with staging(None):
-        cell = cls(*args, **kwargs)
-    if getattr(cell, "is_parameter", False) or getattr(cell, "get_parameters", list)():
-        raise CompileError(
-            f"a {cls.__name__} that is made in compiled code would be new on every call",
-            "Make it outside, for example in `__init__`.",
-        )
-    return cell
-
-
-def _as_constant(value: Any, callee: Any) -> Any:
-    if isinstance(value, _CONSTANT_TYPES):
-        return value
-    if type(value) in (list, tuple, set, frozenset):
-        return type(value)(_as_constant(item, callee) for item in value)
-    if isinstance(value, dict):
-        return {key: _as_constant(item, callee) for key, item in value.items()}
-    if isinstance(value, slice | Range):
-        bounds = _as_constant((value.start, value.stop, value.step), callee)
-        return (slice if isinstance(value, slice) else range)(*bounds)
-    if isinstance(value, Staged) and isinstance(value.operand, Const):
-        return value.dtype.type(value.operand.value)
-    if _is_integer(value):
-        return value.__index__()
-    raise (NeedsConstant if isinstance(value, Text) else CompileError)(
-        f"`{_spelling(callee)}` cannot be compiled",
-        "Write it with the functions that docs/supported.md lists, or call it outside.",
-    )
-
-
-def _spelling(callee: Any) -> str:
-    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
-    if name is None:  # an object that can be called
-        return _spelling(type(callee))
-    module = getattr(callee, "__module__", None)
-    return f"{module}.{name}" if module not in (None, "builtins") else name
-
-
-def _evaluate_now(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run a pure function of constants at compile time."""
-    owner = getattr(callee, "__self__", None)
-    is_method = owner is not None and not isinstance(owner, types.ModuleType | type)
-    module = getattr(callee, "__module__", None) or type(owner).__module__
-    is_random = "random" in module or "stats" in module or "random" in type(owner).__module__
-    is_pure = (
-        isinstance(owner, _CONSTANT_TYPES) if is_method else package_of(callee) in FIXED_PACKAGES
-    )
-    if is_random or not is_pure or getattr(callee, "__name__", "") in _IMPURE:
-        raise CompileError(
-            f"`{_spelling(callee)}` cannot be compiled",
-            "Call it outside and pass the result in."
-            + (" The random functions of `ops` can be compiled." if is_random else ""),
-        )
-    before = _as_constant((tuple(args), kwargs), callee)
-    given = _as_constant(before, callee)
-    with staging(None):
-        result = callee(*given[0], **given[1])
-    if given != before:  # it has changed a copy of the program's list or dict
-        raise CompileError(
-            f"`{_spelling(callee)}` changes its argument, which cannot be compiled",
-            "Make the change with assignments.",
-        )
-    return result
-
-
-def _instantiate(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return _named_tuple(machine, cls, args, kwargs)
-    if class_member(cls, "__new__")[0] is not object or package_of(cls) in _IMPURE_PACKAGES:
-        raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
-    instance: Any = machine.heap.fresh_object(object.__new__(cls))
-    if class_member(cls, "__init__")[0] is not object or args or kwargs:
-        call(machine, get_attribute(machine, instance, "__init__"), args, kwargs)
-    return instance
-
-
-def _named_tuple(machine: Machine, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    items = dict(zip(cls._fields, cls(*args, **kwargs), strict=True))
-    for name, default in getattr(cls, "_field_defaults", {}).items():
-        if items[name] is default:
-            place = machine.inputs.root(cls).then(f"._field_defaults[{name!r}]", name)
-            items[name] = machine.inputs.take(default, place)
-    return rebuild_tuple(cls, items.values())
-
-
-def _dataclass_with(initializer: Any, args: Sequence[Any]) -> Any:
-    """The dataclass whose generated `__init__` this is, if it is one."""
-    if not (args and getattr(initializer, "__name__", "") == "__init__"):
+    if (name := next(names, None)) is None:
         return None
-    owners = (cls for cls in type(args[0]).__mro__ if vars(cls).get("__init__") is initializer)
-    return next((cls for cls in owners if is_generated(cls, "__init__")), None)
+
+    def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(owner, name)(*args, **kwargs)
+
+    method.__module__, method.__qualname__ = "numpy", f"ndarray.{name}"
+    return method
 
 
-def _fill_dataclass(machine: Machine, cls: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """What the generated `__init__` does, which has no source."""
-    signature, fields = inspect.signature(cls.__init__), dataclasses.fields(cls)
-    instance, given = args[0], signature.bind(*args, **kwargs).arguments
-    assign = store_attribute if cls.__dataclass_params__.frozen else set_attribute
-    for field in fields:
-        place = machine.inputs.root(cls).then(f".__dataclass_fields__[{field.name!r}]", field.name)
-        if field.name in given:
-            value = given[field.name]
-        elif field.default is not dataclasses.MISSING:
-            value = machine.inputs.take(field.default, place.then(".default"))
-        elif field.default_factory is not dataclasses.MISSING:
-            value = machine.call(
-                machine.inputs.take(field.default_factory, place.then(".default_factory"))
-            )
-        else:
-            continue
-        assign(machine, instance, field.name, value)
-    if hasattr(cls, "__post_init__"):
-        stored = {field.name for field in fields}
-        names = [name for name in list(signature.parameters)[1:] if name not in stored]
-        passed = [given[n] if n in given else get_attribute(machine, cls, n) for n in names]
-        machine.call(get_attribute(machine, instance, "__post_init__"), passed)
+def _call_library(
+    machine: Machine, original: Any, implementation: Any, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    args, kwargs = _for_library(machine, args, kwargs)
+    if implementation in PARSED:
+        if not binds(implementation, args, kwargs):
+            return _unheeded(machine, original, args, kwargs, TypeError("an unknown argument"))
+        return machine.invoke(implementation, args, kwargs)
+    return rehearsal.checked(
+        machine,
+        lambda: adopt(machine, implementation(*args, **kwargs)),
+        original,
+        args,
+        kwargs,
+        functools.partial(_beyond_the_library, machine, original, args, kwargs),
+    )
+
+
+def _unheeded(machine: Machine, callee: Any, args: Any, kwargs: Any, error: TypeError) -> Any:
+    """A call whose arguments do not fit what stands for `callee`. They may fit `callee` itself."""
+    if folding.is_pure(callee):
+        with contextlib.suppress(rehearsal.NoExample):
+            rehearsal.rehearsed(machine, callee, args, kwargs)
+    return _beyond_the_library(machine, callee, args, kwargs, error)
+
+
+def _beyond_the_library(
+    machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any], error: Exception
+) -> Any:
+    held = machine.heap.reachable([args, kwargs]).values()
+    if folding.is_pure(callee) and not any(map(is_stand_in, held)):
+        return folding.fold(machine, callee, args, kwargs)
+    machine.refuse_if_reached(
+        f"`{folding.spelling(callee)}` cannot be compiled for these arguments ({error})",
+        "docs/supported.md lists the arguments that it takes.",
+    )

@@ -202,7 +202,8 @@ class Evaluator:
         return value
 
     def visit_Attribute(self, node: Any) -> Any:
-        return objects.get_attribute(self.machine, self.visit(node.value), self.mangled(node.attr))
+        owner = self.visit(node.value)
+        return objects.get_attribute(self.machine, owner, self.mangled(node.attr), self.is_internal)
 
     def mangled(self, name: str) -> str:
         if not name.startswith("__") or name.endswith("__"):

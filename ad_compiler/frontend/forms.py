@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,9 @@ from ad_compiler.frontend.protocols import form, parsed
 
 # The default of a parameter for which None is a value like any other.
 ABSENT: Any = object()
+
+# The function behind each form that is written in Python.
+_SOURCES: dict[Any, Any] = {}
 
 
 def dispatched(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,7 +40,25 @@ def written_in_python(*callees: Any) -> Callable[[Any], Any]:
     """Compile the decorated function in place of `callees`."""
 
     def register(function: Any) -> Any:
-        form(*callees)(lambda machine, /, *args, **kwargs: machine.invoke(function, args, kwargs))
+        def handler(machine: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return machine.invoke(function, args, kwargs)
+
+        _SOURCES[form(*callees)(handler)] = function
         return parsed(function)
 
     return register
+
+
+def binds(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def accepts(handler: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a form has a parameter for each argument of a call, and an argument for each."""
+    if handler in _SOURCES:
+        return binds(_SOURCES[handler], args, kwargs)
+    return binds(handler, (None, *args), kwargs)

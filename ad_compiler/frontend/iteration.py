@@ -307,6 +307,8 @@ def for_library(machine: Machine, value: Any) -> Any:
         )
     if isinstance(value, Lookup):
         raise value.refusal("this use of it")
+    if id(value) in machine.heap.fields:
+        value = _offered(machine, value)
     if isinstance(value, OneShot):
         value = to_list(machine, value)
     if isinstance(value, Range):
@@ -318,6 +320,24 @@ def for_library(machine: Machine, value: Any) -> Any:
         changed = any(new is not old for new, old in zip(parts, value, strict=True))
         return type(value)(parts) if changed else value
     return value
+
+
+def _offered(machine: Machine, value: Any) -> Any:
+    """The array or the integer that a user's object offers in its own place."""
+    if any(getattr(type(value), f"__array_{kind}__", None) for kind in ("ufunc", "function")):
+        raise CompileError(
+            f"a {type(value).__name__} gives NumPy's functions meanings of its own",
+            "Convert it with np.asarray outside.",
+        )
+    if method := special_method(machine, value, "__array__"):
+        return machine.call(method)
+    return as_index(machine, value)
+
+
+def as_index(machine: Machine, value: Any) -> Any:
+    """`value`, or the integer that its `__index__` gives."""
+    method = special_method(machine, value, "__index__")
+    return machine.call(method) if method else value
 
 
 def with_known_types(machine: Machine, function: Callable[..., Any], *values: Any) -> Any:

@@ -8,10 +8,12 @@ import enum
 import functools
 import inspect
 import types
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
+from ad_compiler.frontend import stand_ins
 from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.machine import Machine
@@ -21,10 +23,13 @@ from ad_compiler.frontend.values import (
     AttributeView,
     Choice,
     Closure,
+    Deque,
+    LongTuple,
     Lookup,
     StagedParameter,
     Text,
     Variables,
+    is_stand_in,
     is_tuple,
     python_type,
     rebuild_tuple,
@@ -35,15 +40,21 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Concrete, Kind
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import copy
-from ad_compiler.library.staging import NeedsConstant, Staged, constant
+from ad_compiler.library.staging import Staged, constant
 
 # Nobody rebinds the names of these packages, so reading them needs no guard.
 FIXED_PACKAGES = frozenset(
     [__name__.partition(".")[0], "builtins", "collections", "copy", "dataclasses", "functools"]
 ) | {"itertools", "math", "numpy", "operator", "_operator", "scipy", "types", "typing"}
 
+# What classes inherit from these has no effects.
+_TRUSTED = FIXED_PACKAGES | {"abc", "enum"}
+_CODE = (types.FunctionType, property)
+
 _BUILT_IN = frozenset([bool, int, float, str, list, tuple, dict, range, types.NoneType])
-_ATTRIBUTES_OF_PARAMETERS = ("name", "requires_grad")
+# These give a plain value, so code in C could bake in what an object holds today.
+_CONVERSIONS = {"__abs__", "__bool__", "__float__", "__index__", "__int__", "__invert__"}
+_CONVERSIONS |= {"__neg__", "__pos__", "__round__"}
 
 
 _UNCERTAIN = "which attributes this object has is known only at run time"
@@ -115,6 +126,47 @@ def is_generated(cls: type, name: str) -> bool:
     return code is not None and code.co_filename.startswith("<string")
 
 
+def _is_users(found: tuple[type | None, Any]) -> bool:
+    """Whether getting or calling a member of a class runs Python code that may do anything."""
+    cls, member = found
+    code = member if isinstance(member, _CODE) else getattr(type(member), "__get__", None)
+    return isinstance(code, _CODE) and package_of(cls) not in _TRUSTED
+
+
+def _sets_by_itself(member: Any) -> bool:
+    return isinstance(getattr(type(member), "__set__", None), types.FunctionType)
+
+
+def hook_of_class(machine: Machine, cls: Any, name: str) -> Any:
+    """A method that a user's metaclass gives `cls`, or None."""
+    is_users = isinstance(cls, type) and _is_users(class_member(type(cls), name))
+    return _from_class(machine, cls, type(cls), name) if is_users else None
+
+
+def _from_type(machine: Machine, cls: type, name: str) -> Any:
+    """An attribute of a class, which a descriptor or the metaclass may compute."""
+    definer, member = class_member(cls, name)
+    meta = class_member(type(cls), name)
+    if _is_users(meta) and (definer is None or isinstance(meta[1], property)):
+        return _from_class(machine, cls, type(cls), name)
+    if definer is meta[0] is None and (fallback := hook_of_class(machine, cls, "__getattr__")):
+        return machine.call(fallback, (name,))
+    if _is_users(class_member(type(member), "__get__")):
+        return _through_descriptor(machine, None, cls, name)
+    return _from_namespace(machine, cls, name)
+
+
+def _descriptor(machine: Machine, cls: type, name: str) -> Any:
+    source = machine.inputs.root(functools.partial(class_member, cls, name), name)
+    place = source._replace(key=(id(cls), name)).then("()[1]")
+    return machine.inputs.take(class_member(cls, name)[1], place)
+
+
+def _through_descriptor(machine: Machine, instance: Any, cls: type, name: str) -> Any:
+    getter = special_method(machine, _descriptor(machine, cls, name), "__get__")
+    return machine.call(getter, (instance, cls))
+
+
 def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
     """An attribute of a module or a class."""
     if isinstance(owner, types.ModuleType) and name in assigned_globals(machine, vars(owner)):
@@ -129,46 +181,58 @@ def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
     return machine.inputs.take(value, machine.inputs.root(owner).then(f".{name}", name))
 
 
-def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
+def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False) -> Any:
+    """With `is_own` the frontend's own parsed code asks, which sees the fields of a stand-in."""
     if isinstance(owner, Choice):
-        return machine.dispatch(lambda option: get_attribute(machine, option, name), owner)
+        return machine.dispatch(lambda option: get_attribute(machine, option, name, is_own), owner)
     if isinstance(owner, StagedParameter) and name == "data":
         shown = marked(owner, "`.data`")
         return owner if shown is owner else StagedParameter(shown.operand, owner.original)
-    if (
-        isinstance(owner, StagedParameter)
-        and name in _ATTRIBUTES_OF_PARAMETERS
-        and owner.original is not None
-    ):
-        return _from_outside(machine, owner.original, name)
-    if isinstance(owner, types.ModuleType | type):
+    if isinstance(owner, StagedParameter) and owner.original is not None:
+        if name in vars(owner.original) or name == "__dict__":
+            return _from_outside(machine, owner.original, name)
+        if not stand_ins.has(machine, owner, name):
+            machine.inputs.require(
+                f"not hasattr({machine.inputs.constant(owner.original)}, {name!r})", True
+            )
+    if isinstance(owner, types.ModuleType):
         return _from_namespace(machine, owner, name)
+    if isinstance(owner, type):
+        return _from_type(machine, owner, name)
     if isinstance(owner, super):
         return _from_parent(machine, owner, name)
-    if isinstance(owner, Closure) and name in ("__name__", "__qualname__"):
-        return (
-            get_attribute(machine, owner.wrapped, name) if owner.wrapped else owner.definition.name
-        )
+    if isinstance(owner, Closure) and owner.wrapped is not None:
+        if name == "__wrapped__":
+            return owner.wrapped
+        if name in functools.WRAPPER_ASSIGNMENTS or not stand_ins.has(machine, owner, name):
+            return get_attribute(machine, owner.wrapped, name)
+    if is_stand_in(owner) and not is_own:
+        found = stand_ins.attribute(machine, owner, name)
+        if found is not NotImplemented:
+            return adopt(machine, found) if isinstance(found, Staged) else found
     if name == "__dict__" and (fields := plain_attributes(machine, owner)) is not None:
         return _attribute_view(machine, owner, fields)
-    if isinstance(owner, Staged) and owner.kind <= Kind.SCALAR and not hasattr(np.ndarray, name):
-        if (method := getattr(python_type(owner), name)) in FORMS:
-            return types.MethodType(method, owner)
-        raise CompileError(f"the method `{name}` of a number cannot be compiled", "Use operators.")
-    if isinstance(owner, Text):
-        raise NeedsConstant(
-            "this string depends on the data, so its methods cannot be compiled", "Only print it."
-        )
+    if _is_users(class_member(type(owner), "__getattribute__")):
+        raise CompileError("`__getattribute__` cannot be compiled", "Use `__getattr__`.")
     if isinstance(owner, enum.Enum) and (name == "value" or name in vars(owner)):
         place = machine.inputs.root(owner).then(f".{name}", name)
         return machine.inputs.take(getattr(owner, name), place)
     cls, member = class_member(type(owner), name)
     if id(owner) not in machine.heap.fields or name == "__class__":
-        is_code = isinstance(member, types.FunctionType | property)
+        is_code = isinstance(member, types.FunctionType | property) or _is_users((cls, member))
         if is_code and not isinstance(owner, Staged) and package_of(cls) != "collections":
             return _from_class(machine, owner, type(owner), name)
+        if cls is None and isinstance(owner, Deque | LongTuple):
+            raise stand_ins.refusal(machine, owner, name)
+        if cls is None and not isinstance(owner, Staged):
+            if name not in getattr(owner, "__dict__", ()) and (
+                fallback := special_method(machine, owner, "__getattr__")
+            ):
+                return machine.call(fallback, (name,))
+            if not hasattr(owner, name):
+                raise AttributeError(_missing(owner, name))
         return adopt(machine, getattr(owner, name))
-    if not isinstance(member, property):
+    if not (isinstance(member, property) or _sets_by_itself(member)):
         held = _instance_attribute(machine, owner, name)
         if held is not UNBOUND:
             if cls is not None and (flag := lacks_attribute(machine, owner, name)) is not None:
@@ -179,7 +243,7 @@ def get_attribute(machine: Machine, owner: Any, name: str) -> Any:
         return _from_class(machine, owner, type(owner), name)
     if class_member(type(owner), "__getattr__")[0]:
         return machine.call(_from_class(machine, owner, type(owner), "__getattr__"), (name,))
-    if isinstance(owner, Lookup) and hasattr(owner.stands_for, name):
+    if isinstance(owner, Lookup):
         raise owner.refusal(f"its method `{name}`")
     raise AttributeError(_missing(owner, name))
 
@@ -211,7 +275,7 @@ def _from_parent(machine: Machine, proxy: Any, name: str) -> Any:
 
 
 def _missing(owner: Any, name: str) -> str:
-    return f"{type(owner).__name__!r} object has no attribute {name!r}"
+    return f"{type_name(owner)!r} object has no attribute {name!r}"
 
 
 def _from_outside(machine: Machine, owner: Any, name: str) -> Any:
@@ -243,6 +307,10 @@ def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
         cached = machine.call(machine.inputs.take(member.func, source), (instance,))
         store_attribute(machine, instance, name, cached)
         return cached
+    if _is_users(class_member(type(member), "__get__")) and not callable(member):
+        return _through_descriptor(machine, instance, cls, name)
+    if isinstance(member, types.DynamicClassAttribute) and member.fget is not None:
+        return machine.call(member.fget, (instance,))
     if isinstance(member, property):
         getter = member.fget
         if package_of(definer) not in FIXED_PACKAGES:
@@ -259,15 +327,27 @@ def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
 
 def special_method(machine: Machine, value: Any, name: str) -> Any:
     """An operator that the class of `value` defines in Python, or None."""
-    if isinstance(value, Staged | Closure | Text | enum.Enum) or type(value) in _BUILT_IN:
+    if isinstance(value, Staged | Closure | Text) or type(value) in _BUILT_IN:
         return None
     cls, member = class_member(type(value), name)
-    is_native = member is None or isinstance(
-        member, types.WrapperDescriptorType | types.MethodDescriptorType
-    )
-    if cls is None or is_native or package_of(cls) in FIXED_PACKAGES - {package_of(Machine)}:
-        return None
-    return _from_class(machine, value, type(value), name)
+    if not is_foreign(value, name):
+        is_defined = cls not in (None, object) and member is not None
+        return _from_class(machine, value, type(value), name) if is_defined else None
+    may_change = id(value) in machine.heap.fields and not isinstance(value, list | dict | Decimal)
+    if may_change and name in _CONVERSIONS:
+        raise CompileError(
+            f"compiled code cannot look into this {type(value).__name__}",
+            "Make a number or an array of it outside.",
+        )
+    return None
+
+
+def is_foreign(value: Any, name: str) -> bool:
+    """Whether `value` has a special method that is not compiled, but for those of `object`."""
+    cls, member = class_member(type(value), name)
+    is_native = isinstance(member, types.WrapperDescriptorType | types.MethodDescriptorType)
+    is_trusted = package_of(cls) in _TRUSTED - {package_of(Machine)}
+    return cls not in (None, object) and (is_native or is_trusted)
 
 
 def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
@@ -292,8 +372,17 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
         place = machine.inputs.root(type(owner)).then(f".{name}.fset")
         machine.call(machine.inputs.take(member.fset, place), (owner, value))
         return
+    if _sets_by_itself(member) and value is not UNBOUND:
+        machine.call(
+            special_method(machine, _descriptor(machine, type(owner), name), "__set__"),
+            (owner, value),
+        )
+        return
     fields = machine.heap.fields.get(id(owner))
-    if type(owner) in _BUILT_IN:
+    is_closed = is_stand_in(owner) and not python_type(owner).__dictoffset__
+    if type(owner) in _BUILT_IN or (
+        is_closed and not isinstance(owner, Lookup) and not stand_ins.has(machine, owner, name)
+    ):
         raise AttributeError(_missing(owner, name))
     if fields is None or isinstance(member, property):
         raise CompileError(

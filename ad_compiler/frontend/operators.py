@@ -12,14 +12,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ad_compiler.frontend import iteration, lists, sequences, text
+from ad_compiler.frontend import foreign, iteration, lists, rehearsal, sequences, text
 from ad_compiler.frontend.forms import dispatched
 from ad_compiler.frontend.heap import CONTENTS, EXTERNAL
 from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.keys import static_key, varies
 from ad_compiler.frontend.limits import SHORT
 from ad_compiler.frontend.machine import Machine, negated
-from ad_compiler.frontend.objects import adopt, get_attribute, is_generated, special_method
+from ad_compiler.frontend.objects import (
+    adopt,
+    get_attribute,
+    is_foreign,
+    is_generated,
+    special_method,
+)
 from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import (
     NUMBERS,
@@ -130,23 +136,35 @@ def _compared(machine: Machine, record: Any) -> tuple[Any, ...]:
 def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
     """`name` is that of a function in `operator`."""
     if not all(isinstance(x, (Staged, *NUMBERS)) for x in (a, b)):
-        for attempt in (_overloaded, _on_objects, _on_strings, _on_containers):
+        a, b = _as_array(machine, a, b), _as_array(machine, b, a)
+        for attempt in (_overloaded, _on_objects, foreign.compared, _on_strings, _on_containers):
             if (result := attempt(machine, name.rstrip("_"), a, b)) is not NotImplemented:
                 return result
         is_numpys = any(isinstance(x, Staged | np.generic) and kind_of(x) for x in (a, b))
         if not (is_numpys or is_constant(machine, (a, b))):
-            return _on_unrelated(name, a, b)
+            return foreign.unrelated(machine, name, a, b)
         a, b = iteration.for_library(machine, a), iteration.for_library(machine, b)
+    if not any(isinstance(x, Staged) for x in (a, b)):
+        return adopt(machine, getattr(operator, name)(a, b))
+    stage = functools.partial(_on_staged, machine, name, a, b)
+    refuse = functools.partial(foreign.refuse_operator, machine, name, a, b)
+    return rehearsal.checked(machine, stage, getattr(operator, name), (a, b), {}, refuse)
+
+
+def _on_staged(machine: Machine, name: str, a: Any, b: Any) -> Any:
     are_pythons = all(kind_of(x) is Kind.PYTHON for x in (a, b))
-    if are_pythons and name in float_errors.OPERATORS and Staged in (type(a), type(b)):
+    if are_pythons and name in float_errors.OPERATORS:
         return float_errors.OPERATORS[name](a, b)
     return adopt(machine, getattr(operator, name)(a, b))
 
 
-def _on_unrelated(name: str, a: Any, b: Any) -> bool:
-    if name in ("eq", "ne"):
-        return (a is b) == (name == "eq")
-    raise TypeError(f"unsupported operand types for {name}: {type_name(a)!r} and {type_name(b)!r}")
+def _as_array(machine: Machine, value: Any, other: Any) -> Any:
+    """`value`, or the array that NumPy makes of it when it meets `other`."""
+    if not (isinstance(other, Staged) and other.kind in (Kind.SCALAR, Kind.NDARRAY)):
+        return value
+    has_operators = any(special_method(machine, value, name) for name in ("__add__", "__radd__"))
+    offers_array = not has_operators and special_method(machine, value, "__array__")
+    return machine.call(np.asarray, (value,)) if isinstance(value, range) or offers_array else value
 
 
 def _cannot_operate(value: Any) -> NoReturn:
@@ -161,11 +179,21 @@ def _on_objects(machine: Machine, name: str, a: Any, b: Any) -> Any:
         return NotImplemented
     for lookup in (x for x in objects if isinstance(x, Lookup)):
         raise lookup.refusal("an operator on it")
+    if name == "ne" and any(special_method(machine, x, "__eq__") for x in objects):
+        return negated(truth(machine, binary(machine, "eq", a, b)))
+    is_equality = name in ("eq", "ne")
+    if not (is_equality and (a is b or a is None or b is None)):
+        for each in objects:
+            spellings = ("eq",) if is_equality else (name, _MIRRORED.get(name, f"r{name}"))
+            if not callable(each) and any(is_foreign(each, f"__{n}__") for n in spellings):
+                _cannot_operate(each)
+    if not is_equality:
+        return foreign.unrelated(machine, name, a, b)
+    if (unequal := foreign.compared(machine, name, a, b)) is not NotImplemented:
+        return unequal
     if name == "ne":
         return negated(truth(machine, binary(machine, "eq", a, b)))
-    if any(machine.attributes(x) is None and hasattr(type(x), f"__r{name}__") for x in objects):
-        _cannot_operate(objects[0])
-    return is_same(machine, a, b) if name == "eq" else _on_unrelated(name, a, b)
+    return is_same(machine, a, b)
 
 
 def _on_strings(machine: Machine, name: str, a: Any, b: Any) -> Any:
@@ -275,7 +303,10 @@ def contains(machine: Machine, item: Any, container: Any) -> Any:
         within = (item >= container.start) & (item < container.stop) & (item // 1 == item)
         return truth(machine, within)
     if isinstance(container, Staged):
-        return truth(machine, (container == iteration.for_library(machine, item)).any())
+        if container.kind <= Kind.SCALAR:
+            raise TypeError(f"argument of type {type_name(container)!r} is not iterable")
+        equal = binary(machine, "eq", container, item)
+        return truth(machine, equal.any() if isinstance(equal, Staged) else equal)
     if isinstance(container, dict | set | frozenset | str | Text | enum.Flag):
         if isinstance(item, Text) or not varies(machine, item):
             with machine.keying(container):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gast
 
-from ad_compiler.frontend import lists, objects, operators, subscripts
+from ad_compiler.frontend import objects, operators, subscripts
 from ad_compiler.frontend.expressions import Evaluator
 from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.values import Choice, Lookup, python_type
@@ -53,9 +53,10 @@ def _capture(code: Evaluator, pattern: Any, subject: Any) -> Any:
 
 
 def _sequence(code: Evaluator, pattern: Any, subject: Any) -> Any:
-    if not isinstance(subject, list | tuple):
+    cls = python_type(subject)
+    if not issubclass(cls, Sequence) or issubclass(cls, str | bytes | bytearray):
         return False
-    count, length = len(pattern.patterns), lists.length(subject)
+    count, length = len(pattern.patterns), operators.length(code.machine, subject)
     star = next((k for k, p in enumerate(pattern.patterns) if isinstance(p, gast.MatchStar)), count)
     tests: list[Test] = [lambda: length == count if star == count else length >= count - 1]
     for k, inner in enumerate(pattern.patterns):
@@ -86,7 +87,7 @@ def _mapping(code: Evaluator, pattern: Any, subject: Any) -> Any:
 
 
 def _instance(code: Evaluator, pattern: Any, subject: Any) -> Any:
-    if not issubclass(python_type(subject), cls := code.visit(pattern.cls)):
+    if not code.machine.call(isinstance, (subject, cls := code.visit(pattern.cls))):
         return False
     if pattern.patterns and cls.__module__ == "builtins":  # as in `float(x)`
         return matches(code, pattern.patterns[0], subject)

@@ -134,6 +134,7 @@ def _is_constant_slice(machine: Machine, key: slice, items: Any) -> bool:
 
 
 def item_of_sequence(machine: Machine, items: Any, key: Any) -> Any:
+    key = iteration.as_index(machine, key)
     if not isinstance(key, slice):
         if not isinstance(items, range | Range):
             return lists.item_at(machine, items, _position(key))
@@ -176,10 +177,12 @@ def _set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
         with machine.keying(container):
             key = _key_among(machine, container, key, CompileError, _NEW_KEY)
         machine.dispatch(lambda known: machine.change(container, known, value), key)
+    elif not isinstance(container, list) and hasattr(type(container), "__setitem__"):
+        machine.call(container.__setitem__, (key, value))
     elif not isinstance(container, list) or isinstance(container, LongTuple):
         raise TypeError(f"{type_name(container)!r} object does not support item assignment")
     elif not isinstance(key, slice):
-        lists.replace_item(machine, container, _position(key), value)
+        lists.replace_item(machine, container, _position(iteration.as_index(machine, key)), value)
     elif key.start is key.stop is key.step is None:
         machine.change(container, CONTENTS, iteration.to_list(machine, value))
     else:
@@ -195,7 +198,7 @@ def delete_item(machine: Machine, container: Any, key: Any) -> None:
         set_item(machine, container, key, ())
     elif isinstance(container, list) and not isinstance(key, slice):
         machine.call(list.pop, (container, key))
-    elif isinstance(container, list | dict):
+    elif hasattr(type(container), "__delitem__"):
         machine.call(container.__delitem__, (key,))
     else:
         raise TypeError(f"{type_name(container)!r} object does not support item deletion")

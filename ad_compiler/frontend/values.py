@@ -188,6 +188,7 @@ class OneShot:
     items: Counted | Visit
     state: Variables
     sources: tuple[Any, ...]
+    stands_for: type = types.GeneratorType
 
 
 @dataclass(eq=False)
@@ -230,7 +231,7 @@ def rebuild_tuple(like: Any, items: Any) -> Any:
 
 def python_type(value: Any) -> type:
     """The class that `value` has in plain Python."""
-    if isinstance(value, Deque | LongTuple | Lookup):
+    if isinstance(value, Deque | LongTuple | Lookup | OneShot):
         return value.stands_for
     if not isinstance(value, Staged):
         return _STANDS_FOR.get(type(value), type(value))
@@ -254,7 +255,6 @@ TENSOR_CLASSES: dict[bool, type] = {}
 _STANDS_FOR = {
     AttributeView: dict,
     Closure: types.FunctionType,
-    OneShot: types.GeneratorType,
     Range: range,
     Text: str,
 }

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.frontend import derivatives, iteration
+from ad_compiler.frontend.heap import EXTERNAL
+from ad_compiler.frontend.instances import has_state
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute, store_attribute
 from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.subscripts import set_item
-from ad_compiler.frontend.values import TENSOR_CLASSES, StagedParameter
+from ad_compiler.frontend.values import TENSOR_CLASSES
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library.array import Kind
@@ -47,7 +49,8 @@ def _call_cell(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> An
 
 @form(Cell.__setattr__)
 def _set_on_cell(machine: Machine, cell: Cell, name: str, value: Any) -> None:
-    if isinstance(value, StagedParameter | Cell):
+    is_new = machine.heap.birth(cell) not in (None, EXTERNAL)
+    if has_state(value) or (isinstance(value, Cell) and not is_new):
         raise CompileError(
             f"compiled code cannot make a Parameter or a Cell the attribute `{name}`",
             "Use ops.assign to copy values, and build the model in `__init__`.",

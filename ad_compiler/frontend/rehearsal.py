@@ -1,0 +1,123 @@
+"""Finding out whether plain Python fails too, by making a call with examples of its arguments.
+
+An error that is met while compiling does not depend on the content of any array, so any will do.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import types
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend import failures, purity
+from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.values import IMMUTABLE, NUMBERS, Text, grown, is_tuple, rebuild_tuple
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Const
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import INT64
+from ad_compiler.library.array import Concrete, Kind
+from ad_compiler.library.staging import Staged, staging
+
+# The classes whose instances are their own examples.
+CONSTANTS = (
+    *NUMBERS,
+    *IMMUTABLE,
+    *(type, np.finfo, np.iinfo, enum.Enum, types.NoneType, types.EllipsisType),
+)
+_LARGEST_EXAMPLE = 1 << 22
+_ANY_SIZE = 2
+# The library raises these on purpose, for the shapes and values that NumPy rejects.
+_ABOUT_VALUES = (ValueError, IndexError, ArithmeticError)
+
+
+class NoExample(Exception):
+    """Nothing that Python's own code may be given is sure to behave as this value does."""
+
+
+def example(machine: Machine, value: Any) -> Any:
+    """A real value with the class, dtype and shape of the one that `value` stands for."""
+    if isinstance(value, Staged):
+        return _array(machine, value)
+    if isinstance(value, CONSTANTS) or (callable(value) and purity.is_pure(value)):
+        return value
+    if isinstance(value, Text):
+        return value.template.format(*example(machine, value.values))
+    if is_tuple(value):
+        return rebuild_tuple(value, [example(machine, item) for item in value])
+    if type(value) in (list, set, frozenset) and not grown(value):
+        return type(value)(example(machine, item) for item in value)
+    if type(value) is dict:
+        return dict(example(machine, tuple(value.items())))
+    if isinstance(value, slice):
+        return slice(*example(machine, (value.start, value.stop, value.step)))
+    raise NoExample
+
+
+def _array(machine: Machine, value: Staged) -> Any:
+    def known(extent: sizes.Extent) -> int:
+        found = machine.facts.example(extent)
+        return _ANY_SIZE if found is None else found
+
+    shape = tuple(map(known, value.extents))
+    if math.prod(shape) > _LARGEST_EXAMPLE:
+        raise NoExample
+    number = value.operand.value if isinstance(value.operand, Const) else 1
+    if not shape and value.dtype == INT64:
+        number = known(machine.form(value.operand))
+    data = np.full(shape, number, value.dtype)
+    if value.kind is Kind.TENSOR:
+        return Concrete.wrap(data)
+    return data if value.kind is Kind.NDARRAY else data[()] if value.kind else data.item()
+
+
+def rehearsed(machine: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """What a pure function gives for examples of its arguments."""
+    args, kwargs = example(machine, (tuple(args), dict(kwargs)))
+    try:
+        with staging(None), warnings.catch_warnings(action="ignore"):
+            return function(*args, **kwargs)
+    except Exception as error:
+        raise failures.vouched(error) from None
+
+
+def checked(
+    machine: Machine,
+    stage: Callable[[], Any],
+    original: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    otherwise: Callable[[Exception], Any],
+) -> Any:
+    """`stage()`, which stands for a call of `original`. It raises only what that call raises.
+
+    Where `original` might succeed instead, `otherwise` is given the error.
+    """
+    try:
+        return stage()
+    except (CompileError, AssertionError, RecursionError, MemoryError):
+        raise
+    except Exception as error:
+        ours = error
+    if isinstance(ours, OverflowError) and not machine.catching:  # an int has only 64 bits
+        raise ours
+    is_meant = isinstance(ours, _ABOUT_VALUES) and not failures.may_be_accident(ours)
+    try:
+        rehearsed(machine, original, args, kwargs)
+    except NoExample:
+        if is_meant:
+            raise ours from None
+    except Exception as theirs:
+        is_alike = isinstance(ours, type(theirs)) and not failures.may_be_accident(ours)
+        # A handler may read the message. Without one, ours says more.
+        if is_alike and not machine.catching:
+            raise ours from None
+        if is_alike or not is_meant:
+            raise failures.vouched(theirs) from None
+        raise ours from None
+    return otherwise(ours)
