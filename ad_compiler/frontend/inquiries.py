@@ -85,6 +85,7 @@ def _getattr(machine: Machine, owner: Any, name: Any, *default: Any) -> Any:
         machine,
         (AttributeError,),
         lambda: found.append(objects.get_attribute(machine, owner, name)),
+        guards=True,
     )
     return (*found, *default)[0]
 

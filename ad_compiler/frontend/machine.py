@@ -272,8 +272,7 @@ class Machine(Stage):
         except _NEVER_DEFERRED:
             raise
         except Exception as error:
-            if (refusal := screened(error)) is not error:
-                raise refusal from None
+            error = screened(error)
             self.fail(type(error), escaped(str(error)))
 
     def branch(
