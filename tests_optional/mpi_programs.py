@@ -70,6 +70,14 @@ def operators():
     return [results[0], ad.grad(loss)(x).tolist()]
 
 
+def specials():
+    def collect(x):
+        return ops.AllReduce("max")(x), ops.AllReduce("min")(x), *ops.Broadcast(1)((x,))
+
+    x = Tensor([[float("nan"), 1.0, 2.0], [1.0, float("nan"), -0.0]][RANK])
+    return [str([y.tolist() for y in way(x)]) for way in (collect, ad.compile(collect))]
+
+
 def raises():
     if RANK == 1:
         raise ValueError("the data of this rank is damaged")

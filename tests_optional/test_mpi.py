@@ -41,6 +41,11 @@ def test_operators_eagerly_compiled_and_differentiated():
     assert results("operators", 2) == [[expected, [12, 0]], [expected, [21, -3]]]
 
 
+def test_every_rank_gets_a_nan_and_the_sign_of_a_zero():
+    expected = "[[nan, nan, 2.0], [nan, nan, -0.0], [1.0, nan, -0.0]]"
+    assert results("specials", 2) == [[expected] * 2] * 2
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [("raises", "this rank is damaged"), ("leaves", "out of step"), ("disagrees", "out of step")],

@@ -30,6 +30,7 @@ from ad_compiler.frontend.values import (
     is_tuple,
     rebuild_tuple,
 )
+from ad_compiler.frontend.watching import Watchlist
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
@@ -93,6 +94,7 @@ class Inputs:
         self.constants: dict[str, Any] = {}
         # Statements, and conditions that start with "?". The stable ones run once an epoch.
         self.guards: dict[bool, dict[str, None]] = {False: {}, True: {}}
+        self.watched = Watchlist(self.constant, self.require)
         self.sources: dict[int, Source] = {}  # of outside objects, by id
         self.copies: dict[int, tuple[Any, Source]] = {}  # what outside containers held
         self.symbol_keys: dict[Var, list[Any]] = {}
@@ -113,6 +115,8 @@ class Inputs:
 
     def root(self, value: Any, name: str = "") -> Source:
         """The source of an object whose identity is certain."""
+        if isinstance(value, Versioned):
+            self.watched.add_object(value)
         return Source(self.constant(value), (id(value),), name, isinstance(value, Versioned))
 
     def require(self, condition: str, stable: bool = False) -> None:
@@ -147,6 +151,7 @@ class Inputs:
         return self._by_text[source.text]
 
     def _convert(self, value: Any, source: Source) -> Any:
+        self.watched.add_class(value if isinstance(value, type) else type(value))
         if value is None or value is Ellipsis or isinstance(value, _BY_IDENTITY):
             self._pin(value, source)
             return value
@@ -178,6 +183,14 @@ class Inputs:
     def _equal(self, value: Any, source: Source) -> None:
         source = self._typed(value, source)
         self.require(f"{source.text} == {self.constant(value)}", source.stable)
+        if isinstance(value, set | frozenset):
+            self._exact_numbers(value, source)
+
+    def _exact_numbers(self, keys: Any, source: Source) -> None:
+        """1, 1.0 and True are equal keys."""
+        if any(isinstance(key, NUMBERS) for key in keys):
+            kinds = self.constant(set(map(type, keys)))
+            self.require(f"set(map(type, {source.text})) == {kinds}", source.stable)
 
     def _typed(self, value: Any, source: Source) -> Source:
         source = self._bind(source)
@@ -195,6 +208,7 @@ class Inputs:
         source = self._typed(container, source)
         if isinstance(container, dict):
             self.require(f"list({source.text}) == {self.constant(list(container))}")
+            self._exact_numbers(container, source)
             self._take_keys(container)
             texts = {k: repr(k) if type(k) in (str, int) else self.constant(k) for k in container}
         else:
@@ -348,14 +362,14 @@ class Inputs:
         array = self._bind(holder.then("._data")) if is_tensor else holder
         if id(data) in self._by_id:
             _, var, first = self._by_id[id(data)]
-            if first.text != array.text:
+            if self._unstable(first).text != self._unstable(array).text:
                 self.require(f"{self._unstable(array).text} is {self._unstable(first).text}")
         else:
             array_type = Type(checked_dtype(data.dtype), self._shape(data, array, is_tensor))
             self.require(f"{array.text}.dtype == {self.constant(data.dtype)}", array.stable)
             entry = Input(array.text, holder.text, array.stable, value)
             var = self._parameter(array_type, holder.name, entry)
-            self._by_id[id(data)] = data, var, array
+            self._by_id[id(data)] = value, var, array
         if is_tensor and value.is_parameter:
             self.sources[id(value)] = holder
             return StagedParameter(var, value)
@@ -397,6 +411,7 @@ class Inputs:
         """The result of a call that depends on `Versioned` objects alone."""
         call = functools.partial(function, *args, **kwargs)
         result = call()
+        self.watched.add_tree(args)
         unchanged = f"{self.constant(_same_structure)}({self.constant(call)}(), "
         self.require(f"{unchanged}{self.constant(result)})", stable=True)
         return self._rooted(result)

@@ -13,7 +13,7 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import BOOL, INT64
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.array import OPERATORS, Array, Kind
+from ad_compiler.library.array import OPERATORS, Array, Concrete, Kind
 from ad_compiler.library.broadcasting import broadcast_to, fit, joint_shape
 from ad_compiler.library.conversion import asarray, cast, copy, retag
 from ad_compiler.library.staging import (
@@ -226,6 +226,8 @@ def _store(primitive: Any, x: Array, key: Any, value: Any) -> None:
         {"distinct": True} if selection.distinct and primitive is memory.write else {}
     )
     apply(primitive, selection.base, value, *selection.indices, **attrs)
+    if isinstance(x, Concrete):
+        np.asarray(x._data)  # storage on a GPU passes the write on to whoever shares it
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:

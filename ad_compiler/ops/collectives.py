@@ -36,5 +36,6 @@ def broadcast(tensors: Sequence[Tensor], *, root_rank: int) -> tuple[Tensor, ...
     """The values that `tensors` have on one rank."""
     check_choice("root_rank", root_rank, range(communication.get_group_size()))
     # A sum to which the others give zeros. The flag is data, so that all ranks have one program.
+    # Only a negative zero leaves the sign of a zero alone.
     is_root = Tensor(communication.get_rank() == root_rank)
-    return tuple(all_reduce(arithmetic.where(is_root, x, x.dtype.type(0))) for x in tensors)
+    return tuple(all_reduce(arithmetic.where(is_root, x, x.dtype.type(-0.0))) for x in tensors)

@@ -97,7 +97,13 @@ def all_reduce(x: Any, operation: str) -> None:
     MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, extremes, MPI.MAX)
     if extremes.sum():
         raise RuntimeError("the ranks are out of step: one has ended, or reduces something else")
-    MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, x.reshape(-1), getattr(MPI, operation.upper()))
+    flat = x.reshape(-1)
+    # MPI compares with `>`, so whether a NaN wins would depend on the rank.
+    if keeps_nan := operation in ("max", "min") and x.dtype.kind == "f":
+        MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, is_nan := np.isnan(flat), MPI.LOR)
+    MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, flat, getattr(MPI, operation.upper()))
+    if keeps_nan:
+        flat[is_nan] = np.nan
 
 
 def report_state(number: Any, *values: Any) -> None:

@@ -15,6 +15,7 @@ from ad_compiler.frontend.protocols import Epoch
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.frontend.specialize import Program
 from ad_compiler.frontend.unwinding import LOST
+from ad_compiler.frontend.watching import digest_in_python
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, type_of
 from ad_compiler.ir.origin import CompileError
@@ -69,6 +70,9 @@ class _Writer:
         self.owned = self.held + [k for k in unread if self.entries[k].stable]
         self.given = self.varying + [k for k in unread if not self.entries[k].stable]
         self.texts = [entry.text for entry in self.entries]
+        self.watched = program.inputs.watched.settled()
+        is_native = self.watched and not isinstance(runner, PythonProgram)
+        self.digest = self.constant(native.digest_function() if is_native else digest_in_python)
         self.lines: list[str] = []
         self.afterwards: list[str] = []
 
@@ -90,9 +94,10 @@ class _Writer:
             table = f"{self.constant(self.runner)}.hold({holders})"
         return [
             "token = Epoch.token",
+            f"seen = {self.constant(self.watched)}.snapshot({self.digest})",
             *_guard_lines(list(self.program.inputs.guards[True]), "None"),
             f"owned = ({arrays})",
-            f"state[0] = fresh = token, owned, set(map(id, owned)), {table}",
+            f"state[0] = fresh = token, owned, set(map(id, owned)), {table}, *seen",
             "return fresh",
         ]
 
@@ -102,9 +107,11 @@ class _Writer:
             f"{arguments}= args" if count else "?not args",
             *["?not kwargs"] * (not has_keywords),
         ]
+        is_old = "current[0] is not Epoch.token"
+        is_old += f" or {self.digest}(current[4]) != current[5]" * bool(self.watched)
         self.lines = [
             "current = state[0]",
-            "if current[0] is not Epoch.token and (current := refresh()) is None: return MISS",
+            f"if ({is_old}) and (current := refresh()) is None: return MISS",
             *_guard_lines([*shape, *self.program.inputs.guards[False]], "MISS"),
         ]
         self._check_aliasing()

@@ -119,13 +119,13 @@ class Tensor(Concrete):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Only a Tensor that has been on the GPU has this attribute."""
-        return self._data.__cuda_array_interface__  # type: ignore[attr-defined]
+        return self._data.exported_by(self)  # type: ignore[attr-defined]
 
     def __dlpack__(self, **options: Any) -> Any:
         return np.asarray(self._data).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return np.asarray(self._data).__dlpack_device__()
+        return 1, 0  # the host, to which `__dlpack__` brings the data
 
     def __array_ufunc__(  # type: ignore[override]
         self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any

@@ -1,6 +1,7 @@
 """Tensors and Parameters that move between host and device, and choosing the device."""
 
 import copy
+import gc
 import pickle
 import re
 import runpy
@@ -102,6 +103,47 @@ def test_only_a_tensor_on_the_device_offers_its_memory():
     assert not hasattr(x, "__cuda_array_interface__")
     described = ad.compile(lambda x: x + x)(x).__cuda_array_interface__
     assert (described["shape"], described["typestr"]) == ((2, 3), "<f2")
+
+
+def test_views_and_aliases_of_a_parameter_keep_up_with_the_device(traffic):
+    weight, double = doubling()
+    compiled, early, alias = ad.compile(double), weight.asnumpy(), Tensor(weight)
+    compiled(2.0)
+    assert early.tolist() == alias.tolist() == [2, 2, 2]
+    early[0] = 0
+    assert compiled(2.0).item() == 8
+    late = weight[1:]
+    del early, alias
+    assert compiled(0.5).item() == 4 and late.tolist() == [2, 2]
+    del late
+    traffic.clear()  # it has the arrays too
+    compiled(1.0), compiled(1.0)
+    assert not traffic["download"]
+
+
+def test_exported_memory_stays_shared_whatever_the_host_does(device):
+    tensor = ad.compile(lambda x: x * 2)(Tensor([1.0, 2.0]))
+    address, _ = tensor.__cuda_array_interface__["data"]
+    assert (tensor.tolist(), tensor.__dlpack_device__()) == ([2, 4], (1, 0))
+    view = tensor.asnumpy()
+    device.upload(address, np.float32([7]))  # as a library that shares the memory would
+    view[1] = 8
+    assert tensor.tolist() == view.tolist() == [7, 8]
+    tensor[0] = 9
+    device.download(seen := np.empty(2, np.float32), address)
+    assert seen.tolist() == [9, 8]
+
+
+def test_exported_memory_lives_as_long_as_its_tensor(device):
+    weight, double = doubling()
+    ad.compile(double)(2.0)
+    address, _ = weight.__cuda_array_interface__["data"]
+    weight.set_data(np.zeros(3))
+    del double
+    gc.collect()
+    others = [ad.compile(np.negative)(Tensor(np.ones(3, np.float32))) for _ in range(10)]
+    device.download(seen := np.empty(3, np.float32), address)
+    assert others and seen.tolist() == [2, 2, 2]
 
 
 def test_source_shows_the_kernels():

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -19,9 +21,10 @@ class DeviceArray:
 
     The host may write to what it is given, so from then on each call copies the values in again.
     Only a Parameter's storage, which `returns`, goes back to living on the device.
-    """
 
-    __slots__ = ("block", "device", "dtype", "era", "is_away", "mirror", "returns", "shape")
+    Once another library has the block's address, it stays the home of the values. Each use then
+    merges the two sides: the host has written wherever `mirror` differs from `merged`.
+    """
 
     base = None
     # With no flag in `num`, machine code is given a copy.
@@ -32,6 +35,8 @@ class DeviceArray:
         self.era = device.era
         self.mirror: Array | None = None
         self.is_away, self.returns = True, False
+        self.exporters: dict[int, weakref.finalize[Any, Any]] = {}
+        self.merged: Array | None = None
 
     @classmethod
     def adopting(cls, device: Device, array: Array) -> DeviceArray:
@@ -57,23 +62,45 @@ class DeviceArray:
         if self.returns:  # compiled functions look at Parameters only when the epoch changes
             Epoch.advance()
 
+    def is_viewed(self) -> bool:
+        """Whether an ndarray or another Tensor has the mirror, which must then keep up."""
+        return self.mirror is not None and sys.getrefcount(self.mirror) > 2  # this, and the call's
+
     def on_host(self) -> Array:
         with self.device.lock:
             if self.mirror is None:
                 self.mirror = np.empty(self.shape, self.dtype)
-            if self.is_away:
-                self.device.activate()
-                self.device.download(self.mirror, self.block)
-                self.device.settle()
-                self.require_valid()
-                self._moved(False)
+            if self.merged is not None:
+                self._merge(self.mirror, self.merged)
+            elif self.is_away:
+                self._download(self.mirror)
+                self.merged = self.mirror.copy() if self.exporters else None
+                self._moved(bool(self.exporters))
             return self.mirror
+
+    def _download(self, target: Array) -> None:
+        self.device.activate()
+        self.device.download(target, self.block)
+        self.device.settle()
+        self.require_valid()
+
+    def _merge(self, mirror: Array, merged: Array) -> None:
+        bits = f"u{self.dtype.itemsize}"
+        written = mirror.view(bits) != merged.view(bits)
+        self._download(merged)
+        if written.any():
+            np.copyto(merged, mirror, where=written)
+            self.device.upload(self.block, merged)
+        mirror[...] = merged
+        self._moved(True)
 
     def on_device(self) -> Address:
         """The caller holds the device's lock."""
         if not self.is_away:
             self.device.upload(self.block, self.on_host())
             self._moved(True)
+        elif self.merged is not None:
+            self.on_host()
         self.require_valid()
         return self.block
 
@@ -81,13 +108,17 @@ class DeviceArray:
         if self.era.error:
             raise self.era.error
 
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
+    def exported_by(self, tensor: Any) -> dict[str, Any]:
+        """Its `__cuda_array_interface__`. A consumer can keep only the Tensor alive."""
         with self.device.lock:
             self.device.activate()
             self.device.synchronize()
             self.device.settle()
             address = int(self.on_device()) if self.size else 0
+            if not getattr(self.exporters.get(id(tensor)), "alive", False):
+                self.exporters[id(tensor)] = weakref.finalize(tensor, id, self.block)
+            if self.is_viewed():
+                self.on_host()
         # All work is on the legacy default stream, which the protocol calls 1.
         described = {"shape": self.shape, "typestr": self.dtype.str, "data": (address, False)}
         return described | {"version": 3, "strides": None, "stream": 1}

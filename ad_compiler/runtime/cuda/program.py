@@ -57,6 +57,7 @@ class CudaProgram:
         self.device = device = current_device()
         self.lowered, self.positions = lowered(body, inputs, device.threads)
         self._graphs: dict[Any, _Graph] = {}
+        self._viewed: list[DeviceArray] = []  # Parameters that the host can see at any moment
         self._seen: dict[Any, bool] = {}  # whether a run with these sizes could have been a graph
         with device.lock:
             device.activate()
@@ -82,7 +83,10 @@ class CudaProgram:
                 data: Any = parameter._data
                 if not (isinstance(data, DeviceArray) and data.device is self.device):
                     parameter._data = DeviceArray.adopting(self.device, np.asarray(data))  # type: ignore[assignment]
-            return tuple(parameter._data.on_device() for parameter in parameters)  # type: ignore[attr-defined]
+            data = None  # it would count as a view
+            storage: list[Any] = [parameter._data for parameter in parameters]
+            self._viewed = [each for each in storage if each.is_viewed()]
+            return tuple(each.on_device() for each in storage)
 
     def _is_resident(self, value: Any) -> bool:
         return type(value) is DeviceArray and value.is_away and value.device is self.device
@@ -134,6 +138,8 @@ class CudaProgram:
             finally:
                 for k in written:
                     self._return(values[k], inputs[k], before.get(k))
+                for each in self._viewed:
+                    each.on_host()
             if graph and (waits or before):
                 device.synchronize()
                 device.settle()
@@ -144,8 +150,11 @@ class CudaProgram:
         if before is not None:
             self.device.download(after := np.empty_like(before), place)
             write_back(given, before, after)
-        elif place is not given.block:
+            return
+        if place is not given.block:
             self.device.copy(given.block, place, given.nbytes)
+        if given.is_viewed():
+            given.on_host()
 
     def _run(self, sizes: Any, held: Sequence[Address], inputs: Sequence[Any]) -> list[Any]:
         run = Run(self.device)

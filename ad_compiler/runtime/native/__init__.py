@@ -6,6 +6,13 @@
 
 from .cache import cache_directory
 from .context import Context, thread_context
-from .loader import NativeModule, load
+from .loader import NativeModule, digest_function, load
 
-__all__ = ["Context", "NativeModule", "cache_directory", "load", "thread_context"]
+__all__ = [
+    "Context",
+    "NativeModule",
+    "cache_directory",
+    "digest_function",
+    "load",
+    "thread_context",
+]

@@ -25,7 +25,7 @@ from .cache import ObjectCode
 from .host import processor
 
 _ENTER = "library:interpreter:enter"
-_METH_FASTCALL = 0x80
+_METH_O, _METH_FASTCALL = 0x8, 0x80
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -62,11 +62,18 @@ def load(source: str) -> NativeModule:
         key = cache.key_of(source)
         cached = cache.read(key)
         code = cached or _compile(lambda build: build.source(source))
-        entry = _builtin_function(_link(code))
+        symbols = _link(code)
+        entry = _builtin_function(_ENTER, _METH_FASTCALL, symbols["entry"], symbols)
         if not cached:
             _store_libraries([_ENTER, *code.imports])
             cache.write(key, code)
     return NativeModule(entry, from_disk=cached is not None)
+
+
+@functools.cache
+def digest_function() -> Callable[[bytes], int]:
+    """`digest` of `library/interpreter.py`."""
+    return _builtin_function("library:interpreter:digest", _METH_O)
 
 
 def address_of(symbol: str) -> int:
@@ -140,11 +147,11 @@ def _link(code: ObjectCode) -> Any:
     return builder.link(_linker(), f"module{next(_serial_numbers)}")
 
 
-def _builtin_function(symbols: Any) -> Any:
-    """Wrap a module's entry as an extension module would, which is much faster than ctypes."""
-    definition = _MethodDefinition(b"entry", address_of(_ENTER), _METH_FASTCALL)
+def _builtin_function(symbol: str, flags: int, *held: Any) -> Any:
+    """Wrap a function as an extension module would, which is much faster than ctypes."""
+    definition = _MethodDefinition(b"entry", address_of(symbol), flags)
     new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    owned = (symbols["entry"], symbols, definition)
+    owned = (*held, definition)
     return new(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), owned, None)
 
 

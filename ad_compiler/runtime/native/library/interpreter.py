@@ -4,7 +4,7 @@ from ..compiler.functions import External, cold, inline, shared
 from ..compiler.types import Ptr, bits32, boolean, i64, u8
 from ..layout import ATTENTION, FAILED_AT, HOLDER, LEADING_THREAD, NONE, OWNER, SIGNALS
 from ..prelude.atomics import atomic_load, atomic_swap, call_entry, peek
-from ..prelude.pointers import c_string, is_null, load_pointer, null, stack
+from ..prelude.pointers import c_string, cast, is_null, load_pointer, null, stack
 from ..prelude.scalars import likely
 from .crew import BY_SIGNAL, is_overtaken, leader_of, stop_after
 from .system import current_thread
@@ -28,6 +28,7 @@ error_occurred = External("PyErr_Occurred", Object)
 bad_argument = External("PyErr_BadArgument", bits32)
 fetch_error = External("PyErr_Fetch", None, Object, Object, Object)
 normalise_error = External("PyErr_NormalizeException", None, Object, Object, Object)
+next_entry = External("PyDict_Next", bits32, Object, Object, Object, Object)
 set_traceback = External("PyException_SetTraceback", bits32, Object, Object)
 
 
@@ -46,6 +47,33 @@ def enter(module: Ptr[u8], arguments: Ptr[i64], count: i64) -> Ptr[u8]:
     status = call_entry(entry, ctx, words)
     restore_thread(thread)
     return from_integer(status)
+
+
+@shared
+def digest(module: Ptr[u8], argument: Ptr[u8]) -> Ptr[u8]:
+    """The METH_O function from a table to a hash of words, and of the addresses in dicts.
+
+    The table is `bytes`: two counts, then the addresses of that many words and of that many dicts.
+    """
+    table = cast(bytes_data(argument), i64)
+    if is_null(table):
+        return null()
+    total, cursor = 0, stack(3, i64)
+    for k in range(table[0]):
+        total = _mixed(total, cast(load_pointer(table, 2 + k), i64)[0])
+    for k in range(table[1]):
+        fields = load_pointer(table, 2 + table[0] + k)
+        cursor[0] = 0
+        while next_entry(fields, cursor, cursor + 1, cursor + 2) != bits32(0):
+            total = _mixed(_mixed(total, cursor[1]), cursor[2])
+        total = _mixed(total, k)
+    return from_integer(total)
+
+
+@inline
+def _mixed(total: i64, word: i64) -> i64:
+    product = (total ^ word) * 0x2545F4914F6CDD1D
+    return product ^ ((product >> 32) & 0xFFFFFFFF)
 
 
 @inline
