@@ -89,15 +89,21 @@ class _Writer:
         # Either way, a Parameter that is on the other side is brought over.
         count = len(self.held)
         table = f"struct.pack('{count}q', *map(id, map(np.asarray, owned[:{count}])))"
+        owning = [f"owned = ({arrays})", f"table, known = {table}, set(map(id, owned))"]
         if not isinstance(self.runner, NativeProgram | PythonProgram):
             holders = ", ".join(self.entries[k].holder for k in self.held)
-            table = f"{self.constant(self.runner)}.hold({holders})"
+            # `hold` replaces the storage, and a reference to the old one would count as a view.
+            arrays = "".join(f"{self.entries[k].holder}._data, " for k in self.owned)
+            owning = [
+                f"table, owned = {self.constant(self.runner)}.hold({holders}), ({arrays})",
+                "known = {id(y) for x in owned for y in (x, getattr(x, 'mirror', None))}",
+            ]
         return [
             "token = Epoch.token",
             f"seen = {self.constant(self.watched)}.snapshot({self.digest})",
             *_guard_lines(list(self.program.inputs.guards[True]), "None"),
-            f"owned = ({arrays})",
-            f"state[0] = fresh = token, owned, set(map(id, owned)), {table}, *seen",
+            *owning,
+            "state[0] = fresh = token, owned, known, table, *seen",
             "return fresh",
         ]
 

@@ -116,7 +116,7 @@ def test_views_and_aliases_of_a_parameter_keep_up_with_the_device(traffic):
     del early, alias
     assert compiled(0.5).item() == 4 and late.tolist() == [2, 2]
     del late
-    traffic.clear()  # it has the arrays too
+    traffic.clear()  # it has the mirror too
     compiled(1.0), compiled(1.0)
     assert not traffic["download"]
 

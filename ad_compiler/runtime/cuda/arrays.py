@@ -97,7 +97,8 @@ class DeviceArray:
     def on_device(self) -> Address:
         """The caller holds the device's lock."""
         if not self.is_away:
-            self.device.upload(self.block, self.on_host())
+            # Nothing but a view may keep a reference to the mirror.
+            self.device.upload(self.block, self.on_host().copy())
             self._moved(True)
         elif self.merged is not None:
             self.on_host()

@@ -57,7 +57,7 @@ class CudaProgram:
         self.device = device = current_device()
         self.lowered, self.positions = lowered(body, inputs, device.threads)
         self._graphs: dict[Any, _Graph] = {}
-        self._viewed: list[DeviceArray] = []  # Parameters that the host can see at any moment
+        self._arrived: list[Any] = []  # Parameters of which the host may have kept a view
         self._seen: dict[Any, bool] = {}  # whether a run with these sizes could have been a graph
         with device.lock:
             device.activate()
@@ -83,10 +83,8 @@ class CudaProgram:
                 data: Any = parameter._data
                 if not (isinstance(data, DeviceArray) and data.device is self.device):
                     parameter._data = DeviceArray.adopting(self.device, np.asarray(data))  # type: ignore[assignment]
-            data = None  # it would count as a view
-            storage: list[Any] = [parameter._data for parameter in parameters]
-            self._viewed = [each for each in storage if each.is_viewed()]
-            return tuple(each.on_device() for each in storage)
+            self._arrived = [parameter._data for parameter in parameters]
+            return tuple(each.on_device() for each in self._arrived)
 
     def _is_resident(self, value: Any) -> bool:
         return type(value) is DeviceArray and value.is_away and value.device is self.device
@@ -138,7 +136,8 @@ class CudaProgram:
             finally:
                 for k in written:
                     self._return(values[k], inputs[k], before.get(k))
-                for each in self._viewed:
+                arrived, self._arrived = self._arrived, []
+                for each in filter(DeviceArray.is_viewed, arrived):
                     each.on_host()
             if graph and (waits or before):
                 device.synchronize()
