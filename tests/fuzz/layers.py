@@ -121,6 +121,7 @@ class Reference:
         padding = np.arange(batch * steps).reshape(batch, steps) == 0
         future = np.triu(np.ones((steps, steps), bool), 1)
         self.others = list(map(ad.Tensor, (rng.integers(0, 3, (batch, steps)), padding, future)))
+        self.freezes = seed % 2 == 0  # the first weight, once the training step is built
         eager = self.fresh()
         self.value = eager(ad.Tensor(self.point[0]), *self.others).asnumpy()
         self.buffers = [p.asnumpy() for p in eager.untrainable_params()]
@@ -173,13 +174,14 @@ class Reference:
             gradients = [g.asnumpy() for g in (by_x, *by_weights)]
         else:
             step = ad.nn.TrainOneStepCell(net, ad.nn.SGD(weights, RATE))
-            weights[0].requires_grad = False
-            value, direction[:2] = step(x, *self.others), [0, 0]
+            weights[0].requires_grad = not self.freezes
+            value, direction[0] = step(x, *self.others), 0
+            direction[1] = direction[1] * (not self.freezes)
             moves = [
                 old - w.asnumpy().astype(float)
                 for old, w in zip(self.point[1:], weights, strict=True)
             ]
-            if moves[0].any():
+            if self.freezes and moves[0].any():
                 raise Mismatch("a frozen weight moved", str(moves[0]))
             gradients = [0, *(move / RATE for move in moves)]
             slack = float(np.finfo(self.kind).eps) / RATE * 2 * np.sqrt(sum(m.size for m in moves))

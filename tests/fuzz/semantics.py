@@ -143,6 +143,7 @@ except {exception}:
     results=["answer"],
 )
 
+# `meanwhile` runs whenever the program prints, and writes beside it as another thread might.
 OBJECTS = Dialect(
     header="""
 import copy
@@ -155,6 +156,11 @@ class Body:
     partner: object
 def body(rng, n):
     return Body(rng.uniform(-1, 1), rng.uniform(-1, 1, n), None)
+GRID = np.zeros((3, 2), order="F")
+| GRID = np.zeros((3, 4))[:, ::2]
+SCORES, SLOTS = dict(ours=0.0, theirs=0.0), [0.0, 0.0]
+def meanwhile():
+    GRID[-1] = SCORES["theirs"] = SCORES["new"] = SLOTS[-1] = 7.0
 """,
     parameters={
         "bodies": ("bodies", "[body(rng, n) for _ in range(3)]"),
@@ -164,6 +170,7 @@ def body(rng, n):
         "side": ["'left'", "'right'"],
         "body": ["{$body}", "{$body}", "{$bodies}[0]", "{$bodies}[-1]", "{$shelf}[{side}]"],
         "bodies": ["{$bodies}"],
+        "ours": ["GRID[0]", "GRID[{int} % 2, 1]", "SCORES['ours']", "SLOTS[0]"],
         "buffer": ["{$n}", "{@n}", "{$buffer}", "{body}.trace", "{$shelf}['row']"],
     },
     compounds={
@@ -206,6 +213,7 @@ def body(rng, n):
         "if {condition}: {$bodies}.reverse()\n| if {condition}: {$bodies}.pop()",
         "if {condition}: {$shelf}['extra'] = {body}",
         "{$bodies}.sort(key=lambda b: b.mass)",
+        "print('working')\n{ours} = float({scalar})",
         """
 o_: body = {body}
 for b_: body in {bodies}:

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -77,6 +78,16 @@ def _inputs(module: dict[str, Any], size: tuple[Any, ...]) -> list[Any]:
     return module["inputs"](np.random.default_rng(size[2]), *size[:2])
 
 
+class _Output(io.StringIO):
+    def __init__(self, module: dict[str, Any]) -> None:
+        super().__init__()
+        self.meanwhile = module.get("meanwhile", lambda: None)
+
+    def write(self, text: str) -> int:
+        self.meanwhile()
+        return super().write(text)
+
+
 def _observed(module: dict[str, Any], function: Callable[..., Any], arguments: list) -> Outcome:
     def roots() -> dict[str, Any]:
         shared = {name: v for name, v in module.items() if name.isupper() and name != "FOLDER"}
@@ -85,7 +96,7 @@ def _observed(module: dict[str, Any], function: Callable[..., Any], arguments: l
     folder, watch = Path(module["FOLDER"]), snapshots.Watch(roots())
     before, error, results = snapshots.files(folder), None, {}
     errstate = np.errstate(**{"all": "ignore"} | module.get("ERRSTATE", {}))
-    with contextlib.redirect_stdout(io.StringIO()) as output, errstate:
+    with contextlib.redirect_stdout(_Output(module)) as output, errstate:
         try:
             results["result"] = function(*arguments)
         except Exception as raised:
@@ -230,6 +241,12 @@ def _wrong_error(got: Exception | None, expected: Exception | None) -> Exception
     return Mismatch("wrong error" if got else "missing error", f"{got!r}, not {expected!r}")
 
 
+def _is_refusal(error: Exception | None) -> bool:
+    """An int that outgrows 64 bits at run time is refused with an `OverflowError`."""
+    is_long = isinstance(error, OverflowError) and re.search("64 bits|too large$", str(error), re.M)
+    return isinstance(error, ad.CompileError) or bool(is_long)
+
+
 def _check_refusal(outcome: Outcome, expected: Outcome) -> None:
     """A refused call may stop early, but may do nothing to a file that plain Python does not."""
     for key, content in outcome.facts.items():
@@ -259,8 +276,7 @@ def _judge_run(case: Case, run: Run, plain: Plain, calls: Calls) -> None:
                 _observed(module, compiled, _inputs(module, size)),
                 plain.outcomes[call],
             )
-            is_long = isinstance(outcome.error, OverflowError) and "64" in str(outcome.error)
-            if isinstance(outcome.error, ad.CompileError) or is_long:
+            if _is_refusal(outcome.error):
                 _check_refusal(outcome, expected)
                 raise Refusal(str(outcome.error))
             if not plain.compare(call, outcome):
