@@ -175,7 +175,8 @@ RECUR = Op("recur")
 CALL = Op("call")
 
 # vjp(*inputs): runs its region on the inputs, and gives the region's results and a pullback.
-# attrs["outputs"] are the positions of the differentiated results.
+# attrs["outputs"] are the positions of the differentiated results. If it is `selective`, the
+# zeros of a cotangent discard those elements of the results.
 VJP = Op("vjp")
 
 # pullback(pullback, *cotangents): the gradient of each input of its vjp node.

@@ -175,7 +175,7 @@ class MaskedTerm(Term):
     __slots__ = ()
 
     def __mul__(self, other: Any) -> Term:
-        return MaskedTerm(self.builder, PRIMITIVES["times"](self, other).operand)
+        return type(self)(self.builder, PRIMITIVES["times"](self, other).operand)
 
     def __truediv__(self, other: Any) -> Term:
         return MaskedTerm(self.builder, PRIMITIVES["over"](self, other).operand)
@@ -183,7 +183,7 @@ class MaskedTerm(Term):
     __rmul__ = __mul__
 
     def __neg__(self) -> Term:
-        return MaskedTerm(self.builder, super().__neg__().operand)
+        return type(self)(self.builder, super().__neg__().operand)
 
 
 def zeros(builder: Builder, like: Type) -> Operand:

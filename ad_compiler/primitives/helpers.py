@@ -20,6 +20,30 @@ def over(d: Any, divisor: Any) -> Any:
     return np.where(d == 0, np.zeros_like(quotient), quotient)[()]
 
 
+def scaled(t: Any, factor: Any) -> Any:
+    """`t * factor`, but zero where `factor` alone is infinite: the product then cannot move."""
+    product = t * factor
+    return np.where(np.isinf(factor) & np.isfinite(t), np.zeros_like(product), product)[()]
+
+
+def masked_matmul(a: Any, b: Any, side: str) -> Any:
+    """`a @ b`, where the zeros on one `side` win over inf and NaN on the other."""
+    is_finite = np.isfinite(b if side == "left" else a)
+    if is_finite.all():
+        return a @ b
+    if side == "right":
+        product = masked_matmul(b.mT if b.ndim > 1 else b, a.mT if a.ndim > 1 else a, "left")
+        return product.mT if product.ndim > 1 else product
+    product = a @ np.where(is_finite, b, 0)
+    rows = np.moveaxis(np.where(is_finite, 0, b), -min(b.ndim, 2), 0)
+    for column, row in zip(np.moveaxis(a, -1, 0), rows, strict=True):
+        if row.any() and column.any():
+            is_outer = column.ndim and row.ndim
+            pair = (column[..., None], row[..., None, :]) if is_outer else (column, row)
+            product = product + times(*pair)
+    return product
+
+
 def sigmoid(x: Any) -> Any:
     """The logistic function; float16 is computed in float32 and rounded once."""
     wide = x.astype(np.promote_types(x.dtype, np.float32))
@@ -59,11 +83,11 @@ def delay(x: Any, axis: int) -> Any:
 
 
 def recurrence(factors: Any, terms: Any, axis: int) -> Any:
-    """`y[i] = factors[i] * y[i - 1] + terms[i]` along `axis`."""
+    """`y[i] = times(y[i - 1], factors[i]) + terms[i]` along `axis`."""
     y = np.array(terms)
     rows, factors = np.moveaxis(y, axis, 0), np.moveaxis(factors, axis, 0)
     for i in range(1, len(rows)):
-        rows[i] += factors[i] * rows[i - 1]
+        rows[i] += times(rows[i - 1], factors[i])
     return y
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from ad_compiler.ir.types import BOOL, INT64, DType, Type
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory
-from ad_compiler.primitives.core import PRIMITIVES, Primitive, Term
+from ad_compiler.primitives import helpers, memory
+from ad_compiler.primitives.core import PRIMITIVES, MaskedTerm, Primitive, Term
 from ad_compiler.primitives.elementwise import Elementwise, where
 from ad_compiler.primitives.views import Span, index, transpose, whole
 
@@ -64,7 +64,7 @@ def _reduction(
     """`weights(result, operand, axes)` gives the derivative of the result by each element."""
 
     def vjp(_: int, d: Term, y: Term, x: Term, *, axes: Axes, keepdims: bool) -> Term:
-        d = _restore(d, axes, keepdims)
+        d = type(d)(d.builder, _restore(d, axes, keepdims).operand)
         if weights is None:
             return d.broadcast_to(x.shape)
         return d * weights(_restore(y, axes, keepdims), x, axes)
@@ -145,7 +145,7 @@ IDENTITIES: dict[Any, Callable[[DType], Any]] = {
 }
 
 
-def _infer_matmul(a: Type, b: Type) -> Type:
+def _infer_matmul(a: Type, b: Type, masked: int | None = None) -> Type:
     assert a.dtype == b.dtype, "dtypes differ"
     assert a.shape[:-2] == b.shape[:-2], "batch axes differ"
     assert a.shape[-1] == b.shape[-2 if b.rank > 1 else -1], "inner extents differ"
@@ -156,26 +156,47 @@ def swap_last(x: Term) -> Term:
     return transpose(x, axes=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
 
-def _matmul_vjp(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
-    if a.rank == b.rank == 1:
-        return d * (b, a)[position]
-    if b.rank == 1:
-        return d @ a if position else expand(d, (1,)) * b
-    if a.rank == 1:
-        return expand(a, (1,)) * d if position else b @ d
-    return swap_last(a) @ d if position else d @ swap_last(b)
+def masked_product(a: Term, b: Term, masked: int | None) -> Term:
+    return a @ b if masked is None or a.dtype.kind != "f" else matmul(a, b, masked=masked)
 
 
-def _matmul_jvp(tangents: Sequence[Term | None], y: Term, a: Term, b: Term) -> Term | None:
-    left, right = tangents[0] and tangents[0] @ b, tangents[1] and a @ tangents[1]
+def _matmul_vjp(
+    position: int, d: Term, y: Term, a: Term, b: Term, masked: int | None = None
+) -> Term:
+    other = (b, a)[position]
+    is_outer = other.rank == 1
+    if masked == 1 - position:
+        winner = 1 - position
+    else:
+        winner = position if masked == position or isinstance(d, MaskedTerm) else None
+    if is_outer:
+        left, right = (other, d) if position else (d, other)
+        left = expand(left, (1,)) if d.rank else left
+        if winner is None:
+            return Term.__mul__(*((left, right) if d.rank else (d, other)))
+        return ew.times(right, left) if winner else ew.times(left, right)
+    if d.rank == 1:  # the matrix stands on the other side, and needs no transpose
+        flipped_winner = None if winner is None else 1 - winner
+        return masked_product(*((d, a) if position else (b, d)), flipped_winner)
+    return masked_product(*((swap_last(a), d) if position else (d, swap_last(b))), winner)
+
+
+def _matmul_jvp(
+    tangents: Sequence[Term | None], y: Term, a: Term, b: Term, masked: int | None = None
+) -> Term | None:
+    left = tangents[0] and masked_product(tangents[0], b, masked)
+    right = tangents[1] and masked_product(a, tangents[1], masked)
     return left + right if left and right else left or right
 
 
-# Vectors and matrices in any pairing, or stacks of matrices with equal batch axes.
-matmul = Primitive(
+# Vectors and matrices in any pairing, or stacks of matrices with equal batch axes. The zeros of
+# the operand at position `masked`, if that is given, win over inf and NaN in the other.
+matmul: Primitive = Primitive(
     "matmul",
     infer=_infer_matmul,
-    evaluate=np.matmul,
+    evaluate=lambda a, b, masked=None: (
+        a @ b if masked is None else helpers.masked_matmul(a, b, ("left", "right")[masked])
+    ),
     vjp=_matmul_vjp,
     jvp=_matmul_jvp,
     cost=2,

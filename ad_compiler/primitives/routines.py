@@ -60,7 +60,7 @@ def _recurrence_vjp(position: int, d: Term, y: Term, a: Term, b: Term, *, axis: 
 
 
 def _recurrence_jvp(tangents: Tangents, y: Term, a: Term, b: Term, *, axis: int) -> Term:
-    through_factors = tangents[0] and ew.times(tangents[0], delay(y, axis=axis))
+    through_factors = tangents[0] and ew.times(delay(y, axis=axis), tangents[0])
     return recurrence(a, plus(through_factors, tangents[1]), axis=axis)
 
 
@@ -74,7 +74,8 @@ delay: Routine = routine(
     linear=True,
     noun="previous",
 )
-# y[i] = a[i] * y[i - 1] + b[i], from y[0] = b[0]. It is the derivative of every scan, its own too.
+# y[i] = times(y[i - 1], a[i]) + b[i], from y[0] = b[0]. It is the derivative of every scan, and its
+# own too.
 recurrence: Routine = routine(
     "recurrence",
     "recurrence(a, b, axis)",

@@ -162,6 +162,8 @@ def _jacrev(
 ) -> Any:
     call = Linearisation(machine, fn, args, kwargs, positions, None, has_aux)
     outputs = call.outputs.items
+    if len(outputs) > 1 or outputs[0].ndim:  # each row discards all elements but one
+        call.pullback.link.node.attrs["selective"] = True  # type: ignore[union-attr]
 
     def row(chosen: int, index: Any) -> list[Staged]:
         return call.pullback.gradients(_basis(outputs, chosen, index))

@@ -1,4 +1,4 @@
-"""Which variables need a derivative, and which of their cotangents may be zero for want of use."""
+"""Which variables need a derivative."""
 
 from __future__ import annotations
 
@@ -9,25 +9,22 @@ from typing import Any
 from ad_compiler.ir.flow import Aliases, is_memory, transfers
 from ad_compiler.ir.nodes import (
     CUSTOM,
-    IF,
-    LOOP,
     Block,
     Node,
     Operand,
     Var,
-    defined,
     free_variables,
 )
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Primitive, Role
 
 Graph = dict[Any, list[Any]]
 
 
-def _reachable(graph: Graph, starts: Iterable[Any]) -> set[Any]:
+def reachable(graph: Graph, starts: Iterable[Any]) -> set[Any]:
     seen, pending = set(), list(starts)
     while pending:
         if (item := pending.pop()) not in seen:
@@ -59,18 +56,19 @@ class Activity:
         self, body: Block, aliases: Aliases, inputs: Sequence[Operand], outputs: Sequence[Operand]
     ) -> None:
         self.body, self.aliases, self.outputs = body, aliases, outputs
-        forward: Graph = defaultdict(list)
+        self._forward: Graph = defaultdict(list)
         backward: Graph = defaultdict(list)
-        for source, target, _ in self._dependences():
-            forward[source].append(target)
+        self.dependences = list(self._dependences())
+        for source, target, _ in self.dependences:
+            self._forward[source].append(target)
             backward[target].append(source)
-        varied = _reachable(forward, map(self.key, inputs))
-        self._active = varied & _reachable(backward, map(self.key, outputs))
+        self.varied = varied = self.influenced(inputs)
+        self.active = varied & reachable(backward, map(self.key, outputs))
         holders: Graph = defaultdict(list)  # a sequence is active if something in it is
         for sequence in {aliases.find(n.operands[0]) for n in body.walk() if n.op is memory.append}:
             for slot in aliases.slots(sequence).values():
                 holders[slot].append(sequence)
-        self._active = _reachable(holders, self._active)
+        self.active = reachable(holders, self.active)
         for node in body.walk():
             if node.op is CUSTOM and node.attrs["closed"]:
                 self._refuse_hidden_inputs(node, varied)
@@ -85,14 +83,17 @@ class Activity:
                 node.origin,
             )
 
+    def influenced(self, sources: Iterable[Operand]) -> set[Any]:
+        return reachable(self._forward, map(self.key, sources))
+
     def key(self, operand: Operand) -> Any:
         return self.aliases.find(operand) if is_memory(operand) else operand
 
     def __contains__(self, operand: Any) -> bool:
-        return isinstance(operand, Var) and self.key(operand) in self._active
+        return isinstance(operand, Var) and self.key(operand) in self.active
 
     def active_fields(self, sequence: Any) -> list[int]:
-        return sorted(k for k, slot in self.aliases.slots(sequence).items() if slot in self._active)
+        return sorted(k for k, slot in self.aliases.slots(sequence).items() if slot in self.active)
 
     def _dependences(self) -> Iterator[tuple[Any, Any, Node]]:
         for source, target, node, _ in transfers(self.body):
@@ -121,42 +122,3 @@ class Activity:
         ):
             return [(operands[k], node.result) for k in differentiable_positions(node)]
         return ()
-
-    def masked(self) -> set[Any]:
-        """The variables whose every whole use may be skipped or deselected.
-
-        A zero in their cotangent must win over an inf or NaN in their partial derivatives.
-        """
-        paths = _conditional_depths(self.body)
-        plain: Graph = defaultdict(list)  # passes on both verdicts
-        partial: Graph = defaultdict(list)  # passes on only the doubt
-        doubtful, certain = [], list(map(self.key, self.outputs))
-        for source, target, node in self._dependences():
-            is_outer = paths.get(source, 0) < paths[node] + (node.op is IF)
-            is_outer |= node.op in (ew.times, ew.over) and source is not node.operands[0]
-            if is_outer or node.op in (ew.where, memory.write, memory.new):
-                doubtful.append(source)
-            elif node.op is LOOP and target.node is None and source not in node.operands:
-                # What the last iteration carries on is used only if the loop's result is.
-                doubtful.append(source)
-                plain[node.results[node.regions[0].params.index(target) - 1]].append(source)
-            elif node.op is reductions.matmul:
-                certain.append(source)
-            else:
-                is_part = node.op in (views.index, memory.gather, memory.read)
-                (partial if is_part else plain)[target].append(source)
-        doubted = _reachable(
-            {key: plain[key] + partial[key] for key in {*plain, *partial}}, doubtful
-        )
-        used = {key for key in self._active if key not in doubted}
-        return doubted - _reachable(plain, [*certain, *used])
-
-
-def _conditional_depths(block: Block, depth: int = 0) -> dict[Any, int]:
-    """For each variable and node, how many regions that may be skipped lie around it."""
-    depths: dict[Any, int] = dict.fromkeys((*defined(block), *block.nodes), depth)
-    for node in block.nodes:
-        may_skip = node.op is IF or (node.op is LOOP and not node.attrs["nonempty"])
-        for region in node.regions:
-            depths |= _conditional_depths(region, depth + may_skip)
-    return depths

@@ -16,6 +16,7 @@ from ad_compiler.ir.types import BOOL, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import reductions, views
 from ad_compiler.primitives.core import Primitive
+from ad_compiler.primitives.masking import scaled
 from ad_compiler.primitives.views import At, Span, whole
 
 Emit = Callable[..., Operand]
@@ -132,7 +133,13 @@ def _unmasking(plain: Primitive) -> Rule:
     return rule
 
 
+def _scaling(emit: Emit, result: Type, t: Operand, factor: Operand) -> Operand | None:
+    is_finite = isinstance(factor, Const) and math.isfinite(factor.value)
+    return emit(ew.multiply, factor, t) if is_finite or result.dtype.kind != "f" else None
+
+
 RULES[ew.times].append(_unmasking(ew.multiply))
+RULES[scaled].append(_scaling)
 RULES[ew.over].append(_unmasking(ew.divide))
 
 
@@ -236,15 +243,10 @@ def _composed(first: Any, second: Any) -> tuple[Any, ...]:
 
 
 @_rule(reductions.sum)
-def _sum_of_multiple(emit: Emit, result: Type, x: Operand, **attrs: Any) -> Operand | None:
-    if negation := made_by(x, ew.negative):
-        return emit(ew.negative, emit(reductions.sum, negation.operands[0], **attrs))
-    product = made_by(x, ew.multiply)
-    for factor, array in (product.operands, product.operands[::-1]) if product else ():
-        # A constant may be there to keep the sum from overflowing.
-        if isinstance(factor, Var) and factor.type.is_scalar and not result.shape:
-            return emit(ew.multiply, factor, emit(reductions.sum, array, **attrs))
-    return None
+def _sum_of_negation(emit: Emit, result: Type, x: Operand, **attrs: Any) -> Operand | None:
+    """No other factor leaves a sum: it may be there to keep the sum in range."""
+    negation = made_by(x, ew.negative)
+    return negation and emit(ew.negative, emit(reductions.sum, negation.operands[0], **attrs))
 
 
 @_rule(ew.cast)

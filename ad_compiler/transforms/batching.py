@@ -15,7 +15,6 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter, substitute, twins
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import (
-    IF,
     LOOP,
     RECUR,
     RECURSIVE,
@@ -33,9 +32,9 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import FLOAT32, FLOAT64, INDEX
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Term
-from ad_compiler.primitives.reductions import expand, matmul, swap_last
+from ad_compiler.primitives.reductions import masked_product, matmul, swap_last
 from ad_compiler.primitives.views import At, Span
 from ad_compiler.transforms.stacks import Stack, extents_of, row_of
 from ad_compiler.transforms.stages import Iteration, assign_stages, maker
@@ -316,23 +315,16 @@ class _Batch:
         matrix, (a, b) = self._steady(merge.matrix), merge.factors
         if merge.share is None:
             rows, right = (b, swap_last(matrix)) if a is merge.matrix else (a, matrix)
-            product = _as_rows(self._stacked(rows)) @ right
+            side = node.attrs.get("masked")
+            side = 1 - side if side is not None and a is merge.matrix else side
+            product = masked_product(_as_rows(self._stacked(rows)), right, side)
             self.stacks[node.result] = product.reshape((self.count, *self._shape(node.result)))
             return
         left, right = _as_rows(swap_last(self._stacked(a))), _as_rows(self._stacked(b))
-        if merge.share.op is not ew.times:
-            memory.accumulate(matrix, swap_last(left) @ right)
-            return
-        # The zeros of the first operand win over inf and NaN, which a matrix product cannot do.
-        is_left = merge.share.operands[0] is a
-        is_finite = ew.isfinite(right if is_left else left)
-        flag = reductions.all(is_finite, axes=(0, 1), keepdims=False)
-        with self.builder.inside(Block()) as fast:
-            memory.accumulate(matrix, swap_last(left) @ right)
-        with self.builder.inside(Block()) as exact:
-            sides = [expand(left, (2,)), expand(right, (1,))]
-            memory.accumulate(matrix, ew.times(*sides[:: 1 if is_left else -1]).sum([0]))
-        self.builder.add(IF, [flag.operand], regions=[fast, exact])
+        side = merge.share.attrs.get("masked")
+        if merge.share.op is ew.times:
+            side = int(merge.share.operands[0] is not a)
+        memory.accumulate(matrix, masked_product(swap_last(left), right, side))
 
 
 def _as_rows(stack: Term) -> Term:

@@ -8,13 +8,32 @@ from __future__ import annotations
 
 from typing import Any
 
+from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.nodes import OPTIONAL, Block, Operand, Var, as_extent, defined, label
+from ad_compiler.ir.nodes import (
+    IF,
+    OPTIONAL,
+    Block,
+    Const,
+    Operand,
+    Var,
+    as_extent,
+    as_operand,
+    defined,
+    label,
+    type_of,
+)
 from ad_compiler.ir.sizes import Shape
+from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, Type
+from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
 from ad_compiler.transforms.pairing import derived_name
 from ad_compiler.transforms.stacks import row_of
+
+# A float32 scatter is summed in float64 if it has more terms than this, and several for each place.
+MOST_NARROW_TERMS = 1 << 14
+FEW_REPEATS = 4
 
 
 def _name_for(var: Var) -> str:
@@ -41,9 +60,41 @@ class Cotangents:
     def add(self, var: Var, share: Term) -> None:
         share = Term(self.builder, share.operand).sum_to(var.type.shape)
         if var not in self.variables:
-            memory.accumulate.emit(self.builder, self.place(var), share.operand)
+            self.accumulate(var, share)
         else:
+            share = share.astype(var.type.dtype)
             self.sums[var] = self.sums[var] + share if var in self.sums else share
+
+    def accumulate(self, var: Any, share: Term, *indices: Operand) -> None:
+        """Add to the place of `var`, or to those of its elements that `indices` pick."""
+        builder, place = self.builder, self.place(var)
+
+        def scatter(target: Var) -> None:
+            memory.accumulate.emit(
+                builder, target, share.astype(target.type.dtype).operand, *indices
+            )
+
+        def scatter_widely() -> None:
+            total = memory.new.emit(builder, zeros(builder, Type(FLOAT64, place.type.shape)))
+            scatter(total)
+            memory.accumulate(
+                Term(builder, place), memory.read(Term(builder, total)).astype(FLOAT32)
+            )
+
+        if not indices or place.type.dtype != FLOAT32:
+            return scatter(place)
+        count = sizes.product(type_of(indices[0]).shape)
+        places = sizes.product(place.type.shape[: len(indices)])
+        excess = count - sizes.maximum(places * FEW_REPEATS, MOST_NARROW_TERMS)
+        if isinstance(count, int) and (count <= MOST_NARROW_TERMS or isinstance(excess, int)):
+            is_long = count > MOST_NARROW_TERMS and excess > 0  # type: ignore[operator]
+            return scatter_widely() if is_long else scatter(place)
+        is_long = ew.greater.emit(builder, as_operand(excess), Const(0, INT64))
+        with builder.inside(Block()) as wide:
+            scatter_widely()
+        with builder.inside(Block()) as narrow:
+            scatter(place)
+        builder.add(IF, [is_long], {}, [], [wide, narrow])
 
     def shares_place(self, var: Var) -> bool:
         """Whether the accumulator of `var` belongs to another variable."""
@@ -78,9 +129,10 @@ class Cotangents:
         if var not in home.accumulators:
             with self.builder.inside(home.adjoint):
                 self.builder.origin = None
-                home.accumulators[var] = memory.new.emit(
-                    self.builder, zeros(self.builder, var.type)
-                )
+                # A float16 total stops growing after two thousand equal shares.
+                dtype = FLOAT32 if var.type.dtype == FLOAT16 else var.type.dtype
+                blank = zeros(self.builder, Type(dtype, var.type.shape))
+                home.accumulators[var] = memory.new.emit(self.builder, blank)
             home.accumulators[var].name = _name_for(var)
         return home.accumulators[var]
 
@@ -92,9 +144,8 @@ class Cotangents:
         """The finished cotangent, but for what has gone straight to another variable's place."""
         total = self.sums.pop(var, None)
         if var in self.accumulators:
-            collected = Term(
-                self.builder, memory.read.emit(self.builder, self.accumulators.pop(var))
-            )
+            place = Term(self.builder, self.accumulators.pop(var))
+            collected = memory.read(place).astype(var.type.dtype)
             total = collected if total is None else collected + total
         if (
             total is not None

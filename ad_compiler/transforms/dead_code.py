@@ -21,7 +21,7 @@ from ad_compiler.ir.nodes import (
     direct_uses,
     mentioned,
 )
-from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives.core import Role, has_effect, role_of
 
 # These carry only what is needed. Other regions are kept whole.
 _TRANSPARENT = (IF, LOOP, RECURSIVE, RECUR, CHECKPOINT)
@@ -46,7 +46,7 @@ class _Marker:
             role = role_of(node.op)
             if role is Role.STORE and is_memory(node.operands[0]):
                 self.follows[self._memory(node.operands[0])].append(node)
-            elif role in (Role.STORE, Role.EFFECT) or (node.op is CALL and _has_effects(node)):
+            elif role is Role.STORE or _has_effects(node):
                 roots.append(node)
         self._mark(roots)
 
@@ -82,9 +82,11 @@ class _Marker:
         return needs
 
 
-def _has_effects(call: Node) -> bool:
-    nodes = call.attrs["function"].body.walk()
-    return any(map(is_memory, call.operands)) or any(role_of(n.op) is Role.EFFECT for n in nodes)
+def _has_effects(node: Node) -> bool:
+    if node.op is not CALL:
+        return has_effect(node.op)
+    inner = node.attrs["function"].body.walk()
+    return any(map(is_memory, node.operands)) or any(map(_has_effects, inner))
 
 
 def remove_dead_code(block: Block) -> Block:

@@ -19,14 +19,17 @@ from ad_compiler.transforms.simplify import simplify
 
 
 class _Expander(Rewriter):
-    def __init__(self, body: Block, is_program: bool) -> None:
+    def __init__(self, body: Block, is_program: bool, depth: int) -> None:
         super().__init__()
+        self.depth = depth  # how many derivatives are taken of the code at the cursor
         self.aliases = Aliases(body, None if is_program else lambda _: None)
         self.distinct = body.params if is_program else []
         self.pullbacks: dict[Operand, tuple[Any, list[Operand]]] = {}
 
     def _closed(self, node: Node) -> Closed:
+        self.depth += 1
         region = self.region(node.regions[0])
+        self.depth -= 1
         classes: dict[Operand, Hashable] = {
             new: self.aliases.find(old) for old, new in self.mapping.items() if is_memory(old)
         }
@@ -45,7 +48,7 @@ class _Expander(Rewriter):
     def visit(self, node: Node) -> None:
         if node.op is VJP:
             closed = self._closed(node)
-            forward = reverse_mode(closed, node.attrs["outputs"], node.attrs["name"])
+            forward = reverse_mode(closed, node.attrs, self.depth > 0)
             results, count = self.builder.call(forward, closed.arguments), len(node.results) - 1
             self._bind_typed(node.results[:-1], results[:count])
             self.pullbacks[node.results[-1]] = forward.adjoint, results[count:]
@@ -60,10 +63,10 @@ class _Expander(Rewriter):
             closed = self._closed(node)
             undone = _written_arrays(closed) if node.attrs.get("repeated") else []
             before = [memory.read.emit(self.builder, array) for array in undone]
-            body = forward_mode(closed, node.attrs["outputs"])
+            body = forward_mode(closed, node.attrs["outputs"], self.depth > 0)
             function = Function(
                 f"{node.attrs['name']}_jvp",
-                simplify(inline(expand(body, is_program=False), CALL), lambda _: None),
+                simplify(inline(expand(body, False, self.depth), CALL), lambda _: None),
             )
             tangents = self.operands(node.operands[len(closed.inputs) :])
             self._bind_typed(
@@ -91,5 +94,5 @@ def _written_arrays(closed: Closed) -> list[Operand]:
     return list(written.values())
 
 
-def expand(body: Block, is_program: bool = True) -> Block:
-    return _Expander(body, is_program).region(body)
+def expand(body: Block, is_program: bool = True, depth: int = 0) -> Block:
+    return _Expander(body, is_program, depth).region(body)

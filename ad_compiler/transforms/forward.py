@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Hashable, Sequence
 
-from ad_compiler.ir.builder import Rewriter, twins
+from ad_compiler.ir.builder import twins
 from ad_compiler.ir.flow import Aliases
-from ad_compiler.ir.nodes import CUSTOM, PULLBACK, VJP, Block, Node, Operand, Var, type_of
-from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
+from ad_compiler.ir.nodes import CUSTOM, Block, Node, Operand, Var, type_of
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
-from ad_compiler.primitives.core import Primitive, Term, zeros
+from ad_compiler.primitives.core import MaskedTerm, Primitive, Term, zeros
+from ad_compiler.primitives.masking import SaturatedTangent, is_present
 from ad_compiler.transforms.activity import Activity, differentiable_positions
 from ad_compiler.transforms.closing import Closed, refuse_shared_memory
+from ad_compiler.transforms.discards import Discards, has_pole, is_bounded, is_steep, mask_of
 from ad_compiler.transforms.pairing import Pairing
+from ad_compiler.transforms.rules import Rule
+from ad_compiler.transforms.usage import Motion, is_length, share_where_used
 
 
 class _Tangents(Pairing):
     prefix = "t"
+
+    def __init__(self, activity: Activity, is_nested: bool) -> None:
+        super().__init__(activity)
+        self.discards, self.is_nested = Discards(activity), is_nested
+        steep = (node.result for node in activity.body.walk() if is_steep(node))
+        self.after_steep = activity.influenced(steep)  # their tangents may be infinite
 
     def is_paired(self, operand: Operand) -> bool:
         return operand in self.activity
@@ -60,38 +68,45 @@ class _Tangents(Pairing):
         tangents = {k: Term(builder, self.partners[node.operands[k]]) for k in moving}
         total: Term | None
         if isinstance(op, ew.Elementwise):
-            shares = [op.partials[k](t, result, *terms) for k, t in tangents.items()]  # type: ignore[misc]
-            total = functools.reduce(operator.add, shares) if shares else None
+            shares = [self._share(node, k, [result, *terms]) for k in moving]
+            total = functools.reduce(ew.add, shares) if shares else None
         else:
             assert op.jvp is not None, f"{op} has no forward rule"
             ordered = list(map(tangents.get, range(len(terms))))
             total = op.jvp(ordered, result, *terms, **copy.attrs) if tangents else None
         return (total or result.constant(0)).broadcast_to(result.shape).operand
 
+    def _share(self, node: Node, position: int, terms: Sequence[Term]) -> Term:
+        def partial(t: Term) -> Term:
+            return node.op.partials[position](t, *terms)
+
+        operand, discards = node.operands[position], self.discards
+        t = Term(self.builder, self.partners[operand])
+        if is_steep(node):
+            is_traced = self.is_nested or not is_length(node)
+            return share_where_used(
+                partial, t, Motion(self, discards).of(operand) if is_traced else None
+            )
+        if mask_of(node, position, self.activity) and operand in self.after_steep:
+            t = ew.where(ew.bitwise_or(is_present(terms[2 - position]), ew.isfinite(t)), t, 0)
+        is_saturated = node.result in discards.saturated and node.result in discards.absorbed
+        if is_saturated and not is_bounded(node):
+            return partial(SaturatedTangent(self.builder, t.operand))
+        return partial(MaskedTerm(self.builder, t.operand) if has_pole(node) else t)
+
     def _through_rule(self, node: Node, copy: Node) -> None:
-        """A custom rule is linear in the cotangents, so its transpose is the forward derivative."""
-        outputs = [copy.results[k] for k in node.attrs["outputs"]]
-        with self.builder.inside(Block([Var(each.type) for each in outputs])) as region:
-            arguments = [*copy.operands, *copy.results, *region.params]
-            region.results = Rewriter(self.builder).splice(copy.regions[1], arguments)
-        results = [*(Var(type_of(x)) for x in region.results), Var(PULLBACK_TYPE)]
-        attrs = {"outputs": tuple(range(len(region.results))), "name": "rule"}
-        self.builder.add(
-            VJP, [zeros(self.builder, x.type) for x in outputs], attrs, results, [region]
-        )
-        tangents = [Var(each.type) for each in outputs]
-        self.builder.add(PULLBACK, [results[-1], *map(self.partner, node.operands)], {}, tangents)
+        tangents = Rule(self.builder, copy).tangents(list(map(self.partner, node.operands)))
         for position, tangent in zip(node.attrs["outputs"], tangents, strict=True):
             self.pair(node.results[position], tangent)
 
 
-def forward_mode(closed: Closed, outputs: Sequence[int]) -> Block:
+def forward_mode(closed: Closed, outputs: Sequence[int], is_nested: bool) -> Block:
     """(*parameters, *tangents of the inputs) -> (*results, *tangents of `outputs`)."""
     body, inputs = closed.body, closed.inputs
     outside: Callable[[Var], Hashable] = closed.outside
     activity = Activity(body, Aliases(body, outside), inputs, [body.results[k] for k in outputs])
     refuse_shared_memory(closed, activity)
-    rewriter = _Tangents(activity)
+    rewriter = _Tangents(activity, is_nested)
     builder, block = rewriter.builder, rewriter.builder.block
     block.params = twins(body.params, rewriter.mapping)
     for param in body.params:

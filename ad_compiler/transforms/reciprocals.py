@@ -6,11 +6,14 @@ that links one iteration to the next, and cotangents with one divisor share it.
 
 from __future__ import annotations
 
+import numpy as np
+
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.flow import Aliases
-from ad_compiler.ir.nodes import CALL, LOOP, Block, Const, Function, Node, type_of
+from ad_compiler.ir.nodes import CALL, LOOP, Block, Function, Node, type_of
 from ad_compiler.ir.types import FLOAT32, FLOAT64, Type
 from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives.core import Term
 from ad_compiler.transforms.activity import Activity
 
 _PRODUCTS = {ew.divide: ew.multiply, ew.over: ew.times}
@@ -30,8 +33,13 @@ class _Reciprocals(Rewriter):
         is_cotangent = node.op in _PRODUCTS and node.operands[0] in self.cotangents
         if is_cotangent and self.loops and type_of(node.operands[1]) in _WIDE_SCALARS:
             a, b = self.operands(node.operands)
-            reciprocal = ew.divide.emit(self.builder, Const(1, type_of(b).dtype), b)
-            self.mapping[node.result] = _PRODUCTS[node.op].emit(self.builder, a, reciprocal)
+            divisor = Term(self.builder, b)
+            # The reciprocal of a subnormal number would overflow, so both operands are scaled up.
+            limits = np.finfo(divisor.dtype)
+            is_tiny = ew.absolute(divisor) < limits.tiny
+            scale = ew.where(is_tiny, divisor.constant(1 / limits.eps), divisor.constant(1))
+            share = _PRODUCTS[node.op](Term(self.builder, a) * scale, 1 / (divisor * scale))
+            self.mapping[node.result] = share.operand
             return
         self.loops += node.op is LOOP
         self.copy(node)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder, Rewriter, twins, with_extents
-from ad_compiler.ir.flow import Aliases, is_memory, open_recursions
+from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import (
     CHECKPOINT,
     CUSTOM,
@@ -29,28 +29,33 @@ from ad_compiler.ir.nodes import (
     label,
     progress,
     type_of,
-    uses,
 )
 from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import MaskedTerm, Primitive, Term, root_of, zeros
+from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, zeros
+from ad_compiler.primitives.masking import SaturatedCotangent, is_present
 from ad_compiler.transforms.activity import Activity, differentiable_positions
+from ad_compiler.transforms.checkpoints import Checkpoints
 from ad_compiler.transforms.closing import Closed, refuse_shared_memory
 from ad_compiler.transforms.cotangents import Cotangents
 from ad_compiler.transforms.dead_code import remove_dead_code
+from ad_compiler.transforms.discards import Discards, has_pole, is_bounded, is_steep
 from ad_compiler.transforms.pairing import derived_name
+from ad_compiler.transforms.rules import Rule
 from ad_compiler.transforms.shadows import Shadows
 from ad_compiler.transforms.simplify import simplify
-from ad_compiler.transforms.tapes import Tape, close_adjoint, needs_of, recomputed, return_kept
+from ad_compiler.transforms.tapes import Tape, close_adjoint, needs_of, return_kept
+from ad_compiler.transforms.usage import Uses, is_length, share_where_used
 
 _FIRST = Const(0, INT64)
 
 
 class _Reverse:
-    def __init__(self, activity: Activity, shadows: dict[Any, Operand]) -> None:
-        self.activity, self.shadows = activity, shadows
-        self.masked = activity.masked()
+    def __init__(self, discards: Discards, checkpoints: Checkpoints, is_nested: bool) -> None:
+        self.activity, self.discards = discards.activity, discards
+        self.checkpoints, self.shadows, self.is_nested = checkpoints, checkpoints.shadows, is_nested
+        self.uses: Any = None
         self.builder = Builder()
         self.cotangents: Any = None
         self.before: list[Node] = []  # what the primal must run just before the current node
@@ -67,7 +72,8 @@ class _Reverse:
         ending: Callable[[], Any] = list,
     ) -> None:
         """Write `adjoint`, given cotangents of results. `ending` gives its own results."""
-        outer, waiting = self.cotangents, self.before
+        outer, waiting, outer_uses = self.cotangents, self.before, self.uses
+        self.uses = Uses(primal, self.builder, self.discards)
         self.cotangents = Cotangents(primal, adjoint, self.builder, outer, self.shadows)
         with self.builder.inside(adjoint):
             for result, seed in seeds:
@@ -80,7 +86,7 @@ class _Reverse:
                 nodes += [node, *reversed(self.before)]
             primal.nodes = nodes[::-1]
             adjoint.results = ending()
-        self.cotangents, self.before = outer, waiting
+        self.cotangents, self.before, self.uses = outer, waiting, outer_uses
 
     def _is_involved(self, node: Node) -> bool:
         if node.op is RECUR:
@@ -104,26 +110,51 @@ class _Reverse:
         assert isinstance(op, Primitive)
         if is_memory(result) or (d := self.cotangents.total(result)) is None:
             return
+        self.uses.cotangents[result] = d
         is_part = op is views.index and sizes.product(result.type.shape) != sizes.product(
             type_of(node.operands[0]).shape
         )
         if op is memory.get or is_part or (op is views.index and not _only_reshapes(node)):
-            memory.accumulate.emit(self.builder, self.cotangents.place(result), d.operand)
+            self.cotangents.accumulate(result, d)
         elif op in (memory.gather, memory.read):
             source, *indices = node.operands
-            memory.accumulate.emit(self.builder, self.cotangents.place(source), d.operand, *indices)
+            self.cotangents.accumulate(source, d, *indices)
         elif op is views.index:
             self.give(node.operands[0], d.reshape(type_of(node.operands[0]).shape))
         else:
-            d = MaskedTerm(self.builder, d.operand) if result in self.masked else d
-            y, *terms = map(self.term, (result, *node.operands))
             for k in differentiable_positions(node):
                 if node.operands[k] not in self.activity:
                     continue
                 if isinstance(op, ew.Elementwise):
-                    self.give_summed(node.operands[k], op.partials[k](d, y, *terms))  # type: ignore[misc]
+                    self.give_summed(node.operands[k], self._elementwise_share(node, k, d))
                 else:
-                    self.give(node.operands[k], op.vjp(k, d, y, *terms, **node.attrs))  # type: ignore[misc]
+                    self.give(node.operands[k], self._share(node, k, d))
+
+    def _elementwise_share(self, node: Node, position: int, d: Term) -> Term:
+        def partial(d: Term) -> Term:
+            return node.op.partials[position](d, *map(self.term, (node.result, *node.operands)))
+
+        discards, result = self.discards, node.result
+        if discards.needs_mask(node):
+            may_cancel = is_steep(node) or (has_pole(node) and result in discards.saturated)
+            is_traced = may_cancel and (self.is_nested or not is_length(node))
+            return share_where_used(partial, d, self.uses.of(result) if is_traced else None)
+        is_saturated = result in discards.absorbed and not (is_steep(node) or is_bounded(node))
+        return partial(SaturatedCotangent(self.builder, d.operand) if is_saturated else d)
+
+    def _share(self, node: Node, position: int, d: Term) -> Term | None:
+        y, first, *others = map(self.term, (node.result, *node.operands))
+        is_masked = self.discards.needs_mask(node)
+        d = MaskedTerm(self.builder, d.operand) if is_masked else d
+        share = node.op.vjp(position, d, y, first, *others, **node.attrs)
+        batch = first.shape[:-2]
+        is_stack = isinstance(node.op, Routine) and batch and "axis" not in node.attrs
+        if not (is_masked and is_stack and share and d.shape[: len(batch)] == batch):
+            return share
+        # Each matrix of a stack is a problem of its own, which may be discarded whole.
+        used = is_present(d).astype(INT64).sum(range(len(batch), d.rank)) > 0
+        used = used.reshape(batch + (1,) * (share.rank - len(batch)))
+        return ew.where(ew.bitwise_or(used, ew.isfinite(share)), share, 0)
 
     def content(self, shadow: Operand, *indices: Operand) -> Term:
         return self.term(memory.read.emit(self.builder, shadow, *indices))
@@ -269,23 +300,14 @@ class _Reverse:
 
     def custom(self, node: Node) -> None:
         seeds = [self.cotangents.total_or_zeros(node.results[k]) for k in node.attrs["outputs"]]
-        rule = Rewriter(self.builder).splice(
-            node.regions[1], [*node.operands, *node.results, *seeds]
-        )
-        for operand, share in zip(node.operands, rule, strict=True):
-            self.give(operand, self.term(share))
+        is_masked = any(result in self.discards.levels for result in node.results)
+        shares = Rule(self.builder, node).gradients(seeds, is_masked, self.is_nested)
+        for operand, share in zip(node.operands, shares, strict=True):
+            self.give(operand, share)
 
     def checkpoint(self, node: Node) -> None:
         (region,) = node.regions
-        outer = [var for var in uses(node) if is_memory(var)]
-        roots = set(map(root_of, outer))
-        can_repeat = (
-            not any(map(is_memory, node.results))
-            and all(var.type.is_reference and var not in self.shadows for var in roots)
-            and len(set(map(self.activity.key, roots))) == len(roots)  # each gets its own copy
-            and not open_recursions(region)
-        )
-        untouched = Rewriter().region(region) if can_repeat else None
+        untouched = Rewriter().region(region) if self.checkpoints.can_repeat(node) else None
         seeds = [(region.results[k], d) for k, d in self._seeds(node)]
         self.sweep(region, adjoint := Block(), seeds)
         if untouched is None:
@@ -295,9 +317,7 @@ class _Reverse:
             self.builder.block.nodes += closed.nodes
         else:
             node.regions = [untouched]
-            recomputed(
-                self.builder, region, adjoint, outer, lambda r: self._emit_before(memory.read, r)
-            )
+            self.checkpoints.repeat(self.builder, node, region, adjoint, self._emit_before)
 
 
 def _only_reshapes(node: Node) -> bool:
@@ -331,12 +351,13 @@ _RULES: dict[Any, Callable[[_Reverse, Node], None]] = {
 }
 
 
-def reverse_mode(closed: Closed, outputs: Sequence[int], name: str) -> Function:
+def reverse_mode(closed: Closed, attrs: dict[str, Any], is_nested: bool) -> Function:
     """The forward function takes the parameters, and gives the results and then what it saved.
 
-    The adjoint takes what was saved and a cotangent for each of `outputs`, and gives a gradient
-    for each input.
+    The adjoint takes what was saved and a cotangent for each output, and gives a gradient
+    for each input. `attrs` are those of the `vjp` node, which `is_nested` in another derivative.
     """
+    outputs, name = attrs["outputs"], attrs["name"]
 
     def analyse(body: Block, inputs: Sequence[Operand], classes: Sequence[Any]) -> Activity:
         aliases = Aliases(body, dict(zip(body.params, classes, strict=True)).__getitem__)
@@ -348,14 +369,16 @@ def reverse_mode(closed: Closed, outputs: Sequence[int], name: str) -> Function:
     pairing = Shadows(activity)
     body, shadows = pairing.rewrite(closed.body)
     inputs: list[Any] = pairing.operands(closed.inputs)
-    reverse = _Reverse(analyse(body, inputs, classes), shadows)
+    discards = Discards(analyse(body, inputs, classes), attrs.get("selective", False))
+    by_param = dict(zip(body.params, classes, strict=True))
+    reverse = _Reverse(discards, Checkpoints(discards.activity, shadows, by_param), is_nested)
     results = [body.results[k] for k in outputs]
     adjoint = Block([Var(type_of(r), derived_name(r, "d") or "d_result") for r in results])
 
     def gradients() -> list[Operand]:
         cotangents, builder = reverse.cotangents, reverse.builder
         found = [
-            reverse.content(cotangents.place(var)).operand
+            reverse.content(cotangents.place(var)).astype(var.type.dtype).operand
             if is_memory(var) and var in reverse.activity
             else cotangents.total_or_zeros(var)
             if var.type.is_value

@@ -10,6 +10,7 @@ from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.builder import Rewriter, flagged, twins
 from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import (
+    CHECKPOINT,
     IF,
     LOOP,
     OPTIONAL,
@@ -22,6 +23,7 @@ from ad_compiler.ir.nodes import (
     Operand,
     Var,
     captured,
+    defined,
     mentioned,
     type_of,
     uses,
@@ -29,7 +31,15 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.sizes import Size
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import matrices, memory, reductions, views
-from ad_compiler.primitives.core import Primitive, Role, Routine, is_view, role_of, root_of
+from ad_compiler.primitives.core import (
+    Primitive,
+    Role,
+    Routine,
+    has_effect,
+    is_view,
+    role_of,
+    root_of,
+)
 from ad_compiler.transforms.algebra import RULES, made_by, unstretched
 from ad_compiler.transforms.dead_code import remove_dead_code
 
@@ -40,10 +50,16 @@ LOOK_BACK = 32
 MOST_ROUNDS = 5
 # These are defined for every operand of the right type.
 _TOTAL = (views.transpose, reductions.matmul, reductions.sum, matrices.lu_factor)
+# These tell -0.0 from the 0.0 that adding zero makes of it.
+_SIGN_READERS = (ew.arctan2, ew.copysign, ew.signbit)
 
 
 def _is_pointwise(op: Op) -> bool:
     return isinstance(op, ew.Elementwise) or op is ew.cast
+
+
+def _is_inert(op: Op, *roles: Role) -> bool:
+    return role_of(op) in roles and not has_effect(op)
 
 
 def _cannot_fail(op: Op, operands: Sequence[Operand], attrs: dict[str, Any]) -> bool:
@@ -76,6 +92,7 @@ class _Scope:
     computed: dict[Hashable, Var] = field(default_factory=dict)
     contents: dict[Any, dict[Any, Operand]] = field(default_factory=dict)  # at its end
     checked_at: int = 0  # when its last check was emitted
+    has_acted: bool = False  # it has done something that the caller would see after a failure
     branches: dict[Operand, _Branch] = field(default_factory=dict)  # the last one on each flag
 
 
@@ -90,6 +107,8 @@ class _Simplifier(Rewriter):
         super().__init__()
         self.aliases = Aliases(block, outside)
         self.uses = block.use_counts()
+        self.reads_signs = any(node.op in _SIGN_READERS for node in block.walk())
+        self.visible = self.aliases.reachable(self.aliases.outer)
         self.has_more = False  # another round would find a loop that carries too much
         self.scopes: list[_Scope] = []
         self.levels: dict[Var, int] = {}
@@ -108,6 +127,7 @@ class _Simplifier(Rewriter):
             inner = self.finished = self.scopes.pop()
         if self.scopes:
             self.scopes[-1].checked_at = max(self.scopes[-1].checked_at, inner.checked_at)
+            self.scopes[-1].has_acted |= inner.has_acted
         inner.contents, self.contents = self.contents, known
         return block
 
@@ -122,7 +142,8 @@ class _Simplifier(Rewriter):
         if _is_pointwise(op):
             operands = tuple(map(unstretched, operands))
         found: Any = ew.fold_constants(op, operands, attrs) if _is_pointwise(op) else None
-        for rule in RULES.get(op, ()):
+        is_kept = op is ew.add and self.reads_signs and result.dtype.kind == "f"
+        for rule in () if is_kept else RULES.get(op, ()):
             found = found or rule(self.emit, result, *operands, **attrs)
         found = found or self._shared(op, operands, attrs)
         if type_of(found).shape != result.shape:
@@ -149,6 +170,7 @@ class _Simplifier(Rewriter):
             scope = self.scopes[level]
             # Unless the loop is sure to run, its checks may have been in another loop: its primal.
             is_reached = scope.is_entered and not scope.checked_at
+            is_reached &= not (scope.has_acted and has_effect(op))
             if scope.owner is LOOP and (is_reached or _cannot_fail(op, operands, attrs)):
                 best = level - 1
             elif scope.owner is not IF or not _is_cheap_scalar(op, operands):
@@ -179,12 +201,8 @@ class _Simplifier(Rewriter):
         if is_flipped and product and self.uses[node.operands[0]] == 1:
             # Computed straight in the layout that is wanted.
             a, b = (self.emit(views.transpose, x, axes=(1, 0)) for x in product.operands)
-            return self.emit(reductions.matmul, b, a)
-        is_matrix = product and all(type_of(x).rank == 2 for x in product.operands)
-        sums_rows = node.op is reductions.sum and attrs == {"axes": (0,), "keepdims": False}
-        if sums_rows and is_matrix and self.uses[node.operands[0]] == 1:
-            a, b = product.operands
-            return self.emit(reductions.matmul, self.emit(reductions.sum, a, **attrs), b)
+            attrs = {key: 1 - side for key, side in product.attrs.items()}
+            return self.emit(reductions.matmul, b, a, **attrs)
         return self.emit(node.op, *operands, **attrs)
 
     def _forget(self, node: Node) -> None:
@@ -196,6 +214,7 @@ class _Simplifier(Rewriter):
             return
         if node.op in (RECURSIVE, RECUR):
             self._forget(node)
+        self.scopes[-1].has_acted |= has_effect(node.op) or self._is_visible(node)
         if node.op in (memory.check, RECUR):
             self.scopes[-1].checked_at = sizes.now()
         operands, attrs = self.operands(node.operands), self.attrs(node)
@@ -203,9 +222,23 @@ class _Simplifier(Rewriter):
         for operand in filter(is_memory, node.operands) if node.regions else ():
             self.contents.pop(self.aliases.find(operand), None)
         regions = [self.scoped(region, region.params, node.op) for region in node.regions]
-        results = twins(node.results, self.mapping)
+        kept = self._pass_through(node, *regions) if node.op is CHECKPOINT else node.results
+        results = twins(kept, self.mapping)
         self._placed(self.builder.add(node.op, operands, attrs, results, regions))
         self._forget(node)
+
+    def _pass_through(self, node: Node, region: Block) -> list[Var]:
+        """Gives the results that a region makes itself. The others need not cross its border."""
+        own = set(defined(region))
+        kept = [not own.isdisjoint(mentioned(value)) for value in region.results]
+        for result, value, is_kept in zip(node.results, region.results, kept, strict=True):
+            if not is_kept:
+                self._define(result, value)
+        region.results = flagged(region.results, kept)
+        return flagged(node.results, kept)
+
+    def _is_visible(self, node: Node) -> bool:
+        return not self.visible.isdisjoint(self.aliases.stores(node))
 
     def _known(self, node: Node) -> dict[tuple[Operand, ...], Operand]:
         memory_operand = node.results[0] if node.op is memory.new else node.operands[0]
@@ -247,6 +280,7 @@ class _Simplifier(Rewriter):
         elif op is memory.write and was_read and self.uses[node.operands[1]] == 1:
             op, value = self._as_update(before, value)
         known.clear()
+        self.scopes[-1].has_acted |= self._is_visible(node)
         if op is memory.write and not indices:
             known[target,] = self.emit(views.broadcast, value, shape=type_of(target).shape)
             if self._replaces_earlier(target, known[target,]):
@@ -263,7 +297,7 @@ class _Simplifier(Rewriter):
             nodes.append(target.node)
             target.node.operands, target.node.origin = [content], self.builder.origin
             return True
-        last = next((each for each in recent[::-1] if role_of(each.op) is not Role.PURE), None)
+        last = next((each for each in recent[::-1] if not _is_inert(each.op, Role.PURE)), None)
         if last is not None and last.op is memory.write and last.operands[::2] == [target]:
             nodes.remove(last)
         return False
@@ -338,7 +372,7 @@ class _Simplifier(Rewriter):
     def _joins_earlier(self, node: Node, regions: Sequence[Block], host: _Branch | None) -> bool:
         """Move a pure branch into an earlier one on the same flag, where it may share work."""
         inner = (each.op for region in regions for each in region.nodes)
-        if host is None or any(role_of(op) not in (Role.PURE, Role.VIEW) for op in inner):
+        if host is None or not all(_is_inert(op, Role.PURE, Role.VIEW) for op in inner):
             return False
         level = len(self.scopes) - 1
         inputs = list(mentioned(self.operands(list(captured(node.regions)))))

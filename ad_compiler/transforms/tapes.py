@@ -9,7 +9,7 @@ from ad_compiler.ir import switches
 from ad_compiler.ir.builder import Builder, Rewriter, substitute, twins
 from ad_compiler.ir.nodes import Block, Node, Operand, Var, free_variables, label
 from ad_compiler.primitives import elementwise, memory
-from ad_compiler.primitives.core import Role, role_of, zeros
+from ad_compiler.primitives.core import zeros
 from ad_compiler.transforms.dead_code import remove_dead_code
 from ad_compiler.transforms.residuals import Plan, plan
 from ad_compiler.transforms.snapshots import plan_with_snapshots
@@ -123,35 +123,3 @@ def return_kept(branch: Node, region: Block, kept: Sequence[Var]) -> Fetch:
         for arm in branch.regions:
             arm.results.append(var if arm is region else zeros(Builder(arm), var.type))
     return lambda var, _: results[var]
-
-
-class _Silent(Rewriter):
-    def visit(self, node: Node) -> None:
-        if node.op is not memory.display:
-            self.copy(node)
-
-
-def recomputed(
-    builder: Builder,
-    primal: Block,
-    adjoint: Block,
-    outer: Sequence[Var],
-    snapshot: Callable[[Var], Var],
-) -> None:
-    """Emit `primal` again and then its adjoint. The repeat works on copies of `outer` memory."""
-    rewriter = _Silent(builder)
-
-    def copy_of(reference: Any) -> Operand:
-        if reference not in rewriter.mapping:
-            node = reference.node
-            if node is not None and role_of(node.op) is Role.VIEW:
-                twin = node.op.emit(builder, copy_of(node.operands[0]), **node.attrs)
-            else:
-                twin = memory.new.emit(builder, snapshot(reference))
-            rewriter.mapping[reference], twin.name = twin, reference.name
-        return rewriter.mapping[reference]
-
-    for reference in outer:
-        copy_of(reference)
-    rewriter.splice(primal)
-    rewriter.splice(adjoint)

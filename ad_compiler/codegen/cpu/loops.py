@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
 from ad_compiler.codegen.cpu.scalars import Lines, filled, rounded, type_name
+from ad_compiler.codegen.cpu.summation import Bounds, Total, in_blocks
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     Buffer,
@@ -29,14 +30,12 @@ from ad_compiler.primitives import elementwise as ew
 # A temporary that one iteration of a nest needs goes on the stack up to this many bytes.
 LARGEST_STACK_BYTES = 16384
 
-_REASSOCIATED = {ew.add: "radd({}, {})", ew.multiply: "rmul({}, {})"}
-
 
 def combined(op: Op, a: str, b: str, dtype: DType, in_register: bool) -> str:
-    """A sum in a register may be split over vector lanes."""
+    """A sum in a register may be split over vector lanes. A product might then leave the range."""
     assert isinstance(op, ew.Elementwise)
-    if in_register and op in _REASSOCIATED and dtype != FLOAT16:
-        return rounded(_REASSOCIATED[op].format(a, b), dtype)
+    if in_register and op is ew.add and dtype != FLOAT16:
+        return rounded(f"radd({a}, {b})", dtype)
     return rounded(filled(op.native, {"a": a, "b": b}), dtype)
 
 
@@ -110,13 +109,13 @@ def declare_shrunk(lines: Lines, shrunk: dict[Buffer, tuple[int, int]]) -> None:
 
 
 def write_item(
-    lines: Lines, item: Nest | Store, held: dict[int, str], bounds: str | None = None
+    lines: Lines, item: Nest | Store, held: dict[int, Total], bounds: Bounds | None = None
 ) -> None:
-    """`held` names the register of each store whose target an enclosing loop keeps in one."""
+    """`held` has the total of each store whose target an enclosing loop keeps in a register."""
     if isinstance(item, Nest):
-        return _write_nest(lines, item, held, bounds)
+        return _write_nest(lines, item, held, bounds or ("0", lines.extent(item.extent)))
     value, target = lines.scalar(item.value), item.target
-    place = held.get(id(item)) or lines.place(target)
+    place = held[id(item)].register if id(item) in held else lines.place(target)
     if item.combine is not None:
         in_register = id(item) in held or target.buffer.is_tiny
         value = combined(item.combine, place, value, target.buffer.dtype, in_register)
@@ -124,24 +123,23 @@ def write_item(
     lines.known.clear()
 
 
-def _write_nest(lines: Lines, nest: Nest, held: dict[int, str], bounds: str | None) -> None:
-    touching: dict[Any, int] = defaultdict(int)
-    for access in accesses(nest):
-        touching[access.element.buffer.memory] += 1
+def _write_nest(lines: Lines, nest: Nest, held: dict[int, Total], bounds: Bounds) -> None:
+    touching = Counter(access.element.buffer.memory for access in accesses(nest))
     kept = {
-        id(store): (store, lines.fresh("total"))
+        id(store): Total(lines, store, loops)
         for store, loops in stores(nest)
         if store.combine and id(store) not in held and touching[store.target.buffer.memory] == 1
         if not store.target.picks and all(stride(store.target, loop) == 0 for loop in loops)
     }
-    for store, register in kept.values():
-        lines.add(f"{register} = {lines.place(store.target)}")
     counter = lines.names.setdefault(COUNTERS[nest.depth], COUNTERS[nest.depth].name)
-    held = held | {key: register for key, (_, register) in kept.items()}
-    with lines.under(f"for {counter} in range({bounds or lines.extent(nest.extent)}):"):
+    held = held | kept
+    with (
+        in_blocks(lines, nest, held.values(), bounds) as (first, last),
+        lines.under(f"for {counter} in range({last if first == '0' else f'{first}, {last}'}):"),
+    ):
         lines.extents[COUNTERS[nest.depth]] = nest.extent
         for inner in nest.body:
             write_item(lines, inner, held)
         del lines.extents[COUNTERS[nest.depth]]
-    for store, register in kept.values():
-        lines.add(f"{lines.place(store.target)} = {register}")
+    for total in kept.values():
+        total.finish()

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ad_compiler.codegen.cpu import loops
+from ad_compiler.codegen.cpu import loops, summation
 from ad_compiler.codegen.cpu.scalars import Lines
 from ad_compiler.codegen.cpu.totals import spare_copies, use_own_copies
 from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, work
@@ -28,6 +28,8 @@ from ad_compiler.codegen.kernels.nests import (
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Op, Var
+from ad_compiler.ir.types import FLOAT64
+from ad_compiler.primitives.elementwise import multiply
 
 # A nest up to this size stays where it is, so that LLVM can unroll it into registers.
 MOST_INLINE_STORES = 160
@@ -40,6 +42,7 @@ class Kernel(NamedTuple):
     arguments: list[Var | Buffer]
     may_be_shared: bool
     partial: dict[Buffer, Op]
+    long_sums: list[Buffer]
 
 
 def _is_total(uses: list[Access], outer: Nest) -> bool:
@@ -64,7 +67,7 @@ def _totals(nest: Nest, shrunk: Collection[Buffer]) -> dict[Buffer, Op] | None:
         writes = [use for use in uses if use.store]
         if buffer in shrunk or all(slab(use.element, (nest,)) is not None for use in writes):
             continue
-        if _is_total(uses, nest):
+        if _is_total(uses, nest) and uses[0].store.combine is not multiply:  # type: ignore[union-attr]
             totals[buffer] = uses[0].store.combine  # type: ignore[union-attr]
         elif len({use.element for use in uses}) > 1 or not all(map(is_one_to_one, writes)):
             return None
@@ -87,8 +90,11 @@ def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
     header += ["ctx: Ptr[i64]"] * lines.checks_memory + lines.declarations(arguments)
     header += use_own_copies(lines, totals or {})
     loops.declare_shrunk(lines, shrunk)
-    loops.write_item(lines, nest, {}, "first, last" if totals is not None else None)
-    return Kernel(lines.function(header, "None"), arguments, totals is not None, totals or {})
+    sums = summation.long_array_sums(nest, totals or {})
+    span = ("0", lines.extent(nest.extent)) if totals is None else ("first", "last")
+    with summation.in_strips(lines, sums, span, header) as strip:
+        loops.write_item(lines, nest, {}, strip)
+    return Kernel(lines.function(header, "None"), arguments, totals is not None, totals or {}, sums)
 
 
 def _iterations(item: Nest | Store) -> sizes.Extent:
@@ -126,5 +132,14 @@ def _nest(
     pieces, count = lines.fresh("pieces"), lines.extent(nest.extent)
     most = lines.extent(_worthwhile_pieces(nest, neighbours))
     lines.add(f"{pieces} = maximum(minimum(minimum(threads(ctx), {count}), {most}), 1)")
+    wide = [lines.fresh("wide") for _ in kernel.long_sums]
+    for name, buffer in zip(wide, kernel.long_sums, strict=True):
+        lines.add(f"{name} = cast(null(), f64)")
+        with lines.under(f"if {count} > {summation.STRIP}:"):
+            writer.allocate(name, Buffer(FLOAT64, ()), f"{pieces} * ({lines.extent(buffer.size)})")
     with spare_copies(writer, kernel.partial, pieces) as copies:
-        lines.add(f"parallel({', '.join(['ctx', function, count, pieces, *arguments, *copies])})")
+        arguments = ["ctx", function, count, pieces, *arguments, *copies, *wide]
+        lines.add(f"parallel({', '.join(arguments)})")
+    for name in wide:
+        with lines.under(f"if {count} > {summation.STRIP}:"):
+            lines.add(f"release(ctx, {name})")

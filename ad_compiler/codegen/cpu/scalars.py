@@ -26,6 +26,8 @@ _SIZE_FUNCTIONS = {
 }
 _PLACEHOLDER = re.compile(r"\b(a|b|c|zero|one)\b")
 _LARGEST_UNROLLED_POWER = 16
+# A longer expression gets a line of its own, since parsers limit how deeply one may nest.
+_MOST_PARENTHESES = 48
 # As for `pow`, the roots of -0.0 and -inf are positive.
 _ROOT = "sqrt(select(a == a + a, absolute(a), a))"
 
@@ -193,7 +195,11 @@ class Lines:
             return f"({self.inside(scalar.margins)})"
         if scalar in self.known:
             return self.known[scalar]
-        return self.place(scalar) if isinstance(scalar, Element) else self._computed(scalar)
+        text = self.place(scalar) if isinstance(scalar, Element) else self._computed(scalar)
+        if text.count("(") > _MOST_PARENTHESES:
+            self.add(f"{(name := self.fresh('t'))} = {text}")
+            return name
+        return text
 
     def _computed(self, compute: Compute) -> str:
         op, source, dtype, operands = compute

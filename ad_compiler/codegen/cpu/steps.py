@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from ad_compiler.codegen.cpu.scalars import Lines
 from ad_compiler.codegen.cpu.writer import Message, Writer, writes
 from ad_compiler.codegen.kernels.nests import COUNTERS, INDICES, Address, Buffer, Step
 from ad_compiler.codegen.kernels.records import WORD
@@ -120,21 +121,31 @@ def _report(writer: Writer, step: Step, report: Buffer, block: Buffer, *shape: A
         writer.lines.add(f"{writer.lines.name(report)}[{place}] = {word}")
 
 
-@writes("gemm")
-def _gemm(writer: Writer, step: Step, batch: Any, extents: Any, matrices: Any) -> None:
-    lines, (*outer, inner) = writer.lines, batch or [(1, 0, 0, 0)]
+@contextmanager
+def batches(lines: Lines, batch: Any, matrices: Any) -> Iterator[tuple[Any, list[Any]]]:
+    """In loops over all batch axes but the last. Gives that, and where the matrices begin."""
+    *outer, inner = batch or [(1, 0, 0, 0)]
     with ExitStack() as enclosing:
         for counter, (count, *_) in zip(COUNTERS, outer, strict=False):
             header = f"for {lines.name(counter)} in range({lines.extent(count)}):"
             enclosing.enter_context(lines.under(header))
-        arguments = list(map(lines.extent, (*inner, *extents)))
+        moved = []
         for position, ((buffer, offset), *strides) in enumerate(matrices, 1):
-            offset += sum(
-                index * steps[position] for index, steps in zip(INDICES, outer, strict=False)
-            )
-            arguments += [lines.address(Address(buffer, offset)), *map(lines.extent, strides)]
-        arguments.append(str(step.attrs["accumulate"]))
-        writer.out_of_memory_if(f"gemm_batched(ctx, {', '.join(arguments)}) < 0")
+            offset += sum(i * steps[position] for i, steps in zip(INDICES, outer, strict=False))
+            moved.append((Address(buffer, offset), *strides))
+        yield inner, moved
+
+
+@writes("gemm", "mask_gemm")
+def _gemm(writer: Writer, step: Step, batch: Any, extents: Any, matrices: Any) -> None:
+    lines = writer.lines
+    with batches(lines, batch, matrices) as (inner, moved):
+        arguments = list(map(lines.extent, (*inner, *extents)))
+        for address, *strides in moved:
+            arguments += [lines.address(address), *map(lines.extent, strides)]
+        routine = "gemm_batched" if step.kind == "gemm" else step.kind
+        arguments += map(str, step.attrs.values())
+        writer.out_of_memory_if(f"{routine}(ctx, {', '.join(arguments)}) < 0")
 
 
 @writes("nonzero")

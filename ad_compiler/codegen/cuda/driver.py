@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ad_compiler.codegen.cpu.steps import batches
 from ad_compiler.codegen.cpu.writer import Message
 from ad_compiler.codegen.cuda import kernels, library
 from ad_compiler.codegen.cuda.kernels import Cursor
@@ -16,7 +17,14 @@ from ad_compiler.codegen.cuda.placement import Placement, temporaries, variables
 from ad_compiler.codegen.cuda.scalars import Lines, refusal
 from ad_compiler.codegen.cuda.teams import Team
 from ad_compiler.codegen.kernels.lowering import Kernels, Output
-from ad_compiler.codegen.kernels.nests import Address, Buffer, Item, Step, parts, steps
+from ad_compiler.codegen.kernels.nests import (
+    Address,
+    Buffer,
+    Item,
+    Step,
+    parts,
+    steps,
+)
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
@@ -265,6 +273,14 @@ class _Driver(Lines):
         options = f"{step.attrs['accumulate']}, {target.memory in self.inputs}"
         operands = ", ".join(map(self.spelled, (batch, extents, matrices)))
         self.add(f"run.product({name}, {target.dtype.itemsize}, {operands}, {options})")
+
+    def _mask_gemm(self, step: Step, batch: Any, extents: Any, matrices: Any) -> None:
+        with batches(self, batch, matrices) as ((count, *gaps), (a, b, c)):
+            text, (m, n, _) = library.masking(c[0].buffer.dtype, self.threads), extents
+            strides = [x for gap, own in zip(gaps, (a, b, c), strict=True) for x in (gap, *own[1:])]
+            self.for_each(
+                text, count * m * n, self.address(c[0]), a[0], b[0], count, *extents, *strides
+            )
 
     def _nonzero(self, step: Step, mask: Address, count: Extent, found: Address) -> None:
         length = sizes.floor_divide(count, library.NONZERO_RUNS) + library.TILE

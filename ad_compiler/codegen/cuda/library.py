@@ -58,6 +58,19 @@ _PRODUCT = """
                 at = p * c_outer + q * c_inner + (i0 + i) * c_row + (j0 + j) * c_column
                 store_{kind}(c, at, totals[s] + load_{kind}(c, at) if accumulate else totals[s])"""
 
+# Computes again each element of a product that is not finite, without the zeros of `a`.
+_MASK = """
+        j, rest = unsigned_mod(job, n), unsigned_div(job, n)
+        i, p = unsigned_mod(rest, m), unsigned_div(rest, m)
+        at = p * c_step + i * c_row + j * c_column
+        if not absolute(load_{kind}(c, at)) < inf:
+            total = {kind}(0)
+            for x in range(k):
+                weight = load_{kind}(a, p * a_step + i * a_row + x * a_column)
+                if weight != 0:
+                    total += weight * load_{kind}(b, p * b_step + x * b_row + j * b_column)
+            store_{kind}(c, at, total)"""
+
 _SCAN = """
         at = unsigned_div(job, inner) * length * inner + unsigned_mod(job, inner)
         a = {kind}(0)
@@ -73,7 +86,7 @@ _SCAN_STEPS = {
     "cummax": "maximum(a, b)",
     "cummin": "minimum(a, b)",
     "cumlogsumexp": "maximum(a, b) + log1p(exp(-absolute(select(a == b, {kind}(0), a - b))))",
-    "recurrence": "load_{kind}(factors, at) * a + b",
+    "recurrence": "select(a == {kind}(0), b, load_{kind}(factors, at) * a + b)",
 }
 _DELAY = "store_{kind}(y, at, a); a = b"
 
@@ -146,6 +159,12 @@ def product(dtype: DType, threads: int) -> str:
             share=TILE * TILE // threads,
         )
     )
+
+
+def masking(dtype: DType, threads: int) -> str:
+    strides = ", ".join(f"{x}_{axis}" for x in "abc" for axis in ("step", "row", "column"))
+    parameters = f"c, status, a, b, count, m, n, k, {strides}"
+    return _for_each(parameters, "count * m * n", _MASK, threads, kind=type_name(dtype))
 
 
 def is_product(text: str) -> bool:

@@ -15,7 +15,7 @@ from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import INT64, DType
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Routine
+from ad_compiler.primitives.core import Routine, has_effect
 
 # Up to this many multiplications, plain loops beat a call of the library's matrix product.
 LARGEST_LOOPED_PRODUCT = 256
@@ -169,9 +169,10 @@ def _routine(emitter: Emitter, node: Node) -> Array:
     operands = [emitter.dense(emitter.array(x)).address for x in node.operands]
     result = emitter.temporary(*node.result.type[:2])
     extents = op.extents(*map(type_of, node.operands), **node.attrs)
-    emitter.step(
-        "routine", *operands, result.address, *extents, attrs={"op": op}, changes=result.reads
-    )
+    # The caller sees its arrays after a failure, so no store to them may pass one.
+    visible = emitter.aliases.reachable(emitter.aliases.outer) if has_effect(op) else ()
+    changes = result.reads.union(visible)
+    emitter.step("routine", *operands, result.address, *extents, attrs={"op": op}, changes=changes)
     return result
 
 
@@ -207,7 +208,8 @@ def _matmul(emitter: Emitter, node: Node) -> Array | None:
         return _looped_product(emitter, node)
     user = emitter.sole_user(node.result)
     following = emitter.block.nodes[emitter.position + 1 : emitter.position + 2]
-    if user and [user] == following and user.op is memory.accumulate and len(user.operands) == 2:
+    is_added = user and user.op is memory.accumulate and len(user.operands) == 2
+    if user and is_added and [user] == following and "masked" not in node.attrs:
         target = emitter.lookup(user.operands[0])
         is_apart = all(target.reads.isdisjoint(emitter.array(x).reads) for x in node.operands)
         if target.shape == node.result.type.shape and is_apart:
@@ -231,6 +233,12 @@ def _gemm(emitter: Emitter, node: Node, c: Strided, accumulate: bool) -> None:
     emitter.step(
         "gemm", batch, extents, matrices, attrs={"accumulate": accumulate}, changes=c.reads
     )
+    if node.attrs.get("masked") == 1:  # the same, for the transposes in the other order
+        batch = [(n, b_step, a_step, c_step) for n, a_step, b_step, c_step in batch]
+        matrices = [(x.address, *x.strides[:-3:-1]) for x in (b, a, c)]
+        extents = (extents[1], extents[0], extents[2])
+    if "masked" in node.attrs:
+        emitter.step("mask_gemm", batch, extents, matrices, changes=c.reads)
 
 
 def _looped_product(emitter: Emitter, node: Node) -> Array:
@@ -245,7 +253,9 @@ def _looped_product(emitter: Emitter, node: Node) -> Array:
         *kept, inner = indices
         left = a.at([*kept[: len(a.shape) - 1], inner])
         right = b.at([*kept[:batch], inner, *kept[-1:] * has_columns])
-        return Compute(ew.multiply, dtype, dtype, (left, right))
+        if "masked" not in node.attrs:
+            return Compute(ew.multiply, dtype, dtype, (left, right))
+        return Compute(ew.times, dtype, dtype, (left, right)[:: 1 - 2 * node.attrs["masked"]])
 
     shape = (*result.shape, a.shape[-1])
     emitter.reduce(

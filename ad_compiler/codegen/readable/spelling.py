@@ -79,6 +79,12 @@ class Speller:
             template = "np.array(x).astype(dtype)[()]"  # wraps, where the scalar type would raise
         return expression(template, x=x, dtype=node.attrs["dtype"])
 
+    def _matmul(self, node: Node, a: Tree, b: Tree) -> Tree:
+        if "masked" not in node.attrs:
+            return expression("a @ b", a=a, b=b)
+        side = ("left", "right")[node.attrs["masked"]]
+        return expression("masked_matmul(a, b, side)", a=a, b=b, side=side)
+
     def _transpose(self, node: Node, x: Tree) -> Tree:
         axes = node.attrs["axes"]
         if axes == tuple(range(len(axes)))[::-1]:
@@ -185,7 +191,6 @@ def _reduction(node: Node, x: Tree) -> Tree:
 
 
 _TEMPLATES = {
-    reductions.matmul: "a @ b",
     views.unbroadcast: "unbroadcast(a, shape)",
     views.unfold: "unfold(a, windows)",
     views.pad: "np.pad(a, widths)",

@@ -40,7 +40,7 @@ from ad_compiler.ir.sizes import Size
 from ad_compiler.ir.types import SEQUENCE
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives.core import Role, has_effect, role_of
 
 if TYPE_CHECKING:
     from ad_compiler.codegen.readable.module import Module
@@ -210,6 +210,10 @@ class Writer:
             and (var.name[:1] in OPTIONAL or var.type.is_reference)
         ):
             self.repeated[var] = node
+        elif has_effect(node.op):  # it may fail, so it keeps its turn even if nothing reads it
+            call = self.speller.node(node)
+            call.has_effects = True
+            self.write(assign(name(var if self.users[var] else "_"), call))
         else:
             self._define(var, self.speller.node(node))
 

@@ -127,7 +127,7 @@ def test_reductions_and_fma(program):
             largest = -inf
             for i in range(0, table[1]):
                 total = radd(total, x[i])
-                product = rmul(product, x[i])
+                product = product * x[i]
                 largest = maximum(largest, x[i])
             x[0] = total
             x[1] = product

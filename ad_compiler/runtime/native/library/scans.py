@@ -36,7 +36,7 @@ def recurrence(
     _start(b, y, outer, length, inner)
     for block in range(outer):
         for i in range((block * length + 1) * inner, (block + 1) * length * inner):
-            y[i] = a[i] * y[i - inner] + b[i]
+            y[i] = select(y[i - inner] == Real(0), b[i], a[i] * y[i - inner] + b[i])
     return 0
 
 

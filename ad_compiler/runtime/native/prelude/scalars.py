@@ -148,7 +148,6 @@ absolute = Builtin(
 maximum = _extremum("maximum", "smax", Builder.or_)
 minimum = _extremum("minimum", "smin", Builder.and_)
 radd = _reassociable("radd", Builder.fadd, Builder.add)
-rmul = _reassociable("rmul", Builder.fmul, Builder.mul)
 add_overflows = _overflow_test("add")
 sub_overflows = _overflow_test("sub")
 mul_overflows = _overflow_test("mul")

@@ -1,0 +1,69 @@
+"""A custom rule whose code is not linear in its cotangent serves every mode."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ad_compiler as ad
+
+STIFFNESS = np.array([[3.0, 1.0, 0.0], [1.0, 3.0, 0.0], [0.0, 0.0, 4.0]])
+COMPLIANCE = np.linalg.inv(STIFFNESS)
+
+
+def conjugate_gradients(matrix, right):
+    x, residual, direction = np.zeros_like(right), right.copy(), right.copy()
+    while residual @ residual > 1e-24:
+        image = matrix @ direction
+        length = (residual @ residual) / (direction @ image)
+        x = x + length * direction
+        following = residual - length * image
+        direction = following + (following @ following) / (residual @ residual) * direction
+        residual = following
+    return x
+
+
+def skipping_zero(matrix, right):
+    if not np.any(right != 0):
+        return np.zeros_like(right)
+    return np.linalg.solve(matrix, right)
+
+
+def normalising(matrix, right):
+    size = np.max(np.abs(right))
+    return np.linalg.solve(matrix, right / size) * size
+
+
+def displacement_by(solver):
+    @ad.custom_vjp
+    def displacement(load):
+        return np.linalg.solve(STIFFNESS, load)
+
+    displacement.defvjp(
+        lambda load: (displacement(load), None), lambda _, d: (solver(STIFFNESS, d),)
+    )
+    return displacement
+
+
+@pytest.mark.parametrize("solver", [conjugate_gradients, skipping_zero, normalising])
+def test_forward_mode(solver):
+    function = ad.compile(displacement_by(solver), backend="python")
+    assert_allclose(ad.jacfwd(function)(np.array([1.0, -2.0, 0.5])), COMPLIANCE, atol=1e-12)
+
+
+@pytest.mark.parametrize("outer", [ad.jacfwd, ad.jacrev])
+@pytest.mark.parametrize("load", [[1.0, -2.0, 0.5], [1.0, 1.0, 0.0], [0.0, 0.0, 0.0]])
+def test_the_curvature_even_where_the_solver_stops_early(load, outer):
+    displacement = displacement_by(conjugate_gradients)
+    energy = ad.compile(lambda load: np.sum(displacement(load) ** 2), backend="python")
+    found = outer(ad.grad(energy))(np.array(load))
+    assert_allclose(found, 2 * COMPLIANCE @ COMPLIANCE, atol=1e-10)
+
+
+def test_a_linear_rule_is_transposed_without_a_loop():
+    displacement = displacement_by(np.linalg.solve)
+
+    def moved(load, change):
+        return ad.jvp(displacement, load, change)[1]
+
+    assert "range(" not in str(ad.source(ad.compile(moved), np.ones(3), np.ones(3)))
+    assert_allclose(ad.compile(moved)(np.ones(3), np.ones(3)), COMPLIANCE.sum(axis=1))
