@@ -98,16 +98,51 @@ def solve_triangular(a: Any, b: Any, lower: bool) -> Any:
     return np.linalg.solve(np.triu(a), b)
 
 
-def packed_eigh(a: Any, lower: bool) -> Any:
+def packed_eigh(a: Any, lower: bool, only_values: bool) -> Any:
     """A row of eigenvalues above the matrix of eigenvectors."""
     values, vectors = np.linalg.eigh(a, "L" if lower else "U")
+    if only_values and not np.isfinite(a).all():  # LAPACK then reports NaN in another way
+        values = np.linalg.eigvalsh(a, "L" if lower else "U")
     return np.concatenate([values[..., None, :], vectors], -2)
 
 
 def packed_svd(a: Any) -> Any:
-    """U, a row of singular values, and V, one above the other."""
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([u, s[..., None, :], vh.mT], -2)
+    """U, a row of singular values, and V, one above the other. NaN unless `a` is finite."""
+    is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(is_finite, a, 0), full_matrices=False)
+    return np.where(is_finite, np.concatenate([u, s[..., None, :], vh.mT], -2), np.nan)
+
+
+def singular_values(a: Any) -> Any:
+    """NaN unless `a` is finite."""
+    is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    return np.where(is_finite[..., 0], np.linalg.svdvals(np.where(is_finite, a, 0)), np.nan)
+
+
+def singular_basis(a: Any) -> Any:
+    """The whole of U for a tall matrix, and of V for a wide one. NaN unless `a` is finite."""
+    is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, _, vh = np.linalg.svd(np.where(is_finite, a, 0))
+    return np.where(is_finite, u if a.shape[-2] > a.shape[-1] else vh.mT, np.nan)
+
+
+def diagonalised(a: Any) -> Any:
+    """L, a row d, and R, such that `L @ a @ R.T` is `diag(d)` and `det(L) * det(R)` is one."""
+    n = a.shape[-1]
+    packed = np.empty((*a.shape[:-2], 2 * n + 1, n))
+    for item in np.ndindex(a.shape[:-2]):
+        rest, left, right = a[item].copy(), np.eye(n), np.eye(n)
+        for k in range(n - 1):
+            i, j = divmod(np.abs(rest[k:, k:]).argmax(), n - k)
+            for rows, other in ((rest, i), (left, i), (rest.T, j), (right, j)):
+                if other:  # an exchange that keeps the determinant
+                    rows[[k, k + other]] = rows[k + other], -rows[k]
+            if pivot := rest[k, k]:
+                right[k + 1 :] -= np.outer(rest[k, k + 1 :] / pivot, right[k])
+                left[k + 1 :] -= np.outer(rest[k + 1 :, k] / pivot, left[k])
+                rest[k + 1 :] -= np.outer(rest[k + 1 :, k] / pivot, rest[k])
+        packed[item] = np.vstack([left, rest.diagonal(), right])
+    return packed
 
 
 def all_reduce(x: Any, operation: str) -> None:

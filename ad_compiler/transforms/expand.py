@@ -16,6 +16,7 @@ from ad_compiler.transforms.forward import forward_mode
 from ad_compiler.transforms.inline import inline
 from ad_compiler.transforms.reverse import reverse_mode
 from ad_compiler.transforms.simplify import simplify
+from ad_compiler.transforms.spectra import complete_spectra
 
 
 class _Expander(Rewriter):
@@ -34,7 +35,8 @@ class _Expander(Rewriter):
             new: self.aliases.find(old) for old, new in self.mapping.items() if is_memory(old)
         }
         inputs = self.operands(node.operands[: len(region.params)])
-        return close(region, inputs, classes.get, self.operands(self.distinct), node.origin)
+        closed = close(region, inputs, classes.get, self.operands(self.distinct), node.origin)
+        return complete_spectra(closed)
 
     def _bind_typed(self, variables: list[Var], values: list[Operand]) -> None:
         """A call knows the extents of its results by other names than the node did."""

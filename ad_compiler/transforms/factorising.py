@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import Block, Node
-from ad_compiler.primitives import matrices, views
+from ad_compiler.primitives import determinants, matrices, views
 from ad_compiler.primitives.core import Term
 from ad_compiler.transforms.algebra import made_by
 
-_DETERMINANTS = (matrices.det, matrices.detsign, matrices.logabsdet)
+_DETERMINANTS = (determinants.det, matrices.detsign, matrices.logabsdet)
 
 
 class _Factoriser(Rewriter):
@@ -21,6 +21,9 @@ class _Factoriser(Rewriter):
             self.copy(node)
             return
         matrix, *others = (Term(self.builder, x) for x in self.operands(node.operands))
+        if node.op is determinants.det and determinants.is_unrolled(matrix):
+            self.mapping[node.result] = determinants.unrolled_determinant(matrix).operand
+            return
         last_two = (*range(matrix.rank - 2), matrix.rank - 1, matrix.rank - 2)
         flip = made_by(matrix.operand, views.transpose)
         is_flipped = bool(flip) and flip.attrs["axes"] == last_two

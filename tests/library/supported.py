@@ -39,8 +39,6 @@ are constants or sizes: it then runs once, at compile time. `np.random` is refus
 | `sort`, `argsort`, `partition` | Always a full, stable sort. |
 | `reshape`, `ravel`, `diagonal`, `ascontiguousarray` of a view with gaps | Refused if a later write would tell a view from a copy. |
 | `vectorize` | Without `otypes`, a mix of ints and floats gives floats. NumPy takes the type of the first result. |
-| `linalg.svd` | `full_matrices=True` needs a square matrix. |
-| `scipy.linalg.cho_factor` | The unused triangle is zero. |
 
 ## Derivatives at special points
 
@@ -52,9 +50,22 @@ are constants or sizes: it then runs once, at compile time. `np.random` is refus
 | `where`, and `where=` of a ufunc | The side that is not selected contributes zero, even if it is NaN. |
 | `cumprod` with zeros | Exact. |
 | `linalg.cholesky`, `linalg.eigh` | Zero for the triangle that is not read. |
-| `linalg.det` of a singular matrix | Exact for a fixed size up to 3 by 3; `LinAlgError` otherwise. |
-| `linalg.eigh`, `linalg.svd` with repeated values | Finite in the first order if only the values are used. |
-| `linalg.pinv`, `linalg.lstsq` | Assumes that the rank does not change. |
+| `linalg.det` of a singular matrix | Exact at every order. |
+| `linalg.pinv`, `linalg.lstsq`, `polyfit` | That of the solution without the singular values that the cutoff drops. A second derivative raises `LinAlgError` unless those are negligible. |
+
+Where `linalg.eigh` or `linalg.svd` finds values that are equal to rounding, their vectors are not
+unique. What can be differentiated there depends on how they are used:
+
+| Use | Example | Exact | Beyond that |
+|---|---|---|---|
+| Values alone | `sum(log(w) ** 2)`, the nuclear norm | Gradient and `hessian` | `LinAlgError` |
+| Vectors alone, all those of a value alike | `V[:, :k] @ V[:, :k].T`, `U @ Vt` | First order | `LinAlgError` |
+| Vectors scaled by a function of the values | `(V * f(w)) @ V.T`, `U @ diag(f(s)) @ Vt`, `(x @ V) ** 2 / w` | First order | `LinAlgError` |
+| A repeated value and its vector in another way | `f(w[k]) * V[:, k]` in a loop | | `LinAlgError` |
+
+A result that depends on which vectors were chosen has no derivative: reverse mode raises
+`LinAlgError`, and forward mode holds the choice fixed. Take the values from the decomposition: those
+recomputed from the vectors, as `diag(V.T @ A @ V)`, are not recognised as repeated.
 
 In the tables, names are NumPy's unless they name another module; `.sum` is a member of arrays.
 """  # noqa: E501

@@ -63,7 +63,7 @@ REFUSALS = {
     "method": lambda m, i: np.quantile(m, 0.5, method="hazen"),
     "casting": lambda m, i: np.add(m, 1, casting="no"),
     "positional arguments": lambda m, i: np.unique(m, False, False, False, 0),
-    "full_matrices": lambda m, i: np.linalg.svd(m),
+    "raw": lambda m, i: np.linalg.qr(m, "raw"),
     "complex": lambda m, i: m * 1j,
     "complex128": lambda m, i: np.zeros(3, complex),
     "fft": lambda m, i: np.fft.fft(m),

@@ -28,7 +28,7 @@ EVALUATED = {
     "order": labels("numpy.", "sort searchsorted max min minimum.accumulate cumulative_sum"),
     "special": [*labels("scipy.special.", "ndtri polygamma expit"), "numpy.logaddexp"],
     "shapes": labels("numpy.", "stack clip vectorize"),
-    "factors": labels("numpy.linalg.", "inv solve-1 eigh svd qr pinv norm"),
+    "factors": labels("numpy.linalg.", "inv solve-1 eigh svd svd-2 qr qr-1 pinv lstsq norm"),
     "triangles": labels("scipy.linalg.", "solve_triangular solve_triangular-1"),
 }
 

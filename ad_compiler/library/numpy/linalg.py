@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from ad_compiler.ir.types import FLOAT16, FLOAT64
+from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.array import Array
+from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
-from ad_compiler.library.conversion import asarray, cast, stop_gradient, with_extents
+from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient, with_extents
 from ad_compiler.library.numpy.basics import (
     check,
     fewer,
@@ -22,17 +22,19 @@ from ad_compiler.library.numpy.basics import (
     matrix_transpose,
     more,
     promoted,
+    rank_of,
     span,
     unboxed,
     with_rank,
 )
-from ad_compiler.library.numpy.creation import eye
+from ad_compiler.library.numpy.creation import diagonal_offsets, eye
 from ad_compiler.library.numpy.polynomials import vander
 from ad_compiler.library.numpy.reductions import largest
-from ad_compiler.library.numpy.registry import constant_of, option, provides, refuse
+from ad_compiler.library.numpy.registry import constant_of, option, provides
+from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import axes_of
 from ad_compiler.library.staging import apply, extent_of, integer
-from ad_compiler.primitives import matrices
+from ad_compiler.primitives import determinants, least_squares, matrices, spectra
 from ad_compiler.primitives.core import Routine
 
 
@@ -77,8 +79,22 @@ def in_double(routine: Routine, *operands: Any, **attrs: Any) -> Any:
     return cast(apply(routine, *(cast(x, FLOAT64) for x in operands), **attrs), operands[0].dtype)
 
 
-def _rows(packed: Any, start: Any, count: Any) -> Any:
-    return fresh(span(packed, packed.ndim - 2, start, count))
+def _rows(x: Any, start: Any, count: Any) -> Any:
+    return span(x, x.ndim - 2, start, count)
+
+
+def _columns(x: Any, start: Any, count: Any) -> Any:
+    return span(x, x.ndim - 1, start, count)
+
+
+def _result(x: Any, dtype: Any) -> Any:
+    return fresh(cast(x, dtype))
+
+
+def symmetric_from(a: Any, lower: Any) -> Any:
+    """The symmetric matrix that one triangle stands for."""
+    offsets = diagonal_offsets(a.shape[-1])
+    return arithmetic.where(offsets < 0 if lower else offsets > 0, a, matrix_transpose(a))
 
 
 def solved(a: Any, b: Any, solver: Callable[[Any, Any], Any]) -> Any:
@@ -104,23 +120,9 @@ def inv(a: Any) -> Any:
     return in_double(matrices.inv, square_matrices(a))
 
 
-def _expansion(rows: list[list[Any]]) -> Any:
-    if len(rows) == 1:
-        return rows[0][0]
-    total = None
-    for k, element in enumerate(rows[0]):
-        term = element * _expansion([row[:k] + row[k + 1 :] for row in rows[1:]])
-        total = term if total is None else total - term if k % 2 else total + term
-    return total
-
-
 @provides("linalg.det")
 def det(a: Any) -> Any:
-    a = square_matrices(a)
-    n = a.shape[-1]
-    if isinstance(n, int) and 1 <= n <= 3:  # as a polynomial, differentiable even where singular
-        return +unboxed(_expansion([[a[..., i, j] for j in range(n)] for i in range(n)]))
-    return in_double(matrices.det, a)
+    return in_double(determinants.det, square_matrices(a))
 
 
 @provides("linalg.slogdet")
@@ -138,30 +140,57 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     return in_double(matrices.cholesky, square_matrices(a))
 
 
+def _spectrum(values: Any, a: Any, left: Any, right: Any, dtype: Any) -> Any:
+    found = apply(spectra.spectrum, stop_gradient(values), a, left, right, single=dtype == FLOAT32)
+    return _result(found, dtype)
+
+
+def _eigh(a: Any, UPLO: Any, only_values: bool) -> Any:
+    a = square_matrices(a)
+    if UPLO.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    lower, n = UPLO.upper() == "L", a.shape[-1]
+    wide = symmetric_from(cast(a, FLOAT64), lower)
+    packed = apply(
+        spectra.eigh, wide, lower=lower, only_values=only_values, single=a.dtype == FLOAT32
+    )
+    vectors = _rows(packed, 1, n)
+    values = _spectrum(packed[..., 0, :], wide, vectors, vectors, a.dtype)
+    return EighResult(values, _result(vectors, a.dtype))
+
+
 @provides("linalg.eigh")
 def eigh(a: Any, UPLO: Any = "L") -> Any:
-    a = square_matrices(a)
-    is_lower = option("UPLO", UPLO.upper(), "L", "U") == "L"
-    packed = in_double(matrices.eigh, a, lower=is_lower)
-    return EighResult(fresh(packed[..., 0, :]), _rows(packed, 1, a.shape[-1]))
+    return _eigh(a, UPLO, only_values=False)
 
 
 @provides("linalg.eigvalsh")
 def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
-    return eigh(a, UPLO).eigenvalues
+    return _eigh(a, UPLO, only_values=True).eigenvalues
 
 
 @provides("linalg.svd")
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     a = _matrices(a)
-    m, n = a.shape[-2:]
-    if compute_uv and full_matrices and m != n:
-        refuse("a full SVD of a matrix that is not square", "Pass full_matrices=False.")
-    packed = in_double(matrices.svd, a, count=extent_of(fewer(m, n)))
-    values = fresh(packed[..., m, :])
+    check(~reductions.any(arithmetic.isnan(a)), "SVD did not converge", error=LinAlgError)
+    (m, n), wide, single = a.shape[-2:], cast(a, FLOAT64), a.dtype == FLOAT32
+    k = fewer(m, n)
+    packed = apply(spectra.svd, wide, count=extent_of(k), single=single)
+    u, values, v = _rows(packed, 0, m), packed[..., m, :], _rows(packed, m + 1, n)
     if not compute_uv:
-        return values
-    return SVDResult(_rows(packed, 0, m), values, fresh(matrix_transpose(_rows(packed, m + 1, n))))
+        values = apply(spectra.svdvals, wide, count=extent_of(k))
+        return _spectrum(values, wide, u, v, a.dtype)
+
+    def completed(basis: Any) -> Any:
+        whole = apply(spectra.singular_basis, wide, count=extent_of(k))
+        rest = _columns(whole, k, basis.shape[-2] - k)
+        rest = apply(spectra.null_vectors, rest, basis, stop_gradient(values), single=single)
+        return shapes.concatenate([basis, rest], -1)
+
+    s = _spectrum(values, wide, u, v, a.dtype)
+    if full_matrices and m != n:
+        u, v = (completed(u), v) if m > n else (u, completed(v))
+    return SVDResult(_result(u, a.dtype), s, _result(matrix_transpose(v), a.dtype))
 
 
 @provides("linalg.svdvals")
@@ -171,15 +200,19 @@ def svdvals(x: Any, /) -> Any:
 
 @provides("linalg.qr")
 def qr(a: Any, mode: Any = "reduced") -> Any:
-    a = _matrices(a)
-    m, n = a.shape[-2:]
+    a, mode = _matrices(a), option("mode", mode, "reduced", "complete", "r")
+    (m, n), wide = a.shape[-2:], cast(a, FLOAT64)
     if m < n:
-        q, r = qr(span(a, a.ndim - 1, 0, m))
-        r = shapes.concatenate([r, matrix_transpose(q) @ span(a, a.ndim - 1, m, n - m)], -1)
+        q, r = qr(_columns(wide, 0, m))
+        r = shapes.concatenate([r, matrix_transpose(q) @ _columns(wide, m, n - m)], -1)
     else:
-        packed = in_double(matrices.qr, a)
+        packed = apply(matrices.qr, wide)
         q, r = _rows(packed, 0, m), _rows(packed, m, n)
-    return r if option("mode", mode, "reduced", "r") == "r" else QRResult(q, r)
+    if mode == "complete" and m > n:
+        rest = apply(matrices.completion, _columns(apply(matrices.complete_q, wide), n, m - n), q)
+        q = shapes.concatenate([q, rest], -1)
+        r = shapes.concatenate([r, full((*a.shape[:-2], m - n, n), 0, FLOAT64)], -2)
+    return _result(r, a.dtype) if mode == "r" else QRResult(*(_result(x, a.dtype) for x in (q, r)))
 
 
 def _rounding_level(a: Any) -> Any:
@@ -187,44 +220,88 @@ def _rounding_level(a: Any) -> Any:
 
 
 @provides("linalg.pinv")
-def pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Any:
+def pinv(a: Any, rcond: Any = None, *, rtol: Any = ...) -> Any:
     a = _matrices(a)
-    cutoff = rcond if rcond is not None else _rounding_level(a) if rtol is None else rtol
-    cutoffs = broadcast_to(cast(stop_gradient(cutoff), a.dtype)[..., None], (*a.shape[:-2], 1))
-    return in_double(matrices.pinv, a, cutoffs)
+    if rcond is None:
+        rcond = 1e-15 if rtol is ... else _rounding_level(a) if rtol is None else rtol
+    elif rtol is not ...:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    cutoffs = broadcast_to(cast(stop_gradient(rcond), FLOAT64)[..., None], (*a.shape[:-2], 1))
+    return in_double(least_squares.pinv, a, cutoffs, count=extent_of(fewer(*a.shape[-2:])))
 
 
 @provides("linalg.matrix_rank")
 def matrix_rank(A: Any, tol: Any = None, *, rtol: Any = None) -> Any:
-    A = _matrices(with_rank(A, 2))
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    if (A := asarray(A)).ndim < 2:
+        return retag(cast(reductions.any(A != 0), INT64), Kind.PYTHON)
     values = svdvals(A)
     if tol is None:
-        tol = largest(values, -1, initial=0) * (_rounding_level(A) if rtol is None else rtol)
+        tol = largest(values, -1, initial=0) * (
+            _rounding_level(inexact(A)) if rtol is None else rtol
+        )
     return reductions.sum(values > asarray(tol)[..., None], -1)
 
 
 @provides("linalg.lstsq")
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
-    a, b = promoted(_matrices(a), inexact(b))
-    if a.ndim != 2 or b.ndim not in (1, 2):
+    a, b = _matrices(a), _matrices(with_rank(b, 2))[0] if rank_of(b) == 1 else _matrices(b)
+    if a.ndim != 2 or b.ndim > 2:
         raise LinAlgError("lstsq takes one matrix, and a vector or a matrix")
-    check(a.shape[0] == b.shape[0], "Incompatible dimensions", error=LinAlgError)
-    cutoff = _rounding_level(a) if rcond is None else rcond
-    cutoff = arithmetic.where(cutoff < 0, np.finfo(a.dtype).epsneg, cutoff)
-    solution, rank = pinv(a, cutoff) @ b, matrix_rank(a, rtol=cutoff)
-    residuals = with_rank(reductions.sum(arithmetic.square(b - a @ solution), 0), 1)
-    reported = (rank == a.shape[1]) & (a.shape[0] > a.shape[1])
-    return solution, residuals[: reported * residuals.size], cast(rank, np.dtype("i4")), svdvals(a)
+    (m, n), dtype = a.shape, result_dtype([a, b])
+    check(m == b.shape[0], "Incompatible dimensions", error=LinAlgError)
+    message = "SVD did not converge in Linear Least Squares"
+    check(reductions.all(arithmetic.isfinite(a)), message, error=LinAlgError)
+    a, columns = cast(a, FLOAT64), cast(b[:, None] if b.ndim == 1 else b, FLOAT64)
+    columns = with_extents(columns, (a.extents[0], columns.extents[1]), "Incompatible dimensions")
+    cutoff = cast(stop_gradient(_rounding_level(a) if rcond is None else rcond), FLOAT64)
+    # LAPACK reads any other cutoff as the unit roundoff.
+    cutoff = arithmetic.where((cutoff > 0) & (cutoff < 1), cutoff, np.finfo(float).epsneg)
+    x = apply(least_squares.lstsq, a, columns, cutoff[None], count=extent_of(fewer(m, n)))
+    values = svdvals(a)
+    rank = reductions.sum(values > cutoff * largest(values, -1, initial=0))
+    residuals = reductions.sum(arithmetic.square(columns - a @ x), 0)
+    residuals = residuals[: ((rank == n) & (m > n)) * residuals.size]
+    x, residuals, values = (
+        _result(y, dtype) for y in (x[:, 0] if b.ndim == 1 else x, residuals, values)
+    )
+    return x, residuals, cast(rank, np.dtype("i4")), values
 
 
 @provides("polyfit")
-def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
-    powers, y = vander(inexact(x), deg + 1), inexact(y)
+def polyfit(
+    x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False
+) -> Any:
+    x, y, order = inexact(x), inexact(y), int(deg) + 1
+    if order < 1:
+        raise ValueError("expected deg >= 0")
+    if x.ndim != 1 or y.ndim not in (1, 2):
+        raise TypeError("expected a 1D vector for x, and a 1D or 2D array for y")
+    check(x.size > 0, "expected non-empty vector for x", error=TypeError)
+    check(x.size == y.shape[0], "expected x and y to have same length", error=TypeError)
+    powers = vander(x, order)
     if w is not None:
-        w = asarray(w)[:, None]
-        powers, y = powers * w, y * (w if y.ndim > 1 else w[:, 0])
+        if (w := inexact(w)).ndim != 1:
+            raise TypeError("expected a 1-d array for weights")
+        check(w.size == x.size, "expected w and y to have the same length", error=TypeError)
+        powers, y = powers * w[:, None], cast(y * (w[:, None] if y.ndim > 1 else w), y.dtype)
     scale = norm(powers, axis=0)
-    return pinv(powers / scale, rtol=rcond) / scale[:, None] @ y
+    rcond = x.size * asarray(np.finfo(x.dtype).eps) if rcond is None else rcond
+    scaled, residuals, rank, values = lstsq(powers / scale, y, rcond)
+    coefficients = scaled / (scale[:, None] if y.ndim > 1 else scale)
+    if full:
+        return coefficients, residuals, rank, values, rcond
+    if not cov:
+        return coefficients
+    covariance = inv((powers / scale).T @ (powers / scale)) / (scale[:, None] * scale)
+    covariance = covariance[:, :, None] if y.ndim > 1 else covariance
+    if cov == "unscaled":
+        return coefficients, covariance
+    message = "the number of data points must exceed order to scale the covariance matrix"
+    check(x.size > order, message)
+    residuals = with_extents(residuals, with_rank(y[0], 1).extents, "the fit is rank deficient")
+    return coefficients, covariance * (residuals / (x.size - order))
 
 
 @provides("linalg.matrix_power")
@@ -248,7 +325,7 @@ def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
         result = _power_norm(
             x, arithmetic.where(arithmetic.isinf(ord) | (ord == 0), 1, ord), axis, keepdims
         )
-        for limit in (0, np.inf, -np.inf):
+        for limit in (0, 2, np.inf, -np.inf):
             result = arithmetic.where(ord == limit, _vector_norm(x, limit, axis, keepdims), result)
         return result
     ord = 2 if ord is None else constant_of(ord)
@@ -280,8 +357,10 @@ def _matrix_norm(x: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
         candidates = svdvals(x)
     else:
         candidates = reductions.sum(abs(x), -2 if abs(ord) == 1 else -1)
-    reduce = reductions.sum if ord == "nuc" else reductions.max if ord > 0 else reductions.min
-    result = reduce(candidates, -1)
+    if ord == "nuc":
+        result = reductions.sum(candidates, -1)
+    else:
+        result = largest(candidates, -1, initial=0) if ord > 0 else reductions.min(candidates, -1)
     return shapes.expand_dims(result, axes) if keepdims else result
 
 
@@ -308,8 +387,18 @@ def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
 
 @provides("linalg.cond")
 def cond(x: Any, p: Any = None) -> Any:
-    if p is None:
-        return matrix_norm(x, ord=2) / matrix_norm(x, ord=-2)
-    return matrix_norm(x, ord=p) * matrix_norm(
-        pinv(x) if constant_of(p) in (2, -2) else inv(x), ord=p
-    )
+    x, p = _matrices(x), 2 if p is None else constant_of(p)
+    is_filled = (x.shape[-2] > 0) & (x.shape[-1] > 0)
+    check(is_filled, "cond is not defined on empty arrays", error=LinAlgError)
+    if p in (2, -2):
+        values = svdvals(x)
+        most, least = reductions.max(values, -1), reductions.min(values, -1)
+        result = most / least if p == 2 else least / most
+    else:
+        wide = cast(square_matrices(x), FLOAT64)
+        is_singular = apply(matrices.detsign, wide) == 0
+        inverse = inv(arithmetic.where(is_singular[..., None, None], eye(x.shape[-1]), wide))
+        result = cast(matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p), x.dtype)
+        result = arithmetic.where(is_singular, np.nan, result)
+    has_nan = reductions.any(arithmetic.isnan(x), (-2, -1))
+    return unboxed(arithmetic.where(arithmetic.isnan(result) & ~has_nan, np.inf, result))

@@ -110,19 +110,3 @@ def _maximum_at(a: Any, indices: Any, b: Any, /) -> None:
 @parsed
 def _minimum_at(a: Any, indices: Any, b: Any, /) -> None:
     _combine_at(np.minimum, a, indices, b)
-
-
-@provides("scipy.linalg.expm")
-@parsed
-def expm(A: Any) -> Any:
-    """Scale until a Taylor polynomial is exact to rounding, then square."""
-    size = np.max(np.linalg.matrix_norm(A, ord=1), initial=0.0)
-    squarings = int(np.ceil(np.log2(2 * size))) if 0.5 < size < np.inf else 0
-    scaled = np.asarray(A) / 2.0**squarings
-    identity = np.eye(scaled.shape[-1], dtype=scaled.dtype)
-    result = identity + np.zeros_like(scaled)
-    for order in range(15, 0, -1):
-        result = identity + scaled @ result / order
-    for _ in range(squarings):
-        result = result @ result
-    return result

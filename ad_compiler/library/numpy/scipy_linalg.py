@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.conversion import full
+from ad_compiler.library.array import Kind
+from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient
 from ad_compiler.library.numpy import linalg
 from ad_compiler.library.numpy.basics import (
     check,
@@ -17,7 +19,8 @@ from ad_compiler.library.numpy.basics import (
 )
 from ad_compiler.library.numpy.creation import diagonal_offsets, eye
 from ad_compiler.library.numpy.linalg import in_double, solved, square_matrices
-from ad_compiler.library.numpy.registry import option, provides, refuse
+from ad_compiler.library.numpy.reductions import largest
+from ad_compiler.library.numpy.registry import constant_of, option, provides, refuse
 from ad_compiler.primitives import matrices
 
 
@@ -31,18 +34,33 @@ def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True
 ) -> Any:
     _finite(a, wanted=check_finite)
-    return linalg.norm(a, ord, axis, keepdims)
+    a = asarray(a)
+    goes_to_blas = a.dtype in (FLOAT32, FLOAT64) and axis is None and not keepdims
+    if not (goes_to_blas and a.ndim == 1 and constant_of(ord) in (None, 2)):
+        return linalg.norm(a, ord, axis, keepdims)
+    # Scaled by a power of two, so that no square overflows or underflows.
+    wide = cast(a, FLOAT64)
+    size = stop_gradient(largest(abs(wide), initial=0))
+    unit = arithmetic.where(
+        size > 2.0**400, 2.0**-600, arithmetic.where(size < 2.0**-400, 2.0**600, 1.0)
+    )
+    length = linalg.norm(wide * unit) / unit
+    return retag(cast(cast(length, a.dtype), FLOAT64), Kind.PYTHON)
 
 
 @provides("scipy.linalg.cholesky")
 def cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
     _finite(a, wanted=check_finite)
-    return linalg.cholesky(a, upper=not lower)
+    return linalg.cholesky(with_rank(a, 2), upper=not lower)
 
 
 @provides("scipy.linalg.cho_factor")
 def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
-    return cholesky(a, lower, check_finite=check_finite), lower
+    factor, a = cholesky(a, lower, check_finite=check_finite), with_rank(a, 2)
+    offsets = diagonal_offsets(factor.shape[-1])
+    return arithmetic.where(
+        offsets > 0 if lower else offsets < 0, cast(a, factor.dtype), factor
+    ), lower
 
 
 @provides("scipy.linalg.solve_triangular")
@@ -93,9 +111,7 @@ def solve(
     if option("assume_a", assume_a, None, "gen", "general", "sym", "pos") == "pos":
         return cho_solve(cho_factor(a, lower, check_finite=False), b, check_finite=False)
     if assume_a == "sym":
-        a = square_matrices(a)
-        offsets = diagonal_offsets(a.shape[-1])
-        a = arithmetic.where(offsets < 0 if lower else offsets > 0, a, matrix_transpose(a))
+        a = linalg.symmetric_from(square_matrices(a), lower)
     return linalg.solve(a, b)
 
 
@@ -108,7 +124,7 @@ def inv(a: Any, *, check_finite: Any = True) -> Any:
 @provides("scipy.linalg.det")
 def det(a: Any, *, check_finite: Any = True) -> Any:
     _finite(a, wanted=check_finite)
-    return linalg.det(a)
+    return linalg.det(cast(a, FLOAT64))
 
 
 @provides("scipy.linalg.toeplitz")

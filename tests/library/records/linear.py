@@ -44,7 +44,7 @@ TABLE = {
             f("ij,ij->i", m, m[:, :1]),
         ),
     ],
-    "scipy.linalg.norm": lambda f, m: (f(m), f(m, 1, axis=0)),
+    "scipy.linalg.norm": lambda f, m, v: (f(m), f(m, 1, axis=0), f(v)),
     "linalg.norm": [
         lambda f, m, v, i: (
             f(m),
@@ -61,7 +61,7 @@ TABLE = {
         f(cube),
         f(cube, ord=1, keepdims=True),
     ),
-    "linalg.cond": lambda f, square: (f(square), f(square, 1)),
+    "linalg.cond": lambda f, square, tall: (f(square), f(square, 1), f(tall, -2)),
     "linalg.solve": [
         lambda f, square, row, stack, tall: (f(square, row), f(stack, tall)),
         lambda f, large: f(large, large[::-1, :3] ** 2),
@@ -90,20 +90,26 @@ TABLE = {
     "linalg.svd": [
         lambda f, square, tall: (f(square), f(tall, full_matrices=False)),
         lambda f, cube: (f(cube, False), f(cube, compute_uv=False)),
+        lambda f, m, n: (f(m), f(n.T)),
     ],
     "linalg.svdvals linalg.matrix_rank": lambda f, cube, m: (f(cube), f(np.outer(m[0], m[1])[:1])),
-    "linalg.qr": lambda f, tall, cube: (f(tall), f(cube), f(tall, "r")),
+    "linalg.qr": [
+        lambda f, tall, cube: (f(tall), f(cube), f(tall, "r")),
+        lambda f, tall, cube: (f(tall, "complete"), f(cube.mT, "complete")),
+    ],
     "linalg.pinv": lambda f, tall, cube, v, triple: (
         f(tall),
         f(cube),
         f(np.outer(v, triple), 1e-9),
     ),
     "linalg.lstsq": lambda f, tall, row, m, n: (f(tall, row, rcond=None), f(m, n)),
-    "polyfit": lambda f, rising, v, positive: (f(rising, v, 2), f(rising, v, 1, w=positive)),
+    "polyfit": [
+        lambda f, rising, v, positive: (f(rising, v, 2), f(rising, v, 1, w=positive)),
+        lambda f, rising, v: (f(rising, v, 2, full=True), f(rising, v, 1, cov=True)),
+    ],
     "linalg.matrix_power": lambda f, definite: (f(definite, 3), f(definite, 0), f(definite, -2)),
     "scipy.linalg.cholesky": lambda f, definite: (f(definite), f(definite, lower=True)),
-    # The other triangle of a factor holds arbitrary numbers.
-    "scipy.linalg.cho_factor": lambda f, definite: np.triu(f(definite)[0]),
+    "scipy.linalg.cho_factor": lambda f, definite: f(definite)[0],
     "scipy.linalg.cho_solve": lambda f, definite, row: (
         f(scipy.linalg.cho_factor(definite), row),
         f((definite, True), row),

@@ -11,6 +11,7 @@ from ..prelude.scalars import absolute, isfinite, minimum, quotient, radd, selec
 from .crew import crew_member
 from .elementary import exp, log
 from .gemm import gemm
+from .lapack import factor_as_numpy
 from .memory import alloc, release
 from .parallel import parallel, threads
 
@@ -18,6 +19,7 @@ BLOCK = 24  # a multiple of the height of gemm's tiles
 COLUMNS_A_LINE = 8
 PRODUCTS_A_PIECE = 2e5
 SMALLEST_SHARED = 400
+CANCELLATION = 1e-11
 # In place of the first pivot: the matrix is triangular, and stands for itself.
 LOWER, UPPER = -1.0, -2.0
 # What `lu_determinant` gives.
@@ -28,6 +30,13 @@ VALUE, SIGN, LOGARITHM = range(3)
 def _copy(source: Unique[f64], target: Unique[f64], count: i64) -> None:
     for i in range(count):
         target[i] = source[i]
+
+
+@local
+def set_identity(a: Ptr[f64], n: i64) -> None:
+    for i in range(n):
+        for j in range(n):
+            a[i * n + j] = select(i == j, 1.0, 0.0)
 
 
 @inline
@@ -253,6 +262,19 @@ def _factor(ctx: Ptr[i64], a: Ptr[f64], pivots: Ptr[f64], n: i64) -> i64:
     return 0
 
 
+@inline
+def has_cancelled(lu: Ptr[f64], n: i64) -> boolean:
+    """Whether a pivot is so much smaller than its terms that the matrix may be singular."""
+    found = False
+    for i in range(1, n):
+        terms = 0.0
+        for j in range(n):
+            if j < i:
+                terms += absolute(lu[i * n + j] * lu[j * n + i])
+        found |= absolute(lu[i * n + i]) < CANCELLATION * terms
+    return found
+
+
 @shared
 def lu_factor(
     ctx: Ptr[i64], a: Ptr[f64], packed: Ptr[f64], count: i64, n: i64, columns: i64
@@ -265,7 +287,10 @@ def lu_factor(
         if is_lower or (n > BLOCK and _is_triangular(lu, n, False)):  # a Cholesky factor, say
             for i in range(n):
                 lu[n * n + i] = select(is_lower, LOWER, UPPER)
-        elif _factor(_context_for(ctx, n), lu, lu + n * n, n) != 0:
+            continue
+        if _factor(_context_for(ctx, n), lu, lu + n * n, n) != 0:
+            return -1
+        if has_cancelled(lu, n) and factor_as_numpy(ctx, a + item * n * n, lu, n) != 0:
             return -1
     return 0
 
@@ -318,6 +343,59 @@ def lu_determinant(
             wanted == VALUE, sign * exp(logarithm), select(wanted == SIGN, sign, logarithm)
         )
     return 0
+
+
+@local
+def _diagonalise(a: Ptr[f64], left: Ptr[f64], right: Ptr[f64], n: i64) -> None:
+    """With complete pivoting. An exchange negates a row, which keeps the determinant."""
+    for k in range(n - 1):
+        row, column, largest = k, k, 0.0
+        for i in range(k, n):
+            for j in range(k, n):
+                if absolute(a[i * n + j]) > largest:
+                    row, column, largest = i, j, absolute(a[i * n + j])
+        for j in range(select(row != k, n, 0)):
+            a[k * n + j], a[row * n + j] = a[row * n + j], -a[k * n + j]
+            left[k * n + j], left[row * n + j] = left[row * n + j], -left[k * n + j]
+        for j in range(select(column != k, n, 0)):
+            a[j * n + k], a[j * n + column] = a[j * n + column], -a[j * n + k]
+            right[k * n + j], right[column * n + j] = right[column * n + j], -right[k * n + j]
+        pivot = a + (k * n + k)
+        for i in range(1, select(pivot[0] == 0.0, 0, n - k)):
+            _subtract_multiple(right + (k + i) * n, pivot[i] / pivot[0], right + k * n, n)
+            _subtract_multiple(left + (k + i) * n, pivot[i * n] / pivot[0], left + k * n, n)
+            _subtract_multiple(pivot + (i * n + 1), pivot[i * n] / pivot[0], pivot + 1, n - k - 1)
+
+
+@shared
+def diagonalised(
+    ctx: Ptr[i64], a: Ptr[f64], packed: Ptr[f64], count: i64, n: i64, balanced: i64
+) -> i64:
+    """L, a row d, and R, such that L a R' is diag(d), and det(L) det(R) is one."""
+    block = alloc(ctx, 8 * (n + 1) * n)
+    if is_null(block):
+        return -1
+    work, status = cast(block, f64), 0
+    for item in range(count * minimum(n, 1)):
+        matrix, left = a + item * n * n, packed + item * (2 * n + 1) * n
+        row, right = left + n * n, left + (n + 1) * n
+        set_identity(right, n)
+        if balanced == 0 and n > BLOCK:  # the inverse is much quicker to find, where it will do
+            status = minimum(status, lu_factor(ctx, matrix, work, 1, n, n))
+            lu_determinant(ctx, work, row, 1, n, VALUE)
+            if status == 0 and absolute(row[0]) > 1e-150 and absolute(row[0]) < 1e150:
+                status = lu_solve(ctx, work, right, left, 1, n, n, 0)
+                right[0] = row[0]
+                for i in range(1, n):
+                    row[i] = 1.0
+                continue
+        set_identity(left, n)
+        _copy(matrix, work, n * n)
+        _diagonalise(work, left, right, n)
+        for i in range(n):
+            row[i] = work[i * n + i]
+    release(ctx, block)
+    return status
 
 
 @local

@@ -6,8 +6,12 @@ exchanged by selecting, never by an index that depends on the data.
 
 from ..compiler.functions import inline
 from ..compiler.types import Ptr, boolean, f64, i64
-from ..prelude.scalars import absolute, select, sqrt
-from .elimination import is_singular
+from ..prelude.pointers import stack
+from ..prelude.scalars import absolute, likely, select, sqrt
+from .elimination import has_cancelled, is_singular
+from .lapack import factor_as_numpy
+
+ROOM = 42  # for the factors of the largest of these matrices, which has six rows
 
 
 @inline
@@ -70,6 +74,14 @@ def tiny_lu_factor(
                     for j in range(n):
                         if j > k:
                             lu[i * n + j] -= ratio * lu[k * n + j]
+        if not likely(not has_cancelled(lu, n)):
+            copy = stack(ROOM, f64)  # an address that escapes would keep a matrix out of registers
+            for i in range(n * n):
+                copy[i] = a[item * n * n + i]
+            if factor_as_numpy(ctx, copy, copy, n) != 0:
+                return -1
+            for i in range((n + 1) * n):
+                lu[i] = copy[i]
     return 0
 
 
