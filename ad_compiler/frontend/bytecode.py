@@ -67,10 +67,11 @@ def _in_context(statement: Any, code: CodeType) -> ast.Module:
     outer.args.args = [ast.copy_location(ast.arg(name), outer) for name in code.co_freevars]
     if classes:
         outer.body[0].name, outer.body[0].body = classes[-1], [statement]
-    elif code.co_name in code.co_freevars:
-        outer.body = [statement]
     else:
-        outer.body = [ast.copy_location(ast.Global([code.co_name]), outer), statement]
+        outer.body = [statement]
+    # The name that this defines must not become a variable that the function captures.
+    if (defined := (code.co_name, *classes)[-1]) not in code.co_freevars:
+        outer.body.insert(0, ast.copy_location(ast.Global([defined]), outer))
     if any("super" in each.co_names for each in nested(code)):
         # From Python 3.12 on, `super()` has an instruction unless the module uses that name.
         operations = {step.opname for each in nested(code) for step in dis.get_instructions(each)}

@@ -103,7 +103,7 @@ def _wrapped_function(machine: Machine, callee: Any) -> Any:
     if package_of(callee) == "numba" and callee.__name__ == "prange":
         return range
     if package_of(type(callee)) == "numba" and hasattr(callee, "py_func"):
-        return machine.inputs.take(callee.py_func, machine.inputs.root(callee).then(".py_func"))
+        return types.MethodType(type(callee).__call__, callee)  # the runtime has a form for it
     return None
 
 

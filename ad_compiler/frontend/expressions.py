@@ -129,7 +129,9 @@ class Evaluator:
             inputs.require(f"{name!r} not in {inputs.constant(namespace)}")
         if not hasattr(builtins, name):
             raise NameError(f"name {name!r} is not defined")
-        return getattr(builtins, name)
+        if self.is_internal:
+            return getattr(builtins, name)
+        return objects.from_library(machine, builtins, name)
 
     def store(self, name: str, value: Any) -> None:
         self.suggest_name(value, name)

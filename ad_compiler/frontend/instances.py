@@ -40,11 +40,21 @@ def new_object(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[st
 
 def _named_tuple(machine: Machine, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     items = dict(zip(cls._fields, cls(*args, **kwargs), strict=True))
-    for name, default in getattr(cls, "_field_defaults", {}).items():
-        if items[name] is default:
-            place = machine.inputs.root(cls).then(f"._field_defaults[{name!r}]", name)
-            items[name] = machine.inputs.take(default, place)
+    for name in cls._fields[len(args) :]:
+        if name not in kwargs and name in inspect.signature(cls.__new__).parameters:
+            items[name] = _default(machine, cls, "__new__", name)
     return rebuild_tuple(cls, items.values())
+
+
+def _default(machine: Machine, cls: type, method: str, name: str) -> Any:
+    """The default of a parameter of a generated method."""
+    function = getattr(cls, method)
+    code, place = function.__code__, machine.inputs.root(cls).then(f".{method}")
+    if (from_end := code.co_varnames.index(name) - code.co_argcount) < 0:
+        value, suffix = function.__defaults__[from_end], f".__defaults__[{from_end}]"
+    else:
+        value, suffix = function.__kwdefaults__[name], f".__kwdefaults__[{name!r}]"
+    return machine.inputs.take(value, place.then(suffix, name))
 
 
 def dataclass_with(initializer: Any, args: Sequence[Any]) -> Any:
@@ -64,6 +74,8 @@ def fill_dataclass(machine: Machine, cls: Any, args: Any, kwargs: dict[str, Any]
         place = machine.inputs.root(cls).then(f".__dataclass_fields__[{field.name!r}]", field.name)
         if field.name in given:
             value = given[field.name]
+        elif field.init and field.default_factory is dataclasses.MISSING:
+            value = _default(machine, cls, "__init__", field.name)
         elif field.default is not dataclasses.MISSING:
             value = machine.inputs.take(field.default, place.then(".default"))
         elif field.default_factory is not dataclasses.MISSING:

@@ -42,7 +42,7 @@ from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import copy
 from ad_compiler.library.staging import Staged, constant
 
-# Nobody rebinds the names of these packages, so reading them needs no guard.
+# The compiler knows what the functions and classes of these packages do.
 FIXED_PACKAGES = frozenset(
     [__name__.partition(".")[0], "builtins", "collections", "copy", "dataclasses", "functools"]
 ) | {"itertools", "math", "numpy", "operator", "_operator", "scipy", "types", "typing"}
@@ -123,7 +123,8 @@ def is_generated(cls: type, name: str) -> bool:
         if dataclasses.is_dataclass(definer)
         else None
     )
-    return code is not None and code.co_filename.startswith("<string")
+    # Its file's name is lost when it is sent to another process by value.
+    return code is not None and code.co_qualname.startswith("__create_fn__.")
 
 
 def _is_users(found: tuple[type | None, Any]) -> bool:
@@ -171,14 +172,36 @@ def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
     """An attribute of a module or a class."""
     if isinstance(owner, types.ModuleType) and name in assigned_globals(machine, vars(owner)):
         return get_attribute(machine, globals_of(machine, vars(owner)), name)
-    if not hasattr(owner, name) and package_of(owner) not in FIXED_PACKAGES:
-        machine.inputs.require(f"not hasattr({machine.inputs.constant(owner)}, {name!r})")
+    inputs, origin = machine.inputs, machine.builder.origin
+    is_fixed, is_users = package_of(owner) in FIXED_PACKAGES, not (origin and origin.internal)
+    if not hasattr(owner, name) and (is_users or not is_fixed):
+        inputs.require(f"not hasattr({inputs.constant(owner)}, {name!r})")
     value = getattr(owner, name)
+    if is_fixed and is_users and isinstance(owner, types.ModuleType) and name in vars(owner):
+        return from_library(machine, owner, name)
     # A built-in class method is a new object each time, so no guard could know it again.
     is_built_in = isinstance(value, types.BuiltinMethodType) and isinstance(value.__self__, type)
-    if is_built_in or package_of(owner) in FIXED_PACKAGES:
+    if is_built_in or (is_fixed and _is_librarys(value)):
         return adopt(machine, value)
-    return machine.inputs.take(value, machine.inputs.root(owner).then(f".{name}", name))
+    place = inputs.root(owner).then(f".{name}", name)
+    return inputs.take(value, place._replace(stable=inputs.watched.covers(owner, name, value)))
+
+
+def from_library(machine: Machine, module: types.ModuleType, name: str) -> Any:
+    """A name that a user reads from `builtins`, `numpy` or the like, and may yet replace."""
+    value, inputs = getattr(module, name), machine.inputs
+    place = inputs.root(module).then(f".{name}", name)
+    if not _is_librarys(value) or isinstance(value, list | dict | set | np.ndarray | Concrete):
+        return inputs.take(value, place)
+    inputs.require(f"{place.text} is {inputs.constant(value)}")
+    return adopt(machine, value)
+
+
+def _is_librarys(value: Any) -> bool:
+    """Not a function or an object that a user has put in a library's module or class."""
+    if isinstance(value, types.FunctionType):
+        return str(value.__globals__.get("__name__")).partition(".")[0] in FIXED_PACKAGES
+    return isinstance(value, types.ModuleType) or package_of(type(value)) in FIXED_PACKAGES
 
 
 def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False) -> Any:

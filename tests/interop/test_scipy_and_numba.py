@@ -133,3 +133,21 @@ def test_as_numba_notices_a_result_of_another_type(python_backend, changed):
     factors = changed
     with pytest.raises(TypeError, match="call as_numba again"):
         jitted(3)
+
+
+GAIN = 2.0
+
+
+def test_what_numba_has_frozen_or_narrows_is_refused(monkeypatch):
+    scaled = numba.njit(lambda x: x * GAIN)
+    slope = ad.grad(ad.compile(lambda x: scaled(x), backend="python"))
+    assert slope(1.0) == scaled(1.0) == slope(1.0) == 2
+    monkeypatch.setitem(globals(), "GAIN", 3.0)
+    with pytest.raises(ad.CompileError, match="`GAIN` has changed since numba compiled"):
+        slope(1.0)
+    scaled.recompile()
+    assert slope(1.0) == scaled(1.0) == 3
+    whole, same = (numba.njit(f"{result}(f8)")(lambda x: x * 1.5) for result in ("i8", "f8"))
+    assert ad.compile(lambda x: same(x), backend="python")(1.0) == 1.5
+    with pytest.raises(ad.CompileError, match="narrower type"):
+        ad.compile(lambda x: whole(x), backend="python")(1.0)
