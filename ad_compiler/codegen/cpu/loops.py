@@ -12,7 +12,9 @@ from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     Buffer,
     Compute,
+    Element,
     Nest,
+    Scalar,
     Store,
     accesses,
     by_buffer,
@@ -22,13 +24,14 @@ from ad_compiler.codegen.kernels.nests import (
     stride,
 )
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Op, Var, as_operand
+from ad_compiler.ir.nodes import Const, Op, Var, as_operand
 from ad_compiler.ir.sizes import Extent, Size
-from ad_compiler.ir.types import FLOAT16, DType
+from ad_compiler.ir.types import BOOL, FLOAT16, DType
 from ad_compiler.primitives import elementwise as ew
 
 # A temporary that one iteration of a nest needs goes on the stack up to this many bytes.
 LARGEST_STACK_BYTES = 16384
+_ALWAYS = Const(True, BOOL)
 
 
 def combined(op: Op, a: str, b: str, dtype: DType, in_register: bool) -> str:
@@ -119,8 +122,26 @@ def write_item(
     if item.combine is not None:
         in_register = id(item) in held or target.buffer.is_tiny
         value = combined(item.combine, place, value, target.buffer.dtype, in_register)
+    elif _is_given(target.buffer) and (changes := _changes(item.value, target)) != _ALWAYS:
+        # Another thread may own the elements that a mask leaves out.
+        with lines.under(f"if {lines.scalar(changes)}:"):
+            lines.add(f"{place} = {value}")
+        return lines.known.clear()
     lines.add(f"{place} = {value}")
     lines.known.clear()
+
+
+def _is_given(buffer: Buffer) -> bool:
+    return not (buffer.is_temporary or buffer.counted or buffer.owner)
+
+
+def _changes(value: Scalar, target: Element) -> Scalar:
+    """A flag that is false where `value` selects what `target` holds already."""
+    if isinstance(value, Compute) and value.op is ew.where:
+        flag, *options = value.operands
+        flags = [_changes(option, target) for option in options]
+        return _ALWAYS if flags == [_ALWAYS] * 2 else Compute(ew.where, BOOL, BOOL, (flag, *flags))
+    return Const(not (isinstance(value, Element) and value == target), BOOL)
 
 
 def _write_nest(lines: Lines, nest: Nest, held: dict[int, Total], bounds: Bounds) -> None:
