@@ -26,7 +26,7 @@ def _if(writer: Writer, step: Step, flag: Any) -> None:
 def _reserve_records(writer: Writer, loop: Step, count: sizes.Extent) -> None:
     """Grow each tape once, so that the loop only stores, and may be vectorised."""
     (body,), lines = loop.blocks, writer.lines
-    if any(step.kind == "check" for step in steps(body)):
+    if {step for step in steps(body) if step.kind == "check"} - writer.deferred_in(loop):
         return  # it may fail long before it needs that much memory
     users = Counter(
         part.memory for step in steps(body) for part in step.arguments if isinstance(part, Buffer)
@@ -52,7 +52,7 @@ def _loop(writer: Writer, step: Step, _start: Any, _stop: Any, flag: Var | None)
     else:
         bounds = f"{lines.extent(start)}, {lines.extent(stop)}, {stride}"
         header = f"for {lines.name(step.results[0])} in range({bounds}):"
-    with lines.under(header):
+    with writer.iterating(step, header, is_brief(step)):
         if flag and stop is not None:
             with lines.under(f"if not {lines.name(flag)}:"):
                 lines.add("break")

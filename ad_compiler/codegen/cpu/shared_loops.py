@@ -9,7 +9,7 @@ from typing import Any
 from ad_compiler.codegen.cpu.totals import Totals, on_stack, spare_copies, use_own_copies
 from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, Guess, total_work, trips, work
 from ad_compiler.codegen.cpu.writer import Writer, is_slight
-from ad_compiler.codegen.kernels.nests import Buffer, Item, Step, nests_in, parts, steps, stores
+from ad_compiler.codegen.kernels.nests import Step, nests_in, parts, steps
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.primitives.core import Role
@@ -34,15 +34,6 @@ def _needs_caller(step: Step) -> bool:
     return is_effect or step.kind in ("display", "function", "recur")
 
 
-def _changes_arguments(writer: Writer, body: Sequence[Item]) -> bool:
-    changed = {store.target.buffer.memory for nest in nests_in(body) for store, _ in stores(nest)}
-    changed.update(*(step.changes for step in steps(body)))
-    arguments = (
-        part for part in writer.foreign - writer.outputs.keys() if isinstance(part, Buffer)
-    )
-    return any(argument.memory in changed for argument in arguments)
-
-
 def _may_fail(step: Step) -> bool:
     return step.kind == "check" or (step.kind == "routine" and step.attrs["op"].failure is not None)
 
@@ -51,7 +42,7 @@ def is_worth_sharing(writer: Writer, step: Step) -> bool:
     (body,), inner = step.blocks, list(steps(step.blocks[0]))
     if "summed" not in step.attrs or writer.in_shared_loop or any(map(_needs_caller, inner)):
         return False
-    if any(map(_may_fail, inner)) and _changes_arguments(writer, body):
+    if any(map(_may_fail, inner)) and writer.changes_arguments(body):
         return False  # the caller would see what later iterations wrote
     count = trips(step)
     if isinstance(count, int) and count < FEW_TRIPS and any("summed" in x.attrs for x in inner):
@@ -118,7 +109,7 @@ def _range_function(
         with on_stack(lines, summed), lines.under(f"for strip in range(first, last, {strip}):"):
             writer.poll()
             end = f"strip + minimum({strip}, last - strip)"
-            with lines.under(f"for number in range(strip, {end}):"):
+            with writer.iterating(step, f"for number in range(strip, {end}):", may_defer=True):
                 index = f"{lines.extent(start)} + number * {stride}"
                 lines.add(f"{lines.name(step.results[0])} = {index}")
                 writer.block(step.blocks[0])

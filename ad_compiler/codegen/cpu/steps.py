@@ -182,6 +182,8 @@ def _check(writer: Writer, step: Step, flag: Any, *shown: Any) -> None:
         "is_null(ctx)" if isinstance(flag, Const) and not flag.value else writer.lines.scalar(flag)
     )
     error, message, types = (step.attrs[key] for key in ("error", "message", "types"))
+    if writer.deferral and step in writer.deferral.checks:
+        return writer.deferral.note(writer.lines, holds, writer.status_for(error, message))
     writer.fail_if(f"not {holds}", error, message, types, shown)
 
 

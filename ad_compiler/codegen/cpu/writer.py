@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ad_compiler.codegen.cpu import loops
+from ad_compiler.codegen.cpu.deferral import Deferral, deferrable_checks
 from ad_compiler.codegen.cpu.scalars import FAULT_WORD, Lines, type_name
 from ad_compiler.codegen.cpu.work import work
 from ad_compiler.codegen.kernels.lowering import Kernels, Output
@@ -27,6 +28,7 @@ from ad_compiler.codegen.kernels.nests import (
     nests_in,
     parts,
     steps,
+    stores,
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
@@ -103,6 +105,7 @@ class Writer:
         self.depth = "0"  # of recursion
         self.serials = itertools.count()
         self.in_shared_loop = False
+        self.deferral: Deferral | None = None  # of the loop that is being written
         self.cursors: dict[Step, str] = {}  # of each `append` whose records were made in advance
         self.bodies: dict[Any, list[Any]] = {}
         self.literals: dict[Buffer, Any] = {}
@@ -130,15 +133,48 @@ class Writer:
         yield self.lines
         self.lines = outer
 
-    def fail_if(
-        self, condition: str, error: Any, template: str, types: Any = (), shown: Any = ()
-    ) -> None:
+    def status_for(self, error: Any, template: str, types: Any = ()) -> int:
         message = Message(error, template, tuple(types), self.origin)
         if self.lowered.failures[-1:] != [message]:
             self.lowered.failures.append(message)
+        return len(self.lowered.failures)
+
+    def fail_if(
+        self, condition: str, error: Any, template: str, types: Any = (), shown: Any = ()
+    ) -> None:
         with self.lines.under(f"if {condition}:"):
+            if self.deferral:
+                self.deferral.end_iteration(self.lines)
+                self.deferral.report(self.lines)
             self.show(shown, types)
-            self.lines.add(f"return {len(self.lowered.failures)}")
+            self.lines.add(f"return {self.status_for(error, template, types)}")
+
+    def changes_arguments(self, body: Sequence[Item]) -> bool:
+        changed = {store.target.buffer.memory for x in nests_in(body) for store, _ in stores(x)}
+        changed.update(*(step.changes for step in steps(body) if step.kind != "routine"))
+        arguments = (x for x in self.foreign - self.outputs.keys() if isinstance(x, Buffer))
+        return any(argument.memory in changed for argument in arguments)
+
+    def deferred_in(self, loop: Step) -> frozenset[Step]:
+        """The checks that can wait for the end of a loop that may be vectorised."""
+        is_vector = is_slight(loop) and not loop.attrs["carries"]
+        is_unseen = is_vector and not self.changes_arguments(loop.blocks[0])
+        return deferrable_checks(loop) if is_unseen else frozenset()
+
+    @contextmanager
+    def iterating(self, loop: Step, header: str, may_defer: bool) -> Iterator[None]:
+        """Around the body of a loop."""
+        lines, checks = self.lines, self.deferred_in(loop) if may_defer else ()
+        self.deferral = own = Deferral.begun(lines, checks) if checks else None
+        with lines.under(header):
+            if own:
+                lines.add(f"{own.status} = 0")
+            yield
+            if own:
+                own.end_iteration(lines)
+        self.deferral = None
+        if own:
+            own.report(lines)
 
     def call(self, function: str, arguments: Sequence[str]) -> None:
         """Call a function that gives a status, and pass a failure on."""
