@@ -14,14 +14,15 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives.core import Routine, Term
-from ad_compiler.primitives.elementwise import where
-from ad_compiler.primitives.markers import marker
+from ad_compiler.primitives.elementwise import absolute, logical_not, where
+from ad_compiler.primitives.markers import marker, require
 from ad_compiler.primitives.reductions import expand
 from ad_compiler.primitives.reductions import swap_last as T
 from ad_compiler.primitives.routines import Tangents, arange, like_last, plus, routine
 from ad_compiler.primitives.views import Span, concatenate, index, whole
 
 _SINGULAR = (LinAlgError, "Singular matrix")
+_DEPENDENT = (LinAlgError, "QR has no derivative where a column depends on the earlier ones")
 
 
 def _extents(*types: Type, **_: Any) -> Shape:
@@ -64,23 +65,22 @@ def with_rows(x: Type, rows: Extent, columns: Extent) -> Type:
     return Type(x.dtype, (*x.shape[:-2], rows, columns))
 
 
-def _solve_vjp(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
-    through = solve(T(a), d)
-    return through if position else -through @ T(y)
+def _solver(name: str, python: str, transposed: bool) -> Routine:
+    def vjp(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
+        through = (solve if transposed else solve_transposed)(a, d)
+        return through if position else -y @ T(through) if transposed else -through @ T(y)
+
+    def jvp(tangents: Tangents, y: Term, a: Term, b: Term) -> Term:
+        moved = tangents[0] and -((T(tangents[0]) if transposed else tangents[0]) @ y)
+        return (solve_transposed if transposed else solve)(a, plus(moved, tangents[1]))
+
+    return matrix_routine(name, python, vjp=vjp, jvp=jvp, failure=_SINGULAR, noun="solution")
 
 
-def _solve_jvp(tangents: Tangents, y: Term, a: Term, b: Term) -> Term:
-    return solve(a, plus(tangents[0] and -(tangents[0] @ y), tangents[1]))
-
-
-solve: Routine = matrix_routine(
-    "solve",
-    "np.linalg.solve(a, b)",
-    vjp=_solve_vjp,
-    jvp=_solve_jvp,
-    failure=_SINGULAR,
-    noun="solution",
-)
+solve = _solver("solve", "np.linalg.solve(a, b)", transposed=False)
+# For adjoints, which share the factors of `a`. A program's own transpose is factorised anew,
+# because it may meet a zero pivot where `a` does not.
+solve_transposed = _solver("solve_transposed", "np.linalg.solve(a.mT, b)", transposed=True)
 
 
 def _triangular_vjp(position: int, d: Term, y: Term, a: Term, b: Term, *, lower: bool) -> Term:
@@ -199,14 +199,24 @@ def diagonal_as_row(x: Term) -> Term:
     return where(offsets(x).equals(0), x, 0).sum((x.rank - 2,), keepdims=True)
 
 
+def _is_dependent(r: Term) -> Term:
+    """The columns that the earlier ones span. Dividing by their remainders spoils later columns."""
+    size = absolute(r).sum((r.rank - 2,), keepdims=True)
+    is_early = arange(r, r.shape[-1]) < arange(r, r.shape[-1]).constant(r.shape[-1] - 1)
+    return (absolute(diagonal_as_row(r)) < 1e-14 * size) & is_early
+
+
 def _qr_vjp(_: int, d: Term, y: Term, a: Term) -> Term:
     (q, r), (d_q, d_r) = (rows_of(x, *a.shape[-2:]) for x in (y, d))
     mixed = d_q + q @ _from_lower(r @ T(d_r) - T(d_q) @ q)
+    is_used = absolute(mixed).sum((a.rank - 2,), keepdims=True) > 0
+    require(logical_not(_is_dependent(r) & is_used), _DEPENDENT)
     return T(solve_triangular(r, T(mixed), lower=False))
 
 
 def _qr_jvp(tangents: Sequence[Term], y: Term, a: Term) -> Term:
     q, r = rows_of(y, *a.shape[-2:])
+    require(logical_not(_is_dependent(r)), _DEPENDENT)
     moved = T(solve_triangular(T(r), T(tangents[0]), lower=True))
     upper = T(_onto_lower(T(q) @ moved))
     return packed(moved - q @ upper, upper @ r)

@@ -128,3 +128,25 @@ def test_scipys_norm_has_a_gradient_at_every_scale():
     gradient = ad.grad(lambda x: scipy.linalg.norm(x))
     for x in (np.array([3e200, 4e200]), np.array([3e-200, 4e-200]), np.float32([3e20, 4e20])):
         assert_allclose(gradient(x), [0.6, 0.8], rtol=1e-6)
+
+
+@pytest.mark.parametrize("n", [3, 9])
+def test_singular_matrices_raise_just_where_numpy_does(n, native):
+    """Whether a pivot is exactly zero depends on the order of rounding."""
+    for call in (lambda a: linalg.solve(a.T, a[0]), lambda a: linalg.cholesky(a @ a.T)):
+        compiled = ad.compile(call)
+        for _ in range(40):
+            a = 1.0 * RANDOM.integers(-5, 6, (n, n - 1)) @ RANDOM.integers(-5, 6, (n - 1, n))
+            assert type(outcome(compiled, a)) is type(outcome(call, a))
+
+
+def test_qr_of_dependent_columns_has_a_derivative_only_before_them():
+    a = RANDOM.normal(size=(5, 3))
+    a[:, 1] = a[:, 0] / 3
+
+    def first(a):
+        return linalg.qr(a).Q[0, 0]
+
+    assert_allclose(ad.grad(first)(a), slopes(first, a), atol=1e-9)
+    with pytest.raises(linalg.LinAlgError, match=r"depends on the earlier|Singular"):
+        ad.grad(lambda a: np.sum(linalg.qr(a).R ** 2))(a)

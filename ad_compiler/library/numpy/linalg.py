@@ -273,9 +273,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 def polyfit(
     x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False
 ) -> Any:
-    x, y, order = inexact(x), inexact(y), int(deg) + 1
-    if order < 1:
-        raise ValueError("expected deg >= 0")
+    x, y, order = inexact(x), inexact(y), (int(deg) if isinstance(deg, float) else deg) + 1
+    check(order > 0, "expected deg >= 0")
     if x.ndim != 1 or y.ndim not in (1, 2):
         raise TypeError("expected a 1D vector for x, and a 1D or 2D array for y")
     check(x.size > 0, "expected non-empty vector for x", error=TypeError)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.array import Kind
+from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient
 from ad_compiler.library.numpy import linalg
 from ad_compiler.library.numpy.basics import (
@@ -15,6 +16,7 @@ from ad_compiler.library.numpy.basics import (
     pick,
     promoted,
     span,
+    unboxed,
     with_rank,
 )
 from ad_compiler.library.numpy.creation import diagonal_offsets, eye
@@ -29,23 +31,30 @@ def _finite(*arrays: Any, wanted: Any) -> None:
         check(reductions.all(arithmetic.isfinite(array)), "array must not contain infs or NaNs")
 
 
+def _length(x: Any) -> Any:
+    """Scaled by a power of two, so that no square overflows or underflows."""
+    wide = cast(x, FLOAT64)
+    size = stop_gradient(largest(abs(wide), initial=0))
+    unit = arithmetic.where(size < 2.0**-400, 2.0**600, 1.0)
+    unit = arithmetic.where(size > 2.0**400, 2.0**-600, unit)
+    return cast(linalg.norm(wide * unit) / unit, x.dtype)
+
+
 @provides("scipy.linalg.norm")
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True
 ) -> Any:
     _finite(a, wanted=check_finite)
     a = asarray(a)
-    goes_to_blas = a.dtype in (FLOAT32, FLOAT64) and axis is None and not keepdims
-    if not (goes_to_blas and a.ndim == 1 and constant_of(ord) in (None, 2)):
-        return linalg.norm(a, ord, axis, keepdims)
-    # Scaled by a power of two, so that no square overflows or underflows.
-    wide = cast(a, FLOAT64)
-    size = stop_gradient(largest(abs(wide), initial=0))
-    unit = arithmetic.where(
-        size > 2.0**400, 2.0**-600, arithmetic.where(size < 2.0**-400, 2.0**600, 1.0)
-    )
-    length = linalg.norm(wide * unit) / unit
-    return retag(cast(cast(length, a.dtype), FLOAT64), Kind.PYTHON)
+    result = linalg.norm(a, ord, axis, keepdims)
+    if a.dtype not in (FLOAT32, FLOAT64) or axis is not None or keepdims:
+        return result
+    if isinstance(ord, Array) and ord.dtype.kind == "f" and a.ndim == 1:
+        return unboxed(arithmetic.where(ord == 2, _length(a), result))
+    # These SciPy leaves to BLAS and LAPACK, which give a Python float.
+    if (a.ndim, constant_of(ord)) not in ((1, None), (1, 2), (2, 1), (2, math.inf)):
+        return result
+    return retag(cast(_length(a) if a.ndim == 1 else result, FLOAT64), Kind.PYTHON)
 
 
 @provides("scipy.linalg.cholesky")

@@ -44,7 +44,7 @@ TABLE = {
             f("ij,ij->i", m, m[:, :1]),
         ),
     ],
-    "scipy.linalg.norm": lambda f, m, v: (f(m), f(m, 1, axis=0), f(v)),
+    "scipy.linalg.norm": lambda f, m, v, s: (f(m), f(m, 1, axis=0), f(v), f(m, 1), f(v, s + 1)),
     "linalg.norm": [
         lambda f, m, v, i: (
             f(m),

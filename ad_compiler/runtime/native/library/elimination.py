@@ -11,7 +11,7 @@ from ..prelude.scalars import absolute, isfinite, minimum, quotient, radd, selec
 from .crew import crew_member
 from .elementary import exp, log
 from .gemm import gemm
-from .lapack import factor_as_numpy
+from .lapack import cholesky_as_numpy, factor_as_numpy
 from .memory import alloc, release
 from .parallel import parallel, threads
 
@@ -436,7 +436,12 @@ def cholesky(ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, c
         factor = result + item * n * n
         _transpose_triangle(a + item * n * n, factor, n, True)
         status = _factor_symmetric(_context_for(ctx, n), factor, n)
+        _transpose_triangle(factor, factor, n, False)
+        for i in range(n):
+            pivot, diagonal = factor[i * n + i], a[(item * n + i) * n + i]
+            status = select(status == 0 and pivot * pivot < CANCELLATION * diagonal, 1, status)
+        if status > 0:
+            status = cholesky_as_numpy(ctx, a + item * n * n, factor, n)
         if status != 0:
             return status
-        _transpose_triangle(factor, factor, n, False)
     return 0

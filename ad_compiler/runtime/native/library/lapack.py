@@ -3,15 +3,17 @@
 from ..compiler.functions import External, cold, local
 from ..compiler.types import Ptr, f64, i32, i64, u8
 from ..prelude.pointers import cast, is_null, stack
-from ..prelude.scalars import minimum
+from ..prelude.scalars import minimum, select
 from .memory import alloc, release
+
+LOWER = ord("L")
 
 
 def _lapack(name: str, arguments: int) -> External:
     return External(f"scipy:cython_lapack:d{name}", None, *[Ptr[u8]] * arguments)
 
 
-getrf = _lapack("getrf", 6)
+getrf, potrf = _lapack("getrf", 6), _lapack("potrf", 5)
 geqrf, orgqr = _lapack("geqrf", 8), _lapack("orgqr", 9)
 syevd, gesdd, gelsd = _lapack("syevd", 11), _lapack("gesdd", 14), _lapack("gelsd", 14)
 
@@ -39,3 +41,19 @@ def factor_as_numpy(ctx: Ptr[i64], a: Ptr[f64], lu: Ptr[f64], n: i64) -> i64:
         lu[n * n + i] = pivots[i] - 1
     release(ctx, block)
     return 0
+
+
+@cold
+def cholesky_as_numpy(ctx: Ptr[i64], a: Ptr[f64], factor: Ptr[f64], n: i64) -> i64:
+    """`cholesky` of one matrix that is definite by no more than rounding, if at all."""
+    block, mode, sizes = alloc(ctx, 8 * n * n), stack(1, u8), stack(2, i32)
+    if is_null(block):
+        return -1
+    columns, mode[0], sizes[0] = cast(block, f64), LOWER, n
+    transpose(a, columns, n, n)
+    potrf(mode, sizes, columns, sizes, sizes + 1)
+    for i in range(n):
+        for j in range(n):
+            factor[i * n + j] = select(j <= i, columns[j * n + i], 0.0)
+    release(ctx, block)
+    return sizes[1]

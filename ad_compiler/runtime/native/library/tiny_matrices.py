@@ -8,10 +8,16 @@ from ..compiler.functions import inline
 from ..compiler.types import Ptr, boolean, f64, i64
 from ..prelude.pointers import stack
 from ..prelude.scalars import absolute, likely, select, sqrt
-from .elimination import has_cancelled, is_singular
-from .lapack import factor_as_numpy
+from .elimination import CANCELLATION, has_cancelled, is_singular
+from .lapack import cholesky_as_numpy, factor_as_numpy
 
 ROOM = 42  # for the factors of the largest of these matrices, which has six rows
+
+
+@inline
+def _move(source: Ptr[f64], target: Ptr[f64], count: i64) -> None:
+    for i in range(count):
+        target[i] = source[i]
 
 
 @inline
@@ -76,12 +82,10 @@ def tiny_lu_factor(
                             lu[i * n + j] -= ratio * lu[k * n + j]
         if not likely(not has_cancelled(lu, n)):
             copy = stack(ROOM, f64)  # an address that escapes would keep a matrix out of registers
-            for i in range(n * n):
-                copy[i] = a[item * n * n + i]
+            _move(a + item * n * n, copy, n * n)
             if factor_as_numpy(ctx, copy, copy, n) != 0:
                 return -1
-            for i in range((n + 1) * n):
-                lu[i] = copy[i]
+            _move(copy, lu, (n + 1) * n)
     return 0
 
 
@@ -119,16 +123,23 @@ def tiny_cholesky(
     ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, columns: i64
 ) -> i64:
     for item in range(count):
-        factor = result + item * n * n
+        factor, is_doubtful = result + item * n * n, False
         for i in range(n):
             for j in range(n):
                 total = select(j <= i, a[(item * n + i) * n + j], 0.0)
                 for k in range(n):
                     if k < j and j <= i:
                         total -= factor[i * n + k] * factor[j * n + k]
-                if j == i and total <= 0.0:
-                    return 1
+                if j == i:
+                    is_doubtful |= total <= CANCELLATION * absolute(a[(item * n + i) * n + i])
                 if j <= i:
                     total = sqrt(total) if j == i else total / factor[j * n + j]
                 factor[i * n + j] = total
+        if not likely(not is_doubtful):
+            copy = stack(ROOM, f64)
+            _move(a + item * n * n, copy, n * n)
+            status = cholesky_as_numpy(ctx, copy, copy, n)
+            if status != 0:
+                return status
+            _move(copy, factor, n * n)
     return 0
