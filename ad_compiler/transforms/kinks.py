@@ -1,13 +1,15 @@
-"""Restores the curvature that the conventions at a kink drop.
+"""Restores the derivatives that the conventions at a kink drop from a smooth function.
 
 At zero, `abs` and a norm have no slope by convention, so the chain rule would find none in
 `norm(x) ** 2` or `cos(abs(x))` at any order, although those are smooth. Write such a value as
 `f(t)`, where `t` is the distance from the kink. The conventions keep only `f(0)` of its Taylor
 series. The even terms are polynomials in the operands, since `t * t` is one, and this pass adds
-them at the kink, where their value is zero. The odd terms cancel if the whole is smooth.
+them at the kink, where their value is zero. The odd terms cancel if the whole is smooth, unless
+the program tells the sides apart, as in `sign(x) * f(abs(x))` and `where(x >= 0, f(abs(x)), y)`.
+There `t` is `x`, and they are added too.
 
 A tie of `maximum(a, b)` is the same kink as `abs(a - b)`. A value is followed through element-wise
-operations and views, and gets its terms where it is used in any other way.
+operations, views and joins, and gets its terms where it is used in any other way.
 """
 
 from __future__ import annotations
@@ -16,8 +18,8 @@ import functools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import JVP, VJP, Block, Const, Node, Operand, Var, type_of
@@ -29,9 +31,12 @@ from ad_compiler.transforms.algebra import made_by
 from ad_compiler.transforms.dead_code import remove_dead_code
 
 # The slope of each primitive by the distance from its kink.
-_SLOPES = {ew.absolute: 1.0, ew.norm: 1.0, ew.hypot: 1.0}
+_SLOPES = {ew.absolute: 1.0, ew.copysign: 1.0, ew.norm: 1.0, ew.hypot: 1.0}
 _SLOPES |= {ew.maximum: 0.5, ew.larger: 0.5, ew.minimum: -0.5, ew.smaller: -0.5}
 _VIEWS = (views.index, views.reshape, views.transpose, views.broadcast, memory.gather)
+_JOINS = (views.stack, views.concatenate)
+# Which operand of a comparison is the larger on the side that a tie belongs to.
+_LARGER = {ew.greater_equal: 0, ew.less: 0, ew.greater: 1, ew.less_equal: 1}
 _MOST_KINKS = 3  # that one value is followed for, so that a long sum of them stays cheap
 
 
@@ -40,9 +45,10 @@ class _Kink(NamedTuple):
     squared_distance: Term
 
 
-class _EvenTerms(Rewriter):
-    def __init__(self) -> None:
+class _Terms(Rewriter):
+    def __init__(self, sided: set[Node]) -> None:
         super().__init__()
+        self.sided = sided
         self.order = 0  # how many derivatives are taken of the code at the cursor
         self.kinks: dict[Operand, dict[Hashable, _Kink]] = {}
         self.slopes: dict[Hashable, dict[Operand, Term]] = defaultdict(dict)
@@ -56,10 +62,14 @@ class _EvenTerms(Rewriter):
     def visit(self, node: Node) -> None:
         operands = [Rewriter.operand(self, x) for x in node.operands]
         followed = [x in self.kinks for x in operands]
-        if self.order > 1 and _is_elementwise(node):
+        if node in self.sided:
+            self._keep(node, self._on_its_side(node, operands))
+        elif self.order and _is_elementwise(node):
             self._keep(node, self._emit(node.op, *operands, **node.attrs))
         elif node.op in _VIEWS and followed[0]:
             self._keep(node, self._view(node, operands))
+        elif node.op in _JOINS and any(followed):
+            self._keep(node, self._join(node, operands))
         elif node.op is reductions.matmul and all(followed) and not node.result.type.shape:
             products = self._completed(self._emit(ew.multiply, *operands))
             self._keep(node, self.term(products).sum([0]).operand)
@@ -80,13 +90,15 @@ class _EvenTerms(Rewriter):
         kinks = {}
         for key, kink in (pair for x in operands for pair in self.kinks.get(x, {}).items()):
             if result not in self.slopes[key]:
-                self._derive(result.node, self.slopes[key], self.order // 2 * 2)
+                self._derive(result.node, self.slopes[key], self.order)
             if result in self.slopes[key]:
                 kinks[key] = kink
         if op in _SLOPES:
             key, kink = self._kink_of(result.node)
             if key not in kinks:
-                kinks[key], self.slopes[key][result] = kink, self.term(result).constant(_SLOPES[op])
+                slope = self.term(result).constant(_SLOPES[op])
+                slope = ew.copysign(slope, self.term(operands[1])) if op is ew.copysign else slope
+                kinks[key], self.slopes[key][result] = kink, slope
         if kinks:
             self.kinks[result] = kinks
         return result
@@ -97,8 +109,9 @@ class _EvenTerms(Rewriter):
             return node.result, _Kink(y.equals(0), self.term(self._completed(a.operand)))
         if node.op is ew.hypot:
             return node.result, _Kink(y.equals(0), self._square(a) + self._square(others[0]))
-        gap = self.term(self._emit(ew.subtract, *node.operands)) if others else a
-        return _sides(*node.operands), _Kink(gap.equals(0), self._square(gap))
+        sides = node.operands[: 1 if node.op is ew.copysign else 2]
+        gap = self.term(self._emit(ew.subtract, *sides)) if len(sides) > 1 else a
+        return _sides(*sides), _Kink(gap.equals(0), self._square(gap))
 
     def _square(self, x: Term) -> Term:
         return self.term(self._completed(self._emit(ew.square, x.operand)))
@@ -136,6 +149,43 @@ class _EvenTerms(Rewriter):
                 latest = slope.operand
         return result
 
+    def _join(self, node: Node, operands: list[Operand]) -> Operand:
+        """Each element has its own kink, so those of the parts make one."""
+        parts = [self._completed(x) if len(self.kinks.get(x, ())) > 1 else x for x in operands]
+        rows = []
+        for part in parts:
+            zero = self.term(part).constant(0)
+            row = [zero > 0, zero]
+            for key, (is_met, squared) in self.kinks.get(part, {}).items():
+                row = [is_met, squared.astype(zero.dtype), *self._derivatives(part, key)]
+            row = [self.term(part), *row, *[zero] * (self.order + 2 - len(row))]
+            rows.append([x.broadcast_to(type_of(part).shape) for x in row])
+        result, is_met, squared, *derivatives = (
+            node.op(*column, **self.attrs(node)) for column in zip(*rows, strict=True)
+        )
+        key = result.operand
+        self.kinks[key] = {key: _Kink(is_met, squared)}
+        for value, slope in zip([result, *derivatives], derivatives, strict=False):
+            self.slopes[key][value.operand] = slope
+        return key
+
+    def _on_its_side(self, node: Node, operands: list[Operand]) -> Operand:
+        total = self.term(result := self._emit(node.op, *operands))
+        position, larger, smaller = next(_side_tests(node.op, operands))
+        value = result if node.op is ew.where else operands[1 - position]
+        if (key := _sides(larger, smaller)) not in self.kinks.get(value, ()):
+            return result
+        distance = (self.term(larger) - self.term(smaller)).astype(total.dtype)
+        distance = ew.where(distance.equals(0), distance, 0)
+        total = self.term(self._completed(result))
+        derivatives = self._derivatives(value, key)
+        for order in range(1, len(derivatives) + 1, 2):
+            weight = derivatives[order - 1]
+            if node.op is ew.copysign:  # it takes the size, which the first term shows
+                weight = weight * ew.sign(derivatives[0])
+            total += self._term(weight, order, math.prod([distance] * order))
+        return total.operand
+
     def _derivatives(self, value: Operand, key: Hashable) -> list[Term]:
         found: list[Term] = []
         while len(found) < self.order and (slope := self.slopes[key].get(value)):
@@ -148,12 +198,14 @@ class _EvenTerms(Rewriter):
         total = self.term(value)
         for key, (is_met, squared) in self.kinks.get(value, {}).items():
             for half, derivative in enumerate(self._derivatives(value, key)[1::2], 1):
-                if 2 * half == self.order:  # what depends on its slope is of a higher order
-                    derivative = ew.stop_gradient(derivative)
-                weight = ew.where(ew.isfinite(derivative), derivative, 0)
                 small = ew.where(is_met, squared, 0).astype(total.dtype)
-                total += weight / math.factorial(2 * half) * math.prod([small] * half)
+                total += self._term(derivative, 2 * half, math.prod([small] * half))
         return total.operand
+
+    def _term(self, derivative: Term, order: int, power: Any) -> Term:
+        if order == self.order:  # what depends on its slope is of a higher order
+            derivative = ew.stop_gradient(derivative)
+        return ew.where(ew.isfinite(derivative), derivative, 0) / math.factorial(order) * power
 
 
 def _is_elementwise(node: Node) -> bool:
@@ -168,14 +220,35 @@ def _sides(*operands: Operand) -> frozenset[Operand]:
     return _sides(*inner.operands) if inner else frozenset(sides)
 
 
-def _has_kink(block: Block, order: int = 0) -> bool:
-    """Whether one is differentiated twice."""
-    return any(
-        (order > 1 and node.op in _SLOPES)
-        or any(_has_kink(region, order + (node.op in (VJP, JVP))) for region in node.regions)
-        for node in block.nodes
-    )
+def _side_tests(op: Any, operands: list[Operand]) -> Iterator[tuple[int, Operand, Operand]]:
+    """The position of an operand that tells the sides of a kink apart, and those two values."""
+    for position, operand in enumerate(operands):
+        test, zero = getattr(operand, "node", None), Const(0, type_of(operand).dtype)
+        if op is ew.copysign and position:
+            yield position, operand, zero
+        elif test and op is ew.multiply and test.op is ew.sign:
+            yield position, test.operands[0], zero
+        elif test and op is ew.where and not position and test.op in _LARGER:
+            yield position, test.operands[_LARGER[test.op]], test.operands[1 - _LARGER[test.op]]
+
+
+def _differentiated(block: Block, order: int = 0) -> Iterator[tuple[Node, int]]:
+    """Element-wise nodes, and how many derivatives are taken of each."""
+    for node in block.nodes:
+        if order and _is_elementwise(node):
+            yield node, order
+        for region in node.regions:
+            yield from _differentiated(region, order + (node.op in (VJP, JVP)))
 
 
 def restore_curvature(body: Block) -> Block:
-    return remove_dead_code(_EvenTerms().region(body)) if _has_kink(body) else body
+    nodes = dict(_differentiated(body))
+    folded = {_sides(*node.operands) for node in nodes if node.op is ew.absolute}
+    sided = {
+        node
+        for node in nodes
+        if any(_sides(a, b) in folded for _, a, b in _side_tests(node.op, node.operands))
+    }
+    if not sided and not any(node.op in _SLOPES and nodes[node] > 1 for node in nodes):
+        return body
+    return remove_dead_code(_Terms(sided).region(body))

@@ -59,7 +59,7 @@ def _is_real(value):
     return isinstance(value, float | np.ndarray) and np.asarray(value).dtype == np.float64
 
 
-def _real_results(record):
+def real_results(record):
     """The finite float64 results as one vector, as a function of the float64 samples."""
     active = tuple(k for k, sample in enumerate(record.samples) if _is_real(sample))
     results = leaves(quietly(record.program, *record.samples))
@@ -75,7 +75,7 @@ def _real_results(record):
 
 
 def is_differentiable(record):
-    return _real_results(record) is not None
+    return real_results(record) is not None
 
 
 def _flattened(nested):
@@ -91,7 +91,7 @@ def check_derivatives(records, thorough=False):
 
     If `thorough`, the two second derivatives that end in reverse mode are checked too.
     """
-    parts, point = zip(*map(_real_results, records), strict=True)
+    parts, point = zip(*map(real_results, records), strict=True)
     samples = tuple(record.samples for record in records)
 
     def total(reals, samples):

@@ -11,7 +11,7 @@ from ad_compiler.library import shapes
 from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import arange, asarray, cast, copy, length_of, retag
-from ad_compiler.library.promotion import dtype_of, result_dtype
+from ad_compiler.library.promotion import accumulator_dtype, dtype_of, result_dtype
 from ad_compiler.library.staging import apply, extent_of, facts, integer, reject_float, require
 from ad_compiler.primitives import memory, views
 
@@ -49,6 +49,11 @@ def inexact(x: Any) -> Any:
     """An array of floats: integers become float64."""
     x = asarray(x)
     return x if x.dtype.kind == "f" else cast(x, FLOAT64)
+
+
+def widened(x: Any) -> Any:
+    """float16 as float32, for the steps of a function that rounds once."""
+    return cast(x, accumulator_dtype(x.dtype))
 
 
 def promoted(*values: Any) -> list[Any]:

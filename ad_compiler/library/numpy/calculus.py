@@ -13,7 +13,6 @@ from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import (
-    along,
     check,
     inexact,
     lying_along,
@@ -24,10 +23,12 @@ from ad_compiler.library.numpy.basics import (
     span,
     weak,
 )
+from ad_compiler.library.numpy.creation import of_same_kind
 from ad_compiler.library.numpy.elementwise import clip
-from ad_compiler.library.numpy.reductions import cumsum, cumulative_sum
+from ad_compiler.library.numpy.reductions import cumulative_sum
 from ad_compiler.library.numpy.registry import option, provides
 from ad_compiler.library.numpy.sorting import argsort, searchsorted
+from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import axes_of, axis_of
 
 
@@ -56,8 +57,8 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
 @provides("ediff1d")
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     steps = diff(shapes.ravel(ary))
-    parts = [cast(asarray(p), steps.dtype) for p in (to_begin, steps, to_end) if p is not None]
-    return shapes.concatenate(parts, None)
+    parts = [asarray(part) for part in (to_begin, steps, to_end) if part is not None]
+    return shapes.concatenate([of_same_kind(part, steps.dtype) for part in parts], None)
 
 
 def _slope(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
@@ -121,13 +122,14 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 @provides("unwrap")
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
-    p = inexact(p)
-    axis = axis_of(axis, p.ndim)
-    steps, half = diff(p, 1, axis, prepend=along(p, axis, slice(1))), period / 2
-    wrapped = (steps + half) % period - half
-    wrapped = where((wrapped == -half) & (steps > 0), half, wrapped)
-    corrections = where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
-    return p + cumsum(corrections, axis)
+    p, period = asarray(p), weak(period)
+    axis, dtype = axis_of(axis, p.ndim), result_dtype([p, period])
+    steps, half = diff(p, 1, axis), period / 2 if dtype.kind == "f" else period // 2
+    wrapped = (cast(steps, dtype) + half) % period - half
+    is_ambiguous = (wrapped == -half) & (steps > 0) & (2 * half == period)
+    is_small = abs(steps) < (period / 2 if discont is None else discont)
+    corrections = where(is_small, 0, where(is_ambiguous, half, wrapped) - steps)
+    return cast(p + cumulative_sum(corrections, axis=axis, include_initial=True), dtype)
 
 
 @provides("interp")
@@ -164,4 +166,5 @@ def cumulative_trapezoid(
     y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
 ) -> Any:
     from_zero = option("initial", initial, None, 0) is not None
+    check(asarray(y).shape[axis] > 0, "At least one point is required along `axis`.")
     return cumulative_sum(_trapezia(y, x, dx, axis), axis=axis, include_initial=from_zero)

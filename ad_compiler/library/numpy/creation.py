@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import DTYPES, FLOAT64, INT64, DType
-from ad_compiler.library import arithmetic, conversion, shapes
+from ad_compiler.ir.types import DTYPES, FLOAT16, FLOAT64, INT64, DType
+from ad_compiler.library import arithmetic, conversion, reductions, shapes
 from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import as_integers, asarray, cast, retag
@@ -228,6 +228,9 @@ def linspace(
     step = (stop - start) / more(intervals, 1)
     place = lying_along(conversion.arange(num), 0, start.ndim + 1)
     samples = cast(place, working) * step + start
+    if working == FLOAT16:  # there a step readily underflows
+        fractions = cast(place / more(intervals, 1), working)
+        samples = arithmetic.where(step == 0, fractions * (stop - start) + start, samples)
     if endpoint:
         samples = arithmetic.where(place == more(intervals, 1), stop, samples)
     if dtype is not None and np.dtype(dtype).kind in "iu":
@@ -245,12 +248,17 @@ def logspace(
 
 @provides("geomspace")
 def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None) -> Any:
-    start, stop = broadcast_together(cast(weak(start), FLOAT64), cast(weak(stop), FLOAT64))
-    if not start.ndim:
-        check((start != 0) & (stop != 0), "Geometric sequence cannot include zero")
-    fraction = lying_along(linspace(0, 1, num, endpoint), 0, start.ndim + 1)
-    samples = start * arithmetic.exp(fraction * arithmetic.log(stop / start))
-    return converted(arithmetic.where(fraction == 1, stop, samples), dtype)
+    ends = [asarray(start), asarray(stop)]
+    working = np.result_type(*(end.dtype for end in ends), dtype or FLOAT64, 1.0)
+    start, stop = broadcast_together(*(cast(end, working) for end in ends))
+    check(reductions.all((start != 0) & (stop != 0)), "Geometric sequence cannot include zero")
+    # In decades, which meet the powers of ten exactly.
+    sign, num = arithmetic.sign(start), length(num, "Number of samples must be non-negative.")
+    decades = arithmetic.log10(start * sign), arithmetic.log10(stop * sign)
+    samples = sign * logspace(*decades, num, endpoint)
+    place = lying_along(conversion.arange(num), 0, start.ndim + 1)
+    samples = arithmetic.where(place == num - 1, stop, samples) if endpoint else samples
+    return converted(arithmetic.where(place == 0, start, samples), dtype)
 
 
 @provides("meshgrid")

@@ -21,6 +21,8 @@ from ad_compiler.library.numpy.basics import (
 from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.library.shapes import axes_of
+from ad_compiler.library.staging import apply
+from ad_compiler.primitives import views
 
 
 def _diagonal_layout(a: Any, offset: Any, axis1: Any, axis2: Any) -> tuple[Any, Any, Any, Any]:
@@ -32,13 +34,18 @@ def _diagonal_layout(a: Any, offset: Any, axis1: Any, axis2: Any) -> tuple[Any, 
     return a, row, column, more(fewer(a.shape[-2] - row, a.shape[-1] - column), 0)
 
 
-@provides("diagonal .diagonal")
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     # As a slice of the flattened matrix, it sees later writes to `a`, as NumPy's does.
     a, row, column, count = _diagonal_layout(a, offset, axis1, axis2)
     *batch, rows, columns = a.shape
     flat = shapes.reshape(a, (*batch, rows * columns))
     return span(flat, len(batch), fewer(row * columns + column, rows * columns), count, columns + 1)
+
+
+@provides("diagonal .diagonal")
+def _read_only_diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    view = diagonal(a, offset, axis1, axis2)
+    return apply(views.broadcast, view, shape=view.extents)
 
 
 @provides("trace .trace", out=5)
@@ -52,7 +59,7 @@ def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = 
 
 @provides("linalg.diagonal")
 def _stacked_diagonal(x: Any, /, *, offset: Any = 0) -> Any:
-    return diagonal(x, offset, -2, -1)
+    return _read_only_diagonal(x, offset, -2, -1)
 
 
 @provides("linalg.trace")
@@ -72,7 +79,7 @@ def diagflat(v: Any, k: Any = 0) -> Any:
 def diag(v: Any, k: Any = 0) -> Any:
     if (v := asarray(v)).ndim not in (1, 2):
         raise ValueError("Input must be 1- or 2-d.")
-    return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
+    return diagflat(v, k) if v.ndim == 1 else _read_only_diagonal(v, k)
 
 
 @provides("fill_diagonal")

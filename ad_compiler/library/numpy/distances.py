@@ -13,6 +13,7 @@ from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy import linalg
 from ad_compiler.library.numpy.basics import pick, rank_of
 from ad_compiler.library.numpy.creation import diagonal_offsets
+from ad_compiler.library.numpy.reductions import without_nan
 from ad_compiler.library.numpy.registry import option, provides
 from ad_compiler.library.numpy.selection import nonzero
 
@@ -20,7 +21,7 @@ _METRICS: dict[str, Callable[[Any], Any]] = {
     "euclidean": lambda gaps: linalg.norm(gaps, axis=-1),
     "sqeuclidean": lambda gaps: reductions.sum(arithmetic.square(gaps), -1),
     "cityblock": lambda gaps: linalg.norm(gaps, 1, axis=-1),
-    "chebyshev": lambda gaps: linalg.norm(gaps, np.inf, axis=-1),
+    "chebyshev": lambda gaps: linalg.norm(without_nan(gaps, 0), np.inf, axis=-1),
 }
 
 

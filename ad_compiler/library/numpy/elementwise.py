@@ -15,11 +15,20 @@ from ad_compiler.library.arithmetic import isinf, isnan, where
 from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import align
 from ad_compiler.library.conversion import asarray, cast, copy
-from ad_compiler.library.numpy.basics import ZERO, as_ndarray, fewer, inexact, span, unboxed, weak
+from ad_compiler.library.numpy.basics import (
+    ZERO,
+    as_ndarray,
+    fewer,
+    inexact,
+    span,
+    unboxed,
+    weak,
+    widened,
+)
 from ad_compiler.library.numpy.creation import zeros_like
 from ad_compiler.library.numpy.registry import provides, store
 from ad_compiler.library.promotion import dtype_of, float_dtype, result_dtype
-from ad_compiler.library.staging import apply, checked_dtype
+from ad_compiler.library.staging import apply, checked_dtype, kind_of
 from ad_compiler.primitives import routines
 from ad_compiler.primitives.elementwise import Elementwise
 
@@ -40,11 +49,25 @@ logaddexp = on_floats(routines.logaddexp)
 
 def _logaddexp2(a: Any, b: Any) -> Any:
     a, b = floats(a, b)
-    return logaddexp(a * math.log(2), b * math.log(2)) / math.log(2)
+    high, low = widened(where(a > b, a, b)), widened(where(a > b, b, a))
+    is_infinite = isinf(high) & (high == low)
+    power = arithmetic.exp2(where(is_infinite, 0, low - high))
+    return cast(high + arithmetic.log1p(power) / math.log(2), a.dtype)
+
+
+def _numbers(x: Any) -> Any:
+    """For a ufunc that has no loop for booleans."""
+    return cast(x, np.dtype(np.int8)) if (x := asarray(x)).dtype == BOOL else x
+
+
+def _positive(x: Any) -> Any:
+    if dtype_of(x) == BOOL:
+        raise TypeError("`positive` does not take booleans")
+    return arithmetic.positive(x)
 
 
 def _reciprocal(x: Any) -> Any:
-    x = asarray(x)
+    x = _numbers(x)
     return 1 / x if x.dtype.kind == "f" else where(abs(x) == 1, x, ZERO)
 
 
@@ -58,22 +81,25 @@ def _ignoring_nan(extreme: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _ldexp(x: Any, exponent: Any) -> Any:
-    # In two steps, as 2 ** exponent alone may overflow where the product does not.
-    (x,), half = floats(x), asarray(exponent) // 2
-    scaled = cast(x, FLOAT64) * arithmetic.exp2(cast(half, FLOAT64))
-    return cast(scaled * arithmetic.exp2(cast(exponent - half, FLOAT64)), x.dtype)
+    if dtype_of(exponent).kind == "f":
+        raise TypeError("the exponent of `ldexp` must be an integer")
+    # In three steps, as 2 ** exponent alone may overflow where the product does not.
+    (x,), exponent = floats(x), clip(cast(asarray(exponent), FLOAT64), -2200, 2200)
+    third = arithmetic.trunc(exponent / 3)
+    scaled = cast(x, FLOAT64) * arithmetic.exp2(third) * arithmetic.exp2(third)
+    return cast(scaled * arithmetic.exp2(exponent - 2 * third), x.dtype)
 
 
 _SAME_NAME = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
     bitwise_or bitwise_xor cbrt ceil copysign cos cosh divide equal exp exp2 expm1 floor
     floor_divide fmod greater greater_equal hypot invert isfinite isinf isnan left_shift less
     less_equal log log10 log1p log2 logical_and logical_not logical_or logical_xor maximum minimum
-    multiply negative nextafter not_equal positive power remainder right_shift rint sign signbit sin
+    multiply negative nextafter not_equal power remainder right_shift rint sign signbit sin
     sinh sqrt square subtract tan tanh trunc"""
 
 UFUNCS: dict[str, Callable[..., Any]] = {
     **{name: getattr(arithmetic, name) for name in _SAME_NAME.split()},
-    "conjugate": arithmetic.positive,
+    "conjugate": lambda x: arithmetic.positive(_numbers(x)),
     "deg2rad": lambda x: floats(x)[0] * (math.pi / 180),
     "degrees": lambda x: floats(x)[0] * (180 / math.pi),
     "fabs": lambda x: abs(floats(x)[0]),
@@ -84,6 +110,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "ldexp": _ldexp,
     "logaddexp": logaddexp,
     "logaddexp2": _logaddexp2,
+    "positive": _positive,
     "rad2deg": lambda x: floats(x)[0] * (180 / math.pi),
     "radians": lambda x: floats(x)[0] * (math.pi / 180),
     "reciprocal": _reciprocal,
@@ -99,7 +126,8 @@ def as_ufunc(function: Callable[..., Any], arity: int) -> Callable[..., Any]:
         operands, out = [weak(each) for each in x[:arity]], x[arity] if len(x) > arity else out
         if dtype is not None and (dtype := checked_dtype(dtype)) != BOOL:
             for each in operands:
-                if not np.can_cast(dtype_of(each), dtype, "same_kind"):
+                is_weak_int = kind_of(each) is Kind.PYTHON and dtype_of(each).kind != "f"
+                if not (is_weak_int or np.can_cast(dtype_of(each), dtype, "same_kind")):
                     raise TypeError(f"cannot cast an input from {dtype_of(each)} to {dtype}")
             operands = [asarray(cast(each, dtype)) for each in operands]
         result = unboxed(function(*operands))
@@ -136,7 +164,8 @@ def _divmod(x1: Any, x2: Any, /) -> Any:
 def modf(x: Any, /) -> Any:
     (x,) = floats(x)
     whole = arithmetic.trunc(x)
-    return where(isinf(x), 0, x - whole), whole
+    fraction = where(arithmetic.signbit(x), -(whole - x), x - whole)  # a zero has the sign of `x`
+    return where(isinf(x), arithmetic.copysign(0, x), fraction), whole
 
 
 @provides("fix", out=1)
@@ -147,6 +176,10 @@ def fix(x: Any) -> Any:
 @provides("round around .round", out=2)
 def _round(a: Any, decimals: Any = 0) -> Any:
     a, decimals = asarray(a), operator.index(decimals)
+    if a.dtype == BOOL:
+        if decimals:
+            raise TypeError("booleans cannot be rounded to decimals")
+        return arithmetic.rint(a)
     if a.dtype.kind != "f" and decimals >= 0:
         return unboxed(copy(a))
     scale = 10.0 ** abs(decimals)
@@ -188,11 +221,13 @@ provides(".imag", attribute=True)(imag)
 @provides("sinc")
 def sinc(x: Any) -> Any:
     # Near zero the series keeps the derivatives, which the quotient loses to cancellation.
-    y = math.pi * inexact(x)
+    angle = math.pi * inexact(x)
+    is_small, y = abs(angle) < 1, widened(angle)
+    square, far = arithmetic.square(where(is_small, y, 0)), where(is_small, 1, y)
     series: Any = 0.0
-    for k in range(12, 0, -2):
-        series = (series - 1) * (y * y) / -(k * (k + 1))
-    return where(abs(y) < 0.25, 1 - series, arithmetic.sin(y) / y)
+    for k in range(10, -1, -1):
+        series = series * square + (-1) ** k / math.factorial(2 * k + 1)
+    return cast(where(is_small, series, arithmetic.sin(far) / far), angle.dtype)
 
 
 @provides("isposinf", out=1)
@@ -254,7 +289,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if any(asarray(condition).dtype != BOOL for condition in condlist):
         raise TypeError("the conditions of select must be boolean arrays")
     dtype = result_dtype([*map(weak, choicelist), weak(default)])
-    result = cast(weak(default), dtype)
+    result = cast(asarray(default), dtype)
     for condition, choice in list(zip(condlist, choicelist, strict=True))[::-1]:
         result = where(condition, choice, asarray(result))
     return as_ndarray(result)

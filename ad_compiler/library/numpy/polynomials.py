@@ -11,6 +11,7 @@ from ad_compiler.library import shapes
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.conversion import arange, asarray, cast
 from ad_compiler.library.numpy.basics import (
+    check,
     fresh,
     inexact,
     length,
@@ -34,6 +35,7 @@ def polyval(p: Any, x: Any) -> Any:
 @provides("polynomial.polynomial.polyval")
 def _ascending_polyval(x: Any, c: Any) -> Any:
     c = with_rank(inexact(c), 1)
+    check(c.shape[0] > 0, "a polynomial needs a coefficient", error=IndexError)
     return polyval(c[::-1][(..., *[None] * rank_of(x))], x)
 
 

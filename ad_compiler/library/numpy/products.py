@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
-from ad_compiler.library.conversion import asarray, with_extents
+from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import (
     as_ndarray,
     check,
@@ -19,6 +19,7 @@ from ad_compiler.library.numpy.basics import (
     promoted,
     rank_of,
     unboxed,
+    widened,
     with_rank,
 )
 from ad_compiler.library.numpy.creation import converted, of_same_kind
@@ -80,7 +81,8 @@ def outer(a: Any, b: Any) -> Any:
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     a, b = (shapes.moveaxis(x, axis, -1) for x in promoted(x1, x2))
     b = with_extents(b, (*b.extents[:-1], a.extents[-1]), "vecdot: shape {} should be {}")
-    return reductions.sum(a * b, -1, dtype=a.dtype)
+    products = widened(a) * widened(b)
+    return cast(reductions.sum(products, -1, dtype=products.dtype), a.dtype)
 
 
 provides("matvec", out=2)(lambda x1, x2, /: (asarray(x1) @ asarray(x2)[..., None])[..., 0])

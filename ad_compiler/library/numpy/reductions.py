@@ -18,7 +18,9 @@ from ad_compiler.library.numpy.basics import (
     flat_or_axis,
     is_positive,
     replaced,
+    unboxed,
     weak,
+    widened,
 )
 from ad_compiler.library.numpy.creation import converted
 from ad_compiler.library.numpy.elementwise import floats
@@ -51,9 +53,19 @@ def _total(
         if is_plain and _is_shape(a):  # as a polynomial, `np.prod(x.shape)` can be an extent
             return asarray(builtin(a))
         result = reduce(masked(asarray(a), where, builtin(())), axis, keepdims, dtype)
-        return result if initial is None else combine(result, cast(initial, result.dtype))
+        if initial is not None:
+            result = combine(result, cast(initial, result.dtype))
+        return _unsigned_total(result, a, dtype)
 
     return total
+
+
+def _unsigned_total(result: Any, a: Any, dtype: Any) -> Any:
+    """NumPy gives a uint64 for unsigned terms, and the int64 here holds only half of those."""
+    if dtype is None and asarray(a).dtype.kind == "u":
+        message = "a total of unsigned integers is beyond int64; give it a `dtype`"
+        check(reductions.all(result >= 0), message, error=OverflowError)
+    return result
 
 
 def _is_shape(a: Any) -> bool:
@@ -141,7 +153,7 @@ def nansum(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) -
 
 @provides("nanprod", out=3)
 def nanprod(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) -> Any:
-    return reductions.prod(without_nan(a, 1), axis, keepdims, dtype)
+    return prod(without_nan(a, 1), axis, dtype, keepdims)
 
 
 def _nan_extreme(reduce: Callable[..., Any], neutral: float) -> Callable[..., Any]:
@@ -169,17 +181,31 @@ provides("nanargmax", out=2)(_nan_position(reductions.argmax, -np.inf))
 provides("nanargmin", out=2)(_nan_position(reductions.argmin, np.inf))
 
 
-def exponential_shift(a: Any, axis: Any) -> Any:
-    """What to subtract so that `exp` cannot overflow. Results do not depend on it."""
-    peak = largest(stop_gradient(a), axis, keepdims=True, initial=-np.inf)
-    return named(arithmetic.where(arithmetic.isfinite(peak), peak, 0), "peak")
+def exponential_peak(a: Any, axis: Any) -> tuple[Any, Any]:
+    """The largest value, and what to subtract so that `exp` cannot overflow.
+
+    Results depend on neither.
+    """
+    peak = named(largest(stop_gradient(a), axis, keepdims=True, initial=-np.inf), "peak")
+    return peak, named(arithmetic.where(arithmetic.isfinite(peak), peak, 0), "shift")
 
 
 def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
     (a,) = floats(a)
-    shift = exponential_shift(a, axis)
-    result = arithmetic.log(reductions.sum(arithmetic.exp(a - shift), axis, keepdims))
-    return result + (shift if keepdims else shapes.squeeze(shift, shapes.axes_of(axis, a.ndim)))
+    wide = widened(a)
+    peak, shift = exponential_peak(wide, axis)
+    # The ones of the largest terms would round the others away, so they are counted apart. A row
+    # of -inf counts as one too: its result is then its peak, and its derivative is zero.
+    ones = named(cast(wide == shift, wide.dtype), "ones")
+    rest = reductions.sum(arithmetic.exp(wide - shift) - ones, axis, keepdims=True)
+    ties = arithmetic.maximum(reductions.sum(ones, axis, keepdims=True) - 1, 0)
+    return reduced(cast(arithmetic.log1p(rest + ties) + peak, a.dtype), axis, keepdims)
+
+
+def reduced(result: Any, axis: Any, keepdims: Any) -> Any:
+    """The result of a reduction that has kept its axes, as it was asked for."""
+    axes = shapes.axes_of(axis, result.ndim)
+    return result if keepdims else unboxed(shapes.squeeze(result, axes))
 
 
 def _check_loop(own: DType, wanted: Any) -> None:
@@ -191,6 +217,8 @@ def _check_loop(own: DType, wanted: Any) -> None:
 def _ufunc_reduce(reduce: Callable[..., Any]) -> Callable[..., Any]:
     def ufunc_reduce(array: Any, axis: Any = 0, dtype: Any = None, keepdims: Any = False) -> Any:
         result = reduce(converted(asarray(array), dtype), axis, keepdims)
+        if reduce is reductions.prod:
+            _unsigned_total(result, array, dtype)
         if reduce is logsumexp or result.dtype == BOOL:
             _check_loop(result.dtype, dtype)
         return converted(result, dtype)
@@ -225,7 +253,9 @@ def _running_total(routine: Primitive) -> Callable[..., Any]:
     def running(a: Any, axis: Any = None, dtype: Any = None) -> Any:
         a = asarray(a)
         natural = a.dtype if a.dtype.kind == "f" else INT64
-        return _scan(routine, a, axis, natural if dtype is None else dtype)
+        return _unsigned_total(
+            _scan(routine, a, axis, natural if dtype is None else dtype), a, dtype
+        )
 
     return running
 

@@ -13,7 +13,7 @@ import numpy as np
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member
 from ad_compiler.library.barriers import marked
-from ad_compiler.library.conversion import asarray, with_extents
+from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.indexing import assign
 from ad_compiler.library.shapes import as_new_view
 from ad_compiler.library.staging import current
@@ -49,6 +49,11 @@ _NEW_VIEWS = {
 _BROADCAST = {
     *("clip", "einsum", "fix", "isneginf", "isposinf", "matmul", "matvec", "outer"),
     *("vecdot", "vecmat", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"),
+}
+# These add up in the dtype of `out` if that is wider, and store into one of any dtype.
+_ACCUMULATING = {
+    *("sum", "prod", "mean", "cumsum", "cumprod", "trace", "reduce", "accumulate"),
+    *("nansum", "nanprod", "nancumsum", "nancumprod", "cumulative_sum", "cumulative_prod"),
 }
 # These need an `out` of the very dtype of their result.
 _UNCAST = {"dot", "multi_dot"}
@@ -152,6 +157,10 @@ def _entry_point(name: str, function: Callable[..., Any], out: int | None) -> Ca
             value = kwargs.pop(key)
             if not isinstance(value, str | int | None) or value not in _NEUTRAL.get(key, ()):
                 refuse(f"the argument `{key}` of `{name}`")
+        if isinstance(target, Array) and name.rpartition(".")[2] in _ACCUMULATING:
+            return _accumulated(
+                name, target, inspect.signature(function).bind(*args, **kwargs), function
+            )
         result = function(*args, **kwargs)
         if target is not None:
             return _store_result(name, target, result)
@@ -162,6 +171,14 @@ def _entry_point(name: str, function: Callable[..., Any], out: int | None) -> Ca
 
     entry.__dict__["out"] = out  # for docs/supported.md
     return entry
+
+
+def _accumulated(name: str, out: Array, call: Any, function: Callable[..., Any]) -> Any:
+    first = next(iter(call.arguments))
+    if call.arguments.get("dtype") is None:
+        terms = asarray(call.arguments[first])
+        call.arguments[first] = cast(terms, np.promote_types(terms.dtype, out.dtype))
+    return _store_result(name, out, cast(function(*call.args, **call.kwargs), out.dtype))
 
 
 def _store_result(name: str, out: Any, result: Any) -> Any:

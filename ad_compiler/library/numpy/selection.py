@@ -226,19 +226,29 @@ def fill(a: Any, value: Any) -> None:
     a[...] = value
 
 
-def _at(sign: Callable[[Any], Any]) -> Callable[..., None]:
+def _at(subtracts: bool) -> Callable[..., None]:
     def at(a: Any, indices: Any, b: Any, /) -> None:
         if not isinstance(a, Array) or a.kind < Kind.NDARRAY:
             raise TypeError("first operand must be array")
-        if a.dtype.kind != "f" and asarray(b).dtype.kind == "f":
+        b = asarray(b)
+        if a.dtype.kind != "f" and b.dtype.kind == "f":
             refuse(f"adding floats to {a.dtype} with `at`", "Convert the array or the values.")
-        indexing.add_at(a, indices, sign(asarray(b)))
+        if a.dtype != BOOL:
+            indexing.add_at(a, indices, -cast(b, a.dtype) if subtracts else b)
+        elif b.dtype != BOOL:
+            refuse("adding integers to booleans with `at`", "Convert the array or the values.")
+        elif subtracts:
+            raise TypeError("booleans cannot be subtracted")
+        else:
+            counts = full(a.shape, 0)
+            indexing.add_at(counts, indices, b)
+            a[counts > 0] = True
 
     return at
 
 
-provides("add.at")(_at(lambda b: b))
-provides("subtract.at")(_at(lambda b: -b))
+provides("add.at")(_at(subtracts=False))
+provides("subtract.at")(_at(subtracts=True))
 
 
 provides("s_.__getitem__")(lambda key: key)

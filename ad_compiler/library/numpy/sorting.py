@@ -209,11 +209,10 @@ def _add_reduceat(array: Any, indices: Any, axis: Any = 0) -> Any:
     counts = arithmetic.maximum(ends - starts, 1)
     segment = repeat(arange(starts.size), counts)
     shifts = starts - (cumsum(counts) - counts)
-    totals = full(
-        (starts.size, *rows.shape[1:]), 0, rows.dtype if rows.dtype.kind == "f" else INT64
-    )
+    is_float = rows.dtype.kind == "f"
+    totals = full((starts.size, *rows.shape[1:]), 0, FLOAT64 if is_float else INT64)
     indexing.add_at(totals, segment, pick(rows, arange(segment.size) + pick(shifts, segment)))
-    return shapes.moveaxis(totals, 0, axis)
+    return shapes.moveaxis(cast(totals, rows.dtype) if is_float else totals, 0, axis)
 
 
 @provides("isin")

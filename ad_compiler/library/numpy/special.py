@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +10,32 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.ir.types import FLOAT32, FLOAT64
-from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.arithmetic import exp, log, log1p, where
-from ad_compiler.library.conversion import arange, asarray, cast
-from ad_compiler.library.numpy.basics import broadcast_together, check, fresh, inexact, weak
+from ad_compiler.library import arithmetic, reductions
+from ad_compiler.library.arithmetic import exp, isfinite, log, log1p, where
+from ad_compiler.library.array import Kind
+from ad_compiler.library.conversion import arange, asarray, cast, stop_gradient
+from ad_compiler.library.numpy.basics import (
+    ZERO,
+    broadcast_together,
+    check,
+    fresh,
+    inexact,
+    weak,
+    widened,
+)
 from ad_compiler.library.numpy.elementwise import as_ufunc, logaddexp, on_floats
-from ad_compiler.library.numpy.reductions import exponential_shift
+from ad_compiler.library.numpy.reductions import exponential_peak, reduced
+from ad_compiler.library.numpy.reductions import logsumexp as unweighted_logsumexp
 from ad_compiler.library.numpy.registry import provides
-from ad_compiler.library.promotion import result_dtype
+from ad_compiler.library.promotion import dtype_of, result_dtype
+from ad_compiler.library.staging import kind_of
 from ad_compiler.primitives import routines
 
 erfc, ndtri = on_floats(routines.erfc), on_floats(routines.ndtri)
 gamma, gammaln = on_floats(routines.gamma), on_floats(routines.gammaln)
 _polygamma = on_floats(routines.polygamma)
+
+_FEW_FACTORS = 30
 
 
 def ndtr(x: Any) -> Any:
@@ -30,14 +44,21 @@ def ndtr(x: Any) -> Any:
 
 def log_ndtr(x: Any) -> Any:
     # Far in the lower tail erfc underflows, and the asymptotic series has converged.
-    wide = cast(x, FLOAT64)
+    far, near = where(x < -20, x, -20), where(x < -20, -20, x)
     series: Any = 1.0
-    for k in range(11, 0, -2):
-        series = 1 - k * series / (wide * wide)
-    tail = log(series / -wide) - 0.5 * wide * wide - 0.5 * math.log(2 * math.pi)
-    nearer_tail = ndtr(where(wide > 0, -wide, wide))
-    body = where(wide > 0, log1p(-nearer_tail), log(nearer_tail))
-    return cast(where(wide < -20, tail, body), x.dtype)
+    for k in range(15, 0, -2):
+        series = 1 - k * series / far / far
+    tail = log(series) - log(-far) - 0.5 * far * far - 0.5 * math.log(2 * math.pi)
+    nearer_tail = ndtr(where(near > 0, -near, near))
+    body = where(near > 0, log1p(-nearer_tail), log(where(near > 0, 1, nearer_tail)))
+    return where(x < -20, tail, body)
+
+
+def _logit(p: Any) -> Any:
+    # Near a half the odds are near one, and their logarithm is all rounding error.
+    is_central = abs(p - 0.5) < 0.25
+    excess = where(is_central, 2 * p - 1, 0)
+    return where(is_central, log1p(excess / (1 - p)), log(p / (1 - p)))
 
 
 def _erfinv(y: Any) -> Any:
@@ -47,47 +68,94 @@ def _erfinv(y: Any) -> Any:
     return where(abs(y) < 0.5, x - excess, x)
 
 
-def _weighted_log(logarithm: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+def _weighted_log(logarithm: Callable[[Any], Any], pole: int) -> Callable[[Any, Any], Any]:
     def weighted(x: Any, y: Any) -> Any:
-        logs = logarithm(y)
-        return where((x == 0) & ~arithmetic.isfinite(logs) & (y == y), 0, x * logs)
+        # A weight of zero wins over the pole, and over what lies beyond it.
+        is_void = (x == 0) & ((y <= pole) | (y == np.inf))
+        return x * logarithm(where(is_void, pole + 1, y))
 
     return weighted
 
 
-xlogy, xlog1py = _weighted_log(log), _weighted_log(log1p)
+xlogy, xlog1py = _weighted_log(log, 0), _weighted_log(log1p, -1)
+
+
+def _log_ratio(x: Any, y: Any) -> Any:
+    """`log(x / y)`, also where that quotient is near one or out of range."""
+    ratio = stop_gradient(x / y)
+    is_near, is_lost = (ratio > 0.5) & (ratio < 2), ~((ratio > 1e-300) & (ratio < 1e300))
+    direct = log(x / where(is_lost, 1, y)) - log(where(is_lost, y, 1))
+    return where(is_near, log1p(where(is_near, x - y, 0) / y), direct)
 
 
 def _rel_entr(x: Any, y: Any) -> Any:
-    outside = (x < 0) | (y < 0) | ((x > 0) & (y == 0))
-    return where(outside, np.inf, where((x == 0) & (y >= 0), 0, x * log(x / y)))
+    is_inside = ~((x <= 0) | (y <= 0)) | (x != x) | (y != y)
+    inside = x * _log_ratio(where(is_inside, x, 1), where(is_inside, y, 1))
+    return where(is_inside | ((x == 0) & (y >= 0)), inside, np.inf)
 
 
-def _stirling_error(x: Any) -> Any:
-    """What Stirling's formula lacks of gammaln. Above 50, three terms are exact to rounding."""
-    return (1 / 12 - (1 / 360 - 1 / 1260 / (x * x)) / (x * x)) / x
+def _kl_div(x: Any, y: Any) -> Any:
+    is_outside = ((x < 0) | (y < 0) | ((x > 0) & (y == 0))) & (x == x) & (y == y)
+    return where(is_outside, np.inf, _rel_entr(x, y) + (y - x))
 
 
-def betaln(a: Any, b: Any) -> Any:
-    large, small = (cast(where(a > b, *pair), FLOAT64) for pair in ((a, b), (b, a)))
+def stirling_error(x: Any) -> Any:
+    """What Stirling's formula lacks of gammaln. Above 50, four terms are exact to rounding."""
+    square = 1 / x / x
+    return (1 / 12 - (1 / 360 - (1 / 1260 - square / 1680) * square) * square) / x
+
+
+def _ordered(a: Any, b: Any) -> tuple[Any, Any]:
+    return where(a > b, a, b), where(a > b, b, a)
+
+
+def log_beta(a: Any, b: Any) -> Any:
+    """Its error is relative to its terms, which serves for the logarithm of a density."""
+    large, small = _ordered(a, b)
     total = large + small
     # Of gammaln(large) - gammaln(total), most digits cancel. The formula's terms do not.
-    stirling = small * (1 - log(total)) - (large - 0.5) * log1p(small / large)
-    stirling = stirling + (_stirling_error(large) - _stirling_error(total))
-    difference = where((large > 50) & (total > 50), stirling, gammaln(large) - gammaln(total))
-    return cast(gammaln(small) + difference, a.dtype)
+    is_far = (large > 50) & (total > 50)
+    far, far_total = where(is_far, large, 50), where(is_far, total, 50)
+    stirling = small * (1 - log(far_total)) - (far - 0.5) * log1p(where(is_far, small, 0) / far)
+    stirling = stirling + (stirling_error(far) - stirling_error(far_total))
+    return gammaln(small) + where(is_far, stirling, gammaln(large) - gammaln(total))
 
 
 def log_comb(n: Any, k: Any) -> Any:
-    return -betaln(k + 1, n - k + 1) - log1p(n)
+    return -log_beta(k + 1, n - k + 1) - log1p(n)
+
+
+def _is_pole(x: Any) -> Any:
+    return (x <= 0) & (x == arithmetic.floor(x))
 
 
 def _gamma_sign(x: Any) -> Any:
-    return where((x < 0) & (arithmetic.floor(x) % 2 == 1), cast(-1, x.dtype), cast(1, x.dtype))
+    return where((x < 0) & (arithmetic.floor(x) % 2 == 1), -1.0, 1.0)
 
 
-def _beta(a: Any, b: Any) -> Any:
-    return exp(betaln(a, b)) * cast(_gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b), a.dtype)
+def _beta(a: Any, b: Any) -> tuple[Any, Any]:
+    """The beta function, and the logarithm of its size."""
+    large, small = _ordered(a, b)
+    # The pole of gamma(small) may meet one of gamma(total), and the limit is a reflection.
+    is_limit = (
+        _is_pole(small) & (large == arithmetic.floor(large)) & (large + small < 1) & (large > 0)
+    )
+    small, sign = where(is_limit, 1 - large - small, small), where(is_limit, 1 - large % 2 * 2, 1.0)
+    total, is_pole = large + small, (_is_pole(small) | _is_pole(large)) & (large == large)
+    limit = where(large == np.inf, -np.inf * arithmetic.sign(small), log_beta(large, small))
+    logarithm = where(is_pole, np.inf, limit)
+    signs = where(is_pole, 1, _gamma_sign(large) * _gamma_sign(small) * _gamma_sign(total))
+    # Where the gammas are in range, their product has less error than an exponential.
+    is_direct = (abs(logarithm) < 600) & (abs(large) + abs(small) < 170) & (abs(small) > 1e-100)
+    p, q = where(is_direct, large, 1), where(is_direct, small, 1)
+    direct = gamma(p) / gamma(p + q) * gamma(q)
+    value = where(is_direct, direct, signs * exp(logarithm))
+    return sign * value, where(is_direct, log(abs(direct)), logarithm)
+
+
+def _corrected(rough: Any, value: Any) -> Any:
+    """`value`, with the derivatives of `rough`, which is near it."""
+    return rough + stop_gradient(where(isfinite(value - rough), value - rough, 0))
 
 
 _UNARY: dict[str, Callable[..., Any]] = {
@@ -105,32 +173,40 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "log_expit": lambda x: -logaddexp(0, -x),
     "log_ndtr": log_ndtr,
     "loggamma": lambda x: where(x < 0, np.nan, gammaln(x)),
-    "logit": lambda p: log(p / (1 - p)),
+    "logit": _logit,
     "ndtr": ndtr,
     "ndtri": ndtri,
-    "softplus": lambda x: logaddexp(0, x),
 }
 _BINARY: dict[str, Callable[..., Any]] = {
-    "beta": _beta,
-    "betaln": betaln,
-    "kl_div": lambda x, y: _rel_entr(x, y) - x + y,
+    "beta": lambda a, b: _beta(a, b)[0],
+    "betaln": lambda a, b: _beta(a, b)[1],
+    "kl_div": _kl_div,
     "rel_entr": _rel_entr,
     "xlog1py": xlog1py,
     "xlogy": xlogy,
 }
+# The steps of these would magnify the roundings of float32.
+_IN_DOUBLE = ("beta", "betaln", "erfcinv", "erfinv", "kl_div", "log_ndtr", "ndtr", "rel_entr")
 
 
-def _in_single_or_double(function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_scipys_dtype(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def promoting(*values: Any) -> Any:
-        dtype = FLOAT32 if result_dtype(values) == FLOAT32 else FLOAT64
-        return function(*(inexact(cast(weak(value), dtype)) for value in values))
+        # Which loop a narrow dtype takes differs among SciPy's functions and releases.
+        ones = [dtype_of(x).type(1) for x in values]
+        ones = [
+            x.item() if kind_of(v) is Kind.PYTHON else x for x, v in zip(ones, values, strict=True)
+        ]
+        dtype = getattr(importlib.import_module("scipy.special"), name)(*ones).dtype
+        working = FLOAT64 if name in _IN_DOUBLE else dtype
+        return cast(function(*(asarray(cast(cast(x, dtype), working)) for x in values)), dtype)
 
     return promoting
 
 
 for _arity, _table in enumerate((_UNARY, _BINARY), 1):
     for _name, _function in _table.items():
-        provides(f"scipy.special.{_name}")(as_ufunc(_in_single_or_double(_function), _arity))
+        provides(f"scipy.special.{_name}")(as_ufunc(_with_scipys_dtype(_name, _function), _arity))
+provides("scipy.special.softplus")(as_ufunc(lambda x: logaddexp(0, x), 1))
 
 
 @provides("scipy.special.polygamma")
@@ -141,21 +217,36 @@ def polygamma(n: Any, x: Any) -> Any:
 @provides("scipy.special.factorial")
 def factorial(n: Any) -> Any:
     n = cast(asarray(n), FLOAT64)
-    return where(n < 0, 0, gamma(n + 1))
+    product = gamma(where(n < 0, 0, n) + 1)
+    whole = where(n == arithmetic.floor(n), arithmetic.rint(product), product)
+    return where(n < 0, 0, _corrected(product, whole))
 
 
 @provides("scipy.special.comb")
 def comb(N: Any, k: Any) -> Any:
-    is_whole = all(asarray(x).dtype.kind != "f" for x in (N, k))
-    n, k = (cast(asarray(x), FLOAT64) for x in (N, k))
-    ways = exp(log_comb(n, k))
-    return where((k < 0) | (k > n), 0, arithmetic.rint(ways) if is_whole else ways)
+    dtype = FLOAT32 if all(asarray(x).dtype == FLOAT32 for x in (N, k)) else FLOAT64
+    n, k = broadcast_together(*(cast(asarray(x), FLOAT64) for x in (N, k)))
+    is_inside = (k >= 0) & (k <= n)
+    n, k = where(is_inside, n, 0), where(is_inside, k, 0)
+    beta, logarithm = _beta(k + 1, n - k + 1)
+    ways = where(beta > 1e-290, 1 / (n + 1) / beta, exp(-logarithm - log1p(n)))
+    # A few whole factors are multiplied out, so that a whole number comes out whole.
+    is_whole = (n == arithmetic.floor(n)) & (k == arithmetic.floor(k))
+    count, steps = where(is_whole, arithmetic.minimum(k, n - k), k)[..., None], arange(_FEW_FACTORS)
+    above, below = (
+        reductions.prod(where(steps < count, x[..., None] - steps, 1), -1)
+        for x in (n, count[..., 0])
+    )
+    is_few = (count[..., 0] <= _FEW_FACTORS) & (k == arithmetic.floor(k)) & isfinite(above)
+    exact = where(is_few, above / below, ways)
+    ways = _corrected(ways, where(is_whole, arithmetic.rint(exact), exact))
+    return cast(where(is_inside, ways, 0), dtype)
 
 
 @provides("scipy.special.multigammaln")
 def multigammaln(a: Any, d: Any) -> Any:
     a = inexact(a)
-    check(reductions.all(a > 0.5 * (d - 1)), "condition a > 0.5 * (d - 1) not met")
+    check(~reductions.any(a <= 0.5 * (d - 1)), "condition a > 0.5 * (d - 1) not met")
     terms = gammaln(a[..., None] - 0.5 * arange(d))
     return d * (d - 1) * (0.25 * math.log(math.pi)) + reductions.sum(terms, -1)
 
@@ -164,29 +255,38 @@ def multigammaln(a: Any, d: Any) -> Any:
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
 ) -> Any:
-    a = inexact(a)
-    if b is not None:
-        a, b = broadcast_together(a, cast(weak(b), result_dtype([a, weak(b)])))
-    shift = exponential_shift(a if b is None else where(b == 0, -np.inf, a), axis)
-    terms = exp(a - shift)
-    if b is not None:
-        terms = where((b == 0) & ~arithmetic.isfinite(terms), 0, b * terms)
-    total = reductions.sum(terms, axis, keepdims)
-    shift = shift if keepdims else shapes.squeeze(shift, shapes.axes_of(axis, a.ndim))
-    if return_sign:
-        return log(abs(total)) + shift, arithmetic.sign(total)
-    return log(total) + shift
+    if b is None:
+        result = unweighted_logsumexp(inexact(a), axis, keepdims)
+        sign = where(result == result, cast(result > -np.inf, result.dtype), result)
+        return (result, sign) if return_sign else result
+    dtype = result_dtype([weak(a), weak(b), 1.0])
+    a, b = broadcast_together(*(widened(asarray(cast(weak(x), dtype))) for x in (a, b)))
+    peak, shift = exponential_peak(where(b == 0, -np.inf, a), axis)
+    is_void = (b == 0) & ~isfinite(exp(a - shift))
+    ones = cast((a == shift) & isfinite(b), a.dtype)
+    rest = reductions.sum(b * (exp(where(is_void, -np.inf, a - shift)) - ones), axis, True)
+    first = reductions.sum(where(ones == 1, b, 0), axis, True)
+    total = first + rest
+    size = (abs(total) if return_sign else total) + cast(peak == -np.inf, a.dtype)
+    is_near_one = (first == 1) & (abs(rest) < 0.5)
+    logarithm = where(is_near_one, log1p(where(is_near_one, first - 1 + rest, 0)), log(size))
+    result, sign = (
+        reduced(cast(x, dtype), axis, keepdims) for x in (logarithm + peak, arithmetic.sign(total))
+    )
+    return (result, sign) if return_sign else result
 
 
 @provides("scipy.special.softmax")
 def softmax(x: Any, axis: Any = None) -> Any:
-    x = inexact(x)
-    terms = exp(x - exponential_shift(x, axis))
-    return terms / reductions.sum(terms, axis, keepdims=True)
+    x = asarray(x)
+    terms = exp(x - reductions.max(stop_gradient(x), axis, True))
+    return cast(widened(terms) / reductions.sum(widened(terms), axis, True), terms.dtype)
 
 
 @provides("scipy.special.log_softmax")
 def log_softmax(x: Any, axis: Any = None) -> Any:
-    x = inexact(x)
-    shifted = x - exponential_shift(x, axis)
-    return shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))
+    x = asarray(x)
+    peak = reductions.max(stop_gradient(x), axis, True)
+    shifted = x - where(isfinite(peak), peak, ZERO)
+    terms = exp(shifted)
+    return shifted - cast(log(reductions.sum(widened(terms), axis, True)), terms.dtype)

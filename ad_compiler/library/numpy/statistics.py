@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.ir.types import BOOL, FLOAT64, INT64
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
@@ -25,6 +25,7 @@ from ad_compiler.library.numpy.basics import (
     rank_of,
     unboxed,
     weak,
+    widened,
     with_rank,
 )
 from ad_compiler.library.numpy.creation import converted, linspace
@@ -55,7 +56,7 @@ def mean(
     return cast(total / _count(a, axis, keepdims, where), a.dtype)
 
 
-def _spread(finish: Callable[[Any], Any]) -> Callable[..., Any]:
+def _spread(finish: Callable[[Any], Any], without_freedom: float = 0.0) -> Callable[..., Any]:
     def spread(
         a: Any,
         axis: Any = None,
@@ -67,10 +68,12 @@ def _spread(finish: Callable[[Any], Any]) -> Callable[..., Any]:
         correction: Any = None,
     ) -> Any:
         a = converted(inexact(a), dtype)
-        deviations = masked(a - mean(a, axis, keepdims=True, where=where), where, 0)
+        wide = widened(a)
+        deviations = masked(wide - mean(wide, axis, keepdims=True, where=where), where, 0)
         squares = reductions.sum(arithmetic.square(deviations), axis, keepdims)
         freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
-        return finish(squares / cast(arithmetic.maximum(freedom, 0), a.dtype))
+        divisor = arithmetic.where(freedom > 0, freedom, without_freedom)
+        return cast(finish(squares / cast(divisor, wide.dtype)), a.dtype)
 
     return spread
 
@@ -81,10 +84,11 @@ def _not_nan(a: Any, dtype: Any) -> Any:
     return ~isnan(a)
 
 
-def _skipping_nan(spread: Callable[..., Any]) -> Callable[..., Any]:
+def _skipping_nan(finish: Callable[[Any], Any]) -> Callable[..., Any]:
     def nan_spread(
         a: Any, axis: Any = None, dtype: Any = None, ddof: Any = 0, keepdims: Any = False
     ) -> Any:
+        spread = _spread(finish, np.nan if asarray(a).dtype.kind == "f" else 0.0)
         return spread(a, axis, dtype, ddof, keepdims, where=_not_nan(a, dtype))
 
     return nan_spread
@@ -92,8 +96,8 @@ def _skipping_nan(spread: Callable[..., Any]) -> Callable[..., Any]:
 
 var = provides("var .var", out=3)(_spread(lambda variance: variance))
 std = provides("std .std", out=3)(_spread(arithmetic.norm_root))
-provides("nanvar", out=3)(_skipping_nan(var))
-provides("nanstd", out=3)(_skipping_nan(std))
+provides("nanvar", out=3)(_skipping_nan(lambda variance: variance))
+provides("nanstd", out=3)(_skipping_nan(arithmetic.norm_root))
 
 
 @provides("nanmean", out=3)
@@ -150,12 +154,16 @@ def cov(
     x = converted(x, FLOAT64 if dtype is None else dtype)
     ddof = (0 if bias else 1) if ddof is None else ddof
     given = [cast(asarray(each), x.dtype) for each in (fweights, aweights) if each is not None]
+    for each in given:
+        check(~reductions.any(each < 0), "weights cannot be negative")
+    if fweights is not None:
+        is_whole = reductions.all(given[0] == arithmetic.rint(given[0]))
+        check(is_whole, "fweights must be integer", error=TypeError)
     weights = math.prod(given) if given else None
     centred = x - average(x, 1, weights, keepdims=True)
     if weights is None:
         freedom, weighted = x.shape[1] - ddof, centred
     else:
-        check(reductions.all(weights >= 0), "weights cannot be negative")
         total, weighted = reductions.sum(weights), centred * weights
         freedom = total - ddof * (
             1 if aweights is None else reductions.sum(weights * given[-1]) / total
@@ -186,23 +194,29 @@ _METHODS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _between(below: Any, above: Any, share: Any) -> Any:
+    """From the nearer neighbour, so that each is met exactly."""
     gap = above - below
-    # An infinite neighbour decides the result, unless it has no share.
-    unbounded = where(share == 0, below, below * (1 - share) + above * share)
-    return where(share == 1, above, where(arithmetic.isfinite(gap), below + gap * share, unbounded))
+    return where(share < 0.5, below + gap * share, above - gap * (1 - share))
 
 
-def _quantile(
-    a: Any, q: Any, axis: Any, method: str, keepdims: Any, skips_nan: bool, allows_empty: bool
-) -> Any:
-    a, blend = asarray(a), _METHODS[option("method", method, *_METHODS)]
-    dtype = result_dtype([inexact(a), weak(q)]) if method in ("linear", "midpoint") else a.dtype
+def _middle(below: Any, above: Any) -> Any:
+    total = widened(below) + widened(above)
+    return cast(where(arithmetic.isinf(total), below / 2 + above / 2, total / 2), below.dtype)
+
+
+def _quantile(a: Any, q: Any, axis: Any, method: str | None, keepdims: Any, skips_nan: bool) -> Any:
+    """`method` is None for a median."""
+    a, blend = asarray(a), _METHODS[method or "linear"]
+    interpolates = method in ("linear", "midpoint")
+    if interpolates and a.dtype == BOOL:
+        raise TypeError("booleans cannot be subtracted, so none lies between two")
+    dtype = result_dtype([inexact(a), weak(q)]) if interpolates or not method else a.dtype
     axes, q = axes_of(axis, a.ndim), cast(asarray(q), FLOAT64)
     check(reductions.all((q >= 0) & (q <= 1)), "Quantiles must be in the range [0, 1]")
     kept, count = [n for k, n in enumerate(a.shape) if k not in axes], reductions.count(a, axes)
     lanes = shapes.reshape(shapes.moveaxis(a, axes, range(len(axes))), (count, *kept))
     ordered = cast(sort(lanes, 0), dtype)
-    if dtype.kind != "f" or not allows_empty:
+    if dtype.kind != "f" or (method and not skips_nan):
         check(count > 0, "an empty array has no quantiles", error=IndexError)
     elif not is_positive(count):  # then the result is NaN
         ordered = shapes.concatenate([ordered, full((1, *kept), np.nan, dtype)])
@@ -215,11 +229,13 @@ def _quantile(
         pick(ordered, arithmetic.minimum(cast(low, INT64) + k, last), *lane) for k in (0, 1)
     )
     share = blend(low, place)
-    if dtype.kind == "f":
+    if interpolates:
         result = _between(below, above, cast(share, dtype))
-        result = result if skips_nan else where(isnan(ordered[last]), np.nan, result)
     else:
         result = where(share == 1, above, below)
+        result = result if method else where(share == 0, below, _middle(below, above))
+    if dtype.kind == "f" and not skips_nan:
+        result = where(isnan(ordered[last]), np.nan, result)
     return shapes.expand_dims(result, [q.ndim + k for k in axes]) if keepdims else unboxed(result)
 
 
@@ -228,14 +244,13 @@ def _quantiles(prefix: str, skips_nan: bool) -> None:
         def quantile(
             a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False
         ) -> Any:
-            return _quantile(
-                a, weak(q) / whole, axis, method, keepdims, skips_nan, allows_empty=skips_nan
-            )
+            method = option("method", method, *_METHODS)
+            return _quantile(a, weak(q) / whole, axis, method, keepdims, skips_nan)
 
         return quantile
 
     def median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-        return _quantile(a, 0.5, axis, "linear", keepdims, skips_nan, allows_empty=True)
+        return _quantile(a, 0.5, axis, None, keepdims, skips_nan)
 
     provides(f"{prefix}quantile", out=3)(scaled(1))
     provides(f"{prefix}percentile", out=3)(scaled(100))
@@ -258,10 +273,14 @@ def _bin_edges(a: Any, bins: Any, limits: Any) -> Any:
         values, is_empty = inexact(a), a.size == 0
         low = where(is_empty, 0, smallest(values, initial=np.inf))
         limits = low, where(is_empty, 1, largest(values, initial=-np.inf))
-    low, high = limits
-    check(arithmetic.isfinite(high - low) & (low <= high), "the range must be finite and rising")
-    margin = cast(arithmetic.equal(low, high), inexact(a).dtype) / 2
-    return linspace(low - margin, high + margin, bins + 1)
+    low, high = map(weak, limits)
+    is_finite = arithmetic.isfinite(low) & arithmetic.isfinite(high)
+    check(is_finite & (low <= high), "the range must be finite and rising")
+    margin = cast(arithmetic.equal(low, high), result_dtype([low, high, 1.0])) / 2
+    dtype = result_dtype([low, high, a, 1.0])  # a value on an edge meets it in its own precision
+    edges = linspace(low - margin, high + margin, bins + 1, dtype=dtype)
+    check(~reductions.any(edges[1:] <= edges[:-1]), "Too many bins for data range.")
+    return edges
 
 
 @provides("histogram")
@@ -277,8 +296,9 @@ def histogram(
     count, inside = edges.size - 1, (a >= edges[0]) & (a <= edges[-1])
     places = clip(searchsorted(edges, a, "right") - 1, 0, count - 1)
     amounts = where(inside, 1 if weights is None else weights, ZERO)
-    totals = full(count, 0, amounts.dtype)
+    totals = full(count, 0, FLOAT64 if amounts.dtype.kind == "f" else amounts.dtype)
     indexing.add_at(totals, places, amounts)
+    totals = cast(totals, amounts.dtype)
     if density:
         totals = totals / cast(edges[1:] - edges[:-1], FLOAT64) / reductions.sum(totals)
     return totals, edges

@@ -106,8 +106,13 @@ TABLE = {
     ),
     "sort": lambda f, m, long, i, edges: (f(m), f(m, 0), f(m, None), f(long), f(i), f(edges)),
     ".sort": _in_place,
-    "argsort .argsort": lambda f, cube, long, i: (f(cube, 1), f(long), f(i, kind="stable")),
-    "partition argpartition .argpartition": lambda f, m: f(m, 2)[:, 2],
+    "argsort .argsort": lambda f, cube, long, i: (  # the order of ties is NumPy's to choose
+        np.take_along_axis(cube, f(cube, 1), 1),
+        long[f(long)],
+        f(i, kind="stable"),
+    ),
+    "partition": lambda f, m: f(m, 2)[:, 2],
+    "argpartition .argpartition": lambda f, m: np.take_along_axis(m, f(m, 2), 1)[:, 2],
     "lexsort": lambda f, i, j: f((i, j)),
     "searchsorted .searchsorted": lambda f, rising, m, i, edges: (
         f(rising, m),
