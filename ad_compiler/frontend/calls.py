@@ -76,6 +76,8 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return call(machine, function, (*first, *args), options | kwargs)
     if (inner := _wrapped_function(machine, callee)) is not None:
         return call(machine, inner, args, kwargs)
+    if instances.makes_named_tuple(callee):
+        return instances.named_tuple(machine, callee, *args, **kwargs)
     if (cls := instances.dataclass_with(callee, args)) is not None:
         return instances.fill_dataclass(machine, cls, args, kwargs)
     if isinstance(callee, types.FunctionType) and _is_parsed(callee, args):

@@ -164,7 +164,10 @@ class Inputs:
         if isinstance(value, Concrete | np.ndarray):
             return self._array(value, source)
         if isinstance(value, tuple):
-            return rebuild_tuple(value, self._items(value, source).values())
+            taken = rebuild_tuple(value, self._items(value, source).values())
+            if self._has_attributes(value, source):
+                taken.__dict__ = value.__dict__
+            return taken
         if isinstance(value, types.MethodType):
             source = self._typed(value, source)
             function = self.take(value.__func__, source.then(".__func__"))
@@ -183,8 +186,16 @@ class Inputs:
     def _equal(self, value: Any, source: Source) -> None:
         source = self._typed(value, source)
         self.require(f"{source.text} == {self.constant(value)}", source.stable)
+        self._has_attributes(value, source)
         if isinstance(value, set | frozenset):
             self._exact_numbers(value, source)
+
+    def _has_attributes(self, value: Any, source: Source) -> bool:
+        """For what is taken by value. Its attributes are read from this very object."""
+        if (fields := getattr(value, "__dict__", None)) is not None:
+            text = f"{self._unstable(source).text}.__dict__"
+            self.require(f"{text} is {self.constant(fields)}" if fields else f"not {text}")
+        return bool(fields)
 
     def _exact_numbers(self, keys: Any, source: Source) -> None:
         """1, 1.0 and True are equal keys."""
@@ -221,11 +232,11 @@ class Inputs:
         }
 
     def _take_keys(self, keys: Iterable[Any]) -> None:
-        """An object that is a key by its identity may change while it stays that key."""
+        """An object may change while it stays the same key."""
         for key in keys:
             if isinstance(key, tuple | frozenset):
                 self._take_keys(key)
-            elif type(key).__hash__ is object.__hash__ and not isinstance(key, Concrete):
+            elif _is_mutable_key(key):
                 self.take(key, self.root(key))
 
     def _object(self, value: Any, source: Source) -> Any:
@@ -238,6 +249,10 @@ class Inputs:
         if not by_path or isinstance(value, Versioned) or is_package_object(value):
             self._pin(value, source)
             self.sources[id(value)] = self.root(value, source.name)
+            if isinstance(value, np.void):  # a record is a view of its array
+                self.require(
+                    f"{self.constant(value)}.tobytes() == {self.constant(value.tobytes())}"
+                )
             if id(value) not in self.heap.fields:
                 self.heap.fresh_object(value, EXTERNAL)
             return value
@@ -424,6 +439,12 @@ class Inputs:
         if isinstance(value, dict):
             return self.heap.fresh({key: self._rooted(item) for key, item in value.items()})
         return self.take(value, self.root(value)) if isinstance(value, Versioned) else value
+
+
+def _is_mutable_key(key: Any) -> bool:
+    is_frozen = getattr(getattr(key, "__dataclass_params__", None), "frozen", False)
+    is_open = hasattr(key, "__dict__") and not (is_frozen or isinstance(key, _BY_VALUE + NUMBERS))
+    return (is_open or type(key).__hash__ is object.__hash__) and not isinstance(key, Concrete)
 
 
 def _twin_of(container: Any) -> Any:

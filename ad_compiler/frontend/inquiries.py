@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 import typing
+from abc import ABCMeta
 from collections import abc
 from typing import Any
 
@@ -52,7 +54,16 @@ def _isinstance(machine: Machine, value: Any, classes: Any) -> Any:
         return classes in cls.__mro__ or functools.reduce(lambda a, b: a & b, flags, True)
     if not isinstance(classes, type) and typing.get_origin(classes) is None:
         raise TypeError("isinstance() arg 2 must be a type, a tuple of types, or a union")
-    return issubclass(cls, classes)
+    return _is_subclass(machine, cls, classes)
+
+
+def _is_subclass(machine: Machine, cls: Any, base: Any) -> bool:
+    found = issubclass(cls, base)
+    is_open = isinstance(base, ABCMeta) and objects.package_of(base) not in sys.stdlib_module_names
+    if is_open and not found:  # it may yet be registered
+        names = ", ".join(map(machine.inputs.constant, (cls, base)))
+        machine.inputs.require(f"not issubclass({names})")
+    return found
 
 
 def _members_of(protocol: Any) -> list[str]:
@@ -68,7 +79,7 @@ def _issubclass(machine: Machine, cls: Any, classes: Any) -> Any:
         return operators.truth(machine, machine.call(hook, (cls,)))
     if is_stand_in(cls):
         raise TypeError("issubclass() arg 1 must be a class")
-    return issubclass(cls, classes)
+    return _is_subclass(machine, cls, classes)
 
 
 @typed_form(getattr)

@@ -21,7 +21,7 @@ from ad_compiler.frontend.objects import (
     set_attribute,
     store_attribute,
 )
-from ad_compiler.frontend.protocols import FORMS, Versioned
+from ad_compiler.frontend.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.values import StagedParameter, rebuild_tuple
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.staging import staging
@@ -29,7 +29,7 @@ from ad_compiler.library.staging import staging
 
 def new_object(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return _named_tuple(machine, cls, args, kwargs)
+        return machine.call(get_attribute(machine, cls, "__new__"), (cls, *args), kwargs)
     if class_member(cls, "__new__")[0] is not object:
         raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
     instance: Any = machine.heap.fresh_object(object.__new__(cls))
@@ -38,18 +38,28 @@ def new_object(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[st
     return instance
 
 
-def _named_tuple(machine: Machine, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    items = dict(zip(cls._fields, cls(*args, **kwargs), strict=True))
+def makes_named_tuple(callee: Any) -> bool:
+    """Whether this is a `__new__` that `namedtuple` wrote, which has no source."""
+    return isinstance(callee, types.FunctionType) and "_tuple_new" in callee.__code__.co_names
+
+
+def named_tuple(machine: Machine, new: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    items = dict(zip(cls._fields, new(cls, *args, **kwargs), strict=True))
     for name in cls._fields[len(args) :]:
-        if name not in kwargs and name in inspect.signature(cls.__new__).parameters:
-            items[name] = _default(machine, cls, "__new__", name)
+        if name not in kwargs:
+            items[name] = _default(machine, new, name)
     return rebuild_tuple(cls, items.values())
 
 
-def _default(machine: Machine, cls: type, method: str, name: str) -> Any:
+@form(tuple.__new__)
+def _new_tuple(machine: Machine, cls: Any, items: Any = ()) -> Any:
+    made = machine.call(tuple, (items,))
+    return made if cls is tuple else rebuild_tuple(cls, made)
+
+
+def _default(machine: Machine, function: Any, name: str) -> Any:
     """The default of a parameter of a generated method."""
-    function = getattr(cls, method)
-    code, place = function.__code__, machine.inputs.root(cls).then(f".{method}")
+    code, place = function.__code__, machine.inputs.root(function)
     if (from_end := code.co_varnames.index(name) - code.co_argcount) < 0:
         value, suffix = function.__defaults__[from_end], f".__defaults__[{from_end}]"
     else:
@@ -75,7 +85,7 @@ def fill_dataclass(machine: Machine, cls: Any, args: Any, kwargs: dict[str, Any]
         if field.name in given:
             value = given[field.name]
         elif field.init and field.default_factory is dataclasses.MISSING:
-            value = _default(machine, cls, "__init__", field.name)
+            value = _default(machine, cls.__init__, field.name)
         elif field.default is not dataclasses.MISSING:
             value = machine.inputs.take(field.default, place.then(".default"))
         elif field.default_factory is not dataclasses.MISSING:

@@ -8,6 +8,7 @@ import enum
 import functools
 import inspect
 import types
+import weakref
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +20,8 @@ from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.values import (
+    IMMUTABLE,
+    NUMBERS,
     UNBOUND,
     AttributeView,
     Choice,
@@ -51,6 +54,8 @@ FIXED_PACKAGES = frozenset(
 _TRUSTED = FIXED_PACKAGES | {"abc", "enum"}
 _CODE = (types.FunctionType, property)
 
+# Their values are fixed, but an instance of a subclass may have attributes too.
+_CONSTANTS = (enum.Enum, tuple, frozenset, *NUMBERS, *IMMUTABLE)
 _BUILT_IN = frozenset([bool, int, float, str, list, tuple, dict, range, types.NoneType])
 # These give a plain value, so code in C could bake in what an object holds today.
 _CONVERSIONS = {"__abs__", "__bool__", "__float__", "__index__", "__int__", "__invert__"}
@@ -237,9 +242,13 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
         return _attribute_view(machine, owner, fields)
     if _is_users(class_member(type(owner), "__getattribute__")):
         raise CompileError("`__getattribute__` cannot be compiled", "Use `__getattr__`.")
-    if isinstance(owner, enum.Enum) and (name == "value" or name in vars(owner)):
-        place = machine.inputs.root(owner).then(f".{name}", name)
-        return machine.inputs.take(getattr(owner, name), place)
+    if type(owner) in weakref.ProxyTypes:
+        raise CompileError("compiled code cannot look through a weak proxy", "Pass the object.")
+    if isinstance(owner, _CONSTANTS) and hasattr(owner, "__dict__"):
+        source = machine.inputs.root(owner)
+        if name in vars(owner) or (name == "value" and isinstance(owner, enum.Enum)):
+            return machine.inputs.take(getattr(owner, name), source.then(f".{name}", name))
+        machine.inputs.require(f"{name!r} not in {source.text}.__dict__")
     cls, member = class_member(type(owner), name)
     if id(owner) not in machine.heap.fields or name == "__class__":
         is_code = isinstance(member, types.FunctionType | property) or _is_users((cls, member))
@@ -304,6 +313,8 @@ def _missing(owner: Any, name: str) -> str:
 def _from_outside(machine: Machine, owner: Any, name: str) -> Any:
     source = machine.inputs.sources[id(owner)]
     place = source.then(f".{name}" if name.isidentifier() else f".__dict__[{name!r}]", name)
+    if name not in getattr(owner, "__dict__", ()):  # a slot, which nothing watches
+        place = place._replace(stable=False)
     if name == "cell_contents":
         place = place._replace(name=source.name)
     return machine.inputs.take(getattr(owner, name), place)
@@ -317,8 +328,10 @@ def _instance_attribute(machine: Machine, owner: Any, name: str) -> Any:
     in_slot = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
     if name in getattr(owner, "__dict__", ()) or (in_slot and hasattr(owner, name)):
         return _from_outside(machine, owner, name)
-    if hasattr(owner, "__dict__"):
-        source = machine.inputs.sources[id(owner)]
+    source = machine.inputs.sources[id(owner)]
+    if in_slot:
+        machine.inputs.require(f"not hasattr({source.text}, {name!r})")
+    elif hasattr(owner, "__dict__"):
         machine.inputs.require(f"{name!r} not in {source.text}.__dict__", source.stable)
     return UNBOUND
 
@@ -437,6 +450,6 @@ def plain_attributes(machine: Machine, value: Any) -> Variables | None:
     names = [n for cls in type(value).__mro__ for n in vars(cls).get("__slots__", ())]
     if hasattr(value, "__dict__"):
         names += vars(value)
-        machine.inputs.require(f"len({source.text}.__dict__) == {len(vars(value))}")
+        machine.inputs.require(f"list({source.text}.__dict__) == {list(vars(value))}")
     held = {name: _instance_attribute(machine, value, name) for name in (*names, *fields)}
     return Variables({name: item for name, item in held.items() if item is not UNBOUND})

@@ -8,7 +8,6 @@ with that of the last time that the stable guards held.
 from __future__ import annotations
 
 import ctypes
-import itertools
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -76,19 +75,18 @@ class Watched:
     def snapshot(self, digest: Callable[[bytes], int]) -> tuple[bytes, int | None, Any]:
         """A table for `digest`, its digest now, and the objects whose addresses that relies on.
 
-        The table has two counts, the addresses of some words, and the addresses of some dicts.
+        The table has two counts, the addresses of some words, and those of some objects.
         """
         versions = [outline.version() for outline in self._classes.values()]
-        dicts = list(map(vars, self._objects.values()))
         words = [address + _VERSION_OFFSET for address in self._classes]
         words += [address + _TYPE_OFFSET for address in self._objects]
-        count = 2 + len(words) + len(dicts)
-        table = struct.pack(f"{count}q", len(words), len(dicts), *words, *map(id, dicts))
+        count = 2 + len(words) + len(self._objects)
+        table = struct.pack(f"{count}q", len(words), len(self._objects), *words, *self._objects)
         # Data is guarded on each call, and may be too large to keep alive.
-        values = list(itertools.chain.from_iterable(map(dict.values, dicts)))
+        values = [value for owner in self._objects.values() for value in [*vars(owner).values()]]
         data = {list, dict, np.ndarray, TENSOR_CLASSES.get(False)}
         kept = [value for value in values if type(value) not in data]
-        return table, digest(table) if all(versions) else None, (dicts, kept)
+        return table, digest(table) if all(versions) else None, kept
 
 
 def digest_in_python(table: bytes) -> int:
@@ -96,7 +94,7 @@ def digest_in_python(table: bytes) -> int:
     word_count, _, *addresses = memoryview(table).cast("q")
     words = [ctypes.c_int64.from_address(address).value for address in addresses[:word_count]]
     for address in addresses[word_count:]:
-        fields = ctypes.cast(address, ctypes.py_object).value
+        fields = vars(ctypes.cast(address, ctypes.py_object).value)
         words += len(fields), *map(id, list(fields)), *map(id, list(fields.values()))
     return hash(struct.pack(f"{len(words)}q", *words))
 

@@ -213,3 +213,43 @@ def test_changed_defaults_and_keys_are_seen():
         before = check_call(fast, read)
         change()
         assert check_call(fast, read) != before
+
+
+def test_changes_to_unusual_holders_are_seen():
+    class Scaled(collections.namedtuple("Scaled", "x")):
+        def __new__(cls, x):
+            return super().__new__(cls, x * gain.by)
+
+    class Gain(float):
+        pass
+
+    class Slotted(nn.Cell):
+        __slots__ = ("by",)
+
+    class Key:
+        def __hash__(self):
+            return 1
+
+    class Kind(abc.ABC):  # noqa: B024
+        pass
+
+    gain, cell, key, record = Gain(2.0), Slotted(), Key(), np.zeros(1, [("by", "f8")])[0]
+    gain.by = key.by = 2.0
+    pair, keyed, key.other = Scaled(1.0), {key: 0}, 7.0
+    pair.by = 1.0
+    readers = [
+        (lambda: Scaled(2.0).x, lambda: setattr(gain, "by", 3.0)),
+        (lambda: pair.by, lambda: setattr(pair, "by", 3.0)),
+        (lambda: getattr(cell, "by", 0.0), lambda: object.__setattr__(cell, "by", 3.0)),
+        (lambda: cell.by, lambda: object.__setattr__(cell, "by", 4.0)),
+        (lambda: cell.training, lambda: object.__setattr__(cell, "__dict__", {"training": True})),
+        (lambda: sum(each.by for each in keyed), lambda: setattr(key, "by", 3.0)),
+        (lambda: [*vars(key).values()], lambda: setattr(key, "by", vars(key).pop("by"))),
+        (lambda: record["by"], lambda: record.__setitem__("by", 3.0)),
+        (lambda: isinstance(key, Kind), lambda: Kind.register(Key)),
+    ]
+    for read, change in readers:
+        fast = compiled(read)
+        before = check_call(fast, read)
+        change()
+        assert check_call(fast, read) != before

@@ -28,6 +28,7 @@ error_occurred = External("PyErr_Occurred", Object)
 bad_argument = External("PyErr_BadArgument", bits32)
 fetch_error = External("PyErr_Fetch", None, Object, Object, Object)
 normalise_error = External("PyErr_NormalizeException", None, Object, Object, Object)
+get_fields = External("PyObject_GenericGetDict", Object, Object, Object)
 next_entry = External("PyDict_Next", bits32, Object, Object, Object, Object)
 set_traceback = External("PyException_SetTraceback", bits32, Object, Object)
 
@@ -51,9 +52,9 @@ def enter(module: Ptr[u8], arguments: Ptr[i64], count: i64) -> Ptr[u8]:
 
 @shared
 def digest(module: Ptr[u8], argument: Ptr[u8]) -> Ptr[u8]:
-    """The METH_O function from a table to a hash of words, and of the addresses in dicts.
+    """The METH_O function from a table to a hash of words, and of the addresses of attributes.
 
-    The table is `bytes`: two counts, then the addresses of that many words and of that many dicts.
+    The table is `bytes`: two counts, then the addresses of that many words and objects.
     """
     table = cast(bytes_data(argument), i64)
     if is_null(table):
@@ -62,10 +63,13 @@ def digest(module: Ptr[u8], argument: Ptr[u8]) -> Ptr[u8]:
     for k in range(table[0]):
         total = _mixed(total, cast(load_pointer(table, 2 + k), i64)[0])
     for k in range(table[1]):
-        fields = load_pointer(table, 2 + table[0] + k)
+        fields = get_fields(load_pointer(table, 2 + table[0] + k), null())
+        if is_null(fields):
+            return null()
         cursor[0] = 0
         while next_entry(fields, cursor, cursor + 1, cursor + 2) != bits32(0):
             total = _mixed(_mixed(total, cursor[1]), cursor[2])
+        drop(fields)
         total = _mixed(total, k)
     return from_integer(total)
 
