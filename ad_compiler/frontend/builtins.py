@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import inquiries, iteration, methods, objects, operators, subscripts, text
+from ad_compiler.frontend import (
+    inquiries,
+    iteration,
+    methods,
+    objects,
+    operators,
+    subscripts,
+    text,
+    zipping,
+)
 from ad_compiler.frontend.forms import typed_form, written_in_python
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import FORMS, form
@@ -27,8 +36,8 @@ from ad_compiler.library.barriers import marked
 from ad_compiler.library.staging import Staged, extent_of, integer, require
 from ad_compiler.primitives import memory
 
-# Importing the module registers its forms.
-__all__ = ["inquiries"]
+# Importing the modules registers their forms.
+__all__ = ["inquiries", "zipping"]
 
 
 def _operator_form(handler: Any, name: str) -> Any:
@@ -45,6 +54,7 @@ FORMS.update(
         slice: lambda _, *bounds: slice(*bounds),
         str: lambda machine, value="": text.formatted(machine, value, "", "s"),
         repr: lambda machine, value: text.formatted(machine, value, "", "r"),
+        ascii: lambda machine, value: text.formatted(machine, value, "", "a"),
         format: lambda machine, value, spec="": text.formatted(machine, value, spec),
         setattr: objects.set_attribute,
         delattr: lambda machine, owner, name: objects.set_attribute(machine, owner, name, UNBOUND),
@@ -170,7 +180,10 @@ def _super(machine: Machine, cls: type, instance: Any) -> Any:
 
 
 @typed_form(print)
-def _print(machine: Machine, *values: Any, sep: str = " ", end: str = "\n", **options: Any) -> None:
+def _print(
+    machine: Machine, *values: Any, sep: Any = None, end: Any = None, **options: Any
+) -> None:
+    sep, end = " " if sep is None else text.constant(sep), "\n" if end is None else end
     if options.get("file") not in (None, sys.stdout):
         machine.refuse_if_reached(
             "compiled code can print only to standard output", "Leave out `file`."

@@ -143,21 +143,20 @@ def is_harmless(machine: Machine, action: Callable[[], Any]) -> bool:
 
 def has_effects(block: Block, changes: Any) -> bool:
     """Whether code with this block and these changes could be told from none, but for its value."""
-    return any(place.key is not COPIED for place in changes) or _acts(block, block)
+    return any(place.key is not COPIED for place in changes) or _acts(block)
 
 
-def _acts(block: Block, whole: Block) -> bool:
-    for node in block.nodes:
+def _acts(block: Block) -> bool:
+    outside = free_variables(block)
+    for node in block.walk():
         if node.op is memory.display or node.attrs.get("error") is CompileError:  # as a log's is
             return True
-        if node.op in (memory.write, memory.accumulate) and not _is_made_in(whole, node):
-            return True
-        if any(_acts(region, whole) for region in node.regions):
+        is_store = node.op in (memory.write, memory.accumulate)
+        if is_store and not outside.keys().isdisjoint(_viewed(node.operands[0])):
             return True
     return False
 
 
-def _is_made_in(block: Block, store: Any) -> bool:
-    """Whether the array that a node writes to belongs to `block`."""
-    base = layouts.view_chain(store.operands[0])[0]
-    return base not in free_variables(block)
+def _viewed(array: Any) -> list[Any]:
+    """An array and those of which it is a view."""
+    return [array, *(node.operands[0] for node in layouts.view_chain(array)[1])]

@@ -1,9 +1,8 @@
-"""`enumerate`, `zip` and `itertools`. They are lazy, and keep counted loops counted."""
+"""`enumerate`, `map` and `itertools`. They are lazy, and keep counted loops counted."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import operator
 from collections.abc import Callable
@@ -12,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend import iteration, lists
+from ad_compiler.frontend.draining import taken_early
 from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
-from ad_compiler.frontend.iteration import END, ENDLESS, items_of, one_shot
+from ad_compiler.frontend.iteration import ENDLESS, items_of, one_shot
 from ad_compiler.frontend.limits import SHORT
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import special_method
-from ad_compiler.frontend.operators import present
 from ad_compiler.frontend.protocols import form, parsed
 from ad_compiler.frontend.templates import Group
 from ad_compiler.frontend.values import Counted, OneShot, grown, type_name
@@ -90,42 +89,6 @@ def _numbered(iterable: Any, number: Any) -> Any:
         number = number + 1
 
 
-@typed_form(zip)
-def _zip(machine: Machine, *iterables: Any, strict: bool = False) -> Any:
-    sources = [items_of(machine, iterable) for iterable in iterables]
-    counted = [items for items in sources if isinstance(items, Counted)]
-    if len(counted) < len(sources):
-        return _zip_with_generator(machine, iterables, sources, strict)
-    lengths = [items.length for items in counted if items.length != ENDLESS]
-    for other in lengths[1:] if strict else ():
-        message = "zip() was given iterables of lengths {} and {}"
-        same = integer(lengths[0]) == integer(other)
-        require(same, ValueError, message, lengths[0], other, implicit=False)
-    count = functools.reduce(machine.facts.minimum, lengths) if lengths else ENDLESS * bool(counted)
-    unrolled = any(items.unrolled for items in counted) and machine.facts.example(count) is not None
-    rows = Counted(0, count, 1, lambda k: tuple(items.at(k) for items in counted), unrolled)
-    rows.runs_code = any(items.runs_code for items in counted)
-    may_go_on = not strict and any(x.runs_code and x.length != count for x in counted[:-1])
-    if may_go_on or any(items.overrun for items in counted):
-        rows.overrun = functools.partial(_step_until_ended, machine, counted)
-    return one_shot(machine, rows, *iterables)
-
-
-def _step_until_ended(machine: Machine, sources: list[Counted], position: Any) -> None:
-    """`zip` takes an item from each source until it comes to one that has none."""
-    if not any(items.runs_code for items in sources):
-        return
-    first, *rest = sources
-
-    def step() -> None:
-        if first.runs_code:
-            first.at(position)
-        _step_until_ended(machine, rest, position)
-
-    has_item = bool(rest) and position < integer(first.length)
-    machine.branch(has_item, step, lambda: first.overrun(position) if first.overrun else None)
-
-
 @form()
 def zip_starred(machine: Machine, rows: Any, **options: Any) -> Any:
     """`zip(*rows)`. The columns of a long run-time list of tuples are made without unpacking it."""
@@ -141,70 +104,6 @@ def zip_starred(machine: Machine, rows: Any, **options: Any) -> Any:
         for k in row.keys
     )
     return _iter(machine, columns)
-
-
-def _zip_with_generator(machine: Machine, iterables: Any, sources: list[Any], strict: bool) -> Any:
-    """One source drives the loop, and the others are asked for their next item."""
-
-    def can_be_asked(iterable: Any, items: Any) -> bool:
-        return isinstance(getattr(iterable, "items", None), Counted) or isinstance(items, Counted)
-
-    generators = [
-        k for k, pair in enumerate(zip(iterables, sources, strict=True)) if not can_be_asked(*pair)
-    ]
-    if len(generators) > 1:
-        raise CompileError(
-            "`zip` cannot go through two generators at once", "Make a list of one of them."
-        )
-    iterators = tuple(
-        one_shot(machine, items, iterable)
-        if isinstance(items, Counted) or k in generators
-        else iterable
-        for k, (iterable, items) in enumerate(zip(iterables, sources, strict=True))
-    )
-    if not generators:
-        return machine.invoke(_zip_asking, (iterators, strict), {})
-    (k,) = generators
-    return machine.invoke(
-        _zip_driven, (iterators[:k], iterators[k], iterators[k + 1 :], strict), {}
-    )
-
-
-@parsed
-def _next_of_each(iterators: Any) -> Any:
-    """A tuple of items, or None as soon as one of the iterators has ended."""
-    if not iterators:
-        return ()
-    first = next(iterators[0], END)
-    rest = None if first is END else _next_of_each(iterators[1:])
-    return None if rest is None else (present(first, END, StopIteration), *rest)
-
-
-@parsed
-def _zip_asking(iterators: Any, strict: bool) -> Any:
-    if strict:
-        raise CompileError("`strict=True` cannot be compiled for iterators that are shared")
-    while (row := _next_of_each(iterators)) is not None:
-        yield row
-
-
-@parsed
-def _zip_driven(before: Any, generator: Any, after: Any, strict: bool) -> Any:
-    left = _next_of_each(before)
-    if left is None and not strict:
-        return
-    for item in generator:
-        right = _next_of_each(after)
-        if left is None or right is None:
-            if strict:
-                raise ValueError("zip() was given iterables of different lengths")
-            return
-        yield (*left, item, *right)
-        left = _next_of_each(before)
-        if left is None and not strict:
-            return
-    if strict and ((before and left is not None) or (after and _next_of_each(after) is not None)):
-        raise ValueError("zip() was given iterables of different lengths")
 
 
 @typed_form(reversed)
@@ -246,7 +145,7 @@ def _repeat(machine: Machine, value: Any, times: Any = ENDLESS) -> Any:
 
 @form(itertools.cycle)
 def _cycle(machine: Machine, iterable: Any) -> Any:
-    items = iteration.indexable(machine, iteration.to_list(machine, iterable))
+    items = taken_early(machine, iterable, "cycle")
     count = integer(items.length)
     return one_shot(
         machine, Counted(0, ENDLESS * bool(count), 1, lambda k: items.at(k % count)), iterable
@@ -283,13 +182,6 @@ def _islice(iterable: Any, *bounds: Any) -> Any:
             return
 
 
-@written_in_python(itertools.zip_longest)
-def _zip_longest(*iterables: Any, fillvalue: Any = None) -> Any:
-    pools = [_pool(iterable) for iterable in iterables]
-    for k in range(max([len(pool) for pool in pools], default=0)):
-        yield tuple([pool[k] if k < len(pool) else fillvalue for pool in pools])
-
-
 @written_in_python(itertools.takewhile)
 def _takewhile(predicate: Any, iterable: Any) -> Any:
     for item in iterable:
@@ -319,8 +211,8 @@ def _compress(data: Any, selectors: Any) -> Any:
 
 @form(itertools.tee)
 def _tee(machine: Machine, iterable: Any, count: int = 2) -> Any:
-    items = iteration.to_list(machine, iterable)
-    return tuple(_iter(machine, items) for _ in range(count))
+    items = taken_early(machine, iterable, "tee")
+    return tuple(one_shot(machine, items, iterable) for _ in range(count))
 
 
 @typed_form(itertools.permutations)

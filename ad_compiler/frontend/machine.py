@@ -88,6 +88,8 @@ class Machine(Stage):
         self.shared_writes: dict[int, tuple[list[Any], Template]] = {}
         # For each open `try`: the exceptions that it catches, and the depth at which it stands.
         self.catching: list[tuple[Any, int]] = []
+        # For each open `catch_warnings`: its depth, and its filters. See notices.py.
+        self.warning_filters: list[tuple[int, list[Any]]] = []
         self.awaited: dict[int, BaseException] = {}  # what `raise` has sent to a handler, by id
         # What a failure at the cursor must run before the call ends, outermost first.
         self.cleanups: list[Callable[[BaseException], None]] = []

@@ -23,6 +23,7 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import INT64
 from ad_compiler.library.array import Concrete, Kind
 from ad_compiler.library.staging import Staged, staging
+from ad_compiler.primitives.messages import render
 
 # The classes whose instances are their own examples.
 CONSTANTS = (
@@ -47,7 +48,7 @@ def example(machine: Machine, value: Any) -> Any:
     if isinstance(value, CONSTANTS) or (callable(value) and purity.is_pure(value)):
         return value
     if isinstance(value, Text):
-        return value.template.format(*example(machine, value.values))
+        return render(value.template, example(machine, value.values))
     if is_tuple(value):
         return rebuild_tuple(value, [example(machine, item) for item in value])
     if type(value) in (list, set, frozenset) and not grown(value):

@@ -37,6 +37,7 @@ from ad_compiler.ir.nodes import Operand, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Concrete, Kind
 from ad_compiler.library.staging import Staged
+from ad_compiler.primitives.messages import render
 
 
 def _make_object(cls: type, fields: dict[str, Any]) -> Any:
@@ -197,7 +198,7 @@ class Results:
                 f"{python_type(value).__name__}{self._items((value.start, value.stop, value.step))}"
             )
         if isinstance(value, Text):
-            return f"{constant(value.template)}.format{self._items(value.values)}"
+            return f"{constant(render)}({constant(value.template)}, {self._items(value.values)})"
         if isinstance(value, Closure | OneShot | types.MethodType | MappingView | View) or (
             isinstance(value, functools.partial) and id(value) not in inputs.sources
         ):

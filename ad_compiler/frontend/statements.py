@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from ad_compiler.frontend import (
     handlers,
     iteration,
+    notices,
     objects,
     operators,
     patterns,
@@ -24,6 +25,7 @@ from ad_compiler.frontend import (
 )
 from ad_compiler.frontend.expressions import OPERATOR_NAMES, Evaluator
 from ad_compiler.frontend.heap import Place
+from ad_compiler.frontend.imports import imported
 from ad_compiler.frontend.loops import Loop, run_loop
 from ad_compiler.frontend.machine import Liveness, negated
 from ad_compiler.frontend.sources import definition_of
@@ -273,7 +275,10 @@ class Executor(Evaluator):
                 self.visit_Delete(gast.Delete(target.elts))
 
     def _raise(self, error: Any) -> None:
-        machine, error = self.machine, error() if isinstance(error, type) else error
+        machine, error = (
+            self.machine,
+            self.machine.call(error) if isinstance(error, type) else error,
+        )
         if not isinstance(error, BaseException):
             raise TypeError("exceptions must derive from BaseException")
 
@@ -391,8 +396,9 @@ class Executor(Evaluator):
             return self.execute(node.body)
         machine, item = self.machine, node.items[position]
         rest, opener = functools.partial(self.visit_With, node, position + 1), item.context_expr
-        if isinstance(opener, gast.Call) and not item.optional_vars and self._has_no_effect(opener):
-            return rest()
+        if isinstance(opener, gast.Call) and not item.optional_vars and (own := self._own(opener)):
+            with own:
+                return rest()
         manager = self.visit(opener)
         enter, leave = (
             objects.special_method(machine, manager, f"__{n}__") for n in ("enter", "exit")
@@ -409,13 +415,19 @@ class Executor(Evaluator):
             rest, lambda error: machine.call(leave, (error and type(error), error, None))
         )
 
-    def _has_no_effect(self, call: Any) -> bool:
-        callee = (
-            self.visit(call.func) if isinstance(call.func, gast.Name | gast.Attribute) else None
-        )
-        if callee is np.errstate and "raise" in [self.visit(each.value) for each in call.keywords]:
+    def _own(self, call: Any) -> contextlib.AbstractContextManager[None] | None:
+        """What the compiler does in place of a context manager that it knows."""
+        is_name = isinstance(call.func, gast.Name | gast.Attribute)
+        callee = self.visit(call.func) if is_name else None
+        if callee is not np.errstate and callee is not warnings.catch_warnings:
+            return None
+        options = {each.arg: self.visit(each.value) for each in call.keywords}
+        options |= options.pop(None, {})
+        if callee is warnings.catch_warnings:
+            return notices.catching(self.machine, **options)
+        if "raise" in options.values():
             raise CompileError("compiled code never raises on inf or NaN", "Test with `if`.")
-        return callee is np.errstate or callee is warnings.catch_warnings
+        return contextlib.nullcontext()
 
     def visit_FunctionDef(self, node: Any) -> None:
         decorators = list(map(self.visit, node.decorator_list))
@@ -426,15 +438,16 @@ class Executor(Evaluator):
 
     def visit_Import(self, node: Any) -> None:
         for alias in node.names:
-            module, top = importlib.import_module(alias.name), alias.name.partition(".")[0]
-            self.store(
-                alias.asname or top, module if alias.asname else importlib.import_module(top)
-            )
+            top = imported(self.machine, alias.name, self.scope.function.__globals__)
+            module = sys.modules[alias.name] if alias.asname else top
+            self.store(alias.asname or alias.name.partition(".")[0], module)
 
     def visit_ImportFrom(self, node: Any) -> None:
         namespace, names = self.scope.function.__globals__, [alias.name for alias in node.names]
-        module = __import__(node.module or "", namespace, None, names, node.level)
+        module = imported(self.machine, node.module or "", namespace, names, node.level)
         for alias in node.names:
+            if not hasattr(module, alias.name):
+                raise ImportError(f"cannot import name {alias.name!r} from {module.__name__!r}")
             value = objects.get_attribute(self.machine, module, alias.name)
             self.store(alias.asname or alias.name, value)
 

@@ -12,19 +12,19 @@ import operator
 import sys
 import types
 import typing
-import warnings
 from typing import Any
 
-from ad_compiler.frontend import iteration, iterators, lists, methods, objects, text
+from ad_compiler.frontend import iteration, iterators, lists, methods, objects
 from ad_compiler.frontend.forms import typed_form, written_in_python
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import form
-from ad_compiler.frontend.values import Choice, Closure, grown
+from ad_compiler.frontend.values import Choice, Closure, grown, python_type
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library import numpy as numpy_library
 from ad_compiler.library.staging import Staged, extent_of
 
+form(BaseException.__setattr__)(objects.store_attribute)
 form(typing.cast)(lambda _, hint, value: value)
 
 
@@ -138,13 +138,17 @@ form(copy.copy)(lambda machine, value: _copied(machine, value, None))
 form(copy.deepcopy)(lambda machine, value: _copied(machine, value, {}))
 
 
-typed_form(dataclasses.fields)(lambda _, value: dataclasses.fields(value))
-typed_form(dataclasses.is_dataclass)(lambda _, value: dataclasses.is_dataclass(value))
+def _class_of(value: Any) -> Any:
+    return value if isinstance(value, type) else python_type(value)
+
+
+typed_form(dataclasses.fields)(lambda _, value: dataclasses.fields(_class_of(value)))
+typed_form(dataclasses.is_dataclass)(lambda _, value: dataclasses.is_dataclass(_class_of(value)))
 
 
 @typed_form(dataclasses.replace)
 def _replace(machine: Machine, instance: Any, /, **changes: Any) -> Any:
-    names = [field.name for field in dataclasses.fields(instance) if field.init]
+    names = [field.name for field in dataclasses.fields(python_type(instance)) if field.init]
     kept = {n: objects.get_attribute(machine, instance, n) for n in names if n not in changes}
     return machine.call(type(instance), (), kept | changes)
 
@@ -180,12 +184,9 @@ def _factorial(machine: Machine, n: Any) -> Any:
     return machine.call(numpy_library.lookup(math.factorial), (n,))
 
 
-@form(warnings.warn)
-def _warn(machine: Machine, message: Any, category: Any = UserWarning, **_: Any) -> None:
-    machine.call(print, (f"{category.__name__}:", text.formatted(machine, message)))
-
-
-form(warnings.simplefilter, warnings.filterwarnings)(lambda *_, **__: None)
+@written_in_python(operator.methodcaller)
+def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return lambda owner: getattr(owner, name)(*args, **kwargs)
 
 
 def _logs_at(level: int, name: str) -> None:

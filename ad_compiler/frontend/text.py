@@ -6,19 +6,33 @@ import dataclasses
 import operator
 import re
 import string
-from collections.abc import Iterable
-from typing import Any
+import types
+from collections.abc import Iterable, MappingView
+from typing import Any, NoReturn
 
-from ad_compiler.frontend import iteration
+from ad_compiler.frontend import iteration, lists
 from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.machine import Machine, escaped
-from ad_compiler.frontend.objects import get_attribute, is_generated, special_method
-from ad_compiler.frontend.values import Choice, Lookup, Text, grown
+from ad_compiler.frontend.objects import get_attribute, is_foreign, is_generated, special_method
+from ad_compiler.frontend.templates import Leaf, Listing, opened
+from ad_compiler.frontend.values import (
+    Choice,
+    Deque,
+    LongTuple,
+    Range,
+    StagedParameter,
+    Text,
+    grown,
+    is_stand_in,
+    python_type,
+    type_name,
+)
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
+from ad_compiler.library.conversion import copy
 from ad_compiler.library.staging import NeedsConstant, Staged
 
-_PERCENT = re.compile(r"%([-+ #0]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
+_PERCENT = re.compile(r"%(?:\((\w+)\))?([-+ #0]*)(\d*(?:\.\d+)?)([adeEfFgGiorsuxX%])")
 
 
 def as_text(value: str | Text) -> Text:
@@ -37,43 +51,138 @@ def joined(parts: Iterable[Any], separator: str = "") -> str | Text:
 
 
 def formatted(machine: Machine, value: Any, spec: str = "", conversion: str | None = None) -> Any:
+    """What `{value!conversion:spec}` gives in an f-string."""
     if isinstance(value, Choice):
         return machine.dispatch(lambda each: formatted(machine, each, spec, conversion), value)
-    if grown(value) or isinstance(value, Lookup):
-        value = iteration.for_library(machine, value)
-    if isinstance(value, Staged) and conversion == "r" and value.kind is Kind.SCALAR:
-        return Text("np.{}_" if value.dtype.kind == "b" else f"np.{value.dtype}({{}})", (value,))
+    if isinstance(value, Staged) and value.kind <= Kind.SCALAR:
+        if conversion in ("r", "a") and value.kind is Kind.SCALAR:
+            name = "np.{}_" if value.dtype.kind == "b" else f"np.{value.dtype}({{!s}})"
+            return _padded(Text(name, (value,)), spec)
+        return Text(f"{{{'!s' if conversion else ''}:{spec}}}" if spec else "{}", (value,))
     if isinstance(value, Staged):
-        return Text(f"{{:{spec}}}" if spec else "{}", (value,))
+        return _of_array(machine, value, spec, conversion)
     if isinstance(value, Text):
-        return (
-            value
-            if not (spec or conversion == "r")
-            else formatted(machine, constant(value), spec, conversion)
-        )
-    is_object = id(value) in machine.heap.fields or hasattr(type(value), "_fields")
-    if is_object and (shown := _of_object(machine, value, spec, conversion)) is not None:
-        return shown
-
-    def inner(item: Any) -> Any:
-        return formatted(machine, item, "", "r")
-
-    if type(value) in (list, tuple):
-        opening, closing = "[]" if type(value) is list else ("(", ",)" if len(value) == 1 else ")")
-        return joined([opening, joined(map(inner, value), ", "), closing])
-    if isinstance(value, dict):
-        entries = (joined([f"{key!r}: ", inner(item)]) for key, item in value.items())
-        return joined(["{", joined(entries, ", "), "}"])
-    return format(string.Formatter().convert_field(value, conversion), spec)
-
-
-def _of_object(machine: Machine, value: Any, spec: str, conversion: str | None) -> Any:
+        is_plain = conversion in (None, "s") and not spec
+        return value if is_plain else formatted(machine, constant(value), spec, conversion)
     if not conversion and (method := special_method(machine, value, "__format__")):
         return machine.call(method, (spec,))
-    if conversion != "r" and (method := special_method(machine, value, "__str__")):
+    if (shown := _of_parts(machine, value, conversion in ("r", "a"))) is None:
+        return format(string.Formatter().convert_field(value, conversion), spec)
+    if spec and not conversion:
+        raise TypeError(f"unsupported format string passed to {type_name(value)}.__format__")
+    if conversion == "a" and isinstance(shown, str):
+        shown = shown.encode("ascii", "backslashreplace").decode()
+    return machine.dispatch(lambda each: _padded(each, spec), shown)
+
+
+def _padded(shown: str | Text, spec: str) -> str | Text:
+    return format(constant(shown), spec) if spec else shown
+
+
+def _of_array(machine: Machine, value: Staged, spec: str, conversion: str | None) -> str | Text:
+    if isinstance(value, StagedParameter) and (conversion or not spec):
+        if value.original is None:
+            _refuse(machine, value)
+        name, flag = (get_attribute(machine, value, n) for n in ("name", "requires_grad"))
+        fields = f"name={name}, shape={value.shape}, dtype={value.dtype}, requires_grad={flag}"
+        return _padded(f"Parameter ({fields})", spec)
+    held = (copy(value),)  # the array may change before the text is shown
+    if spec and not conversion:
+        if value.kind is Kind.TENSOR:
+            return Text(f"{{:{spec}}}", (machine.call(get_attribute(machine, value, "item")),))
+        if value.ndim:
+            raise TypeError("unsupported format string passed to numpy.ndarray.__format__")
+        return Text(f"{{:{spec}}}", held)
+    if conversion not in ("r", "a"):
+        return Text(f"{{!s:{spec}}}" if spec else "{}", held)
+    if value.kind is Kind.NDARRAY:
+        return _padded(Text("{!r}" if value.ndim else "{!0}", held), spec)
+    opening = ["Tensor(shape=", formatted(machine, list(value.shape)), f", dtype={value.dtype}, "]
+    gap = "\n" if value.ndim > 1 else " "
+    return _padded(joined([*opening, f"value={gap}", Text("{}", held), ")"]), spec)
+
+
+def _refuse(machine: Machine, value: Any) -> NoReturn:
+    machine.refuse_if_reached(
+        f"compiled code cannot make the text of this {type_name(value)}",
+        "Show its parts one by one.",
+    )
+
+
+def _of_parts(machine: Machine, value: Any, is_repr: bool) -> Any:
+    """The `str` or `repr` of a container or an object, or None if Python's own is right."""
+
+    def listing(opening: str, items: Any, closing: str) -> str | Text:
+        parts = (formatted(machine, item, "", "r") for item in items)
+        return joined([opening, joined(parts, ", "), closing])
+
+    if not is_stand_in(value) and (shown := _of_object(machine, value, is_repr)) is not None:
+        return shown
+    if isinstance(value, Deque):
+        bound = "" if value.maxlen is None else f", maxlen={value.maxlen}"
+        return joined(["deque(", formatted(machine, list(value)), f"{bound})"])
+    if grown(value):
+        return _of_long_list(machine, value)
+    if isinstance(value, list | tuple) and type(value).__repr__ in (list.__repr__, tuple.__repr__):
+        if python_type(value) is not tuple and isinstance(value, list):
+            return listing("[", value, "]")
+        return listing("(", value, ",)" if len(value) == 1 else ")")
+    if isinstance(value, dict) and type(value).__repr__ is dict.__repr__:
+        entries = (joined([listing("", [k], ": "), listing("", [x], "")]) for k, x in value.items())
+        return joined(["{", joined(entries, ", "), "}"])
+    if isinstance(value, MappingView):
+        return listing(f"{type(value).__name__}([", value, "])")
+    if isinstance(value, slice):
+        return listing("slice(", (value.start, value.stop, value.step), ")")
+    if isinstance(value, Range) and isinstance(value.step, int):
+        return listing(
+            "range(", (value.start, value.stop, value.step)[: 3 - (value.step == 1)], ")"
+        )
+    if isinstance(value, BaseException) and _has_stand_ins(machine, value.args):
+        if is_repr:
+            return listing(f"{type(value).__name__}(", value.args, ")")
+        shown = value.args[0] if len(value.args) == 1 else value.args
+        return formatted(machine, shown, "", "r" if isinstance(value, KeyError) else "s")
+    if _has_stand_ins(machine, value):
+        _refuse(machine, value)
+    if machine.heap.birth(value) == EXTERNAL and not isinstance(value, list | dict | set):
+        show = repr if is_repr else str  # no guard covers what it shows, so one is added
+        source = machine.inputs.sources[id(value)]
+        machine.inputs.require(f"{show.__name__}({source.text}) == {show(value)!r}")
+    return None
+
+
+def _has_stand_ins(machine: Machine, value: Any) -> bool:
+    """Whether Python's own `repr` might meet a stand-in, or miss an attribute that was set."""
+    if type(value).__repr__ is object.__repr__ and not is_stand_in(value):
+        return False
+    held = machine.heap.reachable([value]).values()
+    return any(is_stand_in(x) or machine.heap.fields.get(id(x)) for x in held)
+
+
+def _of_long_list(machine: Machine, items: Any) -> Text:
+    """A list of numbers or arrays, or of lists of Python's numbers, goes by way of an array."""
+    element = inner = items[0].element
+    while isinstance(inner, Listing) and inner.type is list:
+        inner = inner.element
+    inner = opened(inner)
+    if not isinstance(inner, Leaf) or inner.kind is Kind.TENSOR or lists.is_ragged(items):
+        _refuse(machine, items)
+    if isinstance(element, Listing) and inner.kind is not Kind.PYTHON:
+        _refuse(machine, items)
+    letter = "t" if isinstance(items, LongTuple) else "l"
+    letter = letter if inner.kind is Kind.PYTHON else letter.upper()
+    return Text(f"{{!{letter}}}", (copy(iteration.for_library(machine, items)),))
+
+
+def _of_object(machine: Machine, value: Any, is_repr: bool) -> Any:
+    if not is_repr and (method := special_method(machine, value, "__str__")):
         return machine.call(method)
-    if hasattr(type(value), "_fields"):
-        names = value._fields
+    title = type(value).__qualname__
+    if isinstance(value, tuple) and is_foreign(value, "__repr__") and hasattr(value, "_fields"):
+        title, names = type(value).__name__, value._fields
+    elif type(value) is types.SimpleNamespace:
+        title, names = "namespace", get_attribute(machine, value, "__dict__")
     elif is_generated(type(value), "__repr__"):
         names = [field.name for field in dataclasses.fields(value) if field.repr]
     else:
@@ -84,7 +193,7 @@ def _of_object(machine: Machine, value: Any, spec: str, conversion: str | None) 
         joined([f"{n}=", formatted(machine, get_attribute(machine, value, n), "", "r")])
         for n in names
     )
-    return joined([f"{type(value).__qualname__}(", joined(parts, ", "), ")"])
+    return joined([f"{title}(", joined(parts, ", "), ")"])
 
 
 def format_method(machine: Machine, template: str, /, *args: Any, **kwargs: Any) -> str | Text:
@@ -102,18 +211,41 @@ def format_method(machine: Machine, template: str, /, *args: Any, **kwargs: Any)
 
 def percent(machine: Machine, template: Any, values: Any) -> str | Text:
     remaining = list(values) if isinstance(values, tuple) else [values]
-    is_plain = not any(id(value) in machine.heap.fields for value in remaining)
-    if is_plain and all(isinstance(formatted(machine, value), str) for value in remaining):
+    held = machine.heap.reachable(remaining).values()
+    if not any(is_stand_in(x) or id(x) in machine.heap.fields for x in held):
         return constant(template) % values
     parts: list[str | Text] = []
     pieces = _PERCENT.split(constant(template))
-    for literal, flags, width, kind in zip(*(pieces[k::4] for k in range(4)), strict=False):
-        value = "%" if kind == "%" else remaining.pop(0)
-        if isinstance(value, Staged) and kind in "di" and value.dtype.kind == "f":
-            value = machine.call(int, (value,))
-        spec = flags.replace("-", "<") + width + kind.replace("i", "d").strip("sr%")
-        parts += [literal, formatted(machine, value, spec)]
-    return joined([*parts, pieces[-1]])
+    if any("%" in literal for literal in pieces[::5]):
+        machine.refuse_if_reached("this format string cannot be compiled", "Use an f-string.")
+    for literal, key, flags, width, kind in zip(*(pieces[k::5] for k in range(5)), strict=False):
+        if kind == "%":
+            parts += [literal, "%"]
+            continue
+        if key is None and not remaining:
+            raise TypeError("not enough arguments for format string")
+        value = remaining.pop(0) if key is None else machine.call(operator.getitem, (values, key))
+        parts += [literal, _converted(machine, value, flags, width, kind)]
+    if remaining and not isinstance(values, dict):
+        raise TypeError("not all arguments converted during string formatting")
+    return machine.dispatch(lambda *known: joined(known), *parts, pieces[-1])
+
+
+def _converted(machine: Machine, value: Any, flags: str, width: str, kind: str) -> Any:
+    """One field of a `%` format."""
+    if kind in "sra":
+        side = "<" if "-" in flags else ">"
+        return formatted(machine, value, side + width if width else "", kind)
+    if isinstance(value, str | Text):
+        raise TypeError(f"%{kind} format: a real number is required, not str")
+    number = machine.call(int if kind in "diuxXo" else float, (value,))
+    if not isinstance(number, Staged | Choice):
+        return f"%{flags}{width}{kind}" % number
+    options = "".join(
+        flag for flag in ("-", "+" if "+" in flags else " ", "#", "0") if flag in flags
+    )
+    options = options.replace("0", "").replace("-", "<") if "-" in flags else options
+    return formatted(machine, number, options + width + ("d" if kind in "iu" else kind))
 
 
 def constant(text: str | Text) -> str:

@@ -61,7 +61,7 @@ def explained(error: type[BaseException], cause: str, origin: Origin | None) -> 
     message = _Verbatim(origin.explain(cause) if origin else cause)
     try:
         return error(message)
-    except TypeError:  # the class wants other arguments
+    except Exception:  # the class wants other arguments
         return error.__new__(error, message)
 
 

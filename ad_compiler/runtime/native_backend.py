@@ -18,7 +18,7 @@ from ad_compiler.frontend.inputs import Input
 from ad_compiler.ir.nodes import Block, Var
 from ad_compiler.ir.origin import explained
 from ad_compiler.ir.types import DType
-from ad_compiler.primitives import helpers
+from ad_compiler.primitives import helpers, messages
 from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
 from ad_compiler.runtime import native, reports
 from ad_compiler.runtime.lowering_cache import remembered
@@ -99,7 +99,7 @@ class NativeProgram:
         if error is None:
             message = self.lowered.failures[status - 1]
             assert message.error is not None
-            text = message.template.format(*_values(message, context))
+            text = messages.render(message.template, _values(message, context))
             error = explained(message.error, text, message.origin)
         context.reset()
         if isinstance(error, MemoryError):

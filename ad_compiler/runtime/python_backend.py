@@ -14,7 +14,7 @@ import numpy as np
 
 from ad_compiler.codegen.readable.module import readable
 from ad_compiler.ir.nodes import Block, Function, type_of
-from ad_compiler.ir.origin import explained
+from ad_compiler.ir.origin import CompileError, explained
 from ad_compiler.runtime import reports
 from ad_compiler.transforms.dead_code import remove_dead_code
 
@@ -34,7 +34,10 @@ class PythonProgram:
         self.path.write_text(source.text, encoding="utf-8")
         self.namespace: dict[str, Any] = {"__name__": self.path.stem, "__file__": str(self.path)}
         exec(compile(source.text, self.path, "exec", dont_inherit=True), self.namespace)
-        self.namespace |= source.exceptions | {"report_state": reports.receive}
+        self.namespace["report_state"] = reports.receive
+        for own, cls in source.exceptions.items():  # a class may want more than a message
+            make = functools.partial(explained, cls, origin=None)
+            self.namespace[own] = cls if issubclass(cls, Warning | CompileError) else make
 
     def pull(self, adjoint: Function, saved: Any, cotangents: Sequence[Any]) -> list[Any]:
         name, positions, _ = self.source.signatures[adjoint]

@@ -6,7 +6,6 @@ import contextlib
 import inspect
 import logging
 import time
-import warnings
 
 import numpy as np
 import pytest
@@ -379,11 +378,6 @@ def test_a_message_has_its_values_and_the_chain_of_calls():
     with pytest.raises(Diverged, match=r"step 1 gave -3\.00 \{\}") as caught:
         ad.compile(caller, backend="python")(X)
     assert "return own_exception(x * 2)" in str(caught.value)
-
-
-def test_a_warning_is_printed(capsys):
-    ad.compile(lambda x: warnings.warn(f"{x[0]} is large", stacklevel=1), backend="python")(X)
-    assert capsys.readouterr().out == "UserWarning: 0.5 is large\n"
 
 
 def test_print_shows_what_python_shows(capsys):

@@ -107,7 +107,7 @@ class _Plain(Rewriter):
 class Module:
     def __init__(self, prune: Any) -> None:
         self.prune = prune
-        self.names = {"np", "special", "_", *_HELPERS}
+        self.names = {"np", "special", "warnings", "_", *_HELPERS}
         self.tables: dict[memory.Literal, str] = {}
         self.exceptions: dict[type, str] = {}
         self.captions: dict[str, Origin] = {}
@@ -198,7 +198,10 @@ class Module:
         sources = [_without_annotations(_HELPERS[key]) for key in _HELPERS if key in used]
         needs_scipy = any("special." in text for text in (functions, *sources))
         parts = ["import numpy as np\n" + "from scipy import special\n" * needs_scipy, *sources]
-        parts += [f"class {own}(Exception):\n    pass\n" for own in self.exceptions.values()]
+        parts[0] = "import warnings\n\n" * ("warnings.warn(" in functions) + parts[0]
+        for error, own in self.exceptions.items():
+            base = "Warning" if issubclass(error, Warning) else "Exception"
+            parts.append(f"class {own}({base}):\n    pass\n")
         return parts + [
             f"{own} = {_array_text(literal.array)}\n" for literal, own in self.tables.items()
         ]

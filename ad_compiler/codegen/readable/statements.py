@@ -39,7 +39,7 @@ from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Size
 from ad_compiler.ir.types import SEQUENCE
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, views
+from ad_compiler.primitives import memory, messages, views
 from ad_compiler.primitives.core import Role, has_effect, role_of
 
 if TYPE_CHECKING:
@@ -348,8 +348,10 @@ class Writer:
     def _message(self, template: str, values: Sequence[Operand]) -> Tree:
         if not values:
             return syntax.tree_of(template.format())
-        formatter = expression("text.format", text=template)
-        return gast.Call(formatter, list(map(self.speller.operand, values)), [])
+        template, conversions = messages.standard(template)
+        pairs = zip(conversions, map(self.speller.operand, values), strict=False)
+        shown = [x if how == "x" else expression(how, x=x) for how, x in pairs]
+        return gast.Call(expression("text.format", text=template), shown, [])
 
     def _check(self, node: Node) -> None:
         flag, *details = node.operands
@@ -372,7 +374,11 @@ class Writer:
         if memory.is_report(node):
             values = list(map(self.speller.operand, node.operands))
             return self.write(gast.Expr(gast.Call(name("report_state"), values, [])))
-        template = node.attrs["template"]
+        notice, template = messages.split_warning(node.attrs["template"])
+        if notice:
+            text, kind = self._message(template, node.operands), notice.category
+            category = name(self.module.exception(kind))
+            return self.write(statement("warnings.warn(text, kind)", text=text, kind=category))
         line = "print(text)" if template.endswith("\n") else "print(text, end='')"
         self.write(statement(line, text=self._message(template.removesuffix("\n"), node.operands)))
 

@@ -16,6 +16,7 @@ import numpy as np
 from ad_compiler.codegen.cpu.writer import Message
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.ir.origin import CompileError, explained
+from ad_compiler.primitives.messages import render
 from ad_compiler.runtime.cuda.memory import Pool
 
 Array = np.ndarray[Any, Any]
@@ -131,4 +132,4 @@ class Device(abc.ABC):
 
 def error_of(message: Message, values: Sequence[Any]) -> BaseException:
     assert message.error is not None
-    return explained(message.error, message.template.format(*values), message.origin)
+    return explained(message.error, render(message.template, values), message.origin)
