@@ -10,6 +10,7 @@ from typing import Any
 from fuzz.verdicts import Case, Verdict
 
 _SIMPLEST = [ast.parse(text, mode="eval").body for text in ("x", "s", "0", "k", "a", "a[0]")]
+_KEPT = ("inputs", "loss")  # with other arguments, a failure would turn into another
 
 
 def _places(node: ast.AST, kind: type) -> Iterator[tuple[Any, Any]]:
@@ -19,7 +20,7 @@ def _places(node: ast.AST, kind: type) -> Iterator[tuple[Any, Any]]:
         for key, child in reversed(list(enumerate(value))) if is_list else [(name, value)]:
             if isinstance(child, kind) and name != "func":
                 yield (value if is_list else vars(node)), key
-            if isinstance(child, ast.AST):
+            if isinstance(child, ast.AST) and getattr(child, "name", None) not in _KEPT:
                 yield from _places(child, kind)
 
 

@@ -238,7 +238,8 @@ def _cause(key: tuple[str, str]) -> str:
 def _wrong_error(got: Exception | None, expected: Exception | None) -> Exception:
     if got and expected is None:
         return got
-    return Mismatch("wrong error" if got else "missing error", f"{got!r}, not {expected!r}")
+    cause = f"{type(got).__name__} in place of" if got else "missing"
+    return Mismatch(f"{cause} {type(expected).__name__}", f"{got!r}, not {expected!r}")
 
 
 def _is_refusal(error: Exception | None) -> bool:
