@@ -23,6 +23,10 @@ _STORES = (memory.write, memory.accumulate)
 _BEFORE = -1
 
 
+class Crossing(CompileError):
+    """A gradient would pass a barrier."""
+
+
 class WithoutBarriers(Rewriter):
     def visit(self, node: Node) -> None:
         if node.op is barrier:
@@ -139,17 +143,19 @@ def _increment(node: Node) -> Any:
     return made.operands[1] if is_sum and made.operands[0] is target else None
 
 
-def _taken(node: Node) -> CompileError:
-    return CompileError(
+def _taken(node: Node) -> Crossing:
+    is_label = node.attrs.get("is_label")
+    other = "write the loss out as a formula" if is_label else "go on with the Tensor itself"
+    return Crossing(
         f"a gradient would pass through {node.attrs['what']}, where MindSpore lets none through",
         "To hold the value constant, as MindSpore does, apply ops.stop_gradient to the Tensor "
-        "first. To differentiate it, go on computing with the Tensor itself.",
+        f"first. To differentiate it, {other}.",
         node.origin,
     )
 
 
-def _read_back(node: Node) -> CompileError:
-    return CompileError(
+def _read_back(node: Node) -> Crossing:
+    return Crossing(
         "a gradient would pass through this assignment to a Parameter, which is read afterwards; "
         "MindSpore lets none through",
         "To hold the Parameter constant, as MindSpore does, assign ops.stop_gradient(value). "
@@ -158,8 +164,8 @@ def _read_back(node: Node) -> CompileError:
     )
 
 
-def _replaced(node: Node) -> CompileError:
-    return CompileError(
+def _replaced(node: Node) -> Crossing:
+    return Crossing(
         "this replaces a Parameter that is differentiated and then read, so its gradient could be "
         "the one by the old value or, as in MindSpore, by the new",
         "For the new value, assign it before the differentiated function is called. "
@@ -177,10 +183,11 @@ def refuse_crossings(
         return
     flow = _Flow(body)
     varied = flow.spread((var, _Mark(_BEFORE)) for var in inputs)
+    learnt = flow.spread((var, _Mark(_BEFORE)) for var in inputs if var in parameters)
     starts: list[tuple[Any, _Mark]] = []
     for node in suspects:
         if node.op is barrier:
-            if mark := varied.get(node.operands[0]):
+            if mark := (learnt if node.attrs.get("is_label") else varied).get(node.operands[0]):
                 starts.append((node.result, _Mark(mark.time, (_taken, node))))
             continue
         increment = _increment(node)

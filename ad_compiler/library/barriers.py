@@ -16,7 +16,10 @@ from ad_compiler.primitives.core import Primitive, Role
 differentiating = ContextVar("differentiating", default=False)
 
 # A view of all of its operand. The frontend removes it once the outermost derivative is staged.
-barrier = Primitive("barrier", infer=lambda x, what: x, role=Role.VIEW, linear=True)
+barrier = Primitive("barrier", infer=lambda x, what, is_label=False: x, role=Role.VIEW, linear=True)
+
+# NumPy hands these over to the Tensor's own methods, so MindSpore does differentiate them.
+_OPEN = {f"`numpy.{name}`" for name in ("moveaxis", "rollaxis", "squeeze", "swapaxes", "transpose")}
 
 
 @contextmanager
@@ -28,12 +31,19 @@ def marking(is_wanted: bool) -> Iterator[None]:
         differentiating.reset(token)
 
 
+def _may_carry_gradient(x: Any) -> bool:
+    is_tensor = isinstance(x, Staged) and x.kind is Kind.TENSOR and isinstance(x.operand, Var)
+    return is_tensor and x.dtype.kind == "f" and differentiating.get() and active() is not None
+
+
+def marked_labels(x: Any, loss: str) -> Any:
+    """As `marked`, for gradients by Parameters. One by the labels themselves was asked for."""
+    what = f"the labels of `{loss}`"
+    return apply(barrier, x, what=what, is_label=True) if _may_carry_gradient(x) else x
+
+
 def marked(x: Any, what: str) -> Any:
     """`x`, with the same memory. A derivative by a Tensor that passes through it is refused."""
     if isinstance(x, list | tuple):
         return (list if isinstance(x, list) else tuple)(marked(item, what) for item in x)
-    is_tensor = isinstance(x, Staged) and x.kind is Kind.TENSOR and isinstance(x.operand, Var)
-    if not (is_tensor and x.dtype.kind == "f" and differentiating.get() and (stage := active())):
-        return x
-    origin = stage.builder.origin  # this package's own code may use NumPy on Tensors
-    return x if origin and origin.internal else apply(barrier, x, what=what)
+    return apply(barrier, x, what=what) if _may_carry_gradient(x) and what not in _OPEN else x

@@ -14,6 +14,7 @@ from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import BOOL, INT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import OPERATORS, Array, Concrete, Kind
+from ad_compiler.library.barriers import marked
 from ad_compiler.library.broadcasting import broadcast_to, fit, joint_shape
 from ad_compiler.library.conversion import asarray, cast, copy, retag
 from ad_compiler.library.staging import (
@@ -251,7 +252,8 @@ def assign(target: Array, value: Any) -> Any:
         raise TypeError(f"cannot store a {value.dtype} result in an array of {target.dtype}")
     message = "an output of shape {} cannot hold a result of shape {}"
     require(value.ndim <= target.ndim, ValueError, message, target.extents, value.extents)
-    setitem(target, ..., value)
+    is_tensor = target.kind is Kind.TENSOR
+    setitem(target, ..., value if is_tensor else marked(value, "an assignment to an ndarray"))
     return target
 
 

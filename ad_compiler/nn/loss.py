@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler import ops
+from ad_compiler.library.barriers import marked_labels
+from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.losses import REDUCTIONS, reduce
 from ad_compiler.nn import checks
 from ad_compiler.ops.table import tensor
@@ -45,7 +47,8 @@ class LossBase(Cell):
         return tuple(range(x.ndim))
 
     def get_loss(self, x: Tensor, weights: Any = None) -> Tensor:
-        return reduce(x if weights is None else x * weights, self.reduction)
+        loss = reduce(x if weights is None else x * weights, self.reduction)
+        return cast(loss, x.dtype) if x.dtype.kind == "f" else loss
 
 
 class MSELoss(LossBase):
@@ -161,6 +164,7 @@ def _targets(labels: Tensor, logits: Tensor, sparse: bool) -> Tensor:
         raise ValueError(
             "the labels need the shape of the logits; for class labels set sparse=True"
         )
+    labels = marked_labels(labels, "SoftmaxCrossEntropyWithLogits")
     return labels if sparse else ops.cast(labels, logits.dtype)
 
 

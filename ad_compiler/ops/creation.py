@@ -34,7 +34,7 @@ def cast(input: Any, dtype: Any) -> Tensor:
         raise TypeError("a cast needs a dtype, not None")
     if kind_of(input) is Kind.PYTHON:  # straight to `dtype`, not by way of float32
         input = conversion.asarray(input)
-    return conversion.astype(tensor(input), float32 if dtype is float else dtype)
+    return conversion.astype(tensor(input), dtype)
 
 
 def _cast_to(dtype: Any) -> Function:
@@ -137,17 +137,25 @@ _define_filled("zeros", 0)
 _define_filled("ones", 1)
 
 
+def _steps(*bounds: Any) -> Any:
+    """MindSpore counts in float32, which holds here as long as it can tell the steps apart."""
+
+    def count(dtype: Any) -> Any:
+        start, end, step = (cast(x, dtype) for x in bounds)
+        return cast(arithmetic.ceil((end - start) / step), float64)
+
+    narrow, wide = count(float32), count(float64)
+    is_close = (abs(narrow - wide) <= 1) & (abs(cast(bounds[2], float64)) * 1e4 > abs(bounds[0]))
+    return item(cast(arithmetic.where(is_close, narrow, wide), int64))
+
+
 @operation("arange")
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None) -> Tensor:
     start, end = (0, start) if end is None else (start, end)
     start, end, step = (x if kind_of(x) is Kind.PYTHON else item(x) for x in (start, end, step))
     require(step != 0, ValueError, "the step of arange cannot be zero", implicit=False)
     whole = all(dtype_of(x).kind != "f" for x in (start, end, step))
-    length = (
-        -((start - end) // step)
-        if whole
-        else item(cast(arithmetic.ceil((end - start) / step), int64))
-    )
+    length = -((start - end) // step) if whole else _steps(start, end, step)
     values = conversion.cast(conversion.arange(length, Kind.TENSOR), int64 if whole else float64)
     return conversion.cast(
         start + values * step, checked_dtype(dtype or (int64 if whole else float32))

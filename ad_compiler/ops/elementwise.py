@@ -11,10 +11,12 @@ import numpy as np
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import where
+from ad_compiler.library.array import OPERATORS, Kind
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.library.numpy import elementwise, special
+from ad_compiler.library.staging import kind_of
 from ad_compiler.ops.lists import SEQUENCES, RunTimeList, pass_run_time_lists
 from ad_compiler.ops.table import (
     Function,
@@ -124,6 +126,14 @@ def _binary(compute: Function) -> Function:
 for _rows, _signature in ((UNARY, _unary), (BINARY, _binary)):
     for _names, _compute in _rows.items():
         define(_names, _signature(_compute))
+
+
+def _invert(x: Any, of_others: Function = OPERATORS["invert"]) -> Any:
+    """`~` of a Tensor is a logical not, of integers too."""
+    return arithmetic.logical_not(x) if kind_of(x) is Kind.TENSOR else of_others(x)
+
+
+OPERATORS["invert"] = _invert
 
 
 def _scaling(combine: Function) -> Function:

@@ -76,15 +76,20 @@ def _define(name: str, reduce: Function, locate: Function, better: Function, dty
     def method(
         input: Tensor,
         dim: Any = None,
-        keepdims: bool = False,
+        keepdim: bool = False,
         *,
         axis: Any = None,
+        keepdims: bool | None = None,
         return_indices: bool = False,
         **limits: Any,
     ) -> Any:
-        """(values, positions) for an integer `dim` or with `return_indices`, else the values."""
-        function = both if return_indices or (isinstance(dim, int) and not limits) else values
-        return function(input, axis if dim is None else dim, keepdims, **limits)
+        """(values, positions) for an integer `dim` or with `return_indices`, else the values.
+
+        Any keyword of NumPy's, such as `keepdims`, also asks for the values alone.
+        """
+        is_pair = return_indices or (isinstance(dim, int) and keepdims is None and not limits)
+        axis, keeps = axis if dim is None else dim, keepdim or bool(keepdims)
+        return (both if is_pair else values)(input, axis, keeps, **limits)
 
 
 # In MindSpore too, argmax gives int64 and argmin int32.

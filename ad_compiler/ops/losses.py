@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.library import arithmetic, shapes
+from ad_compiler.library.barriers import marked_labels
 from ad_compiler.library.conversion import cast, stop_gradient, with_extents
 from ad_compiler.library.neural import activations, losses
 from ad_compiler.library.neural.losses import REDUCTIONS, Labels, reduce
@@ -57,7 +58,7 @@ def smooth_l1_operator(
 def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
     """`logits` are log-probabilities, and `labels` probabilities."""
     check_choice("reduction", reduction, (*REDUCTIONS, "batchmean"))
-    terms = losses.kl_divergence(logits, labels)
+    terms = losses.kl_divergence(logits, marked_labels(labels, "kl_div"))
     return (
         reduce(terms, "sum") / logits.shape[0]
         if reduction == "batchmean"
@@ -103,7 +104,8 @@ def binary_cross_entropy_with_logits_operator(*inputs: Any, reduction: str = "me
 
 
 @operation("SigmoidCrossEntropyWithLogits")
-def sigmoid_cross_entropy(logits: Any, label: Any) -> Tensor:
+def sigmoid_cross_entropy(logits: Any, label: Tensor) -> Tensor:
+    label = marked_labels(label, "SigmoidCrossEntropyWithLogits")
     return binary_cross_entropy_with_logits(logits, label, reduction="none")
 
 
@@ -205,6 +207,7 @@ def nll_loss_grad(
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """(each sample's loss, its gradient by the logits), for labels that are probabilities."""
     _require_matrix(logits)
+    labels = marked_labels(labels, "SoftmaxCrossEntropyWithLogits")
     loss = cross_entropy(logits, cast(labels, logits.dtype), reduction="none")
     return loss, activations.softmax(logits, 1) - labels
 

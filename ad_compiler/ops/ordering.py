@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.library import shapes
 from ad_compiler.library.conversion import cast, full
 from ad_compiler.library.numpy import reductions, sorting
 from ad_compiler.library.numpy.basics import replaced
 from ad_compiler.library.shapes import axis_of
-from ad_compiler.library.staging import require
+from ad_compiler.library.staging import checked_dtype, require
 from ad_compiler.ops.indexing import gather_elements, narrow
 from ad_compiler.ops.shapes import flip
 from ad_compiler.ops.table import Function, define, operation, tensor
@@ -17,10 +19,19 @@ from ad_compiler.runtime.dtypes import int32, int64
 from ad_compiler.runtime.tensor import Tensor
 
 
-@operation("[.]cumsum")
+@operation("cumsum")
 def cumsum(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
     natural = int32 if x.dtype.kind == "b" else x.dtype
     return tensor(reductions.cumsum(x, axis, natural if dtype is None else dtype))
+
+
+@operation(".cumsum")
+def cumsum_method(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
+    """Unlike the function, it sums integers in at least 32 bits, and casts only the totals."""
+    is_narrow = x.dtype.kind != "f" and x.dtype.itemsize < 4
+    natural = int32 if is_narrow else x.dtype
+    wanted = natural if dtype is None else checked_dtype(dtype)
+    return cast(cumsum(x, axis, np.promote_types(natural, wanted)), wanted)
 
 
 @operation("[.]cumprod")

@@ -11,6 +11,7 @@ from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import linalg, statistics
 from ad_compiler.library.numpy.reductions import logsumexp
+from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.staging import apply
 from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import (
@@ -144,8 +145,13 @@ def l2_normalize(x: Tensor, *, axis: Any = 0, epsilon: float = 1e-4) -> Tensor:
 
 @operation("cosine_similarity")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    a, b = (x / arithmetic.maximum(vector_norm(x, 2, dim, True), eps) for x in (x1, x2))
-    return sum(a * b, dim)
+    """`eps` bounds the product of the two norms."""
+    a, b, dtype = widen(x1), widen(x2), result_dtype([x1, x2, 0.0])
+    first, second = vector_norm(a, 2, dim, True), vector_norm(b, 2, dim, True)
+    # Each is divided by its own norm where that is allowed, so that nothing overflows.
+    is_small = first * second < eps
+    a, b = a / arithmetic.where(is_small, eps, first), b / arithmetic.where(is_small, 1, second)
+    return cast(sum(a * b, dim), dtype)
 
 
 @pass_run_time_lists

@@ -46,11 +46,19 @@ def pad(input_x: Tensor, padding: Any, mode: str = "constant", value: Any = None
         raise ValueError(f"a `value` needs the mode 'constant', not {mode!r}")
     widths += (0,) * (2 * input_x.ndim - len(widths))
     margins = list(zip(widths[::2], widths[1::2], strict=True))[::-1]
-    for axis, (before, after) in enumerate(margins):
-        start, trimmed = more(-before, 0), more(-after, 0)
-        input_x = narrow(input_x, axis, start, input_x.shape[axis] - start - trimmed)
-    added = [[more(width, 0) for width in pair] for pair in margins]
-    return tensor(joining.pad(input_x, added, _MODES[mode], constant_values=value))
+
+    def cropped(x: Tensor) -> Tensor:
+        for axis, (before, after) in enumerate(margins):
+            start, trimmed = more(-before, 0), more(-after, 0)
+            x = narrow(x, axis, start, x.shape[axis] - start - trimmed)
+        return x
+
+    def padded(x: Tensor) -> Tensor:
+        added = [[more(width, 0) for width in pair] for pair in margins]
+        return tensor(joining.pad(x, added, _MODES[mode], constant_values=value))
+
+    # As in MindSpore, only a circular margin is taken from what the cropping leaves.
+    return padded(cropped(input_x)) if mode == "circular" else cropped(padded(input_x))
 
 
 @operation("Pad")

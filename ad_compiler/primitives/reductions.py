@@ -92,7 +92,7 @@ def _reduction(
 def _tie_weights(y: Term, x: Term, axes: Axes) -> Term:
     winners = x.equals(y).astype(x.dtype)
     ties = winners.sum(axes, keepdims=True)
-    return winners * (1 / ties) if x.dtype.kind == "f" else ew.floor_divide(winners, ties)
+    return winners * (1 / ties) if x.dtype.kind == "f" else ew.exact_share(winners, ties)
 
 
 def _product_weights(y: Term, x: Term, axes: Axes) -> Term:

@@ -78,6 +78,27 @@ def _is_frozen(machine: Machine, value: Any) -> bool:
     return mode != context.GRAPH_MODE
 
 
+def _refuse_lookalikes(machine: Machine, node: Any, weights: Sequence[Any]) -> None:
+    """A closure outlives the copying or rebuilding of a model, and goes on using the old one."""
+    (region,) = node.regions
+    used = {x for inner in region.walk() for x in inner.operands}.union(region.results)
+    originals = [w.original for w in weights if w.original is not None]
+    given = {*region.params[len(region.params) - len({w.operand for w in weights}) :]}
+    if not originals or used & (given | {w.operand for w in weights}):
+        return
+    others = {
+        (entry.example.name, entry.example.shape)
+        for var, entry in machine.inputs.parameters.items()
+        if var in used and isinstance(entry.example, Parameter)
+    }
+    if all((w.name, w.shape) in others for w in originals):
+        raise CompileError(
+            "the function uses none of `weights`, but other Parameters of the same names, so the "
+            "gradients would be zero; it may belong to the model that these were copied from",
+            "Make the gradient function anew, or make it from a method, which follows a copy.",
+        )
+
+
 class Linearisation:
     """A call that has been staged for reverse mode."""
 
@@ -111,6 +132,7 @@ class Linearisation:
         self.outputs, self.aux, self.pullback = derivatives.vjp(
             machine, function, inputs.items, varied, name_of(fn)
         )
+        _refuse_lookalikes(machine, self.pullback.link.node, listed)
 
     def ones(self) -> list[Any]:
         return [full(x.shape, 1, x.dtype, max(x.kind, Kind.NDARRAY)) for x in self.outputs.items]

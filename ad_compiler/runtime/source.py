@@ -10,6 +10,7 @@ from typing import Any
 
 from ad_compiler.codegen.readable.module import Readable, readable
 from ad_compiler.frontend import derivatives
+from ad_compiler.frontend.barriers import Crossing
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute
 from ad_compiler.frontend.values import StagedParameter
@@ -37,6 +38,9 @@ class Source:
         path = Path(path)
         if path.suffix not in (".py", ".html"):
             raise ValueError(f"the source is saved as a .py or an .html file, not as {path.name!r}")
+        read = {each.file for origin in self._code.captions.values() for each in origin.chain()}
+        if path.exists() and any(os.path.exists(file) and path.samefile(file) for file in read):
+            raise ValueError(f"{path} holds the function itself; save its source elsewhere")
         is_page = path.suffix == ".html"
         text = page.document(path.stem, self._repr_html_()) if is_page else str(self)
         path.write_text(text, encoding="utf-8")
@@ -64,7 +68,10 @@ def _with_all_gradients(
         if isinstance(w, StagedParameter) and get_attribute(machine, w, "requires_grad")
     )
     positions = [position for position, value in enumerate(args) if has_floats(value)]
-    call = Linearisation(machine, fn, args, kwargs, positions, trained, False)
+    try:
+        call = Linearisation(machine, fn, args, kwargs, positions, trained, False)
+    except Crossing:  # nobody asked for this gradient, so none is shown
+        return machine.call(fn, args, kwargs)
     return call.outputs.value, call.gradients(call.ones())
 
 
@@ -91,7 +98,7 @@ def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
         _, shown = Compiled(f, ((_with_all_gradients, weights),)).program(
             example_args, example_kwargs
         )
-        name = f"{name}_value_and_grad"
+        name = f"{name}_value_and_grad" if _has_derivative(shown) else name
     with compiling():
         code = readable(shown, name, remove_dead_code)
     lower: Any = native_backend.lowered

@@ -236,6 +236,8 @@ class Parameter(Versioned, Tensor):
     def set_data(self, data: Any) -> Parameter:
         """Replace the storage. Arrays that `asnumpy` gave earlier keep the old values."""
         array = _stored(data, self.dtype)
+        if self.dtype.kind != "f" and not np.array_equal(array, data):
+            raise TypeError(f"{self.name} has dtype {self.dtype}, and cannot hold these values")
         if array.ndim and array.shape != self.shape:
             raise ValueError(f"{self.name} has shape {self.shape}, and cannot hold {array.shape}")
         self._data = np.array(np.broadcast_to(array, self.shape), order="C")

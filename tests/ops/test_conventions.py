@@ -71,6 +71,7 @@ def test_a_gradient_by_integers_is_whole_or_an_error(backend):
     [
         ad.grad(ops.sin),
         ad.grad(ops.mean),
+        ad.grad(lambda x: (x * Tensor([2, 1, 0])).max()),
         ad.grad(lambda x: ops.maximum(x, 2)),
         ad.jacrev(lambda x: x / 2),
         lambda x: ad.jvp(ops.sin, x, Tensor([0.5, 1, 1])),

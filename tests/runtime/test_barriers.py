@@ -1,5 +1,6 @@
 """Where MindSpore lets no gradient through, and what freezing a weight does."""
 
+import copy
 import math
 
 import numpy as np
@@ -24,6 +25,12 @@ def by_buffer(x):
     return Tensor(buffer)
 
 
+def by_adding(x):
+    total = np.zeros(1, "f4")
+    total += x
+    return Tensor(total)
+
+
 def by_view_written_later(x):
     buffer = ops.zeros(1)
     view = buffer.asnumpy()
@@ -46,9 +53,11 @@ CONSTANTS = {
     "asarray": lambda x: Tensor(np.asarray(x)),
     "math": lambda x: math.fabs(x[0]),
     "tensor of a list": lambda x: Tensor([x[0]]),
+    "map": lambda x: sum(map(float, x)),
     "branch": lambda x: x.item() if x[0] > 0 else 0.0,
     "list": by_list,
     "buffer": by_buffer,
+    "adding": by_adding,
     "view": by_view_written_later,
     "assign": by_assignment,
 }
@@ -95,6 +104,10 @@ def test_data_that_no_gradient_needs_is_free():
     assert (gradient.tolist(), total, data.tolist()) == ([5, 8], 5, [1, 2])
 
 
+def test_the_source_of_such_a_function_has_no_adjoint():
+    assert not ad.source(balanced, Tensor([1.0, 2.0])).adjoint
+
+
 def test_a_gradient_by_an_ndarray_passes_through_tensors():
     assert ad.grad(lambda x: float(ops.square(Tensor(x)).asnumpy().sum()))(np.ones(1)) == [2]
 
@@ -104,6 +117,10 @@ def test_the_packages_own_use_of_numpy_passes_gradients():
         return ad.vmap(ops.square)(x) + ad.jacrev(ops.square)(x).sum() + ad.jacfwd(ops.exp)(x)[0, 1]
 
     assert ad.grad(nested)(Tensor([1.0, 2.0])).tolist() == [6, 8]
+
+
+def test_numpy_leaves_transposing_to_the_tensor():
+    assert ad.grad(lambda x: np.transpose(x) * x)(Tensor([3.0])).item() == 6
 
 
 def test_a_custom_rule_may_use_numpy():
@@ -200,6 +217,35 @@ def test_state_that_no_gradient_passes_through(step, gradient, state):
     net = Stateful(step)
     assert ad.grad(net, None, net.w)(Tensor([3.0])).item() == gradient
     assert net.state.item() == state
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [nn.KLDivLoss(), nn.SoftmaxCrossEntropyWithLogits(), ops.SigmoidCrossEntropyWithLogits()],
+)
+def test_a_teacher_is_not_trained_through_labels_that_mindspore_holds_constant(loss):
+    teacher, x = Parameter([[0.25, 0.75]]), Tensor([[-1.0, -2.0]])
+    with pytest.raises(ad.CompileError, match=r"(?s)the labels of.*stop_gradient.*formula"):
+        ad.grad(lambda x: loss(x, teacher * 1), None, teacher)(x)
+    by_labels = ad.grad(lambda x, labels: loss(x, labels), 1)(x, Tensor(teacher))
+    assert by_labels.asnumpy().all()
+
+
+def test_a_copy_of_a_trainer_differentiates_its_own_weights_or_is_refused():
+    class Trainer(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.net = nn.Dense(1, 1, "ones", has_bias=False)
+            self.by_closure = ad.grad(lambda x: self.net(x), None, self.net.weight)
+            self.by_method = ad.grad(self.construct, None, self.net.weight)
+
+        def construct(self, x):
+            return self.net(x)
+
+    twin = copy.deepcopy(Trainer())
+    assert twin.by_method(Tensor([[3.0]])).item() == 3
+    with pytest.raises(ad.CompileError, match="none of `weights`"):
+        twin.by_closure(Tensor([[3.0]]))
 
 
 def test_a_frozen_weight_has_no_gradient_outside_graph_mode():

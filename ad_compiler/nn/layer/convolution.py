@@ -31,11 +31,9 @@ class _Convolution(Cell):
         has_bias: bool = False,
         weight_init: Any = None,
         bias_init: Any = None,
-        data_format: str = "NCHW",
         dtype: Any = float32,
     ) -> None:
         super().__init__()
-        checks.one_of("data_format", data_format, "NCHW")
         self.in_channels = checks.count("in_channels", in_channels)
         self.out_channels = checks.count("out_channels", out_channels)
         self.kernel_size = checks.counts("kernel_size", kernel_size, self._rank)
@@ -75,6 +73,28 @@ class Conv2d(_Convolution):
     """Over (batch, channels, height, width). `padding` may be (top, bottom, left, right)."""
 
     _rank = 2
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        data_format: str = "NCHW",
+        dtype: Any = float32,
+    ) -> None:
+        checks.one_of("data_format", data_format, "NCHW")
+        window = kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(
+            in_channels, out_channels, *window, has_bias, weight_init, bias_init, dtype
+        )
 
     def construct(self, x: Tensor) -> Tensor:
         return self._convolve(ops.conv2d, x, self.weight)
