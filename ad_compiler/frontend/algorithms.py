@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import operators, subscripts
-from ad_compiler.frontend.forms import ABSENT, typed_form, written_in_python
+from ad_compiler.frontend import operators, subscripts, variants
+from ad_compiler.frontend.forms import ABSENT, dispatched, typed_form, written_in_python
 from ad_compiler.frontend.lookups import Members
 from ad_compiler.frontend.machine import Machine
-from ad_compiler.frontend.protocols import parsed
+from ad_compiler.frontend.protocols import form, parsed
 from ad_compiler.frontend.values import NUMBERS, UNUSED
 from ad_compiler.library.array import OPERATORS
-from ad_compiler.library.staging import Staged
+from ad_compiler.library.promotion import dtype_of, result_dtype
+from ad_compiler.library.staging import Staged, kind_of
+from ad_compiler.primitives import elementwise as ew
 
 
 @written_in_python(sum)
@@ -79,15 +81,23 @@ def _extreme(pick: Any, beats: Any, items: Any, key: Any = None, default: Any = 
     return operators.present(best, ABSENT, ValueError, "min() or max() of an empty sequence")
 
 
-def _extremum(builtin: Any, beats: str) -> None:
+def _extremum(builtin: Any, beats: str, primitive: ew.Elementwise) -> None:
+    @dispatched
     def of_two(machine: Machine, a: Any, b: Any) -> Any:
+        if isinstance(a, NUMBERS) and isinstance(b, NUMBERS):
+            return builtin(a, b)
+        cases: variants.Cases = ()
         if all(isinstance(x, NUMBERS) or (isinstance(x, Staged) and not x.ndim) for x in (a, b)):
-            is_staged = isinstance(a, Staged) or isinstance(b, Staged)
-            return OPERATORS[builtin.__name__](a, b) if is_staged else builtin(a, b)
+            if (dtype_of(a), kind_of(a)) == (dtype_of(b), kind_of(b)):
+                return OPERATORS[builtin.__name__](a, b)
+            if not any(type(x) is int and abs(x) >= 2**63 for x in (a, b)):
+                cases = variants.joined(variants.cases_of(a) + variants.cases_of(b))
         flag = operators.truth(machine, operators.binary(machine, beats, b, a))
+        if cases and variants.can_join(cases) and isinstance(flag, Staged):
+            return variants.extremum(primitive, a, b, flag, result_dtype([a, b]))
         return machine.branch(flag, lambda: b, lambda: a)
 
-    @typed_form(builtin)
+    @form(builtin)
     def handler(machine: Machine, *values: Any, **options: Any) -> Any:
         if len(values) > 1 and not options:
             return functools.reduce(functools.partial(of_two, machine), values)
@@ -95,8 +105,8 @@ def _extremum(builtin: Any, beats: str) -> None:
         return machine.invoke(_extreme, arguments, options)
 
 
-_extremum(max, "gt")
-_extremum(min, "lt")
+_extremum(max, "gt", ew.larger)
+_extremum(min, "lt", ew.smaller)
 
 
 @typed_form(sorted)

@@ -36,13 +36,11 @@ class Assumptions:
     constant_floats: bool = False
     careful: bool = False  # a failure runs the cleanups and reports the state: see unwinding.py
     unroll_short_loops: bool = False
-    flags_apart: bool = False  # a bool that meets a number stays a bool, for `is False` to find
     views_apart: bool = False  # a view of a whole array is another object, for `is` to find
     fixed_lists: set[Any] = field(default_factory=set)  # sites whose items stay separate objects
     distinct: set[Any] = field(default_factory=set)  # sites whose containers are never merged
     resumed_iterators: set[Any] = field(default_factory=set)  # sites that keep a position
     lookups: set[Any] = field(default_factory=set)  # sites whose keys may depend on the data
-    integer_powers: set[Any] = field(default_factory=set)  # sites whose `**` must give an int
     # Expressions whose lists live in arrays from the start, with the template of their items.
     indexed_lists: dict[Any, Any] = field(default_factory=dict)
 

@@ -25,7 +25,9 @@ from ad_compiler.frontend.values import (
     Text,
     Variables,
 )
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir import sizes
+from ad_compiler.library.staging import Staged
 
 T = TypeVar("T")
 
@@ -38,6 +40,7 @@ EXTERNAL = -1
 
 _HELD: dict[type, Callable[[Any], Iterable[Any]]] = {
     Choice: lambda choice: (choice.tag, *choice.options),
+    Variant: lambda variant: [Staged(field, variant.kind) for field in variant.fields],
     Closure: lambda function: (function.scope, function.defaults, function.keyword_defaults),
     Scope: lambda scope: (scope.variables, scope.parent),
     OneShot: lambda iterator: iterator.sources,

@@ -66,12 +66,7 @@ def _with_constant(machine: Machine, value: Staged, other: Any) -> Any:
         return False
     if type(other) is not bool:  # as in `x is np.nan`
         return False if _is_computed(value) else None
-    if value.kind is Kind.PYTHON and value.dtype == BOOL:
-        return value == other
-    if not machine.assumed.flags_apart:  # it may be a bool that has met a number
-        machine.assumed.flags_apart = True
-        raise Reconsider
-    return False
+    return value.kind is Kind.PYTHON and value.dtype == BOOL and value == other
 
 
 def _between_objects(machine: Machine, a: Any, b: Any) -> bool | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import lists
+from ad_compiler.frontend import lists, mixed_lists, variants
 from ad_compiler.frontend.assumptions import reconsider_with
 from ad_compiler.frontend.heap import CONTENTS
 from ad_compiler.frontend.limits import MOST_UNPACKED, MOST_UNROLLED, SHORT
@@ -32,6 +32,7 @@ from ad_compiler.frontend.values import (
     identical,
     type_name,
 )
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.library.conversion import arange, asarray
@@ -292,8 +293,11 @@ def _one_by_one(machine: Machine, items: Counted, expected: int | None) -> list[
     return taken
 
 
-def for_library(machine: Machine, value: Any) -> Any:
-    """An argument as the library takes it: arrays, numbers and containers of them."""
+def for_library(machine: Machine, value: Any, dtype: Any = None) -> Any:
+    """An argument as the library takes it: arrays, numbers and containers of them.
+
+    `dtype` is for the variants in it.
+    """
     if isinstance(value, Choice) and len(possible := machine.narrowing.possible(value)) == 1:
         value = value.options[possible[0]]
     if isinstance(value, Choice):
@@ -305,6 +309,8 @@ def for_library(machine: Machine, value: Any) -> Any:
         raise NeedsConstant(
             "the type of this value depends on the data", "Give it one type on every path."
         )
+    if isinstance(value, Variant) and dtype is not None:
+        return Staged(variants.converted(value, dtype), value.kind)
     if isinstance(value, Lookup):
         raise value.refusal("this use of it")
     if id(value) in machine.heap.fields:
@@ -313,10 +319,14 @@ def for_library(machine: Machine, value: Any) -> Any:
         value = to_list(machine, value)
     if isinstance(value, Range):
         return value.start + value.step * arange(integer(_counted_range(value).length))
+    if dtype is None and isinstance(value, list) and (cases := mixed_lists.variant_cases(value)):
+        dtype = np.result_type(*(case.dtype for case in cases))
     if grown(value):
-        return lists.stacked(machine, value, lambda item: asarray(for_library(machine, item)))
+        return lists.stacked(
+            machine, value, lambda item: asarray(for_library(machine, item, dtype))
+        )
     if type(value) is tuple or isinstance(value, list):
-        parts = [for_library(machine, item) for item in value]
+        parts = [for_library(machine, item, dtype) for item in value]
         changed = any(new is not old for new, old in zip(parts, value, strict=True))
         return type(value)(parts) if changed else value
     return value
@@ -343,21 +353,34 @@ def as_index(machine: Machine, value: Any) -> Any:
 def with_known_types(machine: Machine, function: Callable[..., Any], *values: Any) -> Any:
     """As `machine.dispatch`, but a few of the items of tuples and lists may be a `Choice` too."""
 
-    def replaced(value: Any, choose: Callable[[Choice], Any]) -> Any:
+    def replaced(value: Any, choose: Callable[[Any], Any]) -> Any:
         if type(value) in (tuple, list) and not grown(value):
             parts = [replaced(item, choose) for item in value]
             is_same = all(new is old for new, old in zip(parts, value, strict=True))
             return value if is_same else type(value)(parts)
-        return choose(value) if isinstance(value, Choice) else value
+        return choose(value) if isinstance(value, Choice | Variant) else value
 
     def attempt(*values: Any) -> Any:
-        found: dict[Choice, None] = {}
-        replaced(values, found.setdefault)
-        if not 0 < len(found) <= _MOST_DISPATCHED:
-            return function(*values)
-        return machine.dispatch(
-            lambda *options: attempt(*replaced(values, dict(zip(found, options, strict=True)).get)),
-            *found,
-        )
+        found: dict[int, Any] = {}
+        replaced(values, lambda each: found.setdefault(id(each), each))
+        choices = [each for each in found.values() if isinstance(each, Choice)]
+        varying = list(found.values()) if len(found) <= _MOST_DISPATCHED else choices
+
+        def with_options(*options: Any) -> Any:
+            known = dict(zip(map(id, varying), options, strict=True))
+            return attempt(*replaced(values, lambda each: known.get(id(each), each)))
+
+        if 0 < len(varying) <= _MOST_DISPATCHED:
+            return machine.dispatch(with_options, *varying)
+        for k, items in enumerate(values):
+            if (grown(items) or type(items) in (list, tuple)) and mixed_lists.variant_cases(items):
+                return mixed_lists.with_dtype(
+                    machine,
+                    items,
+                    lambda dtype, k=k: attempt(  # type: ignore[misc]
+                        *values[:k], for_library(machine, values[k], dtype), *values[k + 1 :]
+                    ),
+                )
+        return function(*values)
 
     return machine.dispatch(attempt, *values)

@@ -17,6 +17,7 @@ from ad_compiler.frontend.templates import (
     Listing,
     Same,
     Template,
+    cases_in,
     column_dtypes,
     covering,
     is_number,
@@ -218,7 +219,10 @@ def stacked(machine: Machine, items: list[Any], as_array: Callable[[Any], Staged
     assert state is not None
     if state.element == NOTHING:
         return full(0, 0.0)
-    if state.is_indexed and is_number(state.element):
+    is_uniform_number = (
+        is_number(state.element) and len({c.dtype for c in cases_in(state.element)}) == 1
+    )
+    if state.is_indexed and is_uniform_number:
         return copy(records.filled_part(state))
     if not is_ragged(items):
         with machine.builder.inside(Block()):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ad_compiler.frontend import tags, variants
 from ad_compiler.frontend.heap import Place
 from ad_compiler.frontend.limits import (
     MOST_PASSES,
@@ -25,15 +27,18 @@ from ad_compiler.frontend.templates import (
     Same,
     Template,
     Union,
+    cases_in,
     is_mixed,
     is_number,
     join,
+    number_of,
     opened,
 )
 from ad_compiler.frontend.values import Choice, Counted, Variables, Visit
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import LOOP, Block, Var, as_extent, as_operand
-from ad_compiler.ir.types import BOOL, INDEX
+from ad_compiler.ir.nodes import LOOP, Block, Const, Var, as_extent, as_operand
+from ad_compiler.ir.types import BOOL, FLOAT64, INDEX, Type
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import NeedsConstant, Staged, Unreachable, integer
 
@@ -183,8 +188,23 @@ def _run(machine: Machine, loop: Loop, flag: Any, may_peel: bool) -> None:
     machine.branch(entered, first_then_rest, lambda: None, loop.live)
 
 
+def _settled(entry: Template, last: Template) -> Template:
+    """A number that starts as `entry`, and takes on the strongest types in `last`.
+
+    The weaker ones may only stem from `entry`, whose constant would then be forgotten.
+    """
+    cases = cases_in(last)
+    strongest = [case for case in cases if case.kind > Kind.PYTHON] or [cases[-1]]
+    guess = opened(
+        join(entry, number_of(tuple(case._replace(constant=None) for case in strongest)))
+    )
+    return guess if isinstance(guess, Leaf) else opened(entry)
+
+
 def _widened_like(entry: Template, last: Template) -> Template | None:
     """A first guess for a place that starts as `entry`, and came to `last` in an earlier pass."""
+    if cases_in(entry) and cases_in(last):
+        return _settled(entry, last)
     entry = opened(entry)
     if isinstance(entry, Listing) and isinstance(last, Listing):
         pairs = zip(entry.children, last.children, strict=False)
@@ -212,6 +232,7 @@ class _Solver:
         self.flag = Place(id(self.control), "running")
         self.templates: dict[Place, Template] = {}
         self.entry = Path(Block(), None, {})
+        self.starts: dict[Place, Any] = {}  # what the last pass began with
 
     def solve(self, may_peel: bool) -> None:
         self._guess(self.machine.merger())
@@ -219,6 +240,8 @@ class _Solver:
             merger = self.machine.merger()
             path = self._pass(merger)
             if not self._widen(path, merger):
+                if may_peel and self._only_starts_differently(path):
+                    raise _TypeChanges
                 self._remember()
                 return self._emit(path, merger)
             if may_peel and any(map(is_mixed, self.templates.values())):
@@ -226,6 +249,15 @@ class _Solver:
         raise NeedsConstant(
             "the types or the structure of this loop's variables change with every iteration",
             "Keep each variable's dtype, number of dimensions and length of tuple fixed.",
+        )
+
+    def _only_starts_differently(self, path: Path) -> bool:
+        """Whether the body tells the types of a number apart, but always leaves it with one."""
+        return any(
+            isinstance(start, Variant)
+            and start.tag.operand in self.machine.split_tags
+            and not isinstance((path.changes or {}).get(place, start), Variant)
+            for place, start in self.starts.items()
         )
 
     def _guess(self, merger: Merger) -> None:
@@ -269,6 +301,7 @@ class _Solver:
 
         def iteration() -> None:
             machine.resume(self._places(), self._templates(), merger, collector(block.params))
+            self.starts = {place: self.heap.load(place) for place in self.templates}
             origin = machine.builder.origin
             self.loop.body(space and space.item(Staged(index, Kind.PYTHON)))
             machine.builder.origin = origin
@@ -281,6 +314,10 @@ class _Solver:
         places = machine.changed_places([self.entry, path], self.loop.live)
         for place, new in zip(places, machine.described(path, places, merger), strict=False):
             old = self.templates.get(place) or merger.describe(self.heap.load(place))
+            if len(cases_in(old)) == 1 < len(cases_in(join(old, new))):
+                guess = _settled(merger.describe(self.heap.load(place)), new)
+                old, new = (old, new) if len(cases_in(guess)) == 1 else (guess, guess)
+                widened, self.templates[place] = True, old
             if (joined := join(old, new)) != old or place in self.templates:
                 self.templates[place], widened = joined, widened or joined != old
         if widened:
@@ -310,18 +347,48 @@ class _Solver:
         attrs |= {"guarded": guarded, "nonempty": self.nonempty}
         results: list[Var] = []
         closed = {} if guarded else self._closed_forms(body, entry.block.results)
-        make = collector(results)
+        make, initial = collector(results), entry.block.results
+        finals = self._final_tags(body, initial, guarded)
 
         def result(*description: Any) -> Any:
             var = make(*description)
             return closed.get(len(results) - 1, var)
 
-        machine.resume(places, templates, merger, result)
-        machine.builder.add(LOOP, entry.block.results, attrs, results, [body])
+        with machine.builder.inside(Block()) as after:
+            closed |= {position: final() for position, (_, final) in finals.items()}
+            machine.resume(places, templates, merger, result)
+        counts = [count for count, _ in finals.values() if count is not None]
+        machine.builder.add(
+            LOOP, initial + [tags.NONE] * len(counts), attrs, results + counts, [body]
+        )
+        machine.builder.block.nodes += after.nodes
         if self.nonempty and path.changes is None:
             raise Unreachable
         if self.nonempty:
             self._narrow(path, merger)
+
+    def _final_tags(self, body: Block, initial: Sequence[Any], guarded: bool) -> dict[int, Any]:
+        """By position: the count that the loop also gives, if any, and the tag's formula."""
+        finals, space = {}, self.loop.space
+        params = {start.tag.operand for start in self.starts.values() if isinstance(start, Variant)}
+        for position, param in enumerate(body.params[1:]) if space and not guarded else ():
+            result = body.results[position]
+            if param in params and (constant := tags.only_constant(result, param)):
+                count = None if isinstance(result, Const) else Var(Type(FLOAT64), "updates")
+                if count is not None:
+                    tags.count_changes(self.machine.builder, body, result, param)
+                finals[position] = (
+                    count,
+                    functools.partial(self._tag, count, constant, initial[position]),
+                )
+        return finals
+
+    def _tag(self, count: Var | None, constant: Const, initial: Any) -> Any:
+        assert self.loop.space is not None
+        if count is None and self.nonempty:
+            return constant
+        times = Staged(count or as_operand(self.loop.space.length), Kind.SCALAR)
+        return variants.chosen(times > 0, constant, initial)
 
     def _closed_forms(self, body: Block, initial: Sequence[Any]) -> dict[int, Any]:
         """The final value of each counter, such as the length of a list, by its position."""
@@ -343,6 +410,10 @@ class _Solver:
             if isinstance(template, Union) and not isinstance(last, Choice):
                 options = self.heap.load(place).options
                 self.heap.store(place, options[merger.option_of(template, last)])
+            if isinstance(now := self.heap.load(place), Variant) and cases_in(
+                merger.describe(last)
+            ):
+                self.heap.store(place, variants.narrowed(now, variants.cases_of(last)))
 
 
 def visit_items(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from ad_compiler.frontend import lockstep
 from ad_compiler.frontend.assumptions import Assumptions, History, reconsider_with
 from ad_compiler.frontend.effort import Effort
 from ad_compiler.frontend.failures import screened
@@ -18,6 +19,7 @@ from ad_compiler.frontend.merging import Merger, collector
 from ad_compiler.frontend.narrowing import Findings, Narrowing
 from ad_compiler.frontend.templates import Listing, Template, is_mixed, join, opened, walk
 from ad_compiler.frontend.values import UNBOUND, AttributeView, Choice, Grown, Scope, Variables
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import IF, Block, Const, Var, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
@@ -81,7 +83,7 @@ class Machine(Stage):
         self.unrolled = 1  # copies of the code at the cursor
         self.unrollable: set[Var] = set()  # the indices of loops that could be unrolled
         self.kept_short_loop = False
-        self._powers: set[Origin | None] = set()  # where an int's exponent has no known sign
+        self.split_tags: set[Any] = set()  # of the variants whose cases have needed different code
         self.loop_memory: Any = None
         # The expression that made each list, and the lists written while others had a copy.
         self.makers: dict[int, Any] = {}
@@ -109,15 +111,8 @@ class Machine(Stage):
     def capture(self, tensor: Concrete) -> Staged:
         return self.inputs.capture(tensor)
 
-    def is_integer_power(self) -> bool:
-        self._powers.add(self.builder.origin)
-        return self.builder.origin in self.assumed.integer_powers
-
     def tells_views_apart(self) -> bool:
         return self.assumed.views_apart
-
-    def reject_float(self) -> None:
-        reconsider_with(self.assumed.integer_powers, self._powers)
 
     def merger(self) -> Merger:
         """For a region that starts now."""
@@ -424,15 +419,21 @@ class Machine(Stage):
         return merger.build(templates[-1], make)
 
     def dispatch(self, function: Callable[..., Any], *values: Any) -> Any:
-        """`function(*values)`, with a run-time branch for each option of any `Choice`."""
-        position = next((k for k, value in enumerate(values) if type(value) is Choice), None)
+        """`function(*values)`, evaluated for each option of any `Choice` or `Variant`."""
+        varies = (type(value) in (Choice, Variant) for value in values)
+        position = next((k for k, flag in enumerate(varies) if flag), None)
         if position is None:
             return function(*values)
         choice = values[position]
 
+        def with_option(known: Any) -> Any:
+            return self.dispatch(function, *(known if x is choice else x for x in values))
+
+        if isinstance(choice, Variant):
+            return lockstep.dispatch(self, choice, with_option)
+
         def option(k: int) -> Any:
-            rest = values[position + 1 :]
-            return self.dispatch(function, *values[:position], choice.options[k], *rest)
+            return with_option(choice.options[k])
 
         def one_of(k: int, *others: int) -> Any:
             if not others:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import records
+from ad_compiler.frontend import records, variants
 from ad_compiler.frontend.assumptions import Assumptions
 from ad_compiler.frontend.heap import COPIED, Heap
 from ad_compiler.frontend.templates import (
@@ -23,6 +23,7 @@ from ad_compiler.frontend.templates import (
     Template,
     Union,
     as_element,
+    cases_in,
     laid_out,
     matched,
     walk,
@@ -37,9 +38,9 @@ from ad_compiler.frontend.values import (
     StagedParameter,
     Text,
     grown,
-    python_type,
     rebuild_tuple,
 )
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, as_operand, mentioned, type_of
 from ad_compiler.ir.sizes import Extent
@@ -65,7 +66,7 @@ _TOO_MANY_TYPES = (
 def _fields_of(value: Any) -> dict[Any, Any]:
     """The keys tell apart what must not be merged: formats, and slices with other gaps."""
     if isinstance(value, Text):
-        return {(value.template, k): part for k, part in enumerate(value.values)}
+        return {(value.template, k, x.dtype): x for k, x in enumerate(value.values)}
     return {(k, part is None): part for k, part in enumerate((value.start, value.stop, value.step))}
 
 
@@ -92,14 +93,14 @@ class Merger:
         if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum):
             if type(value) is int and not -(2**63) <= value < 2**63:
                 return Same(value)
-            leaf = Leaf(dtype_of(value), kind_of(value), stays_apart=self._stays_apart(value))
-            return Same(value, leaf)
+            return Same(value, Leaf(dtype_of(value), kind_of(value)))
+        if isinstance(value, Variant):
+            leaf = Leaf(value.dtype, value.kind, cases=value.cases)
+            return Same(value, leaf) if self._is_old(value.fields) else leaf
         if isinstance(value, Staged):
             shape = tuple(extent if self._is_old(extent) else None for extent in value.extents)
             storage, is_parameter = type_of(value.operand).storage, type(value) is StagedParameter
-            leaf = Leaf(
-                value.dtype, value.kind, shape, storage, is_parameter, self._stays_apart(value)
-            )
+            leaf = Leaf(value.dtype, value.kind, shape, storage, is_parameter)
             return Same(value, leaf) if self._is_old(value.operand) else leaf
         if isinstance(value, Choice):
             union = Union(tuple(self.describe(option, enclosing) for option in value.options))
@@ -113,9 +114,6 @@ class Merger:
         if isinstance(value, (tuple, *_COMPOSITES)):
             is_old = isinstance(template, Group) and all(type(c) is Same for c in template.children)
         return Same(value, template) if is_old else template
-
-    def _stays_apart(self, value: Any) -> bool:
-        return self.assumed.flags_apart and python_type(value) is bool
 
     def _stays_distinct(self, value: Any) -> bool:
         distinct = self.assumed.distinct
@@ -145,7 +143,8 @@ class Merger:
         if isinstance(template, Same) and template.opened is None:  # it may have joined earlier
             template = self._describe_parts(value, ()) or template
         for position, option in enumerate(union.options):
-            if not isinstance(option, Same) and type(matched(option, template)) is type(option):
+            joined = None if isinstance(option, Same) else matched(option, template)
+            if type(joined) is type(option) and (joined == option or not cases_in(option)):
                 return position
         raise NeedsConstant(*_TOO_MANY_TYPES)
 
@@ -212,6 +211,15 @@ class Merger:
         """`make` gives a variable for each operand of `flatten`, in order."""
         if isinstance(template, Same):
             return template.value
+        if isinstance(template, Leaf) and template.cases:
+            dtypes, names = (
+                variants.field_dtypes(template.cases),
+                (name, f"{name}_type", name, name),
+            )
+            fields = [
+                make(Type(dtype), own) for dtype, own in zip(dtypes, names + names, strict=False)
+            ]
+            return variants.rebuilt(template.cases, fields)
         if isinstance(template, Leaf):
             shape = tuple(_new_extent(make) if n is None else n for n in template.shape)
             var = make(Type(template.dtype, shape, template.storage), name)
@@ -290,13 +298,14 @@ def _flatten_leaf(leaf: Leaf, value: Any) -> list[Operand]:
         return [
             memory.sequence.emit(builder, Const(0, INT64)) if value is UNUSED else value.operand
         ]
+    if leaf.cases:
+        stand_in = np.zeros((), leaf.dtype)[()]
+        return variants.fields_of(stand_in if value is UNUSED else value, leaf.cases)
     if value is UNUSED:
         operand = zeros(builder, Type(leaf.dtype, tuple(extent or 0 for extent in leaf.shape)))
     else:
-        if isinstance(value, int) and leaf.dtype.kind != "f":
-            np.array(value, leaf.dtype)  # raises OverflowError if it does not fit
         operand = cast(value, leaf.dtype).operand
-    if leaf.kind >= Kind.NDARRAY and (value is UNUSED or kind_of(value) < Kind.NDARRAY):
+    if leaf.kind >= Kind.NDARRAY and value is UNUSED:
         operand = memory.copy.emit(builder, operand)  # it may be written to from here on
     pairs = zip(leaf.shape, type_of(operand).shape, strict=True)
     return [*(as_operand(extent) for known, extent in pairs if known is None), operand]

@@ -38,6 +38,7 @@ from ad_compiler.frontend.values import (
     rebuild_tuple,
     type_name,
 )
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Concrete, Kind
@@ -211,7 +212,7 @@ def _is_librarys(value: Any) -> bool:
 
 def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False) -> Any:
     """With `is_own` the frontend's own parsed code asks, which sees the fields of a stand-in."""
-    if isinstance(owner, Choice):
+    if isinstance(owner, Choice | Variant):
         return machine.dispatch(lambda option: get_attribute(machine, option, name, is_own), owner)
     if isinstance(owner, StagedParameter) and name == "data":
         shown = marked(owner, "`.data`")

@@ -42,9 +42,10 @@ from ad_compiler.frontend.values import (
     type_name,
 )
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, FLOAT64
 from ad_compiler.library import arithmetic, float_errors, indexing, shapes
 from ad_compiler.library.array import Kind
+from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, extent_of, integer, kind_of, require
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -153,6 +154,8 @@ def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
 
 def _on_staged(machine: Machine, name: str, a: Any, b: Any) -> Any:
     are_pythons = all(kind_of(x) is Kind.PYTHON for x in (a, b))
+    if are_pythons and name == "pow" and FLOAT64 not in (dtype_of(a), dtype_of(b)):
+        return _power_of_ints(machine, *(x + 0 if dtype_of(x) == BOOL else x for x in (a, b)))
     if are_pythons and name in float_errors.OPERATORS:
         return float_errors.OPERATORS[name](a, b)
     return adopt(machine, getattr(operator, name)(a, b))
@@ -165,6 +168,16 @@ def _as_array(machine: Machine, value: Any, other: Any) -> Any:
     has_operators = any(special_method(machine, value, name) for name in ("__add__", "__radd__"))
     offers_array = not has_operators and special_method(machine, value, "__array__")
     return machine.call(np.asarray, (value,)) if isinstance(value, range) or offers_array else value
+
+
+def _power_of_ints(machine: Machine, a: Any, b: Any) -> Any:
+    """An int, unless the exponent is negative."""
+    is_whole = machine.facts.compare(">=", extent_of(b))
+    return machine.branch(
+        b >= 0 if is_whole is None else is_whole,
+        lambda: arithmetic.whole_power(a, b),
+        lambda: float_errors.power(a, b),
+    )
 
 
 def _cannot_operate(value: Any) -> NoReturn:

@@ -12,13 +12,14 @@ from ad_compiler.frontend import objects, operators, subscripts
 from ad_compiler.frontend.expressions import Evaluator
 from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.values import Choice, Lookup, python_type
+from ad_compiler.frontend.variants import Variant
 
 Test = Callable[[], Any]
 
 
 def matches(code: Evaluator, pattern: Any, subject: Any) -> Any:
     """Whether `subject` fits, as a bool or a staged one. Binds the pattern's names."""
-    if isinstance(subject, Choice) and not isinstance(pattern, gast.MatchAs):
+    if isinstance(subject, Choice | Variant) and not isinstance(pattern, gast.MatchAs):
         return code.machine.dispatch(functools.partial(matches, code, pattern), subject)
     return _RULES[type(pattern)](code, pattern, subject)
 

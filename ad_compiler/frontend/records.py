@@ -111,20 +111,28 @@ def stored(merger: Merger, items: Sequence[Any], element: Template, is_indexed: 
     if items and type(state := items[0]) is Grown:
         return _converted(merger, state, element, is_indexed)
     if is_indexed and items and isinstance(element, Leaf) and is_number(element):
-        column = astype(asarray(list(items)), element.dtype)
-        return Grown(element, True, len(items), (named(column, "items"),))
+        rows = [merger.flatten(element, x) for x in items] if element.cases else []
+        parts = [list(map(_number, fields)) for fields in zip(*rows, strict=True)] or [list(items)]
+        pairs = zip(parts, column_dtypes(element), strict=True)
+        storage = (named(astype(asarray(part), dtype), "items") for part, dtype in pairs)
+        return Grown(element, True, len(items), tuple(storage))
     state = allocated(element, is_indexed, len(items), len(items))
     for position, item in enumerate(items):
         write(merger, state, position, item)
     return state
 
 
+def _number(field: Operand) -> Any:
+    return (
+        field.type.dtype.type(field.value)
+        if isinstance(field, Const)
+        else Staged(field, Kind.SCALAR)
+    )
+
+
 def _converted(merger: Merger, state: Grown, element: Template, is_indexed: bool) -> Grown:
     if state.is_indexed == is_indexed and state.element == element:
         return state._replace(element=element)
-    if state.is_indexed and is_number(state.element) and is_number(element):
-        column = named(astype(state.storage[0], element.dtype), "items")  # type: ignore[union-attr]
-        return state._replace(element=element, storage=(column,))
     length = length_of(state)
     capacity = state.storage[0].extents[0] if state.is_indexed else length
     result = allocated(element, is_indexed, state.length, capacity)

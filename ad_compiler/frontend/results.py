@@ -28,11 +28,13 @@ from ad_compiler.frontend.values import (
     OneShot,
     Range,
     Text,
+    as_choice,
     grown,
     identical,
     python_type,
     rebuild_tuple,
 )
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir.nodes import Operand, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Concrete, Kind
@@ -181,6 +183,8 @@ class Results:
 
     def _text(self, value: Any) -> str:
         inputs, constant = self.inputs, self.inputs.constant
+        if isinstance(value, Variant):
+            value = as_choice(value)
         if isinstance(value, Staged):
             return self._array(value)
         if isinstance(value, Choice):
@@ -244,6 +248,10 @@ class Results:
         if isinstance(element, Union) and all(isinstance(each, Same) for each in element.options):
             options = self._items(each.value for each in element.options)  # type: ignore[union-attr]
             return f"list(map({options}.__getitem__, {column(lambda x: x.tag)}))"
+        if isinstance(element, Leaf) and element.cases:
+            options = (column(lambda x, case=case: x.option(case)) for case in element.cases)
+            rows = f"zip({', '.join(options)})"
+            return f"list(map(tuple.__getitem__, {rows}, {column(lambda x: as_choice(x).tag)}))"
         if isinstance(element, Leaf) and not lists.is_ragged(container):
             rows = self._array(iteration.for_library(machine, container))
             return f"{rows}.tolist()" if element.kind is Kind.PYTHON else f"list({rows})"

@@ -19,6 +19,7 @@ from ad_compiler.frontend.forms import typed_form, written_in_python
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import Choice, Closure, grown, python_type
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library import numpy as numpy_library
@@ -97,7 +98,7 @@ def _from_keys(machine: Machine, keys: Any, value: Any = None) -> Any:
 
 def _copied(machine: Machine, value: Any, memo: dict[int, Any] | None) -> Any:
     """A shallow copy, or with a memo a deep one."""
-    if isinstance(value, Choice):
+    if isinstance(value, Choice | Variant):
         return machine.dispatch(lambda option: _copied(machine, option, memo and dict(memo)), value)
     if memo is not None and id(value) in memo:
         return memo[id(value)][1]

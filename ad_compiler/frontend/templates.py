@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from ad_compiler.frontend import variants
 from ad_compiler.frontend.values import UNBOUND, UNUSED, identical
+from ad_compiler.frontend.variants import Case, Cases
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import BOOL, FLOAT64, INT64, DType, Storage
+from ad_compiler.ir.types import INT64, DType, Storage
 from ad_compiler.library.array import Kind
 
 # Inside a run-time list, a list of more numbers than this is kept as an array.
@@ -37,7 +39,7 @@ class Leaf:
     shape: tuple[Extent | None, ...] = ()
     storage: Storage = Storage.VALUE
     is_parameter: bool = False
-    stays_apart: bool = field(default=False, compare=False)  # from numbers of other types
+    cases: Cases = ()  # if it is a number of several types
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,13 @@ def column_dtypes(element: Template) -> list[DType]:
     parts = [part for part in walk(element) if not isinstance(part, Same | Group)]
     if not all(isinstance(part, Union) or is_number(part) for part in parts):
         return []
-    return [getattr(part, "dtype", INT64) for part in parts]
+    return [dtype for part in parts for dtype in _field_dtypes(part)]
+
+
+def _field_dtypes(part: Template) -> list[DType]:
+    if not isinstance(part, Leaf):
+        return [INT64]
+    return variants.field_dtypes(part.cases) if part.cases else [part.dtype]
 
 
 def as_element(template: Template, horizon: int) -> Template:
@@ -167,29 +175,29 @@ def covering(items: Iterable[Template]) -> Template:
     return as_element(functools.reduce(join, items, NOTHING), sizes.now())
 
 
-def _joint_dtype(a: Leaf, b: Leaf) -> DType | None:
-    if a.dtype == b.dtype:
-        return a.dtype
-    low, high = sorted((a, b), key=lambda leaf: "buif".index(leaf.dtype.kind))
-    if low.kind is Kind.PYTHON and (low.dtype.kind != high.dtype.kind or high.kind > low.kind):
-        return high.dtype
-    if high.kind is Kind.PYTHON and low.dtype != BOOL:
-        if (low.dtype.kind == "f") == (high.dtype.kind == "f"):
-            return low.dtype
-        return FLOAT64 if low.kind <= Kind.SCALAR else None
-    widens = low.kind <= Kind.SCALAR and low.dtype.kind in "iu" and high.dtype == FLOAT64
-    return FLOAT64 if widens else None
+def cases_in(template: Template) -> Cases:
+    """The types of a number or of an array without axes. Anything else has none."""
+    leaf = opened(template)
+    is_value = isinstance(leaf, Leaf) and leaf.storage is Storage.VALUE and not leaf.is_parameter
+    if not isinstance(leaf, Leaf) or leaf.shape or not is_value:
+        return ()
+    if isinstance(template, Same):
+        return variants.cases_of(template.value)
+    return leaf.cases or (Case(leaf.dtype, leaf.kind),)
+
+
+def number_of(cases: Cases) -> Leaf:
+    if len(cases) == 1:
+        return Leaf(cases[0].dtype, cases[0].kind)
+    return Leaf(variants.common_dtype(cases), max(case.kind for case in cases), cases=cases)
 
 
 def _matched_leaves(a: Leaf, b: Leaf) -> Leaf | None:
-    alike = (len(a.shape), a.storage, a.is_parameter) == (len(b.shape), b.storage, b.is_parameter)
-    dtype = _joint_dtype(a, b)
-    if not alike or dtype is None or {a.kind, b.kind} == {Kind.NDARRAY, Kind.TENSOR}:
+    if len(a.shape) != len(b.shape) or replace(a, shape=b.shape) != b:
         return None
-    if (a.stays_apart or b.stays_apart) and a != b:
-        return None
-    shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
-    return replace(a, dtype=dtype, kind=max(a.kind, b.kind), shape=shape)
+    return replace(
+        a, shape=tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
+    )
 
 
 def _matched_lists(a: Group | Listing, b: Group | Listing) -> Listing:
@@ -218,6 +226,9 @@ def matched(a: Template, b: Template) -> Template | None:
     """The join of two templates, if it needs no tag."""
     if isinstance(a, Same) and a == b:
         return a
+    if (first := cases_in(a)) and (second := cases_in(b)):
+        cases = variants.joined(first + second)
+        return number_of(cases) if variants.can_join(cases) else None
     a, b = opened(a), opened(b)
     if isinstance(a, Leaf) and isinstance(b, Leaf):
         return _matched_leaves(a, b)

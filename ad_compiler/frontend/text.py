@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import operator
 import re
 import string
@@ -10,7 +11,7 @@ import types
 from collections.abc import Iterable, MappingView
 from typing import Any, NoReturn
 
-from ad_compiler.frontend import iteration, lists
+from ad_compiler.frontend import iteration, lists, variants
 from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.machine import Machine, escaped
 from ad_compiler.frontend.objects import get_attribute, is_foreign, is_generated, special_method
@@ -27,11 +28,13 @@ from ad_compiler.frontend.values import (
     python_type,
     type_name,
 )
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import copy
-from ad_compiler.library.staging import NeedsConstant, Staged
+from ad_compiler.library.staging import NeedsConstant, Staged, current
 
+_MOST_TEXTS = 16  # that one expression may give, by the types of its parts
 _PERCENT = re.compile(r"%(?:\((\w+)\))?([-+ #0]*)(\d*(?:\.\d+)?)([adeEfFgGiorsuxX%])")
 
 
@@ -41,8 +44,11 @@ def as_text(value: str | Text) -> Text:
 
 def joined(parts: Iterable[Any], separator: str = "") -> str | Text:
     parts = list(parts)
-    if any(isinstance(part, Choice) for part in parts):
-        raise NeedsConstant("this text has too many variants", "Show its parts one by one.")
+    if counts := [len(part.options) for part in parts if isinstance(part, Choice)]:
+        if math.prod(counts) > _MOST_TEXTS:
+            raise NeedsConstant("this text has too many variants", "Show its parts one by one.")
+        stage: Any = current()
+        return stage.dispatch(lambda *known: joined(known, separator), *parts)
     if not any(isinstance(part, Text) for part in parts):
         return separator.join(parts)
     texts = list(map(as_text, parts))
@@ -52,7 +58,9 @@ def joined(parts: Iterable[Any], separator: str = "") -> str | Text:
 
 def formatted(machine: Machine, value: Any, spec: str = "", conversion: str | None = None) -> Any:
     """What `{value!conversion:spec}` gives in an f-string."""
-    if isinstance(value, Choice):
+    if isinstance(value, Variant) and not conversion and spec.endswith(tuple("eEfFgG%")):
+        value = variants.widest(value)
+    if isinstance(value, Choice | Variant):
         return machine.dispatch(lambda each: formatted(machine, each, spec, conversion), value)
     if isinstance(value, Staged) and value.kind <= Kind.SCALAR:
         if conversion in ("r", "a") and value.kind is Kind.SCALAR:
@@ -169,6 +177,8 @@ def _of_long_list(machine: Machine, items: Any) -> Text:
     if not isinstance(inner, Leaf) or inner.kind is Kind.TENSOR or lists.is_ragged(items):
         _refuse(machine, items)
     if isinstance(element, Listing) and inner.kind is not Kind.PYTHON:
+        _refuse(machine, items)
+    if inner.cases:
         _refuse(machine, items)
     letter = "t" if isinstance(items, LongTuple) else "l"
     letter = letter if inner.kind is Kind.PYTHON else letter.upper()

@@ -13,7 +13,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ad_compiler.frontend import variants
 from ad_compiler.frontend.sources import Definition
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Operand
 from ad_compiler.ir.sizes import Extent
@@ -60,6 +62,13 @@ class Choice:
 
     tag: Staged
     options: tuple[Any, ...]
+
+
+def as_choice(variant: Variant) -> Choice:
+    position: Any = 0
+    for k, case in enumerate(variant.cases[1:], 1):
+        position = position + k * variant.is_one_of([case])
+    return Choice(position, tuple(variants.narrowed(variant, (case,)) for case in variant.cases))
 
 
 class Grown(NamedTuple):
@@ -210,6 +219,8 @@ def identical(a: Any, b: Any) -> bool:
         return True
     if type(a) is not type(b):
         return False
+    if isinstance(a, Variant):
+        return (a.cases, a.fields) == (b.cases, b.fields)
     if isinstance(a, Staged):
         return a.operand == b.operand and a.kind is b.kind
     if isinstance(a, tuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
-from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import BOOL, FLOAT64, INT64, DType
 from ad_compiler.library.array import OPERATORS, Array, Kind
@@ -27,7 +27,6 @@ from ad_compiler.library.staging import (
     facts,
     integer,
     kind_of,
-    reject_float,
     require,
     staged,
 )
@@ -70,7 +69,6 @@ def _quotient(dtype: DType, kind: Kind) -> DType:
 
 def _bits(dtype: DType, kind: Kind) -> DType:
     if dtype.kind == "f":
-        reject_float()
         raise TypeError(f"bitwise operations need integers or booleans, not {dtype}")
     return dtype
 
@@ -213,8 +211,6 @@ def as_python(x: Any) -> Any:
 
 
 _TOO_LARGE = "a Python int outgrew 64 bits"
-_FRACTION = "this power is used as an int, but its exponent is negative\nMake its base a float."
-_ON_BITS = (ew.bitwise_and, ew.bitwise_or, ew.bitwise_xor, ew.left_shift, ew.right_shift)
 
 # How index arithmetic stays symbolic.
 _SYMBOLIC: dict[Elementwise, Callable[[Any, Any], Extent]] = {
@@ -256,12 +252,25 @@ def _integer_operation(primitive: Elementwise, a: Any, b: Any) -> Any:
     return as_python(result)
 
 
-def _wants_exact_ints(primitive: Elementwise, left: Any) -> bool:
-    """Whether an operand that is a float may be a power that should have stayed an int."""
-    if primitive is not ew.remainder:
-        return primitive in _ON_BITS
-    node = getattr(getattr(left, "operand", None), "node", None)
-    return node is not None and node.op is ew.power
+def whole_power(base: Any, exponent: Any) -> Any:
+    """Of Python ints, given that the exponent is not negative."""
+    return _integer_operation(ew.power, base, exponent)
+
+
+def _compared_exactly(function: Callable[..., Any], a: Any, b: Any) -> Any:
+    """Python compares an int with a float without rounding it. Only a tie needs the difference."""
+    whole, real = (a, b) if dtype_of(a) == INT64 else (b, a)
+    if facts().magnitude(extent_of(whole)) <= 2**53:
+        return function(a, b)
+    if not isinstance(real, Staged) and not 2**53 <= abs(real) < math.inf:
+        return function(a, b)
+    if isinstance(whole, Staged):
+        high = right_shift(whole, 32) * 2**32  # both parts are exact as floats
+        excess = subtract(cast(high, FLOAT64), real) + (whole - high)
+    else:
+        excess = (whole > float(whole)) - (whole < float(whole))
+    tie = function(excess, 0.0) if whole is a else function(0.0, excess)
+    return where(equal(a, b), tie, function(a, b))
 
 
 def _python_operation(primitive: Elementwise, function: Callable[..., Any], *values: Any) -> Any:
@@ -273,8 +282,8 @@ def _python_operation(primitive: Elementwise, function: Callable[..., Any], *val
                 return known if known == (primitive is ew.bitwise_or) else other
         return as_python(function(*values))
     values = tuple(as_python(cast(x, INT64)) if dtype_of(x) == BOOL else x for x in values)
-    if dtypes == {FLOAT64, INT64} and _wants_exact_ints(primitive, values[0]):
-        reject_float()
+    if dtypes == {FLOAT64, INT64} and primitive in COMPARISONS:
+        return as_python(_compared_exactly(function, *values))
     if FLOAT64 in dtypes or primitive is ew.divide:
         return as_python(function(*values))
     if primitive is ew.negative:
@@ -285,9 +294,7 @@ def _python_operation(primitive: Elementwise, function: Callable[..., Any], *val
         return -1 - values[0] if primitive is ew.invert else values[0]
     a, b = values
     if primitive is ew.power and not facts().nonnegative(extent_of(b)):
-        if facts().nonnegative(-extent_of(b), speculate=False) or not current().is_integer_power():
-            return as_python(power(cast(a, FLOAT64), b))  # a negative exponent gives a float
-        require(b >= 0, CompileError, _FRACTION, implicit=False)
+        return as_python(power(cast(a, FLOAT64), b))  # a negative exponent gives a float
     if primitive in (ew.left_shift, ew.right_shift):
         require(b >= 0, ValueError, "negative shift count")
         if primitive is ew.left_shift:

@@ -103,6 +103,8 @@ def cast(x: Any, dtype: DType) -> Any:
         limits = np.iinfo(dtype)
         message = f"Python integer {{}} out of bounds for {dtype}"
         require((x >= limits.min) & (x <= limits.max), OverflowError, message, x, implicit=False)
+    if isinstance(x, Staged) and (known := current().conversions.get((x.operand, dtype))):
+        return Staged(known, x.kind)
     return retag(apply(ew.cast, x, dtype=dtype), x.kind)
 
 

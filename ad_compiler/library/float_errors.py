@@ -112,14 +112,10 @@ def power(
     return result if is_small else finite(result, a, b, failure=too_large)
 
 
-def _power(a: Any, b: Any) -> Any:
-    return power(a, b) if FLOAT64 in (dtype_of(a), dtype_of(b)) else a**b
-
-
 # The operators that may raise, for Python numbers of which at least one is known only at run time.
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "truediv": _dividing(operator.truediv, "float division by zero"),
     "floordiv": _dividing(operator.floordiv, "float floor division by zero"),
     "mod": _dividing(operator.mod, "float modulo by zero"),
-    "pow": _power,
+    "pow": power,
 }

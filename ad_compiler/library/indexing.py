@@ -23,7 +23,6 @@ from ad_compiler.library.staging import (
     facts,
     integer,
     new_extent,
-    reject_float,
     require,
 )
 from ad_compiler.primitives import memory, views
@@ -130,7 +129,6 @@ def _normalized(key: Any) -> Any:
     if not isinstance(key, Array):
         key = asarray(key) if not isinstance(key, float | str) else asarray(0.0)
     if key.dtype.kind == "f":
-        reject_float()
         raise IndexError("only integers, slices, `...`, None and integer or boolean arrays index")
     if key.dtype == BOOL and not key.ndim:
         raise CompileError("a single boolean cannot be an index", "Use `if`, or int(flag).")
@@ -248,7 +246,6 @@ def add_at(x: Array, key: Any, value: Any) -> None:
 def assign(target: Array, value: Any) -> Any:
     """Store the result of an in-place operator, or of a call with `out=`, by NumPy's rules."""
     if not np.can_cast(value.dtype, target.dtype, "same_kind"):
-        reject_float()
         raise TypeError(f"cannot store a {value.dtype} result in an array of {target.dtype}")
     message = "an output of shape {} cannot hold a result of shape {}"
     require(value.ndim <= target.ndim, ValueError, message, target.extents, value.extents)

@@ -51,22 +51,17 @@ class Stage:
         self.depth = 0  # run-time branches and loops around the cursor
         # The polynomial that a checked integer operation computed.
         self.forms: dict[Var, Extent] = {}
+        # What casts to a dtype are known to give.
+        self.conversions: dict[tuple[Operand, DType], Operand] = {}
         self.numbers: set[Operand] = set()  # results that no write can change
 
     def capture(self, tensor: Concrete) -> Staged:
         """Stage a Tensor that library code holds."""
         raise NotImplementedError
 
-    def is_integer_power(self) -> bool:
-        """Whether `int ** int` at the cursor is an int, although its exponent might be negative."""
-        return False
-
     def tells_views_apart(self) -> bool:
         """Whether the program could tell a view of a whole array from that array."""
         return False
-
-    def reject_float(self) -> None:
-        """Start over with powers that give ints, if any gave a float."""
 
     def compare(self, op: Primitive, a: Extent, b: Extent, speculate: bool) -> bool | None:
         relation, sign, offset, negated = COMPARISONS[op]  # type: ignore[index]
@@ -110,12 +105,6 @@ _active: ContextVar[Stage | None] = ContextVar("stage", default=None)
 
 def active() -> Stage | None:
     return _active.get()
-
-
-def reject_float() -> None:
-    """A float has come where only an integer can. It may stem from an `int ** int`."""
-    if stage := active():
-        stage.reject_float()
 
 
 def current() -> Stage:
@@ -163,6 +152,10 @@ class Staged(Array):
 
     def __repr__(self) -> str:
         return f"<run-time {self.kind.name.lower()} {type_of(self.operand)}>"
+
+    def as_integer(self) -> Staged:
+        """This value where an integer is needed."""
+        return self
 
     def _needed_early(self) -> NoReturn:
         raise NeedsConstant(
@@ -216,9 +209,8 @@ def extent_of(value: Any) -> Extent:
     """An integer, staged or not, as an extent."""
     if not isinstance(value, Staged):
         return operator.index(value)
+    value = value.as_integer()
     if value.ndim or value.dtype.kind not in "iu":
-        if value.dtype.kind == "f":
-            reject_float()
         name = "an array" if value.ndim else f"a {value.dtype}"
         raise TypeError(f"{name} cannot be interpreted as an integer")
     operand = value.operand

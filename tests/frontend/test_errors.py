@@ -243,10 +243,10 @@ def loops_over_its_own_iterator(x):
         x = x * 2
 
 
-@refused("exponent is negative")
+@raising
 def counts_to_a_fraction(x):
-    count = 2 ** int(x[1])  # here
-    return x if count < 1 else x[:count]
+    count = 2 ** int(x[1])
+    return x[:count]  # here
 
 
 @raising

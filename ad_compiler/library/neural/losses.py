@@ -12,7 +12,7 @@ from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.neural.precision import rounded_once
 from ad_compiler.library.numpy.basics import is_zero
-from ad_compiler.library.staging import named, reject_float, require
+from ad_compiler.library.staging import named, require
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -33,7 +33,6 @@ def reduce(losses: Array, reduction: str, total_weight: Array | None = None) -> 
 def one_hot(labels: Array, depth: Any, axis: int) -> Any:
     """A mask with a new axis of `depth` classes. A label out of range marks none."""
     if labels.dtype.kind not in "iu":
-        reject_float()
         raise TypeError(f"class labels are integers, not {labels.dtype}")
     axis = shapes.axis_of(axis, labels.ndim + 1)
     classes = named(arange(depth, labels.kind), "classes")

@@ -12,7 +12,7 @@ from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import arange, asarray, cast, copy, length_of, retag
 from ad_compiler.library.promotion import accumulator_dtype, dtype_of, result_dtype
-from ad_compiler.library.staging import apply, extent_of, facts, integer, reject_float, require
+from ad_compiler.library.staging import apply, extent_of, facts, integer, require
 from ad_compiler.primitives import memory, views
 
 # A zero that takes the dtype of whatever it meets. A plain 0 would turn booleans into integers.
@@ -64,7 +64,6 @@ def promoted(*values: Any) -> list[Any]:
 def as_indices(x: Any) -> Any:
     is_empty_list = isinstance(x, list | tuple) and not x
     if not is_empty_list and dtype_of(x := asarray(x)).kind == "f":
-        reject_float()
         raise TypeError(f"indices must be integers, not {x.dtype}")
     return cast(asarray(x), INT64)
 
