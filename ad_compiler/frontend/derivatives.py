@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import iteration
+from ad_compiler.frontend import iteration, variants
 from ad_compiler.frontend.barriers import WithoutBarriers, refuse_crossings
 from ad_compiler.frontend.machine import Machine, Path
 from ad_compiler.frontend.merging import collector
 from ad_compiler.frontend.templates import Group, opened
 from ad_compiler.frontend.values import NUMBERS, Choice, Lookup, StagedParameter, grown, identical
+from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir.builder import Rewriter, twins
 from ad_compiler.ir.nodes import (
     CHECKPOINT,
@@ -23,6 +24,7 @@ from ad_compiler.ir.nodes import (
     PULLBACK,
     VJP,
     Block,
+    Const,
     Node,
     Op,
     Var,
@@ -146,6 +148,13 @@ def _single_type(machine: Machine, leaf: Any) -> Any:
     return iteration.for_library(machine, leaf)
 
 
+def _type_only(output: Staged) -> Variant | None:
+    """An output whose dtype varies, without its value. One of a single dtype is left as NumPy's."""
+    if not isinstance(output, Variant) or len({case.dtype for case in output.cases}) == 1:
+        return None
+    return variants.with_value(output, Staged(Const(0, output.dtype), output.kind))
+
+
 def _check_barriers(
     machine: Machine, body: Block, inputs: Sequence[Any], outputs: Sequence[Staged]
 ) -> None:
@@ -183,7 +192,8 @@ def _enclose(
             outputs = Leaves(
                 machine, map_leaves(machine, lambda x: _single_type(machine, x), outputs), is_array
             )
-            path.value = (*(Staged(x.operand, x.kind) for x in outputs.items), aux)
+            values = (Staged(variants.converted(x, x.dtype), x.kind) for x in outputs.items)
+            path.value = (*values, (aux, tuple(map(_type_only, outputs.items))))
     except Unreachable:
         path.block.params = params
         with machine.not_unwinding():
@@ -215,13 +225,17 @@ def _enclose(
     )
     machine.finish(path, places, templates, merger)
     results: list[Var] = []
-    *items, aux = machine.resume(places, templates, merger, collector(results))
+    *items, (aux, types) = machine.resume(places, templates, merger, collector(results))
     rewriter = copier()
     rewriter.bind(operands[len(inputs) :], params[len(inputs) :])  # type: ignore[arg-type]
     region = rewriter.builder.block
     region.params, region.results = params, rewriter.splice(path.block)
     attrs = {"outputs": tuple(results.index(item.operand) for item in items)}
     node = builder.add(op, operands, attrs, results, [region])
+    items = [
+        x if like is None else variants.with_value(like, x)
+        for x, like in zip(items, types, strict=True)
+    ]
     return node, Leaves(machine, outputs.replaced(items), is_array), aux
 
 

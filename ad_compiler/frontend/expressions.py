@@ -26,7 +26,7 @@ from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.sources import Definition
-from ad_compiler.frontend.values import UNBOUND, Closure, Scope
+from ad_compiler.frontend.values import UNBOUND, Closure, Scope, is_numpys
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
@@ -80,12 +80,14 @@ class Evaluator:
                 type(node), (f"`{type(node).__name__}`", "Move it outside.")
             )
             raise CompileError(f"{what} cannot be compiled", remedy)
-        if type(node) not in _MAKE_LISTS:
-            return method(node)
         start, value = sizes.now(), method(node)
         machine = self.machine
+        if machine.numpy_used_at is None and is_numpys(value):
+            origin = machine.builder.origin
+            machine.numpy_used_at = origin if origin and not origin.internal else None
         if (
-            type(value) is list
+            type(node) in _MAKE_LISTS
+            and type(value) is list
             and (machine.heap.birth(value) or 0) > start
             and id(value) not in machine.makers
         ):

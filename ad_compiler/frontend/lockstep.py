@@ -17,13 +17,14 @@ from ad_compiler.frontend.variants import Case, Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, mentioned, type_of
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, INT64
 from ad_compiler.library.staging import Staged, apply, current
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 
 # These only read the values of their scalar operands, so a selected one can stand in.
 _TAKE_VALUES = (views.broadcast, views.stack, memory.write, memory.accumulate)
+_DEEPEST_FOLD = 6
 
 
 class _Diverges(BaseException):
@@ -37,7 +38,11 @@ def dispatch(machine: Any, variant: Variant, action: Callable[[Any], Any]) -> An
     cases = cases or [case for case in variant.cases if (tag, case.code, False) not in known]
 
     def on(case: Case) -> Any:
-        return action(variant.option(case))
+        outer, machine.constants = machine.constants, machine.constants | _constants(variant, case)
+        try:
+            return action(variant.option(case))
+        finally:
+            machine.constants = outer
 
     def one_of(case: Case, *others: Case) -> Any:
         if not others:
@@ -53,6 +58,14 @@ def dispatch(machine: Any, variant: Variant, action: Callable[[Any], Any]) -> An
     except _Diverges:
         machine.split_tags.add(tag)
     return one_of(*cases)
+
+
+def _constants(variant: Variant, case: Case) -> dict[Operand, Const]:
+    """What is known about the fields of a variant in one of its cases."""
+    known = {variant.tag.operand: Const(case.code, INT64)}
+    if case.constant is not None:
+        known[variant.operand] = Const(case.constant.value, variant.dtype)
+    return known
 
 
 def _is_light(node: Node) -> bool:
@@ -144,20 +157,21 @@ class _Lockstep:
         return variants.chosen(self.variant.is_one_of([case]), own, other)
 
     def _folded(self, operand: Operand, case: Case) -> Const | None:
-        """The value of `operand` in this case, if it follows from the case's constant."""
-        if isinstance(operand, Const):
-            return operand
-        if case.constant is None or not isinstance(operand, Var):
-            return None
-        if operand == self.variant.operand:
-            return Const(case.constant.value, self.variant.dtype)
-        if operand == self.variant.tag.operand:
-            return Const(case.code, operand.type.dtype)
-        node = operand.node
-        if operand.serial < self.horizon or node is None or not _is_light(node):
-            return None
-        operands: Any = [self._folded(x, case) for x in node.operands]
-        return None if None in operands else ew.fold_constants(node.op, operands, node.attrs)
+        """The value of `operand` in this case, if it follows from the constants of the cases."""
+        known = self.stage.constants | _constants(self.variant, case)
+
+        def fold(operand: Operand, depth: int) -> Const | None:
+            if isinstance(operand, Const) or operand in known:
+                return known.get(operand, operand)
+            node = operand.node if isinstance(operand, Var) else None
+            # An array without axes that was there before may have been written to.
+            is_fixed = self._is_new(operand) or operand in self.stage.numbers
+            if not (depth and node and is_fixed and _is_light(node)):
+                return None
+            operands: Any = [fold(x, depth - 1) for x in node.operands]
+            return None if None in operands else ew.fold_constants(node.op, operands, node.attrs)
+
+        return fold(operand, _DEEPEST_FOLD)
 
     def _restrict(self, check: Node, count: int) -> bool:
         """Make a check apply to its own cases alone, and say whether any of them can fail it."""

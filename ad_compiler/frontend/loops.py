@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -37,8 +36,8 @@ from ad_compiler.frontend.templates import (
 from ad_compiler.frontend.values import Choice, Counted, Variables, Visit
 from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import LOOP, Block, Const, Var, as_extent, as_operand
-from ad_compiler.ir.types import BOOL, FLOAT64, INDEX, Type
+from ad_compiler.ir.nodes import LOOP, Block, Var, as_extent, as_operand
+from ad_compiler.ir.types import BOOL, INDEX
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import NeedsConstant, Staged, Unreachable, integer
 
@@ -348,16 +347,17 @@ class _Solver:
         results: list[Var] = []
         closed = {} if guarded else self._closed_forms(body, entry.block.results)
         make, initial = collector(results), entry.block.results
-        finals = self._final_tags(body, initial, guarded)
+        promotions = {} if guarded else self._promotions(body)
+        counts = [n for each, n in promotions.items() if each.result != each.strong]
 
         def result(*description: Any) -> Any:
             var = make(*description)
             return closed.get(len(results) - 1, var)
 
         with machine.builder.inside(Block()) as after:
-            closed |= {position: final() for position, (_, final) in finals.items()}
+            for each, count in promotions.items():
+                closed[each.position] = each.final(count, initial[each.position])
             machine.resume(places, templates, merger, result)
-        counts = [count for count, _ in finals.values() if count is not None]
         machine.builder.add(
             LOOP, initial + [tags.NONE] * len(counts), attrs, results + counts, [body]
         )
@@ -367,28 +367,19 @@ class _Solver:
         if self.nonempty:
             self._narrow(path, merger)
 
-    def _final_tags(self, body: Block, initial: Sequence[Any], guarded: bool) -> dict[int, Any]:
-        """By position: the count that the loop also gives, if any, and the tag's formula."""
-        finals, space = {}, self.loop.space
-        params = {start.tag.operand for start in self.starts.values() if isinstance(start, Variant)}
-        for position, param in enumerate(body.params[1:]) if space and not guarded else ():
-            result = body.results[position]
-            if param in params and (constant := tags.only_constant(result, param)):
-                count = None if isinstance(result, Const) else Var(Type(FLOAT64), "updates")
-                if count is not None:
-                    tags.count_changes(self.machine.builder, body, result, param)
-                finals[position] = (
-                    count,
-                    functools.partial(self._tag, count, constant, initial[position]),
-                )
-        return finals
-
-    def _tag(self, count: Var | None, constant: Const, initial: Any) -> Any:
+    def _promotions(self, body: Block) -> dict[tags.Promotion, Any]:
+        """The tags that need not be carried, each with the number of iterations that change it."""
+        starts = (x for x in self.starts.values() if isinstance(x, Variant) and len(x.cases) == 2)
+        found = [
+            tags.Promotion(start, body) for start in starts if start.tag.operand in body.params
+        ]
         assert self.loop.space is not None
-        if count is None and self.nonempty:
-            return constant
-        times = Staged(count or as_operand(self.loop.space.length), Kind.SCALAR)
-        return variants.chosen(times > 0, constant, initial)
+        trips = as_operand(1 if self.nonempty else self.loop.space.length)
+        return {
+            each: trips if each.result == each.strong else each.count()
+            for each in found
+            if each.is_for_good()
+        }
 
     def _closed_forms(self, body: Block, initial: Sequence[Any]) -> dict[int, Any]:
         """The final value of each counter, such as the length of a list, by its position."""

@@ -84,6 +84,8 @@ class Machine(Stage):
         self.unrollable: set[Var] = set()  # the indices of loops that could be unrolled
         self.kept_short_loop = False
         self.split_tags: set[Any] = set()  # of the variants whose cases have needed different code
+        self.numpy_used_at: Origin | None = None  # the user's first line that has NumPy's values
+        self.constants: dict[Any, Const] = {}  # the fields of variants that are known at the cursor
         self.loop_memory: Any = None
         # The expression that made each list, and the lists written while others had a copy.
         self.makers: dict[int, Any] = {}

@@ -141,8 +141,8 @@ def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
         for attempt in (_overloaded, _on_objects, foreign.compared, _on_strings, _on_containers):
             if (result := attempt(machine, name.rstrip("_"), a, b)) is not NotImplemented:
                 return result
-        is_numpys = any(isinstance(x, Staged | np.generic) and kind_of(x) for x in (a, b))
-        if not (is_numpys or is_constant(machine, (a, b))):
+        has_array = any(isinstance(x, Staged | np.generic) and kind_of(x) for x in (a, b))
+        if not (has_array or is_constant(machine, (a, b))):
             return foreign.unrelated(machine, name, a, b)
         a, b = iteration.for_library(machine, a), iteration.for_library(machine, b)
     if not any(isinstance(x, Staged) for x in (a, b)):

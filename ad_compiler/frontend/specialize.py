@@ -12,6 +12,7 @@ import numpy as np
 
 from ad_compiler.frontend import lists
 from ad_compiler.frontend.assumptions import Assumptions, History, Reconsider
+from ad_compiler.frontend.error_state import CallersState
 from ad_compiler.frontend.failures import screened
 from ad_compiler.frontend.inputs import Inputs
 from ad_compiler.frontend.interpreter import Interpreter
@@ -66,11 +67,15 @@ def specialize(
     """The guards call the arguments `a0`, `a1`, ... and the keyword arguments `kwargs`."""
     assumed = Assumptions(careful=careful)
     first_error: BaseException | None = None
+    error_state = CallersState()
     for _ in range(MOST_ATTEMPTS):
         machine = Interpreter(history, assumed)
         try:
             with staging(machine), np.errstate(all="ignore"):
-                return _evaluate(machine, callee, args, kwargs)
+                program = _evaluate(machine, callee, args, kwargs)
+            if machine.numpy_used_at is not None:
+                error_state.guard(machine.inputs, machine.numpy_used_at)
+            return program
         except Reconsider:
             continue
         except Respecialize as finding:

@@ -13,6 +13,7 @@ import gast
 import numpy as np
 
 from ad_compiler.frontend import (
+    error_state,
     handlers,
     iteration,
     notices,
@@ -425,8 +426,7 @@ class Executor(Evaluator):
         options |= options.pop(None, {})
         if callee is warnings.catch_warnings:
             return notices.catching(self.machine, **options)
-        if "raise" in options.values():
-            raise CompileError("compiled code never raises on inf or NaN", "Test with `if`.")
+        error_state.require_quiet(options.values())
         return contextlib.nullcontext()
 
     def visit_FunctionDef(self, node: Any) -> None:

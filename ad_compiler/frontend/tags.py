@@ -1,72 +1,104 @@
 """The tag that a loop leaves a `Variant` with, found without carrying it.
 
-In `total = 0.0; for ...: if ...: total += x[i]` the tag only ever changes to one constant. Counting
-those changes is a sum, which leaves the iterations independent.
+In `total = 0.0; for ...: if ...: total += x[i]` a total that is NumPy's stays so. Counting the
+iterations that make it so is a sum, which leaves them independent.
 """
 
 from __future__ import annotations
 
-from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.nodes import IF, Block, Const, Operand, Var
-from ad_compiler.ir.types import FLOAT64, Type
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ad_compiler.frontend.variants import Variant, chosen
+from ad_compiler.ir.nodes import IF, Block, Const, Node, Operand, Var
+from ad_compiler.ir.types import FLOAT64, INT64, Type
+from ad_compiler.library.array import Kind
+from ad_compiler.library.staging import Staged, current
 from ad_compiler.primitives import elementwise as ew
 
 # Only sums of floats become accumulators.
-NONE, ONE = Const(0, FLOAT64), Const(1, FLOAT64)
+NONE, _ONE = Const(0, FLOAT64), Const(1, FLOAT64)
 
 
-def only_constant(result: Operand, param: Var) -> Const | None:
-    """The one constant that `result` may be, if otherwise it is `param`."""
-    seen: set[Operand] = set()
-    pending, found = [result], set()
-    while pending:
-        if (operand := pending.pop()) in seen or operand is param:
-            continue
-        seen.add(operand)
-        sources = (
-            _sources(operand) if isinstance(operand, Var) and operand.serial > param.serial else []
-        )
-        pending += sources
-        found |= set() if sources else {operand}
-    constant = found.pop() if len(found) == 1 else None
-    return constant if isinstance(constant, Const) else None
+def _options(node: Node, tag: Any) -> list[Operand]:
+    """What a branch or a `where` picks `tag` from."""
+    position = node.results.index(tag)
+    return [arm.results[position] for arm in node.regions] or node.operands[1:]
 
 
-def _sources(var: Var) -> list[Operand]:
-    if var.node is not None and var.node.op is IF:
-        return [region.results[var.node.results.index(var)] for region in var.node.regions]
-    return var.node.operands[1:] if var.node is not None and var.node.op is ew.where else []
+class Promotion:
+    """How the tag of a variant with two cases moves to the stronger one in a loop's `body`."""
 
+    def __init__(self, start: Variant, body: Block) -> None:
+        self.param, self.body = start.tag.operand, body
+        self.weak, self.strong = (Const(case.code, INT64) for case in start.cases)
+        self.position = body.params.index(self.param) - 1  # type: ignore[arg-type]
+        self.result = body.results[self.position]
+        self._stays: Callable[[Operand], bool] = functools.cache(self._stays_strong)
+        self._made: Callable[[Operand, Block], Operand] = functools.cache(self._made_strong)
 
-def count_changes(builder: Builder, body: Block, result: Operand, param: Var) -> None:
-    """Make a loop's body also carry how many iterations have given `result` its constant."""
-    changes: dict[Operand, Operand] = {param: NONE}
+    def is_for_good(self) -> bool:
+        return self._stays(self.result)
 
-    def changed(operand: Operand) -> Operand:
-        if operand in changes or not isinstance(operand, Var):
-            return changes.get(operand, ONE)
-        node = operand.node
-        assert node is not None
-        options, new = list(map(changed, _sources(operand))), Var(Type(FLOAT64), "changed")
-        if node.op is IF:
-            for region, option in zip(node.regions, options, strict=True):
-                region.results.append(option)
-            node.results.append(new)
-            new.node = node
-        else:
-            nodes = _block_of(node, body).nodes
-            with builder.inside(Block()) as block:
-                new = ew.where.emit(builder, node.operands[0], *options)
-            nodes[nodes.index(node) : nodes.index(node)] = block.nodes
-        changes[operand] = new
-        return new
+    def _maker(self, tag: Operand) -> Node | None:
+        is_inner = isinstance(tag, Var) and tag.serial > self.body.params[0].serial
+        node = tag.node if isinstance(tag, Var) and is_inner else None
+        return node if node is not None and node.op in (IF, ew.where) else None
 
-    step = changed(result)
-    body.params.append(count := Var(Type(FLOAT64), "updates"))
-    with builder.inside(body):
-        body.results.append(ew.add.emit(builder, count, step))
+    def _arms(self, node: Node) -> tuple[Operand, Operand, Operand] | None:
+        """For a selection by a tag that stays strong: that tag, and the arm if it is and if not."""
+        flag, then, otherwise = node.operands
+        test = flag.node if isinstance(flag, Var) else None
+        if test is None or test.op is not ew.equal or not self._stays(test.operands[0]):
+            return None
+        tag, code = test.operands
+        if not (self._has_two_cases(tag) and code in (self.weak, self.strong)):
+            return None
+        return (tag, then, otherwise) if code == self.strong else (tag, otherwise, then)
 
+    def _stays_strong(self, tag: Operand) -> bool:
+        """Whether `tag` is strong in an iteration that starts so."""
+        if (node := self._maker(tag)) is None:
+            return tag in (self.param, self.strong)
+        arms = node.op is ew.where and self._arms(node)
+        return all(map(self._stays, arms[1:2] if arms else _options(node, tag)))
 
-def _block_of(node: object, body: Block) -> Block:
-    blocks = (body, *(region for each in body.walk() for region in each.regions))
-    return next(block for block in blocks if node in block.nodes)
+    def _has_two_cases(self, tag: Operand) -> bool:
+        seen, pending = set(), [tag]
+        while pending:
+            if (each := pending.pop()) not in seen and (node := self._maker(each)):
+                pending += _options(node, each)
+            seen.add(each)
+        return all(self._maker(x) or x in (self.param, self.weak, self.strong) for x in seen)
+
+    def _made_strong(self, tag: Operand, block: Block) -> Operand:
+        """One if `tag` is strong in an iteration that does not start so, and otherwise zero."""
+        node = self._maker(tag)
+        if tag is self.param:
+            return NONE
+        if node is not None and node.op is IF:
+            made = Var(Type(FLOAT64), "promoted")
+            for arm, option in zip(node.regions, _options(node, tag), strict=True):
+                arm.results.append(self._made(option, arm))
+            node.results.append(made)
+            made.node = node
+            return made
+        with current().builder.inside(block):
+            if node is None:
+                return chosen(Staged(tag, Kind.SCALAR) == self.strong.value, _ONE, NONE)
+            flag, *options = (arms := self._arms(node)) or node.operands
+            test = Staged(self._made(flag, block), Kind.SCALAR) > 0 if arms else flag
+            test = test if isinstance(test, Staged) else Staged(test, Kind.SCALAR)
+            return chosen(test, *(self._made(option, block) for option in options))
+
+    def count(self) -> Var:
+        """Make the body carry the count too, and give a variable for its final value."""
+        step = self._made(self.result, self.body)
+        self.body.params.append(count := Var(Type(FLOAT64), "promotions"))
+        with current().builder.inside(self.body):
+            self.body.results.append(ew.add.emit(current().builder, count, step))
+        return Var(count.type, count.name)
+
+    def final(self, count: Operand, initial: Operand) -> Operand:
+        return chosen(Staged(count, Kind.SCALAR) > 0, self.strong, initial)

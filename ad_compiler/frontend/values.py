@@ -213,6 +213,12 @@ def is_scalar(value: Any) -> bool:
     return isinstance(value, NUMBERS) or (isinstance(value, Staged) and value.kind <= Kind.SCALAR)
 
 
+def is_numpys(value: Any) -> bool:
+    """Whether `value` is an ndarray or a NumPy scalar."""
+    is_staged = isinstance(value, Staged) and value.kind in (Kind.SCALAR, Kind.NDARRAY)
+    return is_staged or isinstance(value, np.generic)
+
+
 def identical(a: Any, b: Any) -> bool:
     """Whether two values are certain to be interchangeable."""
     if a is b:

@@ -120,6 +120,7 @@ class Variant(Staged):
             operand = _cast(self.operand, case.dtype)
         if not case.is_array:
             stage.conversions[operand, self.dtype] = self.operand
+            stage.numbers.add(operand)
         return Staged(operand, case.kind)
 
     def as_integer(self) -> Staged:
@@ -144,6 +145,8 @@ def _cast(operand: Operand, dtype: DType) -> Operand:
 
 
 def chosen(flag: Staged, a: Operand, b: Operand) -> Operand:
+    if isinstance(flag.operand, Const):
+        return a if flag.operand.value else b
     return a if a == b else apply(ew.where, flag, _scalar(a), _scalar(b)).operand
 
 
@@ -172,6 +175,13 @@ def converted(number: Any, dtype: DType) -> Operand:
             own = _cast(number.option(case).operand, dtype)
             operand = chosen(number.is_one_of([case]), own, operand)
     return operand
+
+
+def with_value(variant: Variant, value: Staged) -> Variant:
+    """The same case with another value, which has the common dtype."""
+    pairs = zip(_kept_apart(variant.cases), variant.fields[2:], strict=True)
+    apart = [_cast(value.operand, case.dtype) if case.is_array else own for case, own in pairs]
+    return Variant(variant.cases, [value.operand, variant.fields[1], *apart])
 
 
 def widest(variant: Variant) -> Staged:

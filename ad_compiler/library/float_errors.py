@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from ad_compiler.ir.nodes import OPTIONAL
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL, FLOAT64
 from ad_compiler.library import arithmetic
@@ -15,7 +16,7 @@ from ad_compiler.library.arithmetic import as_python
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.intervals import interval_of
 from ad_compiler.library.promotion import dtype_of
-from ad_compiler.library.staging import Staged, require
+from ad_compiler.library.staging import Staged, named, require
 
 DOMAIN = ValueError, "math domain error"
 RANGE = OverflowError, "math range error"
@@ -41,7 +42,7 @@ def forbid(failure: Failure, *conditions: Condition) -> None:
         flags.append(flag)
     fails = functools.reduce(operator.and_, flags)
     passes = arithmetic.logical_not(fails) if isinstance(fails, Staged) else not fails
-    require(passes, *failure, implicit=False)
+    require(named(passes, f"{OPTIONAL}is_valid"), *failure, implicit=False)
 
 
 def below(x: Any, limit: float) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ad_compiler as ad
+from ad_compiler import CompileError
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 3.0, -2.0, 800.0, -800.0, 1e306, -1e306, 1e-300]
 EDGES += [math.inf, -math.inf, math.nan]
@@ -20,7 +21,7 @@ OF_TWO += [math.pow, math.fmod, math.log]
 def outcome(function, *args):
     try:
         result = function(*args)
-    except ad.CompileError:
+    except CompileError:
         return complex
     except (ArithmeticError, ValueError) as error:
         return type(error)
@@ -113,3 +114,39 @@ def test_fsum_is_exact(backend):
 def test_the_gradient_of_fsum():
     gradient = ad.grad(ad.compile(lambda x: math.fsum(v * v for v in x), backend="python"))
     assert gradient(np.array([1.0, 2.0])).tolist() == [2, 4]
+
+
+def logs(x):
+    return np.log(x)
+
+
+@pytest.mark.parametrize("modes", [{"all": "raise"}, {"invalid": "call", "call": print}])
+def test_the_callers_error_state_is_refused_on_every_call(modes):
+    compiled = ad.compile(logs, backend="python")
+    for _ in range(2):
+        with np.errstate(**modes), pytest.raises(CompileError, match=r"(?s)error state.*np.log"):
+            compiled(np.array([-1.0]))
+        with np.errstate(divide="ignore"):
+            assert np.isnan(compiled(np.array([-1.0])))
+
+
+def test_numpys_error_state_does_not_concern_tensors_or_python_floats():
+    with np.errstate(all="raise"):
+        compiled = ad.compile(lambda x, y: ad.ops.log(x) * math.sqrt(y), backend="python")
+        assert compiled(ad.Tensor(1.0), 4.0) == 0
+
+
+def with_modes(x, modes):
+    with np.errstate(**modes):
+        return np.log(x)
+
+
+@np.errstate(invalid="raise")
+def decorated(x, modes):
+    return np.log(x)
+
+
+@pytest.mark.parametrize("function", [with_modes, decorated])
+def test_the_programs_error_state_is_refused(function):
+    with pytest.raises(CompileError):
+        ad.compile(function, backend="python")(np.array([-1.0]), {"invalid": "raise"})

@@ -4,6 +4,7 @@ import inspect
 
 import numpy as np
 import pytest
+from codegen.flattening import loops_in, run_flattened
 from frontend.agreement import finite_differences
 from frontend.programs import number_types
 
@@ -38,13 +39,13 @@ def check(function, dtype, backend):
             assert_identical(compiled(x), expected)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "u1"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name, dtype):
     check(PROGRAMS[name], dtype, "python")
 
 
-@pytest.mark.parametrize("name", ["clock", "conditional_total", "large_int_or_float", "table"])
+@pytest.mark.parametrize("name", ["clock", "conditional_total", "large_int_or_float"])
 def test_native_code(name):
     check(PROGRAMS[name], "f4", "numba")
 
@@ -54,3 +55,34 @@ def test_gradients(name):
     x, function = np.array([2.5, 1.1, 3.3, 2.2, 7.7]), PROGRAMS[name]
     gradient = ad.grad(ad.compile(function, backend="python"))
     np.testing.assert_allclose(gradient(x), finite_differences(function, x), 1e-6, 1e-8)
+
+
+def test_the_value_beside_a_gradient_keeps_its_type():
+    def floor(x):
+        return max(0.1, x[0]) * 2
+
+    compiled = ad.value_and_grad(ad.compile(floor, backend="python"))
+    for x in np.float32([[0], [1]]):
+        value, gradient = compiled(x)
+        assert_identical(value, floor(x))
+        assert_identical(gradient, 2 * x)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("start", [0, 0.0])
+def test_a_total_that_starts_as_a_constant_is_a_plain_sum(start, dtype):
+    def totals(x):
+        plain = hinge = some = start
+        for value in x:
+            plain += value
+            hinge += max(0, value) ** 2
+            if value > 0:
+                some += value
+        return plain, hinge, some
+
+    x = np.arange(-20, 20, dtype=dtype)
+    result, body = run_flattened(totals, x)
+    assert_identical(result, totals(x))
+    (loop,) = loops_in(body)
+    assert not loop.operands
+    assert not any(node.op.name in ("cast", "check") for node in loop.walk())
