@@ -68,6 +68,8 @@ def is_differentiable(value: Any) -> bool:
 
 
 def as_staged(value: Any) -> Staged:
+    if isinstance(value, Variant):
+        return variants.unrounded(value)
     if isinstance(value, Staged):
         return value
     return Staged(cast(value, dtype_of(value)).operand, kind_of(value))
@@ -130,6 +132,10 @@ def _seed(machine: Machine, value: Any, like: Staged, what: str) -> Any:
 
 
 def _like(var: Var, value: Staged) -> Staged:
+    if isinstance(value, Variant) and all(
+        c.dtype.kind == "f" and not c.is_array for c in value.cases
+    ):
+        return Variant(variants.without_constants(value.cases), [var, value.tag.operand])
     return (
         StagedParameter(var, value.original)
         if isinstance(value, StagedParameter)

@@ -194,9 +194,7 @@ def _settled(entry: Template, last: Template) -> Template:
     """
     cases = cases_in(last)
     strongest = [case for case in cases if case.kind > Kind.PYTHON] or [cases[-1]]
-    guess = opened(
-        join(entry, number_of(tuple(case._replace(constant=None) for case in strongest)))
-    )
+    guess = opened(join(entry, number_of(variants.without_constants(strongest))))
     return guess if isinstance(guess, Leaf) else opened(entry)
 
 

@@ -12,7 +12,14 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ad_compiler.frontend.templates import NOTHING, Leaf, Template, column_dtypes, is_number
+from ad_compiler.frontend.templates import (
+    NOTHING,
+    Leaf,
+    Template,
+    cases_in,
+    column_dtypes,
+    is_number,
+)
 from ad_compiler.frontend.values import Grown
 from ad_compiler.ir.nodes import Block, Const, Operand, Var, as_extent, as_operand, type_of
 from ad_compiler.ir.sizes import Extent
@@ -133,6 +140,12 @@ def _number(field: Operand) -> Any:
 def _converted(merger: Merger, state: Grown, element: Template, is_indexed: bool) -> Grown:
     if state.is_indexed == is_indexed and state.element == element:
         return state._replace(element=element)
+    cases, own = cases_in(element), cases_in(state.element)
+    if state.is_indexed and is_number(element) and len(own) == 1 < len(cases):
+        (column,) = state.storage
+        storage = [astype(column, dtype) for dtype in column_dtypes(element)]
+        storage[1] = full(column.shape, own[0].code)
+        return state._replace(element=element, storage=tuple(named(x, "items") for x in storage))
     length = length_of(state)
     capacity = state.storage[0].extents[0] if state.is_indexed else length
     result = allocated(element, is_indexed, state.length, capacity)

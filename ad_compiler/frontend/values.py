@@ -17,8 +17,9 @@ from ad_compiler.frontend import variants
 from ad_compiler.frontend.sources import Definition
 from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Operand
+from ad_compiler.ir.nodes import Const, Operand
 from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import INT64
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import NeedsConstant, Staged, current, extent_of, facts, integer
 
@@ -65,10 +66,11 @@ class Choice:
 
 
 def as_choice(variant: Variant) -> Choice:
-    position: Any = 0
+    position: Operand = Const(0, INT64)
     for k, case in enumerate(variant.cases[1:], 1):
-        position = position + k * variant.is_one_of([case])
-    return Choice(position, tuple(variants.narrowed(variant, (case,)) for case in variant.cases))
+        position = variants.chosen(variant.is_one_of([case]), Const(k, INT64), position)
+    options = (variants.narrowed(variant, (case,)) for case in variant.cases)
+    return Choice(Staged(position, Kind.PYTHON), tuple(options))
 
 
 class Grown(NamedTuple):

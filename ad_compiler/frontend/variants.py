@@ -103,7 +103,7 @@ class Variant(Staged):
         return Staged(self.fields[1], Kind.PYTHON)
 
     def is_one_of(self, cases: Iterable[Case]) -> Staged:
-        flags = (apply(ew.equal, self.tag, _scalar(Const(case.code, INT64))) for case in cases)
+        flags = (_has_code(self.fields[1], Const(case.code, INT64)) for case in cases)
         flag = functools.reduce(functools.partial(apply, ew.bitwise_or), flags)
         return Staged(flag.operand, Kind.PYTHON)
 
@@ -112,15 +112,16 @@ class Variant(Staged):
         stage, apart = current(), _kept_apart(self.cases)
         if case.dtype == self.dtype:
             return Staged(self.operand, case.kind)
-        if case in apart:
-            operand = self.fields[2 + apart.index(case)]
-        elif case.constant is not None:  # a variable, so that `conversions` can name it
-            operand = ew.stop_gradient.emit(stage.builder, case.constant)
+        own = self.fields[2 + apart.index(case)] if case in apart else case.constant
+        if case.is_array and own is not None:
+            return Staged(own, case.kind)
+        # A new variable, since what it converts to holds only in this case.
+        if own is None:
+            operand = ew.cast.emit(stage.builder, self.operand, dtype=case.dtype)
         else:
-            operand = _cast(self.operand, case.dtype)
-        if not case.is_array:
-            stage.conversions[operand, self.dtype] = self.operand
-            stage.numbers.add(operand)
+            operand = ew.stop_gradient.emit(stage.builder, own)
+        stage.conversions[operand, self.dtype] = self.operand
+        stage.numbers.add(operand)
         return Staged(operand, case.kind)
 
     def as_integer(self) -> Staged:
@@ -135,6 +136,16 @@ class Variant(Staged):
 
 def _scalar(operand: Operand) -> Staged:
     return Staged(operand, Kind.SCALAR)
+
+
+def _has_code(tag: Operand, code: Const) -> Staged:
+    """Where a flag chose between two tags, that flag says it more simply."""
+    node = getattr(tag, "node", None)
+    if node is not None and node.op is ew.where:
+        flag, *codes = node.operands
+        if code in codes and all(isinstance(each, Const) for each in codes):
+            return _scalar(flag) if code == codes[0] else apply(ew.logical_not, _scalar(flag))
+    return apply(ew.equal, _scalar(tag), _scalar(code))
 
 
 def _cast(operand: Operand, dtype: DType) -> Operand:
@@ -182,6 +193,18 @@ def with_value(variant: Variant, value: Staged) -> Variant:
     pairs = zip(_kept_apart(variant.cases), variant.fields[2:], strict=True)
     apart = [_cast(value.operand, case.dtype) if case.is_array else own for case, own in pairs]
     return Variant(variant.cases, [value.operand, variant.fields[1], *apart])
+
+
+def unrounded(variant: Variant) -> Variant:
+    """With a common dtype that holds its constants too."""
+    constants = (case.constant.value for case in variant.cases if case.constant)
+    if all(Const(value, variant.dtype).value == value for value in constants):
+        return variant
+    return rebuilt(cases := without_constants(variant.cases), fields_of(variant, cases))
+
+
+def without_constants(cases: Iterable[Case]) -> Cases:
+    return tuple(case._replace(constant=None) for case in cases)
 
 
 def widest(variant: Variant) -> Staged:

@@ -187,6 +187,7 @@ def power(base: Any, exponent: Any) -> Any:
     if getattr(negatives, "ndim", 0):
         axes = tuple(range(negatives.ndim))
         negatives = apply(reductions.any, negatives, axes=axes, keepdims=False)
+    exponent = cast(exponent, _numeric(result_dtype(operands), kind))  # its range comes first
     message = "Integers to negative integer powers are not allowed."
     require(logical_not(negatives), ValueError, message)
     return _power(base, exponent)
@@ -228,6 +229,8 @@ def _integer_operation(primitive: Elementwise, a: Any, b: Any) -> Any:
     """Python's arithmetic on two ints, which raises where NumPy's would wrap or warn."""
     stage = current()
     if primitive in COMPARISONS:
+        if any(isinstance(x, int) and not -(2**63) <= x < 2**63 for x in (a, b)):
+            a, b = (x if isinstance(x, int) else 0 for x in (a, b))  # any other would do as well
         known = stage.compare(primitive, extent_of(a), extent_of(b), speculate=False)
         return (
             as_python(apply(primitive, cast(a, INT64), cast(b, INT64))) if known is None else known

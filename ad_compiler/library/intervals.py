@@ -112,11 +112,13 @@ def _interval(operand: Operand, depth: int) -> Interval:
         lows = (low for low in (1, 0) if facts.nonnegative(extent - low, speculate=False))
         return Interval(next(lows, -limit), limit)
     # An array without axes may have been written to since it was computed.
-    if not (depth and dtype == FLOAT64 and isinstance(operand, Var) and operand in stage.numbers):
+    if not (depth and dtype.kind == "f" and isinstance(operand, Var) and operand in stage.numbers):
         return _ANY
     node: Any = operand.node
     if not isinstance(node.op, ew.Elementwise) and node.op is not ew.cast:
         return _ANY
+    if dtype != FLOAT64:  # its rounding would move other bounds
+        return _NONNEGATIVE if node.op in (ew.absolute, ew.square, ew.sqrt, ew.exp) else _ANY
     if node.op is ew.cast:
         return _interval(node.operands[0], depth - 1)
     if node.op is ew.multiply and node.operands[0] == node.operands[1]:

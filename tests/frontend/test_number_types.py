@@ -86,3 +86,24 @@ def test_a_total_that_starts_as_a_constant_is_a_plain_sum(start, dtype):
     (loop,) = loops_in(body)
     assert not loop.operands
     assert not any(node.op.name in ("cast", "check") for node in loop.walk())
+
+
+def test_a_differentiated_argument_keeps_its_type():
+    def slope(x):
+        return ad.grad(lambda y: y * y)(max(0.1, x[0]))
+
+    assert ad.compile(slope, backend="python")(np.float32([0])) == 0.2
+
+
+def test_an_int_is_compared_exactly():
+    def relations(n, x):
+        return n == x, n < x, x <= n, n < 10**30, x == 2**53 + 1, n > 2.0**53
+
+    compiled = ad.compile(relations, backend="python")
+    for pair in [
+        (2**53 + 1, 2.0**53),
+        (2**63 - 1, 2.0**63),
+        (-(2**60) - 1, -(2.0**60)),
+        (2**60, 2.0**60),
+    ]:
+        assert compiled(*pair) == relations(*pair)
