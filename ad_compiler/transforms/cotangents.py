@@ -6,6 +6,7 @@ for only a part of an array, go to an accumulator, which costs no more than the 
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ad_compiler.ir import sizes
@@ -26,8 +27,9 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, Type
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, views
+from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
+from ad_compiler.transforms.algebra import unstretched
 from ad_compiler.transforms.pairing import derived_name
 from ad_compiler.transforms.stacks import row_of
 
@@ -50,15 +52,37 @@ class Cotangents:
         shadows: dict[Any, Operand],
     ) -> None:
         self.adjoint, self.builder, self.outer, self.shadows = adjoint, builder, outer, shadows
-        self.variables = set(defined(primal))
+        self.primal, self.variables = primal, set(defined(primal))
         self.sums: dict[Var, Term] = {}
         self.accumulators: dict[Var, Var] = {}
 
     def _home(self, var: Var) -> Cotangents:
         return self if var in self.variables or self.outer is None else self.outer._home(var)
 
+    def _summed(self, share: Term, shape: Shape) -> Term:
+        """Undo a broadcast. Where the share is a product, summing one factor is less work."""
+        node: Any = getattr(share.operand, "node", None)
+        if node is None or share.shape == shape:
+            return share.sum_to(shape)
+        factors = [Term(self.builder, unstretched(x)) for x in node.operands]
+        if node.op is ew.negative and factors[0].shape == share.shape:
+            return -self._summed(factors[0], shape)
+        if node.op is reductions.matmul and share.shape[1:] == shape and share.rank == 2:
+            a, b = (Term(self.builder, x) for x in node.operands)
+            return reductions.matmul(a.sum([0]), b, **node.attrs)
+        # The sum of a factor may overflow, so only one that the program relies on is used.
+        for number, array in (factors, factors[::-1]) if node.op is ew.multiply else ():
+            if not (shape or number.shape) and array.operand in self._totals:
+                return number * Term(self.builder, self._totals[array.operand])
+        return share.sum_to(shape)
+
+    @functools.cached_property
+    def _totals(self) -> dict[Operand, Var]:
+        sums = (node for node in self.primal.nodes if node.op is reductions.sum)
+        return {node.operands[0]: node.result for node in sums if not node.result.type.shape}
+
     def add(self, var: Var, share: Term) -> None:
-        share = Term(self.builder, share.operand).sum_to(var.type.shape)
+        share = self._summed(Term(self.builder, share.operand), var.type.shape)
         if var not in self.variables:
             self.accumulate(var, share)
         else:

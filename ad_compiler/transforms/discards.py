@@ -7,8 +7,9 @@ Anywhere else they propagate.
 from __future__ import annotations
 
 import enum
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.ir import sizes
@@ -122,10 +123,9 @@ class Discards:
         self._uses = [self._discard(*edge) for edge in self._edges]
         self.levels: dict[Any, Discard] = {}
         for level in (Discard.FINITE, Discard.INFINITE, Discard.NAN):
-            doubted = self._doubted(level, lambda *_: False)
-            self.levels |= dict.fromkeys(doubted, level)
+            self.levels |= dict.fromkeys(self._doubted(level), level)
         # Those whose infinities may leave no trace, and those that saturation is the reason for.
-        self.absorbed = self._doubted(Discard.INFINITE, _saturates)
+        self.absorbed = self._doubted(Discard.INFINITE, saturating=True)
         backward: Graph = defaultdict(list)
         for source, target, node in self._edges:
             backward[target] += [source] * (node.op is not reductions.matmul)
@@ -155,14 +155,14 @@ class Discards:
     def _is_carried_on(source: Any, target: Any, node: Node) -> bool:
         return node.op is LOOP and target.node is None and source not in node.operands
 
-    def _doubted(self, level: Discard, absorbs: Callable[[Any, Node], bool]) -> set[Any]:
+    def _doubted(self, level: Discard, saturating: bool = False) -> set[Any]:
         """The variables of which every whole use may drop a value of this level."""
         plain: Graph = defaultdict(list)  # passes on both verdicts
         partial: Graph = defaultdict(list)  # passes on only the doubt
         outputs = list(map(self.activity.key, self.activity.outputs))
         doubtful, certain = (outputs, []) if self.selective else ([], outputs)
         for (source, target, node), use in zip(self._edges, self._uses, strict=True):
-            if use >= level or absorbs(source, node):
+            if use >= level or (saturating and _saturates(source, node)):
                 doubtful.append(source)
                 if self._is_carried_on(source, target, node):
                     # What the last iteration carries on is used if the loop's result is.
@@ -170,11 +170,33 @@ class Discards:
             elif node.op is reductions.matmul and level is not Discard.NAN:
                 certain.append(source)  # an infinity would seldom get through
             else:
-                (partial if node.op in (views.index, memory.read) else plain)[target].append(source)
+                is_part = node.op in (views.index, memory.read) and node not in self._final_reads
+                (partial if is_part and not saturating else plain)[target].append(source)
         both = {key: plain[key] + partial[key] for key in {*plain, *partial}}
         doubted = reachable(both, doubtful)
-        used = self.activity.active - doubted
-        return doubted - reachable(plain, [*certain, *used])
+        certain += self.activity.active - doubted
+        used: set[Any] = set()
+        missing = Counter(x for sources in partial.values() for x in sources if x in self._covered)
+        while certain:
+            if (key := certain.pop()) not in used:
+                used.add(key)
+                missing.subtract(partial[key])
+                # An array is used if all the parts that cover it are.
+                certain += [*plain[key], *(x for x in partial[key] if missing[x] == 0)]
+        return doubted - used
+
+    @functools.cached_property
+    def _final_reads(self) -> set[Node]:
+        """Those that see all that was ever added to an array."""
+        body, key = self.activity.body, self.activity.key
+        spoilt = {key(node.operands[0]) for node in body.walk() if node.op is memory.write}
+        spoilt |= self.activity.aliases.travelling
+        found = set()
+        for node in reversed(body.nodes):
+            if node.op is memory.read and key(node.operands[0]) not in spoilt:
+                found.add(node)
+            spoilt |= self.activity.aliases.stores(node)
+        return found
 
 
 def _conditional_depths(block: Block, depth: int = 0) -> dict[Any, int]:
