@@ -35,8 +35,13 @@ class Assumptions:
     unshared: set[int] = field(default_factory=set)  # sizes that are equal only by chance
     constant_floats: bool = False
     careful: bool = False  # a failure runs the cleanups and reports the state: see unwinding.py
+    is_rerun: bool = False  # the program serves only calls that have failed once
     unroll_short_loops: bool = False
     views_apart: bool = False  # a view of a whole array is another object, for `is` to find
+    # What carries a stamp, for the launcher to find: see provenance.py.
+    stamps_objects: bool = False
+    stamped_arrays: dict[Any, bool] = field(default_factory=dict)  # dtype -> whether views do too
+    checks_writes: bool = False  # some write may be to an array that is read-only
     fixed_lists: set[Any] = field(default_factory=set)  # sites whose items stay separate objects
     distinct: set[Any] = field(default_factory=set)  # sites whose containers are never merged
     resumed_iterators: set[Any] = field(default_factory=set)  # sites that keep a position
@@ -44,11 +49,14 @@ class Assumptions:
     # Expressions whose lists live in arrays from the start, with the template of their items.
     indexed_lists: dict[Any, Any] = field(default_factory=dict)
 
+    @property
+    def has_stamps(self) -> bool:
+        return self.stamps_objects or bool(self.stamped_arrays)
+
     def about_inputs(self, **others: Any) -> Assumptions:
         """For another way of compiling, in which what was found about the rest may not hold."""
-        return Assumptions(
-            self.bindings, self.unshared, self.constant_floats, self.careful, **others
-        )
+        kept = self.bindings, self.unshared, self.constant_floats, self.careful, self.is_rerun
+        return Assumptions(*kept, **others)
 
 
 class Reconsider(BaseException):

@@ -13,8 +13,9 @@ from ad_compiler.frontend import iteration, variants
 from ad_compiler.frontend.barriers import WithoutBarriers, refuse_crossings
 from ad_compiler.frontend.machine import Machine, Path
 from ad_compiler.frontend.merging import collector
+from ad_compiler.frontend.rebuilding import call_rebuilt
 from ad_compiler.frontend.templates import Group, opened
-from ad_compiler.frontend.values import NUMBERS, Choice, Lookup, StagedParameter, grown, identical
+from ad_compiler.frontend.values import NUMBERS, Choice, Lookup, StagedParameter, grown
 from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir.builder import Rewriter, twins
 from ad_compiler.ir.nodes import (
@@ -49,13 +50,20 @@ DEEPEST_RULE = 4
 _rule_depth = ContextVar("rule_depth", default=0)
 
 
-def map_leaves(machine: Machine, function: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `function` applied to all that is not a tuple, list, dict or plain object."""
+def map_leaves(
+    machine: Machine, function: Callable[[Any], Any], value: Any, shares: bool = False
+) -> Any:
+    """`value` with `function` applied to all that is not a tuple, list, dict or plain object.
+
+    If the result `shares` with `value`, a container in which nothing changes is not rebuilt.
+    """
     merger = machine.merger()
     parts = None if grown(value) or isinstance(value, Lookup) else merger.parts(value)
     if parts is None:
         return function(value)
-    return merger.rebuilt(value, {k: map_leaves(machine, function, v) for k, v in parts.items()})
+    mapped = {key: map_leaves(machine, function, part, shares) for key, part in parts.items()}
+    is_same = shares and all(mapped[key] is part for key, part in parts.items())
+    return value if is_same else merger.rebuilt(value, mapped)
 
 
 def is_array(value: Any) -> bool:
@@ -91,7 +99,7 @@ class Leaves:
         def replacement(leaf: Any) -> Any:
             return next(remaining) if self.chosen(leaf) else leaf if keep_others else None
 
-        return map_leaves(self.machine, replacement, self.value)
+        return map_leaves(self.machine, replacement, self.value, shares=keep_others)
 
     def matching(self, other: Any, what: str) -> list[Any]:
         """What stands at the places of the leaves in a value of the same structure."""
@@ -188,6 +196,9 @@ def _enclose(
     merger, builder = machine.merger(), machine.builder
     operands = [each.operand for each in (*inputs, *weights)]
     params = [Var(type_of(x), getattr(x, "name", "")) for x in operands]
+    for param, operand in zip(params, operands, strict=True):
+        if param.type.dtype in machine.assumed.stamped_arrays:
+            machine.heap.provenance.addresses[param] = machine.heap.provenance.address(operand)
     path, scopes = Path(Block(), None, None), len(machine.scopes)
     # An enclosing derivative has yet to see the barriers.
     copier = Rewriter if differentiating.get() else WithoutBarriers
@@ -409,11 +420,5 @@ def call_with(
 ) -> Any:
     """Call `callee` with `values` in place of the arguments at `positions`."""
     replaced = dict(zip(positions, values, strict=True))
-    before = Leaves(machine, tuple(values), is_array).items
-    result = machine.call(callee, [replaced.get(k, value) for k, value in enumerate(args)], kwargs)
-    if not identical(tuple(before), tuple(Leaves(machine, tuple(values), is_array).items)):
-        raise CompileError(
-            "the function replaces an item or an attribute of an argument that is differentiated",
-            "Let it change a copy.",
-        )
-    return result
+    given = [replaced.get(k, value) for k, value in enumerate(args)]
+    return call_rebuilt(machine, callee, args, given, kwargs)

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from ad_compiler.frontend.provenance import Provenance
 from ad_compiler.frontend.values import (
     UNBOUND,
     Choice,
@@ -84,6 +85,7 @@ class Heap:
         self._kin: dict[int, set[int]] = {}
         self._stand_ins: set[int] = set()
         self.merged_tuples: dict[int, Any] = {}  # each stands for one of several, by its id
+        self.provenance = Provenance()
         self.sites: dict[int, Any] = {}
         self.holders: dict[int, set[Any]] = defaultdict(set)  # sites of the lists that copied each
 
@@ -99,6 +101,9 @@ class Heap:
 
     def birth(self, container: Any) -> int | None:
         return self._births.get(id(container), (None, None))[1]
+
+    def stamp(self, container: Any) -> sizes.Extent:
+        return self.provenance.stamp(id(container), self.birth(container) or EXTERNAL)
 
     def container(self, identity: int) -> Any:
         return self._births[identity][0]

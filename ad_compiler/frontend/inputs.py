@@ -80,6 +80,11 @@ class Input(NamedTuple):
     def is_array(self) -> bool:
         return isinstance(self.example, Concrete | np.ndarray)
 
+    @property
+    def is_read_only(self) -> bool:
+        data = getattr(self.example, "_data", self.example)
+        return self.is_array and not self.stable and not data.flags.writeable
+
 
 def is_package_object(value: Any) -> bool:
     if isinstance(value, types.FunctionType):
@@ -104,6 +109,7 @@ class Inputs:
         self._by_text: dict[str, Any] = {}
         self._by_id: dict[int, tuple[Any, Any, Source]] = {}
         self._stable_bindings: dict[str, str] = {}
+        self._tuples: dict[int, tuple[Any, Source]] = {}
         self._label_counts: set[int] = set()
         self._names: dict[int, str] = {}
 
@@ -167,6 +173,7 @@ class Inputs:
             taken = rebuild_tuple(value, self._items(value, source).values())
             if self._has_attributes(value, source):
                 taken.__dict__ = value.__dict__
+            self._tuples[id(taken)] = taken, source
             return taken
         if isinstance(value, types.MethodType):
             source = self._typed(value, source)
@@ -182,6 +189,11 @@ class Inputs:
             )
             return getattr(dict, _DICT_VIEWS[type(value)])(entries)
         return self._object(value, source)
+
+    def holder_of(self, taken: tuple[Any, ...]) -> str | None:
+        """The variable that has the caller's own tuple, if this one stands for such."""
+        found = self._tuples.get(id(taken))
+        return found and self._bind(self._unstable(found[1])).text
 
     def _equal(self, value: Any, source: Source) -> None:
         source = self._typed(value, source)

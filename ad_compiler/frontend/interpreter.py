@@ -262,4 +262,5 @@ class Interpreter(Machine):
             merger.mark_copies(signature, arguments, frozenset())  # the caller would miss a change
             return self._run(activation.function, activation.definition, arguments)
 
-        return self.explore(body, block)
+        with self.heap.provenance.repeating(None):
+            return self.explore(body, block)

@@ -39,7 +39,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import LOOP, Block, Var, as_extent, as_operand
 from ad_compiler.ir.types import BOOL, INDEX
 from ad_compiler.library.array import Kind
-from ad_compiler.library.staging import NeedsConstant, Staged, Unreachable, integer
+from ad_compiler.library.staging import NeedsConstant, Staged, Unreachable, extent_of, integer
 
 
 @dataclass
@@ -225,7 +225,7 @@ class _Solver:
         self.machine, self.loop, self.nonempty = machine, loop, nonempty
         self.heap = machine.heap
         self.memory: _Memory = machine.loop_memory
-        self.control = self.heap.fresh(Variables(running=flag))
+        self.control = self.heap.fresh(Variables(running=flag, count=0))
         self.flag = Place(id(self.control), "running")
         self.templates: dict[Place, Template] = {}
         self.entry = Path(Block(), None, {})
@@ -300,11 +300,21 @@ class _Solver:
             machine.resume(self._places(), self._templates(), merger, collector(block.params))
             self.starts = {place: self.heap.load(place) for place in self.templates}
             origin = machine.builder.origin
-            self.loop.body(space and space.item(Staged(index, Kind.PYTHON)))
-            machine.builder.origin = origin
-            self.heap.store(self.flag, self.loop.proceeds())
+            with self.heap.provenance.repeating(self._iterations_before(index)):
+                self.loop.body(space and space.item(Staged(index, Kind.PYTHON)))
+                machine.builder.origin = origin
+                self.heap.store(self.flag, self.loop.proceeds())
 
         return machine.explore(iteration, block)
+
+    def _iterations_before(self, index: Var) -> sizes.Extent:
+        """A `while` loop has no index, so it counts them if something needs that."""
+        if (space := self.loop.space) is not None:
+            return sizes.floor_divide(sizes.of(index) - space.start, space.step)
+        count = extent_of(self.control["count"])
+        if self.machine.assumed.has_stamps:
+            self.heap.set(self.control, "count", integer(count + 1))
+        return count
 
     def _widen(self, path: Path, merger: Merger) -> bool:
         machine, widened = self.machine, False

@@ -86,6 +86,7 @@ class Machine(Stage):
         self.split_tags: set[Any] = set()  # of the variants whose cases have needed different code
         self.numpy_used_at: Origin | None = None  # the user's first line that has NumPy's values
         self.constants: dict[Any, Const] = {}  # the fields of variants that are known at the cursor
+        self.has_whole_views = False  # such as `a[:]`
         self.loop_memory: Any = None
         # The expression that made each list, and the lists written while others had a copy.
         self.makers: dict[int, Any] = {}
@@ -114,6 +115,7 @@ class Machine(Stage):
         return self.inputs.capture(tensor)
 
     def tells_views_apart(self) -> bool:
+        self.has_whole_views = True
         return self.assumed.views_apart
 
     def merger(self) -> Merger:
@@ -226,6 +228,8 @@ class Machine(Stage):
         held, block = self.heap.reachable([value]).values(), self.builder.block
         operands = [part.operand for part in held if isinstance(part, Staged)]
         newest = max((var.serial for var in mentioned(operands)), default=-1)
+        if self.assumed.has_stamps:  # stamps are as new as objects
+            newest = max([newest, *(self.heap.birth(part) or -1 for part in held)])
         for inner, outer, start in () if Grown in map(type, held) else self._regions[::-1]:
             if inner is not block or newest >= start:
                 break

@@ -15,6 +15,7 @@ import numpy as np
 from ad_compiler.frontend import records, variants
 from ad_compiler.frontend.assumptions import Assumptions
 from ad_compiler.frontend.heap import COPIED, Heap
+from ad_compiler.frontend.provenance import UNKNOWN, Address
 from ad_compiler.frontend.templates import (
     Group,
     Leaf,
@@ -124,16 +125,18 @@ class Merger:
         cls, is_copied = _COMPOSITES.get(type(value), type(value)), self.heap.is_copied(value)
         is_mutable = not isinstance(value, (tuple, *_COMPOSITES))
         members = (value.owner,) if cls is Contents else (value,) * is_mutable
+        is_stamped = self.assumed.stamps_objects and is_mutable and cls is not Contents
+        identity = is_copied, members, is_stamped
         if state := grown(value):
             children = tuple(map(self.describe, (state.length, *state.storage)))
-            listing = Listing(cls, state.element, state.is_indexed, children, is_copied, members)
+            listing = Listing(cls, state.element, state.is_indexed, children, *identity)
             element = as_element(state.element, self.horizon)
             return listing if element == state.element else laid_out(listing, element)
         if (parts := self._all_parts(value)) is None:
             return None
         children = tuple(self.describe(part, enclosing) for part in parts.values())
         is_list = isinstance(value, list | Contents)
-        return Group(cls, tuple(parts), children, is_list, is_copied, members)
+        return Group(cls, tuple(parts), children, is_list, *identity)
 
     def option_of(self, union: Union, value: Any) -> int:
         """Which option covers `value`. One that stands for this very value comes first."""
@@ -177,7 +180,7 @@ class Merger:
 
     def flatten(self, template: Template, value: Any) -> list[Operand]:
         if isinstance(template, Leaf):
-            return _flatten_leaf(template, value)
+            return [*_flatten_leaf(template, value), *self._flatten_address(template, value)]
         if isinstance(template, Union):
             return self._flatten_union(template, value)
         if isinstance(template, Same):
@@ -189,7 +192,23 @@ class Merger:
         elif value is not UNUSED and isinstance(template, Group):
             parts = list(map((self._all_parts(value) or {}).get, template.keys))
         pairs = zip(template.children, parts, strict=True)
-        return [operand for child, part in pairs for operand in self.flatten(child, part)]
+        operands = [operand for child, part in pairs for operand in self.flatten(child, part)]
+        if template.is_stamped:
+            operands.insert(0, as_operand(UNKNOWN if value is UNUSED else self.heap.stamp(value)))
+        return operands
+
+    def _address_length(self, leaf: Leaf) -> int:
+        with_views = self.assumed.stamped_arrays.get(leaf.dtype)
+        if with_views is None or leaf.kind < Kind.NDARRAY or leaf.storage is not Storage.VALUE:
+            return 0
+        return len(Address(UNKNOWN, strides=[0] * len(leaf.shape)).fields(with_views))
+
+    def _flatten_address(self, leaf: Leaf, value: Any) -> list[Operand]:
+        fields: list[Extent] = [UNKNOWN] * self._address_length(leaf)
+        if fields and isinstance(value, Staged) and value.kind >= Kind.NDARRAY:
+            with_views = self.assumed.stamped_arrays[leaf.dtype]
+            fields = self.heap.provenance.address(value.operand, with_views).fields(with_views)
+        return list(map(as_operand, fields))
 
     def _flatten_union(self, union: Union, value: Any) -> list[Operand]:
         options = value.options if isinstance(value, Choice) else () if value is UNUSED else [value]
@@ -223,11 +242,15 @@ class Merger:
         if isinstance(template, Leaf):
             shape = tuple(_new_extent(make) if n is None else n for n in template.shape)
             var = make(Type(template.dtype, shape, template.storage), name)
+            count = self._address_length(template)
+            if fields := [as_extent(make(INDEX, _stamp_name(name))) for _ in range(count)]:
+                self.heap.provenance.addresses[var] = Address(*fields[:3], strides=fields[3:])
             return StagedParameter(var) if template.is_parameter else Staged(var, template.kind)
         if isinstance(template, Union):
             tag = Staged(make(INDEX, f"{name}_kind"), Kind.PYTHON)
             return Choice(tag, tuple(self.build(t, make, name, entangle) for t in template.options))
         parts: dict[Any, Any]
+        own = as_extent(make(INDEX, _stamp_name(name))) if template.is_stamped else UNKNOWN
         if isinstance(template, Listing):
             self.allow_records(template.members)
             known = template.children[0]
@@ -245,6 +268,7 @@ class Merger:
             return built
         built = self.rebuilt(template.members[0], parts)
         self.heap.stand_in(built, template.members, entangle)
+        self.heap.provenance.stamps[id(built)] = own
         if template.is_copied:
             self.heap.set(built, COPIED, True)
         return built
@@ -284,6 +308,10 @@ class Merger:
 def hollow(cls: Any) -> Any:
     """An instance that no code of its class has run on."""
     return next(k for k in cls.__mro__ if k.__module__ in ("builtins", "types")).__new__(cls)
+
+
+def _stamp_name(name: str) -> str:
+    return f"{name or 'object'}_origin"
 
 
 def _new_extent(make: Make, name: str = "size") -> Extent:

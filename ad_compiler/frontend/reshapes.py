@@ -13,8 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ad_compiler.frontend.inputs import Inputs
-from ad_compiler.frontend.layouts import view_chain
-from ad_compiler.ir import sizes
+from ad_compiler.frontend.layouts import dense_strides, view_chain, view_strides
 from ad_compiler.ir.flow import Partition, transfers
 from ad_compiler.ir.nodes import Block, Node, Var, type_of
 from ad_compiler.ir.origin import CompileError
@@ -181,24 +180,14 @@ def _is_in_c_order(body: Block, root: Any, inputs: Inputs) -> bool:
     return all(_require_contiguous(var, inputs) for var in given)
 
 
-def _dense_strides(shape: Shape) -> list[Extent]:
-    return [sizes.product(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
 def _strides(root: Any, chain: Sequence[Node]) -> list[Extent]:
     """In elements."""
-    strides = _dense_strides(type_of(root).shape)
+    strides = dense_strides(type_of(root).shape)
     for position, node in enumerate(chain):
-        if node.op is views.transpose:
-            strides = [strides[axis] for axis in node.attrs["axes"]]
-        elif node.op is views.index:
-            remaining, strides = iter(strides), []
-            for item in node.attrs["items"]:
-                stride = 0 if item is None else next(remaining)
-                if not isinstance(item, views.At):
-                    strides.append(stride * (1 if item is None else item.step))
+        if node.op is not views.reshape:
+            strides = view_strides(node, strides)[1]
         elif all(map(views.keeps_density, chain[:position])):
-            strides = _dense_strides(node.result.type.shape)
+            strides = dense_strides(node.result.type.shape)
         else:
             raise _Undecided
     return strides

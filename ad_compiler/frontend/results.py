@@ -7,12 +7,23 @@ import functools
 import itertools
 import math
 import types
-from collections.abc import MappingView
+from collections.abc import Callable, MappingView
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ad_compiler.frontend import iteration, iterators, layouts, lists, sequences, updates
+from ad_compiler.frontend import (
+    finding,
+    iteration,
+    iterators,
+    layouts,
+    lists,
+    records,
+    sequences,
+    updates,
+)
+from ad_compiler.frontend.assumptions import Reconsider
+from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.inputs import contents_of
 from ad_compiler.frontend.lookups import View
 from ad_compiler.frontend.machine import Machine
@@ -23,7 +34,9 @@ from ad_compiler.frontend.values import (
     UNBOUND,
     Choice,
     Closure,
+    Counted,
     Deque,
+    Grown,
     Lookup,
     OneShot,
     Range,
@@ -35,11 +48,15 @@ from ad_compiler.frontend.values import (
     rebuild_tuple,
 )
 from ad_compiler.frontend.variants import Variant
-from ad_compiler.ir.nodes import Operand, type_of
+from ad_compiler.ir.nodes import Node, Operand, type_of
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.sizes import Extent
 from ad_compiler.library.array import Concrete, Kind
-from ad_compiler.library.staging import Staged
+from ad_compiler.library.staging import Staged, extent_of, integer
+from ad_compiler.primitives import views
 from ad_compiler.primitives.messages import render
+
+_READ_ONLY_VIEWS = (views.broadcast, views.unfold)
 
 
 def _make_object(cls: type, fields: dict[str, Any]) -> Any:
@@ -48,6 +65,17 @@ def _make_object(cls: type, fields: dict[str, Any]) -> Any:
         if value is not UNBOUND:
             object.__setattr__(instance, name, value)
     return instance
+
+
+def _fill(empty: Any, model: Any) -> None:
+    if isinstance(model, collections.deque):
+        collections.deque.__init__(empty, model, model.maxlen)
+    elif isinstance(model, list | dict):
+        empty.extend(model) if isinstance(model, list) else empty.update(model)
+    slots = (name for cls in type(model).__mro__ for name in vars(cls).get("__slots__", ()))
+    for name in (*getattr(model, "__dict__", ()), *slots, "default_factory"):
+        if hasattr(model, name):
+            object.__setattr__(empty, name, getattr(model, name))
 
 
 def _maker_of(container: Any) -> Any:
@@ -97,20 +125,40 @@ class Results:
         self.plain: set[str] = set()  # the outputs that are more than a Tensor's storage
         self.statements: list[str] = []
         self.value = "None"
-        self._returned: set[Operand] = set()
+        # The arrays that the caller gets, those of NumPy's among them, and the items of lists.
+        self.arrays: set[Operand] = set()
+        self.ndarrays: set[Operand] = set()
+        self.listed: set[Operand] = set()
+        self._shared: set[Operand] = set()  # arrays that the caller gets several views of
+        self._known: dict[Extent, str] = {}  # the caller's objects that are found by their stamps
+        self._families: dict[int, Any] = {}  # a container for each group of merged ones
         self._built: dict[Any, str] = {}
+        self.has_lists = False  # of run-time length
+        self._begun: set[int] = set()
         self._changed: set[int] = set()
 
     def collect(self, result: Any) -> None:
-        heap = self.machine.heap
-        self.machine.builder.origin = self.machine.returned_at
-        held = heap.reachable([result]).values()
-        self._returned = {part.operand for part in held if isinstance(part, Staged)}
+        """The statements build `result`, and bring the caller's objects up to date."""
+        self._find_shared(result)
         self.value = self._text(result)
-        self.collect_changes()
+        self._collect_changes()
+        if "known" in self._built:
+            entries = ", ".join(f"{stamp}: {text}" for stamp, text in self._known.items())
+            self.statements.insert(0, f"known = {{{entries}}}")
 
-    def collect_changes(self) -> None:
-        """Add the statements that bring the caller's objects up to date."""
+    def _find_shared(self, result: Any) -> None:
+        heap, stamped = self.machine.heap, self.machine.assumed.stamped_arrays
+        changed = map(heap.container, {place.container for place in heap.initial})
+        held = heap.reachable([result, *changed]).values()
+        arrays: Any = {x.operand: x for x in held if type(x) is Staged and x.kind is Kind.NDARRAY}
+        roots = collections.Counter(layouts.view_chain(operand)[0] for operand in arrays)
+        self._shared = {root for root, count in roots.items() if count > 1}
+        for operand, array in arrays.items():  # first, so that a view of one of these finds it
+            is_made = operand in roots and operand not in self.inputs.parameters
+            if is_made and stamped.get(array.dtype) and operand not in heap.provenance.addresses:
+                self._array(array)
+
+    def _collect_changes(self) -> None:
         heap, inputs = self.machine.heap, self.inputs
         changed: dict[int, dict[Any, Any]] = {}
         for place, old in heap.initial.items():
@@ -189,6 +237,8 @@ class Results:
             return self._array(value)
         if isinstance(value, Choice):
             return f"{self._items(value.options)}[{self._array(value.tag)}]"
+        if isinstance(value, tuple) and (holder := inputs.holder_of(value)):
+            return holder
         if isinstance(value, tuple):
             items = self._items(value)
             is_plain = type(value) is tuple
@@ -214,18 +264,62 @@ class Results:
             return inputs.sources[id(value)].text
         if id(value) in self._built:
             return self._built[id(value)]
-        if isinstance(value, list | dict | set):
-            return self._named(id(value), f"{constant(_maker_of(value))}({self._contents(value)})")
-        if (fields := self.machine.heap.fields.get(id(value))) is not None:
-            if isinstance(value, Lookup):
-                return self._named(
-                    id(value), f"{constant(_from_lists)}{self._items(fields.values())}"
-                )
-            maker = constant(_make_object)
-            return self._named(
-                id(value), f"{maker}({constant(type(value))}, {self._contents(fields)})"
-            )
+        if isinstance(value, list | dict | set) or id(value) in self.machine.heap.fields:
+            return self._object(value)
         return constant(value)
+
+    def _object(self, value: Any) -> str:
+        """For a container or an object that the call made, or that stands for one of several."""
+        constant = self.inputs.constant
+        if id(value) in self._begun:  # it holds itself, so it is made empty and filled later
+            return self._named(id(value), f"{constant(hollow)}({constant(python_type(value))})")
+        self._begun.add(id(value))
+        copy = self._copy(value)
+        if id(value) in self._built:
+            self.statements.append(f"{constant(_fill)}({self._built[id(value)]}, {copy})")
+            return self._built[id(value)]
+        if self._is_stamped(value, is_item=False):
+            stamp = self._text(integer(self.machine.heap.stamp(value)))
+            copy = f"{self._finder(finding.find_object)}({copy}, {stamp})"
+        return self._named(id(value), copy)
+
+    def _copy(self, value: Any) -> str:
+        constant = self.inputs.constant
+        if isinstance(value, list | dict | set):
+            return f"{constant(_maker_of(value))}({self._contents(value)})"
+        fields = self.machine.heap.fields[id(value)]
+        if isinstance(value, Lookup):
+            return f"{constant(_from_lists)}{self._items(fields.values())}"
+        return f"{constant(_make_object)}({constant(type(value))}, {self._contents(fields)})"
+
+    def _is_stamped(self, container: Any, is_item: bool) -> bool:
+        """Whether it must be found by its stamp. If so and nothing has stamps, this starts over."""
+        heap, assumed = self.machine.heap, self.machine.assumed
+        if len(family := heap.relatives(container)) == 1 and not is_item:
+            return False
+        originals = list(map(heap.container, heap.originals(container)))
+        callers = [each for each in originals if heap.birth(each) == EXTERNAL]
+        if assumed.stamps_objects:
+            self._known |= {heap.stamp(each): self._text(each) for each in callers}
+            return True
+        is_second = self._families.setdefault(min(family), container) is not container
+        births = (heap.birth(each) or EXTERNAL for each in originals if is_item)
+        if callers or is_second or not all(map(heap.provenance.iterations_at, births)):
+            assumed.stamps_objects = True
+            raise Reconsider
+        return False
+
+    def _finder(self, function: Any) -> str:
+        """`function`, with its first argument."""
+        self._built["known"] = "known"
+        return f"{self.inputs.constant(functools.partial)}({self.inputs.constant(function)}, known)"
+
+    def _array_finder(self, dtype: Any) -> str:
+        provenance = self.machine.heap.provenance
+        for var, entry in self.inputs.parameters.items():
+            if entry.is_array and var.type.dtype == dtype:
+                self._known[provenance.address(var).stamp] = entry.holder
+        return self._finder(finding.find_array)
 
     def _items(self, values: Any) -> str:
         return f"({''.join(self._text(value) + ', ' for value in values)})"
@@ -236,6 +330,36 @@ class Results:
             return f"{{{', '.join(entries)}}}"
         if not (state := grown(container)):
             return f"list({self._items(container)})"
+        machine, element, copies = self.machine, state.element, self._copies(container, state)
+        heap, length, self.has_lists = machine.heap, records.length_of(state), True
+
+        def item(position: Any) -> Any:
+            return records.read(machine.merger(), state, extent_of(position))
+
+        def numbers(field: Callable[[Any], Extent]) -> str:
+            fields = Counted(0, length, 1, lambda k: integer(field(item(k))))
+            return self._contents(iteration.to_list(machine, iteration.one_shot(machine, fields)))
+
+        members = getattr(element, "members", ())
+        if members and self._is_stamped(members[0], is_item=True):
+            return (
+                f"list(map({self._finder(finding.find_object)}, {copies}, {numbers(heap.stamp)}))"
+            )
+        if not isinstance(element, Leaf) or element.kind < Kind.NDARRAY:
+            return copies
+        self._note(sample := item(0))
+        self.listed |= self.ndarrays & {sample.operand}
+        if (with_views := machine.assumed.stamped_arrays.get(element.dtype)) is None:
+            return copies
+
+        def address(array: Staged) -> list[Extent]:
+            return heap.provenance.address(array.operand).fields(with_views)
+
+        columns = (numbers(lambda x, k=k: address(x)[k]) for k in range(len(address(sample))))  # type: ignore[misc]
+        return f"list(map({self._array_finder(element.dtype)}, {copies}, {', '.join(columns)}))"
+
+    def _copies(self, container: Any, state: Grown) -> str:
+        """A list of new objects that are like the items of a run-time list."""
         machine, element, constant = self.machine, state.element, self.inputs.constant
 
         def column(function: Any) -> str:
@@ -253,11 +377,11 @@ class Results:
             rows = f"zip({', '.join(options)})"
             return f"list(map(tuple.__getitem__, {rows}, {column(lambda x: as_choice(x).tag)}))"
         if isinstance(element, Leaf) and not lists.is_ragged(container):
-            rows = self._array(iteration.for_library(machine, container))
+            rows = self._output(iteration.for_library(machine, container))
             return f"{rows}.tolist()" if element.kind is Kind.PYTHON else f"list({rows})"
         if isinstance(element, Leaf) and element.kind is Kind.NDARRAY:
             flat = machine.invoke(sequences.all_elements, (container, element.dtype), {})
-            return f"{constant(_arrays)}({self._text(flat)}, {column(lambda x: x.shape)})"
+            return f"{constant(_arrays)}({self._output(flat)}, {column(lambda x: x.shape)})"
         if isinstance(element, Listing):
             flat = iteration.to_list(
                 machine, machine.call(itertools.chain.from_iterable, (container,))
@@ -277,23 +401,53 @@ class Results:
             "Give each item the same structure, dtypes and number of dimensions.",
         )
 
+    def _note(self, array: Staged) -> None:
+        self.arrays.add(array.operand)
+        if array.kind is Kind.NDARRAY:
+            self.ndarrays.add(array.operand)
+
     def _array(self, value: Staged) -> str:
-        entry = self.inputs.parameters.get(value.operand)
-        is_tensor = value.kind is Kind.TENSOR
-        if (
-            entry
-            and value.kind >= Kind.NDARRAY
-            and is_tensor == isinstance(entry.example, Concrete)
-        ):
-            return entry.holder
+        if value.kind < Kind.NDARRAY or not type_of(value.operand).is_value:
+            return self._output(value)
+        self._note(value)
+        key = value.operand, value.kind
+        if key not in self._built:
+            text = self._existing(value) or self._output(value)
+            self._built[key] = text if text.isidentifier() else self._named(key, text)
+        return self._built[key]
+
+    def _existing(self, value: Staged) -> str | None:
+        """For an array that is, or may be, another or a view of another."""
+        node = getattr(value.operand, "node", None)
+        if node and node.op in _READ_ONLY_VIEWS and value.kind is Kind.NDARRAY:
+            entry = self.inputs.parameters.get(layouts.view_chain(node.operands[0])[0])
+            if entry and isinstance(entry.example, np.ndarray):
+                return self._replayed(node.operands[0], [node])
         base, chain = layouts.view_chain(value.operand)
-        is_seen = base in self._returned or isinstance(
-            getattr(self.inputs.parameters.get(base), "example", None), np.ndarray
-        )
+        entry, provenance = self.inputs.parameters.get(base), self.machine.heap.provenance
+        is_callers = entry is not None and entry.is_array
+        is_alike = is_callers and (value.kind is Kind.TENSOR) == isinstance(entry.example, Concrete)  # type: ignore[union-attr]
+        if is_alike and not chain:
+            return entry.holder  # type: ignore[union-attr]
+        is_seen = is_alike or base in self._shared
         if chain and is_seen and value.kind is Kind.NDARRAY and type_of(base).shape:
-            function, integers = layouts.replay(chain)
-            arguments = (Staged(base, Kind.NDARRAY), *(Staged(x, Kind.PYTHON) for x in integers))
-            return f"{self.inputs.constant(function)}{self._items(arguments)}"
+            return self._replayed(base, chain)
+        with_views = self.machine.assumed.stamped_arrays.get(value.dtype)
+        if with_views is None and not is_callers:
+            return None
+        fields = provenance.address(value.operand).fields(bool(with_views or chain))
+        if chain and not (with_views or is_callers):
+            return None
+        numbers = ", ".join(self._text(integer(field)) for field in fields)
+        return f"{self._array_finder(value.dtype)}({self._output(value)}, {numbers})"
+
+    def _replayed(self, base: Operand, chain: list[Node]) -> str:
+        function, integers = layouts.replay(chain)
+        arguments = (Staged(base, Kind.NDARRAY), *(Staged(x, Kind.PYTHON) for x in integers))
+        return f"{self.inputs.constant(function)}{self._items(arguments)}"
+
+    def _output(self, value: Staged) -> str:
+        is_tensor = value.kind is Kind.TENSOR
         output = self.outputs.setdefault(value.operand, f"o{len(self.outputs)}")
         if not is_tensor:
             self.plain.add(output)

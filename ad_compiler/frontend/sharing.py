@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ad_compiler.ir.flow import Aliases, transfers
-from ad_compiler.ir.nodes import Block, Var
+from ad_compiler.ir.nodes import LOOP, Block, Var
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, is_view, role_of
 
@@ -16,7 +16,9 @@ class Sharing:
     def __init__(self, body: Block) -> None:
         self.body = body
         self._sources: dict[Any, list[Any]] = defaultdict(list)
-        for source, target, *_ in transfers(body):
+        for source, target, node, _ in transfers(body):
+            if node.op is LOOP and node.attrs["nonempty"] and target in node.results:
+                source = node.regions[0].results[node.results.index(target)]
             self._sources[target].append(source)
         lists = Aliases(body)
         for node in body.walk():
@@ -35,10 +37,16 @@ class Sharing:
                 pending += var.node.operands[:1] if is_view(var) else self._sources.get(var, ())  # type: ignore[union-attr]
         return found
 
+    def stands_for_others(self, var: Any) -> bool:
+        return var in self._sources
+
+    def written(self) -> set[Var]:
+        """The arrays that the program may write to."""
+        stores = (x for x in self.body.walk() if x.op in (memory.write, memory.accumulate))
+        return self.ancestors(node.operands[0] for node in stores)
+
     def is_seen_outside(self) -> bool:
         """Whether the program prints, communicates, or may write to an array of the caller's."""
-        nodes = list(self.body.walk())
-        if any(role_of(node.op) is Role.EFFECT and node.op is not memory.check for node in nodes):
-            return True
-        targets = (x.operands[0] for x in nodes if x.op in (memory.write, memory.accumulate))
-        return not self.ancestors(targets).isdisjoint(self.body.params)
+        ops = {node.op for node in self.body.walk()} - {memory.check}
+        has_effect = any(role_of(op) is Role.EFFECT for op in ops)
+        return has_effect or not self.written().isdisjoint(self.body.params)

@@ -21,6 +21,7 @@ from ad_compiler.frontend.reshapes import settle_reshapes
 from ad_compiler.frontend.results import Results
 from ad_compiler.frontend.sharing import Sharing
 from ad_compiler.frontend.sources import caller_origin
+from ad_compiler.frontend.stamping import needs_more_stamps
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, free_variables
 from ad_compiler.ir.origin import CompileError, Origin, explained
@@ -65,7 +66,7 @@ def specialize(
     careful: bool = False,
 ) -> Program:
     """The guards call the arguments `a0`, `a1`, ... and the keyword arguments `kwargs`."""
-    assumed = Assumptions(careful=careful)
+    assumed = Assumptions(careful=careful, is_rerun=careful)
     first_error: BaseException | None = None
     error_state = CallersState()
     for _ in range(MOST_ATTEMPTS):
@@ -148,11 +149,14 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
                 raise
             value, failure = None, _located(error, machine)
         with machine.not_unwinding():
+            builder.origin = machine.returned_at
             results.collect(value)
     lists.confirm_shared_writes(machine)
     body.params, body.results = list(inputs.parameters), list(results.outputs)
-    if builder.is_exposed and not assumed.careful and Sharing(body).is_seen_outside():
+    sharing = Sharing(body)
+    if is_careless := builder.is_exposed and not assumed.careful and sharing.is_seen_outside():
         assumed.careful = True  # it cannot be run again after a failure
+    if needs_more_stamps(machine, results, sharing) or is_careless:
         raise Reconsider
     if stray := free_variables(body):
         raise CompileError(

@@ -52,6 +52,7 @@ class Group:
     is_list: bool = False
     is_copied: bool = False
     members: tuple[Any, ...] = field(default=(), compare=False)
+    is_stamped: bool = False  # its stamp travels before its parts: see provenance.py
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Listing:
     children: tuple[Template, ...]
     is_copied: bool = False
     members: tuple[Any, ...] = field(default=(), compare=False)
+    is_stamped: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,9 @@ def is_number(template: Template) -> bool:
 
 def column_dtypes(element: Template) -> list[DType]:
     """A dtype for each field of a record, if it has only numbers, and otherwise nothing."""
-    parts = [part for part in walk(element) if not isinstance(part, Same | Group)]
-    if not all(isinstance(part, Union) or is_number(part) for part in parts):
+    parts = [part for part in walk(element) if not isinstance(part, Same)]
+    parts = [part for part in parts if not isinstance(part, Group) or part.is_stamped]
+    if not all(isinstance(part, Union | Group) or is_number(part) for part in parts):
         return []
     return [dtype for part in parts for dtype in _field_dtypes(part)]
 
@@ -168,7 +171,8 @@ def _storage(element: Template, is_indexed: bool, capacity: Extent | None) -> tu
 def _as_listing(group: Group, is_indexed: bool) -> Listing:
     element, length = covering(group.children), len(group.children)
     children: tuple[Template, ...] = (Same(length, _LENGTH), *_storage(element, is_indexed, length))
-    return Listing(group.type, element, is_indexed, children, group.is_copied, group.members)
+    identity = group.is_copied, group.members, group.is_stamped
+    return Listing(group.type, element, is_indexed, children, *identity)
 
 
 def covering(items: Iterable[Template]) -> Template:

@@ -15,6 +15,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ad_compiler.frontend.layouts import view_chain
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.results import Results
 from ad_compiler.frontend.values import Text
@@ -22,9 +23,10 @@ from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.nodes import IF, RECUR, RECURSIVE, Block, Const, Node, Op, Operand, Var, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import INT64
+from ad_compiler.library import reductions
 from ad_compiler.library.array import Kind
-from ad_compiler.library.staging import Staged
-from ad_compiler.primitives import memory
+from ad_compiler.library.staging import Staged, apply, integer, require
+from ad_compiler.primitives import matrices, memory
 from ad_compiler.primitives.core import Role, role_of
 
 # The values and statements of all the reports of one program, which bounds its growth.
@@ -32,6 +34,8 @@ MOST_REPORTED = 6000
 # Native code hands over so many words at a time: one for a number, and 1 + rank for an array.
 _WORDS = 60
 
+_LASTING = (Role.EFFECT, Role.STORE)
+_READ_ONLY = "assignment destination is read-only"
 LOST = (
     "this {} comes where compiled code cannot leave the caller's objects as Python would",
     "Test for the condition before changing them, or make the changes after the call.",
@@ -61,15 +65,26 @@ class Unwinder(Builder):
     ) -> Node:
         machine, failure = self.machine, getattr(op, "failure", None)
         is_pending = machine.cleanups or machine.heap.initial
-        if op in (RECUR, RECURSIVE) and machine.unwinds:
+        if op in (memory.write, memory.accumulate) and machine.assumed.checks_writes:
+            self._require_writable(operands[0])
+        elif op in (RECUR, RECURSIVE) and machine.unwinds:
             self._around_recursion((attrs or {})["label"], regions)
         elif (op is memory.check or failure) and machine.unwinds and machine.unwinds and is_pending:
             self.is_exposed = True
             if machine.assumed.careful and op is memory.check:
                 attrs = self._before_check(operands, attrs or {})
-            elif machine.assumed.careful:
-                self._before_routine(*failure)
+            elif machine.assumed.careful and failure:
+                self._before_routine(op, operands, *failure)
         return super().add(op, operands, attrs, results, regions)
+
+    def _require_writable(self, target: Operand) -> None:
+        inputs, provenance = self.machine.inputs, self.machine.heap.provenance
+        root = view_chain(target)[0]
+        for var, entry in inputs.parameters.items() if self.machine.unwinds else ():
+            if entry.is_read_only and (root is var or root in provenance.addresses):
+                inputs.require(f"not {entry.text}.flags.writeable")
+                own, its = (integer(provenance.address(x).stamp) for x in (root, var))
+                require(own != its, ValueError, _READ_ONLY, implicit=False)
 
     def _before_check(self, operands: Sequence[Operand], attrs: dict[str, Any]) -> dict[str, Any]:
         """Emit the branch, and give the attributes that the check then has."""
@@ -81,16 +96,24 @@ class Unwinder(Builder):
             self.block.nodes += () if flag.operand.value else block.nodes
         elif block.nodes:
             super().add(IF, [negated(flag).operand], {}, [], [block, Block()])
-        return attrs
+        return attrs | {"implicit": False} if block.nodes else attrs
 
-    def _before_routine(self, error: type[BaseException], message: str) -> None:
-        """A routine raises from within, so the report comes first, whether or not it is needed."""
-        block = self._unwound(error, message)
-        if block is None or any(map(_is_more_than_a_report, block.walk())):
+    def _before_routine(self, op: Op, operands: Any, error: type[Exception], message: str) -> None:
+        """A routine raises from within. Unless a check can foresee that, the report comes first."""
+        if op in (matrices.solve, matrices.inv):  # the sign comes from the same factorisation
+            sign = apply(matrices.detsign, Staged(operands[0], Kind.NDARRAY))
+            return require(reductions.all(sign != 0), error, message, implicit=False)
+        machine, block = self.machine, self._unwound(error, message, in_advance=True)
+        # To report a growing list in every iteration would take quadratic time.
+        is_slow = machine.depth and not machine.assumed.is_rerun and self._reports_lists(block)
+        if block is None or is_slow:
             self.unreported.add(error)
         else:
             self.block.nodes += block.nodes
             self._reports_in_advance |= bool(block.nodes)
+
+    def _reports_lists(self, block: Block | None) -> bool:
+        return block is not None and any(x.has_lists for x in self.reports_in(block).values())
 
     def _around_recursion(self, label: Any, regions: Sequence[Block]) -> None:
         """A failure cannot run the cleanups of the recursive calls that wait for it."""
@@ -105,8 +128,11 @@ class Unwinder(Builder):
                 elif failure := getattr(node.op, "failure", None):
                     self.unreported.add(failure[0])
 
-    def _unwound(self, error: type[BaseException], message: Any) -> Block | None:
-        """The code that runs between an error and the end of the call, if it can be compiled."""
+    def _unwound(self, error: Any, message: Any, in_advance: bool = False) -> Block | None:
+        """The code that runs between an error and the end of the call, if it can be compiled.
+
+        Code that runs `in_advance` must have no effect but the report.
+        """
         machine, origin = self.machine, self.origin
         if self._reported > MOST_REPORTED:
             return None
@@ -115,13 +141,16 @@ class Unwinder(Builder):
             raised = error.__new__(error, message)
             while machine.cleanups:
                 machine.cleanups.pop()(raised)
+            if in_advance and any(role_of(node.op) in _LASTING for node in self.block.walk()):
+                raise CompileError(*LOST)
             self.origin = origin
             with machine.not_unwinding():
                 self._report()
 
         cleanups, machine.cleanups = machine.cleanups, list(machine.cleanups)
         try:
-            return machine.explore(unwind).block
+            path = machine.explore(unwind)
+            return None if in_advance and path.changes is None else path.block
         except CompileError:
             return None
         finally:
@@ -129,7 +158,7 @@ class Unwinder(Builder):
 
     def _report(self) -> None:
         report = Results(self.machine)
-        report.collect_changes()
+        report.collect(None)
         if not (report.statements or self._reports_in_advance):
             return
         self._reported += len(report.outputs) + sum(len(text) // 20 for text in report.statements)
@@ -154,10 +183,6 @@ def _refusing(attrs: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a check that fails as a refusal, since it cannot unwind."""
     message = f"{LOST[0].format(attrs['error'].__name__)}: {attrs['message']}\n{LOST[1]}"
     return attrs | {"error": CompileError, "message": message, "implicit": False}
-
-
-def _is_more_than_a_report(node: Node) -> bool:
-    return role_of(node.op) in (Role.EFFECT, Role.STORE) and not memory.is_report(node)
 
 
 @contextlib.contextmanager

@@ -72,6 +72,7 @@ def ravel(x: Any) -> Any:
     x = asarray(x)
     if x.ndim == 1 and x.kind is Kind.TENSOR:
         return x
+    x = as_new_view(x, x) if x.ndim == 1 else x
     is_column = sum(extent != 1 for extent in x.extents) <= 1
     if x.ndim > 1 and isinstance(x, Staged) and (is_column or is_view(x.operand)):
         x = view(views.reshape, x, shape=x.extents)

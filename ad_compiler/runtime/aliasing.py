@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.sources import caller_origin
-from ad_compiler.ir.origin import CompileError, explained
+from ad_compiler.ir.origin import CompileError
 
 
 def write_back(target: Any, before: np.ndarray[Any, Any], after: np.ndarray[Any, Any]) -> None:
@@ -18,10 +18,21 @@ def write_back(target: Any, before: np.ndarray[Any, Any], after: np.ndarray[Any,
     is_changed = before.view(bits) != after.view(bits)
     if not isinstance(target, np.ndarray):  # the storage of a Tensor that has been on a GPU
         target = np.asarray(target)
-    if target.flags.writeable:
+    if is_changed.any():
         np.copyto(target, after, where=is_changed)
-    elif is_changed.any():
-        raise explained(ValueError, "the call writes to a read-only array", caller_origin())
+
+
+def require_separate_elements(array: Any) -> None:
+    """In a copy, a write to one element would not show in another that has the same memory."""
+    if isinstance(array, np.ndarray) and not array.flags.forc:
+        for axis in (axis for axis, extent in enumerate(array.shape) if extent > 1):
+            moved = np.moveaxis(array, axis, 0)
+            if np.shares_memory(moved[:1], moved[1:]):
+                raise CompileError(
+                    "the function writes to an array whose elements overlap in memory",
+                    "Pass a copy of it.",
+                    caller_origin(),
+                )
 
 
 def _owner(array: Any) -> int | None:

@@ -21,7 +21,7 @@ from ad_compiler.ir.nodes import Block, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import INDEX, Storage
 from ad_compiler.runtime import native, reports
-from ad_compiler.runtime.aliasing import are_aliased, write_back
+from ad_compiler.runtime.aliasing import are_aliased, require_separate_elements, write_back
 from ad_compiler.runtime.native_backend import NativeProgram, copied_block, residual_context
 from ad_compiler.runtime.python_backend import PythonProgram
 
@@ -185,9 +185,17 @@ class _Writer:
             copied = f"np.array({given}, {self.constant(dtype)}, order='C')"
             self.lines.append(f"{own} = {given} if {is_usable} else {copied}")
             if self._is_written(position):
-                self.lines.append(f"if {own} is not {given}: b{position} = {own}.copy()")
+                copying = [*self._writing_guards(position, given), f"b{position} = {own}.copy()"]
+                self.lines += [f"if {own} is not {given}:", *_indented(copying)]
                 call = f"{self.constant(write_back)}({given}, b{position}, {own})"
                 self.afterwards.append(f"if {own} is not {given}: {call}")
+
+    def _writing_guards(self, position: int, given: str) -> list[str]:
+        """A program that may write to a read-only array is another one, which checks each write."""
+        lines = [f"{self.constant(require_separate_elements)}({given})"]
+        if not self.entries[position].is_read_only:
+            lines.insert(0, f"if not {given}.flags.writeable: return MISS")
+        return lines
 
     def _argument(self, position: int) -> str:
         """A parameter as the readable source takes it."""
@@ -223,6 +231,8 @@ class _Writer:
             self.lines.append(f"o{k} = {array}")
 
     def _run_cuda(self, runner: CudaProgram) -> None:
+        for position in filter(self._is_written, self.varying):
+            self.lines += self._writing_guards(position, self.texts[position])
         values = "".join(f"{self.texts[k]}, " for k in runner.positions[len(self.held) :])
         results = list(enumerate(map(type_of, self.body.results)))
         plain = {

@@ -83,8 +83,15 @@ def _common_row(rows: Any) -> Any:
 def _vmap(
     machine: Machine, fn: Any, in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    inputs = Leaves(machine, args, derivatives.is_array)
-    pairs = enumerate(zip(inputs.items, _axes_of_leaves(machine, args, in_axes), strict=True))
+    remaining = iter(_axes_of_leaves(machine, args, in_axes))
+    by_argument = [
+        [next(remaining) for _ in Leaves(machine, x, derivatives.is_array).items] for x in args
+    ]
+    # The other arguments are passed as they are, so that the function can change them.
+    positions = [k for k, axes in enumerate(by_argument) if set(axes) - {None}]
+    inputs = Leaves(machine, tuple(args[k] for k in positions), derivatives.is_array)
+    axes = (axis for k in positions for axis in by_argument[k])
+    pairs = enumerate(zip(inputs.items, axes, strict=True))
     mapped = {k: _axis_first(x, axis) for k, (x, axis) in pairs if axis is not None}
     if not mapped:
         raise ValueError("vmap needs at least one argument whose axis is not None")
@@ -102,9 +109,8 @@ def _vmap(
 
     def row(index: Any) -> list[Staged]:
         given = [mapped[k][index] if k in mapped else x for k, x in enumerate(inputs.originals)]
-        outputs.append(
-            Leaves(machine, machine.call(fn, inputs.replaced(given), kwargs), derivatives.is_array)
-        )
+        output = derivatives.call_with(machine, fn, args, kwargs, positions, inputs.replaced(given))
+        outputs.append(Leaves(machine, output, derivatives.is_array))
         return outputs[-1].items
 
     stacked = _rows(machine, count, row)

@@ -131,6 +131,21 @@ def singular(x, state):
     return x.sum()
 
 
+def singular_with_cleanup(x, state):
+    state.u += 1
+    try:
+        return np.linalg.inv(np.outer(x, x)).sum()
+    finally:
+        state.u -= 1
+
+
+def indefinite(x, state):
+    for i in range(4):
+        state.t += 1
+        state.log.append(np.linalg.cholesky(np.diag(x + 1 - i))[0, 0])
+    return x.sum()
+
+
 def descending(x, state, depth=0.0):
     state.t += 1
     if depth > x[2]:
@@ -147,6 +162,7 @@ def storing(x, state):
 PROGRAMS = [
     *(clock, rebinding, restoring, nested_cleanups, managed, rolling_back, failing_cleanup),
     *(certain, certain_and_caught, certain_in_a_branch, singular, descending, storing),
+    *(singular_with_cleanup, indefinite),
 ]
 
 
