@@ -164,12 +164,8 @@ def _matmul_vjp(
     position: int, d: Term, y: Term, a: Term, b: Term, masked: int | None = None
 ) -> Term:
     other = (b, a)[position]
-    is_outer = other.rank == 1
-    if masked == 1 - position:
-        winner = 1 - position
-    else:
-        winner = position if masked == position or isinstance(d, MaskedTerm) else None
-    if is_outer:
+    winner = position if masked is None and isinstance(d, MaskedTerm) else masked
+    if other.rank == 1:
         left, right = (other, d) if position else (d, other)
         left = expand(left, (1,)) if d.rank else left
         if winner is None:

@@ -47,8 +47,8 @@ _STEEP = {ew.sqrt, ew.cbrt, ew.arcsin, ew.arccos, ew.arccosh, ew.power, ew.lower
 _POLES = {ew.divide, ew.over, ew.log, ew.log2, ew.log10, ew.log1p, ew.arctanh}
 _POLES |= {routines.ndtri, routines.gamma, routines.gammaln, routines.polygamma}
 # These are finite at an infinite operand, and flat there.
-_SATURATING = {ew.exp, ew.exp2, ew.expm1, ew.sigmoid, ew.tanh, ew.tanh_slope, ew.erf, ew.arctan}
-_SATURATING |= {ew.arctan2, routines.erfc, routines.logaddexp, routines.cumlogsumexp}
+_SATURATING: set[Any] = {ew.exp, ew.exp2, ew.expm1, ew.sigmoid, ew.tanh, ew.tanh_slope, ew.erf}
+_SATURATING |= {ew.arctan, ew.arctan2, routines.erfc, routines.logaddexp, routines.cumlogsumexp}
 # These have finite partials unless an operand is NaN.
 _BOUNDED = _SATURATING - {ew.exp, ew.exp2, ew.expm1}
 _BOUNDED |= {ew.sin, ew.cos, ew.absolute, ew.copysign, ew.arcsinh, *_DISCARDING}

@@ -126,7 +126,7 @@ class Uses(_Tracer):
 
     @functools.cached_property
     def _users(self) -> dict[Any, list[tuple[Any, int]]]:
-        users = defaultdict(list)
+        users: dict[Any, list[tuple[Any, int]]] = defaultdict(list)
         for var in mentioned(self.block.results):
             users[var].append((None, 0))
         for node in self.block.nodes:

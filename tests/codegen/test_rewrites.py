@@ -89,6 +89,14 @@ def test_a_factorisation_whose_result_is_ignored_still_fails(backend, transform)
         transform(ad.compile(total_variance, backend=backend))(-np.eye(4))
 
 
+def test_an_ignored_gather_still_fails_in_readable_source():
+    def ignoring(x, i):
+        return np.ones(x[i].shape).sum() + x.sum()
+
+    with pytest.raises(IndexError):
+        ad.compile(ignoring, backend="python")(np.zeros(3), np.array([7, 1]))
+
+
 def marks_progress(state, a):
     state[:] = 1.0
     factor = np.linalg.cholesky(a)

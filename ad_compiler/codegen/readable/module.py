@@ -77,6 +77,13 @@ class _Plain(Rewriter):
         self.risky = risky
         others = (node for node in needed if not isinstance(node.op, Elementwise))
         self.checking = {line_of(node.origin) for node in others if node.op is not memory.check}
+        stores = (memory.write, memory.accumulate)
+        picking = (memory.gather, memory.read, *stores)
+        self.picking = {
+            line_of(node.origin)
+            for node in needed
+            if node.op in picking and len(node.operands) > 1 + (node.op in stores)
+        }
         self.indexed = {
             (line_of(node.origin), item.position, extent)
             for node in needed
@@ -89,7 +96,8 @@ class _Plain(Rewriter):
 
     def _is_made_anyway(self, check: Node) -> bool:
         if "index" not in check.attrs:
-            return line_of(check.origin) in self.checking
+            lines = self.picking if check.attrs["error"] is IndexError else self.checking
+            return line_of(check.origin) in lines
         # Simplification may have dropped the indexing, or moved it to a longer axis.
         position, extent = check.attrs["index"]
         spellings = position, sizes.wrap(position, extent)
