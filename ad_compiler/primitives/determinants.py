@@ -34,7 +34,8 @@ Grid = list[list[Term]]
 
 
 def _elements(a: Term) -> Grid:
-    batch, n = whole(a.shape[:-2]), int(a.shape[-1])
+    batch, n = whole(a.shape[:-2]), a.shape[-1]
+    assert isinstance(n, int)
     return [[index(a, items=(*batch, At(i), At(j))) for j in range(n)] for i in range(n)]
 
 

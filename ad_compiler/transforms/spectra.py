@@ -83,7 +83,8 @@ class _Completion:
             for node in nodes:
                 self.builder.origin = node.origin
                 self.visit(node)
-            if not is_outermost:
+            # A caller that gets both the values and the vectors may combine them.
+            if not is_outermost or any(map(self._has_vectors, block.results)):
                 block.results = list(map(self.guarded, block.results))
 
     def visit(self, node: Node) -> None:
@@ -167,7 +168,7 @@ class _Completion:
             self.sums.add(node.result)
         self.builder.block.nodes.append(node)
         y, *terms = map(self.term, (node.result, *node.operands))
-        slopes = list(map(self.slopes.get, node.operands))
+        slopes: list[Any] = list(map(self.slopes.get, node.operands))
         if isinstance(op, ew.Elementwise):
             shares = [
                 op.partials[k](MaskedTerm(self.builder, slope.operand), y, *terms)  # type: ignore[misc]
@@ -180,11 +181,11 @@ class _Completion:
         elif op.linear:
             total = self.term(
                 op.emit(self.builder, slopes[0].operand, *node.operands[1:], **node.attrs)
-            )  # type: ignore[union-attr]
+            )
         else:
             total = op.jvp(slopes, y, *terms, **node.attrs)
         if isinstance(op, reductions.Reduction):  # what cancels but for rounding
-            size = absolute(op.jvp([absolute(slopes[0])], y, *terms, **node.attrs))  # type: ignore[arg-type]
+            size = absolute(op.jvp([absolute(slopes[0])], y, *terms, **node.attrs))  # type: ignore[misc]
             total = where(absolute(total) < spectra.rounding(self.single) ** 0.5 * size, 0, total)
         self.slopes[node.result] = self.term(total.operand).broadcast_to(y.shape)
         return True
@@ -293,7 +294,7 @@ def _uses_vectors(body: Block, root: Operand) -> bool:
     users = (n for n in body.walk() if n.op not in (spectra.spectrum, ew.stop_gradient))
     operands = [x for n in users if role_of(n.op) is not Role.VIEW for x in n.operands]
     results = [x for n in body.walk() for region in n.regions for x in region.results]
-    return any(root_of(x) is root for x in (*operands, *results))
+    return any(root_of(x) is root for x in (*operands, *results, *body.results))
 
 
 def complete_spectra(closed: Closed) -> Closed:

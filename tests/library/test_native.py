@@ -6,8 +6,19 @@ from library import checks
 from library.records import RECORDS
 
 import ad_compiler as ad
-from ad_compiler.primitives import elementwise, matrices, memory, reductions, routines, views
+from ad_compiler.primitives import (
+    determinants,
+    elementwise,
+    least_squares,
+    matrices,
+    memory,
+    reductions,
+    routines,
+    spectra,
+    views,
+)
 from ad_compiler.primitives.core import Primitive
+from ad_compiler.primitives.markers import Marker
 
 
 def labels(prefix, names):
@@ -59,9 +70,19 @@ def test_derivatives(name, native):
 def test_the_batches_use_every_primitive_that_has_a_derivative(monkeypatch):
     unused = {
         primitive.name
-        for module in (elementwise, matrices, memory, reductions, routines, views)
+        for module in (
+            determinants,
+            elementwise,
+            least_squares,
+            matrices,
+            memory,
+            reductions,
+            routines,
+            spectra,
+            views,
+        )
         for primitive in vars(module).values()
-        if isinstance(primitive, Primitive)
+        if isinstance(primitive, Primitive) and not isinstance(primitive, Marker)  # no native code
         if primitive.vjp or primitive.linear or any(getattr(primitive, "partials", ()))
     }
     emit = Primitive.emit

@@ -134,6 +134,7 @@ OUT_OF_REACH = {
     "one value at a time": ad.grad(of_eigh(one_at_a_time)),
     "forward": ad.jacfwd(of_eigh(one_at_a_time)),
     "two decompositions": ad.jacfwd(lambda a: X @ (v := eigh(2 * a)[1]) * eigvalsh(a) @ v.T),
+    "values and vectors as results": lambda a: ad.jvp(lambda a: eigh(a), (a,), (a * a,))[1][1],
     "one vector of a cluster": ad.grad(of_eigh(lambda w, v: v[:, 0] @ X)),
     "vectors twice": ad.hessian(of_eigh(lambda w, v: X @ (v * np.log(w)) @ v.T @ X)),
     "values thrice": ad.jacfwd(ad.hessian(SECOND_ORDER["strain energy"][0])),

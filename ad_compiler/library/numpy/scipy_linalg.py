@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.array import Array, Kind
@@ -12,6 +14,7 @@ from ad_compiler.library.conversion import asarray, cast, full, retag, stop_grad
 from ad_compiler.library.numpy import linalg
 from ad_compiler.library.numpy.basics import (
     check,
+    inexact,
     matrix_transpose,
     pick,
     promoted,
@@ -29,6 +32,12 @@ from ad_compiler.primitives import matrices
 def _finite(*arrays: Any, wanted: Any) -> None:
     for array in arrays if wanted else ():
         check(reductions.all(arithmetic.isfinite(array)), "array must not contain infs or NaNs")
+
+
+def _for_lapack(x: Any) -> Any:
+    """SciPy takes the narrowest type of LAPACK's that holds the numbers."""
+    x = asarray(x)
+    return cast(x, FLOAT32 if np.can_cast(x.dtype, FLOAT32) else FLOAT64)
 
 
 def _length(x: Any) -> Any:
@@ -60,7 +69,7 @@ def norm(
 @provides("scipy.linalg.cholesky")
 def cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
     _finite(a, wanted=check_finite)
-    return linalg.cholesky(with_rank(a, 2), upper=not lower)
+    return linalg.cholesky(with_rank(_for_lapack(a), 2), upper=not lower)
 
 
 @provides("scipy.linalg.cho_factor")
@@ -83,7 +92,7 @@ def solve_triangular(
     check_finite: Any = True,
 ) -> Any:
     _finite(a, b, wanted=check_finite)
-    a, lower = square_matrices(a), bool(lower)
+    a, b, lower = square_matrices(_for_lapack(a)), _for_lapack(b), bool(lower)
     if unit_diagonal:
         a = arithmetic.where(eye(a.shape[-1], dtype=bool), 1, a)
     if option("trans", trans, 0, 1, 2, "N", "T", "C") not in (0, "N"):
@@ -117,6 +126,7 @@ def solve(
     a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assume_a: Any = None
 ) -> Any:
     _finite(a, b, wanted=check_finite)
+    a, b = (_for_lapack(inexact(x)) for x in promoted(a, b))
     if option("assume_a", assume_a, None, "gen", "general", "sym", "pos") == "pos":
         return cho_solve(cho_factor(a, lower, check_finite=False), b, check_finite=False)
     if assume_a == "sym":
@@ -127,7 +137,7 @@ def solve(
 @provides("scipy.linalg.inv")
 def inv(a: Any, *, check_finite: Any = True) -> Any:
     _finite(a, wanted=check_finite)
-    return linalg.inv(a)
+    return linalg.inv(_for_lapack(a))
 
 
 @provides("scipy.linalg.det")

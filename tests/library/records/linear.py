@@ -81,7 +81,10 @@ TABLE = {
         lambda f, square, stack, single: (f(square), f(stack[:, :3, :3]), f(np.diag(single))),
         lambda f, large: f(large[::-1] / 2),
     ],
-    "scipy.linalg.inv scipy.linalg.det": lambda f, square: f(square),
+    "scipy.linalg.inv scipy.linalg.det": lambda f, square, single: (
+        f(square),
+        f(np.diag(single).astype(np.float16)),
+    ),
     "linalg.cholesky": [
         lambda f, definite, stack: (f(definite), f(definite, upper=True), f(stack)),
         lambda f, large: f(large),
