@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import enum
-import inspect
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from ad_compiler.frontend.objects import (
     store_attribute,
 )
 from ad_compiler.frontend.protocols import FORMS, Versioned, form
+from ad_compiler.frontend.sources import signature_of
 from ad_compiler.frontend.values import StagedParameter, rebuild_tuple
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.staging import staging
@@ -77,7 +77,7 @@ def dataclass_with(initializer: Any, args: Sequence[Any]) -> Any:
 
 def fill_dataclass(machine: Machine, cls: Any, args: Any, kwargs: dict[str, Any]) -> None:
     """What the generated `__init__` does, which has no source."""
-    signature, fields = inspect.signature(cls.__init__), dataclasses.fields(cls)
+    signature, fields = signature_of(cls.__init__), dataclasses.fields(cls)
     instance, given = args[0], signature.bind(*args, **kwargs).arguments
     assign = store_attribute if cls.__dataclass_params__.frozen else set_attribute
     for field in fields:

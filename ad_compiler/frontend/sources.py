@@ -58,6 +58,15 @@ def caller_origin() -> Origin | None:
     return None
 
 
+def signature_of(function: Any, **options: Any) -> inspect.Signature:
+    """From Python 3.14 on, a user's annotations may name what exists only for a type checker."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        options["annotation_format"] = annotationlib.Format.FORWARDREF
+    return inspect.signature(function, **options)
+
+
 def definition_of(function: FunctionType) -> Definition:
     """Text counts only if it compiles to the function's code, so an edit cannot mislead."""
     code = function.__code__
@@ -79,7 +88,7 @@ def remember(file: str, lines: Lines) -> None:
 def remember_file_of(function: Any) -> None:
     """Read the file now, in case it is edited before the function is first called."""
     code = getattr(function, "__code__", None)
-    if code is not None and (file := code.co_filename) not in _versions:
+    if code and hasattr(function, "__globals__") and (file := code.co_filename) not in _versions:
         remember(file, tuple(linecache.getlines(file, function.__globals__)))
 
 

@@ -19,7 +19,7 @@ from ad_compiler.frontend.inputs import History, Source
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute
 from ad_compiler.frontend.protocols import form
-from ad_compiler.frontend.sources import caller_origin, remember_file_of
+from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.frontend.specialize import Program, deep_stack, specialize
 from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import Block
@@ -135,9 +135,7 @@ class Compiled(Wrapper):
         own.update(_target=target, _steps=steps, _options=options)
         own.update(_signatures=_Signatures(), _counts=_Counts(), _transforms=_Transforms(self))
         if isinstance(target, types.FunctionType | types.MethodType):
-            names = (name for name in functools.WRAPPER_ASSIGNMENTS if hasattr(target, name))
-            own.update({name: getattr(target, name) for name in names}, __wrapped__=target)
-            remember_file_of(target)
+            self._describe_as(target)
         own["__name__"] = name_of(target)
 
     def __getstate__(self) -> Any:

@@ -7,6 +7,7 @@ side cannot import it, and then its source may have to go along.
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 import pkgutil
@@ -41,6 +42,18 @@ class Wrapper(Versioned):
     """
 
     __qualname__: str
+
+    def _describe_as(self, function: Any) -> None:
+        """As `functools.wraps`, but not by `setattr`, which would advance the epoch."""
+        names = (name for name in functools.WRAPPER_ASSIGNMENTS if hasattr(function, name))
+        vars(self).update({name: getattr(function, name) for name in names}, __wrapped__=function)
+        if sys.version_info >= (3, 14):
+            import annotationlib
+
+            # They are evaluated on demand now, and those of this class would be found instead.
+            hints = annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
+            vars(self)["__annotations__"] = hints
+        sources.remember_file_of(function)
 
     def _restore(self, state: Any) -> None:
         vars(self).update(state)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import textwrap
 from collections.abc import Mapping
 from typing import Any
+
+from ad_compiler.frontend.sources import signature_of
 
 
 def _is_plain(value: Any) -> bool:
@@ -17,7 +18,7 @@ def _is_plain(value: Any) -> bool:
 def arguments_kept(cell: Any) -> str:
     """The constructor's arguments that `cell` keeps as plain attributes of the same name."""
     held = vars(cell)
-    names = inspect.signature(type(cell).__init__).parameters
+    names = signature_of(type(cell).__init__).parameters
     return ", ".join(f"{name}={held[name]!r}" for name in names if _is_plain(held.get(name)))
 
 

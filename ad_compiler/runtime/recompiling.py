@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from typing import Any
 
 from ad_compiler.frontend.inputs import Inputs
+from ad_compiler.frontend.sources import signature_of
 
 _VARIABLE = re.compile(r"(?<![\w.'])(?:[asv]\d+(?:_\d+)?|kwargs|target)\b")
 _PART = re.compile(r"\.__closure__\[(\d+)\]|\.([^\W\d]\w*)|\['(\w+)'\]")
@@ -65,7 +65,7 @@ def _described(condition: str, namespace: dict[str, Any]) -> str | None:
 
 def argument_name(target: Any, position: int) -> str:
     try:
-        parameters = inspect.signature(getattr(target, "construct", target)).parameters.values()
+        parameters = signature_of(getattr(target, "construct", target)).parameters.values()
         return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][position]
     except (IndexError, TypeError, ValueError):
         return f"argument {position}"

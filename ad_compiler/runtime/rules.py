@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import math
 import types
 from collections.abc import Callable, Iterable
@@ -14,6 +12,7 @@ from ad_compiler.frontend.loops import visit_items
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute, store_attribute
 from ad_compiler.frontend.protocols import form
+from ad_compiler.frontend.sources import signature_of
 from ad_compiler.frontend.values import Counted
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
@@ -31,7 +30,7 @@ class custom_vjp(Wrapper):
     """A function whose gradient is given by `defvjp` instead of being derived from its source."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, fn, updated=())
+        self._describe_as(fn)
         self._function = fn
         self._rule: tuple[Any, Any] | None = None
 
@@ -55,7 +54,7 @@ def _make_custom(machine: Machine, fn: Any) -> custom_vjp:
 def _by_position(machine: Machine, function: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
     """The arguments as a rule takes them: a value for each parameter, defaults included."""
     if isinstance(function, types.FunctionType):
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signature_of(function, follow_wrapped=False)
         bound = signature.bind(*args, **kwargs)
         source = machine.inputs.sources.get(id(function)) or machine.inputs.root(function)
         for k, (name, parameter) in enumerate(signature.parameters.items()):

@@ -138,6 +138,39 @@ def test_a_function_of_the_command_line():
     assert subprocess.check_output([sys.executable, "-c", text]).strip() == b"9"
 
 
+UNDEFINED_HINTS = """
+__name__ = "__main__"  # a dataclass needs a module that exists
+import dataclasses
+import ad_compiler as ad
+
+@dataclasses.dataclass
+class Point:
+    x: Missing
+
+@ad.custom_vjp
+def twice(x: Missing, by: Missing = 2.0):
+    return x * by
+
+twice.defvjp(lambda x, by: (x * by, by), lambda by, d: (d * by, None))
+
+@ad.compile(backend="python")
+def f(x: Missing) -> Missing:
+    return twice(Point(x).x)
+
+class Net(ad.nn.Cell):
+    def __init__(self, size: Missing = 1):
+        self.size = size
+"""
+
+
+def test_annotations_are_never_evaluated(load):
+    found = load(
+        "from __future__ import annotations" * (sys.version_info < (3, 14)) + UNDEFINED_HINTS
+    )
+    assert ad.grad(found["f"])(1.0) == 2
+    assert "size=1" in repr(found["Net"]())
+
+
 NEWER_SYNTAX = """
 def f(x):
     type Vector = list[float]

@@ -84,6 +84,8 @@ def _define_functions(source: str) -> Function:
     namespace: dict[str, Any] = dict(PRELUDE)
     try:
         exec(compile(source, _FILENAME, "exec", dont_inherit=True), namespace)
+        for function in filter(inspect.isfunction, namespace.values()):
+            inspect.get_annotations(function)  # from Python 3.14 on, only this evaluates them
     except SyntaxError as error:
         raise SourceError(error.msg, _FILENAME, "<module>", error.lineno or 1) from error
     except (NameError, TypeError) as error:  # in an annotation
