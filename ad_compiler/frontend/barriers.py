@@ -139,8 +139,9 @@ def _increment(node: Node) -> Any:
     if node.op is memory.accumulate:
         return value
     made = getattr(value, "node", None)
-    is_sum = made is not None and made.op in (ew.add, ew.subtract)
-    return made.operands[1] if is_sum and made.operands[0] is target else None
+    if made is None or made.op not in (ew.add, ew.subtract):
+        return None
+    return made.operands[1] if made.operands[0] is target else None
 
 
 def _taken(node: Node) -> Crossing:
