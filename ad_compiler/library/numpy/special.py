@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT32, FLOAT64
+from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import exp, isfinite, log, log1p, where
 from ad_compiler.library.array import Kind
@@ -20,6 +20,7 @@ from ad_compiler.library.numpy.basics import (
     check,
     fresh,
     inexact,
+    pick,
     weak,
     widened,
 )
@@ -32,10 +33,11 @@ from ad_compiler.library.staging import kind_of
 from ad_compiler.primitives import routines
 
 erfc, ndtri = on_floats(routines.erfc), on_floats(routines.ndtri)
-gamma, gammaln = on_floats(routines.gamma), on_floats(routines.gammaln)
+_gamma, gammaln = on_floats(routines.gamma), on_floats(routines.gammaln)
 _polygamma = on_floats(routines.polygamma)
 
 _FEW_FACTORS = 30
+_FACTORIALS = [float(math.factorial(k)) for k in range(23)]
 
 
 def ndtr(x: Any) -> Any:
@@ -138,7 +140,11 @@ def _beta(a: Any, b: Any) -> tuple[Any, Any]:
     large, small = _ordered(a, b)
     # The pole of gamma(small) may meet one of gamma(total), and the limit is a reflection.
     is_limit = (
-        _is_pole(small) & (large == arithmetic.floor(large)) & (large + small < 1) & (large > 0)
+        _is_pole(small)
+        & (large == arithmetic.floor(large))
+        & (large + small < 1)
+        & (large > 0)
+        & isfinite(small)
     )
     small, sign = where(is_limit, 1 - large - small, small), where(is_limit, 1 - large % 2 * 2, 1.0)
     total, is_pole = large + small, (_is_pole(small) | _is_pole(large)) & (large == large)
@@ -148,7 +154,7 @@ def _beta(a: Any, b: Any) -> tuple[Any, Any]:
     # Where the gammas are in range, their product has less error than an exponential.
     is_direct = (abs(logarithm) < 600) & (abs(large) + abs(small) < 170) & (abs(small) > 1e-100)
     p, q = where(is_direct, large, 1), where(is_direct, small, 1)
-    direct = gamma(p) / gamma(p + q) * gamma(q)
+    direct = _gamma(p) / _gamma(p + q) * _gamma(q)
     value = where(is_direct, direct, signs * exp(logarithm))
     return sign * value, where(is_direct, log(abs(direct)), logarithm)
 
@@ -156,6 +162,14 @@ def _beta(a: Any, b: Any) -> tuple[Any, Any]:
 def _corrected(rough: Any, value: Any) -> Any:
     """`value`, with the derivatives of `rough`, which is near it."""
     return rough + stop_gradient(where(isfinite(value - rough), value - rough, 0))
+
+
+def gamma(x: Any) -> Any:
+    """Exact for the whole numbers whose factorials a float holds."""
+    rough = _gamma(x)
+    is_listed = (x >= 1) & (x <= len(_FACTORIALS)) & (x == arithmetic.floor(x))
+    listed = pick(asarray(_FACTORIALS), cast(where(is_listed, x - 1, 0), INT64))
+    return _corrected(rough, where(is_listed, cast(listed, rough.dtype), rough))
 
 
 _UNARY: dict[str, Callable[..., Any]] = {
@@ -168,7 +182,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "expit": arithmetic.sigmoid,
     "expm1": arithmetic.expm1,
     "gamma": gamma,
-    "gammaln": gammaln,
+    "gammaln": lambda x: where(x == -np.inf, x, gammaln(x)),
     "log1p": log1p,
     "log_expit": lambda x: -logaddexp(0, -x),
     "log_ndtr": log_ndtr,
@@ -217,9 +231,7 @@ def polygamma(n: Any, x: Any) -> Any:
 @provides("scipy.special.factorial")
 def factorial(n: Any) -> Any:
     n = cast(asarray(n), FLOAT64)
-    product = gamma(where(n < 0, 0, n) + 1)
-    whole = where(n == arithmetic.floor(n), arithmetic.rint(product), product)
-    return where(n < 0, 0, _corrected(product, whole))
+    return where(n < 0, 0, gamma(where(n < 0, 0, n) + 1))
 
 
 @provides("scipy.special.comb")
