@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ad_compiler.frontend import tags, variants
+from ad_compiler.frontend import phases, tags, variants
 from ad_compiler.frontend.heap import Place
 from ad_compiler.frontend.limits import (
     MOST_PASSES,
@@ -78,6 +78,13 @@ class _Memory:
 
 class _TypeChanges(BaseException):
     """The first iteration starts from other types than the rest."""
+
+
+class _Narrows(BaseException):
+    """These places may hold Python's floats at first, and then hold NumPy's narrower ones."""
+
+    def __init__(self, places: dict[Place, variants.Case]) -> None:
+        self.places = places
 
 
 class _NoCure(BaseException):
@@ -170,10 +177,15 @@ def _run(machine: Machine, loop: Loop, flag: Any, may_peel: bool) -> None:
         with machine.transaction():
             _Solver(machine, loop, flag, nonempty).solve(may_peel)
             return
-    except _TypeChanges:
+    except (_TypeChanges, _Narrows) as change:
         machine.builder.origin = origin
+        places = change.places if isinstance(change, _Narrows) else {}
     finally:
         machine.loop_memory = outer
+    if places:
+        return phases.run(
+            machine, loop, places, lambda part: _run(machine, part, part.proceeds(), False)
+        )
 
     def first_then_rest() -> None:
         loop.body(space and space.at(0))
@@ -239,6 +251,8 @@ class _Solver:
             if not self._widen(path, merger):
                 if may_peel and self._only_starts_differently(path):
                     raise _TypeChanges
+                if may_peel and self.loop.space and (places := self._narrowing()):
+                    raise _Narrows(places)
                 self._remember()
                 return self._emit(path, merger)
             if may_peel and any(map(is_mixed, self.templates.values())):
@@ -256,6 +270,13 @@ class _Solver:
             and not isinstance((path.changes or {}).get(place, start), Variant)
             for place, start in self.starts.items()
         )
+
+    def _narrowing(self) -> dict[Place, variants.Case]:
+        return {
+            place: start.cases[-1]
+            for place, start in self.starts.items()
+            if phases.narrows(start) and start.tag.operand in self.machine.split_tags
+        }
 
     def _guess(self, merger: Merger) -> None:
         memory = self.memory
@@ -409,9 +430,8 @@ class _Solver:
             if isinstance(template, Union) and not isinstance(last, Choice):
                 options = self.heap.load(place).options
                 self.heap.store(place, options[merger.option_of(template, last)])
-            if isinstance(now := self.heap.load(place), Variant) and cases_in(
-                merger.describe(last)
-            ):
+            now = self.heap.load(place)
+            if isinstance(now, Variant) and cases_in(merger.describe(last)):
                 self.heap.store(place, variants.narrowed(now, variants.cases_of(last)))
 
 

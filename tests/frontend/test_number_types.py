@@ -88,6 +88,20 @@ def test_a_total_that_starts_as_a_constant_is_a_plain_sum(start, dtype):
     assert not any(node.op.name in ("cast", "check") for node in loop.walk())
 
 
+def test_a_loop_is_a_plain_sum_once_its_total_is_a_float32():
+    def capped(x):
+        total = 0.1
+        for value in x[::-1]:
+            total += min(1.1, value)
+        return total
+
+    for x in np.float32([np.arange(40), np.arange(40) + 2, np.arange(40)[::-1]]):
+        (value, gradient), _ = run_flattened(ad.value_and_grad(capped), x)
+        assert_identical(value, capped(x))
+        assert_identical(gradient, np.float32(x < 1.1))
+    assert not loops_in(run_flattened(capped, x)[1])[-1].operands
+
+
 def test_a_differentiated_argument_keeps_its_type():
     def slope(x):
         return ad.grad(lambda y: y * y)(max(0.1, x[0]))
