@@ -45,7 +45,7 @@ from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, as_operand, mentioned, type_of
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import INDEX, INT64, Storage, Type
+from ad_compiler.ir.types import INDEX, INT64, DType, Storage, Type
 from ad_compiler.library import arithmetic
 from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import cast
@@ -198,7 +198,7 @@ class Merger:
         return operands
 
     def _address_length(self, leaf: Leaf) -> int:
-        with_views = self.assumed.stamped_arrays.get(leaf.dtype)
+        with_views = self.assumed.stamped_arrays.get(_array_dtype(leaf))
         if with_views is None or leaf.kind < Kind.NDARRAY or leaf.storage is not Storage.VALUE:
             return 0
         return len(Address(UNKNOWN, strides=[0] * len(leaf.shape)).fields(with_views))
@@ -206,8 +206,9 @@ class Merger:
     def _flatten_address(self, leaf: Leaf, value: Any) -> list[Operand]:
         fields: list[Extent] = [UNKNOWN] * self._address_length(leaf)
         if fields and isinstance(value, Staged) and value.kind >= Kind.NDARRAY:
-            with_views = self.assumed.stamped_arrays[leaf.dtype]
-            fields = self.heap.provenance.address(value.operand, with_views).fields(with_views)
+            with_views = self.assumed.stamped_arrays[_array_dtype(leaf)]
+            address = self.heap.provenance.address(_array_in(value), with_views)
+            fields = address.fields(with_views)
         return list(map(as_operand, fields))
 
     def _flatten_union(self, union: Union, value: Any) -> list[Operand]:
@@ -230,22 +231,14 @@ class Merger:
         """`make` gives a variable for each operand of `flatten`, in order."""
         if isinstance(template, Same):
             return template.value
-        if isinstance(template, Leaf) and template.cases:
-            dtypes, names = (
-                variants.field_dtypes(template.cases),
-                (name, f"{name}_type", name, name),
-            )
-            fields = [
-                make(Type(dtype), own) for dtype, own in zip(dtypes, names + names, strict=False)
-            ]
-            return variants.rebuilt(template.cases, fields)
         if isinstance(template, Leaf):
-            shape = tuple(_new_extent(make) if n is None else n for n in template.shape)
-            var = make(Type(template.dtype, shape, template.storage), name)
+            value = _build_leaf(template, make, name)
             count = self._address_length(template)
-            if fields := [as_extent(make(INDEX, _stamp_name(name))) for _ in range(count)]:
-                self.heap.provenance.addresses[var] = Address(*fields[:3], strides=fields[3:])
-            return StagedParameter(var) if template.is_parameter else Staged(var, template.kind)
+            fields = [as_extent(make(INDEX, _stamp_name(name))) for _ in range(count)]
+            if fields and kind_of(value) >= Kind.NDARRAY:
+                address = Address(*fields[:3], strides=fields[3:])
+                self.heap.provenance.addresses[_array_in(value)] = address
+            return value
         if isinstance(template, Union):
             tag = Staged(make(INDEX, f"{name}_kind"), Kind.PYTHON)
             return Choice(tag, tuple(self.build(t, make, name, entangle) for t in template.options))
@@ -318,6 +311,25 @@ def _new_extent(make: Make, name: str = "size") -> Extent:
     if isinstance(var := make(INDEX, name), Var):  # and not a loop's closed form
         current().facts.bounds.setdefault(var, (0, 2**46))
     return as_extent(var)
+
+
+def _array_dtype(leaf: Leaf) -> DType:
+    return next((case.dtype for case in leaf.cases if case.is_array), leaf.dtype)
+
+
+def _array_in(value: Staged) -> Any:
+    """The operand of an array, or of the case of a variant that is one."""
+    return (value.option(value.cases[-1]) if isinstance(value, Variant) else value).operand
+
+
+def _build_leaf(leaf: Leaf, make: Make, name: str) -> Any:
+    if leaf.cases:
+        dtypes = enumerate(variants.field_dtypes(leaf.cases))
+        fields = [make(Type(dtype), f"{name}_type" if k == 1 else name) for k, dtype in dtypes]
+        return variants.rebuilt(leaf.cases, fields)
+    shape = tuple(_new_extent(make) if n is None else n for n in leaf.shape)
+    var = make(Type(leaf.dtype, shape, leaf.storage), name)
+    return StagedParameter(var) if leaf.is_parameter else Staged(var, leaf.kind)
 
 
 def _flatten_leaf(leaf: Leaf, value: Any) -> list[Operand]:
