@@ -21,7 +21,9 @@ def find_array(
     known: dict[int, Any], copy: Any, stamp: int, is_view: int = 0, offset: int = 0, *strides: int
 ) -> Any:
     """The array or the Tensor that has the values of `copy`, and the fields of this address."""
-    whole = known.get(stamp) if is_view else find_object(known, copy, stamp)
+    whole = known.get(stamp) if is_view else known.setdefault(stamp, copy) if stamp else copy
+    if whole is copy and not is_view:
+        return copy
     is_tensor = isinstance(copy, Concrete)
     if not is_view and isinstance(whole, Concrete) == is_tensor:
         return whole

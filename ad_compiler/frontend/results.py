@@ -28,7 +28,9 @@ from ad_compiler.frontend.inputs import contents_of
 from ad_compiler.frontend.lookups import View
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.merging import hollow
+from ad_compiler.frontend.ordering import Layout
 from ad_compiler.frontend.protocols import Versioned
+from ad_compiler.frontend.sharing import Sharing
 from ad_compiler.frontend.templates import Group, Leaf, Listing, Same, Union
 from ad_compiler.frontend.values import (
     UNBOUND,
@@ -280,7 +282,7 @@ class Results:
             return self._built[id(value)]
         if self._is_stamped(value, is_item=False):
             stamp = self._text(integer(self.machine.heap.stamp(value)))
-            copy = f"{self._finder(finding.find_object)}({copy}, {stamp})"
+            copy = f"{self._finder(finding.find_object)}(known, {copy}, {stamp})"
         return self._named(id(value), copy)
 
     def _copy(self, value: Any) -> str:
@@ -310,9 +312,13 @@ class Results:
         return False
 
     def _finder(self, function: Any) -> str:
-        """`function`, with its first argument."""
+        """The name of a function whose first argument is `known`."""
         self._built["known"] = "known"
-        return f"{self.inputs.constant(functools.partial)}({self.inputs.constant(function)}, known)"
+        return self.inputs.constant(function)
+
+    def _each_found(self, finder: str, *columns: str) -> str:
+        known = f"{self.inputs.constant(itertools.repeat)}(known)"
+        return f"list(map({finder}, {known}, {', '.join(columns)}))"
 
     def _array_finder(self, dtype: Any) -> str:
         provenance = self.machine.heap.provenance
@@ -342,9 +348,7 @@ class Results:
 
         members = getattr(element, "members", ())
         if members and self._is_stamped(members[0], is_item=True):
-            return (
-                f"list(map({self._finder(finding.find_object)}, {copies}, {numbers(heap.stamp)}))"
-            )
+            return self._each_found(self._finder(finding.find_object), copies, numbers(heap.stamp))
         if not isinstance(element, Leaf) or element.kind < Kind.NDARRAY:
             return copies
         self._note(sample := item(0))
@@ -356,7 +360,7 @@ class Results:
             return heap.provenance.address(array.operand).fields(with_views)
 
         columns = (numbers(lambda x, k=k: address(x)[k]) for k in range(len(address(sample))))  # type: ignore[misc]
-        return f"list(map({self._array_finder(element.dtype)}, {copies}, {', '.join(columns)}))"
+        return self._each_found(self._array_finder(element.dtype), copies, *columns)
 
     def _copies(self, container: Any, state: Grown) -> str:
         """A list of new objects that are like the items of a run-time list."""
@@ -412,7 +416,7 @@ class Results:
         self._note(value)
         key = value.operand, value.kind
         if key not in self._built:
-            text = self._existing(value) or self._output(value)
+            text = self._existing(value) or self._laid_out(value)
             self._built[key] = text if text.isidentifier() else self._named(key, text)
         return self._built[key]
 
@@ -439,12 +443,30 @@ class Results:
         if chain and not (with_views or is_callers):
             return None
         numbers = ", ".join(self._text(integer(field)) for field in fields)
-        return f"{self._array_finder(value.dtype)}({self._output(value)}, {numbers})"
+        return f"{self._array_finder(value.dtype)}(known, {self._laid_out(value)}, {numbers})"
 
     def _replayed(self, base: Operand, chain: list[Node]) -> str:
         function, integers = layouts.replay(chain)
         arguments = (Staged(base, Kind.NDARRAY), *(Staged(x, Kind.PYTHON) for x in integers))
         return f"{self.inputs.constant(function)}{self._items(arguments)}"
+
+    def _laid_out(self, value: Staged) -> str:
+        """An output, with its axes in memory as NumPy would have them."""
+        output, parameters = self._output(value), self.inputs.parameters
+        if value.kind is not Kind.NDARRAY or value.ndim < 2 or self.machine.depth:
+            return output
+        given = {var for var, x in parameters.items() if isinstance(x.example, np.ndarray)}
+        layout = Layout(value.operand, self._sharing, given.__contains__)  # type: ignore[arg-type]
+        texts = [parameters[var].text for var in layout.parameters]
+        arranged = f"{self.inputs.constant(layout)}({', '.join([output, *texts])})"
+        if not layout.is_usually_c():
+            return arranged
+        is_usual = " and ".join(f"{text}.flags.c_contiguous" for text in texts)
+        return f"({output} if {is_usual} else {arranged})" if texts else output
+
+    @functools.cached_property
+    def _sharing(self) -> Sharing:
+        return Sharing(self.machine.builder.block)
 
     def _output(self, value: Staged) -> str:
         is_tensor = value.kind is Kind.TENSOR

@@ -34,11 +34,12 @@ class Sharing:
         while pending:
             if isinstance(var := pending.pop(), Var) and var not in found:
                 found.add(var)
-                pending += var.node.operands[:1] if is_view(var) else self._sources.get(var, ())  # type: ignore[union-attr]
+                pending += var.node.operands[:1] if is_view(var) else self.sources(var)  # type: ignore[union-attr]
         return found
 
-    def stands_for_others(self, var: Any) -> bool:
-        return var in self._sources
+    def sources(self, var: Any) -> list[Any]:
+        """What a variable stands for that a region or a list gives."""
+        return self._sources.get(var, [])
 
     def written(self) -> set[Var]:
         """The arrays that the program may write to."""

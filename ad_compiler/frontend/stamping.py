@@ -30,9 +30,9 @@ def needs_more_stamps(machine: Machine, results: Results, sharing: Sharing) -> b
         is_callers = not callers.isdisjoint(family)
         assumed.views_apart |= is_callers and machine.has_whole_views and array in results.ndarrays
         root = view_chain(array)[0]
-        if not sharing.stands_for_others(root):
+        if not sharing.sources(root):
             continue
-        made = [var for var in family if not (is_view(var) or sharing.stands_for_others(var))]
+        made = [var for var in family if not (is_view(var) or sharing.sources(var))]
         is_repeated = array in results.listed and not once.isdisjoint(made)
         if is_callers or is_repeated or any(counts[var] > counts[root] for var in made):
             _stamp(machine, array, family)

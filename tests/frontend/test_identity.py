@@ -138,6 +138,31 @@ def test_on_other_back_ends(program, way, simulator):
     check_twins(program, 2.5, world(), way=way)
 
 
+def test_results_are_laid_out_as_numpy_does():
+    def results(a, steps):
+        u = a.copy(order="K")
+        for _ in range(steps):
+            u = np.sin(u) + a[0]
+        made = np.zeros((2, 3), order="F"), np.ones_like(a), a.copy(), a.astype(np.float32)
+        return (
+            u,
+            a.T * 2,
+            a[:, :3] + a[:, :3].T,
+            np.sort(a, 0).copy(),
+            a @ a.T,
+            -a[::2, None],
+            *made,
+        )
+
+    compiled = ad.compile(results, backend="python")
+    for order in "CF":
+        a = np.arange(12.0).reshape(3, 4).copy(order)
+        for ours, theirs in zip(compiled(a, 2), results(a, 2), strict=True):
+            np.testing.assert_allclose(ours, theirs)
+            assert ours.flags.c_contiguous == theirs.flags.c_contiguous
+            assert ours.flags.f_contiguous == theirs.flags.f_contiguous
+
+
 def test_a_tuple_is_returned_itself():
     w = world()
     assert ad.compile(lambda w: w.pair, backend="python")(w) is w.pair
