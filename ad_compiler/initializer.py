@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ad_compiler.frontend.protocols import form
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library import conversion
+from ad_compiler.library.array import Kind
 from ad_compiler.runtime.random import stream
 from ad_compiler.runtime.tensor import INITIALIZERS, Tensor
 
@@ -44,6 +48,23 @@ def initializer(init: Any, shape: Any = None, dtype: Any = np.float32) -> Tensor
     if shape is None:
         raise ValueError("`shape` is needed, unless `init` is a Tensor")
     return Tensor(shape=shape, dtype=dtype, init=init)
+
+
+@form(initializer)
+def _initializer_in_compiled_code(
+    machine: Any, init: Any, shape: Any = None, dtype: Any = np.float32
+) -> Any:
+    """A random initialiser would draw its numbers only once."""
+    is_named = isinstance(init, str) and init.lower().rstrip("s") in ("zero", "one")
+    if not (is_named or isinstance(init, int | float) or type(init) in (Constant, Zero, One)):
+        raise CompileError(
+            "`initializer` can be compiled only for a constant",
+            "Use the random functions of `ops`, or call it outside.",
+        )
+    if isinstance(init, str):
+        init = INITIALIZERS[init.lower()]()
+    value = machine.call(getattr, (init, "value")) if isinstance(init, Constant) else init
+    return conversion.full(shape, value, dtype, Kind.TENSOR)
 
 
 class Initializer:

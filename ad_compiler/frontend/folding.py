@@ -111,6 +111,8 @@ def by_guards(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) 
 
 def from_cache(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A function behind `functools.cache`, which the guards call whether it is reached or not."""
+    if callee.cache_parameters()["maxsize"] == 0:
+        return machine.call(callee.__wrapped__, args, kwargs)
     values = (*args, *kwargs.values())
     if not all(isinstance(x, (*CONSTANTS, tuple)) or _is_integer(x) or callable(x) for x in values):
         raise CompileError(

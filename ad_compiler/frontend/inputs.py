@@ -36,7 +36,7 @@ from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import INDEX, Type
-from ad_compiler.library.array import Concrete, Kind
+from ad_compiler.library.array import OPERATORS, Concrete, Kind
 from ad_compiler.library.facts import ENTRY_LIMIT, Facts
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, checked_dtype, integer, kind_of
@@ -323,6 +323,13 @@ class Inputs:
         return var
 
     def _number(self, value: Any, source: Source) -> Any:
+        methods = (getattr(type(value), f"__{name.rstrip('_')}__", None) for name in OPERATORS)
+        if any(isinstance(method, types.FunctionType) for method in methods):
+            raise CompileError(
+                f"`{source.name or 'a number'}` is a {type(value).__name__}, which has operators "
+                "of its own",
+                "Convert it with `float` or `int` first.",
+            )
         is_float = isinstance(value, float | np.floating)
         varies = source.is_argument or self.history.varies(source.key, value, source.name)
         if is_float and self.assumed.constant_floats and not source.is_argument:

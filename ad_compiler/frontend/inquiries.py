@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import sys
 import types
 import typing
 from abc import ABCMeta
 from collections import abc
 from typing import Any
+
+import numpy as np
 
 from ad_compiler.frontend import handlers, objects, operators, stand_ins, text
 from ad_compiler.frontend.forms import ABSENT, typed_form
@@ -17,6 +20,7 @@ from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.values import is_stand_in
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import MEMBERS, Kind
+from ad_compiler.library.numpy import inquiries as library
 from ad_compiler.library.staging import Staged
 
 typed_form(type)(stand_ins.exact_class)
@@ -107,6 +111,21 @@ def _hasattr(machine: Machine, owner: Any, name: Any) -> Any:
     if is_stand_in(owner) and stand_ins.has(machine, owner, name):
         return True
     return negated(is_same(machine, _getattr(machine, owner, name, ABSENT), ABSENT))
+
+
+@typed_form(np.isscalar)
+def _is_scalar(machine: Machine, element: Any) -> bool:
+    if isinstance(element, Staged):
+        return library.isscalar(element)
+    cls = stand_ins.class_of(machine, element)
+    return cls in np.ScalarType or issubclass(cls, np.generic | numbers.Number)
+
+
+@typed_form(np.iterable)
+def _is_iterable(machine: Machine, y: Any) -> bool:
+    if isinstance(y, Staged) or not (is_stand_in(y) or id(y) in machine.heap.fields):
+        return library.iterable(y)
+    return any(stand_ins.has(machine, y, name) for name in ("__iter__", "__getitem__"))
 
 
 @typed_form(dir)

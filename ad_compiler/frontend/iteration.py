@@ -30,6 +30,7 @@ from ad_compiler.frontend.values import (
     Visit,
     grown,
     identical,
+    python_type,
     type_name,
 )
 from ad_compiler.frontend.variants import Variant
@@ -140,9 +141,9 @@ def items_of(machine: Machine, value: Any) -> Counted | Visit:
         return listed(list(value))
     if special_method(machine, value, "__getitem__") and special_method(machine, value, "__len__"):
         return items_of(machine, machine.invoke(_by_index, (value,), {}))
-    if hasattr(type(value), "__iter__"):
+    if hasattr(python_type(value), "__iter__") or special_method(machine, value, "__getitem__"):
         raise CompileError(
-            f"compiled code cannot go through this {type(value).__name__}",
+            f"compiled code cannot go through this {type_name(value)}",
             "Make a list or an array of it outside.",
         )
     raise TypeError(f"{type_name(value)!r} object is not iterable")

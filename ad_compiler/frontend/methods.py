@@ -115,6 +115,8 @@ def _on_set(machine: Machine, owner: Any, name: str, /, *args: Any) -> Any:
 def _on_string(machine: Machine, owner: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name == "format":
         return text.format_method(machine, owner, *args, **kwargs)
+    if name == "format_map":
+        return text.format_method(machine, owner, **as_dict(machine, *args))
     if name == "join":
         return text.joined(iteration.unpacked(machine, *args), owner)
     args = tuple(text.constant(x) if isinstance(x, Text) else x for x in args)

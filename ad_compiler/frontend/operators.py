@@ -33,6 +33,7 @@ from ad_compiler.frontend.values import (
     Deque,
     LongTuple,
     Lookup,
+    OneShot,
     Range,
     Text,
     grown,
@@ -98,7 +99,7 @@ def truth(machine: Machine, value: Any) -> Any:
 def length(machine: Machine, value: Any) -> Any:
     if isinstance(value, Staged) and value.ndim:
         return value.shape[0]
-    if isinstance(value, Staged):
+    if isinstance(value, Staged | Closure | OneShot):
         raise TypeError(f"object of type {type_name(value)!r} has no len()")
     if grown(value) or isinstance(value, Range):
         return integer(iteration.indexable(machine, value).length)

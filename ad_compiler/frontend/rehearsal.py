@@ -1,6 +1,6 @@
 """Finding out whether plain Python fails too, by making a call with examples of its arguments.
 
-An error that is met while compiling does not depend on the content of any array, so any will do.
+An error that is met while compiling does not depend on the content of any array.
 """
 
 from __future__ import annotations
@@ -41,45 +41,47 @@ class NoExample(Exception):
     """Nothing that Python's own code may be given is sure to behave as this value does."""
 
 
-def example(machine: Machine, value: Any) -> Any:
+def example(machine: Machine, value: Any, fill: int) -> Any:
     """A real value with the class, dtype and shape of the one that `value` stands for."""
     if isinstance(value, Staged):
-        return _array(machine, value)
+        return _array(machine, value, fill)
     if isinstance(value, CONSTANTS) or (callable(value) and purity.is_pure(value)):
         return value
     if isinstance(value, Text):
-        return render(value.template, example(machine, value.values))
+        return render(value.template, example(machine, value.values, fill))
     if is_tuple(value):
-        return rebuild_tuple(value, [example(machine, item) for item in value])
+        return rebuild_tuple(value, [example(machine, item, fill) for item in value])
     if type(value) in (list, set, frozenset) and not grown(value):
-        return type(value)(example(machine, item) for item in value)
+        return type(value)(example(machine, item, fill) for item in value)
     if type(value) is dict:
-        return dict(example(machine, tuple(value.items())))
+        return dict(example(machine, tuple(value.items()), fill))
     if isinstance(value, slice):
-        return slice(*example(machine, (value.start, value.stop, value.step)))
+        return slice(*example(machine, (value.start, value.stop, value.step), fill))
     raise NoExample
 
 
-def _array(machine: Machine, value: Staged) -> Any:
-    def known(extent: sizes.Extent) -> int:
+def _array(machine: Machine, value: Staged, fill: int) -> Any:
+    def known(extent: sizes.Extent, default: int = _ANY_SIZE) -> int:
         found = machine.facts.example(extent)
-        return _ANY_SIZE if found is None else found
+        return default if found is None else found
 
     shape = tuple(map(known, value.extents))
     if math.prod(shape) > _LARGEST_EXAMPLE:
         raise NoExample
-    number = value.operand.value if isinstance(value.operand, Const) else 1
+    number = value.operand.value if isinstance(value.operand, Const) else fill
     if not shape and value.dtype == INT64:
-        number = known(machine.form(value.operand))
+        number = known(machine.form(value.operand), fill)
     data = np.full(shape, number, value.dtype)
     if value.kind is Kind.TENSOR:
         return Concrete.wrap(data)
     return data if value.kind is Kind.NDARRAY else data[()] if value.kind else data.item()
 
 
-def rehearsed(machine: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def rehearsed(
+    machine: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any], fill: int = 1
+) -> Any:
     """What a pure function gives for examples of its arguments."""
-    args, kwargs = example(machine, (tuple(args), dict(kwargs)))
+    args, kwargs = example(machine, (tuple(args), dict(kwargs)), fill)
     try:
         with staging(None), warnings.catch_warnings(action="ignore"):
             return function(*args, **kwargs)
@@ -109,16 +111,32 @@ def checked(
         raise ours
     is_meant = isinstance(ours, _ABOUT_VALUES) and not failures.may_be_accident(ours)
     try:
-        rehearsed(machine, original, args, kwargs)
+        theirs = _certain_error(machine, original, args, kwargs)
     except NoExample:
         if is_meant:
             raise ours from None
-    except Exception as theirs:
-        is_alike = isinstance(ours, type(theirs)) and not failures.may_be_accident(ours)
-        # A handler may read the message. Without one, ours says more.
-        if is_alike and not machine.catching:
-            raise ours from None
-        if is_alike or not is_meant:
-            raise failures.vouched(theirs) from None
-        raise ours from None
-    return otherwise(ours)
+        return otherwise(ours)
+    if theirs is None:
+        return otherwise(ours)
+    is_alike = isinstance(ours, type(theirs)) and not failures.may_be_accident(ours)
+    # A handler may read the message. Without one, ours says more.
+    if (is_alike and not machine.catching) or (is_meant and not is_alike):
+        raise ours
+    if isinstance(theirs, np.linalg.LinAlgError) and not is_alike:  # the examples are singular
+        return otherwise(ours)
+    raise failures.vouched(theirs)
+
+
+def _certain_error(machine: Machine, function: Any, args: Any, kwargs: Any) -> Exception | None:
+    """What a call raises both for ones and for zeros, and so hardly because of either."""
+    errors = []
+    for fill in (1, 0):
+        try:
+            rehearsed(machine, function, args, kwargs, fill)
+        except NoExample:
+            raise
+        except Exception as error:
+            errors.append(error)
+        else:
+            return None
+    return errors[0]

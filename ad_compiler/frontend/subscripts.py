@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.frontend import iteration, lists, sequences
+from ad_compiler.frontend import iteration, lists, rehearsal, sequences, text
 from ad_compiler.frontend.forms import dispatched
 from ad_compiler.frontend.heap import CONTENTS
 from ad_compiler.frontend.keys import static_key, varies
 from ad_compiler.frontend.limits import SHORT
 from ad_compiler.frontend.machine import Machine
-from ad_compiler.frontend.objects import adopt, special_method
+from ad_compiler.frontend.objects import adopt, hook_of_class, special_method
 from ad_compiler.frontend.operators import equal_items, length
 from ad_compiler.frontend.values import (
     Choice,
     Counted,
     LongTuple,
     Range,
+    Text,
     grown,
     type_name,
 )
@@ -94,7 +96,11 @@ def _get_item(machine: Machine, container: Any, key: Any) -> Any:
     if isinstance(container, Staged):
         if container.kind is Kind.PYTHON:
             raise TypeError(f"{type_name(container)!r} object is not subscriptable")
-        return adopt(machine, container[_array_key(machine, key)])
+        return adopt(
+            machine, _on_array(machine, operator.getitem, container, _array_key(machine, key))
+        )
+    if isinstance(container, Text):
+        container = text.constant(container)
     if method := special_method(machine, container, "__getitem__"):
         return machine.call(method, (key,))
     if isinstance(container, list | tuple | str | range | Range):
@@ -103,10 +109,21 @@ def _get_item(machine: Machine, container: Any, key: Any) -> Any:
         with machine.keying(container):
             return entry(machine, container, key)
     if isinstance(container, type):
+        if hook := hook_of_class(machine, container, "__getitem__"):
+            return machine.call(hook, (key,))
         return container[static_key(machine, key)]  # type: ignore[index]
     if not hasattr(container, "__getitem__"):
         raise TypeError(f"{type_name(container)!r} object is not subscriptable")
     return machine.call(container.__getitem__, (key,))
+
+
+def _on_array(machine: Machine, access: Callable[..., Any], *args: Any) -> Any:
+    def refuse(error: Exception) -> None:
+        machine.refuse_if_reached(
+            f"this subscript cannot be compiled ({error})", "Use integers, slices and arrays."
+        )
+
+    return rehearsal.checked(machine, functools.partial(access, *args), access, args, {}, refuse)
 
 
 def _array_key(machine: Machine, key: Any) -> Any:
@@ -168,7 +185,8 @@ def _set_item(machine: Machine, container: Any, key: Any, value: Any) -> None:
         def store(item: Any) -> None:
             item = iteration.for_library(machine, item)
             is_tensor = container.kind is Kind.TENSOR
-            container[key] = item if is_tensor else marked(item, "an assignment to an ndarray")
+            item = item if is_tensor else marked(item, "an assignment to an ndarray")
+            _on_array(machine, operator.setitem, container, key, item)
 
         iteration.with_known_types(machine, store, value)
     elif method := special_method(machine, container, "__setitem__"):

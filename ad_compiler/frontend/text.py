@@ -214,9 +214,13 @@ def format_method(machine: Machine, template: str, /, *args: Any, **kwargs: Any)
         if field is not None:
             if "." in field or "{" in (spec or ""):
                 raise CompileError("this format string cannot be compiled", "Use an f-string.")
-            value = formatter.get_field(field or str(next(positions)), args, kwargs)[0]
+            name, *keys = field.replace("]", "").split("[")
+            name = name or str(next(positions))
+            value = args[int(name)] if name.isdigit() else kwargs[name]
+            for key in keys:
+                value = machine.call(operator.getitem, (value, int(key) if key.isdigit() else key))
             parts.append(formatted(machine, value, spec or "", conversion))
-    return joined(parts)
+    return machine.dispatch(lambda *known: joined(known), *parts)
 
 
 def percent(machine: Machine, template: Any, values: Any) -> str | Text:

@@ -15,6 +15,7 @@ operations, views and joins, and gets its terms where it is used in any other wa
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections import defaultdict
@@ -143,31 +144,35 @@ class _Terms(Rewriter):
         self.kinks[result] = {}
         for key, kink in self.kinks[source].items():
             moved = (key, type_of(source).shape, node.op, *indices, *attrs.values())
-            self.kinks[result][moved], latest = _Kink(*map(viewed, kink)), result
-            for derivative in self._derivatives(source, key):
-                self.slopes[moved][latest] = slope = viewed(derivative)
-                latest = slope.operand
+            derivatives = list(map(viewed, self._derivatives(source, key)))
+            self._follow(result, moved, _Kink(*map(viewed, kink)), derivatives)
         return result
 
     def _join(self, node: Node, operands: list[Operand]) -> Operand:
-        """Each element has its own kink, so those of the parts make one."""
-        parts = [self._completed(x) if len(self.kinks.get(x, ())) > 1 else x for x in operands]
-        rows = []
-        for part in parts:
-            zero = self.term(part).constant(0)
-            row = [zero > 0, zero]
-            for key, (is_met, squared) in self.kinks.get(part, {}).items():
-                row = [is_met, squared.astype(zero.dtype), *self._derivatives(part, key)]
-            row = [self.term(part), *row, *[zero] * (self.order + 2 - len(row))]
-            rows.append([x.broadcast_to(type_of(part).shape) for x in row])
-        result, is_met, squared, *derivatives = (
-            node.op(*column, **self.attrs(node)) for column in zip(*rows, strict=True)
-        )
-        key = result.operand
-        self.kinks[key] = {key: _Kink(is_met, squared)}
-        for value, slope in zip([result, *derivatives], derivatives, strict=False):
-            self.slopes[key][value.operand] = slope
-        return key
+        """Each element has its own kinks, so the first of each part make one, and so on."""
+        parts = list(map(self.term, operands))
+
+        def joined(*column: Term) -> Term:
+            whole = (x.broadcast_to(part.shape) for x, part in zip(column, parts, strict=True))
+            return node.op(*whole, **self.attrs(node))
+
+        def expansion(part: Term, key: Hashable) -> list[Term]:
+            zero = part.constant(0)
+            is_met, squared = self.kinks.get(part.operand, {}).get(key) or (zero > 0, zero)
+            derivatives = [*self._derivatives(part.operand, key), *[zero] * self.order]
+            return [is_met, squared.astype(part.dtype), *derivatives[: self.order]]
+
+        result = joined(*parts).operand
+        self.kinks[result] = {}
+        for keys in itertools.zip_longest(*(self.kinks.get(x, ()) for x in operands)):
+            is_met, squared, *derivatives = map(joined, *map(expansion, parts, keys))
+            self._follow(result, (result, keys), _Kink(is_met, squared), derivatives)
+        return result
+
+    def _follow(self, value: Operand, key: Hashable, kink: _Kink, derivatives: list[Term]) -> None:
+        self.kinks[value][key] = kink
+        for slope in derivatives:
+            self.slopes[key][value], value = slope, slope.operand
 
     def _on_its_side(self, node: Node, operands: list[Operand]) -> Operand:
         total = self.term(result := self._emit(node.op, *operands))
@@ -241,7 +246,7 @@ def _differentiated(block: Block, order: int = 0) -> Iterator[tuple[Node, int]]:
             yield from _differentiated(region, order + (node.op in (VJP, JVP)))
 
 
-def restore_curvature(body: Block) -> Block:
+def complete_kinks(body: Block) -> Block:
     nodes = dict(_differentiated(body))
     folded = {_sides(*node.operands) for node in nodes if node.op is ew.absolute}
     sided = {

@@ -13,7 +13,7 @@ from ad_compiler.transforms.ends import free_ends
 from ad_compiler.transforms.expand import expand
 from ad_compiler.transforms.factorising import factorise
 from ad_compiler.transforms.inline import inline
-from ad_compiler.transforms.kinks import restore_curvature
+from ad_compiler.transforms.kinks import complete_kinks
 from ad_compiler.transforms.lists import lists_to_arrays, tapes_to_arrays
 from ad_compiler.transforms.loop_fusion import fuse_loops
 from ad_compiler.transforms.markers import remove_markers
@@ -37,7 +37,7 @@ def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
 def differentiated(body: Block) -> Block:
     """From the frontend's IR to what readable source shows: calls of forwards and adjoints."""
     body = _run(body, remove_dead_code, resolve_references, simplify)
-    return _run(body, lists_to_arrays, restore_curvature, expand, remove_markers, remove_dead_code)
+    return _run(body, lists_to_arrays, complete_kinks, expand, remove_markers, remove_dead_code)
 
 
 def flattened(body: Block) -> Block:

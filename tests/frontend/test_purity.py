@@ -95,6 +95,7 @@ def test_an_effect_in_a_branch_that_is_not_taken_is_refused_and_does_not_happen(
 
 
 PURE = [
+    lambda: ad.initializer.initializer("ones", (2,)).asnumpy(),
     lambda: (chr(97), bin(5), (5).to_bytes(2), int.from_bytes(b"a"), float.fromhex("0x1p3")),
     lambda: ("ab".translate(str.maketrans("a", "b")), b"a,b".split(b","), (1.5).as_integer_ratio()),
     lambda: (np.finfo(np.float32).eps, np.dtype("f4").itemsize, np.float64(2.5).item()),

@@ -230,7 +230,19 @@ def text_made_before_a_write(x):
     return shown
 
 
+class Span(collections.namedtuple("Span", "low high")):
+    def __new__(cls, a, b):
+        return super().__new__(cls, min(a, b), max(a, b))
+
+
 ANSWERED = [
+    lambda x: Span(x[0], x[1]),
+    lambda x: attempt(lambda: len(v for v in x)),
+    lambda x: dataclasses.is_dataclass(iter(x)),
+    lambda x: [np.isscalar(each) for each in (f"{x[0]}", Position(1), x[0], x, None)],
+    lambda x: [np.iterable(each) for each in (f"{x[0]}", Table(x), x[0], x, iter(x), len)],
+    lambda x: np.array(x, copy=np._CopyMode.IF_NEEDED) is x,
+    lambda x: ("{[1]}".format(positives(x)), "{a}".format_map({"a": x[0]}), f"{len(x)}"[0]),  # noqa: UP032
     anything_caught,
     through_a_descriptor,
     matched,
@@ -274,7 +286,18 @@ def test_an_answer_is_plain_pythons(function):
 
 
 ONE, OTHER_ONE = Decimal(1), Decimal("1.0")
+
+
+class Angle(float):
+    def __add__(self, other):
+        return (float(self) + other) % 360
+
+
+TURN = Angle(350)
 REFUSED = [
+    lambda x: TURN + 20,
+    lambda x: attempt(lambda: list(f"{x[0]}")),
+    lambda x: attempt(lambda: f"{x[0]}"[0]),
     lambda x: attempt(lambda: abs(1 + 1j * x[0].item())),
     lambda x: attempt(lambda: x * 1j),
     lambda x: attempt(lambda: b"ab" * int(x[2])),

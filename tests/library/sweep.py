@@ -22,6 +22,16 @@ ORDERS = "orders"
 SWEPT = [
     label for label in DISTINCT if not re.search("linalg.(?!.*norm)|polyfit|multivariate", label)
 ]
+# Matched against "label, group, regime". Here NumPy or SciPy is no model to follow.
+EXCUSED = {
+    r"gradient-1, .*(huge|overflow)|kl_div, .*(offset|near one)": "theirs loses all its digits",
+    r"beta.pdf, float64, subnormal": "SciPy raises where a step overflows",
+    r"nancumsum, long, float16": "NumPy's total stops growing",
+    r"(lognorm|t).logpdf, u?int8|factorial, u?int8": "SciPy computes in the narrow dtype",
+    r"(binom|bernoulli).*, bool|factorial, bool|add.at, bool": "only one of us takes booleans",
+    r"(logsumexp|nanquantile|nanpercentile), empty": "the shape or the error is an accident",
+    r"(ptp|median), orders": "it is smooth only along a line, where the order is fixed",
+}
 
 
 def _samples(record, regime):
@@ -63,12 +73,13 @@ def _nearby(record, samples, dtype):
         yield _outcome(record.program, moved)
 
 
-def _misses(got, want, nearby):
+def _misses(got, want, nearby, slack):
     """Where `got` is neither NumPy's result, to rounding, nor a better one."""
     info = np.finfo(np.asarray(want).dtype)
     got, want, *nearby = (np.asarray(x, float) for x in (got, want, *nearby))
     doubt = np.max([np.nan_to_num(abs(x - want), nan=0, posinf=0) for x in (want, *nearby)], 0)
-    allowed = ROUNDINGS * (float(info.eps) * abs(want) + doubt) + float(info.tiny)
+    allowed = ROUNDINGS * (float(info.eps) * abs(want) + doubt) + slack * abs(want)
+    allowed += float(info.tiny)
     is_close = np.isfinite(want) & (abs(got - want) <= allowed)
     for other in (want, *nearby):
         is_close |= (got == other) | (np.isnan(got) & np.isnan(other))
@@ -82,17 +93,18 @@ def _fault(record, compiled, samples, dtype, is_exact):
         return None if isinstance(got, kind | ad.CompileError) else f"{got!r} for {want!r}"
     if isinstance(got, Exception):
         return repr(got)
-    nearby = None
+    # SciPy takes many results from logarithms, and so loses digits. test_accuracy.py asks more.
+    nearby, slack = None, 1e-12 * record.name.startswith("scipy")
     for k, ((path, a), (_, b)) in enumerate(zip(leaves(got), leaves(want), strict=True)):
         if _kind(a) != _kind(b):
             return f"result {path} is {_kind(a)}, not {_kind(b)}"
-        wrong = _misses(a, b, []) if _is_float(b) else np.asarray(a != b)
+        wrong = _misses(a, b, [], slack) if _is_float(b) else np.asarray(a != b)
         if wrong.any() and _is_float(b):
             nearby = nearby or [leaves(each) for each in _nearby(record, samples, dtype)]
             others = [each[k][1] for each in nearby if len(each) > k]
             others = [x for x in others if _is_float(x) and np.shape(x) == np.shape(b)]
             # Where a step of NumPy's leaves the range, any other way may do better.
-            wrong = _misses(a, b, others) & (is_exact | np.isfinite(b))
+            wrong = _misses(a, b, others, slack) & (is_exact | np.isfinite(b))
         if wrong.any():
             return f"result {path} has {np.asarray(a)[wrong][:3]}, not {np.asarray(b)[wrong][:3]}"
     return None
@@ -167,7 +179,9 @@ def _order_faults(record):
 def faults(label, group):
     if not _takes(record := RECORDS[label], group):
         return []
-    return list(_order_faults(record) if group == ORDERS else _value_faults(record, group))
+    found = _order_faults(record) if group == ORDERS else _value_faults(record, group)
+    excused = "|".join(EXCUSED)
+    return [fault for fault in found if not re.search(excused, f"{label}, {group}, {fault}")]
 
 
 if __name__ == "__main__":

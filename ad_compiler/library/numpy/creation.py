@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -62,6 +63,8 @@ def _contiguous(x: Any, order: Any) -> Any:
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Any:
+    if isinstance(copy, enum.Enum):
+        copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
     source = weak(object)
     result = asarray(converted(source, dtype))
     is_same = result is object and result.kind is Kind.NDARRAY

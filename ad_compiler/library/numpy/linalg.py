@@ -37,6 +37,9 @@ from ad_compiler.library.staging import apply, extent_of, integer
 from ad_compiler.primitives import determinants, least_squares, matrices, spectra
 from ad_compiler.primitives.core import Routine
 
+# Beyond this, LAPACK finds singular vectors by a method that loses the smallest values.
+LARGEST_UNDIVIDED = 25
+
 
 class SlogdetResult(NamedTuple):
     sign: Any
@@ -178,7 +181,8 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     packed = apply(spectra.svd, wide, count=extent_of(k), single=single)
     u, values, v = _rows(packed, 0, m), packed[..., m, :], _rows(packed, m + 1, n)
     if not compute_uv:
-        values = apply(spectra.svdvals, wide, count=extent_of(k))
+        if not isinstance(k, int) or k > LARGEST_UNDIVIDED:  # else one call serves a gradient too
+            values = apply(spectra.svdvals, wide, count=extent_of(k))
         return _spectrum(values, wide, u, v, a.dtype)
 
     def completed(basis: Any) -> Any:

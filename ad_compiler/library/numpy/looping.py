@@ -6,8 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import parsed
+from ad_compiler.library.conversion import asarray
+from ad_compiler.library.numpy.basics import check
 from ad_compiler.library.numpy.registry import provides
+
+
+@parsed
+def _like_first(results: Any, first: Any) -> Any:
+    """NumPy gives all results the dtype of the first, which compiled code must know ahead."""
+    dtype = _widest_dtype(first)
+    if dtype.kind == "f" and isinstance(first, int | np.integer):
+        _refuse_truncation()
+    return results.astype(dtype)
+
+
+def _widest_dtype(value: Any) -> Any:
+    return asarray(value).dtype
+
+
+def _refuse_truncation() -> None:
+    message = "the first result is an int and another may be a float, which NumPy would truncate"
+    check(False, f"{message}\nReturn a float on every path.", error=CompileError)
 
 
 @provides("apply_along_axis")
@@ -33,14 +54,18 @@ def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
         if not arrays[0].size:
             raise ValueError("cannot call `vectorize` on size 0 inputs")
 
-        def call(k: int) -> Any:
-            items = [column.item(k) for column in columns]
+        def call(items: Any) -> Any:
             return pyfunc(*items[: len(args)], **dict(zip(kwargs, items[len(args) :], strict=True)))
 
         def gathered(values: Any, number: int) -> Any:
-            return np.array(values, otypes[number] if otypes else None).reshape(shape)
+            if otypes:
+                return np.array(values, otypes[number]).reshape(shape)
+            model = first[number] if isinstance(first, tuple) else first
+            return _like_first(np.array(values), model).reshape(shape)
 
-        results = [call(k) for k in range(arrays[0].size)]
+        # NumPy learns the dtypes from a call of their own, which gets its scalars.
+        first = None if otypes else call([column[0] for column in columns])
+        results = [call([column.item(k) for column in columns]) for k in range(arrays[0].size)]
         if not isinstance(results[0], tuple):
             return gathered(results, 0)
         return tuple([gathered([row[n] for row in results], n) for n in range(len(results[0]))])

@@ -74,7 +74,7 @@ def _weighted_log(logarithm: Callable[[Any], Any], pole: int) -> Callable[[Any, 
     def weighted(x: Any, y: Any) -> Any:
         # A weight of zero wins over the pole, and over what lies beyond it.
         is_void = (x == 0) & ((y <= pole) | (y == np.inf))
-        return x * logarithm(where(is_void, pole + 1, y))
+        return x * logarithm(where(is_void, pole + 1, asarray(y, is_void.kind)))
 
     return weighted
 
