@@ -136,7 +136,7 @@ def _initializer_form(initialize: Any) -> Any:
 
 FORMS.update(
     {
-        cls.__init__: _initializer_form(cls.__init__)  # type: ignore[misc]
+        cls.__init__: _initializer_form(cls.__init__)
         for cls in vars(builtins).values()
         if isinstance(cls, type) and issubclass(cls, BaseException)
     }

@@ -236,7 +236,7 @@ class Merger:
             count = self._address_length(template)
             fields = [as_extent(make(INDEX, _stamp_name(name))) for _ in range(count)]
             if fields and kind_of(value) >= Kind.NDARRAY:
-                address = Address(*fields[:3], strides=fields[3:])
+                address = Address(*fields[:3])._replace(strides=fields[3:])  # type: ignore[arg-type]
                 self.heap.provenance.addresses[_array_in(value)] = address
             return value
         if isinstance(template, Union):

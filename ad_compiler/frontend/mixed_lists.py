@@ -65,4 +65,4 @@ def _holds(machine: Any, value: Any, dtype: Any) -> Any:
 
 @parsed
 def _any_holds(items: Any, dtype: Any) -> bool:
-    return any(_holds(item, dtype) for item in items)
+    return any(_holds(item, dtype) for item in items)  # type: ignore[call-arg]

@@ -8,6 +8,7 @@ arrays with at most two elements along each axis.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -56,7 +57,7 @@ def _step(node: Node, models: Sequence[Any]) -> Any:
     ]
     if node.op in (views.index, views.broadcast):
         return fitted[0]
-    return functools.reduce(np.logical_or, fitted, False) if fitted else _model(node.result)
+    return functools.reduce(operator.or_, fitted, False) if fitted else _model(node.result)
 
 
 class Layout:
@@ -69,7 +70,7 @@ class Layout:
         while pending:
             if (var := pending.pop()) in self._inputs or type_of(var).rank < 2:
                 continue
-            inputs = sharing.sources(var) or (var.node and _followed(var.node))
+            inputs = sharing.sources(var) or (_followed(var.node) if var.node else None)
             if var.node and var.node.op is LOOP:  # as after one iteration
                 inputs = [var.node.regions[0].results[var.node.results.index(var)]]
             self._inputs[var] = inputs

@@ -377,8 +377,8 @@ class Results:
             options = self._items(each.value for each in element.options)  # type: ignore[union-attr]
             return f"list(map({options}.__getitem__, {column(lambda x: x.tag)}))"
         if isinstance(element, Leaf) and element.cases:
-            options = (column(lambda x, case=case: x.option(case)) for case in element.cases)
-            rows = f"zip({', '.join(options)})"
+            columns = (column(lambda x, case=case: x.option(case)) for case in element.cases)
+            rows = f"zip({', '.join(columns)})"
             return f"list(map(tuple.__getitem__, {rows}, {column(lambda x: as_choice(x).tag)}))"
         if isinstance(element, Leaf) and not lists.is_ragged(container):
             rows = self._output(iteration.for_library(machine, container))

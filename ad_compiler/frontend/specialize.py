@@ -81,8 +81,8 @@ def specialize(
             continue
         except Respecialize as finding:
             _learn(finding, machine.inputs, assumed)
-        except TooLarge as error:
-            raise first_error or CompileError(error.cause, error.remedy, _origin(machine)) from None
+        except TooLarge as limit:
+            raise first_error or CompileError(limit.cause, limit.remedy, _origin(machine)) from None
         except AssertionError:  # a fault of the compiler
             raise
         except Exception as raised:

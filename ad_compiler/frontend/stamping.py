@@ -22,9 +22,9 @@ def needs_more_stamps(machine: Machine, results: Results, sharing: Sharing) -> b
     callers = {var for var, entry in parameters.items() if entry.is_array}
     reports = filter(memory.is_report, sharing.body.walk())
     given = [*results.arrays, *(x for node in reports for x in node.operands)]
-    families = {x: sharing.ancestors([x]) for x in given if isinstance(x, Var)}
+    families: dict[Any, set[Var]] = {x: sharing.ancestors([x]) for x in given if isinstance(x, Var)}
     # Tensors that a call makes are values to most programs, and finding them would slow a step.
-    counts = Counter(var for x in results.ndarrays for var in families.get(x, ()))
+    counts = Counter[Any](var for x in results.ndarrays for var in families.get(x, ()))
     once = {var for node in sharing.body.nodes for var in node.results}
     for array, family in families.items():
         is_callers = not callers.isdisjoint(family)

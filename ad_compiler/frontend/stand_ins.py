@@ -121,7 +121,7 @@ def _of_array(machine: Machine, value: Staged, name: str) -> Any:
     if is_field or (is_tensor, name) in MEMBERS or (is_reflected and hasattr(Array, name)):
         return NotImplemented
     if isinstance(method := getattr(cls, name, None), abc.Hashable) and method in FORMS:
-        return types.MethodType(method, value)
+        return types.MethodType(method, value)  # type: ignore[arg-type]
     raise refusal(machine, value, name)
 
 

@@ -69,7 +69,7 @@ class Unwinder(Builder):
             self._require_writable(operands[0])
         elif op in (RECUR, RECURSIVE) and machine.unwinds:
             self._around_recursion((attrs or {})["label"], regions)
-        elif (op is memory.check or failure) and machine.unwinds and machine.unwinds and is_pending:
+        elif (op is memory.check or failure) and machine.unwinds and is_pending:
             self.is_exposed = True
             if machine.assumed.careful and op is memory.check:
                 attrs = self._before_check(operands, attrs or {})

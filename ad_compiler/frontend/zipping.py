@@ -153,7 +153,7 @@ def _zip_longest(machine: Machine, *iterables: Any, fillvalue: Any = None) -> An
         is_there = items.length == count or position < integer(items.length)
         return machine.branch(is_there, lambda: items.at(position), lambda: fillvalue)
 
-    count = functools.reduce(machine.facts.maximum, (items.length for items in counted), 0)
+    count = functools.reduce(machine.facts.maximum, [0, *(items.length for items in counted)])
     rows = Counted(0, count, 1, lambda k: tuple(entry(items, k) for items in counted))
     rows.unrolled = any(x.unrolled for x in counted) and machine.facts.example(count) is not None
     rows.runs_code = any(items.runs_code for items in counted)

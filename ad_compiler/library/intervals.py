@@ -90,7 +90,7 @@ _RULES: dict[Any, Callable[..., Interval]] = {
     ew.hypot: lambda a, b: _NONNEGATIVE,
     **dict.fromkeys((ew.sin, ew.cos, ew.tanh, ew.erf), lambda a: Interval(-1.0, 1.0)),
 }
-_WITHOUT_NAN = {ew.larger: ew.maximum, ew.smaller: ew.minimum}
+_WITHOUT_NAN: dict[Any, Any] = {ew.larger: ew.maximum, ew.smaller: ew.minimum}
 
 
 def interval_of(number: Any) -> Interval:

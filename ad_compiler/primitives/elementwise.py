@@ -315,7 +315,7 @@ sinh = _unary("sinh", "sinh", lambda d, y, a: d * cosh(a), cost=30)
 cosh: Elementwise = _unary("cosh", "cosh", lambda d, y, a: d * sinh(a), cost=30)
 tanh: Elementwise = _unary("tanh", "tanh", lambda d, y, a: d * tanh_slope(a))
 # As `1 - tanh(a) ** 2` it would be rounding error in both tails.
-tanh_slope = define(
+tanh_slope: Elementwise = define(
     "tanh_slope",
     "np.cosh(a) ** -2",
     "tanh_slope(a)",

@@ -79,9 +79,9 @@ class Wrapper(Versioned):
 
     def _envoy(self, attribute: str, load: Any) -> Callable[[], Any]:
         name = f"{self.__qualname__}.{attribute}"
-        for envoy, sender in list(_senders.items()):
-            if sender is self and envoy.__qualname__ == name:
-                return envoy
+        for known, sender in list(_senders.items()):
+            if sender is self and known.__qualname__ == name:
+                return known
 
         def envoy() -> Any:
             return load

@@ -185,7 +185,7 @@ class _Completion:
         else:
             total = op.jvp(slopes, y, *terms, **node.attrs)
         if isinstance(op, reductions.Reduction):  # what cancels but for rounding
-            size = absolute(op.jvp([absolute(slopes[0])], y, *terms, **node.attrs))  # type: ignore[misc]
+            size = absolute(op.jvp([absolute(slopes[0])], y, *terms, **node.attrs))  # type: ignore[misc, arg-type]
             total = where(absolute(total) < spectra.rounding(self.single) ** 0.5 * size, 0, total)
         self.slopes[node.result] = self.term(total.operand).broadcast_to(y.shape)
         return True

@@ -17,9 +17,10 @@ BESIDE = np.add.outer([0.5, 1.4616321449683623], [-1e-9, 1e-13, 1e-5]).ravel()
 LINE = np.r_[EDGES, SIZES, -SIZES[SIZES < 1e3], BESIDE]
 COARSE = np.r_[EDGES, -2.5, -3, 1e-200, 1e-5, 7.3, 60, 1e200]
 
-UNARY = """digamma entr erf erfc erfcinv erfinv expit expm1 gamma gammaln log1p log_expit log_ndtr
-    loggamma logit ndtr ndtri softplus""".split()
-BINARY = "beta betaln kl_div rel_entr xlog1py xlogy".split()
+UNARY = ["digamma", "entr", "erf", "erfc", "erfcinv", "erfinv", "expit", "expm1", "gamma"]
+UNARY += ["gammaln", "log1p", "log_expit", "log_ndtr", "loggamma", "logit", "ndtr", "ndtri"]
+UNARY += ["softplus"]
+BINARY = ["beta", "betaln", "kl_div", "rel_entr", "xlog1py", "xlogy"]
 
 
 @pytest.fixture(autouse=True)
