@@ -13,6 +13,7 @@ from ad_compiler.ir.origin import CompileError
 # What Python raises when an operation meets an object of a class that it does not expect.
 _ABOUT_CLASSES = (TypeError, AttributeError)
 _RAISE = dis.opmap["RAISE_VARARGS"]
+READ_ONLY = "assignment destination is read-only"
 
 
 def may_be_accident(error: BaseException) -> bool:

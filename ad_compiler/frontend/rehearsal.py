@@ -109,6 +109,8 @@ def checked(
         ours = error
     if isinstance(ours, OverflowError) and not machine.catching:  # an int has only 64 bits
         raise ours
+    if ours.args == (failures.READ_ONLY,):  # an example can always be written to
+        raise ours
     is_meant = isinstance(ours, _ABOUT_VALUES) and not failures.may_be_accident(ours)
     try:
         theirs = _certain_error(machine, original, args, kwargs)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ad_compiler.frontend.layouts import view_chain
+from ad_compiler.frontend.failures import READ_ONLY
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.results import Results
 from ad_compiler.frontend.values import Text
@@ -35,7 +36,6 @@ MOST_REPORTED = 6000
 _WORDS = 60
 
 _LASTING = (Role.EFFECT, Role.STORE)
-_READ_ONLY = "assignment destination is read-only"
 LOST = (
     "this {} comes where compiled code cannot leave the caller's objects as Python would",
     "Test for the condition before changing them, or make the changes after the call.",
@@ -84,7 +84,7 @@ class Unwinder(Builder):
             if entry.is_read_only and (root is var or root in provenance.addresses):
                 inputs.require(f"not {entry.text}.flags.writeable")
                 own, its = (integer(provenance.address(x).stamp) for x in (root, var))
-                require(own != its, ValueError, _READ_ONLY, implicit=False)
+                require(own != its, ValueError, READ_ONLY, implicit=False)
 
     def _before_check(self, operands: Sequence[Operand], attrs: dict[str, Any]) -> dict[str, Any]:
         """Emit the branch, and give the attributes that the check then has."""

@@ -90,10 +90,10 @@ def _elementwise(primitive: Elementwise, rule: Rule = _any_dtype) -> Callable[..
         operands, kind = operands_of(values)
         kind = max(kind, Kind.SCALAR)
         dtype = rule(result_dtype(operands), kind)
-        if primitive in COMPARISONS and dtype.kind != "f":
+        if primitive in COMPARISONS and all(dtype_of(x).kind != "f" for x in operands):
             # An integer that is out of an array's range still compares correctly.
             weak = any(kind_of(x) is Kind.PYTHON for x in operands)
-            dtype = INT64 if weak or dtype == BOOL else dtype
+            dtype = INT64 if weak or dtype.kind in "bf" else dtype
         chosen = _ON_BOOLEANS.get(primitive, primitive) if dtype == BOOL else primitive
         return apply(chosen, *align([cast(x, dtype) for x in operands]), kind=kind)
 

@@ -41,7 +41,7 @@ def result_dtype(operands: Sequence[Any]) -> DType:
     dtype = functools.reduce(promote, strong)
     category = max(_CATEGORY[dtype_of(x).kind] for x in operands)
     return (
-        dtype if category == _CATEGORY[dtype.kind] else (INT64, default_float(kind))[category - 1]
+        dtype if category <= _CATEGORY[dtype.kind] else (INT64, default_float(kind))[category - 1]
     )
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ad_compiler.ir.types import BOOL, INT64, DType
+from ad_compiler.ir.types import BOOL, INT64, UINT64, DType
 from ad_compiler.library import arithmetic
-from ad_compiler.library.array import OPERATORS, Array
+from ad_compiler.library.array import OPERATORS, Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import arange, asarray, astype, cast, with_extents
 from ad_compiler.library.promotion import accumulator_dtype, default_float, result_dtype
@@ -25,21 +25,23 @@ def _reduce(reduction: Reduction, x: Array, axis: Any, keepdims: Any, dtype: DTy
     return cast(apply(reduction, wide, axes=axes, keepdims=bool(keepdims)), dtype)
 
 
-def _total_dtype(x: Array, dtype: Any) -> DType:
+def total_dtype(x: Array, dtype: Any) -> DType:
     if dtype is not None:
         return checked_dtype(dtype)
+    if x.dtype.kind == "u" and x.kind is not Kind.TENSOR:
+        return UINT64
     return x.dtype if x.dtype.kind == "f" else INT64
 
 
 def sum(x: Any, axis: Any = None, keepdims: Any = False, dtype: Any = None) -> Any:
     x = asarray(x)
-    dtype = _total_dtype(x, dtype)
+    dtype = total_dtype(x, dtype)
     return _reduce(reductions.any if dtype == BOOL else reductions.sum, x, axis, keepdims, dtype)
 
 
 def prod(x: Any, axis: Any = None, keepdims: Any = False, dtype: Any = None) -> Any:
     x = asarray(x)
-    dtype = _total_dtype(x, dtype)
+    dtype = total_dtype(x, dtype)
     return _reduce(reductions.all if dtype == BOOL else reductions.prod, x, axis, keepdims, dtype)
 
 

@@ -16,6 +16,7 @@ from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, as_operand, typ
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent, Shape, Size
 from ad_compiler.ir.types import BOOL, DTYPES, FLOAT64, INT64, DType
+from ad_compiler.library import unsigned
 from ad_compiler.library.array import Array, Concrete, Kind
 from ad_compiler.library.facts import Facts
 from ad_compiler.primitives import elementwise as ew
@@ -227,7 +228,7 @@ def checked_dtype(dtype: Any) -> DType:
     if native not in DTYPES:
         raise CompileError(
             f"the dtype {native} is not supported",
-            "Use float16, float32, float64, bool, a signed integer, or uint8 to uint32.",
+            "Use float16, float32, float64, bool or an integer type.",
         )
     return np.dtype(native.str)
 
@@ -271,7 +272,9 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
     operands = [operand_of(array) for array in arrays]
     if kind is None:
         kind = max((array.kind for array in arrays), default=Kind.NDARRAY)
-    result = fold(primitive, operands, attrs) or primitive.emit(stage.builder, *operands, **attrs)
+    if (result := fold(primitive, operands, attrs)) is None:
+        result = primitive.emit(stage.builder, *operands, **attrs)
+        unsigned.check_range(stage.builder, primitive, operands, result)
     if result is None:
         return None
     if type_of(result).shape:

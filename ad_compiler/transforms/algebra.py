@@ -67,8 +67,9 @@ def _add(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
 
 @_rule(ew.subtract)
 def _subtract(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
-    negation = made_by(b, ew.negative)
-    return emit(ew.add, a, negation.operands[0]) if negation else a if _is(b, 0) else None
+    if negation := made_by(b, ew.negative):
+        return emit(ew.add, a, negation.operands[0])
+    return a if b == Const(0, result.dtype) else None  # but not -0.0
 
 
 @_rule(ew.multiply)

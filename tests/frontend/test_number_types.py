@@ -121,3 +121,18 @@ def test_an_int_is_compared_exactly():
         (2**60, 2.0**60),
     ]:
         assert compiled(*pair) == relations(*pair)
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_adding_a_zero_clears_the_sign_of_a_zero(backend):
+    results = ad.compile(lambda x: (x + 0.0, 0 + x, 1 / (x + 0)), backend=backend)(-np.zeros(2))
+    assert not np.signbit(results).any()
+
+
+@pytest.mark.parametrize("first", [1.0, 3.0])
+def test_vectorize_takes_the_dtype_of_the_first_result(first):
+    def clipped(x):
+        return np.vectorize(lambda v: 0 if v < 2 else v)(x)
+
+    x = np.array([first, 2.5, 1.0])
+    np.testing.assert_array_equal(ad.compile(clipped)(x), clipped(x), strict=True)

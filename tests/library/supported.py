@@ -24,21 +24,19 @@ are constants or sizes: it then runs once, at compile time. `np.random` is refus
 
 | Topic | What works |
 |---|---|
-| Dtypes | `bool`, `int8` to `int64`, `uint8` to `uint32`, `float16`, `float32`, `float64`. Complex numbers are refused. |
+| Dtypes | `bool`, `int8` to `int64`, `uint8` to `uint64`, `float16`, `float32`, `float64`. Complex numbers are refused, and so is comparing, dividing or converting a `uint64` of 2**63 or more. |
 | Layouts | Strided, transposed, Fortran-ordered, read-only, other byte order, 0-d, empty, NumPy scalars. |
 | Operators | All of them, also in place. `shape`, `ndim`, `size` and `dtype`. |
 | Indexing | Integers, slices, `None`, `...`, integer arrays and boolean masks, to read and to write. |
 | Sizes | May depend on data, as in `x[x > 0]`, `np.unique` and `np.arange(n)`. The rank may not. |
 
-## Differences from NumPy
+## Where NumPy leaves the result open
 
-| Function | Difference |
+| Function | In compiled code |
 |---|---|
-| `sum`, `prod`, `cumsum` of unsigned integers | The result is `int64`. |
 | `empty`, `empty_like` | Filled with zeros. |
 | `sort`, `argsort`, `partition` | Always a full, stable sort. |
 | `reshape`, `ravel`, `diagonal`, `ascontiguousarray` of a view with gaps | Refused if a later write would tell a view from a copy. |
-| `vectorize` | Without `otypes`, a mix of ints and floats gives floats. NumPy takes the type of the first result. |
 
 ## Derivatives at special points
 

@@ -54,9 +54,7 @@ def _is_float(value):
 
 
 def _kind(value):
-    """Compiled code has no uint64, so its totals of unsigned integers are int64."""
-    dtype = str(np.asarray(value).dtype).replace("uint64", "int64")
-    return type(value).__name__.replace("uint64", "int64"), dtype, np.shape(value)
+    return type(value).__name__, str(np.asarray(value).dtype), np.shape(value)
 
 
 def _nearby(record, samples, dtype):

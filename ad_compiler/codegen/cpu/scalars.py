@@ -13,7 +13,7 @@ from ad_compiler.codegen.kernels.nests import Address, Buffer, Compute, Element,
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT64, INT64, DType
+from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType
 from ad_compiler.primitives import elementwise as ew
 
 _SIZE_FUNCTIONS = {
@@ -46,7 +46,7 @@ def type_name(dtype: DType) -> str:
 
 
 def literal(value: Any, dtype: DType) -> str:
-    value = Const(value, dtype).value
+    value = Const(Const(value, dtype).value, INT64 if dtype == UINT64 else dtype).value
     text = "nan" if dtype.kind == "f" and math.isnan(value) else repr(value)
     return f"f32({text})" if dtype.kind == "f" and dtype != FLOAT64 else f"({text})"
 

@@ -6,29 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import parsed
-from ad_compiler.library.conversion import asarray
-from ad_compiler.library.numpy.basics import check
 from ad_compiler.library.numpy.registry import provides
-
-
-@parsed
-def _like_first(results: Any, first: Any) -> Any:
-    """NumPy gives all results the dtype of the first, which compiled code must know ahead."""
-    dtype = _widest_dtype(first)
-    if dtype.kind == "f" and isinstance(first, int | np.integer):
-        _refuse_truncation()
-    return results.astype(dtype)
-
-
-def _widest_dtype(value: Any) -> Any:
-    return asarray(value).dtype
-
-
-def _refuse_truncation() -> None:
-    message = "the first result is an int and another may be a float, which NumPy would truncate"
-    check(False, f"{message}\nReturn a float on every path.", error=CompileError)
 
 
 @provides("apply_along_axis")
@@ -61,7 +40,7 @@ def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
             if otypes:
                 return np.array(values, otypes[number]).reshape(shape)
             model = first[number] if isinstance(first, tuple) else first
-            return _like_first(np.array(values), model).reshape(shape)
+            return np.array(values).astype(np.asarray(model).dtype).reshape(shape)
 
         # NumPy learns the dtypes from a call of their own, which gets its scalars.
         first = None if otypes else call([column[0] for column in columns])

@@ -55,17 +55,9 @@ def _total(
         result = reduce(masked(asarray(a), where, builtin(())), axis, keepdims, dtype)
         if initial is not None:
             result = combine(result, cast(initial, result.dtype))
-        return _unsigned_total(result, a, dtype)
+        return result
 
     return total
-
-
-def _unsigned_total(result: Any, a: Any, dtype: Any) -> Any:
-    """NumPy gives a uint64 for unsigned terms, and the int64 here holds only half of those."""
-    if dtype is None and asarray(a).dtype.kind == "u":
-        message = "a total of unsigned integers is beyond int64; give it a `dtype`"
-        check(reductions.all(result >= 0), message, error=OverflowError)
-    return result
 
 
 def _is_shape(a: Any) -> bool:
@@ -217,8 +209,6 @@ def _check_loop(own: DType, wanted: Any) -> None:
 def _ufunc_reduce(reduce: Callable[..., Any]) -> Callable[..., Any]:
     def ufunc_reduce(array: Any, axis: Any = 0, dtype: Any = None, keepdims: Any = False) -> Any:
         result = reduce(converted(asarray(array), dtype), axis, keepdims)
-        if reduce is reductions.prod:
-            _unsigned_total(result, array, dtype)
         if reduce is logsumexp or result.dtype == BOOL:
             _check_loop(result.dtype, dtype)
         return converted(result, dtype)
@@ -252,10 +242,7 @@ def _scan(routine: Primitive, a: Any, axis: Any, dtype: Any) -> Any:
 def _running_total(routine: Primitive) -> Callable[..., Any]:
     def running(a: Any, axis: Any = None, dtype: Any = None) -> Any:
         a = asarray(a)
-        natural = a.dtype if a.dtype.kind == "f" else INT64
-        return _unsigned_total(
-            _scan(routine, a, axis, natural if dtype is None else dtype), a, dtype
-        )
+        return _scan(routine, a, axis, reductions.total_dtype(a, dtype))
 
     return running
 

@@ -53,6 +53,7 @@ WORDS: dict[str, Any] = {
     **{name: _special(original) for name, original in _SPECIAL.items()},
     **{f"i{bits}": _narrowing(bits, True) for bits in (8, 16, 32, 64)},
     **{f"u{bits}": _narrowing(bits, False) for bits in (8, 16, 32)},
+    "u64": _narrowing(64, True),  # as it is held in a register
     "boolean": bool,
     "f16": lambda x: np.float32(np.float16(x)),
     "f32": np.float32,

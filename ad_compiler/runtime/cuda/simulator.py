@@ -55,7 +55,7 @@ class Simulator(Device):
             return self._bytes(address + int(index) * size, size).view(dtype)
 
         def store(address: int, index: int, value: Any) -> None:
-            cell(address, index)[0] = widened(value)
+            cell(address, index)[0] = np.asarray(widened(value)).astype(dtype)
 
         def add(address: int, index: int, value: Any) -> None:
             with self._atomic:

@@ -21,7 +21,7 @@ TABLE = {
         f(i, np.float32),
         f(scalar, bool),
     ),
-    "bool int8 int16 int32 int64 uint8 uint16 uint32 float16 float32 float64": (
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64": (
         lambda f, positive, count: (f(positive), f(positive[0]), f(count), f(1), f([1, 0]))
     ),
     "zeros ones": lambda f, count, long: (f(count), f((2, len(long)), int), f(()), f(2, order="F")),

@@ -27,7 +27,7 @@ from . import (
 )
 
 _EXPORTS = {
-    types: "Ptr Unique boolean f32 f64 i8 i16 i32 i64 u8 u16 u32",
+    types: "Ptr Unique boolean f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
     half: "f16",
     pointers: "address array_data cast is_null load_pointer null stack store_pointer",
     scalars: """absolute add_overflows ceil copysign floor fma isfinite isinf isnan maximum minimum
