@@ -59,6 +59,8 @@ def explained(error: type[BaseException], cause: str, origin: Origin | None) -> 
     if issubclass(error, CompileError):
         return error(cause, "", origin)
     message = _Verbatim(origin.explain(cause) if origin else cause)
+    if error.__module__.startswith("numpy._"):  # its text is made from fields that are gone
+        return explained(error.__mro__[1], cause, origin)
     try:
         return error(message)
     except Exception:  # the class wants other arguments

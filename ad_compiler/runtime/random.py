@@ -53,7 +53,7 @@ class Stream:
         if not 0 <= seed < 2**63:
             raise ValueError(f"a seed lies between 0 and 2**63 - 1, and {seed} does not")
         with staging(None):
-            self.counter[...] = _hash(~Tensor(int(seed)))
+            self.counter[...] = _hash(Tensor(~int(seed)))
 
     def bits(self, shape: tuple[Any, ...], count: int) -> Any:
         """Integers of `count` random bits."""

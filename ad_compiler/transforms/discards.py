@@ -77,11 +77,12 @@ def _saturates(source: Any, node: Node) -> bool:
 
 def mask_of(node: Node, position: int, activity: Activity) -> Any:
     """The other factor of a product, if it is a mask or weights that are not differentiated."""
-    other = node.operands[1 - position] if node.op is ew.multiply else None
+    is_masking = node.op is ew.times and position == 1
+    other = node.operands[1 - position] if is_masking or node.op is ew.multiply else None
     if not isinstance(other, Var) or other in activity.varied:
         return None
     is_flag = (cast := made_by(other, ew.cast)) and type_of(cast.operands[0]).dtype == BOOL
-    return other if is_flag or other.type.shape else None
+    return other if is_masking or is_flag or other.type.shape else None
 
 
 def _covers(shape: sizes.Shape, parts: Sequence[views.Items]) -> bool:

@@ -38,7 +38,7 @@ BUGS = {
         "transforms.reverse._Reverse._last_writers", lambda *_: True, Run("reverse"), 16
     ),
     "a NaN on the unselected side of `where` reaches the gradient": Bug(
-        "transforms.activity.Activity.masked", lambda *_: set(), Run("reverse"), 7
+        "transforms.discards.Discards.needs_mask", lambda *_: False, Run("reverse"), 7
     ),
     "a write fuses with a read that it overlaps": Bug(
         "codegen.kernels.emitter.Emitter.overlaps", lambda *_: False, Run("program", "numba"), 14
