@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend import operators, subscripts, variants
-from ad_compiler.frontend.forms import ABSENT, dispatched, typed_form, written_in_python
+from ad_compiler.frontend.forms import ABSENT, dispatched, present, typed_form, written_in_python
 from ad_compiler.frontend.lookups import Members
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import form, parsed
@@ -78,7 +78,7 @@ def _extreme(pick: Any, beats: Any, items: Any, key: Any = None, default: Any = 
             best, best_score = item, score
     if best is ABSENT and default is not ABSENT:
         return default
-    return operators.present(best, ABSENT, ValueError, "min() or max() of an empty sequence")
+    return present(best, ABSENT, ValueError, "min() or max() of an empty sequence")
 
 
 def _extremum(builtin: Any, beats: str, primitive: ew.Elementwise) -> None:

@@ -16,6 +16,12 @@ ABSENT: Any = object()
 _SOURCES: dict[Any, Any] = {}
 
 
+@form()
+def present(machine: Any, value: Any, absent: Any, error: Any = None, message: Any = "") -> Any:
+    """For parsed code: `value`, which must not be `absent`."""
+    return machine.without(value, absent, error, message)
+
+
 def dispatched(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function(machine, *values)`, where no positional value is ever a `Choice`."""
 

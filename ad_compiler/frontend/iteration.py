@@ -13,6 +13,7 @@ import numpy as np
 
 from ad_compiler.frontend import lists, mixed_lists, variants
 from ad_compiler.frontend.assumptions import reconsider_with
+from ad_compiler.frontend.forms import present
 from ad_compiler.frontend.heap import CONTENTS
 from ad_compiler.frontend.limits import MOST_UNPACKED, MOST_UNROLLED, SHORT
 from ad_compiler.frontend.loops import visit_items
@@ -93,7 +94,7 @@ def _remaining(iterator: Any) -> Any:
         item = next(iterator, END)
         if item is END:
             return
-        yield item
+        yield present(item, END, StopIteration)
 
 
 def advanced(machine: Machine, iterator: OneShot, at_end: Callable[[], Any]) -> Any:

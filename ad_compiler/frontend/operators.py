@@ -26,7 +26,6 @@ from ad_compiler.frontend.objects import (
     is_generated,
     special_method,
 )
-from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import (
     NUMBERS,
     Closure,
@@ -71,12 +70,6 @@ def is_constant(machine: Machine, value: Any) -> bool:
         isinstance(x, Staged | Closure | Deque) or id(x) in machine.heap.fields
         for x in held.values()
     )
-
-
-@form()
-def present(machine: Any, value: Any, absent: Any, error: Any = None, message: Any = "") -> Any:
-    """For parsed code: `value`, which must not be `absent`."""
-    return machine.without(value, absent, error, message)
 
 
 @dispatched

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from ad_compiler.frontend import iteration, lists, variants
 from ad_compiler.frontend.heap import EXTERNAL
 from ad_compiler.frontend.machine import Machine, escaped
-from ad_compiler.frontend.objects import get_attribute, is_foreign, is_generated, special_method
+from ad_compiler.frontend.objects import get_attribute, is_generated, special_method
 from ad_compiler.frontend.templates import Leaf, Listing, opened
 from ad_compiler.frontend.values import (
     Choice,
@@ -189,7 +189,10 @@ def _of_object(machine: Machine, value: Any, is_repr: bool) -> Any:
     if not is_repr and (method := special_method(machine, value, "__str__")):
         return machine.call(method)
     title = type(value).__qualname__
-    if isinstance(value, tuple) and is_foreign(value, "__repr__") and hasattr(value, "_fields"):
+    if (
+        isinstance(value, tuple)
+        and getattr(type(value).__repr__, "__module__", "") == "collections"
+    ):
         title, names = type(value).__name__, value._fields
     elif type(value) is types.SimpleNamespace:
         title, names = "namespace", get_attribute(machine, value, "__dict__")

@@ -15,8 +15,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ad_compiler.frontend.layouts import view_chain
 from ad_compiler.frontend.failures import READ_ONLY
+from ad_compiler.frontend.layouts import view_chain
 from ad_compiler.frontend.machine import Machine, negated
 from ad_compiler.frontend.results import Results
 from ad_compiler.frontend.values import Text

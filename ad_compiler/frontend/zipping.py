@@ -7,10 +7,9 @@ import itertools
 from typing import Any
 
 from ad_compiler.frontend.draining import taken_early
-from ad_compiler.frontend.forms import typed_form
+from ad_compiler.frontend.forms import present, typed_form
 from ad_compiler.frontend.iteration import END, ENDLESS, items_of, one_shot
 from ad_compiler.frontend.machine import Machine
-from ad_compiler.frontend.operators import present
 from ad_compiler.frontend.protocols import parsed
 from ad_compiler.frontend.values import Counted, OneShot
 from ad_compiler.ir.origin import CompileError

@@ -23,7 +23,9 @@ _TOO_LARGE = (
 )
 
 
-def check_range(builder: Builder, op: Primitive, operands: Sequence[Operand], result: Operand) -> None:
+def check_range(
+    builder: Builder, op: Primitive, operands: Sequence[Operand], result: Operand
+) -> None:
     if op is ew.cast and type_of(operands[0]).dtype.kind == "f":
         operands = [result]
     elif not (isinstance(op, ew.Elementwise) or op in (ew.cast, reductions.max, reductions.min)):

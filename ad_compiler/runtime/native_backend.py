@@ -71,7 +71,9 @@ def _values(message: Message, context: native.Context) -> list[Any]:
         first, *shape = words[: 1 + kind.rank]
         del words[: 1 + kind.rank]
         number = np.int64(first).view(np.float64 if kind.dtype.kind == "f" else np.int64)
-        values.append(copied_block(first, shape, kind.dtype) if shape else number.astype(kind.dtype))
+        values.append(
+            copied_block(first, shape, kind.dtype) if shape else number.astype(kind.dtype)
+        )
     return values
 
 

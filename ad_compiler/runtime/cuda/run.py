@@ -71,7 +71,9 @@ class Run:
         """A message's values, once it is certain that no earlier check has failed."""
         self.read(self.status, np.int64)
         pairs = zip(values, self.device.messages[number - 1].types, strict=True)
-        return [value if kind.shape else np.array(value).astype(kind.dtype)[()] for value, kind in pairs]
+        return [
+            value if kind.shape else np.array(value).astype(kind.dtype)[()] for value, kind in pairs
+        ]
 
     def product(
         self,
