@@ -252,8 +252,9 @@ class Evaluator:
         left, right = self.visit(node.left), self.visit(node.right)
         for zero, other in ((node.right, left), (node.left, right)):
             is_float = isinstance(other, Staged) and other.dtype.kind == "f"
-            if is_float and isinstance(node.op, gast.Add) and getattr(zero, "value", None) == 0:
-                # It is there to make 0.0 of -0.0. The optimiser would drop it as the start of a sum.
+            is_zero = isinstance(zero, gast.Constant) and repr(zero.value) in ("0", "0.0")
+            if is_float and is_zero and isinstance(node.op, gast.Add):
+                # It makes 0.0 of -0.0, and the optimiser would drop it as the start of a sum.
                 return operators.binary(self.machine, "sub", other, -0.0)
         return operators.binary(self.machine, OPERATOR_NAMES[type(node.op)], left, right)
 
