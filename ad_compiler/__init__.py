@@ -22,6 +22,7 @@ from ad_compiler.runtime.dtypes import (
     uint8,
     uint16,
     uint32,
+    uint64,
 )
 from ad_compiler.runtime.gradients import get_grad, grad, value_and_grad
 from ad_compiler.runtime.mapping import hessian, jacfwd, jacrev, vmap
@@ -87,6 +88,7 @@ __all__ = [
     "uint8",
     "uint16",
     "uint32",
+    "uint64",
     "value_and_grad",
     "vjp",
     "vmap",

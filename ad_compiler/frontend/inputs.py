@@ -13,10 +13,11 @@ import math
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ad_compiler.frontend.access_paths import Input, Source
 from ad_compiler.frontend.assumptions import Assumptions, History
 from ad_compiler.frontend.heap import EXTERNAL, Heap
 from ad_compiler.frontend.protocols import Versioned
@@ -52,38 +53,6 @@ _BY_VALUE = (*IMMUTABLE, slice, frozenset)
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 _DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 _BY_IDENTITY = (type, types.ModuleType, enum.Enum, bool, np.bool_)
-
-
-class Source(NamedTuple):
-    """`key` names the same place in every specialisation; `name` is what the user calls it."""
-
-    text: str
-    key: tuple[Any, ...]
-    name: str = ""
-    stable: bool = False  # changes only together with the epoch
-    is_argument: bool = False
-
-    def then(self, suffix: str, name: str = "") -> Source:
-        text, key = self.text + suffix, (*self.key, suffix)
-        return Source(text, key, name or self.name, self.stable, self.is_argument)
-
-
-class Input(NamedTuple):
-    """How a call gets one parameter: `text` is an ndarray or a number, `holder` its owner."""
-
-    text: str
-    holder: str
-    stable: bool
-    example: Any
-
-    @property
-    def is_array(self) -> bool:
-        return isinstance(self.example, Concrete | np.ndarray)
-
-    @property
-    def is_read_only(self) -> bool:
-        data = getattr(self.example, "_data", self.example)
-        return self.is_array and not self.stable and not data.flags.writeable
 
 
 def is_package_object(value: Any) -> bool:

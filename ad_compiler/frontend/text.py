@@ -189,10 +189,8 @@ def _of_object(machine: Machine, value: Any, is_repr: bool) -> Any:
     if not is_repr and (method := special_method(machine, value, "__str__")):
         return machine.call(method)
     title = type(value).__qualname__
-    if (
-        isinstance(value, tuple)
-        and getattr(type(value).__repr__, "__module__", "") == "collections"
-    ):
+    is_standard = getattr(type(value).__repr__, "__module__", "") == "collections"
+    if is_standard and hasattr(value, "_fields"):
         title, names = type(value).__name__, value._fields
     elif type(value) is types.SimpleNamespace:
         title, names = "namespace", get_attribute(machine, value, "__dict__")

@@ -15,7 +15,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ad_compiler.frontend.inputs import History, Source
+from ad_compiler.frontend.access_paths import Source
+from ad_compiler.frontend.inputs import History
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.objects import get_attribute
 from ad_compiler.frontend.protocols import form

@@ -30,12 +30,13 @@ __all__ = [
     "uint8",
     "uint16",
     "uint32",
+    "uint64",
     "uint_type",
 ]
 
 bool_: DType = np.dtype("?")
 int8, int16, int32, int64 = int_type = tuple(map(np.dtype, ["i1", "i2", "i4", "i8"]))
-uint8, uint16, uint32 = uint_type = tuple(map(np.dtype, ["u1", "u2", "u4"]))
+uint8, uint16, uint32, uint64 = uint_type = tuple(map(np.dtype, ["u1", "u2", "u4", "u8"]))
 float16, float32, float64 = float_type = tuple(map(np.dtype, ["f2", "f4", "f8"]))
 half, single, double = float_type
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ad_compiler.codegen.cpu.driver import Lowered, Message, native_source
 from ad_compiler.codegen.kernels.lowering import lower
-from ad_compiler.frontend.inputs import Input
+from ad_compiler.frontend.access_paths import Input
 from ad_compiler.ir.nodes import Block, Var
 from ad_compiler.ir.origin import explained
 from ad_compiler.ir.types import DType

@@ -11,7 +11,7 @@ import numpy as np
 from ad_compiler.codegen.cuda.driver import Lowered, cuda_source
 from ad_compiler.codegen.cuda.library import BLOCK_THREADS, is_product
 from ad_compiler.codegen.kernels.lowering import lower
-from ad_compiler.frontend.inputs import Input
+from ad_compiler.frontend.access_paths import Input
 from ad_compiler.ir.nodes import Block
 from ad_compiler.ir.types import DType
 from ad_compiler.library.array import Concrete

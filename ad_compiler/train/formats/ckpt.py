@@ -25,7 +25,7 @@ _DTYPES = {"Bool": "b1", "BFloat16": BFLOAT16, "str": TEXT} | {
     f"{name}{8 * size}": f"{kind}{size}"
     for name, kind, sizes in [
         ("Int", "i", (1, 2, 4, 8)),
-        ("UInt", "u", (1, 2, 4)),
+        ("UInt", "u", (1, 2, 4, 8)),
         ("Float", "f", (2, 4, 8)),
     ]
     for size in sizes
