@@ -145,8 +145,8 @@ def _increment(node: Node) -> Any:
 
 
 def _taken(node: Node) -> Crossing:
-    is_label = node.attrs.get("is_label")
-    other = "write the loss out as a formula" if is_label else "go on with the Tensor itself"
+    is_operand = node.attrs.get("is_operand")
+    other = "write the operation out as a formula" if is_operand else "go on with the Tensor itself"
     return Crossing(
         f"a gradient would pass through {node.attrs['what']}, where MindSpore lets none through",
         "To hold the value constant, as MindSpore does, apply ops.stop_gradient to the Tensor "
@@ -184,11 +184,12 @@ def refuse_crossings(
         return
     flow = _Flow(body)
     varied = flow.spread((var, _Mark(_BEFORE)) for var in inputs)
-    learnt = flow.spread((var, _Mark(_BEFORE)) for var in inputs if var in parameters)
+    asked_for = set(inputs) - parameters
     starts: list[tuple[Any, _Mark]] = []
     for node in suspects:
         if node.op is barrier:
-            if mark := (learnt if node.attrs.get("is_label") else varied).get(node.operands[0]):
+            is_wanted = node.attrs.get("is_operand") and asked_for & flow.owners(node.operands[0])
+            if not is_wanted and (mark := varied.get(node.operands[0])):
                 starts.append((node.result, _Mark(mark.time, (_taken, node))))
             continue
         increment = _increment(node)

@@ -36,7 +36,7 @@ from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
 from ad_compiler.library import reductions
 from ad_compiler.library.array import Kind
 from ad_compiler.library.barriers import differentiating, marking
-from ad_compiler.library.conversion import asarray, cast, with_extents
+from ad_compiler.library.conversion import asarray, cast, copy, with_extents
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.library.staging import Staged, Unreachable, kind_of, require
 from ad_compiler.primitives import memory
@@ -342,6 +342,11 @@ def _inside_rule(machine: Machine) -> Iterator[None]:
         _rule_depth.reset(token)
 
 
+def _writable(value: Staged) -> Staged:
+    """A rule may overwrite what it is given. The copy costs nothing unless it does."""
+    return copy(value, value) if type(value) is Staged else value
+
+
 def with_custom_rule(
     machine: Machine, primal: Any, rule: Any, args: tuple[Any, ...], closed: bool
 ) -> Any:
@@ -371,8 +376,8 @@ def with_custom_rule(
         # The node is whole from here on, since what precedes an error in the rule may be run.
         node.regions.append(region)
         region.results = [zeros(machine.builder, param.type) for param in params]
-        given = list(map(_like, params, inputs.items))
-        cotangent = outputs.replaced(list(map(_like, seeds, own)))
+        given = list(map(_writable, map(_like, params, inputs.items)))
+        cotangent = outputs.replaced(list(map(_writable, map(_like, seeds, own))))
 
         def shares() -> list[Any]:
             with _inside_rule(machine):

@@ -22,6 +22,7 @@ from ad_compiler.frontend import (
     subscripts,
     text,
 )
+from ad_compiler.frontend.chains import RUN
 from ad_compiler.frontend.identity import is_same
 from ad_compiler.frontend.inputs import is_package_object
 from ad_compiler.frontend.machine import Machine, negated
@@ -162,11 +163,12 @@ class Evaluator:
         return operators.truth(self.machine, self.visit(node))
 
     def _short_circuit(self, node: Any, operands: Sequence[Any], evaluate: Any) -> Any:
-        first = evaluate(operands[0])
         if len(operands) == 1:
-            return first
-        is_or = isinstance(node.op, gast.Or)
-        return self._unless(first, is_or, lambda: self._short_circuit(node, operands[1:], evaluate))
+            return evaluate(operands[0])
+        cut = len(operands) // 2 if len(operands) > RUN else 1  # so that branches nest less deeply
+        first = self._short_circuit(node, operands[:cut], evaluate)
+        rest = functools.partial(self._short_circuit, node, operands[cut:], evaluate)
+        return self._unless(first, isinstance(node.op, gast.Or), rest)
 
     def _unless(self, first: Any, deciding: bool, rest: Any) -> Any:
         """`first` if its truth is `deciding`, and otherwise `rest()`."""

@@ -18,6 +18,7 @@ from ad_compiler.frontend import (
     iterators,
     layouts,
     lists,
+    payloads,
     records,
     sequences,
     updates,
@@ -126,7 +127,7 @@ class Results:
         self.outputs: dict[Operand, str] = {}
         self.plain: set[str] = set()  # the outputs that are more than a Tensor's storage
         self.statements: list[str] = []
-        self.value = "None"
+        self.value, self.has_value = "None", False
         # The arrays that the caller gets, those of NumPy's among them, and the items of lists.
         self.arrays: set[Operand] = set()
         self.ndarrays: set[Operand] = set()
@@ -142,7 +143,7 @@ class Results:
     def collect(self, result: Any) -> None:
         """The statements build `result`, and bring the caller's objects up to date."""
         self._find_shared(result)
-        self.value = self._text(result)
+        self.value, self.has_value = self._text(result), result is not None
         self._collect_changes()
         if "known" in self._built:
             entries = ", ".join(f"{stamp}: {text}" for stamp, text in self._known.items())
@@ -266,6 +267,10 @@ class Results:
             return inputs.sources[id(value)].text
         if id(value) in self._built:
             return self._built[id(value)]
+        if isinstance(value, BaseException):
+            fields = self._contents(payloads.fields_of(value))
+            parts = f"{constant(type(value))}, {self._items(value.args)}, dict({fields})"
+            return self._named(id(value), f"{constant(payloads.rebuilt)}({parts})")
         if isinstance(value, list | dict | set) or id(value) in self.machine.heap.fields:
             return self._object(value)
         return constant(value)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import gast
 
 from ad_compiler.frontend.bytecode import compiles_to
+from ad_compiler.frontend.chains import in_runs
 from ad_compiler.ir.origin import CompileError, Origin
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -98,7 +99,7 @@ def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
         for node in sorted(nodes, key=lambda node: _distance(node, code)):
             if compiles_to(node, code, module_globals):
                 remember(file, lines)
-                return Definition(gast.ast_to_gast(node), file, lines)
+                return Definition(gast.ast_to_gast(in_runs(node)), file, lines)
     if not os.path.isfile(file := code.co_filename):
         raise CompileError(
             f"the source of `{code.co_qualname}` cannot be found (it comes from {file})",

@@ -20,6 +20,7 @@ from ad_compiler.frontend import (
     objects,
     operators,
     patterns,
+    payloads,
     scoping,
     subscripts,
     text,
@@ -30,8 +31,15 @@ from ad_compiler.frontend.imports import imported
 from ad_compiler.frontend.loops import Loop, run_loop
 from ad_compiler.frontend.machine import Liveness, negated
 from ad_compiler.frontend.sources import definition_of
-from ad_compiler.frontend.unwinding import on_failure
-from ad_compiler.frontend.values import UNBOUND, UNUSED, AttributeView, StagedParameter, Variables
+from ad_compiler.frontend.unwinding import on_failure, raising
+from ad_compiler.frontend.values import (
+    UNBOUND,
+    UNUSED,
+    AttributeView,
+    StagedParameter,
+    Text,
+    Variables,
+)
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.array import Kind
 from ad_compiler.library.staging import Staged
@@ -275,7 +283,7 @@ class Executor(Evaluator):
             else:
                 self.visit_Delete(gast.Delete(target.elts))
 
-    def _raise(self, error: Any) -> None:
+    def _raise(self, error: Any, *cause: Any) -> None:
         machine, error = (
             self.machine,
             self.machine.call(error) if isinstance(error, type) else error,
@@ -288,14 +296,25 @@ class Executor(Evaluator):
             is_early = self.is_internal and not machine.depth and not message.values
             if is_early or isinstance(error, CompileError) or handlers.is_awaited(machine, error):
                 raise error
-            machine.fail(type(error), message.template, *message.values)
+            if own is not None and not isinstance(own, Exception):
+                machine.refuse_if_reached(
+                    f"compiled code can raise a {type(error).__name__} only with a message",
+                    "Raise an `Exception`, and turn it into this outside.",
+                )
+            with raising(machine, own, *cause):
+                machine.fail(type(error), message.template, *message.values)
 
-        machine.dispatch(fail, *(text.formatted(machine, part) for part in error.args))
+        own = error if not self.is_internal and payloads.has_payload(machine.heap, error) else None
+        cause = tuple(machine.call(x) if isinstance(x, type) else x for x in cause)
+        parts = [x for x in error.args if own is None or isinstance(x, str | Text)]
+        machine.dispatch(fail, *(text.formatted(machine, part) for part in parts))
 
     def visit_Raise(self, node: Any) -> None:
         if node.exc is None and not self.handling:
             raise RuntimeError("No active exception to reraise")
-        self.machine.dispatch(self._raise, self.visit(node.exc) if node.exc else self.handling[-1])
+        error = self.visit(node.exc) if node.exc else self.handling[-1]
+        cause = [self.visit(node.cause)] if node.cause else []
+        self.machine.dispatch(self._raise, error, *(x for x in cause if x is not None))
 
     def visit_Assert(self, node: Any) -> None:
         def fail() -> None:

@@ -54,6 +54,7 @@ class Unwinder(Builder):
         self._reported = 0
         self._waiting: dict[Any, int] = {}  # the most cleanups at a recursive call, by its label
         self._reports_in_advance = False
+        self.payload: tuple[Any, ...] | None = None  # of the `raise` that is being emitted
 
     def add(
         self,
@@ -64,7 +65,7 @@ class Unwinder(Builder):
         regions: Sequence[Block] = (),
     ) -> Node:
         machine, failure = self.machine, getattr(op, "failure", None)
-        is_pending = machine.cleanups or machine.heap.initial
+        is_pending = machine.cleanups or machine.heap.initial or self.payload
         if op in (memory.write, memory.accumulate) and machine.assumed.checks_writes:
             self._require_writable(operands[0])
         elif op in (RECUR, RECURSIVE) and machine.unwinds:
@@ -134,18 +135,20 @@ class Unwinder(Builder):
         Code that runs `in_advance` must have no effect but the report.
         """
         machine, origin = self.machine, self.origin
+        payload, self.payload = self.payload, None
         if self._reported > MOST_REPORTED:
             return None
 
         def unwind() -> None:
-            raised = error.__new__(error, message)
+            own = payload[0] if payload else None
+            raised = error.__new__(error, message) if own is None else own
             while machine.cleanups:
                 machine.cleanups.pop()(raised)
             if in_advance and any(role_of(node.op) in _LASTING for node in self.block.walk()):
                 raise CompileError(*LOST)
             self.origin = origin
             with machine.not_unwinding():
-                self._report()
+                self._report(payload)
 
         cleanups, machine.cleanups = machine.cleanups, list(machine.cleanups)
         try:
@@ -156,10 +159,10 @@ class Unwinder(Builder):
         finally:
             machine.cleanups, self.origin = cleanups, origin
 
-    def _report(self) -> None:
+    def _report(self, payload: tuple[Any, ...] | None) -> None:
         report = Results(self.machine)
-        report.collect(None)
-        if not (report.statements or self._reports_in_advance):
+        report.collect(payload)
+        if not (payload or report.statements or self._reports_in_advance):
             return
         self._reported += len(report.outputs) + sum(len(text) // 20 for text in report.statements)
         parts: list[list[Operand]] = [[Const(len(self.reports), INT64)]]
@@ -202,3 +205,13 @@ def on_failure(machine: Machine, cleanup: Callable[[BaseException], Any]) -> Ite
         yield
     finally:
         machine.cleanups = outer
+
+
+@contextlib.contextmanager
+def raising(machine: Any, own: BaseException | None, *cause: Any) -> Iterator[None]:
+    """Around the check of a `raise`. The arguments are those of `payloads.completed`."""
+    machine.builder.payload = (own, *cause) if own is not None or cause else None
+    try:
+        yield
+    finally:
+        machine.builder.payload = None

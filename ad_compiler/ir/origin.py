@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -58,17 +59,30 @@ def explained(error: type[BaseException], cause: str, origin: Origin | None) -> 
     """An exception of the class that Python or NumPy would raise, which names the user's line."""
     if issubclass(error, CompileError):
         return error(cause, "", origin)
-    message = _Verbatim(origin.explain(cause) if origin else cause)
     if error.__module__.startswith("numpy._"):  # its text is made from fields that are gone
         return explained(error.__mro__[1], cause, origin)
-    try:
-        return error(message)
-    except Exception:  # the class wants other arguments
-        return error.__new__(error, message)
+    message, base = Located(cause), builtin_base(error)
+    message.origin = origin
+    if error.__module__ == "numpy.exceptions":
+        return error(str(message))
+    # The program's own `__init__` has run already, and may want other arguments.
+    made = base.__new__(error, message)
+    with contextlib.suppress(TypeError):
+        base.__init__(made, message)
+    return made
 
 
-class _Verbatim(str):
-    """KeyError shows the `repr` of its message."""
+def builtin_base(error: type[BaseException]) -> type[BaseException]:
+    return next(cls for cls in error.__mro__ if cls.__module__ == "builtins")
 
-    def __repr__(self) -> str:
-        return str(self)
+
+class Located(str):
+    """Equal to the message that plain Python gives, but shown with the user's line."""
+
+    origin: Origin | None = None
+
+    def __str__(self) -> str:
+        cause = super().__str__()
+        return self.origin.explain(cause) if self.origin else cause
+
+    __repr__ = __str__  # which KeyError shows

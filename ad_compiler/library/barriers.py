@@ -16,7 +16,9 @@ from ad_compiler.primitives.core import Primitive, Role
 differentiating = ContextVar("differentiating", default=False)
 
 # A view of all of its operand. The frontend removes it once the outermost derivative is staged.
-barrier = Primitive("barrier", infer=lambda x, what, is_label=False: x, role=Role.VIEW, linear=True)
+barrier = Primitive(
+    "barrier", infer=lambda x, what, is_operand=False: x, role=Role.VIEW, linear=True
+)
 
 # NumPy hands these over to the Tensor's own methods, so MindSpore does differentiate them.
 _OPEN = {f"`numpy.{name}`" for name in ("moveaxis", "rollaxis", "squeeze", "swapaxes", "transpose")}
@@ -36,10 +38,10 @@ def _may_carry_gradient(x: Any) -> bool:
     return is_tensor and x.dtype.kind == "f" and differentiating.get() and active() is not None
 
 
-def marked_labels(x: Any, loss: str) -> Any:
-    """As `marked`, for gradients by Parameters. One by the labels themselves was asked for."""
-    what = f"the labels of `{loss}`"
-    return apply(barrier, x, what=what, is_label=True) if _may_carry_gradient(x) else x
+def marked_operand(x: Any, role: str, operator: str) -> Any:
+    """As `marked`, unless the derivative is by `x` itself: then it was asked for."""
+    what = f"the {role} of `{operator}`"
+    return apply(barrier, x, what=what, is_operand=True) if _may_carry_gradient(x) else x
 
 
 def marked(x: Any, what: str) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler import ops
-from ad_compiler.library.barriers import marked_labels
+from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.losses import REDUCTIONS, reduce
 from ad_compiler.nn import checks
@@ -164,7 +164,7 @@ def _targets(labels: Tensor, logits: Tensor, sparse: bool) -> Tensor:
         raise ValueError(
             "the labels need the shape of the logits; for class labels set sparse=True"
         )
-    labels = marked_labels(labels, "SoftmaxCrossEntropyWithLogits")
+    labels = marked_operand(labels, "labels", "SoftmaxCrossEntropyWithLogits")
     return labels if sparse else ops.cast(labels, logits.dtype)
 
 

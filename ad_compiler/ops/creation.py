@@ -7,7 +7,7 @@ from typing import Any
 from ad_compiler.frontend.protocols import form
 from ad_compiler.library import arithmetic, conversion, shapes
 from ad_compiler.library.array import Array, Kind, member
-from ad_compiler.library.barriers import marked
+from ad_compiler.library.barriers import marked, marked_operand
 from ad_compiler.library.neural import losses
 from ad_compiler.library.numpy.basics import more
 from ad_compiler.library.numpy.creation import diagonal_offsets
@@ -166,6 +166,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None)
 def linspace(start: Any, end: Any, steps: Any) -> Tensor:
     dtype = result_dtype([*operands(start, end), 0.0])
     require_positive("steps", steps)
+    start, end = (marked_operand(x, "ends", "linspace") for x in (start, end))
     shares = conversion.cast(arange(steps), float64) / more(steps - 1, 1)
     return conversion.cast(operand(start) * (1 - shares) + operand(end) * shares, dtype)
 
@@ -185,7 +186,8 @@ def one_hot(
 ) -> Tensor:
     """An index out of range gives a row of `off_value`."""
     require(depth >= 0, ValueError, "depth cannot be negative", implicit=False)
-    return arithmetic.where(losses.one_hot(indices, depth, axis), on_value, off_value)
+    values = (marked_operand(x, "values", "one_hot") for x in (on_value, off_value))
+    return arithmetic.where(losses.one_hot(indices, depth, axis), *values)
 
 
 @operation("OneHot")

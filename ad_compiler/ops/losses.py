@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.library import arithmetic, shapes
-from ad_compiler.library.barriers import marked_labels
+from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import cast, stop_gradient, with_extents
 from ad_compiler.library.neural import activations, losses
 from ad_compiler.library.neural.losses import REDUCTIONS, Labels, reduce
@@ -58,7 +58,7 @@ def smooth_l1_operator(
 def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
     """`logits` are log-probabilities, and `labels` probabilities."""
     check_choice("reduction", reduction, (*REDUCTIONS, "batchmean"))
-    terms = losses.kl_divergence(logits, marked_labels(labels, "kl_div"))
+    terms = losses.kl_divergence(logits, marked_operand(labels, "labels", "kl_div"))
     return (
         reduce(terms, "sum") / logits.shape[0]
         if reduction == "batchmean"
@@ -75,6 +75,7 @@ def binary_cross_entropy(
     logits: Tensor, labels: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
     """Despite their name, `logits` are probabilities."""
+    weight = marked_operand(weight, "weight", "binary_cross_entropy")
     terms = losses.binary_cross_entropy(logits, _alike(labels, logits))
     return reduce(terms if weight is None else terms * weight, reduction)
 
@@ -94,6 +95,10 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     reduction: str = "mean",
 ) -> Tensor:
+    weight, pos_weight = (
+        marked_operand(x, "weights", "binary_cross_entropy_with_logits")
+        for x in (weight, pos_weight)
+    )
     terms = losses.binary_cross_entropy_with_logits(input, _alike(target, input), pos_weight)
     return reduce(terms if weight is None else terms * weight, reduction)
 
@@ -105,7 +110,7 @@ def binary_cross_entropy_with_logits_operator(*inputs: Any, reduction: str = "me
 
 @operation("SigmoidCrossEntropyWithLogits")
 def sigmoid_cross_entropy(logits: Any, label: Tensor) -> Tensor:
-    label = marked_labels(label, "SigmoidCrossEntropyWithLogits")
+    label = marked_operand(label, "labels", "SigmoidCrossEntropyWithLogits")
     return binary_cross_entropy_with_logits(logits, label, reduction="none")
 
 
@@ -207,7 +212,7 @@ def nll_loss_grad(
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """(each sample's loss, its gradient by the logits), for labels that are probabilities."""
     _require_matrix(logits)
-    labels = marked_labels(labels, "SoftmaxCrossEntropyWithLogits")
+    labels = marked_operand(labels, "labels", "SoftmaxCrossEntropyWithLogits")
     loss = cross_entropy(logits, cast(labels, logits.dtype), reduction="none")
     return loss, activations.softmax(logits, 1) - labels
 

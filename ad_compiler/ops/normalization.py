@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.library import arithmetic, reductions, shapes
+from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import as_integers, cast, copy, stop_gradient, with_extents
 from ad_compiler.library.neural import normalization
 from ad_compiler.library.neural.precision import widen
@@ -29,9 +30,10 @@ def batch_norm(
     if not training:
         if running_mean is None or running_var is None:
             raise ValueError("batch_norm needs running statistics unless it is training")
-        return normalization.batch_norm_inference(
-            input_x, running_mean, running_var, weight, bias, eps
+        mean, variance = (
+            marked_operand(x, "statistics", "batch_norm") for x in (running_mean, running_var)
         )
+        return normalization.batch_norm_inference(input_x, mean, variance, weight, bias, eps)
     output, mean, variance = normalization.batch_norm_training(input_x, weight, bias, eps)
     for running, latest in ((running_mean, mean), (running_var, variance)):
         if running is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.library import shapes
+from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import as_integers, copy
 from ad_compiler.library.numpy import creation, diagonals, joining, reshaping, sorting
 from ad_compiler.library.numpy.basics import more
@@ -44,6 +45,7 @@ def pad(input_x: Tensor, padding: Any, mode: str = "constant", value: Any = None
         raise ValueError(f"padding holds two widths for each of at most {input_x.ndim} axes")
     if value is not None and mode != "constant":
         raise ValueError(f"a `value` needs the mode 'constant', not {mode!r}")
+    value = marked_operand(value, "value", "pad")
     widths += (0,) * (2 * input_x.ndim - len(widths))
     margins = list(zip(widths[::2], widths[1::2], strict=True))[::-1]
 

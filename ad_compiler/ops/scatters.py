@@ -6,6 +6,7 @@ from typing import Any
 
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.array import Kind
+from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import (
     cast,
     copy,
@@ -98,7 +99,9 @@ def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor | float) -> Ten
 @operation("[.]index_fill")
 def index_fill(x: Tensor, axis: int, index: Tensor, value: Tensor | float) -> Tensor:
     result = copy(x)
-    result[axis_key(axis_of(axis, x.ndim), checked_indices(index))] = value
+    result[axis_key(axis_of(axis, x.ndim), checked_indices(index))] = marked_operand(
+        value, "value", "index_fill"
+    )
     return result
 
 

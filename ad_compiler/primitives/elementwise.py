@@ -92,7 +92,7 @@ def define(
     **fields: Any,
 ) -> Elementwise:
     """Texts call the operands a, b and c. The first `flags` operands are booleans."""
-    if fields.get("cost", 1) > 1:
+    if fields.get("cost", 1) > 1 and not name.startswith("rounded_"):
         partials = tuple(partial and _widened(name, partial) for partial in partials)
     return Elementwise(
         name,
@@ -357,6 +357,23 @@ sigmoid = define(
     "one / (one + exp(-a))",
     lambda d, y, a: d * (0.25 * tanh_slope(0.5 * a)),
     cost=20,
+)
+# The same, with the slopes of the rounded results: see transforms/saturation.py.
+rounded_tanh = define(
+    "rounded_tanh",
+    tanh.python,
+    tanh.native,
+    lambda d, y, a: d * (1 - square(y)),
+    cost=15,
+    noun="tanh",
+)
+rounded_sigmoid = define(
+    "rounded_sigmoid",
+    sigmoid.python,
+    sigmoid.native,
+    lambda d, y, a: d * y * (1 - y),
+    cost=20,
+    noun="sigmoid",
 )
 erf = define(
     "erf",

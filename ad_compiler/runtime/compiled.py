@@ -204,7 +204,8 @@ class Compiled(Wrapper):
             if not set(known.launchers) <= set(tried):
                 return None
             program, body = self.program(args, kwargs)
-            runner = self._runner(program, body)
+            with _within_pythons_limits():
+                runner = self._runner(program, body)
             carefully = _careful_launcher(self._steps, self._options, known.history)
             launch = build_launcher(program, body, runner, len(args), bool(kwargs), carefully)
             if program.failure is not None:
@@ -226,6 +227,21 @@ class Compiled(Wrapper):
         )
         file, line, *_ = caller_origin() or (__file__, 0)
         warnings.warn_explicit(message, RuntimeWarning, file, line)
+
+
+@contextlib.contextmanager
+def _within_pythons_limits() -> Iterator[None]:
+    """Generated code is Python, which takes 100 levels of indentation and 20 of loops."""
+    try:
+        yield
+    except SyntaxError as error:
+        if not error.msg.startswith("too many"):
+            raise
+        raise CompileError(
+            f"branches and loops are nested too deeply for generated Python ({error.msg})",
+            "Replace long chains of conditions with a table or a loop.",
+            caller_origin(),
+        ) from None
 
 
 def _careful_launcher(steps: tuple[Step, ...], options: Any, history: History) -> Launcher:

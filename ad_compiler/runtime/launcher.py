@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ad_compiler.frontend import payloads
 from ad_compiler.frontend.protocols import Epoch
 from ad_compiler.frontend.sources import caller_origin
 from ad_compiler.frontend.specialize import Program
@@ -155,7 +156,9 @@ class _Writer:
                 f"{name} = np.asarray(report[{k}], {constant(type_of(operand).dtype)})"
                 for k, (operand, name) in enumerate(report.outputs.items(), 1)
             ]
-            lines += [f"if report[0] == {number}:", *_indented([*outputs, *report.statements])]
+            raising = [f"raise {constant(payloads.completed)}(error, *{report.value})"]
+            body = [*outputs, *report.statements, *raising * report.has_value]
+            lines += [f"if report[0] == {number}:", *_indented(body)]
         return [*lines, "raise"]
 
     def _check_aliasing(self) -> None:

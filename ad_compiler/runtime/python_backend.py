@@ -54,6 +54,8 @@ class PythonProgram:
             line = [frame.lineno for frame in frames if frame.filename == str(self.path)][-1]
             captions = map(str.strip, self.source.text.splitlines()[:line][::-1])
             origin = next(filter(None, map(self.source.captions.get, captions)), None)
-            # NumPy's own classes build their text from attributes, which a copy would lack.
-            kind = next(c for c in type(error).__mro__ if not c.__qualname__.startswith("_"))
-            raise explained(kind, str(error), origin).with_traceback(error.__traceback__) from None
+            is_text = len(error.args) == 1 and isinstance(error.args[0], str)
+            cause = str(error.args[0] if is_text else error)  # a KeyError would add quotes
+            raise explained(type(error), cause, origin).with_traceback(
+                error.__traceback__
+            ) from None

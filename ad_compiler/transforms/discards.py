@@ -48,6 +48,7 @@ _POLES = {ew.divide, ew.over, ew.log, ew.log2, ew.log10, ew.log1p, ew.arctanh}
 _POLES |= {routines.ndtri, routines.gamma, routines.gammaln, routines.polygamma}
 # These are finite at an infinite operand, and flat there.
 _SATURATING: set[Any] = {ew.exp, ew.exp2, ew.expm1, ew.sigmoid, ew.tanh, ew.tanh_slope, ew.erf}
+_SATURATING |= {ew.rounded_tanh, ew.rounded_sigmoid}
 _SATURATING |= {ew.arctan, ew.arctan2, routines.erfc, routines.logaddexp, routines.cumlogsumexp}
 # These have finite partials unless an operand is NaN.
 _BOUNDED = _SATURATING - {ew.exp, ew.exp2, ew.expm1}

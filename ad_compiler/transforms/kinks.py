@@ -22,6 +22,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import JVP, VJP, Block, Const, Node, Operand, Var, type_of
 from ad_compiler.primitives import elementwise as ew
@@ -30,6 +33,7 @@ from ad_compiler.primitives.core import Primitive, Term
 from ad_compiler.transforms.activity import differentiable_positions
 from ad_compiler.transforms.algebra import made_by
 from ad_compiler.transforms.dead_code import remove_dead_code
+from ad_compiler.transforms.simplify import simplify
 
 # The slope of each primitive by the distance from its kink.
 _SLOPES = {ew.absolute: 1.0, ew.copysign: 1.0, ew.norm: 1.0, ew.hypot: 1.0}
@@ -38,6 +42,7 @@ _VIEWS = (views.index, views.reshape, views.transpose, views.broadcast, memory.g
 _JOINS = (views.stack, views.concatenate)
 # Which operand of a comparison is the larger on the side that a tie belongs to.
 _LARGER = {ew.greater_equal: 0, ew.less: 0, ew.greater: 1, ew.less_equal: 1}
+_LONGEST: dict[Any, int] = {reductions.max: 2, reductions.min: 2, reductions.sum: 1}
 _MOST_KINKS = 3  # that one value is followed for, so that a long sum of them stays cheap
 
 
@@ -85,7 +90,8 @@ class _Terms(Rewriter):
 
     def _emit(self, op: Primitive, *operands: Operand, **attrs: object) -> Var:
         """An element-wise operation, with its derivatives by the distance from each kink."""
-        if len({key for x in operands for key in self.kinks.get(x, ())}) > _MOST_KINKS:
+        given, keys = operands, {key for x in operands for key in self.kinks.get(x, ())}
+        if len(operands) > 1 and len(keys) > _MOST_KINKS:
             operands = tuple(map(self._completed, operands))
         result = op.emit(self.builder, *operands, **attrs)
         kinks = {}
@@ -95,7 +101,7 @@ class _Terms(Rewriter):
             if result in self.slopes[key]:
                 kinks[key] = kink
         if op in _SLOPES:
-            key, kink = self._kink_of(result.node)
+            key, kink = self._kink_of(result.node, given)
             if key not in kinks:
                 slope = self.term(result).constant(_SLOPES[op])
                 slope = ew.copysign(slope, self.term(operands[1])) if op is ew.copysign else slope
@@ -104,12 +110,13 @@ class _Terms(Rewriter):
             self.kinks[result] = kinks
         return result
 
-    def _kink_of(self, node: Node) -> tuple[Hashable, _Kink]:
-        y, a, *others = map(self.term, (node.result, *node.operands))
+    def _kink_of(self, node: Node, given: tuple[Operand, ...]) -> tuple[Hashable, _Kink]:
+        y, a = map(self.term, (node.result, node.operands[0]))
         if node.op is ew.norm:
             return node.result, _Kink(y.equals(0), self.term(self._completed(a.operand)))
         if node.op is ew.hypot:
-            return node.result, _Kink(y.equals(0), self._square(a) + self._square(others[0]))
+            first, second = (self._square(self.term(x)) for x in given)
+            return node.result, _Kink(y.equals(0), first + second)
         sides = node.operands[: 1 if node.op is ew.copysign else 2]
         gap = self.term(self._emit(ew.subtract, *sides)) if len(sides) > 1 else a
         return _sides(*sides), _Kink(gap.equals(0), self._square(gap))
@@ -237,17 +244,51 @@ def _side_tests(op: Any, operands: list[Operand]) -> Iterator[tuple[int, Operand
             yield position, test.operands[_LARGER[test.op]], test.operands[1 - _LARGER[test.op]]
 
 
+def _is_short(node: Node) -> bool:
+    """Whether it takes an extreme of at most two elements, or sums one."""
+    if node.op not in _LONGEST or node.result.type.dtype.kind != "f":
+        return False
+    shape = type_of(node.operands[0]).shape
+    return (
+        0
+        < (sizes.static_size(tuple(shape[k] for k in node.attrs["axes"])) or 0)
+        <= _LONGEST[node.op]
+    )
+
+
+class _Unreducing(Rewriter):
+    """Writes reductions as element-wise operations, through which kinks can be followed."""
+
+    def __init__(self, chosen: set[Node]) -> None:
+        super().__init__()
+        self.chosen = chosen
+
+    def visit(self, node: Node) -> None:
+        if node not in self.chosen:
+            self.copy(node)
+            return
+        x, parts = Term(self.builder, self.operand(node.operands[0])), []
+        for position in np.ndindex(*(x.shape[axis] for axis in node.attrs["axes"])):
+            items = views.whole(x.shape)
+            for axis, k in zip(node.attrs["axes"], position, strict=True):
+                items[axis] = views.Span(k, 1) if node.attrs["keepdims"] else views.At(k)
+            parts.append(views.index(x, items=tuple(items)))
+        self.mapping[node.result] = functools.reduce(node.op.combine, parts).operand
+
+
 def _differentiated(block: Block, order: int = 0) -> Iterator[tuple[Node, int]]:
-    """Element-wise nodes, and how many derivatives are taken of each."""
+    """The nodes that a derivative is taken of, and how many."""
     for node in block.nodes:
-        if order and _is_elementwise(node):
+        if order:
             yield node, order
         for region in node.regions:
             yield from _differentiated(region, order + (node.op in (VJP, JVP)))
 
 
 def complete_kinks(body: Block) -> Block:
-    nodes = dict(_differentiated(body))
+    if short := {node for node, order in _differentiated(body) if order > 1 and _is_short(node)}:
+        body = simplify(_Unreducing(short).region(body))
+    nodes = {node: order for node, order in _differentiated(body) if _is_elementwise(node)}
     folded = {_sides(*node.operands) for node in nodes if node.op is ew.absolute}
     sided = {
         node

@@ -19,6 +19,7 @@ from ad_compiler.transforms.loop_fusion import fuse_loops
 from ad_compiler.transforms.markers import remove_markers
 from ad_compiler.transforms.reciprocals import use_reciprocals
 from ad_compiler.transforms.references import resolve_references
+from ad_compiler.transforms.saturation import choose_slopes
 from ad_compiler.transforms.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.simplify import simplify
 from ad_compiler.transforms.stencils import gather_stencils
@@ -36,7 +37,7 @@ def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
 
 def differentiated(body: Block) -> Block:
     """From the frontend's IR to what readable source shows: calls of forwards and adjoints."""
-    body = _run(body, remove_dead_code, resolve_references, simplify)
+    body = _run(body, remove_dead_code, resolve_references, simplify, choose_slopes)
     return _run(body, lists_to_arrays, complete_kinks, expand, remove_markers, remove_dead_code)
 
 

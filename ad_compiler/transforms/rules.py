@@ -22,6 +22,7 @@ from ad_compiler.ir.nodes import (
     RECURSIVE,
     VJP,
     Block,
+    Const,
     Node,
     Operand,
     Var,
@@ -29,7 +30,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import INDEX
+from ad_compiler.ir.types import BOOL, INDEX
 from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import matrices, memory, reductions, routines, views
@@ -45,6 +46,14 @@ _LINEAR_IN: dict[Any, tuple[int, ...]] = {
     **dict.fromkeys((matrices.solve, matrices.solve_triangular, routines.recurrence), (1,)),
 }
 _MASKED = {ew.multiply: ew.times, ew.divide: ew.over}
+_COMPARISONS = (ew.equal, ew.not_equal, ew.less, ew.less_equal, ew.greater, ew.greater_equal)
+_TOLERANCE = 1e-6  # a comparison with so small a number asks whether there is a cotangent
+
+
+def _tests_for_zero(node: Node) -> bool:
+    if node.op in _COMPARISONS:
+        return any(isinstance(x, Const) and abs(x.value) <= _TOLERANCE for x in node.operands)
+    return node.op is ew.cast and node.result.type.dtype == BOOL
 
 
 class Rule:
@@ -83,6 +92,10 @@ class Rule:
             for var in uses(node)
         )
 
+    def _skips_zeros(self) -> bool:
+        """Whether it takes a shortcut for a cotangent of zero, which has a derivative even so."""
+        return any(self.varied(node) and _tests_for_zero(node) for node in self.block.walk())
+
     def _applied(self, seeds: Sequence[Operand], masked: bool = False) -> list[Term]:
         rewriter = _Masking(self) if masked else Rewriter(self.builder)
         shares = rewriter.splice(self.block, [*self.arguments, *seeds])
@@ -104,7 +117,7 @@ class Rule:
         builder.loop(body, [], stop=size)
 
     def gradients(self, seeds: Sequence[Operand], masked: bool, is_nested: bool) -> list[Term]:
-        if not (is_nested and self._iterates()):
+        if not (is_nested and (self._iterates() or self._skips_zeros())):
             return self._applied(seeds, masked)
         given = [Term(self.builder, seed) for seed in seeds]
         totals = list(map(memory.new, self._applied([ew.stop_gradient(d).operand for d in given])))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frontend.agreement import check_call
+from frontend.agreement import check_call, check_program
 from frontend.programs import sequences
 
 import ad_compiler as ad
@@ -102,6 +102,26 @@ def test_a_long_chain_of_early_returns(load):
     check_call(ad.compile(function, backend="python"), function, X + 0.01)
 
 
+@pytest.mark.parametrize("action", ["return x[0] * {}", "y = x[0] * {}"])
+def test_a_long_chain_of_elifs(load, action):
+    arms = "".join(f"    elif x[2] < {k / 50}:\n        {action.format(k)}\n" for k in range(130))
+    text = f"def f(x):\n    if x[2] < -9:\n        y = 1.0\n{arms}    else:\n        y = x[1]\n"
+    function = load(f"{text}    return y * y")["f"]
+    check_program(function, [X + 0.011, X + 1.011, X + 9], "numba")
+
+
+def test_a_long_chain_of_ors(load):
+    function = load("def f(x):\n    return " + " or ".join(f"x == {k}" for k in range(200)))["f"]
+    assert list(map(ad.compile(function), (0.0, 150.0, 0.5))) == [True, True, False]
+
+
+def test_deeper_nesting_than_python_takes_is_refused(load):
+    arms = "".join(f"np.sin(x + {k}) if x < {k} else " for k in range(130))
+    function = load(f"import numpy as np\ndef f(x):\n    return {arms} x")["f"]
+    with pytest.raises(ad.CompileError, match="nested too deeply"):
+        ad.compile(function, backend="numba")(1.0)
+
+
 def test_too_large_a_program_is_refused(monkeypatch):
     def function(x):
         layers = [np.sin, np.cos] * 5
@@ -165,8 +185,8 @@ def test_one_large_layer_does_not_set_the_pace(monkeypatch):
 
 
 def test_too_deep_a_nest_is_refused(load):
-    arms = "".join(f"    elif x[0] < {k}:\n        y = x[1] * {k}\n" for k in range(310))
-    function = load(f"def f(x):\n    if x[0] < -1:\n        y = 0.0\n{arms}    return y")["f"]
+    arms = "".join(f"x[1] * {k} if x[0] < {k} else " for k in range(310))
+    function = load(f"def f(x):\n    return {arms} 0.0")["f"]
     with pytest.raises(ad.CompileError, match="nested more than 300 deep"):
         ad.compile(function, backend="python")(X)
 

@@ -96,7 +96,9 @@ def test_the_batches_use_every_primitive_that_has_a_derivative(monkeypatch):
         checks.check_values(records(batch))
     for batch in DIFFERENTIATED.values():
         checks.check_derivatives(differentiable(batch))
-    assert unused == {"relu", "integer_quotient", "integer_mean"}  # only Tensors have them
+    only_for_tensors = {"relu", "integer_quotient", "integer_mean"}
+    # A pass puts these in without emitting them. test_singular_points.py runs them natively.
+    assert unused == only_for_tensors | {"rounded_tanh", "rounded_sigmoid"}
 
 
 def test_long_sorts_are_stable(native):

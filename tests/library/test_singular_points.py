@@ -52,3 +52,17 @@ def test_third_derivatives_of_routines():
 
     expected = -6 / 2.0**4 + 24 * 2.0 + special.polygamma(2, 2.0)
     assert ad.grad(ad.grad(ad.grad(chain)))(2.0) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+@pytest.mark.parametrize("mode", [ad.grad, ad.jacfwd])
+@pytest.mark.parametrize(
+    "function, slope",
+    [
+        (lambda z: -np.sum(np.log(1 - special.expit(z) + 1e-12)), 1),
+        (lambda z: -np.sum(np.log(1 - np.tanh(z / 2) ** 2 + 1e-12)), 1),
+    ],
+)
+def test_the_log_of_a_complement_that_rounding_has_spoilt(function, slope, mode, backend):
+    found = mode(ad.compile(function, backend=backend))(np.array([12, 15, 20, 25], np.float32))
+    np.testing.assert_allclose(found, [slope, slope, 0, 0], rtol=1e-4)

@@ -267,3 +267,16 @@ def test_a_weight_stays_put_while_it_is_frozen(optimizer):
         weight, bias = net.weight.item(), net.bias.item()
         step(Tensor([[1.0]]), Tensor([[0.0]]))
         assert (net.weight.item() != weight, net.bias.item() != bias) == (trains, True)
+
+
+def test_the_weight_of_a_focal_loss_is_refused():
+    labels = Tensor([1.0, 0.0])
+
+    def focal(z, hold):
+        weight = (labels - ops.sigmoid(z)) ** 2
+        weight = ops.stop_gradient(weight) if hold else weight
+        return ops.binary_cross_entropy_with_logits(z, labels, weight)
+
+    with pytest.raises(ad.CompileError, match="weights of `binary_cross_entropy_with_logits`"):
+        ad.grad(focal)(ops.zeros(2), False)
+    assert ad.grad(focal)(ops.zeros(2), True).tolist() == [-0.0625, 0.0625]

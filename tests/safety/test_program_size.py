@@ -42,8 +42,7 @@ TOO_LARGE = {
     ],
     "too many to unpack": ["return max(*np.zeros(10**9))"],
     "nested more than 300 deep": [
-        "if x[0] < 0: x = -x",
-        *(f"elif x[0] < {k}: x = x * {k}" for k in range(400)),
+        "return " + "".join(f"x * {k} if x[0] < {k} else " for k in range(400)) + "x",
     ],
     "nested more than 120 deep": ["def down(s): return down(s + '.')", "return down('')"],
     "change with every iteration": ["while np.sum(x) < 9:", "    x = x[None] * 2", "return x"],

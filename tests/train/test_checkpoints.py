@@ -70,10 +70,10 @@ def test_a_ckpt_as_mindspore_lays_it_out(tmp_path):
         "old_scalar": 7,
     }
     path.write_bytes(
-        value(b"w", [], b"BFloat16", b"\x20\xc0") + value(b"n", [], b"UInt64", bytes(8))
+        value(b"w", [], b"BFloat16", b"\x20\xc0") + value(b"n", [], b"Complex64", bytes(8))
     )
     assert load_checkpoint(path, filter_prefix="n")["w"].item() == -2.5
-    with pytest.raises(ValueError, match="'n' has the type 'UInt64'"):
+    with pytest.raises(ValueError, match="'n' has the type 'Complex64'"):
         load_checkpoint(path)
 
 

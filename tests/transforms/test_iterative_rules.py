@@ -67,3 +67,38 @@ def test_a_linear_rule_is_transposed_without_a_loop():
 
     assert "range(" not in str(ad.source(ad.compile(moved), np.ones(3), np.ones(3)))
     assert_allclose(ad.compile(moved)(np.ones(3), np.ones(3)), COMPLIANCE.sum(axis=1))
+
+
+def with_rule(function, backward):
+    custom = ad.custom_vjp(function)
+    custom.defvjp(lambda x: (function(x), x), backward)
+    return custom
+
+
+def skips_by_a_branch(x, g):
+    return (np.zeros_like(g) if not np.any(g) else g * np.exp(x),)
+
+
+def skips_by_a_tolerance(x, g):
+    return (np.where(abs(g) < 1e-12, 0.0, g * np.exp(x)),)
+
+
+@pytest.mark.parametrize("backward", [skips_by_a_branch, skips_by_a_tolerance])
+@pytest.mark.parametrize("outer", [ad.jacfwd, ad.jacrev])
+def test_a_rule_that_skips_zeros_has_curvature_at_a_perfect_fit(outer, backward):
+    exp = with_rule(lambda x: np.exp(x), backward)
+    hessian = outer(ad.grad(lambda x: np.sum((exp(x) - 1) ** 2)))(np.zeros(2))
+    np.testing.assert_allclose(hessian, 2 * np.eye(2))
+
+
+def overwrites(x, g):
+    g[x <= 0] = 0
+    x *= 2
+    return (g * x,)
+
+
+@pytest.mark.parametrize("transform", [ad.grad, ad.jacfwd])
+def test_a_rule_may_overwrite_what_it_is_given(transform):
+    ramp, x = with_rule(lambda x: np.maximum(x, 0) ** 2, overwrites), np.array([-1.0, 2.0])
+    assert transform(lambda x: np.sum(ramp(x)))(x).tolist() == [0, 4]
+    assert x.tolist() == [-1, 2]

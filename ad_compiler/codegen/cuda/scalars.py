@@ -47,7 +47,10 @@ _ON_FLOATS = {
 }
 _ON_BOOLEANS = {"add": "a | b", "multiply": "a & b", "maximum": "a | b", "minimum": "a & b"}
 _TEMPLATES = {"i": _ON_INTEGERS, "u": _ON_INTEGERS, "f": _ON_FLOATS, "b": _ON_BOOLEANS}
-_USERS_NAMES = {"lu_factor": "the factorisation behind `solve`, `inv` and `det`"}
+_USERS_NAMES = {
+    "lu_factor": "the factorisation behind `solve`, `inv` and `det`",
+    "svdvals": "`svd`",
+}
 _UNSUPPORTED = ("ndtri", "polygamma")
 
 

@@ -289,7 +289,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if any(asarray(condition).dtype != BOOL for condition in condlist):
         raise TypeError("the conditions of select must be boolean arrays")
     dtype = result_dtype([*map(weak, choicelist), weak(default)])
-    result = cast(asarray(default), dtype)
+    result = cast(weak(default), dtype)
     for condition, choice in list(zip(condlist, choicelist, strict=True))[::-1]:
         result = where(condition, choice, asarray(result))
     return as_ndarray(result)

@@ -38,6 +38,8 @@ def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
 
         def gathered(values: Any, number: int) -> Any:
             if otypes:
+                if np.dtype(otypes[number]).kind == "i":  # which raises for inf and NaN
+                    values = [int(value) for value in values]
                 return np.array(values, otypes[number]).reshape(shape)
             model = first[number] if isinstance(first, tuple) else first
             return np.array(values).astype(np.asarray(model).dtype).reshape(shape)

@@ -212,7 +212,7 @@ def _add_reduceat(array: Any, indices: Any, axis: Any = 0) -> Any:
     is_float = rows.dtype.kind == "f"
     totals = full((starts.size, *rows.shape[1:]), 0, FLOAT64 if is_float else INT64)
     indexing.add_at(totals, segment, pick(rows, arange(segment.size) + pick(shifts, segment)))
-    return shapes.moveaxis(cast(totals, rows.dtype) if is_float else totals, 0, axis)
+    return shapes.moveaxis(cast(totals, reductions.total_dtype(rows, None)), 0, axis)
 
 
 @provides("isin")
