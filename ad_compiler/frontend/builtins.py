@@ -26,6 +26,7 @@ from ad_compiler.frontend.values import (
     Range,
     Text,
     is_stand_in,
+    python_type,
     type_name,
 )
 from ad_compiler.ir.origin import CompileError
@@ -167,6 +168,8 @@ def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
         return round(value, ndigits)
     if value.kind is Kind.TENSOR and ndigits is None:
         return value.round()
+    if not hasattr(cls := python_type(value), "__round__") and value.kind is not Kind.TENSOR:
+        raise TypeError(f"type numpy.{cls.__name__} doesn't define __round__ method")
     if ndigits is None:
         return _int(machine, arithmetic.rint(value) if value.dtype.kind == "f" else value)
     if value.kind is Kind.PYTHON:

@@ -199,7 +199,7 @@ def _enclose(
     for param, operand in zip(params, operands, strict=True):
         if param.type.dtype in machine.assumed.stamped_arrays:
             machine.heap.provenance.addresses[param] = machine.heap.provenance.address(operand)
-    path, scopes = Path(Block(), None, None), len(machine.scopes)
+    path, scopes, origin = Path(Block(), None, None), len(machine.scopes), builder.origin
     # An enclosing derivative has yet to see the barriers.
     copier = Rewriter if differentiating.get() else WithoutBarriers
     marks = marking(differentiating.get() or op in (VJP, JVP))
@@ -219,6 +219,7 @@ def _enclose(
     except Exception as error:
         if machine.is_programs(error):  # what comes before the error has its effects
             del machine.scopes[scopes:]
+            builder.origin = origin
             function(list(inputs))
         raise
     if op in (VJP, JVP):

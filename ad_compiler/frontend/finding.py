@@ -18,20 +18,21 @@ def find_object(known: dict[int, Any], copy: Any, stamp: int) -> Any:
 
 
 def find_array(
-    known: dict[int, Any], copy: Any, stamp: int, is_view: int = 0, offset: int = 0, *strides: int
+    known: dict[int, Any], copy: Any, stamp: int, view: int = 0, offset: int = 0, *strides: int
 ) -> Any:
     """The array or the Tensor that has the values of `copy`, and the fields of this address."""
-    whole = known.get(stamp) if is_view else known.setdefault(stamp, copy) if stamp else copy
-    if whole is copy and not is_view:
+    whole = known.get(stamp) if view else known.setdefault(stamp, copy) if stamp else copy
+    if whole is copy and not view:
         return copy
     is_tensor = isinstance(copy, Concrete)
-    if not is_view and isinstance(whole, Concrete) == is_tensor:
+    if not view and isinstance(whole, Concrete) == is_tensor:
         return whole
     data = whole._data if isinstance(whole, Concrete) else whole
     if not isinstance(data, np.ndarray) or not copy.size:  # memory on a GPU has no views
         return copy
-    view = _part(data, copy.shape, offset, strides) if is_view else data.view()
-    return copy if view is None else Concrete.wrap(view) if is_tensor else view
+    part = _part(data, copy.shape, offset, strides) if view else data.view()
+    part = copy if part is None else Concrete.wrap(part) if is_tensor else part
+    return find_object(known, part, max(view, 0))
 
 
 def _part(whole: Any, shape: Sequence[int], offset: int, strides: Sequence[int]) -> Any:

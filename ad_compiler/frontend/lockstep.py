@@ -71,6 +71,8 @@ def _constants(variant: Variant, case: Case) -> dict[Operand, Const]:
 def _is_light(node: Node) -> bool:
     """Whether a case that does not need this node may run it all the same."""
     is_pure = isinstance(node.op, ew.Elementwise) or node.op in (ew.cast, memory.copy)
+    if node.op in (ew.floor_divide, ew.remainder) and node.result.type.dtype == INT64:
+        return isinstance(node.operands[1], Const)  # in readable source, a zero would raise
     return node.op is memory.check or (is_pure and not node.result.type.shape)
 
 

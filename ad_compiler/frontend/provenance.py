@@ -31,14 +31,12 @@ class Address(NamedTuple):
     """An array within the one that has `stamp`, counted in elements as if that were in C order."""
 
     stamp: Extent
-    is_view: Extent = 0
+    view: Extent = 0  # the stamp of the view itself, -1 if that is unknown, and 0 for no view
     offset: Extent = 0
     strides: Sequence[Extent] = ()
 
     def fields(self, with_views: bool) -> list[Extent]:
-        return (
-            [self.stamp, self.is_view, self.offset, *self.strides] if with_views else [self.stamp]
-        )
+        return [self.stamp, self.view, self.offset, *self.strides] if with_views else [self.stamp]
 
 
 @dataclass
@@ -78,6 +76,9 @@ class Provenance:
         weighted = (k * _ITERATIONS**level for level, k in enumerate(reversed(iterations)))
         return number + _PLACES * sum(weighted)
 
+    def view_stamp(self, view: Var) -> Extent:
+        return -1 if (stamp := self.stamp(view, view.serial)) == UNKNOWN else stamp
+
     def address(self, operand: Any, with_views: bool = True) -> Address:
         root, chain = view_chain(operand)
         if chain and not with_views:
@@ -88,7 +89,7 @@ class Provenance:
         if not found.strides:
             found = found._replace(strides=dense_strides(type_of(root).shape))
         for node in chain:
-            found = _through(node, found._replace(is_view=1))
+            found = _through(node, found._replace(view=self.view_stamp(node.result)))
         return found
 
 

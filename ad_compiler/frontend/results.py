@@ -439,9 +439,13 @@ class Results:
         if is_alike and not chain:
             return entry.holder  # type: ignore[union-attr]
         is_seen = is_alike or base in self._shared
-        if chain and is_seen and value.kind is Kind.NDARRAY and type_of(base).shape:
-            return self._replayed(base, chain)
         with_views = self.machine.assumed.stamped_arrays.get(value.dtype)
+        if chain and is_seen and value.kind is Kind.NDARRAY and type_of(base).shape:
+            view = self._replayed(base, chain)
+            if not with_views:
+                return view
+            stamp = self._text(integer(provenance.view_stamp(chain[-1].result)))
+            return f"{self._finder(finding.find_object)}(known, {view}, max({stamp}, 0))"
         if with_views is None and not is_callers:
             return None
         fields = provenance.address(value.operand).fields(bool(with_views or chain))

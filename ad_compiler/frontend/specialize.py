@@ -27,6 +27,7 @@ from ad_compiler.ir.nodes import Block, free_variables
 from ad_compiler.ir.origin import CompileError, Origin, explained
 from ad_compiler.library.facts import Respecialize
 from ad_compiler.library.staging import NeedsConstant, Unreachable, staging
+from ad_compiler.primitives import memory
 
 # The evaluator takes many Python frames for each of the program's.
 _FRAMES = 12_000
@@ -145,7 +146,7 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
         try:
             value = machine.call(function, values, dict(named))
         except Exception as error:
-            if not machine.is_programs(error) or not _has_effects(machine):
+            if not machine.is_programs(error) or not _must_run(machine, error):
                 raise
             value, failure = None, _located(error, machine)
         with machine.not_unwinding():
@@ -171,7 +172,9 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
     return Program(body, inputs, results, failure, builder.is_exposed, assumed.careful, *unwinding)
 
 
-def _has_effects(machine: Interpreter) -> bool:
-    """Whether what has been evaluated must run, although an error is certain to follow."""
+def _must_run(machine: Interpreter, error: Exception) -> bool:
+    """Whether what has been evaluated has effects, or may fail in another way, before `error`."""
     body = Block(list(machine.inputs.parameters), machine.builder.block.nodes)
-    return bool(machine.heap.initial) or Sharing(body).is_seen_outside()
+    earlier = {node.attrs["error"] for node in body.walk() if node.op is memory.check}
+    has_rival = bool(earlier - {type(error), CompileError})
+    return has_rival or bool(machine.heap.initial) or Sharing(body).is_seen_outside()

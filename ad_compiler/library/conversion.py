@@ -9,7 +9,7 @@ import numpy as np
 
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.sizes import Extent, Shape
-from ad_compiler.ir.types import INT64, DType
+from ad_compiler.ir.types import BOOL, INT64, DType
 from ad_compiler.library.array import Array, Concrete, Kind
 from ad_compiler.library.promotion import default_float, dtype_of, result_dtype
 from ad_compiler.library.staging import (
@@ -91,6 +91,18 @@ def with_extents(x: Array, extents: Shape, message: str, *details: Any) -> Array
     return x if x.extents == tuple(extents) else apply(views.broadcast, x, shape=tuple(extents))
 
 
+def _require_range(number: Any, dtype: DType) -> None:
+    """NumPy wraps an array round, but not a Python number."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if number.dtype == INT64:
+        message = f"Python integer {{}} out of bounds for {dtype}"
+        require((number >= low) & (number <= high), OverflowError, message, number, implicit=False)
+        return
+    require(number == number, ValueError, "cannot convert float NaN to integer", implicit=False)
+    fits = ((number > low - 1.0) | (number == float(low))) & (number < high + 1.0)
+    require(fits, OverflowError, f"this float is out of bounds for {dtype}", implicit=False)
+
+
 def cast(x: Any, dtype: DType) -> Any:
     """`x` with this dtype: the same array if it already has it."""
     if kind_of(x) is Kind.PYTHON and not isinstance(x, Array):
@@ -99,10 +111,8 @@ def cast(x: Any, dtype: DType) -> Any:
     x = x if isinstance(x, Array) else asarray(x)
     if x.dtype == dtype:
         return x
-    if x.kind is Kind.PYTHON and x.dtype == INT64 and dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        message = f"Python integer {{}} out of bounds for {dtype}"
-        require((x >= limits.min) & (x <= limits.max), OverflowError, message, x, implicit=False)
+    if x.kind is Kind.PYTHON and x.dtype != BOOL and dtype.kind in "iu":
+        _require_range(x, dtype)
     if isinstance(x, Staged) and (known := current().conversions.get((x.operand, dtype))):
         return Staged(known, x.kind)
     return retag(apply(ew.cast, x, dtype=dtype), x.kind)

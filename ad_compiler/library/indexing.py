@@ -22,6 +22,7 @@ from ad_compiler.library.staging import (
     extent_of,
     facts,
     integer,
+    kind_of,
     new_extent,
     require,
 )
@@ -213,8 +214,11 @@ def getitem(x: Any, key: Any) -> Any:
 def _store(primitive: Any, x: Array, key: Any, value: Any) -> None:
     if x.kind < Kind.NDARRAY:
         raise TypeError("a scalar does not support item assignment")
-    value, selection = cast(value, x.dtype), _select(x, key)
-    extents = selection.extents
+    selection, is_signed = _select(x, key), x.kind is Kind.NDARRAY and x.dtype.kind == "i"
+    is_scalar = kind_of(value) is Kind.SCALAR and not selection.indices
+    if is_signed and is_scalar and not np.can_cast(value.dtype, x.dtype):
+        value = arithmetic.as_python(asarray(value))  # as NumPy does, so it must be in range
+    value, extents = cast(value, x.dtype), selection.extents
     while value.ndim > len(extents) and value.shape[0] == 1:
         value = getitem(value, (0, ...))
     value = fit(value, extents)

@@ -1,12 +1,14 @@
 """A number has the type and the value that plain Python gives it on the path that is taken."""
 
 import inspect
+import math
 
 import numpy as np
 import pytest
 from codegen.flattening import loops_in, run_flattened
 from frontend.agreement import finite_differences
 from frontend.programs import number_types
+from frontend.twins import check_twins
 
 import ad_compiler as ad
 
@@ -136,3 +138,41 @@ def test_vectorize_takes_the_dtype_of_the_first_result(first):
 
     x = np.array([first, 2.5, 1.0])
     np.testing.assert_array_equal(ad.compile(clipped)(x), clipped(x), strict=True)
+
+
+def stores(x, value):
+    x[0] = value
+    return x
+
+
+def divides_first(x, value):
+    return 1 / value + math.log1p(-1)
+
+
+def takes_remainders(x, value):
+    rest = 1000
+    for _ in x:
+        rest = rest % (rest or 1.0)
+    return rest
+
+
+def picks_a_view(x, value):
+    tail = x[1:]
+    return tail, x if value else tail, x[1:]
+
+
+@pytest.mark.parametrize("way", ["python", "native"])
+@pytest.mark.parametrize(
+    "function, values",
+    [
+        (stores, [-2.5, 710.5, 1e30, np.float64(710.5), np.int64(710), np.int64(-2)]),
+        (lambda x, value: stores(x, value * math.inf), [0.0]),
+        (divides_first, [0.0, 1.0]),
+        (takes_remainders, [0.0]),
+        (picks_a_view, [0.0, 1.0]),
+        (lambda x, value: round(x[0] > value), [0.0]),
+    ],
+)
+def test_what_random_programs_found(function, values, way):
+    for value in values:
+        check_twins(function, np.zeros(20, np.int8), value, way=way)

@@ -144,7 +144,10 @@ class Plain:
         when = " after an error" if outcome.error else ""
         for aspect in ASPECTS:
             for key in dict.fromkeys(key for key in [*expected, *got] if key[0] == aspect):
-                if got.get(key) == expected.get(key):
+                pair = got.get(key), expected.get(key)
+                # docs/guarantees.md: `value_and_grad` may give NumPy's float for Python's.
+                is_value = self.function == "loss" and key == ("type", "result")
+                if pair[0] == pair[1] or (is_value and pair == ("float64", "float")):
                     continue
                 if got.get(key) in self._others(call, key, 1):
                     return False

@@ -26,14 +26,14 @@ SWEPT = [
 EXCUSED = {
     r"gradient-1, .*(huge|overflow)|kl_div, .*(offset|near one)": "theirs loses all its digits",
     r"beta.pdf, float64, subnormal": "SciPy raises where a step overflows",
-    r"nancumsum, long, float16": "NumPy's total stops growing",
+    r"(nancumsum|norm.*), long, float16": "NumPy's total stops growing",
     r"(lognorm|t).logpdf, u?int8|factorial, u?int8": "SciPy computes in the narrow dtype",
     r"(binom|bernoulli|factorial|add.at|histogram|gradient|trapezoid).*, bool": "one of us raises",
     r"special.beta, (float64, large|int64)": "SciPy is further from the true value",
     r"select, uint8": "NumPy raises another error for a negative default",
     r"mean-1, u?int8": "NumPy's total wraps round in `out`",
-    r"(logsumexp|nanquantile|nanpercentile), empty": "the shape or the error is an accident",
-    r"(ptp|median|norm.*), orders": "it is smooth only along a line, where the order is fixed",
+    r"(logsumexp|nanquantile|nanpercentile|scipy.linalg.norm), empty": "theirs is an accident",
+    r"(ptp|median|norm.*|[cp]dist), orders": "it is smooth only along a line",
 }
 
 

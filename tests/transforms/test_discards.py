@@ -188,3 +188,11 @@ def test_causal_attention_with_left_padding():
     expected = run(x[:, 1:], [False, False])
     assert np.isfinite(expected).all()
     assert_allclose(run(x, [True, False, False]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("inner", [ad.grad, ad.jacfwd])
+@pytest.mark.parametrize("outer", [ad.jacrev, ad.jacfwd])
+def test_a_discarded_divisor_at_second_order(outer, inner):
+    signs = np.array([1.0, -1.0])
+    hessian = outer(inner(lambda y: np.sum((y / np.log(y * signs))[signs > 0])))(np.full(2, np.e))
+    np.testing.assert_allclose(hessian, [[1 / np.e, 0], [0, 0]])
