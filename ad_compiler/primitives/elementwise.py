@@ -117,7 +117,7 @@ def _masked(d: Term) -> Term:
     return MaskedTerm(d.builder, d.operand)
 
 
-def _unless_discarded(factor: Term, d: Term) -> Term:
+def unless_discarded(factor: Term, d: Term) -> Term:
     """Zero for an inf or a NaN that a masked zero is to win over."""
     if not isinstance(d, MaskedTerm):
         return factor
@@ -247,7 +247,7 @@ times: Elementwise = define(
     "times(a, b)",
     "select(a == zero, zero, a * b)",
     lambda d, y, a, b: _masked(d) * b,
-    lambda d, y, a, b: times(_unless_discarded(a, d), d),
+    lambda d, y, a, b: times(unless_discarded(a, d), d),
     noun="product",
 )
 over = define(
@@ -255,7 +255,7 @@ over = define(
     "over(a, b)",
     "select(a == zero, zero, a / b)",
     lambda d, y, a, b: _masked(d) / b,
-    lambda d, y, a, b: -times(_unless_discarded(y, d), _masked(d) / b),
+    lambda d, y, a, b: -times(unless_discarded(y, d), _masked(d) / b),
     cost=4,
     noun="quotient",
 )

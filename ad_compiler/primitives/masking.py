@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.primitives.core import MaskedTerm, Term
-from ad_compiler.primitives.elementwise import define, divide, over, times
+from ad_compiler.primitives.elementwise import define, divide, over, times, unless_discarded
 
 # Whether a derivative is there at all. Unlike a user's comparison, it keeps a rule linear.
 is_present = define("is_present", "a != 0", "a != zero", predicate=True, noun="used")
@@ -25,6 +25,17 @@ class SaturatedCotangent(MaskedTerm):
 
     def __truediv__(self, other: Any) -> Term:
         return type(self)(self.builder, divide(self, other).operand)
+
+
+class InnerSaturatedCotangent(SaturatedCotangent):
+    """Drops the infinite factor that it wins over, which an outer derivative would meet again."""
+
+    __slots__ = ()
+
+    def __mul__(self, other: Any) -> Term:
+        return super().__mul__(unless_discarded(other, self) if isinstance(other, Term) else other)
+
+    __rmul__ = __mul__
 
 
 class SaturatedTangent(Term):

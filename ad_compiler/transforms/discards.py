@@ -142,7 +142,8 @@ class Discards:
     def _discard(self, source: Any, target: Any, node: Node) -> Discard:
         op = node.op
         is_outer = self._depths.get(source, 0) < self._depths[node] + (op is IF)
-        is_factor = op in (ew.times, ew.over) and source is not node.operands[0]
+        winner = 0 if op in (ew.times, ew.over) else node.attrs.get("masked")
+        is_factor = winner is not None and source is not node.operands[winner]
         if op is memory.read:
             is_part = is_view(node.operands[0]) or len(node.operands) > 1
         else:

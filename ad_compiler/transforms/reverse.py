@@ -34,7 +34,7 @@ from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, zeros
-from ad_compiler.primitives.masking import SaturatedCotangent, is_present
+from ad_compiler.primitives.masking import InnerSaturatedCotangent, SaturatedCotangent, is_present
 from ad_compiler.transforms.activity import Activity, differentiable_positions
 from ad_compiler.transforms.checkpoints import Checkpoints
 from ad_compiler.transforms.closing import Closed, refuse_shared_memory
@@ -140,7 +140,8 @@ class _Reverse:
             is_traced = may_cancel and (self.is_nested or not is_length(node))
             return share_where_used(partial, d, self.uses.of(result) if is_traced else None)
         is_saturated = result in discards.absorbed and not (is_steep(node) or is_bounded(node))
-        return partial(SaturatedCotangent(self.builder, d.operand) if is_saturated else d)
+        saturated = InnerSaturatedCotangent if self.is_nested else SaturatedCotangent
+        return partial(saturated(self.builder, d.operand) if is_saturated else d)
 
     def _share(self, node: Node, position: int, d: Term) -> Term | None:
         y, first, *others = map(self.term, (node.result, *node.operands))

@@ -44,7 +44,8 @@ _CORRECTION = "is_correction"
 _UNRESOLVED = (
     LinAlgError,
     "this derivative cannot be found at a repeated eigenvalue or singular value, or a singular "
-    "value of zero. Scale all the vectors at once, as in (V * f(w)) @ V.T, or move them apart",
+    "value of zero. Move them apart, or, for a first derivative, scale all the vectors at once, "
+    "as in (V * f(w)) @ V.T",
 )
 
 

@@ -90,11 +90,14 @@ class _Tracer:
 
     def _through_elementwise(self, node: Node, position: int, usage: Usage) -> Usage:
         """The same in either direction."""
-        mask, chosen = mask_of(node, position, self.activity), None
+        is_masked = node.op in (ew.times, ew.over) and position == 1
+        mask = node.operands[0] if is_masked else mask_of(node, position, self.activity)
+        chosen = None
         if node.op in _CHOICES:
             chosen = _CHOICES[node.op](position, *map(self.term, node.operands))
         elif mask is not None:  # an outer derivative may be by it
-            chosen, usage = is_present(self.term(mask)), usage._replace(is_exact=False)
+            chosen = is_present(self.term(mask))
+            usage = usage._replace(is_exact=False, is_scaled=usage.is_scaled or is_masked)
         elif node.op not in _SUMS and not _is_by_constant(node):
             return usage._replace(is_scaled=True)
         if chosen is None:

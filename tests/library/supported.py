@@ -63,7 +63,9 @@ unique. What can be differentiated there depends on how they are used:
 
 A result that depends on which vectors were chosen has no derivative: reverse mode raises
 `LinAlgError`, and forward mode holds the choice fixed. Take the values from the decomposition: those
-recomputed from the vectors, as `diag(V.T @ A @ V)`, are not recognised as repeated.
+recomputed from the vectors, as `diag(V.T @ A @ V)`, are not recognised as repeated. A second
+derivative divides by the squares of the gaps, so for it values count as equal within a relative
+6e-6, or 3e-4 in float32.
 
 In the tables, names are NumPy's unless they name another module; `.sum` is a member of arrays.
 """  # noqa: E501

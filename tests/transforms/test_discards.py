@@ -87,6 +87,9 @@ CASES = {
     "temperature": (lambda t: np.sum(np.exp(CUTS[:3] / t)), np.array(0.7)),
     "overflowing sigmoid": (lambda x: np.sum(1 / (1 + np.exp(-x))), np.array([-800.0, 0])),
     "unreachable states": (hidden_markov, noise(4, 3)),
+    "scaled rows": (lambda a: ((CUTS[:3, None] * a) @ a[1])[1:].sum(), noise(3, 2)),
+    "two divisions": (lambda y: np.sum((y / (y * y / np.arange(3)))[1:]), noise(3)),
+    "two divisions by a mask": (lambda y: np.sum((y / (y / (y > 0)))[y > 0] * y[0]), noise(3)),
     "custom rule": (lambda x: np.where(x > 0, root(x), 0).sum(), np.array([-1.0, 4])),
 }
 
@@ -117,6 +120,7 @@ def test_in_forward_mode_and_at_second_order(name, monkeypatch):
     expected = derivative_along(gradient, x, direction)
     assert np.isfinite(expected).all()
     assert_allclose(ad.jvp(gradient, x, direction)[1], expected, rtol=1e-4, atol=1e-6)
+    assert_allclose(ad.vjp(gradient, x)[1](direction)[0], expected, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("jacobian", [ad.jacrev, ad.jacfwd])
