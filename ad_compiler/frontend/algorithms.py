@@ -126,9 +126,30 @@ def _sorted_at_run_time(items: Any, keys: Any, reverse: Any) -> Any:
     count = len(items)
     if count == 0:
         return items
+    if count > 1 and isinstance(keys[0], float | np.floating | tuple):
+        for key in keys:
+            _refuse_nan(key)
     # Sorting the reversed list and reversing the result keeps equal items in their order.
     order = _stable_order(keys[::-1] if reverse else keys)
     return [items[count - 1 - order[count - 1 - k] if reverse else order[k]] for k in range(count)]
+
+
+@parsed
+def _refuse_nan(key: Any) -> None:
+    """Where Python leaves a NaN, and the items round it, depends on the steps of its algorithm."""
+    if isinstance(key, tuple):
+        for part in key:
+            _refuse_nan(part)
+    elif isinstance(key, float | np.floating) and key != key:
+        _unordered()
+
+
+@form()
+def _unordered(machine: Any = None) -> None:
+    machine.refuse_if_reached(
+        "a NaN is among the keys that are sorted, so they have no order",
+        "Leave it out, or use `np.sort` or `np.argsort`, which put it last.",
+    )
 
 
 @parsed

@@ -15,7 +15,14 @@ from ad_compiler.frontend.machine import Machine, Path
 from ad_compiler.frontend.merging import collector
 from ad_compiler.frontend.rebuilding import call_rebuilt
 from ad_compiler.frontend.templates import Group, opened
-from ad_compiler.frontend.values import NUMBERS, Choice, Lookup, StagedParameter, grown
+from ad_compiler.frontend.values import (
+    NUMBERS,
+    Choice,
+    Lookup,
+    StagedParameter,
+    grown,
+    is_special_number,
+)
 from ad_compiler.frontend.variants import Variant
 from ad_compiler.ir.builder import Rewriter, twins
 from ad_compiler.ir.nodes import (
@@ -97,6 +104,16 @@ class Leaves:
         remaining = iter(items)
 
         def replacement(leaf: Any) -> Any:
+            if (
+                keep_others
+                and is_special_number(leaf)
+                and isinstance(leaf, float)
+                and self.chosen(leaf)
+            ):
+                raise CompileError(
+                    f"a {type(leaf).__name__} would lose its class in this transform",
+                    "Convert it with `float` first.",
+                )
             return next(remaining) if self.chosen(leaf) else leaf if keep_others else None
 
         return map_leaves(self.machine, replacement, self.value, shares=keep_others)

@@ -25,12 +25,17 @@ def is_same(machine: Machine, a: Any, b: Any) -> Any:
     return _is_same(machine, a, b)
 
 
+def tell_views_apart(machine: Machine, value: Any) -> None:
+    """For an array that is met twice, since either may stand for a view of the other."""
+    if isinstance(value, Staged) and value.kind is Kind.NDARRAY and not machine.assumed.views_apart:
+        machine.assumed.views_apart = True
+        raise Reconsider
+
+
 @dispatched
 def _is_same(machine: Machine, a: Any, b: Any) -> Any:
     if a is b:
-        if isinstance(a, Staged) and a.kind is Kind.NDARRAY and not machine.assumed.views_apart:
-            machine.assumed.views_apart = True  # either may stand for a view of the other
-            raise Reconsider
+        tell_views_apart(machine, a)
         return True
     if isinstance(a, Staged) and isinstance(b, Staged):
         answer = _between_arrays(a, b)

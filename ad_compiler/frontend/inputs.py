@@ -28,6 +28,7 @@ from ad_compiler.frontend.values import (
     Deque,
     StagedParameter,
     identical,
+    is_special_number,
     is_tuple,
     rebuild_tuple,
 )
@@ -262,6 +263,10 @@ class Inputs:
             self.copies[id(taken)] = contents_of(taken), source
             if hasattr(value, "__dict__"):
                 self.heap.fresh_object(taken, EXTERNAL)
+                is_own = value.__dict__ is value  # its items are its attributes
+                self.require(f"({source.text}.__dict__ is {source.text}) is {is_own}")
+                if is_own:
+                    self.heap.fields[id(taken)] = taken
         elif isinstance(value, types.FunctionType):
             # By its code, so that a closure made afresh for each call is compiled only once.
             self.require(f"{source.text}.__code__ is {self.constant(value.__code__)}")
@@ -274,9 +279,24 @@ class Inputs:
 
     def require_distinct(self, taken: Any) -> None:
         """Guard that no other path leads to an object that the call changes."""
-        for _, other, _ in self._by_id.values():
+        entries = self._by_id.values()
+        own = {id(part) for value, each, _ in entries if each is taken for part in _stores(value)}
+        for value, other, source in entries:
             if other is not taken:
                 self.require_apart(taken, other)
+                if own.intersection(map(id, _stores(value))):
+                    raise CompileError(
+                        f"a {type(taken).__name__} is changed, and shares a `__dict__` with "
+                        f"`{source.name or 'an argument'}`",
+                        "Reach those attributes through one of the two.",
+                    )
+
+    def require_separate(self, values: Iterable[Any]) -> None:
+        """Guard that the objects and arrays from outside among these stay as many as they are."""
+        wanted = {id(x.operand if isinstance(x, Staged) else x) for x in values}
+        places = (place for _, taken, place in self._by_id.values() if id(taken) in wanted)
+        if len(texts := [self._unstable(place).text for place in places]) > 1:
+            self.require(f"len(set(map(id, ({', '.join(texts)})))) == {len(texts)}")
 
     def require_apart(self, a: Any, b: Any) -> None:
         """Guard that two objects from outside, which are not one now, never are."""
@@ -304,7 +324,7 @@ class Inputs:
         if is_float and self.assumed.constant_floats and not source.is_argument:
             varies = False
         varies = varies or math.isnan(value) if is_float else varies and abs(int(value)) < 2**63
-        if not varies:
+        if not varies or (is_special_number(value) and value == value):
             self._equal(value, source)
             if is_float and value == 0:
                 sign = f"{self.constant(math.copysign)}(1, {source.text})"
@@ -351,7 +371,8 @@ class Inputs:
         is_tensor = isinstance(value, Concrete)
         if not is_tensor and type(value) not in (np.ndarray, np.memmap):
             raise CompileError(
-                f"`{source.name}` is a {type(value).__name__}, whose rules differ from ndarray's",
+                f"`{source.name or 'an argument'}` is a {type(value).__name__}, whose rules differ "
+                "from ndarray's",
                 "Convert it with np.asarray first.",
             )
         data = value._data if is_tensor else value
@@ -433,6 +454,10 @@ def _is_mutable_key(key: Any) -> bool:
     is_frozen = getattr(getattr(key, "__dataclass_params__", None), "frozen", False)
     is_open = hasattr(key, "__dict__") and not (is_frozen or isinstance(key, _BY_VALUE + NUMBERS))
     return (is_open or type(key).__hash__ is object.__hash__) and not isinstance(key, Concrete)
+
+
+def _stores(value: Any) -> tuple[Any, Any]:
+    return value, getattr(value, "__dict__", value)
 
 
 def _twin_of(container: Any) -> Any:

@@ -6,7 +6,6 @@ template leaves open, and `build` turns fresh variables back into a value.
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,6 +38,7 @@ from ad_compiler.frontend.values import (
     StagedParameter,
     Text,
     grown,
+    is_special_number,
     rebuild_tuple,
 )
 from ad_compiler.frontend.variants import Variant
@@ -91,7 +91,7 @@ class Merger:
         return _fields_of(value) if type(value) in _COMPOSITES else self.parts(value)
 
     def describe(self, value: Any, enclosing: tuple[int, ...] = ()) -> Template:
-        if isinstance(value, NUMBERS) and not isinstance(value, enum.Enum):
+        if isinstance(value, NUMBERS) and not is_special_number(value):
             if type(value) is int and not -(2**63) <= value < 2**63:
                 return Same(value)
             return Same(value, Leaf(dtype_of(value), kind_of(value)))
@@ -217,8 +217,8 @@ class Merger:
         if len(present) < len(options):
             raise NeedsConstant(*_TOO_MANY_TYPES)
         tag: Any = next(iter(present), 0)
-        if isinstance(value, Choice) and list(present) == list(range(len(present))):
-            tag = value.tag
+        if isinstance(value, Choice) and list(present) == list(range(tag, tag + len(present))):
+            tag = value.tag + tag if tag else value.tag
         elif isinstance(value, Choice):
             for own, position in enumerate(present):
                 tag = arithmetic.where(value.tag == own, position, tag)

@@ -323,7 +323,7 @@ def _from_outside(machine: Machine, owner: Any, name: str) -> Any:
 
 def _instance_attribute(machine: Machine, owner: Any, name: str) -> Any:
     fields = machine.heap.fields[id(owner)]
-    if name in fields or machine.heap.birth(owner) != EXTERNAL:
+    if name in fields or fields is owner or machine.heap.birth(owner) != EXTERNAL:
         return fields.get(name, UNBOUND)
     member = class_member(type(owner), name)[1]
     in_slot = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
@@ -402,6 +402,20 @@ def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
         machine.call(method or types.MethodType(setter, owner), (name, value))
 
 
+def set_again(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    """Assign what an in-place operator has given back, if that does more than nothing."""
+    if isinstance(owner, Choice):
+        return machine.dispatch(lambda option: set_again(machine, option, name, value), owner)
+    if isinstance(owner, Versioned | Staged | type | types.ModuleType):
+        return None
+    is_plain = id(owner) in machine.heap.fields and not (
+        _is_users(class_member(type(owner), "__setattr__"))
+        or _is_users(class_member(type(owner), name))
+    )
+    if not is_plain or _instance_attribute(machine, owner, name) is UNBOUND:
+        set_attribute(machine, owner, name, value)
+
+
 @form(object.__setattr__, types.SimpleNamespace.__setattr__)
 def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
     member = class_member(type(owner), name)[1]
@@ -421,7 +435,10 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
         is_closed and not isinstance(owner, Lookup) and not stand_ins.has(machine, owner, name)
     ):
         raise AttributeError(_missing(owner, name))
-    if fields is None or isinstance(member, property):
+    is_field = isinstance(owner, tuple) and name in getattr(owner, "_fields", ())
+    if is_field or (isinstance(member, property) and fields is not None):
+        raise AttributeError(f"the attribute {name!r} of this {type_name(owner)} has no setter")
+    if fields is None or name == "__dict__":
         raise CompileError(
             f"the attribute `{name}` of this {type_name(owner)} cannot be set in compiled code",
             "Keep the value in a variable, an array or a Parameter.",

@@ -257,14 +257,16 @@ class Executor(Evaluator):
         elif isinstance(target, gast.Attribute):
             owner, name = self.visit(target.value), self.mangled(target.attr)
             old = objects.get_attribute(machine, owner, name)
-            if (new := updated(old)) is not old:
-                objects.set_attribute(machine, owner, name, new)
+            new = updated(old)
+            (objects.set_again if new is old else objects.set_attribute)(machine, owner, name, new)
         else:
             container, key = self.visit(target.value), self.visit(target.slice)
             old = subscripts.get_item(machine, container, key)
-            is_item = not isinstance(container, Staged)
+            is_item = not isinstance(container, Staged | tuple)
+            is_item = is_item and not objects.special_method(machine, container, "__setitem__")
             source = getattr(getattr(old, "operand", None), "node", None)
             is_view = old is container or (source is not None and source.op is views.index)
+            is_view = is_view and isinstance(container, Staged)
             if (new := updated(old)) is not old or not (is_item or is_view):
                 subscripts.set_item(machine, container, key, new)
 

@@ -14,7 +14,7 @@ import types
 import typing
 from typing import Any
 
-from ad_compiler.frontend import iteration, iterators, lists, methods, objects
+from ad_compiler.frontend import identity, iteration, iterators, lists, methods, objects
 from ad_compiler.frontend.forms import typed_form, written_in_python
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import form
@@ -96,12 +96,14 @@ def _from_keys(machine: Machine, keys: Any, value: Any = None) -> Any:
     )
 
 
-def _copied(machine: Machine, value: Any, memo: dict[int, Any] | None) -> Any:
+def _copied(machine: Machine, value: Any, memo: dict[Any, Any] | None) -> Any:
     """A shallow copy, or with a memo a deep one."""
     if isinstance(value, Choice | Variant):
         return machine.dispatch(lambda option: _copied(machine, option, memo and dict(memo)), value)
-    if memo is not None and id(value) in memo:
-        return memo[id(value)][1]
+    key = (value.operand, value.kind) if isinstance(value, Staged) else id(value)
+    if memo is not None and key in memo:
+        identity.tell_views_apart(machine, value)
+        return memo[key][1]
     hook = objects.special_method(machine, value, "__copy__" if memo is None else "__deepcopy__")
     if hook or (
         id(value) in machine.heap.fields
@@ -131,12 +133,19 @@ def _copied(machine: Machine, value: Any, memo: dict[int, Any] | None) -> Any:
     else:
         twin = value
     if memo is not None:
-        memo[id(value)] = value, twin  # holding `value` keeps its id its own
+        memo[key] = value, twin  # holding `value` keeps its id its own
     return twin
 
 
 form(copy.copy)(lambda machine, value: _copied(machine, value, None))
-form(copy.deepcopy)(lambda machine, value: _copied(machine, value, {}))
+
+
+@form(copy.deepcopy)
+def _deep_copy(machine: Machine, value: Any) -> Any:
+    memo: dict[Any, Any] = {}
+    twin = _copied(machine, value, memo)
+    machine.inputs.require_separate(original for original, _ in memo.values())
+    return twin
 
 
 def _class_of(value: Any) -> Any:

@@ -238,6 +238,11 @@ def identical(a: Any, b: Any) -> bool:
     return isinstance(a, (*IMMUTABLE, frozenset)) and a == b
 
 
+def is_special_number(value: Any) -> bool:
+    """Whether it is of a subclass, which a run-time number could not stand for."""
+    return isinstance(value, NUMBERS) and type(value).__module__ not in ("builtins", "numpy")
+
+
 def is_tuple(value: Any) -> bool:
     """Whether `value` can be rebuilt from its items, as `sys.float_info` and its like cannot."""
     return isinstance(value, tuple) and not hasattr(type(value), "n_sequence_fields")

@@ -176,3 +176,28 @@ def picks_a_view(x, value):
 def test_what_random_programs_found(function, values, way):
     for value in values:
         check_twins(function, np.zeros(20, np.int8), value, way=way)
+
+
+class Degrees(float):
+    def radians(self):
+        return self * np.pi / 180
+
+
+def test_a_number_of_a_subclass_keeps_its_class():
+    def angle(a, flag):
+        a = a if flag > 0 else 1.0
+        return a.radians() if isinstance(a, Degrees) else a
+
+    function = ad.compile(angle, backend="python")
+    for args in [(Degrees(90), 1.0), (Degrees(45), 1.0), (45.0, 1.0), (Degrees(45), -1.0)]:
+        assert function(*args) == angle(*args)
+    with pytest.raises(ad.CompileError, match="lose its class"):
+        ad.grad(function)(Degrees(90), 1.0)
+
+
+@pytest.mark.parametrize("key", [None, lambda v: (v, 1)])
+def test_sorting_a_nan_is_refused(key):
+    function = ad.compile(lambda x: sorted([float(v) for v in x], key=key), backend="python")
+    assert function(np.array([1, np.inf, 0.5])) == [0.5, 1, np.inf]
+    with pytest.raises(ad.CompileError, match="no order"):
+        function(np.array([1, np.nan, 0.5]))
