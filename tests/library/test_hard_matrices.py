@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import ad_compiler as ad
 
-RANDOM = np.random.default_rng(0)
 EPS = np.finfo(float).eps
 
 
@@ -52,7 +51,7 @@ def test_values_are_off_by_no_more_than_rounding_the_matrix_does(name, n, native
 
 
 def test_small_determinants_of_whole_numbers_are_exact(native):
-    stack = RANDOM.integers(-99, 99, (50, 3, 3))
+    stack = np.random.default_rng(0).integers(-99, 99, (50, 3, 3))
     stack[::2, 2] = stack[::2, 0] - 3 * stack[::2, 1]
     exact = np.sum(stack[:, 0] * np.cross(stack[:, 1], stack[:, 2]), -1)
     found = ad.compile(lambda s: (linalg.det(s), np.array([linalg.det(a) for a in s])))(1.0 * stack)
@@ -60,9 +59,10 @@ def test_small_determinants_of_whole_numbers_are_exact(native):
 
 
 def test_cofactors_of_large_graded_and_underflowing_determinants(native):
+    random = np.random.default_rng(0)
     gradient = ad.grad(lambda a: linalg.det(a))
     for n in (9, 30):
-        a, grades = RANDOM.normal(size=(n, n)), np.logspace(-30, 30, n)[:, None]
+        a, grades = random.normal(size=(n, n)), np.logspace(-30, 30, n)[:, None]
         cofactors = linalg.det(a) * linalg.inv(a).T
         assert_allclose(gradient(grades * a), cofactors / grades, rtol=1e-9)
         tiny = np.r_[1e-200, 1e-200, np.ones(n - 2)][:, None]
@@ -82,7 +82,7 @@ def test_float32_least_squares_is_solved_in_float64():
 
 def test_derivatives_of_a_fit_far_from_the_origin():
     """Shifting the abscissae changes no prediction."""
-    y = RANDOM.normal(size=8)
+    y = np.random.default_rng(0).normal(size=8)
 
     def prediction(x, at):
         return np.polyval(np.polyfit(x, y, 3), at)
@@ -94,8 +94,9 @@ def test_derivatives_of_a_fit_far_from_the_origin():
 
 @pytest.mark.parametrize("shape", [(5, 3), (3, 5)])
 def test_derivatives_where_the_cutoff_drops_a_value_at_any_scale(shape):
-    u, _, vt = linalg.svd(RANDOM.normal(size=shape), full_matrices=False)
-    a, b = (u * [1, 0.7, 0.2]) @ vt, RANDOM.normal(size=shape[0])
+    random = np.random.default_rng(0)
+    u, _, vt = linalg.svd(random.normal(size=shape), full_matrices=False)
+    a, b = (u * [1, 0.7, 0.2]) @ vt, random.normal(size=shape[0])
 
     def fit(a, scale):
         x = linalg.lstsq(a, scale * b, 0.4)[0]
@@ -131,17 +132,21 @@ def test_scipys_norm_has_a_gradient_at_every_scale():
 
 
 @pytest.mark.parametrize("n", [3, 9])
-def test_singular_matrices_raise_just_where_numpy_does(n, native):
-    """Whether a pivot is exactly zero depends on the order of rounding."""
-    for call in (lambda a: linalg.solve(a.T, a[0]), lambda a: linalg.cholesky(a @ a.T)):
+def test_singular_matrices_raise_just_where_lapack_does(n, native):
+    """Whether a pivot is exactly zero depends on rounding, and so on the build of LAPACK."""
+    lapack, random = scipy.linalg.lapack, np.random.default_rng(0)
+    for call, factorised in (
+        (lambda a: linalg.solve(a.T, a[0]), lambda a: lapack.dgetrf(a.T)),
+        (lambda a: linalg.cholesky(a @ a.T), lambda a: lapack.dpotrf(a @ a.T, lower=True)),
+    ):
         compiled = ad.compile(call)
         for _ in range(40):
-            a = 1.0 * RANDOM.integers(-5, 6, (n, n - 1)) @ RANDOM.integers(-5, 6, (n - 1, n))
-            assert type(outcome(compiled, a)) is type(outcome(call, a))
+            a = 1.0 * random.integers(-5, 6, (n, n - 1)) @ random.integers(-5, 6, (n - 1, n))
+            assert (outcome(compiled, a) is linalg.LinAlgError) == (factorised(a)[-1] > 0)
 
 
 def test_qr_of_dependent_columns_has_a_derivative_only_before_them():
-    a = RANDOM.normal(size=(5, 3))
+    a = np.random.default_rng(0).normal(size=(5, 3))
     a[:, 1] = a[:, 0] / 3
 
     def first(a):

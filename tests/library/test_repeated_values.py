@@ -83,6 +83,7 @@ FIRST_ORDER = {
 
 @pytest.mark.parametrize("name", FIRST_ORDER)
 def test_both_modes_give_the_true_derivative(name):
+    random = np.random.default_rng(0)
     function, points = FIRST_ORDER[name]
 
     def both(a, t, d):
@@ -91,7 +92,7 @@ def test_both_modes_give_the_true_derivative(name):
     compiled = ad.compile(both)
     for a in points:
         expected = slopes(function, a)
-        t, d = RANDOM.normal(size=a.shape), RANDOM.normal(size=np.shape(function(a)))
+        t, d = random.normal(size=a.shape), random.normal(size=np.shape(function(a)))
         tangent, gradient = compiled(a, t, d)
         assert_allclose(tangent, np.tensordot(expected, t, a.ndim), atol=1e-7)
         assert_allclose(gradient, np.tensordot(d, expected, d.ndim), atol=1e-7)
@@ -152,7 +153,7 @@ def test_what_is_out_of_reach_raises_only_at_repeated_values(name):
 @pytest.mark.parametrize("n", [2, 3, 4, 5])
 def test_every_derivative_of_a_singular_determinant(n):
     """Along a line it is a polynomial with known roots."""
-    left, right = np.linalg.qr(RANDOM.normal(size=(2, n, n))).Q
+    left, right = np.linalg.qr(np.random.default_rng(0).normal(size=(2, n, n))).Q
 
     def derivatives(t, roots, left, right):
         def line(t):
