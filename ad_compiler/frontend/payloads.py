@@ -11,7 +11,7 @@ from typing import Any
 
 from ad_compiler.frontend.heap import EXTERNAL, Heap
 from ad_compiler.frontend.values import Text
-from ad_compiler.ir.origin import Located, builtin_base
+from ad_compiler.ir.origin import CompileError, Located, builtin_base
 
 
 def fields_of(error: BaseException) -> dict[str, Any]:
@@ -42,6 +42,8 @@ def rebuilt(cls: type[BaseException], args: Any, fields: dict[str, Any]) -> Base
 
 def completed(raised: BaseException, own: BaseException | None, *cause: Any) -> BaseException:
     """What the program raised, given what its check did. `cause` is what follows `from`."""
+    if isinstance(raised, CompileError):  # the check became a refusal, as under a handler
+        return raised
     error, (message, *_) = raised if own is None else own, raised.args
     if own is not None and isinstance(message, Located) and message.origin:
         note = message.origin.explain("Raised in compiled code:")

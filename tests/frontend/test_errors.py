@@ -391,3 +391,14 @@ def test_print_shows_what_python_shows(capsys):
     expected = capsys.readouterr().out
     ad.compile(function, backend="python")(X)
     assert capsys.readouterr().out == expected
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_a_dead_operation_raises_though_another_on_its_line_is_kept(backend):
+    def first(y):
+        return (np.cumsum(y), y[y > 1].max())[0]
+
+    compiled = ad.compile(first, backend=backend)
+    assert compiled(np.array([2.0, 1.0])).tolist() == [2, 3]
+    with pytest.raises(ValueError, match="zero-size array"):
+        compiled(np.zeros(2))

@@ -137,6 +137,20 @@ def test_an_exit_code_is_refused():
         ad.compile(leave)(1.0)
 
 
+def test_an_exception_with_a_payload_does_not_escape_its_handler():
+    def caught(x):
+        try:
+            if x > 0:
+                raise KeyError(1)
+        except KeyError:
+            x = -x
+        return x
+
+    assert ad.compile(caught)(-1.0) == -1.0
+    with pytest.raises(ad.CompileError, match="cannot catch the KeyError"):
+        ad.compile(caught)(1.0)
+
+
 def test_a_message_crosses_to_another_process():
     error = pickle.loads(pickle.dumps(left_by(ad.compile(with_a_key))[0]))
     assert error.args == ("k",)

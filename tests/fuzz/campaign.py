@@ -11,6 +11,7 @@ import collections
 import contextlib
 import dataclasses
 import gc
+import importlib
 import json
 import multiprocessing
 import queue
@@ -51,6 +52,7 @@ def _judge_in_time(case: Case) -> Verdict:
 
 def _serve(pipe: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C would be logged as a crash
+    importlib.import_module("scipy.stats")  # or it would count against the first program's time
     gc.freeze()
     gc.set_threshold(50_000)
     with contextlib.suppress(EOFError, ConnectionError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import inspect
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,9 +17,20 @@ from ad_compiler.codegen.readable.statements import Writer, definition, line_of
 from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
-from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, Block, Const, Function, Node, Var, type_of
+from ad_compiler.ir.nodes import (
+    CHECKPOINT,
+    CUSTOM,
+    Block,
+    Const,
+    Function,
+    Node,
+    Var,
+    direct_uses,
+    mentioned,
+    type_of,
+)
 from ad_compiler.ir.origin import Origin
-from ad_compiler.ir.types import SEQUENCE
+from ad_compiler.ir.types import INT64, SEQUENCE, Type
 from ad_compiler.primitives import helpers, memory, views
 from ad_compiler.primitives.elementwise import Elementwise
 
@@ -51,6 +63,23 @@ def _is_implicit(node: Node) -> bool:
     return is_check and node.attrs["implicit"] and not isinstance(node.operands[0], Const)
 
 
+def _subjects(check: Node) -> set[Var]:
+    """The arrays and sizes that a check is about."""
+    found, pending = set(), list(mentioned(check.operands[:1]))
+    while pending:
+        if (var := pending.pop()) not in found:
+            found.add(var)
+            is_size = var.type == Type(INT64, ())
+            if var.node and (isinstance(var.node.op, Elementwise) or not is_size):
+                pending += mentioned(var.node.operands)
+    return found
+
+
+def _given(nodes: Iterable[Node]) -> set[tuple[Any, Var]]:
+    """The arrays and sizes that NumPy sees, each with its line."""
+    return {(line_of(node.origin), var) for node in nodes for var in direct_uses(node)}
+
+
 class _Unchecked(Rewriter):
     def __init__(self) -> None:
         super().__init__()
@@ -76,14 +105,14 @@ class _Plain(Rewriter):
         super().__init__()
         self.risky = risky
         others = (node for node in needed if not isinstance(node.op, Elementwise))
-        self.checking = {line_of(node.origin) for node in others if node.op is not memory.check}
+        self.checking = _given(node for node in others if node.op is not memory.check)
         stores = (memory.write, memory.accumulate)
         picking = (memory.gather, memory.read, *stores)
-        self.picking = {
-            line_of(node.origin)
+        self.picking = _given(
+            node
             for node in needed
             if node.op in picking and len(node.operands) > 1 + (node.op in stores)
-        }
+        )
         self.indexed = {
             (line_of(node.origin), item.position, extent)
             for node in needed
@@ -96,8 +125,8 @@ class _Plain(Rewriter):
 
     def _is_made_anyway(self, check: Node) -> bool:
         if "index" not in check.attrs:
-            lines = self.picking if check.attrs["error"] is IndexError else self.checking
-            return line_of(check.origin) in lines
+            given = self.picking if check.attrs["error"] is IndexError else self.checking
+            return any((line_of(check.origin), var) in given for var in _subjects(check))
         # Simplification may have dropped the indexing, or moved it to a longer axis.
         position, extent = check.attrs["index"]
         spellings = position, sizes.wrap(position, extent)
