@@ -31,7 +31,7 @@ from ad_compiler.ir.nodes import (
 )
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.types import INT64, SEQUENCE, Type
-from ad_compiler.primitives import helpers, memory, views
+from ad_compiler.primitives import helpers, memory, reductions, views
 from ad_compiler.primitives.elementwise import Elementwise
 
 _HELPERS = {key: value for key, value in vars(helpers).items() if inspect.isfunction(value)}
@@ -69,9 +69,12 @@ def _subjects(check: Node) -> set[Var]:
     while pending:
         if (var := pending.pop()) not in found:
             found.add(var)
-            is_size = var.type == Type(INT64, ())
-            if var.node and (isinstance(var.node.op, Elementwise) or not is_size):
-                pending += mentioned(var.node.operands)
+            if (node := var.node) is None:
+                continue
+            # A count stands for itself: an operation on what was counted does not check it.
+            is_derived = isinstance(node.op, Elementwise) or node.op is reductions.max
+            if is_derived or var.type != Type(INT64, ()):
+                pending += mentioned(node.operands)
     return found
 
 
