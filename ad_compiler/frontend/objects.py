@@ -379,6 +379,12 @@ def special_method(machine: Machine, value: Any, name: str) -> Any:
     return None
 
 
+def is_overridden(value: Any, name: str) -> bool:
+    """Whether the user wrote this method, and `dataclass` did not add it."""
+    found = class_member(type(value), name)
+    return _is_users(found) and getattr(found[1], "__module__", None) != "dataclasses"
+
+
 def is_foreign(value: Any, name: str) -> bool:
     """Whether `value` has a special method that is not compiled, but for those of `object`."""
     cls, member = class_member(type(value), name)

@@ -6,31 +6,56 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend.protocols import parsed
+from ad_compiler.frontend.identity import is_same
+from ad_compiler.frontend.protocols import form, parsed
+
+
+@form()
+def _is_itself(machine: Any, a: Any, b: Any = None) -> Any:
+    return a is b and is_same(machine, a, b)
+
+
+@form()
+def _undecided(machine: Any = None) -> None:
+    machine.refuse_if_reached(
+        "a NaN is found only if it is the same object, and that is not known here",
+        "Search with `math.isnan`.",
+    )
+
+
+@parsed
+def _matches(item: Any, value: Any) -> bool:
+    """Python's searches try identity before equality."""
+    if _is_itself(item, value):
+        return True
+    are_floats = isinstance(item, float | np.floating) and isinstance(value, float | np.floating)
+    if are_floats and value != value and item != item:
+        _undecided()
+    return bool(item == value)
 
 
 @parsed
 def index(items: Any, value: Any) -> int:
     for position, item in enumerate(items):
-        if item == value:
+        if _matches(item, value):
             return position
     raise ValueError("the value is not in the sequence")
 
 
 @parsed
 def count(items: Any, value: Any) -> int:
-    return sum(1 for item in items if item == value)
+    return sum(1 for item in items if _matches(item, value))
 
 
 @parsed
 def contains(items: Any, value: Any) -> bool:
-    return any(item == value for item in items)
+    return any(_matches(item, value) for item in items)
 
 
 @parsed
 def compare(relation: Any, a: Any, b: Any) -> Any:
     for left, right in zip(a, b, strict=False):
-        if not left == right:  # noqa: SIM201
+        if not (_is_itself(left, right) or left == right):
             return bool(relation(left, right))
     return relation(len(a), len(b))
 

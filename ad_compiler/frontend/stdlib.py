@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import copyreg
 import dataclasses
 import functools
 import logging
@@ -24,6 +25,8 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library import numpy as numpy_library
 from ad_compiler.library.staging import Staged, extent_of
+
+_PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
 form(BaseException.__setattr__)(objects.store_attribute)
 form(typing.cast)(lambda _, hint, value: value)
@@ -96,6 +99,14 @@ def _from_keys(machine: Machine, keys: Any, value: Any = None) -> Any:
     )
 
 
+def _pickles_itself(machine: Machine, value: Any) -> bool:
+    """Whether `copy` would ask its class how to take it apart and put it together."""
+    if type(value) in copyreg.dispatch_table and id(value) in machine.heap.fields:
+        return True
+    has_parts = isinstance(value, tuple) or id(value) in machine.heap.fields
+    return has_parts and any(objects.is_overridden(value, name) for name in _PICKLING)
+
+
 def _copied(machine: Machine, value: Any, memo: dict[Any, Any] | None) -> Any:
     """A shallow copy, or with a memo a deep one."""
     if isinstance(value, Choice | Variant):
@@ -105,13 +116,11 @@ def _copied(machine: Machine, value: Any, memo: dict[Any, Any] | None) -> Any:
         identity.tell_views_apart(machine, value)
         return memo[key][1]
     hook = objects.special_method(machine, value, "__copy__" if memo is None else "__deepcopy__")
-    if hook or (
-        id(value) in machine.heap.fields
-        and not callable(value)
-        and machine.attributes(value) is None
-    ):
-        if hook and memo is None:
-            return machine.call(hook)
+    if hook and memo is None:
+        return machine.call(hook)
+    is_object = id(value) in machine.heap.fields
+    is_closed = is_object and not callable(value) and machine.attributes(value) is None
+    if hook or is_closed or _pickles_itself(machine, value):
         raise CompileError(
             f"this {type(value).__name__} cannot be copied in compiled code", "Copy it outside."
         )

@@ -130,3 +130,54 @@ def add_to_an_item(owner):
 )
 def test_an_update_in_place_is_also_an_assignment(function, owner):
     check_twins(function, owner)
+
+
+class Forgetful:
+    scale = 5.0
+
+    def __getstate__(self):
+        return {"scale": 1.0}
+
+
+class Restored:
+    scale = 5.0
+
+    def __reduce__(self):
+        return SimpleNamespace, (), {"scale": 1.0}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    scale: float = 5.0
+
+
+@pytest.mark.parametrize("copier", [copy.copy, copy.deepcopy])
+def test_a_copy_does_not_bypass_the_pickling_of_its_class(copier):
+    function = compiled(lambda x, owner: x * copier(owner).scale)
+    assert function(2.0, Slotted()) == 10
+    for owner in (Forgetful(), Restored()):
+        with pytest.raises(ad.CompileError, match="cannot be copied"):
+            function(2.0, owner)
+
+
+class Unequal:
+    def __eq__(self, other):
+        return False
+
+
+def test_a_search_tries_identity_first():
+    def search(x):
+        v, thing = float(x[0]), Unequal()
+        return [v, 1.0].count(v), [thing].index(thing), [x].index(x), [v, 1.0] < [v, 2.0]
+
+    x = np.array([np.nan, 1.0])
+    assert compiled(search)(x) == search(x) == (1, 0, 0, True)
+
+
+def test_a_search_for_a_nan_among_others_is_refused():
+    def has_gaps(x):
+        return np.nan in [v if v > 0 else np.nan for v in x]
+
+    assert not compiled(has_gaps)(np.ones(40))
+    with pytest.raises(ad.CompileError, match="same object"):
+        compiled(has_gaps)(-np.ones(40))
