@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend import operators, subscripts, variants
-from ad_compiler.frontend.forms import ABSENT, dispatched, present, typed_form, written_in_python
+from ad_compiler.frontend.forms import (
+    ABSENT,
+    dispatched,
+    present,
+    refuse,
+    typed_form,
+    written_in_python,
+)
 from ad_compiler.frontend.lookups import Members
 from ad_compiler.frontend.machine import Machine
 from ad_compiler.frontend.protocols import form, parsed
@@ -141,15 +148,10 @@ def _refuse_nan(key: Any) -> None:
         for part in key:
             _refuse_nan(part)
     elif isinstance(key, float | np.floating) and key != key:
-        _unordered()
-
-
-@form()
-def _unordered(machine: Any = None) -> None:
-    machine.refuse_if_reached(
-        "a NaN is among the keys that are sorted, so they have no order",
-        "Leave it out, or use `np.sort` or `np.argsort`, which put it last.",
-    )
+        refuse(
+            "a NaN is among the keys that are sorted, so they have no order",
+            "Leave it out, or use `np.sort` or `np.argsort`, which put it last.",
+        )
 
 
 @parsed

@@ -104,17 +104,14 @@ class Leaves:
         remaining = iter(items)
 
         def replacement(leaf: Any) -> Any:
-            if (
-                keep_others
-                and is_special_number(leaf)
-                and isinstance(leaf, float)
-                and self.chosen(leaf)
-            ):
+            if not self.chosen(leaf):
+                return leaf if keep_others else None
+            if keep_others and isinstance(leaf, float) and is_special_number(leaf):
                 raise CompileError(
                     f"a {type(leaf).__name__} would lose its class in this transform",
                     "Convert it with `float` first.",
                 )
-            return next(remaining) if self.chosen(leaf) else leaf if keep_others else None
+            return next(remaining)
 
         return map_leaves(self.machine, replacement, self.value, shares=keep_others)
 

@@ -22,6 +22,12 @@ def present(machine: Any, value: Any, absent: Any, error: Any = None, message: A
     return machine.without(value, absent, error, message)
 
 
+@form()
+def refuse(machine: Any, cause: str, remedy: str = "") -> None:
+    """For parsed code: a refusal of the calls that get here."""
+    machine.refuse_if_reached(cause, remedy)
+
+
 def dispatched(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function(machine, *values)`, where no positional value is ever a `Choice`."""
 

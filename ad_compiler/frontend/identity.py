@@ -7,6 +7,7 @@ from typing import Any
 from ad_compiler.frontend.assumptions import Reconsider, reconsider_with
 from ad_compiler.frontend.forms import dispatched
 from ad_compiler.frontend.machine import Machine
+from ad_compiler.frontend.protocols import form
 from ad_compiler.frontend.values import Choice, identical, is_scalar
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.types import BOOL
@@ -32,10 +33,17 @@ def tell_views_apart(machine: Machine, value: Any) -> None:
         raise Reconsider
 
 
-@dispatched
-def _is_same(machine: Machine, a: Any, b: Any) -> Any:
+@form()
+def is_itself(machine: Any, a: Any, b: Any = None) -> bool:
+    """Whether they are known to be one object. Where `is` would be refused, they are not."""
     if a is b:
         tell_views_apart(machine, a)
+    return a is b
+
+
+@dispatched
+def _is_same(machine: Machine, a: Any, b: Any) -> Any:
+    if is_itself(machine, a, b):
         return True
     if isinstance(a, Staged) and isinstance(b, Staged):
         answer = _between_arrays(a, b)

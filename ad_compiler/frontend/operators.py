@@ -15,7 +15,7 @@ import numpy as np
 from ad_compiler.frontend import foreign, iteration, lists, rehearsal, sequences, text
 from ad_compiler.frontend.forms import dispatched
 from ad_compiler.frontend.heap import CONTENTS, EXTERNAL
-from ad_compiler.frontend.identity import is_same
+from ad_compiler.frontend.identity import is_itself, is_same
 from ad_compiler.frontend.keys import static_key, varies
 from ad_compiler.frontend.limits import SHORT
 from ad_compiler.frontend.machine import Machine, negated
@@ -272,10 +272,7 @@ def _repeated(machine: Machine, items: Any, count: Any) -> Any:
 def equal_items(machine: Machine, a: Any, b: Any) -> Any:
     pairs = zip(a, b, strict=True)
     flags = (
-        is_same(machine, x, y)
-        if x is y and isinstance(x, Staged)
-        else x is y or truth(machine, binary(machine, "eq", x, y))
-        for x, y in pairs
+        is_itself(machine, x, y) or truth(machine, binary(machine, "eq", x, y)) for x, y in pairs
     )
     return functools.reduce(operator.and_, flags, True)
 

@@ -6,31 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend.identity import is_same
-from ad_compiler.frontend.protocols import form, parsed
-
-
-@form()
-def _is_itself(machine: Any, a: Any, b: Any = None) -> Any:
-    return a is b and is_same(machine, a, b)
-
-
-@form()
-def _undecided(machine: Any = None) -> None:
-    machine.refuse_if_reached(
-        "a NaN is found only if it is the same object, and that is not known here",
-        "Search with `math.isnan`.",
-    )
+from ad_compiler.frontend.forms import refuse
+from ad_compiler.frontend.identity import is_itself
+from ad_compiler.frontend.protocols import parsed
 
 
 @parsed
 def _matches(item: Any, value: Any) -> bool:
     """Python's searches try identity before equality."""
-    if _is_itself(item, value):
+    if is_itself(item, value):
         return True
     are_floats = isinstance(item, float | np.floating) and isinstance(value, float | np.floating)
     if are_floats and value != value and item != item:
-        _undecided()
+        refuse(
+            "a NaN is found only if it is the same object, and that is not known here",
+            "Search with `math.isnan`.",
+        )
     return bool(item == value)
 
 
@@ -55,7 +46,7 @@ def contains(items: Any, value: Any) -> bool:
 @parsed
 def compare(relation: Any, a: Any, b: Any) -> Any:
     for left, right in zip(a, b, strict=False):
-        if not (_is_itself(left, right) or left == right):
+        if not (is_itself(left, right) or left == right):
             return bool(relation(left, right))
     return relation(len(a), len(b))
 
