@@ -4,11 +4,16 @@ from ad_compiler import amp, initializer, nn, ops, train
 from ad_compiler.interop import as_numba, as_torch
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ops.higher_order import constexpr, mutable
-from ad_compiler.runtime.cell import ParameterTuple
-from ad_compiler.runtime.checking import check_grad
-from ad_compiler.runtime.compiled import cache_info, compile, jit
-from ad_compiler.runtime.context import GRAPH_MODE, PYNATIVE_MODE, get_context, set_context
-from ad_compiler.runtime.dtypes import (
+from ad_compiler.runtime.api.checking import check_grad
+from ad_compiler.runtime.api.gradients import get_grad, grad, value_and_grad
+from ad_compiler.runtime.api.jvp_vjp import jvp, vjp
+from ad_compiler.runtime.api.rules import checkpointed, custom_vjp, recompute
+from ad_compiler.runtime.api.source import source
+from ad_compiler.runtime.api.vmap_jacobians import hessian, jacfwd, jacrev, vmap
+from ad_compiler.runtime.jit.compiled import cache_info, compile, jit
+from ad_compiler.runtime.objects.cell import ParameterTuple
+from ad_compiler.runtime.objects.context import GRAPH_MODE, PYNATIVE_MODE, get_context, set_context
+from ad_compiler.runtime.objects.dtypes import (
     bool_,
     dtype_to_nptype,
     float16,
@@ -24,13 +29,8 @@ from ad_compiler.runtime.dtypes import (
     uint32,
     uint64,
 )
-from ad_compiler.runtime.gradients import get_grad, grad, value_and_grad
-from ad_compiler.runtime.mapping import hessian, jacfwd, jacrev, vmap
-from ad_compiler.runtime.products import jvp, vjp
-from ad_compiler.runtime.random import get_seed, set_seed
-from ad_compiler.runtime.rules import checkpointed, custom_vjp, recompute
-from ad_compiler.runtime.source import source
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.objects.random import get_seed, set_seed
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 from ad_compiler.train import Model, load_checkpoint, load_param_into_net, save_checkpoint
 from ad_compiler.train.random_state import get_rng_state, set_rng_state
 

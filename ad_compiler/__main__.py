@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from ad_compiler import CompileError, Tensor, compat, nn, source
-from ad_compiler.frontend.sources import caller_origin
-from ad_compiler.runtime import context
+from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.runtime.native import cache, host
+from ad_compiler.runtime.objects import context
 
 _PARTS = ("module", "forward", "adjoint", "lowered")
 _REPORTED = ("ad_compiler", "numpy", "scipy", "numba", "llvmlite", "gast", "mpi4py", "torch")

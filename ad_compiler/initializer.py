@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ad_compiler.frontend.protocols import form
+from ad_compiler.frontend.state.protocols import form
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
-from ad_compiler.library.array import Kind
-from ad_compiler.runtime.random import stream
-from ad_compiler.runtime.tensor import INITIALIZERS, Tensor
+from ad_compiler.runtime.objects.random import stream
+from ad_compiler.runtime.objects.tensor import INITIALIZERS, Tensor
+from ad_compiler.tracer.array import Kind
 
 __all__ = [
     "Constant",

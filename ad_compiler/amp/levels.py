@@ -8,8 +8,8 @@ from typing import Any
 from ad_compiler import nn
 from ad_compiler.amp.scalers import DynamicLossScaleManager, LossScaleManager
 from ad_compiler.nn import checks
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.dtypes import float16, float32
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.dtypes import float16, float32
 
 _LEVELS = ("O0", "O1", "O2", "O3", "auto")
 

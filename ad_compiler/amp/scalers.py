@@ -15,8 +15,8 @@ from ad_compiler.nn.wrap import (
     adjusted_scale,
     scaled,
 )
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 class LossScaler(Cell):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-_TOP = ("ad_compiler", "ad_compiler.runtime.dtypes", "ad_compiler.compat.extras")
+_TOP = ("ad_compiler", "ad_compiler.runtime.objects.dtypes", "ad_compiler.compat.extras")
 
 # Paths below `mindspore`. A path offers all the names of its sources, not only MindSpore's choice.
 _GROUPS: dict[tuple[str, ...], str] = {

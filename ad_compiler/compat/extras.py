@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.runtime import dtypes
-from ad_compiler.runtime.context import set_context
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects import dtypes
+from ad_compiler.runtime.objects.context import set_context
+from ad_compiler.runtime.objects.tensor import Tensor
 
 __all__ = [
     "CHECK_BPROP",

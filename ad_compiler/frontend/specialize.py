@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend import lists
-from ad_compiler.frontend.assumptions import Assumptions, History, Reconsider
-from ad_compiler.frontend.error_state import CallersState
-from ad_compiler.frontend.failures import screened
-from ad_compiler.frontend.inputs import Inputs
-from ad_compiler.frontend.interpreter import Interpreter
-from ad_compiler.frontend.limits import MOST_ATTEMPTS, TooLarge
-from ad_compiler.frontend.reshapes import settle_reshapes
-from ad_compiler.frontend.results import Results
-from ad_compiler.frontend.sharing import Sharing
-from ad_compiler.frontend.sources import caller_origin
-from ad_compiler.frontend.stamping import needs_more_stamps
+from ad_compiler.frontend.datamodel import lists
+from ad_compiler.frontend.guards.error_state import CallersState
+from ad_compiler.frontend.guards.inputs import Inputs
+from ad_compiler.frontend.outputs.reshapes import settle_reshapes
+from ad_compiler.frontend.outputs.results import Results
+from ad_compiler.frontend.outputs.sharing import Sharing
+from ad_compiler.frontend.outputs.stamping import needs_more_stamps
+from ad_compiler.frontend.source.sources import caller_origin
+from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider
+from ad_compiler.frontend.state.failures import screened
+from ad_compiler.frontend.state.limits import MOST_ATTEMPTS, TooLarge
+from ad_compiler.frontend.syntax.interpreter import Interpreter
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, free_variables
 from ad_compiler.ir.origin import CompileError, Origin, explained
-from ad_compiler.library.facts import Respecialize
-from ad_compiler.library.staging import NeedsConstant, Unreachable, staging
 from ad_compiler.primitives import memory
+from ad_compiler.tracer.facts import Respecialize
+from ad_compiler.tracer.staging import NeedsConstant, Unreachable, staging
 
 # The evaluator takes many Python frames for each of the program's.
 _FRAMES = 12_000

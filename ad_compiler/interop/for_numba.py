@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.runtime.compiled import Compiled
+from ad_compiler.runtime.jit.compiled import Compiled
 
 
 def as_numba(f: Callable[..., Any], *example_args: Any) -> Any:

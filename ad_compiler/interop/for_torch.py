@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.library.array import parsed
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.compiled import Compiled
-from ad_compiler.runtime.products import jvp, vjp
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.api.jvp_vjp import jvp, vjp
+from ad_compiler.runtime.jit.compiled import Compiled
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.array import parsed
 
 
 def as_torch(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,11 +13,14 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import BOOL, FLOAT64, INT64, DType
-from ad_compiler.library.array import OPERATORS, Array, Kind
 from ad_compiler.library.broadcasting import align
 from ad_compiler.library.conversion import asarray, cast, copy
 from ad_compiler.library.promotion import default_float, dtype_of, float_dtype, result_dtype
-from ad_compiler.library.staging import (
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import reductions
+from ad_compiler.primitives.elementwise import Elementwise
+from ad_compiler.tracer.array import OPERATORS, Array, Kind
+from ad_compiler.tracer.staging import (
     COMPARISONS,
     Staged,
     apply,
@@ -30,9 +33,6 @@ from ad_compiler.library.staging import (
     require,
     staged,
 )
-from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import reductions
-from ad_compiler.primitives.elementwise import Elementwise
 
 # A rule gives the dtype to compute in, from the promoted dtype and kind of the operands.
 Rule = Callable[[DType, Kind], DType]

@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from ad_compiler.ir.nodes import Var
-from ad_compiler.library.array import Kind
-from ad_compiler.library.staging import Staged, active, apply
 from ad_compiler.primitives.core import Primitive, Role
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import Staged, active, apply
 
 # Whether the function being staged is one that is differentiated.
 differentiating = ContextVar("differentiating", default=False)

@@ -7,10 +7,10 @@ from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent, Shape
-from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import as_integers, asarray, length_of
-from ad_compiler.library.staging import apply, facts, integer, require
 from ad_compiler.primitives import views
+from ad_compiler.tracer.array import Array
+from ad_compiler.tracer.staging import apply, facts, integer, require
 
 
 def _joint_extent(a: Extent, b: Extent, shapes: Sequence[Shape]) -> Extent:

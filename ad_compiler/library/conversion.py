@@ -10,9 +10,11 @@ import numpy as np
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import BOOL, INT64, DType
-from ad_compiler.library.array import Array, Concrete, Kind
 from ad_compiler.library.promotion import default_float, dtype_of, result_dtype
-from ad_compiler.library.staging import (
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, views
+from ad_compiler.tracer.array import Array, Concrete, Kind
+from ad_compiler.tracer.staging import (
     Staged,
     active,
     apply,
@@ -26,8 +28,6 @@ from ad_compiler.library.staging import (
     operand_of,
     require,
 )
-from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, views
 
 
 def retag(x: Array, kind: Kind) -> Any:

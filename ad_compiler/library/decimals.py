@@ -7,7 +7,7 @@ from typing import Any
 from ad_compiler.library import arithmetic, float_errors
 from ad_compiler.library.arithmetic import as_python, where
 from ad_compiler.library.conversion import asarray, stop_gradient
-from ad_compiler.library.staging import require
+from ad_compiler.tracer.staging import require
 
 
 def rounded(number: Any, digits: int) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.library.array import parsed
+from ad_compiler.tracer.array import parsed
 
 # Partial sums have no bit position in common, and float64 spans fewer positions than this.
 _MOST_PARTIALS = 2100

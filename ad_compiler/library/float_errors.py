@@ -16,7 +16,7 @@ from ad_compiler.library.arithmetic import as_python
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.intervals import interval_of
 from ad_compiler.library.promotion import dtype_of
-from ad_compiler.library.staging import Staged, named, require
+from ad_compiler.tracer.staging import Staged, named, require
 
 DOMAIN = ValueError, "math domain error"
 RANGE = OverflowError, "math range error"

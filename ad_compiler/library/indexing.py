@@ -13,11 +13,14 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import BOOL, INT64
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.array import OPERATORS, Array, Concrete, Kind
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.broadcasting import broadcast_to, fit, joint_shape
 from ad_compiler.library.conversion import asarray, cast, copy, retag
-from ad_compiler.library.staging import (
+from ad_compiler.primitives import memory, views
+from ad_compiler.primitives import reductions as reduce
+from ad_compiler.primitives.views import At, Span, whole
+from ad_compiler.tracer.array import OPERATORS, Array, Concrete, Kind
+from ad_compiler.tracer.staging import (
     apply,
     extent_of,
     facts,
@@ -26,9 +29,6 @@ from ad_compiler.library.staging import (
     new_extent,
     require,
 )
-from ad_compiler.primitives import memory, views
-from ad_compiler.primitives import reductions as reduce
-from ad_compiler.primitives.views import At, Span, whole
 
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
 

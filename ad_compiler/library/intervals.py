@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, type_of
 from ad_compiler.ir.types import BOOL, FLOAT64, INT64
-from ad_compiler.library.staging import Staged, current
 from ad_compiler.primitives import elementwise as ew
+from ad_compiler.tracer.staging import Staged, current
 
 _DEEPEST = 8
 

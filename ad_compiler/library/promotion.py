@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
-from ad_compiler.library.array import Array, Kind
-from ad_compiler.library.staging import PYTHON_DTYPES, checked_dtype, kind_of
+from ad_compiler.tracer.array import Array, Kind
+from ad_compiler.tracer.staging import PYTHON_DTYPES, checked_dtype, kind_of
 
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
 

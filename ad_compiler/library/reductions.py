@@ -7,14 +7,14 @@ from typing import Any
 
 from ad_compiler.ir.types import BOOL, INT64, UINT64, DType
 from ad_compiler.library import arithmetic
-from ad_compiler.library.array import OPERATORS, Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import arange, asarray, astype, cast, with_extents
 from ad_compiler.library.promotion import accumulator_dtype, default_float, result_dtype
 from ad_compiler.library.shapes import axes_of, axis_of, expand_dims, ravel, reshape
-from ad_compiler.library.staging import apply, checked_dtype, integer, require
 from ad_compiler.primitives import reductions
 from ad_compiler.primitives.reductions import Reduction
+from ad_compiler.tracer.array import OPERATORS, Array, Kind
+from ad_compiler.tracer.staging import apply, checked_dtype, integer, require
 
 
 def _reduce(reduction: Reduction, x: Array, axis: Any, keepdims: Any, dtype: DType) -> Any:

@@ -10,13 +10,13 @@ from typing import Any
 from numpy.exceptions import AxisError
 
 from ad_compiler.ir import sizes
-from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import as_integers, asarray, cast, length_of, with_extents
 from ad_compiler.library.promotion import result_dtype
-from ad_compiler.library.staging import Staged, apply, current, extent_of, facts, integer, require
 from ad_compiler.primitives import views
 from ad_compiler.primitives.core import is_view
 from ad_compiler.primitives.views import At, Window, whole
+from ad_compiler.tracer.array import Array, Kind
+from ad_compiler.tracer.staging import Staged, apply, current, extent_of, facts, integer, require
 
 
 def axis_of(axis: Any, rank: int) -> int:

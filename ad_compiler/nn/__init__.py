@@ -18,7 +18,7 @@ from ad_compiler.nn.loss import *  # noqa: F403
 from ad_compiler.nn.metrics import *  # noqa: F403
 from ad_compiler.nn.optim import *  # noqa: F403
 from ad_compiler.nn.wrap import *  # noqa: F403
-from ad_compiler.runtime.cell import Cell
+from ad_compiler.runtime.objects.cell import Cell
 
 __all__ = ["Cell"]
 __all__ += distributed.__all__

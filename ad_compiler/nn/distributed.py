@@ -8,8 +8,8 @@ from typing import Any
 from ad_compiler import communication, ops
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.nn import checks
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
 __all__ = ["DistributedGradReducer"]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ad_compiler.nn import checks
 from ad_compiler.nn import learning_rate_schedule as schedules
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
 
 __all__ = [
     "cosine_decay_lr",

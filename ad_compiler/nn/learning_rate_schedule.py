@@ -6,9 +6,9 @@ import math
 
 from ad_compiler import ops
 from ad_compiler.nn import checks
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.dtypes import float32, float64
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.dtypes import float32, float64
+from ad_compiler.runtime.objects.tensor import Tensor
 
 __all__ = [
     "CosineDecayLR",

@@ -10,8 +10,8 @@ from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.losses import REDUCTIONS, reduce
 from ad_compiler.nn import checks
 from ad_compiler.ops.table import tensor
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Tensor
 
 __all__ = [
     "BCELoss",

@@ -12,11 +12,11 @@ from ad_compiler.nn import checks
 from ad_compiler.nn.layer.basic import Identity
 from ad_compiler.nn.layer.weights import frozen
 from ad_compiler.nn.optim.optimizer import Optimizer
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.dtypes import float32
-from ad_compiler.runtime.gradients import GradOperation, value_and_grad
-from ad_compiler.runtime.precision import cast_floats, map_tensors
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.api.gradients import GradOperation, value_and_grad
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.dtypes import float32
+from ad_compiler.runtime.objects.precision import cast_floats, map_tensors
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
 __all__ = [
     "DynamicLossScaleUpdateCell",

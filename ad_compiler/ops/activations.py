@@ -10,7 +10,7 @@ from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.ops.shapes import split_evenly
 from ad_compiler.ops.table import check_choice, define, operation
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 @operation("[.]softmax")

@@ -8,10 +8,10 @@ from ad_compiler import communication
 from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64
 from ad_compiler.library import arithmetic
 from ad_compiler.library.conversion import cast, copy
-from ad_compiler.library.staging import apply
 from ad_compiler.ops.table import check_choice, export, operation
 from ad_compiler.primitives import collectives
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import apply
 
 
 @export

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler.frontend.protocols import form
+from ad_compiler.frontend.state.protocols import form
 from ad_compiler.library import arithmetic, conversion, shapes
-from ad_compiler.library.array import Array, Kind, member
 from ad_compiler.library.barriers import marked, marked_operand
 from ad_compiler.library.neural import losses
 from ad_compiler.library.numpy.basics import more
 from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.library.numpy.inquiries import tolist
 from ad_compiler.library.promotion import dtype_of, result_dtype
-from ad_compiler.library.staging import checked_dtype, kind_of, require
 from ad_compiler.ops.table import (
     Function,
     define,
@@ -23,8 +21,10 @@ from ad_compiler.ops.table import (
     require_positive,
     tensor,
 )
-from ad_compiler.runtime.dtypes import bool_, float16, float32, float64, int32, int64
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.dtypes import bool_, float16, float32, float64, int32, int64
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.array import Array, Kind, member
+from ad_compiler.tracer.staging import checked_dtype, kind_of, require
 
 
 @operation("cast Cast .astype .to")

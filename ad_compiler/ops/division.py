@@ -8,10 +8,10 @@ from ad_compiler.library import arithmetic
 from ad_compiler.library.broadcasting import align
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.promotion import result_dtype
-from ad_compiler.library.staging import apply
 from ad_compiler.ops.table import check_choice, operands, operation
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import apply
 
 
 @operation("RealDiv")

@@ -11,12 +11,10 @@ import numpy as np
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import where
-from ad_compiler.library.array import OPERATORS, Kind
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.library.numpy import elementwise, special
-from ad_compiler.library.staging import kind_of
 from ad_compiler.ops.lists import SEQUENCES, RunTimeList, pass_run_time_lists
 from ad_compiler.ops.table import (
     Function,
@@ -27,7 +25,9 @@ from ad_compiler.ops.table import (
     rebuilt,
     tensor,
 )
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.array import OPERATORS, Kind
+from ad_compiler.tracer.staging import kind_of
 
 UNARY: dict[str, Function] = {
     "[.]abs [.]absolute Abs": arithmetic.absolute,

@@ -10,8 +10,8 @@ from ad_compiler.library.conversion import cast
 from ad_compiler.ops.indexing import gather_elements
 from ad_compiler.ops.reductions import reduced_axes
 from ad_compiler.ops.table import Function, Scalar, check_choice, operation, tensor
-from ad_compiler.runtime.dtypes import int32, int64
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.dtypes import int32, int64
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 def _candidates(x: Tensor, better: Function, initial: Any, where: Any) -> Tensor:

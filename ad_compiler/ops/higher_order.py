@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend.protocols import Versioned, parsed
-from ad_compiler.library.array import Array, Kind
+from ad_compiler.frontend.state.protocols import Versioned, parsed
 from ad_compiler.library.promotion import dtype_of
-from ad_compiler.library.staging import active, extent_of, facts, staging
 from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import Function, check_choice, define, export
+from ad_compiler.tracer.array import Array, Kind
+from ad_compiler.tracer.staging import active, extent_of, facts, staging
 
 _SCALAR_NAMES = {"b": "Bool", "i": "Int", "u": "Int", "f": "Float"}
 _CLASS_NAMES = {

@@ -6,7 +6,6 @@ import builtins
 from typing import Any
 
 from ad_compiler.library import arithmetic, indexing, shapes
-from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import (
     as_integers,
@@ -16,10 +15,11 @@ from ad_compiler.library.conversion import (
 )
 from ad_compiler.library.numpy.basics import positions
 from ad_compiler.library.shapes import axis_of
-from ad_compiler.library.staging import integer, kind_of, require
 from ad_compiler.ops.shapes import axis_key
 from ad_compiler.ops.table import check_choice, define, operation
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import integer, kind_of, require
 
 
 def checked_indices(indices: Tensor) -> Tensor:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ad_compiler.frontend import lists
-from ad_compiler.frontend.machine import Machine
-from ad_compiler.frontend.protocols import form
-from ad_compiler.frontend.values import grown
-from ad_compiler.library.array import F, Kind
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.datamodel import lists
+from ad_compiler.frontend.state.protocols import form
+from ad_compiler.frontend.state.values import grown
 from ad_compiler.library.barriers import marking
 from ad_compiler.library.conversion import asarray
-from ad_compiler.library.staging import NeedsConstant, require
+from ad_compiler.tracer.array import F, Kind
+from ad_compiler.tracer.staging import NeedsConstant, require
 
 
 class RunTimeList:

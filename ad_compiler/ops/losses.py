@@ -10,7 +10,6 @@ from ad_compiler.library.conversion import cast, stop_gradient, with_extents
 from ad_compiler.library.neural import activations, losses
 from ad_compiler.library.neural.losses import REDUCTIONS, Labels, reduce
 from ad_compiler.library.neural.precision import rounded_once, widen
-from ad_compiler.library.staging import named
 from ad_compiler.ops.table import (
     Function,
     check_choice,
@@ -18,7 +17,8 @@ from ad_compiler.ops.table import (
     require_fraction,
     require_positive,
 )
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import named
 
 
 @operation("mse_loss")

@@ -9,10 +9,10 @@ from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import as_integers, cast, copy, stop_gradient, with_extents
 from ad_compiler.library.neural import normalization
 from ad_compiler.library.neural.precision import widen
-from ad_compiler.library.staging import extent_of
 from ad_compiler.ops.state import store
 from ad_compiler.ops.table import check_choice, operation
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import extent_of
 
 
 @operation("batch_norm")

@@ -11,12 +11,12 @@ from ad_compiler.library.conversion import cast, full
 from ad_compiler.library.numpy import reductions, sorting
 from ad_compiler.library.numpy.basics import replaced
 from ad_compiler.library.shapes import axis_of
-from ad_compiler.library.staging import checked_dtype, require
 from ad_compiler.ops.indexing import gather_elements, narrow
 from ad_compiler.ops.shapes import flip
 from ad_compiler.ops.table import Function, define, operation, tensor
-from ad_compiler.runtime.dtypes import int32, int64
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.dtypes import int32, int64
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import checked_dtype, require
 
 
 @operation("cumsum")

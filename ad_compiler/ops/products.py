@@ -8,7 +8,7 @@ from ad_compiler.library import reductions, shapes
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.numpy import products
 from ad_compiler.ops.table import define, operation, tensor
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 def _require_rank(name: str, rank: int, *matrices: Tensor, or_more: bool = False) -> None:

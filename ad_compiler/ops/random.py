@@ -10,13 +10,13 @@ from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.broadcasting import joint_shape
 from ad_compiler.library.conversion import as_integers, cast, copy, full
 from ad_compiler.library.numpy.basics import is_zero
-from ad_compiler.library.staging import checked_dtype, extent_of, integer, named, require
 from ad_compiler.ops.ordering import argsort, cumsum, searchsorted, topk
 from ad_compiler.ops.shapes import spread
 from ad_compiler.ops.table import Function, check_choice, define, operation, require_fraction
-from ad_compiler.runtime.dtypes import float32, float64, float_type, int32, int64
-from ad_compiler.runtime.random import Stream, stream
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.dtypes import float32, float64, float_type, int32, int64
+from ad_compiler.runtime.objects.random import Stream, stream
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import checked_dtype, extent_of, integer, named, require
 
 
 def _floats(dtype: Any, default: Any = float32) -> Any:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler.frontend.protocols import Versioned
+from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.library import shapes
 from ad_compiler.library.arithmetic import sigmoid, tanh
-from ad_compiler.library.staging import named, require
 from ad_compiler.ops.creation import full
 from ad_compiler.ops.random import dropout
 from ad_compiler.ops.shapes import split, split_evenly
 from ad_compiler.ops.table import check_choice, export
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import named, require
 
 
 def _unpack(flat: Tensor, widths: tuple[int, ...], hidden: int, has_bias: bool) -> list[Any]:

@@ -12,7 +12,6 @@ from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import linalg, statistics
 from ad_compiler.library.numpy.reductions import logsumexp
 from ad_compiler.library.promotion import result_dtype
-from ad_compiler.library.staging import apply
 from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import (
     Function,
@@ -24,8 +23,9 @@ from ad_compiler.ops.table import (
     tensor,
 )
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.runtime.dtypes import int32
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.dtypes import int32
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import apply
 
 
 def reduced_axes(axis: Any, x: Tensor) -> Any:

@@ -12,7 +12,7 @@ from ad_compiler.library.numpy.basics import more
 from ad_compiler.ops.indexing import narrow
 from ad_compiler.ops.shapes import spread
 from ad_compiler.ops.table import check_choice, define, operation, tensor
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 @operation("[.]tile Tile")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
-from ad_compiler.library.array import Kind
 from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import (
     cast,
@@ -14,12 +13,13 @@ from ad_compiler.library.conversion import (
     with_extents,
 )
 from ad_compiler.library.shapes import axis_of
-from ad_compiler.library.staging import require
 from ad_compiler.ops.indexing import checked_indices, coordinate_key, element_key
 from ad_compiler.ops.shapes import axis_key
 from ad_compiler.ops.table import Function, Variable, check_choice, define, operation
-from ad_compiler.runtime.dtypes import int64
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.dtypes import int64
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import require
 
 
 def _subtract_at(x: Tensor, key: Any, value: Tensor) -> None:

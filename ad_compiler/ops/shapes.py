@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.library import broadcasting, shapes
-from ad_compiler.library.array import member
 from ad_compiler.library.conversion import as_integers, copy
 from ad_compiler.library.numpy import reshaping
 from ad_compiler.library.shapes import axes_of, axis_of
-from ad_compiler.library.staging import require
 from ad_compiler.ops.lists import RunTimeList
 from ad_compiler.ops.table import check_choice, define, operation, require_positive
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.array import member
+from ad_compiler.tracer.staging import require
 
 
 def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ad_compiler.frontend.protocols import Versioned, form
+from ad_compiler.frontend.state.protocols import Versioned, form
 from ad_compiler.library import conversion
-from ad_compiler.library.array import Kind
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.library.shapes import reshape
-from ad_compiler.library.staging import kind_of
 from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import Variable, export, operand, operation, rebuilt
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import kind_of
 
 
 def store(variable: Variable, value: Any) -> Tensor:

@@ -11,13 +11,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, TypeVar
 
-from ad_compiler.frontend.protocols import form
-from ad_compiler.library.array import Array, Kind, member
+from ad_compiler.frontend.state.protocols import form
 from ad_compiler.library.conversion import asarray
 from ad_compiler.library.shapes import reshape
-from ad_compiler.library.staging import kind_of, require
 from ad_compiler.ops.lists import RunTimeList, pass_run_time_lists
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.array import Array, Kind, member
+from ad_compiler.tracer.staging import kind_of, require
 
 Function = Callable[..., Any]
 Variable = Any  # a Parameter or Tensor that is written in place

@@ -13,7 +13,7 @@ from ad_compiler.library.neural.precision import widen
 from ad_compiler.ops.reductions import vector_norm
 from ad_compiler.ops.state import store
 from ad_compiler.ops.table import Function, Scalar, Variable, define, operands, tensor
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 def _rule(name: str) -> Callable[[Function], Function]:

@@ -11,9 +11,9 @@ from ad_compiler.library.conversion import as_integers
 from ad_compiler.library.neural import windows
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.neural.windows import Margins, Slide
-from ad_compiler.library.staging import require
 from ad_compiler.ops.table import Function, check_choice, define, operation
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import require
 
 
 def _per_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend.sources import is_internal
+from ad_compiler.frontend.source.sources import is_internal
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.primitives.memory import REPORT
 from ad_compiler.primitives.messages import Notice, render, split_warning

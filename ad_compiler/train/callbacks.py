@@ -7,7 +7,7 @@ from typing import Any
 
 from ad_compiler.nn import checks
 from ad_compiler.nn.optim import Optimizer
-from ad_compiler.runtime.cell import Cell
+from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.train import progress
 
 

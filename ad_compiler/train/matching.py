@@ -6,9 +6,9 @@ import collections
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.names import Names
-from ad_compiler.runtime.tensor import Parameter
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.names import Names
+from ad_compiler.runtime.objects.tensor import Parameter
 
 Keys = dict[Parameter, str]
 

@@ -11,8 +11,8 @@ import numpy as np
 from ad_compiler import amp, nn
 from ad_compiler.nn import checks
 from ad_compiler.nn.metrics import get_metrics
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.train.callbacks import Callback, RunContext, RunState
 from ad_compiler.train.progress import Progress
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ad_compiler.runtime.dtypes import int64
-from ad_compiler.runtime.random import stream
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.dtypes import int64
+from ad_compiler.runtime.objects.random import stream
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 def get_rng_state() -> Tensor:

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.nn import checks
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 from ad_compiler.train.formats import ckpt, safetensors
 from ad_compiler.train.formats.common import Damaged, Entries
 from ad_compiler.train.matching import NAMINGS, matched, names_by_place

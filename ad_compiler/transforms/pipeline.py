@@ -7,24 +7,24 @@ from collections.abc import Callable
 from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, LOOP, Block
 from ad_compiler.ir.verify import verify
-from ad_compiler.transforms.batching import batch_products
-from ad_compiler.transforms.dead_code import remove_dead_code
-from ad_compiler.transforms.ends import free_ends
-from ad_compiler.transforms.expand import expand
-from ad_compiler.transforms.factorising import factorise
-from ad_compiler.transforms.inline import inline
-from ad_compiler.transforms.kinks import complete_kinks
-from ad_compiler.transforms.lists import lists_to_arrays, tapes_to_arrays
-from ad_compiler.transforms.loop_fusion import fuse_loops
-from ad_compiler.transforms.markers import remove_markers
-from ad_compiler.transforms.reciprocals import use_reciprocals
-from ad_compiler.transforms.references import resolve_references
-from ad_compiler.transforms.saturation import choose_slopes
-from ad_compiler.transforms.scalar_loops import prepare_scalar_loops
-from ad_compiler.transforms.simplify import simplify
-from ad_compiler.transforms.stencils import gather_stencils
-from ad_compiler.transforms.sums import accumulate_sums
-from ad_compiler.transforms.tables import fold_tables
+from ad_compiler.transforms.autodiff.expand import expand
+from ad_compiler.transforms.autodiff.kinks import complete_kinks
+from ad_compiler.transforms.autodiff.markers import remove_markers
+from ad_compiler.transforms.autodiff.saturation import choose_slopes
+from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
+from ad_compiler.transforms.cleanup.inline import inline
+from ad_compiler.transforms.cleanup.simplify import simplify
+from ad_compiler.transforms.memory.lists import lists_to_arrays, tapes_to_arrays
+from ad_compiler.transforms.memory.references import resolve_references
+from ad_compiler.transforms.optimise.accumulators import accumulate_sums
+from ad_compiler.transforms.optimise.constant_arrays import fold_tables
+from ad_compiler.transforms.optimise.factorising import factorise
+from ad_compiler.transforms.optimise.first_last_values import free_ends
+from ad_compiler.transforms.optimise.loop_fusion import fuse_loops
+from ad_compiler.transforms.optimise.merge_products import batch_products
+from ad_compiler.transforms.optimise.reciprocals import use_reciprocals
+from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
+from ad_compiler.transforms.optimise.stencils import gather_stencils
 
 
 def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:

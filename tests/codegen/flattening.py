@@ -6,7 +6,7 @@ import numpy as np
 
 import ad_compiler as ad
 from ad_compiler.ir.nodes import LOOP
-from ad_compiler.runtime.python_backend import PythonProgram
+from ad_compiler.runtime.backends.python_backend import PythonProgram
 from ad_compiler.transforms.pipeline import flattened
 
 
@@ -18,7 +18,7 @@ def run_flattened(function, *args):
         seen.append(flattened(body))
         return PythonProgram(seen[-1], name)
 
-    with mock.patch("ad_compiler.runtime.compiled.PythonProgram", program):
+    with mock.patch("ad_compiler.runtime.jit.compiled.PythonProgram", program):
         return ad.compile(lambda *given: function(*given), backend="python")(*args), seen[-1]
 
 

@@ -6,9 +6,9 @@ from frontend.agreement import check_call, check_program
 from frontend.programs import sequences
 
 import ad_compiler as ad
-from ad_compiler.frontend import effort
-from ad_compiler.frontend.assumptions import History
+from ad_compiler.frontend.control import effort
 from ad_compiler.frontend.specialize import deep_stack, specialize
+from ad_compiler.frontend.state.assumptions import History
 
 X = np.array([0.5, -1.5, 2.0])
 

@@ -10,7 +10,7 @@ from unittest import mock
 from fuzz.verdicts import Run, switches
 
 from ad_compiler.runtime import native
-from ad_compiler.runtime.python_backend import PythonProgram
+from ad_compiler.runtime.backends.python_backend import PythonProgram
 from ad_compiler.transforms.pipeline import flattened
 
 # With these, a program that plain Python runs in a moment takes the paths of a large one.

@@ -1,4 +1,4 @@
-"""A job of one rank, which needs no MPI. tests_optional/test_mpi.py has real ones."""
+"""A job of one rank, which needs no MPI. tests/interop/test_mpi.py has real ones."""
 
 import sys
 

@@ -12,7 +12,7 @@ from ops.records import RECORDS
 
 import ad_compiler as ad
 from ad_compiler import Parameter, Tensor, ops
-from ad_compiler.library.array import MEMBERS
+from ad_compiler.tracer.array import MEMBERS
 
 Pair = namedtuple("Pair", "first second")
 MANUAL = Path(__file__).parents[2] / "docs" / "operators.md"

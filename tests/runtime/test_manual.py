@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
-# tests_optional/test_manual.py runs the snippets that need more than the required libraries.
+# tests/interop/test_manual.py runs the snippets that need more than the required libraries.
 OPTIONAL = re.compile("torch|communication")
 
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ad_compiler.codegen.cpu.scalars import Lines
 from ad_compiler.codegen.kernels.nests import Compute, Step, parts, steps
+from ad_compiler.codegen.kernels.scalars import Lines
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.types import BOOL
 

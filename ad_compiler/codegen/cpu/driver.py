@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import astunparse
 
 from ad_compiler.codegen.cpu import control, outlining, steps
-from ad_compiler.codegen.cpu.scalars import CHECKED, type_name
-from ad_compiler.codegen.cpu.writer import Lowered, Message, Writer
+from ad_compiler.codegen.cpu.writer import Lowered, Writer
 from ad_compiler.codegen.kernels.lowering import Kernels
 from ad_compiler.codegen.kernels.nests import Buffer, parts
+from ad_compiler.codegen.kernels.scalars import CHECKED, type_name
 from ad_compiler.ir.nodes import Var
 
 # Importing the first three enters their rules in the writer's table.
-__all__ = ["Lowered", "Message", "control", "native_source", "outlining", "steps"]
+__all__ = ["Lowered", "control", "native_source", "outlining", "steps"]
 
 
 def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from ad_compiler.codegen.cpu.scalars import Lines, filled, rounded, type_name
 from ad_compiler.codegen.cpu.summation import Bounds, Total, in_blocks
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
@@ -23,6 +22,7 @@ from ad_compiler.codegen.kernels.nests import (
     stores,
     stride,
 )
+from ad_compiler.codegen.kernels.scalars import Lines, filled, rounded, type_name
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Op, Var, as_operand
 from ad_compiler.ir.sizes import Extent, Size

@@ -9,7 +9,6 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ad_compiler.codegen.cpu import loops, summation
-from ad_compiler.codegen.cpu.scalars import Lines
 from ad_compiler.codegen.cpu.totals import spare_copies, use_own_copies
 from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, work
 from ad_compiler.codegen.cpu.writer import Writer, writes
@@ -26,6 +25,7 @@ from ad_compiler.codegen.kernels.nests import (
     slab,
     stride,
 )
+from ad_compiler.codegen.kernels.scalars import Lines
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Op, Var
 from ad_compiler.ir.types import FLOAT64

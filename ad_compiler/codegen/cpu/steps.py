@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-from ad_compiler.codegen.cpu.scalars import Lines
-from ad_compiler.codegen.cpu.writer import Message, Writer, writes
-from ad_compiler.codegen.kernels.nests import COUNTERS, INDICES, Address, Buffer, Step
+from ad_compiler.codegen.cpu.writer import Writer, writes
+from ad_compiler.codegen.kernels.lowering import Message
+from ad_compiler.codegen.kernels.nests import Address, Buffer, Step
 from ad_compiler.codegen.kernels.records import WORD
+from ad_compiler.codegen.kernels.scalars import batches
 from ad_compiler.ir.nodes import Const, Var
 
 # For matrices with known sides up to this, these routines have a form that is inlined.
@@ -119,21 +119,6 @@ def _report(writer: Writer, step: Step, report: Buffer, block: Buffer, *shape: A
     words = [f"address({writer.counted(block)})", *map(writer.lines.extent, shape)]
     for place, word in enumerate(words):
         writer.lines.add(f"{writer.lines.name(report)}[{place}] = {word}")
-
-
-@contextmanager
-def batches(lines: Lines, batch: Any, matrices: Any) -> Iterator[tuple[Any, list[Any]]]:
-    """In loops over all batch axes but the last. Gives that, and where the matrices begin."""
-    *outer, inner = batch or [(1, 0, 0, 0)]
-    with ExitStack() as enclosing:
-        for counter, (count, *_) in zip(COUNTERS, outer, strict=False):
-            header = f"for {lines.name(counter)} in range({lines.extent(count)}):"
-            enclosing.enter_context(lines.under(header))
-        moved = []
-        for position, ((buffer, offset), *strides) in enumerate(matrices, 1):
-            offset += sum(i * steps[position] for i, steps in zip(INDICES, outer, strict=False))
-            moved.append((Address(buffer, offset), *strides))
-        yield inner, moved
 
 
 @writes("gemm", "mask_gemm")

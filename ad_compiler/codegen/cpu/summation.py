@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ad_compiler.codegen.cpu.scalars import Lines, literal, type_name
 from ad_compiler.codegen.kernels.nests import Buffer, Nest, Store
+from ad_compiler.codegen.kernels.scalars import Lines, literal, type_name
 from ad_compiler.ir.nodes import Op
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.primitives.elementwise import add

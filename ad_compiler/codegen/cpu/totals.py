@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from ad_compiler.codegen.cpu.loops import combined
-from ad_compiler.codegen.cpu.scalars import Lines, literal, type_name
 from ad_compiler.codegen.cpu.writer import Writer
 from ad_compiler.codegen.kernels.nests import Buffer
+from ad_compiler.codegen.kernels.scalars import Lines, literal, type_name
 from ad_compiler.primitives import reductions
 
 # The operation that combines into each buffer.

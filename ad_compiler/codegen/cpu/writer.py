@@ -11,13 +11,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.deferral import Deferral, deferrable_checks
-from ad_compiler.codegen.cpu.scalars import FAULT_WORD, Lines, type_name
 from ad_compiler.codegen.cpu.work import work
-from ad_compiler.codegen.kernels.lowering import Kernels, Output
+from ad_compiler.codegen.kernels.lowering import Kernels, Message, Output
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     Buffer,
@@ -30,6 +29,7 @@ from ad_compiler.codegen.kernels.nests import (
     steps,
     stores,
 )
+from ad_compiler.codegen.kernels.scalars import FAULT_WORD, Lines, type_name
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
@@ -47,15 +47,6 @@ def writes(*kinds: str) -> Callable[[Any], Any]:
         return rule
 
     return register
-
-
-class Message(NamedTuple):
-    """`template.format(*values)`, for values of `types` that the context's words describe."""
-
-    error: type[BaseException] | None
-    template: str
-    types: Sequence[Type]
-    origin: Origin | None
 
 
 @dataclass

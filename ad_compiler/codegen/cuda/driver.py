@@ -9,14 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ad_compiler.codegen.cpu.steps import batches
-from ad_compiler.codegen.cpu.writer import Message
 from ad_compiler.codegen.cuda import kernels, library
 from ad_compiler.codegen.cuda.kernels import Cursor
 from ad_compiler.codegen.cuda.placement import Placement, temporaries, variables
 from ad_compiler.codegen.cuda.scalars import Lines, refusal
 from ad_compiler.codegen.cuda.teams import Team
-from ad_compiler.codegen.kernels.lowering import Kernels, Output
+from ad_compiler.codegen.kernels.lowering import Kernels, Message, Output
 from ad_compiler.codegen.kernels.nests import (
     Address,
     Buffer,
@@ -25,6 +23,7 @@ from ad_compiler.codegen.kernels.nests import (
     parts,
     steps,
 )
+from ad_compiler.codegen.kernels.scalars import batches
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError

@@ -11,7 +11,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ad_compiler.codegen.cpu.scalars import type_name
 from ad_compiler.codegen.cuda import teams
 from ad_compiler.codegen.cuda.placement import Placement, appends, variables
 from ad_compiler.codegen.cuda.scalars import Lines
@@ -31,6 +30,7 @@ from ad_compiler.codegen.kernels.nests import (
     stores,
     visited_range,
 )
+from ad_compiler.codegen.kernels.scalars import type_name
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, Type

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import textwrap
 
-from ad_compiler.codegen.cpu.scalars import type_name
+from ad_compiler.codegen.kernels.scalars import type_name
 from ad_compiler.ir.types import DType
 
 BLOCK_THREADS = 256  # on a real GPU

@@ -10,7 +10,7 @@ import copy
 import functools
 from typing import Any
 
-from ad_compiler.codegen.cpu import scalars
+from ad_compiler.codegen.kernels import scalars
 from ad_compiler.codegen.kernels.nests import Compute
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError, Origin

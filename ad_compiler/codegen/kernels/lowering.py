@@ -22,6 +22,7 @@ from ad_compiler.codegen.kernels.reuse import reuse_buffers
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, as_operand, mentioned, type_of
+from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.types import INDEX, INT64, DType, Storage, Type
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import is_view
@@ -39,6 +40,15 @@ class _Carrier(NamedTuple):
     holder: Any
     data: Buffer | None = None
     strides: Sequence[Var] = ()
+
+
+class Message(NamedTuple):
+    """`template.format(*values)`, for values of `types` that the context's words describe."""
+
+    error: type[BaseException] | None
+    template: str
+    types: Sequence[Type]
+    origin: Origin | None
 
 
 @dataclass

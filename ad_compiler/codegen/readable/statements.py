@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import gast
 
@@ -42,9 +42,6 @@ from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, messages, views
 from ad_compiler.primitives.core import Role, has_effect, role_of
 
-if TYPE_CHECKING:
-    from ad_compiler.codegen.readable.module import Module
-
 LONGEST_EXPRESSION = 90
 # Their NumPy spelling may share the memory of the operand.
 _SHARING = (
@@ -56,6 +53,22 @@ _SHARING = (
     ew.stop_gradient,
 )
 _DIRECT = (memory.read, memory.write, memory.accumulate)
+
+
+class Module(Protocol):
+    """What a function's writer needs of the module that it is in."""
+
+    risky: set[Any]
+
+    def signature(self, function: Function) -> Any: ...
+
+    def global_name(self, wanted: str) -> str: ...
+
+    def table(self, literal: memory.Literal) -> str: ...
+
+    def exception(self, error: type) -> str: ...
+
+    def caption(self, origin: Any) -> str: ...
 
 
 def line_of(origin: Origin | None) -> Any:

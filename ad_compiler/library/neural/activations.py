@@ -7,10 +7,10 @@ from typing import Any
 
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import exp, expm1, log, sigmoid, tanh, where
-from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import cast, stop_gradient
 from ad_compiler.library.neural.precision import rounded_once, widen
-from ad_compiler.library.staging import named
+from ad_compiler.tracer.array import Array
+from ad_compiler.tracer.staging import named
 
 
 def hard_sigmoid(x: Array) -> Any:

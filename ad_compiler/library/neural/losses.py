@@ -6,13 +6,13 @@ from typing import Any
 
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.arithmetic import where
-from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import arange, cast, with_extents
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.neural.precision import rounded_once
 from ad_compiler.library.numpy.basics import is_zero
-from ad_compiler.library.staging import named, require
+from ad_compiler.tracer.array import Array
+from ad_compiler.tracer.staging import named, require
 
 REDUCTIONS = ("mean", "sum", "none")
 

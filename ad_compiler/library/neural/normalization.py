@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy.basics import more
-from ad_compiler.library.staging import named, require
+from ad_compiler.tracer.array import Array
+from ad_compiler.tracer.staging import named, require
 
 
 def per_channel(values: Array, x: Array, name: str) -> Any:

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.promotion import accumulator_dtype, default_float, float_dtype
+from ad_compiler.tracer.array import Array
 
 
 def widen(x: Array) -> Any:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.arithmetic import where
-from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import arange, full
 from ad_compiler.library.neural.precision import rounded_once
-from ad_compiler.library.staging import named, require
 from ad_compiler.primitives import reductions as primitives
+from ad_compiler.tracer.array import Array
+from ad_compiler.tracer.staging import named, require
 
 Margins = Sequence[tuple[Any, Any]]  # (before, after) for each of the last axes
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from ad_compiler.ir.types import DTYPES, FLOAT16, FLOAT64, INT64, DType
 from ad_compiler.library import arithmetic, conversion, reductions, shapes
-from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import as_integers, asarray, cast, retag
 from ad_compiler.library.numpy.basics import (
@@ -28,7 +27,8 @@ from ad_compiler.library.numpy.basics import (
 )
 from ad_compiler.library.numpy.registry import option, provides
 from ad_compiler.library.promotion import dtype_of, result_dtype
-from ad_compiler.library.staging import checked_dtype
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import checked_dtype
 
 
 def converted(x: Any, dtype: Any) -> Any:

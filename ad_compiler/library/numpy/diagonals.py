@@ -21,8 +21,8 @@ from ad_compiler.library.numpy.basics import (
 from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.library.shapes import axes_of
-from ad_compiler.library.staging import apply
 from ad_compiler.primitives import views
+from ad_compiler.tracer.staging import apply
 
 
 def _diagonal_layout(a: Any, offset: Any, axis1: Any, axis2: Any) -> tuple[Any, Any, Any, Any]:

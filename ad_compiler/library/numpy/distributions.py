@@ -13,7 +13,6 @@ import numpy as np
 from ad_compiler.ir.types import FLOAT64
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.arithmetic import exp, floor, log, log1p, where
-from ad_compiler.library.array import F
 from ad_compiler.library.conversion import asarray, cast
 from ad_compiler.library.numpy import linalg, scipy_linalg, special
 from ad_compiler.library.numpy.basics import check, with_rank
@@ -21,6 +20,7 @@ from ad_compiler.library.numpy.creation import eye, zeros
 from ad_compiler.library.numpy.diagonals import diagonal
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.library.numpy.special import gammaln, log_beta, stirling_error, xlog1py, xlogy
+from ad_compiler.tracer.array import F
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 _LOW_POWER = 16  # no derivative is taken so often that it would reach the constant of a higher one

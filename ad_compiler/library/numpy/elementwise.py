@@ -12,7 +12,6 @@ import numpy as np
 from ad_compiler.ir.types import BOOL, FLOAT64
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import isinf, isnan, where
-from ad_compiler.library.array import Kind
 from ad_compiler.library.broadcasting import align
 from ad_compiler.library.conversion import asarray, cast, copy
 from ad_compiler.library.numpy.basics import (
@@ -28,9 +27,10 @@ from ad_compiler.library.numpy.basics import (
 from ad_compiler.library.numpy.creation import zeros_like
 from ad_compiler.library.numpy.registry import provides, store
 from ad_compiler.library.promotion import dtype_of, float_dtype, result_dtype
-from ad_compiler.library.staging import apply, checked_dtype, kind_of
 from ad_compiler.primitives import routines
 from ad_compiler.primitives.elementwise import Elementwise
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import apply, checked_dtype, kind_of
 
 
 def floats(*values: Any) -> list[Any]:

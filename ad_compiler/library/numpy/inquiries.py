@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.library import arithmetic, shapes
-from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import asarray
 from ad_compiler.library.numpy.basics import (
     check,
 )
 from ad_compiler.library.numpy.registry import provides
-from ad_compiler.library.staging import kind_of
+from ad_compiler.tracer.array import Array, Kind
+from ad_compiler.tracer.staging import kind_of
 
 
 @provides("shape")

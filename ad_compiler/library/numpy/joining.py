@@ -8,7 +8,6 @@ from typing import Any
 
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import arange, asarray, cast, full
 from ad_compiler.library.numpy.basics import (
@@ -33,7 +32,8 @@ from ad_compiler.library.numpy.reshaping import axes_for_3d, flip
 from ad_compiler.library.numpy.sorting import argsort
 from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import axis_of
-from ad_compiler.library.staging import extent_of, facts
+from ad_compiler.tracer.array import Array, Kind
+from ad_compiler.tracer.staging import extent_of, facts
 
 
 @provides("concatenate", out=2)

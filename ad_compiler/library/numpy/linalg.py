@@ -11,7 +11,6 @@ from numpy.linalg import LinAlgError
 
 from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient, with_extents
 from ad_compiler.library.numpy.basics import (
@@ -33,9 +32,10 @@ from ad_compiler.library.numpy.reductions import largest
 from ad_compiler.library.numpy.registry import constant_of, option, provides
 from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import axes_of
-from ad_compiler.library.staging import apply, extent_of, integer
 from ad_compiler.primitives import determinants, least_squares, matrices, spectra
 from ad_compiler.primitives.core import Routine
+from ad_compiler.tracer.array import Array, Kind
+from ad_compiler.tracer.staging import apply, extent_of, integer
 
 # Beyond this, LAPACK finds singular vectors by a method that loses the smallest values.
 LARGEST_UNDIVIDED = 25

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.library.array import parsed
 from ad_compiler.library.numpy.registry import provides
+from ad_compiler.tracer.array import parsed
 
 
 @provides("apply_along_axis")

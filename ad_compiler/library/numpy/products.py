@@ -26,7 +26,7 @@ from ad_compiler.library.numpy.creation import converted, of_same_kind
 from ad_compiler.library.numpy.diagonals import diagonal
 from ad_compiler.library.numpy.registry import BY_KEYWORD, provides, refuse
 from ad_compiler.library.shapes import axes_of
-from ad_compiler.library.staging import integer
+from ad_compiler.tracer.staging import integer
 
 
 @provides("matmul linalg.matmul", out=2)

@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.library.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.indexing import assign
 from ad_compiler.library.shapes import as_new_view
-from ad_compiler.library.staging import current
+from ad_compiler.tracer.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member
+from ad_compiler.tracer.staging import current
 
 # By full name, such as "numpy.linalg.norm", "math.sin" or "ndarray.sum".
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}

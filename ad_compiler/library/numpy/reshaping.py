@@ -8,13 +8,13 @@ from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.library import arithmetic, broadcasting, conversion, reductions, shapes
-from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import as_integers, asarray
 from ad_compiler.library.numpy import basics
 from ad_compiler.library.numpy.basics import as_ndarray, check, fresh, more, span, with_rank
 from ad_compiler.library.numpy.registry import option, provides
 from ad_compiler.library.shapes import axes_of, axis_of
-from ad_compiler.library.staging import extent_of, facts, integer
+from ad_compiler.tracer.array import Array
+from ad_compiler.tracer.staging import extent_of, facts, integer
 
 
 @provides("reshape")

@@ -11,7 +11,6 @@ from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library import float_errors as errors
 from ad_compiler.library.arithmetic import as_python, isfinite
-from ad_compiler.library.array import Array
 from ad_compiler.library.conversion import asarray, cast, stop_gradient
 from ad_compiler.library.exact_sums import exact_sum
 from ad_compiler.library.intervals import interval_of
@@ -19,7 +18,8 @@ from ad_compiler.library.numpy import special
 from ad_compiler.library.numpy.basics import check
 from ad_compiler.library.numpy.elementwise import UFUNCS
 from ad_compiler.library.numpy.registry import provides
-from ad_compiler.library.staging import current, extent_of, integer
+from ad_compiler.tracer.array import Array
+from ad_compiler.tracer.staging import current, extent_of, integer
 
 _NEGATIVE = ValueError, "tolerances must be non-negative"
 

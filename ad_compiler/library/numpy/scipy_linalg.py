@@ -9,7 +9,6 @@ import numpy as np
 
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.library import arithmetic, reductions, shapes
-from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient
 from ad_compiler.library.numpy import linalg
 from ad_compiler.library.numpy.basics import (
@@ -27,6 +26,7 @@ from ad_compiler.library.numpy.linalg import in_double, solved, square_matrices
 from ad_compiler.library.numpy.reductions import largest
 from ad_compiler.library.numpy.registry import constant_of, option, provides, refuse
 from ad_compiler.primitives import matrices
+from ad_compiler.tracer.array import Array, Kind
 
 
 def _finite(*arrays: Any, wanted: Any) -> None:

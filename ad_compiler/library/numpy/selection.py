@@ -8,7 +8,6 @@ from typing import Any
 
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
-from ad_compiler.library.array import Array, Kind
 from ad_compiler.library.conversion import arange, as_integers, asarray, cast, copy, full
 from ad_compiler.library.numpy.basics import (
     along,
@@ -25,7 +24,8 @@ from ad_compiler.library.numpy.basics import (
 )
 from ad_compiler.library.numpy.elementwise import clip
 from ad_compiler.library.numpy.registry import option, provides, refuse, store
-from ad_compiler.library.staging import Staged, kind_of
+from ad_compiler.tracer.array import Array, Kind
+from ad_compiler.tracer.staging import Staged, kind_of
 
 
 @provides("where")

@@ -27,8 +27,8 @@ from ad_compiler.library.numpy.basics import (
 from ad_compiler.library.numpy.reductions import cumsum, largest, routine_dtype
 from ad_compiler.library.numpy.registry import option, provides
 from ad_compiler.library.numpy.selection import along_axis_key
-from ad_compiler.library.staging import apply
 from ad_compiler.primitives import routines
+from ad_compiler.tracer.staging import apply
 
 # Every kind of sort gives the stable order, which is one of those that each may give.
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")

@@ -12,7 +12,6 @@ import numpy as np
 from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import exp, isfinite, log, log1p, where
-from ad_compiler.library.array import Kind
 from ad_compiler.library.conversion import arange, asarray, cast, stop_gradient
 from ad_compiler.library.numpy.basics import (
     ZERO,
@@ -29,8 +28,9 @@ from ad_compiler.library.numpy.reductions import exponential_peak, reduced
 from ad_compiler.library.numpy.reductions import logsumexp as unweighted_logsumexp
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.library.promotion import dtype_of, result_dtype
-from ad_compiler.library.staging import kind_of
 from ad_compiler.primitives import routines
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import kind_of
 
 erfc, ndtri = on_floats(routines.erfc), on_floats(routines.ndtri)
 _gamma, gammaln = on_floats(routines.gamma), on_floats(routines.gammaln)

@@ -36,7 +36,7 @@ from ad_compiler.library.numpy.registry import option, provides, refuse
 from ad_compiler.library.numpy.sorting import searchsorted, sort
 from ad_compiler.library.promotion import accumulator_dtype, result_dtype
 from ad_compiler.library.shapes import axes_of
-from ad_compiler.library.staging import checked_dtype
+from ad_compiler.tracer.staging import checked_dtype
 
 
 def _count(a: Any, axis: Any, keepdims: Any, mask: Any) -> Any:

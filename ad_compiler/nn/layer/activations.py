@@ -8,8 +8,8 @@ import numpy as np
 
 from ad_compiler import ops
 from ad_compiler.nn import checks
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
 
 class ReLU(Cell):

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from ad_compiler import ops
 from ad_compiler.library.conversion import cast, with_extents
-from ad_compiler.library.staging import extent_of, named, require
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.activations import as_activation
 from ad_compiler.nn.layer.basic import Dense, Dropout
@@ -15,9 +14,10 @@ from ad_compiler.nn.layer.containers import CellList
 from ad_compiler.nn.layer.normalization import LayerNorm
 from ad_compiler.nn.layer.weights import weight
 from ad_compiler.ops.table import tensor
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.dtypes import float32
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.dtypes import float32
+from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import extent_of, named, require
 
 
 def _by_sample(name: str, x: Tensor, rank: int, width: int, batch_first: bool) -> Tensor:

@@ -10,9 +10,9 @@ from ad_compiler.nn.layer.activations import as_activation
 from ad_compiler.nn.layer.weights import fan_uniform, weight
 from ad_compiler.ops.reductions import vector_norm
 from ad_compiler.ops.table import tensor
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.dtypes import float32
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.dtypes import float32
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 class Dense(Cell):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ad_compiler.frontend.protocols import structural
-from ad_compiler.library.staging import active
+from ad_compiler.frontend.state.protocols import structural
 from ad_compiler.nn import checks
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.names import Names
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.names import Names
+from ad_compiler.tracer.staging import active
 
 
 class _Container(Cell):

@@ -10,9 +10,9 @@ import numpy as np
 from ad_compiler import ops
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import fan_uniform, weight
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.dtypes import float32
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.dtypes import float32
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 class _Convolution(Cell):

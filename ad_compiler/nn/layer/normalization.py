@@ -8,9 +8,9 @@ from ad_compiler import ops
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import weight
 from ad_compiler.ops.normalization import layer_norm_operator
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.dtypes import float32
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.dtypes import float32
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
 
 def _scale_and_shift(

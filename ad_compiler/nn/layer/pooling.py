@@ -6,8 +6,8 @@ from typing import Any
 
 from ad_compiler import ops
 from ad_compiler.nn import checks
-from ad_compiler.runtime.cell import Cell
-from ad_compiler.runtime.tensor import Tensor
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Tensor
 
 
 def _as_images(x: Tensor, rank: int) -> Tensor:

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from ad_compiler import ops
 from ad_compiler.library.conversion import cast, with_extents
-from ad_compiler.library.staging import extent_of, named, require
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import fan_uniform, weight
 from ad_compiler.ops.recurrent import lstm_step
 from ad_compiler.ops.shapes import split_evenly
 from ad_compiler.ops.table import tensor
-from ad_compiler.runtime.cell import Cell, ParameterTuple
-from ad_compiler.runtime.dtypes import float32
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.objects.cell import Cell, ParameterTuple
+from ad_compiler.runtime.objects.dtypes import float32
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
+from ad_compiler.tracer.staging import extent_of, named, require
 
 State = tuple[Any, ...]  # (h,), or (h, c) for an LSTM
 

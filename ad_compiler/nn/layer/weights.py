@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ad_compiler.initializer import Initializer, Uniform, initializer
-from ad_compiler.runtime.tensor import Parameter
+from ad_compiler.runtime.objects.tensor import Parameter
 
 
 def fan_uniform(fan: int) -> Initializer:

@@ -12,7 +12,7 @@ from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import frozen
 from ad_compiler.nn.optim.optimizer import Optimizer
 from ad_compiler.ops import updates
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
 
 class _TwoMoments(Optimizer):

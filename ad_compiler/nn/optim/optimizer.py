@@ -12,11 +12,11 @@ from ad_compiler.library import reductions
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import is_zero
 from ad_compiler.library.promotion import accumulator_dtype
-from ad_compiler.library.staging import require
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import frozen
-from ad_compiler.runtime.cell import Cell, ParameterTuple
-from ad_compiler.runtime.tensor import Parameter, Tensor
+from ad_compiler.runtime.objects.cell import Cell, ParameterTuple
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
+from ad_compiler.tracer.staging import require
 
 _GROUP_KEYS = ("params", "lr", "weight_decay", "grad_centralization")
 

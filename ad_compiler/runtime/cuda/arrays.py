@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.frontend.protocols import Epoch
+from ad_compiler.frontend.state.protocols import Epoch
 from ad_compiler.ir.types import DType
 from ad_compiler.runtime.cuda.device import Array, Device, Era
 from ad_compiler.runtime.cuda.memory import Address

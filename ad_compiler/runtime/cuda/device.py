@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ad_compiler.codegen.cpu.writer import Message
-from ad_compiler.frontend.sources import caller_origin
+from ad_compiler.codegen.kernels.lowering import Message
+from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.ir.origin import CompileError, explained
 from ad_compiler.primitives.messages import render
 from ad_compiler.runtime.cuda.memory import Pool

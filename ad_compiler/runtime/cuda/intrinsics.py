@@ -12,7 +12,7 @@ from numba import cuda
 from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
-from ad_compiler.codegen.cpu.scalars import type_name
+from ad_compiler.codegen.kernels.scalars import type_name
 from ad_compiler.ir.types import BOOL, DTYPES, FLOAT16, DType
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))

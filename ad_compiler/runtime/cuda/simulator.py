@@ -13,8 +13,8 @@ import numpy as np
 from numba import cuda
 from numba.cuda import simulator
 
-from ad_compiler.codegen.cpu.scalars import type_name
 from ad_compiler.codegen.cuda.driver import REPORT_WORDS
+from ad_compiler.codegen.kernels.scalars import type_name
 from ad_compiler.ir.types import DTYPES, DType
 from ad_compiler.runtime.cuda import emulation
 from ad_compiler.runtime.cuda.device import Array, Command, Device

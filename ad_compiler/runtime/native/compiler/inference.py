@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from numba.core import errors, ir, typeinfer, types
 from numba.core.typing.templates import Signature
 
-from ..prelude.operators import OPERATORS
 from .frontend import translate
 from .functions import Function
+from .operators import OPERATORS
 from .types import Callee, Element, Overload, Static, Type, bool1, float64, int64, void
 
 _LITERAL_TYPES = {bool: bool1, int: int64, float: float64, type(None): void}

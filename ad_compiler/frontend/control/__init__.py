@@ -1,0 +1,1 @@
+"""The state of one evaluation, with its run-time branches and loops."""

@@ -1,0 +1,1 @@
+"""Python's data model: attributes, operators, subscripts, containers, iteration and text."""

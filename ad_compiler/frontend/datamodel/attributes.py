@@ -1,0 +1,479 @@
+"""Attributes: of modules, classes, users' objects and arrays."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import functools
+import inspect
+import types
+import weakref
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.datamodel import stand_ins
+from ad_compiler.frontend.guards.inputs import is_package_object
+from ad_compiler.frontend.state.heap import EXTERNAL
+from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
+from ad_compiler.frontend.state.values import (
+    IMMUTABLE,
+    NUMBERS,
+    UNBOUND,
+    AttributeView,
+    Choice,
+    Closure,
+    Deque,
+    LongTuple,
+    Lookup,
+    StagedParameter,
+    Text,
+    Variables,
+    is_stand_in,
+    is_tuple,
+    python_type,
+    rebuild_tuple,
+    type_name,
+)
+from ad_compiler.frontend.state.variants import Variant
+from ad_compiler.ir.nodes import Const
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library.barriers import marked
+from ad_compiler.library.conversion import copy
+from ad_compiler.tracer.array import Concrete, Kind
+from ad_compiler.tracer.staging import Staged, constant
+
+# The compiler knows what the functions and classes of these packages do.
+FIXED_PACKAGES = frozenset(
+    [__name__.partition(".")[0], "builtins", "collections", "copy", "dataclasses", "functools"]
+) | {"itertools", "math", "numpy", "operator", "_operator", "scipy", "types", "typing"}
+
+# What classes inherit from these has no effects.
+_TRUSTED = FIXED_PACKAGES | {"abc", "enum"}
+_CODE = (types.FunctionType, property)
+
+# Their values are fixed, but an instance of a subclass may have attributes too.
+_CONSTANTS = (enum.Enum, tuple, frozenset, *NUMBERS, *IMMUTABLE)
+_BUILT_IN = frozenset([bool, int, float, str, list, tuple, dict, range, types.NoneType])
+# These give a plain value, so code in C could bake in what an object holds today.
+_CONVERSIONS = {"__abs__", "__bool__", "__float__", "__index__", "__int__", "__invert__"}
+_CONVERSIONS |= {"__neg__", "__pos__", "__round__"}
+
+
+_UNCERTAIN = "which attributes this object has is known only at run time"
+
+
+def package_of(value: Any) -> str:
+    name = (
+        value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "")
+    )
+    return (name or type(value).__module__).partition(".")[0]
+
+
+def adopt(machine: Machine, value: Any) -> Any:
+    """Take in a value that was computed at compile time, or that cannot change."""
+    if isinstance(value, Staged):
+        if isinstance(value.operand, Const) and value.kind <= Kind.SCALAR:
+            number = value.operand.value
+            return number if value.kind is Kind.PYTHON else value.dtype.type(number)
+        return value
+    if isinstance(value, Concrete):
+        return machine.capture(value)
+    if isinstance(value, np.ndarray):
+        return copy(constant(value, Kind.NDARRAY))
+    if type(value) in (set, collections.Counter):
+        return machine.heap.fresh(value)
+    if is_tuple(value):
+        return rebuild_tuple(value, [adopt(machine, item) for item in value])
+    if type(value) is list and machine.heap.birth(value) is None:
+        return machine.heap.fresh([adopt(machine, item) for item in value])
+    if type(value) is dict and machine.heap.birth(value) is None:
+        return machine.heap.fresh({key: adopt(machine, item) for key, item in value.items()})
+    return value
+
+
+def class_member(cls: type, name: str, after: type | None = None) -> tuple[type | None, Any]:
+    """The class that defines `name`, and the raw member."""
+    order = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    return next(((k, vars(k)[name]) for k in order if name in vars(k)), (None, UNBOUND))
+
+
+class _Globals:
+    """Has the namespace of a module as its attributes."""
+
+
+def globals_of(machine: Machine, namespace: dict[str, Any]) -> Any:
+    """An object through which compiled code assigns to a module's variables."""
+    if id(namespace) not in machine.namespaces:
+        holder = machine.namespaces[id(namespace)] = _Globals()
+        holder.__dict__ = namespace
+        machine.heap.fresh_object(holder, EXTERNAL)
+        machine.inputs.sources[id(holder)] = machine.inputs.root(holder)._replace(
+            key=(id(namespace),)
+        )
+    return machine.namespaces[id(namespace)]
+
+
+def assigned_globals(machine: Machine, namespace: dict[str, Any]) -> dict[str, Any]:
+    return machine.heap.fields.get(id(machine.namespaces.get(id(namespace))), {})
+
+
+def is_generated(cls: type, name: str) -> bool:
+    """Whether this method was written by `dataclass`, and so has no source."""
+    definer, member = class_member(cls, name)
+    code = (
+        getattr(inspect.unwrap(member), "__code__", None)
+        if dataclasses.is_dataclass(definer)
+        else None
+    )
+    # Its file's name is lost when it is sent to another process by value.
+    return code is not None and code.co_qualname.startswith("__create_fn__.")
+
+
+def _is_users(found: tuple[type | None, Any]) -> bool:
+    """Whether getting or calling a member of a class runs Python code that may do anything."""
+    cls, member = found
+    code = member if isinstance(member, _CODE) else getattr(type(member), "__get__", None)
+    return isinstance(code, _CODE) and package_of(cls) not in _TRUSTED
+
+
+def _sets_by_itself(member: Any) -> bool:
+    return isinstance(getattr(type(member), "__set__", None), types.FunctionType)
+
+
+def hook_of_class(machine: Machine, cls: Any, name: str) -> Any:
+    """A method that a user's metaclass gives `cls`, or None."""
+    is_users = isinstance(cls, type) and _is_users(class_member(type(cls), name))
+    return _from_class(machine, cls, type(cls), name) if is_users else None
+
+
+def _from_type(machine: Machine, cls: type, name: str) -> Any:
+    """An attribute of a class, which a descriptor or the metaclass may compute."""
+    definer, member = class_member(cls, name)
+    meta = class_member(type(cls), name)
+    if _is_users(meta) and (definer is None or isinstance(meta[1], property)):
+        return _from_class(machine, cls, type(cls), name)
+    if definer is meta[0] is None and (fallback := hook_of_class(machine, cls, "__getattr__")):
+        return machine.call(fallback, (name,))
+    if _is_users(class_member(type(member), "__get__")):
+        return _through_descriptor(machine, None, cls, name)
+    return _from_namespace(machine, cls, name)
+
+
+def _descriptor(machine: Machine, cls: type, name: str) -> Any:
+    source = machine.inputs.root(functools.partial(class_member, cls, name), name)
+    place = source._replace(key=(id(cls), name)).then("()[1]")
+    return machine.inputs.take(class_member(cls, name)[1], place)
+
+
+def _through_descriptor(machine: Machine, instance: Any, cls: type, name: str) -> Any:
+    getter = special_method(machine, _descriptor(machine, cls, name), "__get__")
+    return machine.call(getter, (instance, cls))
+
+
+def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
+    """An attribute of a module or a class."""
+    if isinstance(owner, types.ModuleType) and name in assigned_globals(machine, vars(owner)):
+        return get_attribute(machine, globals_of(machine, vars(owner)), name)
+    inputs, origin = machine.inputs, machine.builder.origin
+    is_fixed, is_users = package_of(owner) in FIXED_PACKAGES, not (origin and origin.internal)
+    if not hasattr(owner, name) and (is_users or not is_fixed):
+        inputs.require(f"not hasattr({inputs.constant(owner)}, {name!r})")
+    value = getattr(owner, name)
+    if is_fixed and is_users and isinstance(owner, types.ModuleType) and name in vars(owner):
+        return from_library(machine, owner, name)
+    # A built-in class method is a new object each time, so no guard could know it again.
+    is_built_in = isinstance(value, types.BuiltinMethodType) and isinstance(value.__self__, type)
+    if is_built_in or (is_fixed and _is_librarys(value)):
+        return adopt(machine, value)
+    place = inputs.root(owner).then(f".{name}", name)
+    return inputs.take(value, place._replace(stable=inputs.watched.covers(owner, name, value)))
+
+
+def from_library(machine: Machine, module: types.ModuleType, name: str) -> Any:
+    """A name that a user reads from `builtins`, `numpy` or the like, and may yet replace."""
+    value, inputs = getattr(module, name), machine.inputs
+    place = inputs.root(module).then(f".{name}", name)
+    if not _is_librarys(value) or isinstance(value, list | dict | set | np.ndarray | Concrete):
+        return inputs.take(value, place)
+    inputs.require(f"{place.text} is {inputs.constant(value)}")
+    return adopt(machine, value)
+
+
+def _is_librarys(value: Any) -> bool:
+    """Not a function or an object that a user has put in a library's module or class."""
+    if isinstance(value, types.FunctionType):
+        return str(value.__globals__.get("__name__")).partition(".")[0] in FIXED_PACKAGES
+    return isinstance(value, types.ModuleType) or package_of(type(value)) in FIXED_PACKAGES
+
+
+def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False) -> Any:
+    """With `is_own` the frontend's own parsed code asks, which sees the fields of a stand-in."""
+    if isinstance(owner, Choice | Variant):
+        return machine.dispatch(lambda option: get_attribute(machine, option, name, is_own), owner)
+    if isinstance(owner, StagedParameter) and name == "data":
+        shown = marked(owner, "`.data`")
+        return owner if shown is owner else StagedParameter(shown.operand, owner.original)
+    if isinstance(owner, StagedParameter) and owner.original is not None:
+        if name in vars(owner.original) or name == "__dict__":
+            return _from_outside(machine, owner.original, name)
+        if not stand_ins.has(machine, owner, name):
+            machine.inputs.require(
+                f"not hasattr({machine.inputs.constant(owner.original)}, {name!r})", True
+            )
+    if isinstance(owner, types.ModuleType):
+        return _from_namespace(machine, owner, name)
+    if isinstance(owner, type):
+        return _from_type(machine, owner, name)
+    if isinstance(owner, super):
+        return _from_parent(machine, owner, name)
+    if isinstance(owner, Closure) and owner.wrapped is not None:
+        if name == "__wrapped__":
+            return owner.wrapped
+        if name in functools.WRAPPER_ASSIGNMENTS or not stand_ins.has(machine, owner, name):
+            return get_attribute(machine, owner.wrapped, name)
+    if is_stand_in(owner) and not is_own:
+        found = stand_ins.attribute(machine, owner, name)
+        if found is not NotImplemented:
+            return adopt(machine, found) if isinstance(found, Staged) else found
+    if name == "__dict__" and (fields := plain_attributes(machine, owner)) is not None:
+        return _attribute_view(machine, owner, fields)
+    if _is_users(class_member(type(owner), "__getattribute__")):
+        raise CompileError("`__getattribute__` cannot be compiled", "Use `__getattr__`.")
+    if type(owner) in weakref.ProxyTypes:
+        raise CompileError("compiled code cannot look through a weak proxy", "Pass the object.")
+    if isinstance(owner, _CONSTANTS) and hasattr(owner, "__dict__"):
+        source = machine.inputs.root(owner)
+        if name in vars(owner) or (name == "value" and isinstance(owner, enum.Enum)):
+            return machine.inputs.take(getattr(owner, name), source.then(f".{name}", name))
+        machine.inputs.require(f"{name!r} not in {source.text}.__dict__")
+    cls, member = class_member(type(owner), name)
+    if id(owner) not in machine.heap.fields or name == "__class__":
+        is_code = isinstance(member, types.FunctionType | property) or _is_users((cls, member))
+        if is_code and not isinstance(owner, Staged) and package_of(cls) != "collections":
+            return _from_class(machine, owner, type(owner), name)
+        if cls is None and isinstance(owner, Deque | LongTuple):
+            raise stand_ins.refusal(machine, owner, name)
+        if cls is None and not isinstance(owner, Staged):
+            if name not in getattr(owner, "__dict__", ()) and (
+                fallback := special_method(machine, owner, "__getattr__")
+            ):
+                return machine.call(fallback, (name,))
+            if not hasattr(owner, name):
+                raise AttributeError(_missing(owner, name))
+        return adopt(machine, getattr(owner, name))
+    if not (isinstance(member, property) or _sets_by_itself(member)):
+        held = _instance_attribute(machine, owner, name)
+        if held is not UNBOUND:
+            if cls is not None and (flag := lacks_attribute(machine, owner, name)) is not None:
+                own = functools.partial(machine.without, held, UNBOUND, AttributeError, "")
+                return machine.branch(flag, lambda: _from_class(machine, owner, cls, name), own)
+            return machine.without(held, UNBOUND, AttributeError, _missing(owner, name))
+    if cls is not None and not isinstance(member, types.MemberDescriptorType):
+        return _from_class(machine, owner, type(owner), name)
+    if class_member(type(owner), "__getattr__")[0]:
+        return machine.call(_from_class(machine, owner, type(owner), "__getattr__"), (name,))
+    if isinstance(owner, Lookup):
+        raise owner.refusal(f"its method `{name}`")
+    raise AttributeError(_missing(owner, name))
+
+
+def lacks_attribute(machine: Machine, owner: Any, name: str) -> Any:
+    """A staged flag for an attribute that only some paths have set, and otherwise None."""
+    held = machine.heap.fields.get(id(owner), Variables()).get(name)
+    missing = [k for k, x in enumerate(getattr(held, "options", ())) if x is UNBOUND]
+    return held.tag == missing[0] if isinstance(held, Choice) and missing else None
+
+
+def _attribute_view(machine: Machine, owner: Any, fields: Variables) -> AttributeView:
+    view = AttributeView()
+    view.update(
+        {n: machine.without(x, UNBOUND, CompileError, _UNCERTAIN) for n, x in fields.items()}
+    )
+    view.owner = owner
+    return view
+
+
+def _from_parent(machine: Machine, proxy: Any, name: str) -> Any:
+    instance, own = proxy.__self__, proxy.__self_class__
+    cls, member = class_member(own, name, proxy.__thisclass__)
+    if isinstance(member, classmethod):
+        return types.MethodType(_from_namespace(machine, cls, name).__func__, own)
+    if cls is None or instance is own:
+        return getattr(proxy, name) if cls is None else _from_namespace(machine, cls, name)
+    return _from_class(machine, instance, cls, name)
+
+
+def _missing(owner: Any, name: str) -> str:
+    return f"{type_name(owner)!r} object has no attribute {name!r}"
+
+
+def _from_outside(machine: Machine, owner: Any, name: str) -> Any:
+    source = machine.inputs.sources[id(owner)]
+    place = source.then(f".{name}" if name.isidentifier() else f".__dict__[{name!r}]", name)
+    if name not in getattr(owner, "__dict__", ()):  # a slot, which nothing watches
+        place = place._replace(stable=False)
+    if name == "cell_contents":
+        place = place._replace(name=source.name)
+    return machine.inputs.take(getattr(owner, name), place)
+
+
+def _instance_attribute(machine: Machine, owner: Any, name: str) -> Any:
+    fields = machine.heap.fields[id(owner)]
+    if name in fields or fields is owner or machine.heap.birth(owner) != EXTERNAL:
+        return fields.get(name, UNBOUND)
+    member = class_member(type(owner), name)[1]
+    in_slot = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
+    if name in getattr(owner, "__dict__", ()) or (in_slot and hasattr(owner, name)):
+        return _from_outside(machine, owner, name)
+    source = machine.inputs.sources[id(owner)]
+    if in_slot:
+        machine.inputs.require(f"not hasattr({source.text}, {name!r})")
+    elif hasattr(owner, "__dict__"):
+        machine.inputs.require(f"{name!r} not in {source.text}.__dict__", source.stable)
+    return UNBOUND
+
+
+def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
+    definer, member = class_member(cls, name)
+    if isinstance(member, functools.cached_property):
+        source = machine.inputs.root(cls).then(f".{name}.func")
+        cached = machine.call(machine.inputs.take(member.func, source), (instance,))
+        store_attribute(machine, instance, name, cached)
+        return cached
+    if _is_users(class_member(type(member), "__get__")) and not callable(member):
+        return _through_descriptor(machine, instance, cls, name)
+    if isinstance(member, types.DynamicClassAttribute) and member.fget is not None:
+        return machine.call(member.fget, (instance,))
+    if isinstance(member, property):
+        getter = member.fget
+        if package_of(definer) not in FIXED_PACKAGES:
+            getter = machine.inputs.take(getter, machine.inputs.root(cls).then(f".{name}.fget"))
+        return machine.call(getter, (instance,))
+    value = _from_namespace(machine, cls, name)
+    if isinstance(member, types.WrapperDescriptorType | types.MethodDescriptorType):
+        return types.MethodType(member, instance)
+    binds = hasattr(type(member), "__get__") and not isinstance(member, staticmethod | classmethod)
+    if binds and not callable(member):
+        raise CompileError(f"the descriptor `{name}` cannot be compiled", "Use a property.")
+    return types.MethodType(value, instance) if binds else value
+
+
+def special_method(machine: Machine, value: Any, name: str) -> Any:
+    """An operator that the class of `value` defines in Python, or None."""
+    if isinstance(value, Staged | Closure | Text) or type(value) in _BUILT_IN:
+        return None
+    cls, member = class_member(type(value), name)
+    if not is_foreign(value, name):
+        is_defined = cls not in (None, object) and member is not None
+        return _from_class(machine, value, type(value), name) if is_defined else None
+    may_change = id(value) in machine.heap.fields and not isinstance(value, list | dict | Decimal)
+    if may_change and name in _CONVERSIONS:
+        raise CompileError(
+            f"compiled code cannot look into this {type(value).__name__}",
+            "Make a number or an array of it outside.",
+        )
+    return None
+
+
+def is_overridden(value: Any, name: str) -> bool:
+    """Whether the user wrote this method, and `dataclass` did not add it."""
+    found = class_member(type(value), name)
+    return _is_users(found) and getattr(found[1], "__module__", None) != "dataclasses"
+
+
+def is_foreign(value: Any, name: str) -> bool:
+    """Whether `value` has a special method that is not compiled, but for those of `object`."""
+    cls, member = class_member(type(value), name)
+    is_native = isinstance(member, types.WrapperDescriptorType | types.MethodDescriptorType)
+    is_trusted = package_of(cls) in _TRUSTED - {package_of(Machine)}
+    return cls not in (None, object) and (is_native or is_trusted)
+
+
+def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Choice):
+        return machine.dispatch(lambda option: set_attribute(machine, option, name, value), owner)
+    setter = class_member(type(owner), "__setattr__")[1]
+    if dataclasses.is_dataclass(owner) and owner.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+    if isinstance(owner, types.ModuleType):
+        store_attribute(machine, globals_of(machine, vars(owner)), name, value)
+    elif isinstance(owner, type) or setter in FORMS or isinstance(owner, Versioned | Staged):
+        FORMS.get(setter, store_attribute)(machine, owner, name, value)
+    else:
+        method = special_method(machine, owner, "__setattr__")
+        machine.call(method or types.MethodType(setter, owner), (name, value))
+
+
+def set_again(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    """Assign what an in-place operator has given back, if that does more than nothing."""
+    if isinstance(owner, Choice):
+        return machine.dispatch(lambda option: set_again(machine, option, name, value), owner)
+    if isinstance(owner, Versioned | Staged | type | types.ModuleType):
+        return None
+    is_plain = id(owner) in machine.heap.fields and not (
+        _is_users(class_member(type(owner), "__setattr__"))
+        or _is_users(class_member(type(owner), name))
+    )
+    if not is_plain or _instance_attribute(machine, owner, name) is UNBOUND:
+        set_attribute(machine, owner, name, value)
+
+
+@form(object.__setattr__, types.SimpleNamespace.__setattr__)
+def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    member = class_member(type(owner), name)[1]
+    if isinstance(member, property) and member.fset is not None:
+        place = machine.inputs.root(type(owner)).then(f".{name}.fset")
+        machine.call(machine.inputs.take(member.fset, place), (owner, value))
+        return
+    if _sets_by_itself(member) and value is not UNBOUND:
+        machine.call(
+            special_method(machine, _descriptor(machine, type(owner), name), "__set__"),
+            (owner, value),
+        )
+        return
+    fields = machine.heap.fields.get(id(owner))
+    is_closed = is_stand_in(owner) and not python_type(owner).__dictoffset__
+    if type(owner) in _BUILT_IN or (
+        is_closed and not isinstance(owner, Lookup) and not stand_ins.has(machine, owner, name)
+    ):
+        raise AttributeError(_missing(owner, name))
+    is_field = isinstance(owner, tuple) and name in getattr(owner, "_fields", ())
+    if is_field or (isinstance(member, property) and fields is not None):
+        raise AttributeError(f"the attribute {name!r} of this {type_name(owner)} has no setter")
+    if fields is None or name == "__dict__":
+        raise CompileError(
+            f"the attribute `{name}` of this {type_name(owner)} cannot be set in compiled code",
+            "Keep the value in a variable, an array or a Parameter.",
+        )
+    if value is UNBOUND and machine.heap.birth(owner) == EXTERNAL:
+        raise CompileError(
+            "an attribute of an object from outside cannot be deleted in compiled code",
+            "Assign None instead.",
+        )
+    if (before := _instance_attribute(machine, owner, name)) is not UNBOUND:
+        fields[name] = before  # what a branch that sets nothing leaves there
+    machine.change(fields, name, value, owner)
+
+
+def plain_attributes(machine: Machine, value: Any) -> Variables | None:
+    """All the attributes of an object of a user's class that is not a Cell."""
+    fields = machine.heap.fields.get(id(value))
+    if fields is None or machine.heap.birth(value) != EXTERNAL:
+        return fields
+    is_opaque = isinstance(value, Versioned | types.FunctionType) or is_package_object(value)
+    is_foreign = (
+        package_of(type(value)) in FIXED_PACKAGES and type(value) is not types.SimpleNamespace
+    )
+    if is_opaque or is_foreign:
+        return None
+    source = machine.inputs.sources[id(value)]
+    names = [n for cls in type(value).__mro__ for n in vars(cls).get("__slots__", ())]
+    if hasattr(value, "__dict__"):
+        names += vars(value)
+        machine.inputs.require(f"list({source.text}.__dict__) == {list(vars(value))}")
+    held = {name: _instance_attribute(machine, value, name) for name in (*names, *fields)}
+    return Variables({name: item for name, item in held.items() if item is not UNBOUND})

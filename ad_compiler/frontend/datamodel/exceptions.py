@@ -1,0 +1,73 @@
+"""`try`: an error that is certain at compile time reaches its handler; any other is a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.state import failures
+from ad_compiler.ir.nodes import Block, Node
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.primitives import memory
+
+_CAUSE = "compiled code cannot catch the {} that {} here at run time"
+_REMEDY = "Test for the condition with `if`."
+
+
+def is_awaited(machine: Machine, error: BaseException) -> bool:
+    """Whether a `raise` statement leads straight to a handler."""
+    depths = [depth for kinds, depth in machine.catching if isinstance(error, kinds)]
+    if is_next := bool(depths) and depths[-1] == machine.depth:
+        machine.awaited[id(error)] = error
+    return is_next
+
+
+def refuse_to_catch(machine: Machine, error: BaseException) -> NoReturn:
+    machine.fail(CompileError, f"{_CAUSE.format(type(error).__name__, 'is raised')}\n{_REMEDY}")
+
+
+def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None], guards: bool) -> Any:
+    """Run the body of a `try` whose handlers catch `kinds`, and return what they must handle.
+
+    With `guards`, a check that they would catch fails as a refusal.
+    """
+    block, scopes = machine.builder.block, len(machine.scopes)
+    count, outer = len(block.nodes), machine.catching
+    machine.catching = [*outer, (kinds, machine.depth)]
+    try:
+        body()
+    except Exception as error:
+        is_raised = id(error) in machine.awaited
+        is_ours = (
+            isinstance(error, CompileError | AssertionError | RecursionError) and not is_raised
+        )
+        if is_ours or not isinstance(error, kinds):
+            raise
+        if not is_raised and (refusal := failures.screened(error)) is not error:
+            raise refusal from None
+        # A handler of everything would also swallow a fault of the compiler.
+        is_doubtful = issubclass(Exception, kinds) and failures.may_be_accident(error)
+        if is_doubtful and not is_raised:
+            raise CompileError(
+                f"this {type(error).__name__} cannot be caught in compiled code: {error}", _REMEDY
+            ) from None
+        del machine.scopes[scopes:]
+        return error
+    finally:
+        machine.catching = outer
+        for node in Block(nodes=block.nodes[count:]).walk():
+            if guards or node.op is not memory.check:
+                _guard(node, kinds)
+    return None
+
+
+def _guard(node: Node, kinds: Any) -> None:
+    if node.op is memory.check and issubclass(error := node.attrs["error"], kinds):
+        parts = _CAUSE.format(error.__name__, "is raised"), node.attrs["message"]
+        message = f"{': '.join(filter(None, parts))}\n{_REMEDY}"
+        node.attrs |= {"error": CompileError, "message": message, "implicit": False}
+    elif (failure := getattr(node.op, "failure", None)) and issubclass(failure[0], kinds):
+        raise CompileError(
+            _CAUSE.format(failure[0].__name__, "may be raised"), _REMEDY, node.origin
+        )

@@ -1,0 +1,165 @@
+"""Calls that are not compiled, but made at compile time or by the guards."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.control.rehearsal import CONSTANTS
+from ad_compiler.frontend.datamodel import iteration
+from ad_compiler.frontend.state import failures, layouts, purity
+from ad_compiler.frontend.state.heap import COPIED, EXTERNAL
+from ad_compiler.frontend.state.values import OneShot, Range, Text
+from ad_compiler.ir.nodes import Block, Const, free_variables
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library import numpy as numpy_library
+from ad_compiler.primitives import memory
+from ad_compiler.tracer.staging import NeedsConstant, Staged, staging
+
+
+def spelling(callee: Any) -> str:
+    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
+    if name is None:  # an object that can be called
+        return spelling(type(callee))
+    module = getattr(callee, "__module__", None)
+    return f"{module}.{name}" if module not in (None, "builtins") else name
+
+
+def refuse_impure(callee: Any) -> NoReturn:
+    homes = (spelling(callee), spelling(type(getattr(callee, "__self__", None))))
+    is_random = any("random" in home or "stats" in home for home in homes)
+    raise CompileError(
+        f"`{spelling(callee)}` cannot be compiled, and is not known to be free of effects and "
+        "hidden inputs",
+        "Call it outside and pass the result in."
+        + (" The random functions of `ops` can be compiled." if is_random else ""),
+    )
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Staged) and not value.ndim and value.dtype.kind in "iu"
+
+
+def as_constant(value: Any, callee: Any) -> Any:
+    """A copy of an argument that `callee` can be given."""
+    if isinstance(value, CONSTANTS) or (callable(value) and is_pure(value)):
+        return value
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(as_constant(item, callee) for item in value)
+    if isinstance(value, dict):
+        return {key: as_constant(item, callee) for key, item in value.items()}
+    if isinstance(value, slice | Range):
+        bounds = as_constant((value.start, value.stop, value.step), callee)
+        return (slice if isinstance(value, slice) else range)(*bounds)
+    if isinstance(value, Staged) and isinstance(value.operand, Const):
+        return value.dtype.type(value.operand.value)
+    if _is_integer(value):
+        return value.__index__()
+    raise (NeedsConstant if isinstance(value, Text) else CompileError)(
+        f"`{spelling(callee)}` cannot be compiled",
+        "Write it with the functions that docs/supported.md lists, or call it outside.",
+    )
+
+
+def is_pure(callee: Any) -> bool:
+    is_implemented = numpy_library.lookup(callee) and not isinstance(callee, np.vectorize)
+    return bool(is_implemented) or purity.is_pure(callee)
+
+
+def fold(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run a pure function of constants now."""
+    if not is_pure(callee):
+        if not purity.is_pure_object(callee):
+            refuse_impure(callee)
+        if machine.heap.birth(callee) == EXTERNAL:  # a spline, say, which its owner may change
+            return by_guards(machine, callee, args, kwargs)
+    if isinstance(owner := getattr(callee, "__self__", None), slice):
+        callee = getattr(as_constant(owner, callee), callee.__name__)
+    before = as_constant((tuple(args), kwargs), callee)
+    given = as_constant(before, callee)
+    result = _called(callee, *given)
+    if given != before:  # it has changed a copy of the program's list or dict
+        raise CompileError(
+            f"`{spelling(callee)}` changes its argument, which cannot be compiled",
+            "Make the change with assignments.",
+        )
+    if isinstance(taken := iteration.drained(machine, result), OneShot):
+        taken.stands_for = type(result)
+    return taken
+
+
+def _called(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        with staging(None):
+            return callee(*args, **kwargs)
+    except Exception as error:
+        raise failures.vouched(error) from None
+
+
+def by_guards(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The result of a call without effects, which is made afresh before each run."""
+    args, kwargs = as_constant((tuple(args), kwargs), callee)
+    result = _called(callee, args, kwargs)
+    source = machine.inputs.root(functools.partial(callee, *args, **kwargs))._replace(
+        key=(id(callee), repr((args, kwargs))), name=getattr(callee, "__name__", "")
+    )
+    return machine.inputs.take(result, source.then("()"))
+
+
+def from_cache(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A function behind `functools.cache`, which the guards call whether it is reached or not."""
+    if callee.cache_parameters()["maxsize"] == 0:
+        return machine.call(callee.__wrapped__, args, kwargs)
+    values = (*args, *kwargs.values())
+    if not all(isinstance(x, (*CONSTANTS, tuple)) or _is_integer(x) or callable(x) for x in values):
+        raise CompileError(
+            f"`{spelling(callee)}` keeps a cache, so its arguments must be constants",
+            "Call the function without its cache.",
+        )
+    args, kwargs = as_constant((tuple(args), kwargs), callee)
+    body = functools.partial(machine.call, callee.__wrapped__, args, kwargs)
+    is_on_trial = any(scope.function is callee.__wrapped__ for scope in machine.scopes)
+    if machine.depth and not (is_on_trial or is_harmless(machine, body)):
+        raise NeedsConstant(
+            f"`{spelling(callee)}` may have effects, and its cache would be filled even if this "
+            "branch or loop did not run",
+            "Call it before the branch or loop.",
+        )
+    return by_guards(machine, callee, args, kwargs)
+
+
+def is_harmless(machine: Machine, action: Callable[[], Any]) -> bool:
+    """Whether `action` compiles, prints nothing and changes nothing older than itself."""
+    origin = machine.builder.origin
+    try:
+        path = machine.explore(action)
+    except CompileError:
+        return False
+    finally:
+        machine.builder.origin = origin
+    return path.changes is not None and not has_effects(path.block, path.changes)
+
+
+def has_effects(block: Block, changes: Any) -> bool:
+    """Whether code with this block and these changes could be told from none, but for its value."""
+    return any(place.key is not COPIED for place in changes) or _acts(block)
+
+
+def _acts(block: Block) -> bool:
+    outside = free_variables(block)
+    for node in block.walk():
+        if node.op is memory.display or node.attrs.get("error") is CompileError:  # as a log's is
+            return True
+        is_store = node.op in (memory.write, memory.accumulate)
+        if is_store and not outside.keys().isdisjoint(_viewed(node.operands[0])):
+            return True
+    return False
+
+
+def _viewed(array: Any) -> list[Any]:
+    """An array and those of which it is a view."""
+    return [array, *(node.operands[0] for node in layouts.view_chain(array)[1])]

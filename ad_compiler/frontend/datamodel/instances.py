@@ -1,0 +1,180 @@
+"""What calling a class does: making an object, an exception or a Cell, or finding a member."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import enum
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.datamodel import folding
+from ad_compiler.frontend.datamodel.attributes import (
+    FIXED_PACKAGES,
+    class_member,
+    get_attribute,
+    is_generated,
+    package_of,
+    set_attribute,
+    store_attribute,
+)
+from ad_compiler.frontend.source.sources import signature_of
+from ad_compiler.frontend.state import purity
+from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
+from ad_compiler.frontend.state.values import StagedParameter, rebuild_tuple
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.tracer.staging import staging
+
+
+def new_object(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return machine.call(get_attribute(machine, cls, "__new__"), (cls, *args), kwargs)
+    if class_member(cls, "__new__")[0] is not object:
+        raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
+    instance: Any = machine.heap.fresh_object(object.__new__(cls))
+    if class_member(cls, "__init__")[0] is not object or args or kwargs:
+        machine.call(get_attribute(machine, instance, "__init__"), args, kwargs)
+    return instance
+
+
+def makes_named_tuple(callee: Any) -> bool:
+    """Whether this is a `__new__` that `namedtuple` wrote, which has no source."""
+    return isinstance(callee, types.FunctionType) and "_tuple_new" in callee.__code__.co_names
+
+
+def named_tuple(machine: Machine, new: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    items = dict(zip(cls._fields, new(cls, *args, **kwargs), strict=True))
+    for name in cls._fields[len(args) :]:
+        if name not in kwargs:
+            items[name] = _default(machine, new, name)
+    return rebuild_tuple(cls, items.values())
+
+
+@form(tuple.__new__)
+def _new_tuple(machine: Machine, cls: Any, items: Any = ()) -> Any:
+    made = machine.call(tuple, (items,))
+    return made if cls is tuple else rebuild_tuple(cls, made)
+
+
+def _default(machine: Machine, function: Any, name: str) -> Any:
+    """The default of a parameter of a generated method."""
+    code, place = function.__code__, machine.inputs.root(function)
+    if (from_end := code.co_varnames.index(name) - code.co_argcount) < 0:
+        value, suffix = function.__defaults__[from_end], f".__defaults__[{from_end}]"
+    else:
+        value, suffix = function.__kwdefaults__[name], f".__kwdefaults__[{name!r}]"
+    return machine.inputs.take(value, place.then(suffix, name))
+
+
+def dataclass_with(initializer: Any, args: Sequence[Any]) -> Any:
+    """The dataclass whose generated `__init__` this is, if it is one."""
+    if not (args and getattr(initializer, "__name__", "") == "__init__"):
+        return None
+    owners = (cls for cls in type(args[0]).__mro__ if vars(cls).get("__init__") is initializer)
+    return next((cls for cls in owners if is_generated(cls, "__init__")), None)
+
+
+def fill_dataclass(machine: Machine, cls: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """What the generated `__init__` does, which has no source."""
+    signature, fields = signature_of(cls.__init__), dataclasses.fields(cls)
+    instance, given = args[0], signature.bind(*args, **kwargs).arguments
+    assign = store_attribute if cls.__dataclass_params__.frozen else set_attribute
+    for field in fields:
+        place = machine.inputs.root(cls).then(f".__dataclass_fields__[{field.name!r}]", field.name)
+        if field.name in given:
+            value = given[field.name]
+        elif field.init and field.default_factory is dataclasses.MISSING:
+            value = _default(machine, cls.__init__, field.name)
+        elif field.default is not dataclasses.MISSING:
+            value = machine.inputs.take(field.default, place.then(".default"))
+        elif field.default_factory is not dataclasses.MISSING:
+            value = machine.call(
+                machine.inputs.take(field.default_factory, place.then(".default_factory"))
+            )
+        else:
+            continue
+        assign(machine, instance, field.name, value)
+    if hasattr(cls, "__post_init__"):
+        stored = {field.name for field in fields}
+        names = [name for name in list(signature.parameters)[1:] if name not in stored]
+        passed = [given[n] if n in given else get_attribute(machine, cls, n) for n in names]
+        machine.call(get_attribute(machine, instance, "__post_init__"), passed)
+
+
+def _is_users(cls: type, name: str) -> bool:
+    """Whether a method of `cls` is Python code that nothing is known about."""
+    definer, member = class_member(cls, name)
+    is_python = isinstance(getattr(member, "__func__", member), types.FunctionType)
+    return is_python and package_of(definer) not in {*FIXED_PACKAGES, "enum"}
+
+
+def new_error(machine: Machine, cls: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if not (_is_users(cls, "__init__") or _is_users(cls, "__new__")):
+        return cls(*args, **kwargs)
+
+    def make() -> Any:
+        error = machine.heap.fresh_object(cls.__new__(cls, *args))
+        machine.call(get_attribute(machine, error, "__init__"), args, kwargs)
+        # Everything else takes an exception as a real object.
+        for name, value in machine.heap.fields.pop(id(error)).items():
+            object.__setattr__(error, name, value)
+        return error
+
+    # It is made once more when the compiled code raises it.
+    if _is_users(cls, "__new__") or not folding.is_harmless(machine, make):
+        machine.refuse_if_reached(
+            f"making a {cls.__name__} may have effects, which cannot be compiled",
+            "Let its `__init__` only set attributes.",
+        )
+    return make()
+
+
+def _initializer_form(initialize: Any) -> Any:
+    return lambda machine, error, /, *args, **kwargs: initialize(error, *args, **kwargs)
+
+
+FORMS.update(
+    {
+        cls.__init__: _initializer_form(cls.__init__)
+        for cls in vars(builtins).values()
+        if isinstance(cls, type) and issubclass(cls, BaseException)
+    }
+)
+
+
+def new_cell(machine: Machine, cls: type, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A Cell without state may be made in compiled code."""
+    if _is_users(cls, "__init__") or _is_users(cls, "__new__"):
+        return new_object(machine, cls, args, kwargs)
+    if (
+        not purity.only_stages(definer := class_member(cls, "__init__")[0])
+        and definer is not object
+    ):
+        folding.refuse_impure(cls)
+    # It would rename the Parameters of a Cell that it is given.
+    if not any(map(has_state, machine.heap.reachable([args, kwargs]).values())):
+        with staging(None):
+            if not has_state(cell := cls(*args, **kwargs)):
+                return cell
+    raise CompileError(
+        f"a {cls.__name__} that is made in compiled code would be new on every call",
+        "Make it outside, for example in `__init__`.",
+    )
+
+
+def has_state(value: Any) -> bool:
+    """Whether `value` is a Parameter, or a Cell that holds one."""
+    if not isinstance(value, Versioned):
+        return isinstance(value, StagedParameter)
+    return bool(getattr(value, "is_parameter", False) or getattr(value, "get_parameters", list)())
+
+
+def member_of(machine: Machine, cls: enum.EnumType, args: Any, kwargs: dict[str, Any]) -> Any:
+    args, kwargs = folding.as_constant((tuple(args), kwargs), cls)
+    is_known = len(args) == 1 and any(args[0] in (x, x.value) for x in cls.__members__.values())  # type: ignore[var-annotated]
+    if is_known or not _is_users(cls, "_missing_"):
+        return cls(*args, **kwargs)
+    found = machine.call(get_attribute(machine, cls, "_missing_"), args, kwargs)
+    return machine.without(found, None, ValueError, f"{args[0]!r} is not a valid {cls.__name__}")

@@ -1,0 +1,68 @@
+"""The keys of dicts and the members of sets. Python hashes them, so they must be constants."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from typing import Any
+
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.datamodel import lists, text
+from ad_compiler.frontend.state.assumptions import reconsider_with
+from ad_compiler.frontend.state.heap import EXTERNAL
+from ad_compiler.frontend.state.values import Choice, LongTuple, Text, rebuild_tuple
+from ad_compiler.ir.types import BOOL
+from ad_compiler.tracer.staging import NeedsConstant, Staged
+
+_UNKNOWN = (
+    "this key, member or position is needed at compile time, but is known only at run time",
+    "Use a list or an array: for a set of positions, an array of flags.",
+)
+
+
+def varies(machine: Machine, key: Any) -> bool:
+    """Whether a key has run-time parts that unrolling would not make constants."""
+    if isinstance(key, tuple):
+        return any(varies(machine, part) for part in key)
+    if not isinstance(key, Staged):
+        return isinstance(key, Choice)
+    return key.dtype.kind not in "iu" or not lists.follows_loop(machine, key)
+
+
+def static_key(machine: Machine, key: Any) -> Any:
+    """`key` as Python can hash and compare it."""
+    if isinstance(key, tuple):
+        return rebuild_tuple(key, [static_key(machine, part) for part in key])
+    if isinstance(key, LongTuple):
+        raise NeedsConstant(*_UNKNOWN)
+    if isinstance(key, slice):
+        return slice(*static_key(machine, (key.start, key.stop, key.step)))
+    if isinstance(key, Text):
+        return text.constant(key)
+    if isinstance(key, Staged | Choice):
+        if isinstance(key, Choice) or key.ndim or key.dtype.kind == "f":
+            raise NeedsConstant(*_UNKNOWN)
+        try:
+            return bool(key) if key.dtype == BOOL else operator.index(key)
+        except NeedsConstant:
+            raise NeedsConstant(*_UNKNOWN) from None
+    if id(key) in machine.heap.fields:
+        _settle(machine, key)
+    return key
+
+
+def _settle(machine: Machine, key: Any) -> None:
+    """Make sure that an object hashes now as it would on every call."""
+    heap, inputs = machine.heap, machine.inputs
+    by_identity = type(key).__hash__ is object.__hash__
+    if id(key) not in heap.originals(key):
+        reconsider_with(machine.assumed.distinct, heap.sites_of(key))
+        if by_identity:
+            raise NeedsConstant(*_UNKNOWN)
+    if heap.birth(key) == EXTERNAL:
+        relation, known = ("is", key) if by_identity else ("==", copy.copy(key))
+        source = inputs.sources[id(key)]
+        inputs.require(f"{source.text} {relation} {inputs.constant(known)}", source.stable)
+    elif not by_identity:  # the instance is hollow: its attributes are on the heap
+        for name, value in heap.fields[id(key)].items():
+            object.__setattr__(key, name, static_key(machine, value))

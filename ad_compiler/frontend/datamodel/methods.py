@@ -1,0 +1,182 @@
+"""The methods of lists, tuples, dicts, sets and strings."""
+
+from __future__ import annotations
+
+import collections
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.datamodel import (
+    dynamic_dicts,
+    iteration,
+    lists,
+    operators,
+    sequences,
+    subscripts,
+    text,
+)
+from ad_compiler.frontend.datamodel.attributes import adopt
+from ad_compiler.frontend.datamodel.keys import static_key
+from ad_compiler.frontend.datamodel.operators import is_constant
+from ad_compiler.frontend.state.heap import CONTENTS
+from ad_compiler.frontend.state.values import UNBOUND, Lookup, Text, grown, identical
+from ad_compiler.ir.origin import CompileError
+
+_CONTAINERS = (list, tuple, dict, set, frozenset, str)
+_OF_NAMED_TUPLES = ("_replace", "_asdict", "_make")
+_TAKE_A_KEY = (
+    *("get", "pop", "setdefault", "move_to_end", "__contains__", "__delitem__"),
+    *("add", "discard", "remove"),
+)
+
+
+def is_container_method(callee: Any) -> bool:
+    if isinstance(callee, types.FunctionType):
+        return callee.__name__ in _OF_NAMED_TUPLES
+    if isinstance(callee, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return issubclass(callee.__objclass__, _CONTAINERS)
+    is_bound = isinstance(callee, types.BuiltinMethodType | types.MethodWrapperType)
+    return is_bound and isinstance(callee.__self__, _CONTAINERS)
+
+
+def call(machine: Machine, method: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name = method.__name__
+    if name in _OF_NAMED_TUPLES:
+        args = (args[0], iteration.unpacked(machine, args[1])) if name == "_make" else args
+        return adopt(machine, method(*args, **kwargs))
+    owner, *args = (method.__self__, *args) if hasattr(method, "__self__") else args
+    handler = next(found for cls, found in _BY_CLASS.items() if isinstance(owner, cls))
+    with machine.keying(owner):
+        return iteration.with_known_types(
+            machine,
+            lambda *keys: handler(machine, owner, name, *keys, *args[len(keys) :], **kwargs),
+            *args[: name in _TAKE_A_KEY or isinstance(owner, str)],
+        )
+
+
+def _on_sequence(machine: Machine, items: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "pop" and (not args or identical(args[0], -1)):
+        return lists.pop_last(machine, items)
+    if name in _DIRECT:
+        return _DIRECT[name](machine, items, *args)
+    compares = name in ("index", "count", "remove", "sort")
+    if (
+        not grown(items)
+        and not kwargs
+        and is_constant(machine, (*items, *args) if compares else args[:1])
+    ):
+        changed = list(items)
+        result = getattr(changed, name)(*args)
+        if name not in ("index", "count"):
+            machine.change(items, CONTENTS, changed)
+        return result
+    if name not in ("index", "count", "remove", "sort", "pop", "insert", "reverse"):
+        raise CompileError(f"the method `{name}` cannot be compiled here", "Use an operator.")
+    return machine.invoke(getattr(sequences, name), (items, *args), kwargs)
+
+
+def _on_dict(machine: Machine, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name in ("keys", "values", "items"):
+        return getattr(dict, name)(owner)
+    if name == "copy":
+        return machine.merger().rebuilt(owner, dict(owner))
+    if name == "get" and not is_constant(machine, args[0]):
+        found = operators.contains(machine, args[0], owner)
+        default = (*args, None)[1]
+        return machine.branch(
+            found, lambda: subscripts.entry(machine, owner, args[0]), lambda: default
+        )
+    if name == "__getitem__":
+        return subscripts.entry(machine, owner, *args)
+    if name == "__setitem__":
+        return machine.change(owner, static_key(machine, args[0]), args[1])
+    if name in _TAKE_A_KEY and args:
+        args = (static_key(machine, args[0]), *args[1:])
+    elif name == "update" and args:
+        args = (as_dict(machine, args[0]),)
+    changed = owner.copy() if type(owner) is collections.OrderedDict else dict(owner)
+    if not hasattr(changed, name):
+        raise CompileError(f"the method `{name}` of a dict cannot be compiled", "Build a new dict.")
+    result = getattr(changed, name)(*args, **kwargs)
+    for key in (*owner, *changed):
+        if changed.get(key, UNBOUND) is not dict.get(owner, key, UNBOUND):
+            machine.change(owner, key, changed.get(key, UNBOUND))
+    for key, value in changed.items() if name == "move_to_end" else ():
+        machine.change(owner, key, UNBOUND)
+        machine.change(owner, key, value)
+    return result
+
+
+def _on_set(machine: Machine, owner: Any, name: str, /, *args: Any) -> Any:
+    args = tuple(
+        static_key(machine, x) if name in _TAKE_A_KEY else as_set(machine, x) for x in args
+    )
+    changed = owner.copy()
+    result = getattr(changed, name)(*args)
+    if changed != owner:
+        machine.change(owner, CONTENTS, changed)
+    return machine.heap.fresh(result) if isinstance(result, set) else result
+
+
+def _on_string(machine: Machine, owner: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name == "format":
+        return text.format_method(machine, owner, *args, **kwargs)
+    if name == "format_map":
+        return text.format_method(machine, owner, **as_dict(machine, *args))
+    if name == "join":
+        return text.joined(iteration.unpacked(machine, *args), owner)
+    args = tuple(text.constant(x) if isinstance(x, Text) else x for x in args)
+    return adopt(machine, getattr(owner, name)(*args, **kwargs))
+
+
+def as_dict(machine: Machine, source: Any) -> dict[Any, Any]:
+    if isinstance(source, Lookup):
+        raise source.refusal("a copy of it with constant keys")
+    if isinstance(source, dict):
+        return dict(source)
+    pairs = (iteration.unpacked(machine, pair, 2) for pair in iteration.unpacked(machine, source))
+    return {static_key(machine, key): value for key, value in pairs}
+
+
+def as_set(machine: Machine, source: Any) -> set[Any]:
+    return {static_key(machine, item) for item in iteration.unpacked(machine, source)}
+
+
+def new_set(machine: Machine, source: Any = ()) -> Any:
+    if dynamic_dicts.is_due(machine):
+        return dynamic_dicts.members(machine, source)
+    with machine.keying(made := machine.heap.fresh(set())):
+        made.update(as_set(machine, source))
+    return made
+
+
+def new_dict(machine: Machine, source: Any = (), /, **named: Any) -> Any:
+    return filled_dict(machine, {}, source, named)
+
+
+def filled_dict(machine: Machine, empty: Any, source: Any, named: dict[str, Any]) -> Any:
+    if dynamic_dicts.is_due(machine) and type(empty) is not collections.OrderedDict:
+        made = dynamic_dicts.entries(machine, source, getattr(empty, "default_factory", None))
+        machine.invoke(dynamic_dicts.Entries.update, (made, named), {})
+        return made
+    with machine.keying(machine.heap.fresh(empty)):
+        empty.update(as_dict(machine, source) | named)
+    return empty
+
+
+_BY_CLASS: dict[Any, Callable[..., Any]] = {
+    list | tuple: _on_sequence,
+    dict: _on_dict,
+    set | frozenset: _on_set,
+    str: _on_string,
+}
+_DIRECT: dict[str, Callable[..., Any]] = {
+    "append": lists.append,
+    "extend": iteration.extend,
+    "copy": iteration.to_list,
+    "clear": lambda machine, items: machine.change(items, CONTENTS, ()),
+    "__getitem__": subscripts.item_of_sequence,
+    "__len__": lambda _, items: lists.length(items),
+}

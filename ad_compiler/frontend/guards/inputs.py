@@ -1,0 +1,495 @@
+"""Bringing what exists outside the call into it, and guarding what was assumed about it.
+
+Arguments, globals, closure cells and attributes are all reached by a `Source`: an expression that
+the guard function evaluates on each call. Arrays and varying numbers become parameters of the
+program; everything else becomes a constant and a guard.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import types
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend.guards.access_paths import Input, Source
+from ad_compiler.frontend.guards.watching import Watchlist
+from ad_compiler.frontend.source.sources import is_internal
+from ad_compiler.frontend.state.assumptions import Assumptions, History
+from ad_compiler.frontend.state.heap import EXTERNAL, Heap
+from ad_compiler.frontend.state.protocols import Versioned
+from ad_compiler.frontend.state.values import (
+    IMMUTABLE,
+    NUMBERS,
+    Deque,
+    StagedParameter,
+    identical,
+    is_special_number,
+    is_tuple,
+    rebuild_tuple,
+)
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import INDEX, Type
+from ad_compiler.library.promotion import dtype_of
+from ad_compiler.tracer.array import OPERATORS, Concrete, Kind
+from ad_compiler.tracer.facts import ENTRY_LIMIT, Facts
+from ad_compiler.tracer.staging import Staged, checked_dtype, integer, kind_of
+
+# Until a second size is seen, every extent but an argument's first is a constant of the program.
+# So is a first extent up to this, like the 3 of a point in space, unless it is a batch size.
+SMALL_EXTENT = 16
+
+# Parameters of the program must look older than all else, whenever they are discovered.
+_FIRST_SERIAL = -(2**40)
+
+_BY_VALUE = (*IMMUTABLE, slice, frozenset)
+_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+_DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
+_BY_IDENTITY = (type, types.ModuleType, enum.Enum, bool, np.bool_)
+
+
+def is_package_object(value: Any) -> bool:
+    if isinstance(value, types.FunctionType):
+        return is_internal(value.__code__.co_filename)
+    return type(value).__module__.partition(".")[0] == __name__.partition(".")[0]
+
+
+class Inputs:
+    def __init__(self, heap: Heap, facts: Facts, history: History, assumed: Assumptions) -> None:
+        self.heap, self.facts, self.history, self.assumed = heap, facts, history, assumed
+        self.parameters: dict[Any, Input] = {}
+        self.constants: dict[str, Any] = {}
+        # Statements, and conditions that start with "?". The stable ones run once an epoch.
+        self.guards: dict[bool, dict[str, None]] = {False: {}, True: {}}
+        self.watched = Watchlist(self.constant, self.require)
+        self.sources: dict[int, Source] = {}  # of outside objects, by id
+        self.copies: dict[int, tuple[Any, Source]] = {}  # what outside containers held
+        self.symbol_keys: dict[Var, list[Any]] = {}
+        self.made_floats_vary = False
+        self._extents: dict[Any, Extent] = {}
+        self._shared: dict[Any, Var] = {}
+        self._by_text: dict[str, Any] = {}
+        self._by_id: dict[int, tuple[Any, Any, Source]] = {}
+        self._stable_bindings: dict[str, str] = {}
+        self._tuples: dict[int, tuple[Any, Source]] = {}
+        self._label_counts: set[int] = set()
+        self._names: dict[int, str] = {}
+
+    def constant(self, value: Any) -> str:
+        """The name of `value` in the guard function."""
+        name = self._names.setdefault(id(value), f"c{len(self._names)}")
+        self.constants[name] = value
+        return name
+
+    def root(self, value: Any, name: str = "") -> Source:
+        """The source of an object whose identity is certain."""
+        if isinstance(value, Versioned):
+            self.watched.add_object(value)
+        return Source(self.constant(value), (id(value),), name, isinstance(value, Versioned))
+
+    def require(self, condition: str, stable: bool = False) -> None:
+        self.guards[stable][f"?{condition}"] = None
+
+    def _bind(self, source: Source) -> Source:
+        """Evaluate a source once, into a variable."""
+        if source.text.isidentifier():
+            return source
+        name = f"{'s' if source.stable else 'v'}{len(self.guards[source.stable])}"
+        self.guards[source.stable][f"{name} = {source.text}"] = None
+        if source.stable:
+            self._stable_bindings[name] = source.text
+        return source._replace(text=name)
+
+    def _pin(self, value: Any, source: Source) -> None:
+        if source.text != (name := self.constant(value)):
+            self.require(f"{source.text} is {name}", source.stable)
+
+    def arguments(self, args: Sequence[Any]) -> list[Any]:
+        """What stands for the positional arguments, which the guards call `a0`, `a1`, ..."""
+        self._label_counts = {x.shape[0] for x in args if isinstance(x, Concrete) and x.ndim == 1}
+        return [self.argument(value, f"a{position}") for position, value in enumerate(args)]
+
+    def argument(self, value: Any, text: str) -> Any:
+        return self.take(value, Source(text, (text,), is_argument=True))
+
+    def take(self, value: Any, source: Source) -> Any:
+        """What stands for `value` inside the call."""
+        if source.text not in self._by_text:
+            self._by_text[source.text] = self._convert(value, source)
+        return self._by_text[source.text]
+
+    def _convert(self, value: Any, source: Source) -> Any:
+        self.watched.add_class(value if isinstance(value, type) else type(value))
+        if value is None or value is Ellipsis or isinstance(value, _BY_IDENTITY):
+            self._pin(value, source)
+            return value
+        if isinstance(value, NUMBERS):
+            return self._number(value, source)
+        if isinstance(value, _BY_VALUE) or (isinstance(value, tuple) and not is_tuple(value)):
+            self._equal(value, source)
+            self._take_keys(value if isinstance(value, frozenset) else ())
+            return value
+        if isinstance(value, Concrete | np.ndarray):
+            return self._array(value, source)
+        if isinstance(value, tuple):
+            taken = rebuild_tuple(value, self._items(value, source).values())
+            if self._has_attributes(value, source):
+                taken.__dict__ = value.__dict__
+            self._tuples[id(taken)] = taken, source
+            return taken
+        if isinstance(value, types.MethodType):
+            source = self._typed(value, source)
+            function = self.take(value.__func__, source.then(".__func__"))
+            return types.MethodType(function, self.take(value.__self__, source.then(".__self__")))
+        if isinstance(value, _BOUND) and isinstance(value.__self__, list | dict | set):
+            source = self._typed(value, source)
+            self._equal(value.__name__, source.then(".__name__"))
+            return getattr(self.take(value.__self__, source.then(".__self__")), value.__name__)
+        if type(value) in _DICT_VIEWS:
+            entries = self.take(
+                value.mapping.copy(), self._typed(value, source).then(".mapping.copy()")
+            )
+            return getattr(dict, _DICT_VIEWS[type(value)])(entries)
+        return self._object(value, source)
+
+    def holder_of(self, taken: tuple[Any, ...]) -> str | None:
+        """The variable that has the caller's own tuple, if this one stands for such."""
+        found = self._tuples.get(id(taken))
+        return found and self._bind(self._unstable(found[1])).text
+
+    def _equal(self, value: Any, source: Source) -> None:
+        source = self._typed(value, source)
+        self.require(f"{source.text} == {self.constant(value)}", source.stable)
+        self._has_attributes(value, source)
+        if isinstance(value, set | frozenset):
+            self._exact_numbers(value, source)
+
+    def _has_attributes(self, value: Any, source: Source) -> bool:
+        """For what is taken by value. Its attributes are read from this very object."""
+        if (fields := getattr(value, "__dict__", None)) is not None:
+            text = f"{self._unstable(source).text}.__dict__"
+            self.require(f"{text} is {self.constant(fields)}" if fields else f"not {text}")
+        return bool(fields)
+
+    def _exact_numbers(self, keys: Any, source: Source) -> None:
+        """1, 1.0 and True are equal keys."""
+        if any(isinstance(key, NUMBERS) for key in keys):
+            kinds = self.constant(set(map(type, keys)))
+            self.require(f"set(map(type, {source.text})) == {kinds}", source.stable)
+
+    def _typed(self, value: Any, source: Source) -> Source:
+        source = self._bind(source)
+        self.require(f"type({source.text}) is {self.constant(type(value))}", source.stable)
+        return source
+
+    def _unstable(self, source: Source) -> Source:
+        """The same place, as the guards that run on every call can reach it."""
+        text = source.text
+        while (head := text.split(".")[0].split("[")[0]) in self._stable_bindings:
+            text = self._stable_bindings[head] + text.removeprefix(head)
+        return source._replace(text=text, stable=False)
+
+    def _items(self, container: Any, source: Source) -> dict[Any, Any]:
+        source = self._typed(container, source)
+        if isinstance(container, dict):
+            self.require(f"list({source.text}) == {self.constant(list(container))}")
+            self._exact_numbers(container, source)
+            self._take_keys(container)
+            texts = {k: repr(k) if type(k) in (str, int) else self.constant(k) for k in container}
+        else:
+            self.require(f"len({source.text}) == {len(container)}", source.stable)
+            texts = {k: str(k) for k in range(len(container))}
+        names = dict(enumerate(getattr(type(container), "_fields", ())))
+        return {
+            key: self.take(container[key], source.then(f"[{text}]", names.get(key, _name_of(key))))
+            for key, text in texts.items()
+        }
+
+    def _take_keys(self, keys: Iterable[Any]) -> None:
+        """An object may change while it stays the same key."""
+        for key in keys:
+            if isinstance(key, tuple | frozenset):
+                self._take_keys(key)
+            elif _is_mutable_key(key):
+                self.take(key, self.root(key))
+
+    def _object(self, value: Any, source: Source) -> Any:
+        has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
+        is_container = isinstance(value, list | dict | set) or type(value) is deque
+        is_foreign = type(value).__module__.partition(".")[0] in ("numpy", "scipy", "numba")
+        by_path = (
+            is_container or (has_attributes and not is_foreign) or type(value) is types.CellType
+        )
+        if not by_path or isinstance(value, Versioned) or is_package_object(value):
+            self._pin(value, source)
+            self.sources[id(value)] = self.root(value, source.name)
+            if isinstance(value, np.void):  # a record is a view of its array
+                self.require(
+                    f"{self.constant(value)}.tobytes() == {self.constant(value.tobytes())}"
+                )
+            if id(value) not in self.heap.fields:
+                self.heap.fresh_object(value, EXTERNAL)
+            return value
+        source = self._bind(self._unstable(source))
+        if id(value) in self._by_id:
+            _, taken, first = self._by_id[id(value)]
+            self.require(f"{source.text} is {first.text}")
+            return taken
+        taken = self.heap.fresh(_twin_of(value), EXTERNAL) if is_container else value
+        self._by_id[id(value)] = value, taken, source
+        self.sources[id(taken)] = source
+        if isinstance(value, set):
+            self._equal(set(value), source)
+            self.copies[id(taken)] = frozenset(value), source
+            self._take_keys(value)
+        elif is_container:
+            if type(value) is deque:
+                self.require(f"{source.text}.maxlen == {value.maxlen}")
+            if isinstance(value, defaultdict):
+                taken.default_factory = self.take(
+                    value.default_factory, source.then(".default_factory")
+                )
+            base: Any = dict if isinstance(value, dict) else list
+            for key, item in self._items(value, source).items():
+                base.__setitem__(taken, key, item)
+            self.copies[id(taken)] = contents_of(taken), source
+            if hasattr(value, "__dict__"):
+                self.heap.fresh_object(taken, EXTERNAL)
+                is_own = value.__dict__ is value  # its items are its attributes
+                self.require(f"({source.text}.__dict__ is {source.text}) is {is_own}")
+                if is_own:
+                    self.heap.fields[id(taken)] = taken
+        elif isinstance(value, types.FunctionType):
+            # By its code, so that a closure made afresh for each call is compiled only once.
+            self.require(f"{source.text}.__code__ is {self.constant(value.__code__)}")
+            self.require(f"{source.text}.__globals__ is {self.constant(value.__globals__)}")
+            self.heap.fresh_object(value, EXTERNAL)
+        else:
+            self._typed(value, source)
+            self.heap.fresh_object(value, EXTERNAL)
+        return taken
+
+    def require_distinct(self, taken: Any) -> None:
+        """Guard that no other path leads to an object that the call changes."""
+        entries = self._by_id.values()
+        own = {id(part) for value, each, _ in entries if each is taken for part in _stores(value)}
+        for value, other, source in entries:
+            if other is not taken:
+                self.require_apart(taken, other)
+                if own.intersection(map(id, _stores(value))):
+                    raise CompileError(
+                        f"a {type(taken).__name__} is changed, and shares a `__dict__` with "
+                        f"`{source.name or 'an argument'}`",
+                        "Reach those attributes through one of the two.",
+                    )
+
+    def require_separate(self, values: Iterable[Any]) -> None:
+        """Guard that the objects and arrays from outside among these stay as many as they are."""
+        wanted = {id(x.operand if isinstance(x, Staged) else x) for x in values}
+        places = (place for _, taken, place in self._by_id.values() if id(taken) in wanted)
+        if len(texts := [self._unstable(place).text for place in places]) > 1:
+            self.require(f"len(set(map(id, ({', '.join(texts)})))) == {len(texts)}")
+
+    def require_apart(self, a: Any, b: Any) -> None:
+        """Guard that two objects from outside, which are not one now, never are."""
+        if type(a) is type(b) and id(a) in self.sources and id(b) in self.sources:
+            texts = sorted(self.sources[id(each)].text for each in (a, b))
+            if not all(text in self.constants for text in texts):
+                self.require(" is not ".join(texts))
+
+    def _parameter(self, type: Type, name: str, entry: Input) -> Var:
+        var = Var(type, name)
+        var.serial = _FIRST_SERIAL + len(self.parameters)
+        self.parameters[var] = entry
+        return var
+
+    def _number(self, value: Any, source: Source) -> Any:
+        methods = (getattr(type(value), f"__{name.rstrip('_')}__", None) for name in OPERATORS)
+        if any(isinstance(method, types.FunctionType) for method in methods):
+            raise CompileError(
+                f"`{source.name or 'a number'}` is a {type(value).__name__}, which has operators "
+                "of its own",
+                "Convert it with `float` or `int` first.",
+            )
+        is_float = isinstance(value, float | np.floating)
+        varies = source.is_argument or self.history.varies(source.key, value, source.name)
+        if is_float and self.assumed.constant_floats and not source.is_argument:
+            varies = False
+        varies = varies or math.isnan(value) if is_float else varies and abs(int(value)) < 2**63
+        if not varies or (is_special_number(value) and value == value):
+            self._equal(value, source)
+            if is_float and value == 0:
+                sign = f"{self.constant(math.copysign)}(1, {source.text})"
+                self.require(f"{sign} == {math.copysign(1, value)}", source.stable)
+            return value
+        self.made_floats_vary |= is_float and not source.is_argument
+        source = self._typed(value, self._unstable(source))
+        if not is_float and abs(int(value)) < ENTRY_LIMIT:
+            self.require(f"-{ENTRY_LIMIT} < {source.text} < {ENTRY_LIMIT}")
+            if type(value) is int:
+                return integer(self._symbol(value, source, is_extent=False))
+        elif not is_float:
+            self.require(f"-2 ** 63 <= {source.text} < 2 ** 63")
+        entry = Input(source.text, source.text, False, value)
+        return Staged(self._parameter(Type(dtype_of(value)), source.name, entry), kind_of(value))
+
+    def _symbol(self, value: int, source: Source, is_extent: bool) -> Extent:
+        """An integer of the signature, or what an earlier attempt found it to be."""
+        extent: Extent | None = None
+        # Extents that have always been equal are taken to be one.
+        course = self.history.first_seen.get(source.key), value
+        if source.key in self.assumed.bindings:
+            extent = self.assumed.bindings[source.key](self._extents)
+        elif is_extent and course in self._shared and value not in self.assumed.unshared:
+            extent = sizes.of(self._shared[course])
+            self.symbol_keys[self._shared[course]].append(source.key)
+        if extent is not None:
+            self.require(f"{source.text} == {self.spell(extent)}")
+        else:
+            text = self._bind(source).text
+            var = self._parameter(INDEX, source.name, Input(text, text, False, value))
+            self.facts.examples[var], self.symbol_keys[var] = value, [source.key]
+            if is_extent:
+                self.facts.bounds[var] = (0, None)
+                self._shared.setdefault(course, var)
+            extent = sizes.of(var)
+        self._extents[source.key] = extent
+        return extent
+
+    def spell(self, extent: Extent) -> str:
+        return sizes.spell(extent, lambda var: self.parameters[var].text)
+
+    def _array(self, value: Any, source: Source) -> Staged:
+        is_tensor = isinstance(value, Concrete)
+        if not is_tensor and type(value) not in (np.ndarray, np.memmap):
+            raise CompileError(
+                f"`{source.name or 'an argument'}` is a {type(value).__name__}, whose rules differ "
+                "from ndarray's",
+                "Convert it with np.asarray first.",
+            )
+        data = value._data if is_tensor else value
+        if not isinstance(data, np.ndarray):
+            np.asarray(data)  # a Tensor without data says so
+        if is_tensor and value.is_parameter:
+            self._pin(value, source)
+            holder = self.root(value, value.name.replace(".", "_"))
+        else:
+            holder = self._typed(value, self._unstable(source))
+        array = self._bind(holder.then("._data")) if is_tensor else holder
+        if id(data) in self._by_id:
+            _, var, first = self._by_id[id(data)]
+            if self._unstable(first).text != self._unstable(array).text:
+                self.require(f"{self._unstable(array).text} is {self._unstable(first).text}")
+        else:
+            array_type = Type(checked_dtype(data.dtype), self._shape(data, array, is_tensor))
+            self.require(f"{array.text}.dtype == {self.constant(data.dtype)}", array.stable)
+            entry = Input(array.text, holder.text, array.stable, value)
+            var = self._parameter(array_type, holder.name, entry)
+            self._by_id[id(data)] = value, var, array
+        if is_tensor and value.is_parameter:
+            self.sources[id(value)] = holder
+            return StagedParameter(var, value)
+        return Staged(var, Kind.TENSOR if is_tensor else Kind.NDARRAY)
+
+    def _shape(
+        self, data: np.ndarray[Any, Any], array: Source, is_tensor: bool
+    ) -> tuple[Extent, ...]:
+        # The number of a few labels is a constant, and the loss would make the batch size follow.
+        is_batch = is_tensor and data.ndim > 1 and len(data) not in self._label_counts
+
+        def is_constant(axis: int, extent: int) -> bool:
+            if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):
+                return False
+            is_small = extent == 1 or (extent <= SMALL_EXTENT and not is_batch)
+            return axis > 0 or is_small or not array.is_argument
+
+        constants = [array.stable or is_constant(*each) for each in enumerate(data.shape)]
+        if all(constants):
+            self.require(f"{array.text}.shape == {data.shape}", array.stable)
+            return data.shape
+        names = [f"{array.text}_{axis}" for axis in range(data.ndim)]
+        self.guards[False][f"{', '.join(names)}, = {array.text}.shape"] = None
+        shape: list[Extent] = []
+        for axis, (text, extent) in enumerate(zip(names, data.shape, strict=True)):
+            if constants[axis]:
+                self.require(f"{text} == {extent}")
+                shape.append(extent)
+            else:
+                place = Source(text, (*array.key, data.ndim, axis), "")
+                shape.append(self._symbol(extent, place, is_extent=True))
+        return tuple(shape)
+
+    def capture(self, tensor: Concrete) -> Staged:
+        """Stage a Tensor that the package's own code holds."""
+        return self.take(tensor, self.root(tensor, "table"))
+
+    def call_result(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The result of a call that depends on `Versioned` objects alone."""
+        call = functools.partial(function, *args, **kwargs)
+        result = call()
+        self.watched.add_tree(args)
+        unchanged = f"{self.constant(_same_structure)}({self.constant(call)}(), "
+        self.require(f"{unchanged}{self.constant(result)})", stable=True)
+        return self._rooted(result)
+
+    def _rooted(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return rebuild_tuple(value, map(self._rooted, value))
+        if isinstance(value, list):
+            return self.heap.fresh(list(map(self._rooted, value)))
+        if isinstance(value, dict):
+            return self.heap.fresh({key: self._rooted(item) for key, item in value.items()})
+        return self.take(value, self.root(value)) if isinstance(value, Versioned) else value
+
+
+def _is_mutable_key(key: Any) -> bool:
+    is_frozen = getattr(getattr(key, "__dataclass_params__", None), "frozen", False)
+    is_open = hasattr(key, "__dict__") and not (is_frozen or isinstance(key, _BY_VALUE + NUMBERS))
+    return (is_open or type(key).__hash__ is object.__hash__) and not isinstance(key, Concrete)
+
+
+def _stores(value: Any) -> tuple[Any, Any]:
+    return value, getattr(value, "__dict__", value)
+
+
+def _twin_of(container: Any) -> Any:
+    if type(container) is deque:
+        return Deque.limited_to(container.maxlen)(container)
+    if type(container).__module__ in ("builtins", "collections"):
+        return container.copy()
+    if type(container).__getitem__ not in (dict.__getitem__, list.__getitem__):
+        raise CompileError(
+            f"a {type(container).__name__} looks up its items in a way of its own",
+            "Pass a plain list or dict.",
+        )
+    twin = (dict if isinstance(container, dict) else list).__new__(type(container))
+    (dict.update if isinstance(container, dict) else list.extend)(twin, container)
+    object.__setattr__(twin, "__dict__", getattr(container, "__dict__", {}))
+    return twin
+
+
+def contents_of(container: Any) -> Any:
+    """What `identical` compares to tell whether a list, a dict or a set has changed."""
+    if isinstance(container, set):
+        return frozenset(container)
+    return tuple(dict.items(container) if isinstance(container, dict) else container)
+
+
+def _name_of(key: Any) -> str:
+    return key if isinstance(key, str) else ""
+
+
+def _same_structure(a: Any, b: Any) -> bool:
+    if isinstance(a, dict) and isinstance(b, dict):
+        return _same_structure(list(a.items()), list(b.items()))
+    if isinstance(a, list | tuple) and type(a) is type(b):
+        return len(a) == len(b) and all(map(_same_structure, a, b))
+    return identical(a, b)

@@ -1,0 +1,1 @@
+"""What a variable can hold while a program is evaluated, and how two paths' values are joined."""

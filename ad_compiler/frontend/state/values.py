@@ -1,0 +1,284 @@
+"""What a variable can hold during partial evaluation, beside Python's own values and `Staged`."""
+
+from __future__ import annotations
+
+import collections
+import datetime
+import enum
+import functools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ad_compiler.frontend.source.sources import Definition
+from ad_compiler.frontend.state import variants
+from ad_compiler.frontend.state.variants import Variant
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Const, Operand
+from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import INT64
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import NeedsConstant, Staged, current, extent_of, facts, integer
+
+NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
+# Beside numbers, the values that hold nothing and never change.
+IMMUTABLE = (str, bytes, range, complex, np.dtype, datetime.date, datetime.timedelta)
+
+
+class Absent(enum.Enum):
+    UNBOUND = "unbound"  # reading it is an error
+    UNUSED = "unused"  # never read, so anything may stand in for it
+
+
+UNBOUND, UNUSED = Absent.UNBOUND, Absent.UNUSED
+
+
+class Variables(dict[str, Any]):
+    """The variables of a call, or the attributes of an object."""
+
+
+class AttributeView(dict[str, Any]):
+    """The `__dict__` of `owner` at one moment. Changes to it go to `owner`."""
+
+    owner: Any
+
+
+class StagedParameter(Staged):
+    """A Parameter, which `+=` changes in place. `original` is None if a branch chose it."""
+
+    __slots__ = ("original",)
+    is_parameter = True
+
+    def __init__(self, operand: Operand, original: Any = None) -> None:
+        super().__init__(operand, Kind.TENSOR)
+        self.original = original
+
+
+@dataclass(eq=False)
+class Choice:
+    """`options[tag]`, where no two options have a type in common."""
+
+    tag: Staged
+    options: tuple[Any, ...]
+
+
+def as_choice(variant: Variant) -> Choice:
+    position: Operand = Const(0, INT64)
+    for k, case in enumerate(variant.cases[1:], 1):
+        position = variants.chosen(variant.is_one_of([case]), Const(k, INT64), position)
+    options = (variants.narrowed(variant, (case,)) for case in variant.cases)
+    return Choice(Staged(position, Kind.PYTHON), tuple(options))
+
+
+class Grown(NamedTuple):
+    """The only item of a list whose real items exist at run time. See records.py."""
+
+    element: Any  # a template that covers each item
+    is_indexed: bool  # whether items can be replaced and removed
+    length: Any
+    storage: tuple[Staged, ...]
+
+
+def grown(value: Any) -> Grown | None:
+    is_list = isinstance(value, list | Contents)
+    return value[0] if is_list and value and type(value[0]) is Grown else None
+
+
+class Contents(tuple[Any, ...]):
+    """The items of the list `owner` at one moment."""
+
+    owner: list[Any]
+
+    @classmethod
+    def of(cls, owner: list[Any]) -> Contents:
+        contents = cls(owner)
+        contents.owner = owner
+        return contents
+
+
+class Deque(list[Any]):
+    """Stands in for a `collections.deque`. Each `maxlen` has a subclass."""
+
+    stands_for = collections.deque
+    maxlen: int | None
+
+    @staticmethod
+    @functools.cache
+    def limited_to(maxlen: int | None) -> type[Deque]:
+        return type("deque", (Deque,), {"maxlen": maxlen, "__module__": __name__})
+
+
+class LongTuple(list[Any]):
+    """Stands in for a tuple whose items exist at run time."""
+
+    stands_for = tuple
+
+
+class Lookup:
+    """Stands in for a set or a dict whose keys depend on the data. See lookups.py."""
+
+    stands_for: ClassVar[type]
+
+    def refusal(self, use: str) -> NeedsConstant:
+        return NeedsConstant(
+            f"the keys of this {self.stands_for.__name__} depend on the data, so {use} cannot be "
+            "compiled",
+            "Use a loop, or keep lists or arrays instead.",
+        )
+
+
+@dataclass(eq=False)
+class Scope:
+    """Where a function finds its names. The outermost scope belongs to a real function object."""
+
+    variables: Variables
+    local_names: frozenset[str]
+    parent: Scope | None
+    function: Any
+
+
+@dataclass(eq=False)
+class Closure:
+    """A function that compiled code defined."""
+
+    definition: Definition
+    scope: Scope
+    defaults: tuple[Any, ...] = ()
+    keyword_defaults: dict[str, Any] = field(default_factory=dict)
+    wrapped: Any = None  # whose name it has, by `functools.wraps`
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return current().call(self, args, kwargs)  # type: ignore[attr-defined]
+
+
+@dataclass(eq=False)
+class Counted:
+    """`item(index)` for each index of a range. With `unrolled` the index must be a constant."""
+
+    start: Extent
+    stop: Extent
+    step: int
+    item: Callable[[Any], Any]
+    unrolled: bool = False
+    runs_code: bool = False  # whether `item` may have effects
+    # What asking for a position past the end does, as a `zip` then still steps its first sources.
+    overrun: Callable[[Any], None] | None = None
+
+    @property
+    def length(self) -> Extent:
+        return facts().maximum(sizes.trip_count(self.start, self.stop, self.step), 0)
+
+    def at(self, position: Any) -> Any:
+        return self.item(integer(self.start + extent_of(position) * self.step))
+
+    def renumbered(self, **changes: Any) -> Counted:
+        """The same items but for `changes`, indexed by their positions."""
+        return replace(self, start=0, stop=self.length, step=1, **{"item": self.at, **changes})
+
+
+@dataclass(eq=False)
+class Range:
+    """A `range` with a bound that is known only at run time."""
+
+    start: Any
+    stop: Any
+    step: Any
+
+
+# visit(body, stopped) calls `body` with each item until `stopped()` holds.
+Visit = Callable[[Callable[[Any], None], Callable[[], Any]], None]
+
+
+@dataclass(eq=False)
+class OneShot:
+    """An iterator over `items`, which come from `sources`. `state` says how far it has got."""
+
+    items: Counted | Visit
+    state: Variables
+    sources: tuple[Any, ...]
+    stands_for: type = types.GeneratorType
+
+
+@dataclass(eq=False)
+class Text:
+    """A string with run-time parts: `template.format(*values)`."""
+
+    template: str
+    values: tuple[Staged, ...]
+
+
+def is_scalar(value: Any) -> bool:
+    """Whether `value` is a number of Python's or of NumPy's, constant or not."""
+    return isinstance(value, NUMBERS) or (isinstance(value, Staged) and value.kind <= Kind.SCALAR)
+
+
+def is_numpys(value: Any) -> bool:
+    """Whether `value` is an ndarray or a NumPy scalar."""
+    is_staged = isinstance(value, Staged) and value.kind in (Kind.SCALAR, Kind.NDARRAY)
+    return is_staged or isinstance(value, np.generic)
+
+
+def identical(a: Any, b: Any) -> bool:
+    """Whether two values are certain to be interchangeable."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Variant):
+        return (a.cases, a.fields) == (b.cases, b.fields)
+    if isinstance(a, Staged):
+        return a.operand == b.operand and a.kind is b.kind
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(identical, a, b))
+    if isinstance(a, NUMBERS):
+        return repr(a) == repr(b)
+    return isinstance(a, (*IMMUTABLE, frozenset)) and a == b
+
+
+def is_special_number(value: Any) -> bool:
+    """Whether it is of a subclass, which a run-time number could not stand for."""
+    return isinstance(value, NUMBERS) and type(value).__module__ not in ("builtins", "numpy")
+
+
+def is_tuple(value: Any) -> bool:
+    """Whether `value` can be rebuilt from its items, as `sys.float_info` and its like cannot."""
+    return isinstance(value, tuple) and not hasattr(type(value), "n_sequence_fields")
+
+
+def rebuild_tuple(like: Any, items: Any) -> Any:
+    """A tuple, named or not, of the type of `like`."""
+    return tuple.__new__(like if isinstance(like, type) else type(like), items)
+
+
+def python_type(value: Any) -> type:
+    """The class that `value` has in plain Python."""
+    if isinstance(value, Deque | LongTuple | Lookup | OneShot):
+        return value.stands_for
+    if not isinstance(value, Staged):
+        return _STANDS_FOR.get(type(value), type(value))
+    if value.kind is Kind.TENSOR:
+        return TENSOR_CLASSES[isinstance(value, StagedParameter)]
+    number = value.dtype.type(0)
+    return (type(number.item()), type(number), np.ndarray)[value.kind]
+
+
+def is_stand_in(value: Any) -> bool:
+    """Whether plain Python would have an object of another class in place of `value`."""
+    return isinstance(value, Choice | Staged) or python_type(value) is not type(value)
+
+
+def type_name(value: Any) -> str:
+    return python_type(value).__name__
+
+
+# The Python classes of Tensors and of Parameters, by `is_parameter`. The runtime fills this.
+TENSOR_CLASSES: dict[bool, type] = {}
+_STANDS_FOR = {
+    AttributeView: dict,
+    Closure: types.FunctionType,
+    Range: range,
+    Text: str,
+}

@@ -1,0 +1,246 @@
+"""What a call does, by the kind of object that is called."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.frontend.control import rehearsal
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.datamodel import (
+    folding,
+    instances,
+    iteration,
+    lists,
+    methods,
+    sequences,
+    stand_ins,
+)
+from ad_compiler.frontend.datamodel.attributes import (
+    FIXED_PACKAGES,
+    adopt,
+    get_attribute,
+    package_of,
+    special_method,
+)
+from ad_compiler.frontend.guards.inputs import is_package_object
+from ad_compiler.frontend.state import failures, purity
+from ad_compiler.frontend.state.forms import accepts, binds
+from ad_compiler.frontend.state.heap import EXTERNAL
+from ad_compiler.frontend.state.protocols import FORMS, STRUCTURAL, Versioned
+from ad_compiler.frontend.state.values import (
+    Choice,
+    Closure,
+    OneShot,
+    grown,
+    is_stand_in,
+    type_name,
+)
+from ad_compiler.ir import sizes
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library import numpy as numpy_library
+from ad_compiler.tracer.array import MEMBERS, PARSED
+
+# These have source, but a refusal at the call says more than one from deep inside them.
+_IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "tqdm", "numba"])
+_PARTIAL_PARTS = ("func", "args", "keywords")
+_JOINING = (np.concatenate, np.hstack, np.vstack)
+_CACHED = type(functools.cache(len))
+
+
+def _table_entry(table: Any, callee: Any) -> Any:
+    try:
+        return table[callee] if isinstance(table, dict) else callee in table
+    except (KeyError, TypeError):
+        return None
+
+
+def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if isinstance(callee, Choice):
+        return machine.dispatch(lambda option: call(machine, option, args, kwargs), callee)
+    if isinstance(callee, Closure):
+        return machine.invoke(callee, args, kwargs)
+    if isinstance(callee, types.MethodType) and not numpy_library.lookup(callee):
+        return call(machine, callee.__func__, (callee.__self__, *args), kwargs)
+    if handler := _table_entry(FORMS, callee):
+        return _call_form(machine, callee, handler, args, kwargs)
+    if isinstance(callee, functools.partial):
+        function, first, options = (get_attribute(machine, callee, n) for n in _PARTIAL_PARTS)
+        return call(machine, function, (*first, *args), options | kwargs)
+    if (inner := _wrapped_function(machine, callee)) is not None:
+        return call(machine, inner, args, kwargs)
+    if instances.makes_named_tuple(callee):
+        return instances.named_tuple(machine, callee, *args, **kwargs)
+    if (cls := instances.dataclass_with(callee, args)) is not None:
+        return instances.fill_dataclass(machine, cls, args, kwargs)
+    if isinstance(callee, types.FunctionType) and _is_parsed(callee, args):
+        return machine.invoke(callee, args, kwargs)
+    if isinstance(callee, type) and _is_users_class(callee):
+        if package_of(callee) in _IMPURE_PACKAGES:
+            folding.refuse_impure(callee)
+        return instances.new_object(machine, callee, args, kwargs)
+    if methods.is_container_method(callee):
+        return methods.call(machine, callee, args, kwargs)
+    if not isinstance(callee, type) and (method := special_method(machine, callee, "__call__")):
+        return call(machine, method, args, kwargs)
+    if not callable(callee):
+        raise TypeError(f"{type_name(callee)!r} object is not callable")
+
+    def with_known_types(*values: Any) -> Any:
+        named = dict(zip(kwargs, values[len(args) :], strict=True))
+        return _call_directly(machine, callee, values[: len(args)], named)
+
+    return iteration.with_known_types(machine, with_known_types, *args, *kwargs.values())
+
+
+def _wrapped_function(machine: Machine, callee: Any) -> Any:
+    """What stands behind numba's decorators, whose users have promised that it is the same."""
+    if package_of(callee) == "numba" and callee.__name__ == "prange":
+        return range
+    if package_of(type(callee)) == "numba" and hasattr(callee, "py_func"):
+        return types.MethodType(type(callee).__call__, callee)  # the runtime has a form for it
+    return None
+
+
+def _is_parsed(function: types.FunctionType, args: Sequence[Any]) -> bool:
+    if not is_package_object(function):
+        home = function.__globals__.get("__name__", "").partition(".")[0]
+        if home == "functools":  # the comparisons that `total_ordering` adds
+            return "_from_" in function.__code__.co_name
+        return home not in FIXED_PACKAGES and home not in _IMPURE_PACKAGES
+    is_method = bool(args) and function.__code__.co_varnames[:1] == ("self",)
+    is_versioned = is_method and isinstance(args[0], Versioned) and function not in STRUCTURAL
+    return is_versioned or function in PARSED
+
+
+def _is_users_class(cls: type) -> bool:
+    is_special = issubclass(cls, BaseException | enum.Enum | Versioned) or purity.is_pure(cls)
+    return not is_special and (package_of(cls) not in FIXED_PACKAGES or hasattr(cls, "_fields"))
+
+
+def _call_form(machine: Machine, callee: Any, handler: Any, args: Any, kwargs: Any) -> Any:
+    start = sizes.now()
+    try:
+        result = handler(machine, *args, **kwargs)
+    except TypeError as error:
+        if _is_own(callee) or accepts(handler, args, kwargs):
+            raise
+        return _unheeded(machine, callee, args, kwargs, error)
+    is_new = isinstance(result, OneShot) and (machine.heap.birth(result.state) or 0) > start
+    if is_new and not _is_own(callee):
+        result.stands_for = stand_ins.iterator_class(callee)
+    return result
+
+
+def _is_own(callee: Any) -> bool:
+    return is_package_object(callee) or package_of(callee) == package_of(Machine)
+
+
+def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if _table_entry(STRUCTURAL, callee):
+        if machine.heap.birth(args[0]) not in (None, EXTERNAL):
+            raise CompileError(
+                f"a Cell that compiled code has made cannot be asked for `{callee.__name__}`",
+                "Make it outside, for example in `__init__`.",
+            )
+        return machine.inputs.call_result(callee, *args, **kwargs)
+    if isinstance(callee, type) and issubclass(callee, BaseException):
+        return instances.new_error(machine, callee, args, kwargs)
+    if isinstance(callee, type) and issubclass(callee, Versioned):
+        return instances.new_cell(machine, callee, args, kwargs)
+    if (
+        any(callee is each for each in _JOINING)
+        and args
+        and grown(args[0])
+        and lists.is_ragged(args[0])
+    ):
+        return machine.invoke(sequences.joined, (callee, *args), kwargs)
+    if isinstance(callee, _CACHED):
+        return folding.from_cache(machine, callee, args, kwargs)
+    if isinstance(callee, enum.EnumType):
+        return instances.member_of(machine, callee, args, kwargs)
+    if _is_own(callee):
+        return _call_own(machine, callee, args, kwargs)
+    if (implementation := numpy_library.lookup(callee)) is None:
+        return folding.fold(machine, callee, args, kwargs)
+    return _call_library(machine, callee, implementation, args, kwargs)
+
+
+def _for_library(machine: Machine, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    convert = functools.partial(iteration.for_library, machine)
+    return list(map(convert, args)), {name: convert(value) for name, value in kwargs.items()}
+
+
+def _call_own(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if purity.reads_a_setting(callee):
+        return folding.by_guards(machine, callee, args, kwargs)
+    if not purity.only_stages(callee):
+        folding.refuse_impure(callee)
+    if original := _method_of_arrays(callee):
+        return _call_library(machine, original, callee, args, kwargs)
+    args, kwargs = _for_library(machine, args, kwargs)
+    if callee in PARSED:
+        return machine.invoke(callee, args, kwargs)
+    try:
+        return adopt(machine, callee(*args, **kwargs))
+    except (TypeError, AttributeError) as error:  # uncompiled, the very same code would run
+        raise failures.vouched(error) from None
+
+
+def _method_of_arrays(implementation: Any) -> Any:
+    """What plain Python calls, if `implementation` stands for a method of ndarrays."""
+    names = (
+        name for (of_tensor, name), x in MEMBERS.items() if x is implementation and not of_tensor
+    )
+    if (name := next(names, None)) is None:
+        return None
+
+    def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(owner, name)(*args, **kwargs)
+
+    method.__module__, method.__qualname__ = "numpy", f"ndarray.{name}"
+    return method
+
+
+def _call_library(
+    machine: Machine, original: Any, implementation: Any, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    args, kwargs = _for_library(machine, args, kwargs)
+    if implementation in PARSED:
+        if not binds(implementation, args, kwargs):
+            return _unheeded(machine, original, args, kwargs, TypeError("an unknown argument"))
+        return machine.invoke(implementation, args, kwargs)
+    return rehearsal.checked(
+        machine,
+        lambda: adopt(machine, implementation(*args, **kwargs)),
+        original,
+        args,
+        kwargs,
+        functools.partial(_beyond_the_library, machine, original, args, kwargs),
+    )
+
+
+def _unheeded(machine: Machine, callee: Any, args: Any, kwargs: Any, error: TypeError) -> Any:
+    """A call whose arguments do not fit what stands for `callee`. They may fit `callee` itself."""
+    if folding.is_pure(callee):
+        with contextlib.suppress(rehearsal.NoExample):
+            rehearsal.rehearsed(machine, callee, args, kwargs)
+    return _beyond_the_library(machine, callee, args, kwargs, error)
+
+
+def _beyond_the_library(
+    machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any], error: Exception
+) -> Any:
+    held = machine.heap.reachable([args, kwargs]).values()
+    if folding.is_pure(callee) and not any(map(is_stand_in, held)):
+        return folding.fold(machine, callee, args, kwargs)
+    machine.refuse_if_reached(
+        f"`{folding.spelling(callee)}` cannot be compiled for these arguments ({error})",
+        "docs/supported.md lists the arguments that it takes.",
+    )

@@ -1,0 +1,1 @@
+"""The transforms that users call, and the tools for reading and checking a gradient."""

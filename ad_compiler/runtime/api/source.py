@@ -1,0 +1,111 @@
+"""`source`: the generated code of a function, for reading."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ad_compiler.codegen.readable.module import Readable, readable
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.datamodel.attributes import get_attribute
+from ad_compiler.frontend.regions import derivatives
+from ad_compiler.frontend.regions.barriers import Crossing
+from ad_compiler.frontend.state.values import StagedParameter
+from ad_compiler.ir.nodes import CALL, Block
+from ad_compiler.runtime.api import page
+from ad_compiler.runtime.api.gradients import Linearisation, staged_form
+from ad_compiler.runtime.backends import native_backend
+from ad_compiler.runtime.jit.compiled import Compiled, compiling, name_of
+from ad_compiler.runtime.objects import context
+from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
+
+
+class Source:
+    """`forward` and `adjoint` are NumPy; `str()` a module that runs, `lowered` numba's input."""
+
+    def __init__(self, code: Readable, lower: Callable[[], str]) -> None:
+        self._code, self._lower = code, lower
+        self.forward, self.adjoint = code.forward, code.adjoint
+
+    @functools.cached_property
+    def lowered(self) -> str:
+        with compiling():
+            return self._lower()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the module to a `.py` file, or the page that Jupyter shows to an `.html` file."""
+        path = Path(path)
+        if path.suffix not in (".py", ".html"):
+            raise ValueError(f"the source is saved as a .py or an .html file, not as {path.name!r}")
+        read = {each.file for origin in self._code.captions.values() for each in origin.chain()}
+        if path.exists() and any(os.path.exists(file) and path.samefile(file) for file in read):
+            raise ValueError(f"{path} holds the function itself; save its source elsewhere")
+        is_page = path.suffix == ".html"
+        text = page.document(path.stem, self._repr_html_()) if is_page else str(self)
+        path.write_text(text, encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self.forward, self.adjoint, self._code.captions)
+
+    def __str__(self) -> str:
+        return self._code.text
+
+    __repr__ = __str__
+
+
+@staged_form
+def _with_all_gradients(
+    machine: Machine, fn: Any, weights: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    def has_floats(value: Any) -> bool:
+        leaves = derivatives.Leaves(machine, value, derivatives.is_differentiable).items
+        return any(leaf.dtype.kind == "f" for leaf in leaves)
+
+    trained = tuple(
+        w
+        for w in weights
+        if isinstance(w, StagedParameter) and get_attribute(machine, w, "requires_grad")
+    )
+    positions = [position for position, value in enumerate(args) if has_floats(value)]
+    try:
+        call = Linearisation(machine, fn, args, kwargs, positions, trained, False)
+    except Crossing:  # nobody asked for this gradient, so none is shown
+        return machine.call(fn, args, kwargs)
+    return call.outputs.value, call.gradients(call.ones())
+
+
+def _has_derivative(body: Block) -> bool:
+    return any(node.op is CALL for node in body.walk())
+
+
+def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
+    """The code that `f` compiles to for arguments like these. Nothing is run.
+
+    If `f` takes no derivative itself, the adjoint is that by its float arguments and its
+    trainable Parameters.
+    """
+    if not callable(f):
+        raise TypeError(f"source takes a function or a Cell, not {type(f).__name__}")
+    compiled = f if isinstance(f, Compiled) else Compiled(f)
+    program, body = compiled.program(example_args, example_kwargs)
+    if program.failure is not None:
+        raise program.failure
+    inputs, shown = list(program.inputs.parameters.values()), body
+    name = name_of(f)
+    if not _has_derivative(body) and program.results.outputs:
+        weights = tuple(entry.example for entry in inputs if entry.stable)
+        _, shown = Compiled(f, ((_with_all_gradients, weights),)).program(
+            example_args, example_kwargs
+        )
+        name = f"{name}_value_and_grad" if _has_derivative(shown) else name
+    with compiling():
+        code = readable(shown, name, remove_dead_code)
+    lower: Any = native_backend.lowered
+    if context.chosen_device(compiled._options.get("device")) == "cuda":
+        from ad_compiler.runtime.backends.cuda_backend import lowered
+
+        lower = lowered
+    return Source(code, lambda: lower(body, inputs)[0].source)

@@ -1,0 +1,1 @@
+"""Runs a differentiated program: as NumPy source, as machine code or on a GPU."""

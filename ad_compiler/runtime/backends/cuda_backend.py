@@ -1,0 +1,203 @@
+"""Running a program on the device. From its second call with the same sizes, it is one graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ad_compiler.codegen.cuda.driver import Lowered, cuda_source
+from ad_compiler.codegen.cuda.library import BLOCK_THREADS, is_product
+from ad_compiler.codegen.kernels.lowering import lower
+from ad_compiler.frontend.guards.access_paths import Input
+from ad_compiler.ir.nodes import Block
+from ad_compiler.ir.types import DType
+from ad_compiler.runtime.backends.aliasing import write_back
+from ad_compiler.runtime.cuda import current_device, emulation
+from ad_compiler.runtime.cuda.arrays import DeviceArray
+from ad_compiler.runtime.cuda.memory import Address
+from ad_compiler.runtime.cuda.run import Kernel, Recording, Run
+from ad_compiler.tracer.array import Concrete
+from ad_compiler.transforms.pipeline import flattened
+
+MOST_GRAPHS = 8
+MOST_GRAPH_COMMANDS = 20_000
+MOST_REMEMBERED_SIZES = 256
+
+
+class _Graph(NamedTuple):
+    """It reads `inputs` and writes `outputs`, which every call copies to and from."""
+
+    executable: Any
+    held: Sequence[Address]
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    memory: Any
+
+
+def lowered(
+    body: Block, inputs: Sequence[Input], threads: int = BLOCK_THREADS
+) -> tuple[Lowered, list[int]]:
+    """The source, and the positions of the parameters that it takes. Parameters come first."""
+    flat = flattened(body)
+    entries = dict(zip(flat.params, inputs, strict=False))
+    # A float travels as an array, so that one graph serves all its values.
+    arrays = {param for param in flat.params if param.type.dtype.kind == "f"}
+    arrays.update(param for param, entry in entries.items() if entry.is_array)
+    stable = [param for param, entry in entries.items() if entry.stable]
+    order = list(dict.fromkeys([*stable, *flat.params]))
+    result = cuda_source(lower(flat, arrays), order, threads)
+    return result, [flat.params.index(param) for param in result.inputs]
+
+
+class CudaProgram:
+    def __init__(self, body: Block, inputs: Sequence[Input] = ()) -> None:
+        self.device = device = current_device()
+        self.lowered, self.positions = lowered(body, inputs, device.threads)
+        self._graphs: dict[Any, _Graph] = {}
+        self._arrived: list[Any] = []  # Parameters of which the host may have kept a view
+        self._seen: dict[Any, bool] = {}  # whether a run with these sizes could have been a graph
+        with device.lock:
+            device.activate()
+            self._entry, self.from_disk = self._loaded()
+            self._constants = [self._given(x, x.dtype) for x in self.lowered.constants]
+
+    def _loaded(self) -> tuple[Callable[..., Any], bool]:
+        device, lowered, compiles = self.device, self.lowered, self.device.compiles
+        namespace: dict[str, Any] = emulation.WORDS | {"failures": len(device.messages) + 1}
+        device.messages += lowered.messages
+        for number, (text, threads) in enumerate(lowered.kernels):
+            kernel = namespace[f"kernel{number}"] = Kernel(device, text, threads)
+            if not (device.blas and is_product(text)):
+                _ = kernel.function
+        exec(compile(lowered.driver, "<ad_compiler CUDA driver>", "exec"), namespace)
+        return namespace["entry"], bool(lowered.kernels) and device.compiles == compiles
+
+    def hold(self, *parameters: Concrete) -> tuple[Address, ...]:
+        """Move Parameters to the device, if they are not there."""
+        with self.device.lock:
+            self.device.activate()
+            for parameter in parameters:
+                data: Any = parameter._data
+                if not (isinstance(data, DeviceArray) and data.device is self.device):
+                    parameter._data = DeviceArray.adopting(self.device, np.asarray(data))  # type: ignore[assignment]
+            self._arrived = [parameter._data for parameter in parameters]
+            return tuple(each.on_device() for each in self._arrived)
+
+    def _is_resident(self, value: Any) -> bool:
+        return type(value) is DeviceArray and value.is_away and value.device is self.device
+
+    def _given(self, value: Any, dtype: DType | None, place: Any = None) -> Any:
+        """An input as the driver takes it: in `place`, if that is given."""
+        if dtype is None:
+            return value
+        if self._is_resident(value):
+            block = value.on_device()
+            if place is not None:
+                self.device.copy(place, block, value.nbytes)
+            return block if place is None else place
+        array = np.asarray(value, dtype, order="C")
+        place = self.device.pool.empty(array.nbytes) if place is None else place
+        self.device.upload(place, array)
+        return place
+
+    def call(
+        self,
+        held: tuple[Address, ...],
+        values: Sequence[Any],
+        wanted: Collection[int],
+        waits: bool = False,
+    ) -> list[Any]:
+        """`values` are the inputs after `held`. The `wanted` outputs are brought to the host.
+
+        Unless the call `waits`, it may return before a failure on the device is known.
+        """
+        device, dtypes = self.device, self.lowered.array_dtypes[len(held) :]
+        sizes = tuple(
+            x if dtype is None else getattr(x, "shape", ())
+            for x, dtype in zip(values, dtypes, strict=True)
+        )
+        with device.lock:
+            device.activate()
+            device.raise_if_failed()
+            graph = self._graphs.get(sizes)
+            if graph is None or graph.held != held:
+                graph = self._recorded(sizes, held, values) if self._seen.get(sizes) else None
+            places = graph.inputs if graph else [None] * len(values)
+            written = [k - len(held) for k in self.lowered.written if k >= len(held)]
+            on_host = (k for k in written if not self._is_resident(values[k]))
+            before = {k: np.array(values[k], dtypes[k], order="C") for k in on_host}
+            sent = (before.get(k, value) for k, value in enumerate(values))
+            inputs = list(map(self._given, sent, dtypes, places))
+            try:
+                outputs = self._replayed(graph) if graph else self._run(sizes, held, inputs)
+            finally:
+                for k in written:
+                    self._return(values[k], inputs[k], before.get(k))
+                arrived, self._arrived = self._arrived, []
+                for each in filter(DeviceArray.is_viewed, arrived):
+                    each.on_host()
+            if graph and (waits or before):
+                device.synchronize()
+                device.settle()
+            return [x.on_host() if k in wanted else x for k, x in enumerate(outputs)]
+
+    def _return(self, given: Any, place: Address, before: Any) -> None:
+        """Pass on what the program wrote to one of its arguments."""
+        if before is not None:
+            self.device.download(after := np.empty_like(before), place)
+            write_back(given, before, after)
+            return
+        if place is not given.block:
+            self.device.copy(given.block, place, given.nbytes)
+        if given.is_viewed():
+            given.on_host()
+
+    def _run(self, sizes: Any, held: Sequence[Address], inputs: Sequence[Any]) -> list[Any]:
+        run = Run(self.device)
+        outputs = self._entry(run, *held, *inputs, *self._constants)
+        self.device.synchronize()
+        self.device.settle()  # first, so that a call which failed is not replayed without waiting
+        kinds = [output.type for output in self.lowered.outputs]
+        if all(kind.is_value for kind in kinds) and not self.lowered.takes_sequence:
+            if len(self._seen) >= MOST_REMEMBERED_SIZES:
+                self._seen.clear()
+            self._seen[sizes] = not run.has_waited and 0 < run.queued <= MOST_GRAPH_COMMANDS
+        return [
+            self._result(block, shape, output.type.dtype, not output.is_known)
+            if output.type.is_value
+            else block
+            for (block, shape), output in zip(outputs, self.lowered.outputs, strict=True)
+        ]
+
+    def _result(self, block: Address, shape: Any, dtype: DType, is_shared: bool) -> DeviceArray:
+        if is_shared:
+            nbytes = math.prod(shape) * dtype.itemsize
+            block, source = self.device.pool.empty(nbytes), block
+            self.device.copy(block, source, nbytes)
+        return DeviceArray(self.device, block, shape, dtype)
+
+    def _recorded(self, sizes: Any, held: Sequence[Address], values: Sequence[Any]) -> _Graph:
+        self._graphs.pop(sizes, None)
+        if len(self._graphs) >= MOST_GRAPHS:
+            oldest = next(iter(self._graphs))
+            del self._graphs[oldest]
+            self._seen[oldest] = False
+        recording, dtypes = Recording(self.device), self.lowered.array_dtypes[len(held) :]
+        inputs = [
+            x if dtype is None else recording.empty(math.prod(shape) * dtype.itemsize)
+            for x, shape, dtype in zip(values, sizes, dtypes, strict=True)
+        ]
+        outputs = self._entry(recording, *held, *inputs, *self._constants)
+        executable = self.device.graph(recording.commands)
+        self._graphs[sizes] = graph = _Graph(executable, held, inputs, outputs, recording.blocks)
+        return graph
+
+    def _replayed(self, graph: _Graph) -> list[Any]:
+        self.device.replay(graph.executable)
+        return [
+            self._result(block, shape, output.type.dtype, True)
+            for (block, shape), output in zip(graph.outputs, self.lowered.outputs, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""`compile`: one launcher for each signature, and the guards that choose among them."""

@@ -1,0 +1,1 @@
+"""What users hold: Tensors, Parameters, Cells and the process-wide settings."""

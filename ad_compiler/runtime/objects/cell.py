@@ -1,0 +1,253 @@
+"""Cell: a tree of layers and Parameters with a `construct` method."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+from ad_compiler.frontend.state.protocols import Versioned, structural
+from ad_compiler.ir.types import DType
+from ad_compiler.library import indexing
+from ad_compiler.runtime.objects import context
+from ad_compiler.runtime.objects.names import Names
+from ad_compiler.runtime.objects.pickling import with_sources
+from ad_compiler.runtime.objects.precision import cast_floats, float_type
+from ad_compiler.runtime.objects.printing import arguments_kept, tree
+from ad_compiler.runtime.objects.tensor import UNNAMED, Parameter
+
+# Where `compiled_cell` keeps a Cell's compiled code. It is no part of the Cell's state.
+_CACHE = "_compiled"
+
+
+class ParameterTuple(tuple[Parameter, ...]):
+    """Parameters that register with the Cell that they are assigned to."""
+
+    def __new__(cls, parameters: Iterable[Parameter] = ()) -> Self:
+        items = tuple(parameters)
+        if not all(isinstance(item, Parameter) for item in items):
+            raise TypeError("a ParameterTuple holds only Parameters")
+        return super().__new__(cls, items)
+
+    def clone(self, prefix: str, init: Any = "same") -> ParameterTuple:
+        """New Parameters of the same shapes, named `prefix.name`: an optimizer's state."""
+        clones = ParameterTuple(parameter.clone(init) for parameter in self)
+        for clone in clones:
+            clone.name = f"{prefix}.{clone.name}"
+        return clones
+
+
+class Cell(Versioned):
+    """The base of layers and models. Subclasses define `construct`."""
+
+    training = False
+    # Set by `compile`, on a class or an instance.
+    _compile_options: dict[str, Any] | None = None
+    _recompute = False
+    # Mixed precision: what floats are cast to on the way in, and on the way out.
+    _compute_dtype: DType | None = None
+    _result_dtype: DType | None = None
+    # Whether a Cell assigned to this one takes the attribute's name before its Parameters' names.
+    _auto_prefix = True
+    # What the names of this Cell's Parameters have been given to start with.
+    _prefixes = Names()
+    # For each ParameterTuple, the names that its items had when it was assigned.
+    _tuple_keys: Mapping[str, list[str]] = {}
+    # Gives a Cell's compiled code. `runtime.jit` sets it, since it lies above this module.
+    _compiler: ClassVar[Callable[[Cell], Any]]
+
+    def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
+        if flags:
+            raise ValueError("Cell does not support `flags`")
+        self._auto_prefix = auto_prefix
+
+    def construct(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define `construct`")
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call does, eagerly and compiled."""
+        if self._compute_dtype is None and self._result_dtype is None:
+            return self.construct(*args, **kwargs)
+        result = self.construct(*self._cast(args), **self._cast(kwargs))
+        return cast_floats(result, self._result_dtype)
+
+    def _cast(self, value: Any) -> Any:
+        """`value` in the precision that `to_float` chose, if it chose any."""
+        return cast_floats(value, self._compute_dtype)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._compile_options is None and context.settings["mode"] != context.GRAPH_MODE:
+            return self._run(*args, **kwargs)
+        if (compiled := self.__dict__.get(_CACHE)) is None or compiled._target is not self:
+            compiled = Cell._compiler(self)
+        return compiled(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        held = self.__dict__.get(name)
+        if isinstance(held, Parameter) and value is not None and not isinstance(value, Parameter):
+            indexing.setitem(held, ..., value)
+        elif held is not value or value is None:
+            self._adopt(name, value)
+            super().__setattr__(name, value)
+
+    def _adopt(self, name: str, value: Any) -> None:
+        """Name the Parameters that `value` brings, as checkpoints will know them."""
+        if isinstance(value, Cell) and self._auto_prefix:
+            value.update_parameters_name(f"{name}.")
+        elif isinstance(value, Parameter) and value.name == UNNAMED:
+            value.name = name
+        elif isinstance(value, ParameterTuple):
+            keys = self._tuple_keys
+            taken = sum(key.startswith(f"{UNNAMED}$") for held in keys.values() for key in held)
+            for number, item in enumerate([p for p in value if p.name == UNNAMED], taken + 1):
+                item.name = f"{UNNAMED}${number}"
+            self._tuple_keys = {**keys, name: [item.name for item in value]}
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return with_sources(super().__reduce_ex__(protocol), self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != _CACHE}
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        """The values that may be Parameters or Cells, with their keys, in order of assignment."""
+        for name, value in vars(self).items():
+            if isinstance(value, ParameterTuple):
+                yield from zip(self._tuple_keys[name], value, strict=True)
+            elif name != _CACHE:
+                yield name, value
+
+    def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
+        setattr(self, child_name, child_cell)
+
+    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+        setattr(self, param_name, param)
+
+    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
+        """Name each Parameter by `prefix` and its path from this Cell."""
+        self._rename(Names.alike(prefix), set(), recurse)
+
+    def _rename(self, prefixes: Names, seen: set[int], recurse: bool = True) -> None:
+        seen.add(id(self))
+        self._prefixes = prefixes
+        for key, value in self._members():
+            if isinstance(value, Parameter) and id(value) not in seen:
+                seen.add(id(value))
+                value.name = prefixes.own + key
+                if "." not in key:  # in a ParameterTuple it goes by the name that it had
+                    value._names = prefixes.then(key)
+        for key, child in self.name_cells().items() if recurse else ():
+            if id(child) not in seen:
+                child._rename(self._prefixes_below(key), seen)
+
+    def _prefixes_below(self, key: str) -> Names:
+        return self._prefixes.then(f"{key}.")
+
+    @property
+    def _names_children(self) -> bool:
+        return self._auto_prefix
+
+    @structural
+    def parameters_and_names(
+        self, name_prefix: str = "", expand: bool = True
+    ) -> list[tuple[str, Parameter]]:
+        """Each Parameter once, with its path: a Cell's own, then its children's."""
+        found: dict[int, tuple[str, Parameter]] = {}
+        cells = self.cells_and_names(name_prefix=name_prefix)
+        for path, cell in cells if expand else cells[:1]:
+            for name, value in cell._members():
+                if isinstance(value, Parameter):
+                    found.setdefault(id(value), (f"{path}.{name}" if path else name, value))
+        return list(found.values())
+
+    @structural
+    def name_cells(self) -> dict[str, Cell]:
+        """The Cells directly below this one."""
+        return {name: value for name, value in self._members() if isinstance(value, Cell)}
+
+    @structural
+    def cells(self) -> list[Cell]:
+        return list(self.name_cells().values())
+
+    @structural
+    def cells_and_names(self, *, name_prefix: str = "") -> list[tuple[str, Cell]]:
+        """This Cell and all below it, depth first, each once."""
+        found: dict[int, tuple[str, Cell]] = {}
+
+        def visit(path: str, cell: Cell) -> None:
+            if id(cell) not in found:
+                found[id(cell)] = (path, cell)
+                for name, child in cell.name_cells().items():
+                    visit(f"{path}.{name}" if path else name, child)
+
+        visit(name_prefix, self)
+        return list(found.values())
+
+    @structural
+    def get_parameters(self, expand: bool = True) -> list[Parameter]:
+        return [parameter for _, parameter in self.parameters_and_names(expand=expand)]
+
+    @structural
+    def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        return [each for each in self.get_parameters(recurse) if each.requires_grad]
+
+    @structural
+    def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
+        return [each for each in self.get_parameters(recurse) if not each.requires_grad]
+
+    @structural
+    def parameters_dict(self, recurse: bool = True) -> dict[str, Parameter]:
+        """The Parameters by their names."""
+        return {parameter.name: parameter for parameter in self.get_parameters(recurse)}
+
+    @structural
+    def state_dict(self) -> dict[str, Parameter]:
+        """The Parameters by their paths from this Cell."""
+        return dict(self.parameters_and_names())
+
+    def apply(self, fn: Callable[[Cell], Any]) -> Self:
+        """Call `fn` on every Cell below this one, and then on this one."""
+        for child in self.cells():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def set_train(self, mode: bool = True) -> Self:
+        for _, cell in self.cells_and_names():
+            cell.training = mode
+        return self
+
+    def to_float(self, dst_type: Any) -> Self:
+        """Compute in `dst_type` in this Cell and all below it. Parameters keep their dtype."""
+        dtype = float_type(dst_type)
+        for _, cell in self.cells_and_names():
+            cell._compute_dtype = dtype
+            # A Parameter that `construct` reads without a cast would promote the result.
+            cell._result_dtype = dtype if cell.get_parameters(expand=False) else None
+        return self
+
+    def recompute(self) -> Self:
+        """Save memory: keep only this Cell's inputs for the adjoint, which runs it again."""
+        self._recompute = True
+        return self
+
+    # MindSpore needs these three calls to prepare a Cell. Here it is always prepared.
+
+    def set_grad(self, requires_grad: bool = True) -> Self:
+        return self
+
+    def set_inputs(self, *inputs: Any, **named_inputs: Any) -> None:
+        """Nothing to declare: a size becomes a run-time value as soon as it varies."""
+
+    def init_parameters_data(self) -> dict[Parameter, Parameter]:
+        return {parameter: parameter for parameter in self.get_parameters()}
+
+    @property
+    def cls_name(self) -> str:
+        return type(self).__name__
+
+    def extend_repr(self) -> str:
+        """What `print` shows of this Cell beside its children."""
+        return arguments_kept(self)
+
+    def __repr__(self) -> str:
+        return tree(self.cls_name, self.extend_repr(), self.name_cells())

@@ -1,0 +1,90 @@
+"""Process-wide settings: the execution mode, the device and the back end."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ad_compiler.frontend.source.sources import caller_origin
+from ad_compiler.frontend.state.protocols import Epoch
+from ad_compiler.ir.origin import CompileError
+
+GRAPH_MODE = 0
+PYNATIVE_MODE = 1
+
+BACKENDS = ("numba", "python")
+
+# Accepted wherever MindSpore takes them, and ignored: they only tune its own compiler.
+TUNING_OPTIONS = frozenset(
+    [
+        "capture_mode",
+        "dynamic",
+        "enable_graph_kernel",
+        "fullgraph",
+        "graph_kernel_flags",
+        "jit_config",
+        "jit_level",
+        "jit_syntax_level",
+        "max_call_depth",
+        "pynative_synchronize",
+        "save_graphs",
+        "save_graphs_path",
+    ]
+)
+
+_TARGETS = ["CPU", "GPU", "Ascend"]
+
+settings: dict[str, Any] = {"mode": PYNATIVE_MODE, "device_target": "CPU"}
+
+
+def set_context(
+    *, mode: int | None = None, device_target: str | None = None, **tuning: Any
+) -> None:
+    """`GRAPH_MODE` compiles every call of a Cell; `PYNATIVE_MODE` only what `compile` marks."""
+    if unknown := sorted(tuning.keys() - TUNING_OPTIONS):
+        raise ValueError(f"set_context does not support {', '.join(unknown)}")
+    if mode not in (None, GRAPH_MODE, PYNATIVE_MODE):
+        raise ValueError(f"mode must be GRAPH_MODE or PYNATIVE_MODE, not {mode!r}")
+    if device_target is not None:
+        if device_target not in _TARGETS:
+            raise ValueError(f"device_target is one of {_TARGETS}, not {device_target!r}")
+        require_device(device_target)
+        settings["device_target"] = device_target
+    if mode is not None:
+        settings["mode"] = mode
+    Epoch.advance()  # compiled functions check these settings with their other stable guards
+
+
+def get_context(attr_key: str) -> Any:
+    if attr_key not in settings:
+        raise ValueError(f"get_context knows {list(settings)}, not {attr_key!r}")
+    return settings[attr_key]
+
+
+def chosen_device(requested: str | None = None) -> str:
+    """`AD_COMPILER_DEVICE` overrides a request, which overrides `device_target`."""
+    name = (os.environ.get("AD_COMPILER_DEVICE") or requested or settings["device_target"]).lower()
+    return "cuda" if name == "gpu" else name
+
+
+def require_device(requested: str | None) -> str:
+    """The chosen device, unless code cannot run on it."""
+    device = chosen_device(requested)
+    if device == "cuda":
+        from ad_compiler.runtime.cuda import current_device
+
+        current_device()
+    elif device != "cpu":
+        raise CompileError(
+            f"the device {device!r} is not available: code is compiled for 'cpu' or 'cuda'",
+            'Ask for device_target="CPU", or set AD_COMPILER_DEVICE=cpu to override the program.',
+            caller_origin(),
+        )
+    return device
+
+
+def chosen_backend(requested: str | None) -> str:
+    backend = requested or os.environ.get("AD_COMPILER_BACKEND") or BACKENDS[0]
+    if backend not in BACKENDS:
+        raise ValueError(f"the back end is one of {BACKENDS}, not {backend!r}")
+    return backend

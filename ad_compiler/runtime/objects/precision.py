@@ -1,0 +1,44 @@
+"""The casts of mixed precision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ad_compiler.ir.types import DType
+from ad_compiler.library.conversion import cast
+from ad_compiler.tracer.array import Array, Kind, parsed
+
+
+def float_type(dtype: Any) -> DType:
+    """A dtype that a Cell may be told to compute in."""
+    if dtype is None or dtype not in (np.dtype(np.float16), np.dtype(np.float32)):
+        raise ValueError(f"mixed precision computes in float16 or float32, not {dtype}")
+    return np.dtype(dtype)
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Array) and value.kind is Kind.TENSOR
+
+
+@parsed  # or a list that a run-time loop has filled would arrive stacked
+def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
+    """`value` with `function` applied to each Tensor, through tuples, lists and dicts."""
+    if isinstance(value, dict):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_tensors(function, item) for item in value]
+    if isinstance(value, tuple):
+        items = [map_tensors(function, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    return function(value) if _is_tensor(value) else value
+
+
+@parsed
+def cast_floats(value: Any, dtype: DType | None) -> Any:
+    """`value` with its float Tensors in `dtype`. None changes nothing."""
+    if dtype is None:
+        return value
+    return map_tensors(lambda x: cast(x, dtype) if x.dtype.kind == "f" else x, value)

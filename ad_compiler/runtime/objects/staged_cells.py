@@ -1,0 +1,106 @@
+"""What calling a Cell, assigning to it and making a Tensor mean inside compiled code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.datamodel import iteration
+from ad_compiler.frontend.datamodel.attributes import get_attribute, store_attribute
+from ad_compiler.frontend.datamodel.instances import has_state
+from ad_compiler.frontend.datamodel.subscripts import set_item
+from ad_compiler.frontend.regions import derivatives
+from ad_compiler.frontend.state.heap import EXTERNAL
+from ad_compiler.frontend.state.protocols import form
+from ad_compiler.frontend.state.values import TENSOR_CLASSES
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library import conversion
+from ad_compiler.library.barriers import marked
+from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import Staged, checked_dtype, staging
+
+TENSOR_CLASSES.update({False: Tensor, True: Parameter})
+
+
+def run_cell(cell: Cell, *args: Any, **kwargs: Any) -> Any:
+    return cell._run(*args, **kwargs)
+
+
+@form(run_cell, Cell.__call__)
+def _call_cell(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> Any:
+    run = get_attribute(machine, cell, "_run")
+    if (bprop := machine.call(getattr, (cell, "bprop", None))) is not None:
+        if kwargs:
+            raise CompileError(
+                "a Cell with `bprop` takes no keyword arguments", "Pass them by position."
+            )
+        return derivatives.with_custom_rule(
+            machine,
+            run,
+            lambda inputs, *outputs: machine.call(bprop, (*inputs, *outputs)),
+            args,
+            closed=False,
+        )
+    if get_attribute(machine, cell, "_recompute"):
+        return derivatives.checkpoint(machine, lambda: machine.call(run, args, kwargs))
+    return machine.call(run, args, kwargs)
+
+
+@form(Cell.__setattr__)
+def _set_on_cell(machine: Machine, cell: Cell, name: str, value: Any) -> None:
+    is_new = machine.heap.birth(cell) not in (None, EXTERNAL)
+    if has_state(value) or (isinstance(value, Cell) and not is_new):
+        raise CompileError(
+            f"compiled code cannot make a Parameter or a Cell the attribute `{name}`",
+            "Use ops.assign to copy values, and build the model in `__init__`.",
+        )
+    if isinstance(vars(cell).get(name), Parameter) and value is not None:
+        set_item(machine, get_attribute(machine, cell, name), ..., value)
+    else:
+        store_attribute(machine, cell, name, value)
+
+
+@form(Tensor)
+def _make_tensor(
+    machine: Machine, input_data: Any = None, dtype: Any = None, **options: Any
+) -> Any:
+    if options:
+        if not isinstance(options.get("init"), int | float):
+            raise CompileError(
+                "this Tensor cannot be made in compiled code", "Use ops.zeros or ops.full."
+            )
+        return conversion.full(options["shape"], options["init"], dtype or "float32", Kind.TENSOR)
+
+    def convert(data: Any) -> Any:
+        data = iteration.for_library(machine, data)
+        if not any(
+            isinstance(x, Staged) for x in derivatives.Leaves(machine, data, _is_staged).items
+        ):
+            with staging(None):
+                values = Tensor(data, dtype).asnumpy()
+            return conversion.copy(conversion.asarray(values, Kind.TENSOR))
+        is_tensor = isinstance(data, Staged) and data.kind is Kind.TENSOR
+        data = data if is_tensor else marked(data, "`Tensor()` of a list")
+        array = conversion.asarray(
+            data, None if dtype is not None and isinstance(data, Staged) else Kind.TENSOR
+        )
+        array = conversion.retag(
+            array if dtype is None else conversion.cast(array, checked_dtype(dtype)), Kind.TENSOR
+        )
+        return array if is_tensor else conversion.copy(array)
+
+    return machine.dispatch(convert, input_data)
+
+
+def _is_staged(value: Any) -> bool:
+    return isinstance(value, Staged)
+
+
+@form(Parameter)
+def _make_parameter(machine: Machine, *_: Any, **__: Any) -> Any:
+    raise CompileError(
+        "a Parameter that is made in compiled code would be new on every call",
+        "Make it outside, for example in `__init__`.",
+    )

@@ -1,0 +1,1 @@
+"""Runs a primitive eagerly, or records it as a node while a function is being compiled."""

@@ -1,0 +1,1 @@
+"""Facts about a block that several passes need."""

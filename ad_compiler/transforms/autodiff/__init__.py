@@ -1,0 +1,1 @@
+"""The differentiator: forward and reverse mode, and what keeps them right at singular points."""

@@ -1,0 +1,184 @@
+"""Where the cotangents of one block's variables collect while its adjoint is being written.
+
+Shares that arrive in the same block are simply added. Those that arrive from an inner region, or
+for only a part of an array, go to an accumulator, which costs no more than the share is large.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.builder import Builder
+from ad_compiler.ir.nodes import (
+    IF,
+    OPTIONAL,
+    Block,
+    Const,
+    Operand,
+    Var,
+    as_extent,
+    as_operand,
+    defined,
+    label,
+    type_of,
+)
+from ad_compiler.ir.sizes import Shape
+from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, Type
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives.core import Role, Term, role_of, zeros
+from ad_compiler.transforms.analysis.stacks import row_of
+from ad_compiler.transforms.autodiff.pairing import derived_name
+from ad_compiler.transforms.cleanup.algebra import unstretched
+
+# A float32 scatter is summed in float64 if it has more terms than this, and several for each place.
+MOST_NARROW_TERMS = 1 << 14
+FEW_REPEATS = 4
+
+
+def _name_for(var: Var) -> str:
+    return f"d_{label(var).lstrip(OPTIONAL)}".rstrip("_")
+
+
+class Cotangents:
+    def __init__(
+        self,
+        primal: Block,
+        adjoint: Block,
+        builder: Builder,
+        outer: Cotangents | None,
+        shadows: dict[Any, Operand],
+    ) -> None:
+        self.adjoint, self.builder, self.outer, self.shadows = adjoint, builder, outer, shadows
+        self.primal, self.variables = primal, set(defined(primal))
+        self.sums: dict[Var, Term] = {}
+        self.accumulators: dict[Var, Var] = {}
+
+    def _home(self, var: Var) -> Cotangents:
+        return self if var in self.variables or self.outer is None else self.outer._home(var)
+
+    def _summed(self, share: Term, shape: Shape) -> Term:
+        """Undo a broadcast. Where the share is a product, summing one factor is less work."""
+        node: Any = getattr(share.operand, "node", None)
+        if node is None or share.shape == shape:
+            return share.sum_to(shape)
+        factors = [Term(self.builder, unstretched(x)) for x in node.operands]
+        if node.op is ew.negative and factors[0].shape == share.shape:
+            return -self._summed(factors[0], shape)
+        if node.op is reductions.matmul and share.shape[1:] == shape and share.rank == 2:
+            a, b = (Term(self.builder, x) for x in node.operands)
+            return reductions.matmul(a.sum([0]), b, **node.attrs)
+        # The sum of a factor may overflow, so only one that the program relies on is used.
+        for number, array in (factors, factors[::-1]) if node.op is ew.multiply else ():
+            if not (shape or number.shape) and array.operand in self._totals:
+                return number * Term(self.builder, self._totals[array.operand])
+        return share.sum_to(shape)
+
+    @functools.cached_property
+    def _totals(self) -> dict[Operand, Var]:
+        sums = (node for node in self.primal.nodes if node.op is reductions.sum)
+        return {node.operands[0]: node.result for node in sums if not node.result.type.shape}
+
+    def add(self, var: Var, share: Term) -> None:
+        share = self._summed(Term(self.builder, share.operand), var.type.shape)
+        if var not in self.variables:
+            self.accumulate(var, share)
+        else:
+            share = share.astype(var.type.dtype)
+            self.sums[var] = self.sums[var] + share if var in self.sums else share
+
+    def accumulate(self, var: Any, share: Term, *indices: Operand) -> None:
+        """Add to the place of `var`, or to those of its elements that `indices` pick."""
+        builder, place = self.builder, self.place(var)
+
+        def scatter(target: Var) -> None:
+            memory.accumulate.emit(
+                builder, target, share.astype(target.type.dtype).operand, *indices
+            )
+
+        def scatter_widely() -> None:
+            total = memory.new.emit(builder, zeros(builder, Type(FLOAT64, place.type.shape)))
+            scatter(total)
+            memory.accumulate(
+                Term(builder, place), memory.read(Term(builder, total)).astype(FLOAT32)
+            )
+
+        if not indices or place.type.dtype != FLOAT32:
+            return scatter(place)
+        count = sizes.product(type_of(indices[0]).shape)
+        places = sizes.product(place.type.shape[: len(indices)])
+        excess = count - sizes.maximum(places * FEW_REPEATS, MOST_NARROW_TERMS)
+        if isinstance(count, int) and (count <= MOST_NARROW_TERMS or isinstance(excess, int)):
+            is_long = count > MOST_NARROW_TERMS and excess > 0  # type: ignore[operator]
+            return scatter_widely() if is_long else scatter(place)
+        is_long = ew.greater.emit(builder, as_operand(excess), Const(0, INT64))
+        with builder.inside(Block()) as wide:
+            scatter_widely()
+        with builder.inside(Block()) as narrow:
+            scatter(place)
+        builder.add(IF, [is_long], {}, [], [wide, narrow])
+
+    def shares_place(self, var: Var) -> bool:
+        """Whether the accumulator of `var` belongs to another variable."""
+        node = var.node
+        if var in self.shadows or node is None or role_of(node.op) is not Role.VIEW:
+            return var in self.shadows
+        return node.op is not views.reshape or self._is_dense(node.operands[0])
+
+    def _is_dense(self, var: Any) -> bool:
+        if var in self.shadows or not self.shares_place(var):
+            return True
+        return views.keeps_density(var.node) and self._is_dense(var.node.operands[0])
+
+    def place(self, var: Any) -> Var:
+        """Where the cotangent of a value, or of a reference's content, collects."""
+        node = var.node
+        if (
+            node is not None
+            and role_of(node.op) is Role.VIEW
+            and (var.type.is_reference or self.shares_place(var))
+        ):
+            view = node.op.emit(self.builder, self.place(node.operands[0]), **node.attrs)
+            view.name = derived_name(var, "d")
+            return view
+        if var in self.shadows:
+            return self.shadows[var]  # type: ignore[return-value]
+        if node is not None and node.op is memory.get:
+            key = node.operands[0], node.attrs["field"]
+            if key in self.shadows:
+                return self.place_of_field(key, node.operands[1], var.type.shape)
+        home = self._home(var)
+        if var not in home.accumulators:
+            with self.builder.inside(home.adjoint):
+                self.builder.origin = None
+                # A float16 total stops growing after two thousand equal shares.
+                dtype = FLOAT32 if var.type.dtype == FLOAT16 else var.type.dtype
+                blank = zeros(self.builder, Type(dtype, var.type.shape))
+                home.accumulators[var] = memory.new.emit(self.builder, blank)
+            home.accumulators[var].name = _name_for(var)
+        return home.accumulators[var]
+
+    def place_of_field(self, key: tuple[Operand, int], position: Operand, shape: Shape) -> Var:
+        """For one record of a sequence whose cotangents are the rows of an array."""
+        return row_of(self.builder, self.place(self.shadows[key]), as_extent(position), shape)
+
+    def total(self, var: Var) -> Term | None:
+        """The finished cotangent, but for what has gone straight to another variable's place."""
+        total = self.sums.pop(var, None)
+        if var in self.accumulators:
+            place = Term(self.builder, self.accumulators.pop(var))
+            collected = memory.read(place).astype(var.type.dtype)
+            total = collected if total is None else collected + total
+        if (
+            total is not None
+            and isinstance(total.operand, Var)
+            and total.operand.name[:1] in OPTIONAL
+        ):
+            total.operand.name = derived_name(var, "d") or OPTIONAL + _name_for(var)
+        return total
+
+    def total_or_zeros(self, var: Var) -> Operand:
+        total = self.total(var)
+        return zeros(self.builder, var.type) if total is None else total.operand

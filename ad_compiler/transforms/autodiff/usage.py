@@ -1,0 +1,232 @@
+"""Tells a derivative that is absent from one that was computed to be zero.
+
+At a singular point only the first may win: the slope of `sqrt(x) ** 2` at zero is not zero. Usage
+is traced from the singular operation through the values of its block, and where the trace ends, a
+derivative that is not zero stands for it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ad_compiler.ir.builder import Builder
+from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, mentioned, uses
+from ad_compiler.ir.sizes import Shape
+from ad_compiler.ir.types import INT64, Type
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives.core import MaskedTerm, Role, Term, is_view, role_of, zeros
+from ad_compiler.primitives.masking import is_present
+from ad_compiler.transforms.analysis.activity import differentiable_positions
+from ad_compiler.transforms.analysis.discards import Discards, mask_of
+
+LONGEST_TRACE = 24
+
+# Where each operand of these is the one that is chosen.
+_CHOICES: dict[Any, Callable[..., Term]] = {
+    ew.where: lambda k, flag, *_: flag if k == 1 else ew.logical_not(flag),
+    ew.relu: lambda k, a: a > 0,
+    ew.maximum: lambda k, *x: ew.logical_not(x[1 - k] > x[k]),
+    ew.minimum: lambda k, *x: ew.logical_not(x[1 - k] < x[k]),
+}
+_CHOICES |= {ew.larger: _CHOICES[ew.maximum], ew.smaller: _CHOICES[ew.minimum]}
+_SUMS = (ew.add, ew.subtract, ew.negative, ew.cast, reductions.sum, views.broadcast)
+_MOVES = (views.index, views.transpose, views.reshape, memory.gather)
+
+
+class Usage(NamedTuple):
+    flags: Term | None  # None where every element is used
+    is_exact: bool = True  # no flag comes from the value of a derivative
+    is_scaled: bool = False  # a factor on the way may have made the derivative zero
+
+
+def share_where_used(partial: Callable[[Term], Term], d: Term, usage: Usage | None) -> Term:
+    masked = MaskedTerm(d.builder, d.operand)
+    if usage is None or not usage.is_scaled:
+        return partial(masked)
+    if usage.flags is None:
+        return partial(d)
+    return ew.where(usage.flags, partial(d), 0 if usage.is_exact else partial(masked))
+
+
+def is_length(node: Node) -> bool:
+    """Whether it is the root of a sum of squares, which has no slope where that is zero."""
+
+    def is_squares(x: Any, depth: int) -> bool:
+        if not isinstance(x, Var) or x.node is None or depth > LONGEST_TRACE:
+            return False
+        op, operands = x.node.op, x.node.operands
+        if op in (ew.multiply, reductions.matmul):
+            return operands[0] is operands[1] and (op is ew.multiply or not x.type.shape)
+        is_sum = op in (ew.add, ew.cast, reductions.sum)
+        return op is ew.square or (is_sum and all(is_squares(y, depth + 1) for y in operands))
+
+    return node.op is ew.sqrt and is_squares(node.operands[0], 0)
+
+
+def _is_traceable(node: Node | None) -> bool:
+    return node is not None and (isinstance(node.op, ew.Elementwise) or node.op in _SUMS + _MOVES)
+
+
+def _is_by_constant(node: Node) -> bool:
+    factors = {ew.multiply: node.operands, ew.divide: node.operands[1:]}.get(node.op, ())
+    return any(isinstance(factor, Const) for factor in factors)
+
+
+def _any(flags: Term, shape: Shape) -> Term:
+    """Undo the broadcasting of an operand of `shape`."""
+    return flags if flags.shape == shape else flags.astype(INT64).sum_to(shape) > 0
+
+
+class _Tracer:
+    def __init__(self, builder: Builder, discards: Discards) -> None:
+        self.builder, self.discards, self.activity = builder, discards, discards.activity
+
+    def term(self, operand: Operand) -> Term:
+        return Term(self.builder, operand)
+
+    def _through_elementwise(self, node: Node, position: int, usage: Usage) -> Usage:
+        """The same in either direction."""
+        is_masked = node.op in (ew.times, ew.over) and position == 1
+        mask = node.operands[0] if is_masked else mask_of(node, position, self.activity)
+        chosen = None
+        if node.op in _CHOICES:
+            chosen = _CHOICES[node.op](position, *map(self.term, node.operands))
+        elif mask is not None:  # an outer derivative may be by it
+            chosen = is_present(self.term(mask))
+            usage = usage._replace(is_exact=False, is_scaled=usage.is_scaled or is_masked)
+        elif node.op not in _SUMS and not _is_by_constant(node):
+            return usage._replace(is_scaled=True)
+        if chosen is None:
+            return usage
+        flags = chosen if usage.flags is None else usage.flags & chosen
+        return usage._replace(flags=flags.broadcast_to(self._shape(node.result)))
+
+    def _shape(self, var: Var) -> Shape:
+        return var.type.shape
+
+    @staticmethod
+    def _joined(parts: Sequence[Usage]) -> Usage:
+        flags: Any = [part.flags for part in parts]
+        return Usage(
+            None if None in flags else functools.reduce(ew.bitwise_or, flags),
+            all(part.is_exact for part in parts),
+            any(part.is_scaled for part in parts),
+        )
+
+
+class Uses(_Tracer):
+    """For reverse mode: which elements of each value of `block` reach the result."""
+
+    def __init__(self, block: Block, builder: Builder, discards: Discards) -> None:
+        super().__init__(builder, discards)
+        self.block = block
+        self.cotangents: dict[Var, Term] = {}  # those that are finished
+        self._known: dict[Var, Usage | None] = {}
+
+    @functools.cached_property
+    def _users(self) -> dict[Any, list[tuple[Any, int]]]:
+        users: dict[Any, list[tuple[Any, int]]] = defaultdict(list)
+        for var in mentioned(self.block.results):
+            users[var].append((None, 0))
+        for node in self.block.nodes:
+            if role_of(node.op) not in (Role.PURE, Role.VIEW):
+                for var in () if role_of(node.op) is Role.EFFECT else uses(node, extents=False):
+                    users[var].append((None, 0))
+            elif node.result in self.activity:
+                for position in differentiable_positions(node):
+                    users[node.operands[position]].append((node, position))
+        return users
+
+    def _is_only_summed(self, var: Var) -> bool:
+        for _ in range(LONGEST_TRACE):
+            (user, _), *others = self._users[var] or [(None, 0)]
+            if others or user is None or user.op not in _SUMS:
+                return not others and var in self.activity.outputs
+            var = user.result
+        return False
+
+    def of(self, var: Var, depth: int = 0) -> Usage | None:
+        if var not in self.discards.levels:
+            return Usage(None, is_scaled=not self._is_only_summed(var))
+        if var not in self._known:
+            users = self._users[var]
+            is_traced = depth < LONGEST_TRACE and all(_is_traceable(node) for node, _ in users)
+            later: Any = [self.of(node.result, depth + 1) for node, _ in users if is_traced]
+            if later and None not in later:
+                pairs = zip(users, later, strict=True)
+                found = self._joined([self._through(*user, usage) for user, usage in pairs])
+            elif var in self.cotangents and not is_view(var):  # a view's may be incomplete
+                found = Usage(is_present(self.cotangents[var]), is_exact=False)
+            else:
+                found = None
+            self._known[var] = found
+        return self._known[var]
+
+    def _through(self, node: Node, position: int, usage: Usage) -> Usage:
+        source, *indices = node.operands[position:]
+        shape, op = source.type.shape, node.op  # type: ignore[union-attr]
+        if isinstance(op, ew.Elementwise):
+            usage = self._through_elementwise(node, position, usage)
+            return usage._replace(flags=usage.flags and _any(usage.flags, shape))
+        if op in (views.index, memory.gather):
+            counts = memory.new.emit(self.builder, zeros(self.builder, Type(INT64, shape)))
+            place = op.emit(self.builder, counts, **node.attrs) if op is views.index else counts
+            count = usage.flags.astype(INT64).operand if usage.flags else Const(1, INT64)
+            memory.accumulate.emit(self.builder, place, count, *indices)
+            return usage._replace(flags=self.term(memory.read.emit(self.builder, counts)) > 0)
+        if usage.flags is None or op is ew.cast:
+            return usage
+        if op is views.broadcast:
+            return usage._replace(flags=_any(usage.flags, shape))
+        terms = map(self.term, (node.result, source))
+        return usage._replace(flags=op.vjp(0, usage.flags, *terms, **node.attrs))
+
+
+class Motion(_Tracer):
+    """For forward mode: which elements of each value the tangents of the inputs reach."""
+
+    def __init__(self, rewriter: Any, discards: Discards) -> None:
+        super().__init__(rewriter.builder, discards)
+        self.rewriter, self.tangents = rewriter, rewriter.partners
+        self._known: dict[Var, Usage] = {}
+
+    def term(self, operand: Operand) -> Term:
+        return super().term(self.rewriter.operand(operand))
+
+    def _shape(self, var: Var) -> Shape:
+        return self.term(var).shape
+
+    def of(self, var: Any, depth: int = 0) -> Usage:
+        if var not in self._known:
+            node = var.node
+            is_dot = node is not None and node.op is reductions.matmul and not var.type.shape
+            is_traced = depth < LONGEST_TRACE and (is_dot or _is_traceable(node))
+            positions = differentiable_positions(node) if is_traced else ()
+            parts = [
+                self._through(node, k, self.of(node.operands[k], depth + 1))
+                for k in positions
+                if node.operands[k] in self.tangents
+            ]
+            own = is_present(Term(self.builder, self.tangents[var])) if not parts else None
+            self._known[var] = self._joined(parts) if parts else Usage(own, is_exact=False)
+        return self._known[var]
+
+    def _through(self, node: Node, position: int, usage: Usage) -> Usage:
+        flags: Any = usage.flags
+        op, attrs = node.op, self.rewriter.attrs(node)
+        if isinstance(op, ew.Elementwise):
+            usage = usage._replace(flags=flags.broadcast_to(self._shape(node.result)))
+            return self._through_elementwise(node, position, usage)
+        if op is reductions.matmul:
+            return Usage(_any(flags, ()), usage.is_exact, is_scaled=True)
+        if op is reductions.sum:
+            return usage._replace(flags=op(flags.astype(INT64), **attrs) > 0)
+        if op is ew.cast:
+            return usage
+        indices = self.rewriter.operands(node.operands[1:])
+        moved = op.emit(self.builder, flags.operand, *indices, **attrs)
+        return usage._replace(flags=Term(self.builder, moved))

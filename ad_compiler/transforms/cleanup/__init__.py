@@ -1,0 +1,1 @@
+"""Simplification, dead-code elimination and inlining, which run between the other passes."""

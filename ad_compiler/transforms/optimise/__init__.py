@@ -1,0 +1,1 @@
+"""Passes for native code only. Readable source keeps the program's shape."""

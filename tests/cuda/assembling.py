@@ -1,0 +1,52 @@
+"""A pytest plugin: at the end, each program's kernels for a real GPU are compiled and assembled.
+
+The simulator accepts code that the compiler rejects. This needs the `cuda` extra, and no GPU:
+
+    PYTHONPATH=tests/cuda pytest -p assembling tests/cuda
+"""
+
+import concurrent.futures
+import multiprocessing
+import os
+
+import pytest
+
+from ad_compiler.runtime.backends import cuda_backend
+from ad_compiler.runtime.cuda import ptx
+
+CAPABILITY = (9, 0)
+KERNELS = set()
+
+
+def assembly_error(text):
+    from cuda.core import Linker, LinkerOptions, ObjectCode
+
+    try:
+        code = ObjectCode.from_ptx(ptx.compiled(text, CAPABILITY).encode())
+        Linker(code, options=LinkerOptions(arch="sm_{}{}".format(*CAPABILITY))).link("cubin")
+    except Exception as error:
+        return f"def kernel{text}\n{error}"
+    return None
+
+
+@pytest.fixture(autouse=True)
+def noting_kernels(monkeypatch):
+    original = cuda_backend.lowered
+
+    def lowered(body, inputs, *threads):
+        KERNELS.update(text for text, _ in original(body, inputs)[0].kernels)
+        return original(body, inputs, *threads)
+
+    monkeypatch.setattr(cuda_backend, "lowered", lowered)
+
+
+def pytest_sessionfinish(session):
+    os.environ.pop("NUMBA_ENABLE_CUDASIM", None)
+    fresh = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(mp_context=fresh) as pool:
+        errors = list(filter(None, pool.map(assembly_error, sorted(KERNELS, key=len)[::-1])))
+    print(
+        "", *errors, f"{len(KERNELS) - len(errors)} of {len(KERNELS)} kernels assembled", sep="\n"
+    )
+    if errors or not KERNELS:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
