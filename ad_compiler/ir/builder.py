@@ -40,10 +40,11 @@ def substitute(item: Any, mapping: Mapping[Var, Operand]) -> Any:
 
 def twins(variables: Sequence[Var], mapping: dict[Var, Operand]) -> list[Var]:
     """Fresh copies of variables whose types may mention one another. Extends `mapping`."""
-    fresh = [Var(var.type, var.name) for var in variables]
+    fresh = [var.twin() for var in variables]
     mapping.update(zip(variables, fresh, strict=True))
     for var in fresh:
-        var.type = substitute(var.type, mapping)
+        if Size in map(type, var.type.shape):
+            var.type = substitute(var.type, mapping)
     return fresh
 
 
@@ -124,6 +125,9 @@ class Rewriter:
     def bind(self, variables: Sequence[Var], operands: Sequence[Operand]) -> None:
         self.mapping.update(zip(variables, operands, strict=True))
 
+    def origin_of(self, node: Node) -> Origin | None:
+        return node.origin
+
     def visit(self, node: Node) -> None:
         self.copy(node)
 
@@ -139,7 +143,7 @@ class Rewriter:
         if arguments is not None:
             self.bind(block.params, arguments)
         for node in block.nodes:
-            self.builder.origin = node.origin
+            self.builder.origin = self.origin_of(node)
             self.visit(node)
         return self.operands(block.results)
 

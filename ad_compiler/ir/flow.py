@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import (
     CALL,
     IF,
@@ -13,7 +15,9 @@ from ad_compiler.ir.nodes import (
     RECUR,
     RECURSIVE,
     Block,
+    Function,
     Node,
+    Op,
     Operand,
     Var,
     type_of,
@@ -125,9 +129,13 @@ class Aliases(Partition):
             self.union(self.slot(node.operands[0], node.attrs["field"]), node.result)
         elif node.op is RECURSIVE:
             self._recursions.setdefault(node.attrs["label"], []).append(node)
-        elif node.op is CALL or (not node.regions and node.op is not RECUR):
+        elif node.op is CALL:
+            ends = (*node.operands, *node.results)
+            for a, b in summary(node.attrs["function"]).aliases:
+                self.union(ends[a], ends[b])
+        elif not node.regions and node.op is not RECUR:
             shared = [x for x in (*node.operands, *node.results) if is_memory(x)]
-            for other in shared[1:]:  # a view, or a call that may do anything with them
+            for other in shared[1:]:  # a view, or a bundle and what it holds
                 self.union(shared[0], other)
 
     def _absorb_slots(self, sequence: Any) -> None:
@@ -179,9 +187,52 @@ class Aliases(Partition):
             nodes = list(node.walk())
             labels = {inner.attrs["label"] for inner in nodes if inner.op is RECUR}
             again = [each for label in labels for each in self._recursions[label]]
-            self._stores[node] = frozenset(
-                self.find(inner.operands[0])
-                for inner in (*nodes, *Block(nodes=again).walk())
-                if inner.op.name in ("write", "accumulate", "append")
-            )
+            changed = set()
+            for inner in (*nodes, *Block(nodes=again).walk()) if again else nodes:
+                if inner.op is CALL:
+                    positions = summary(inner.attrs["function"]).changes
+                    changed |= self.reachable(inner.operands[k] for k in positions)
+                elif inner.op.name in ("write", "accumulate", "append"):
+                    changed.add(self.find(inner.operands[0]))
+            self._stores[node] = frozenset(changed)
         return self._stores[node]
+
+
+class Summary(NamedTuple):
+    """What a caller needs to know of a function, including what that calls in turn."""
+
+    effects: Effect
+    changes: tuple[int, ...]  # the parameters whose memory it may change
+    aliases: tuple[tuple[int, int], ...]  # positions among its parameters, then its results
+    ops: frozenset[Op]
+    size: int  # in nodes
+
+
+def summary(function: Function) -> Summary:
+    if "summary" not in function.derived:
+        function.derived["summary"] = _summarised(function.body)
+    return function.derived["summary"]
+
+
+def _summarised(body: Block) -> Summary:
+    nodes, aliases = list(body.walk()), Aliases(body)
+    callees = [summary(node.attrs["function"]) for node in nodes if node.op is CALL]
+    changed = aliases.stores(Node(IF, [], regions=[body]))
+    holders: dict[Any, int] = {}
+    pairs = [
+        (holders.setdefault(group, position), position)
+        for position, end in enumerate((*body.params, *body.results))
+        for group in aliases.reachable([end])
+    ]
+    return Summary(
+        functools.reduce(operator.or_, set(map(effects_of, nodes)), Effect.NONE),
+        tuple(k for k, param in enumerate(body.params) if aliases.reachable([param]) & changed),
+        tuple({(first, other): None for first, other in pairs if first != other}),
+        frozenset(node.op for node in nodes).union(*(callee.ops for callee in callees)),
+        len(nodes) + sum(callee.size for callee in callees),
+    )
+
+
+def effects_of(node: Node) -> Effect:
+    """Of the node itself, or of the function that it calls. Those of its regions do not count."""
+    return summary(node.attrs["function"]).effects if node.op is CALL else node.op.effects

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ad_compiler.ir import sizes
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Extent, Size
 from ad_compiler.ir.types import INDEX, INT64, DType, Type
@@ -21,13 +22,26 @@ OPTIONAL = "?"
 class Var(sizes.Symbol):
     """Assigned once. `name` is the user's name for it, if it has one."""
 
-    __slots__ = ("name", "node", "type")
+    __slots__ = ("ancestor", "name", "node", "type")
 
     def __init__(self, type: Type, name: str = "") -> None:
         super().__init__()
         self.type = type
         self.name = name
         self.node: Node | None = None  # None for a block's parameter
+        self.ancestor = self.serial  # of the frontend's variable that this one is a copy of
+
+    @property
+    def is_input(self) -> bool:
+        """Whether it is a copy of a parameter of the program. Those have negative serials."""
+        return self.ancestor < 0
+
+    def twin(self, type: Type | None = None) -> Var:
+        return Var(type or self.type).standing_for(self)
+
+    def standing_for(self, other: Var) -> Var:
+        self.name, self.ancestor = other.name, other.ancestor
+        return self
 
     def __repr__(self) -> str:
         return f"%{self.name}{self.serial}"
@@ -35,9 +49,12 @@ class Var(sizes.Symbol):
 
 def label(var: Var) -> str:
     """The name of a variable, or else an optional one from the primitive that computes it."""
-    op = var.node and var.node.op
-    noun = getattr(op, "noun", None)
-    return var.name or ("" if noun is None else OPTIONAL + (noun or op.name))  # type: ignore[union-attr]
+    noun = getattr(var.node and var.node.op, "noun", None)
+    if var.name or var.node is None or noun is None:
+        return var.name
+    operands = var.node.operands
+    subject = getattr(operands[0], "name", "").lstrip(OPTIONAL) if len(operands) == 1 else ""
+    return OPTIONAL + (noun or f"{var.node.op.name}_{subject}".rstrip("_"))
 
 
 class Const:
@@ -84,6 +101,7 @@ def as_operand(extent: Extent) -> Operand:
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     name: str
+    effects: Effect = Effect.NONE
 
     def __repr__(self) -> str:
         return self.name
@@ -109,7 +127,7 @@ class Node:
 
     def walk(self) -> Iterator[Node]:
         """This node, and then all that are inside it."""
-        return Block(nodes=[self]).walk()
+        return Block(nodes=[self]).walk() if self.regions else iter((self,))
 
 
 @dataclass(eq=False, slots=True)
@@ -122,10 +140,15 @@ class Block:
 
     def walk(self) -> Iterator[Node]:
         """Every node at any depth, in program order."""
-        for node in self.nodes:
-            yield node
-            for region in node.regions:
-                yield from region.walk()
+        pending = [iter(self.nodes)]
+        while pending:
+            for node in pending[-1]:
+                yield node
+                if node.regions:
+                    pending += [iter(region.nodes) for region in reversed(node.regions)]
+                    break
+            else:
+                pending.pop()
 
     def blocks(self) -> list[Block]:
         """This block, and then the regions at any depth."""
@@ -144,7 +167,7 @@ class Block:
 
 @dataclass(eq=False, slots=True)
 class Function:
-    """A block with no free variables.
+    """A block with no free variables. Many calls may share it, so it never changes.
 
     A forward function's last `saved` results are the first `saved` parameters of its adjoint.
     """
@@ -154,6 +177,13 @@ class Function:
     saved: int = 0
     adjoint: Function | None = None  # of a forward function
     is_adjoint: bool = False
+    # The region of a derivative, which has one caller. Any other function's references never
+    # alias, and its origins end with its own lines.
+    is_whole: bool = False
+    is_composite: bool = False  # an operation of the library, for any sizes
+    is_layer: bool = False  # a Cell's, or a composite
+    spelling: str = ""  # the call of NumPy that it is, over its parameters a0, a1, ...
+    derived: dict[Any, Any] = field(default_factory=dict)  # what passes have made from it
 
 
 # if(condition): two regions without parameters, each giving the node's results.
@@ -171,7 +201,7 @@ LOOP = Op("loop")
 RECURSIVE = Op("recursive")
 RECUR = Op("recur")
 
-# call(*arguments): runs attrs["function"].
+# call(*arguments): runs attrs["function"]. `flow.summary` says what that does to its caller.
 CALL = Op("call")
 
 # vjp(*inputs): runs its region on the inputs, and gives the region's results and a pullback.
@@ -224,10 +254,13 @@ def _gather(items: Any, found: list[Var]) -> list[Var]:
 
 def direct_uses(node: Node, extents: bool = True) -> Iterator[Var]:
     """What a node reads, regions aside. With `extents`, what its types mention counts too."""
-    found = _gather(node.attrs.values(), _gather(node.operands, []))
-    if extents:
-        shapes = [item.type.shape for item in (*node.operands, *node.results) if type(item) is Var]
-        found += [var for var in _gather(shapes, []) if var.node is not node]
+    found = _gather(node.operands, [])
+    if node.attrs:
+        _gather(node.attrs.values(), found)
+    for item in (*node.operands, *node.results) if extents else ():
+        for extent in item.type.shape if type(item) is Var else ():
+            if type(extent) is Size:
+                found += [var for var in extent.symbols if var.node is not node]
     return iter(found)
 
 
@@ -243,17 +276,22 @@ def captured(regions: Sequence[Block], extents: bool = True) -> dict[Var, None]:
 
 
 def free_variables(block: Block, extents: bool = True) -> dict[Var, None]:
-    found: dict[Var, None] = {}
-    if extents:
-        found.update(dict.fromkeys(mentioned([param.type.shape for param in block.params])))
-    for node in block.nodes:
-        found.update(uses(node, extents))
-    found.update(dict.fromkeys(mentioned(block.results)))
-    if extents:
-        found.update(dict.fromkeys(mentioned([type_of(r).shape for r in block.results])))
-    for var in defined(block):
-        found.pop(var, None)
-    return found
+    used: list[Var] = []
+    own: set[Var] = set()
+
+    def visit(block: Block) -> None:
+        own.update(block.params)
+        _gather([param.type.shape for param in block.params] if extents else (), used)
+        for node in block.nodes:
+            used.extend(direct_uses(node, extents))
+            own.update(node.results)
+            for region in node.regions:
+                visit(region)
+        _gather(block.results, used)
+        _gather([type_of(result).shape for result in block.results] if extents else (), used)
+
+    visit(block)
+    return {var: None for var in used if var not in own}
 
 
 def defined(block: Block) -> Iterator[Var]:

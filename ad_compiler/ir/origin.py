@@ -8,6 +8,26 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
+class Activation:
+    """One call of a Cell, of a user's function or of NumPy, which may become a function of the IR.
+
+    All are equal, so that a line is the same origin in each call. Only `is` tells them apart.
+    """
+
+    def __init__(self, name: str, is_layer: bool, is_internal: bool) -> None:
+        self.name, self.is_layer, self.is_internal = name, is_layer, is_internal
+        # For a call of NumPy: its text, with a field for each variable, and its result's ancestor.
+        self.spelling = ""
+        self.result: int | None = None
+        self.names: dict[int, str] = {}  # what the call has called variables, by their `ancestor`
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or isinstance(other, Activation)
+
+    def __hash__(self) -> int:
+        return hash(None)
+
+
 class Origin(NamedTuple):
     """A source line, and the line that called its function."""
 
@@ -17,6 +37,16 @@ class Origin(NamedTuple):
     function: str
     internal: bool = False  # inside this package
     caller: Origin | None = None
+    activation: Activation | None = None
+
+    @property
+    def frame(self) -> Origin:
+        """The line alone."""
+        return Origin(*self[:5])
+
+    def called_from(self, site: Origin | None) -> Origin:
+        """With `site` as the caller of its outermost line."""
+        return Origin(*self[:5], self.caller.called_from(site) if self.caller else site)
 
     def chain(self) -> Iterator[Origin]:
         """This line and its callers, innermost first."""

@@ -24,6 +24,7 @@ from ad_compiler.tracer.staging import (
     COMPARISONS,
     Staged,
     apply,
+    checked,
     constant,
     current,
     extent_of,
@@ -223,6 +224,7 @@ _SYMBOLIC: dict[Elementwise, Callable[[Any, Any], Extent]] = {
     ew.larger: sizes.maximum,
     ew.smaller: sizes.minimum,
 }
+_EXACT = {ew.add: "+", ew.subtract: "-", ew.multiply: "*"}
 
 
 def _integer_operation(primitive: Elementwise, a: Any, b: Any) -> Any:
@@ -244,10 +246,12 @@ def _integer_operation(primitive: Elementwise, a: Any, b: Any) -> Any:
         return integer(form)
     if primitive is ew.floor_divide and not stage.facts.nonnegative(extent_of(b)):
         require((a != -(2**63)) | (b != -1), OverflowError, _TOO_LARGE, implicit=False)
+    exact = _EXACT.get(primitive)
+    of = checked(primitive.name, f"int64(int(a) {exact} int(b))", a, b) if exact else None
     a, b = cast(a, INT64), cast(b, INT64)
     if primitive in ew.OVERFLOWS:
         fits = logical_not(apply(ew.OVERFLOWS[primitive], a, b))
-        require(fits, OverflowError, _TOO_LARGE, implicit=False)
+        require(fits, OverflowError, _TOO_LARGE, implicit=False, of=of)
     result = apply(primitive, a, b)
     # Remembering `k + 3` lets `x[k : k + 3]` have a known length.
     if primitive in (ew.add, ew.subtract) and isinstance(result.operand, Var) and form is not None:

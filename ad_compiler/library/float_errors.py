@@ -16,7 +16,8 @@ from ad_compiler.library.arithmetic import as_python
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.intervals import interval_of
 from ad_compiler.library.promotion import dtype_of
-from ad_compiler.tracer.staging import Staged, named, require
+from ad_compiler.primitives.memory import Checked
+from ad_compiler.tracer.staging import Staged, checked, named, require
 
 DOMAIN = ValueError, "math domain error"
 RANGE = OverflowError, "math range error"
@@ -28,12 +29,14 @@ _COMPLEX = (
     "Take the power of its absolute value.",
 )
 
+_SIMPLER_POWERS = {2: "square", 0.5: "sqrt"}  # what simplification makes of these exponents
+
 # A condition is a function, so that it is computed only if the others do not rule the error out.
 Condition = Callable[[], Any]
 Failure = tuple[type[Exception], str]
 
 
-def forbid(failure: Failure, *conditions: Condition) -> None:
+def forbid(failure: Failure, *conditions: Condition, of: Checked | None = None) -> None:
     """Raise if all the conditions hold."""
     flags = []
     for condition in conditions:
@@ -42,7 +45,7 @@ def forbid(failure: Failure, *conditions: Condition) -> None:
         flags.append(flag)
     fails = functools.reduce(operator.and_, flags)
     passes = arithmetic.logical_not(fails) if isinstance(fails, Staged) else not fails
-    require(named(passes, f"{OPTIONAL}is_valid"), *failure, implicit=False)
+    require(named(passes, f"{OPTIONAL}is_valid"), *failure, implicit=False, of=of)
 
 
 def below(x: Any, limit: float) -> Any:
@@ -79,10 +82,10 @@ def is_fractional(x: Any) -> Any:
     return x.dtype == FLOAT64 and as_python(arithmetic.floor(x) < x)
 
 
-def finite(result: Any, *operands: Any, failure: Failure = RANGE) -> Any:
+def finite(result: Any, *operands: Any, failure: Failure = RANGE, of: Checked | None = None) -> Any:
     """`result`, which may be inf only if an operand is not finite."""
     others = (functools.partial(is_finite, x) for x in operands)
-    forbid(failure, lambda: is_infinite(result), *others)
+    forbid(failure, lambda: is_infinite(result), *others, of=of)
     return result
 
 
@@ -91,7 +94,9 @@ def _dividing(operation: Callable[[Any, Any], Any], message: str) -> Callable[[A
         of_floats = FLOAT64 in (dtype_of(a), dtype_of(b))
         if of_floats or operation is operator.truediv:  # the others check ints by themselves
             failure = ZeroDivisionError, message if of_floats else "division by zero"
-            forbid(failure, lambda: is_zero(b))
+            is_plain = of_floats and operation is operator.truediv
+            of = checked("divide", "strict_divide(a, b)", b) if is_plain else None
+            forbid(failure, lambda: is_zero(b), of=of)
         return operation(a, b)
 
     return divide
@@ -103,14 +108,18 @@ def power(
     """`a ** b` as a float."""
     of_zero, of_negative, too_large = failures
     a, b = (x + 0 if dtype_of(x) == BOOL else x for x in (a, b))
-    forbid(of_zero, lambda: below(b, 0), lambda: is_zero(a), lambda: is_finite(b))
-    forbid(of_negative, lambda: is_fractional(b), lambda: below(a, 0), lambda: is_finite(a))
+    spelling = "strict_power(a, b)" if of_zero is _ZERO_BASE else "strict(math.pow, a, b)"
+    of = checked("power", spelling, a, b)
+    if not isinstance(b, Staged) and b in _SIMPLER_POWERS:
+        of = checked(_SIMPLER_POWERS[b], spelling.replace("b)", f"{b})"), a)
+    forbid(of_zero, lambda: below(b, 0), lambda: is_zero(a), lambda: is_finite(b), of=of)
+    forbid(of_negative, lambda: is_fractional(b), lambda: below(a, 0), lambda: is_finite(a), of=of)
     result = as_python(arithmetic.power(cast(a, FLOAT64), cast(b, FLOAT64)))
     base, exponent = interval_of(a), interval_of(b)
     is_small = exponent.low >= 0 and exponent.high * math.log(max(base.magnitude, 1)) < 700
     is_small |= exponent.low >= 0 and exponent.high <= 1
     is_small |= exponent.high <= 0 and base.low >= 1
-    return result if is_small else finite(result, a, b, failure=too_large)
+    return result if is_small else finite(result, a, b, failure=too_large, of=of)
 
 
 # The operators that may raise, for Python numbers of which at least one is known only at run time.

@@ -71,9 +71,7 @@ def _layer_norm(
     weight, bias = (
         None if p is None else with_extents(p, extents, message) for p in (weight, bias)
     )
-    axes = tuple(range(first_axis, x.ndim))
-    normalized, mean, variance = normalization.standardize(widen(x), axes, epsilon)
-    return cast(normalization.affine(normalized, weight, bias), x.dtype), mean, variance
+    return normalization.layer_norm(x, weight, bias, first_axis, epsilon)
 
 
 @operation("layer_norm")

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.library import reductions, shapes
+from ad_compiler.library.composites import composite
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.numpy import products
 from ad_compiler.ops.table import define, operation, tensor
 from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import named
 
 
 def _require_rank(name: str, rank: int, *matrices: Tensor, or_more: bool = False) -> None:
@@ -84,8 +86,13 @@ def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     if weight.ndim not in (1, 2):
         raise ValueError(f"the weight of dense has 1 or 2 axes, not {weight.ndim}")
-    product = input @ shapes.transpose(weight)
-    return product if bias is None else product + bias
+    return _dense(input, weight, bias)
+
+
+@composite("dense")
+def _dense(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = x @ shapes.transpose(weight)
+    return product if bias is None else named(product, "product") + bias
 
 
 @operation("bias_add BiasAdd")

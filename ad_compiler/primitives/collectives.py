@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.ir import sizes
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64
 from ad_compiler.primitives import helpers
@@ -37,6 +38,7 @@ def _derivative(change: Term, operation: str) -> Term:
 all_reduce = Routine(
     "all_reduce",
     role=Role.EFFECT,
+    effects=Effect.ORDERED,
     infer=lambda x, operation: x.as_value(),
     evaluate=_evaluate,
     vjp=lambda position, d, result, x, operation: _derivative(d, operation),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ad_compiler.ir.builder import Builder
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Const, Op, Operand, Var, as_operand, type_of
 from ad_compiler.ir.sizes import Shape, Size
 from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, DType, Type
@@ -23,7 +24,7 @@ class Role(enum.Enum):
     ALLOCATE = "allocate"  # makes new mutable memory
     LOAD = "load"  # observes the memory of its first operand
     STORE = "store"  # changes the memory of its first operand
-    EFFECT = "effect"  # can fail or be seen from outside, so it keeps its place
+    EFFECT = "effect"  # exists for its `effects`, so it is never moved or merged with its like
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -77,14 +78,14 @@ class Routine(Primitive):
     extents: Callable[..., Shape]
     failure: tuple[type[Exception], str] | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.failure:
+            object.__setattr__(self, "effects", self.effects | Effect.MAY_FAIL)
+
 
 def role_of(op: Op) -> Role | None:
     return op.role if isinstance(op, Primitive) else None
-
-
-def has_effect(op: Op) -> bool:
-    """Whether it can be seen from outside, if only by failing."""
-    return role_of(op) is Role.EFFECT or (isinstance(op, Routine) and op.failure is not None)
 
 
 def is_view(operand: Any) -> bool:
@@ -143,6 +144,12 @@ class Term:
             return Term(self.builder, as_operand(value)).astype(self.dtype)
         return Term(self.builder, Const(value, self.dtype))
 
+    def named(self, name: str) -> Term:
+        """For readable source."""
+        if isinstance(self.operand, Var) and not self.operand.name:
+            self.operand.name = name
+        return self
+
     def astype(self, dtype: DType) -> Term:
         return self if dtype == self.dtype else PRIMITIVES["cast"](self, dtype=dtype)
 
@@ -161,9 +168,9 @@ class Term:
     def sum_to(self, shape: Shape) -> Term:
         """Undo the broadcasting of an operand of `shape`."""
         extra = self.rank - len(shape)
-        total = self.sum(range(extra))
-        stretched = [k for k, extent in enumerate(shape) if extent == 1 != total.shape[k]]
-        total = total.sum(stretched, keepdims=True)
+        stretched = [k for k, extent in enumerate(shape, extra) if extent == 1 != self.shape[k]]
+        total = self.sum([*range(extra), *stretched], keepdims=bool(stretched))
+        total = total.reshape(total.shape[total.rank - len(shape) :])
         if total.shape == shape:
             return total
         return PRIMITIVES["unbroadcast"](total, shape=shape)

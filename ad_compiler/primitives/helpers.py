@@ -1,11 +1,14 @@
 """The NumPy meaning of primitives that NumPy has no short spelling for.
 
-Readable source carries a copy of each one it uses, so these may refer to nothing but `np`.
+Readable source carries a copy of each one it uses, so these may refer to nothing but `np`, one
+another and `CompileError`, for which it has a stand-in.
 """
 
 from typing import Any
 
 import numpy as np
+
+from ad_compiler.ir.origin import CompileError
 
 
 def times(d: Any, factor: Any) -> Any:
@@ -167,3 +170,27 @@ def all_reduce(x: Any, operation: str) -> None:
 
 def report_state(number: Any, *values: Any) -> None:
     """Gets the values that the caller's objects must be left with, should the call now fail."""
+
+
+def strict(function: Any, *operands: Any) -> Any:
+    """`function` of Python's floats, which raises where NumPy would give inf or NaN."""
+    return np.float64(function(*map(float, operands)))
+
+
+def strict_divide(a: Any, b: Any) -> Any:
+    """`a / b` for Python's floats: a divisor of zero raises."""
+    return np.float64(float(a) / float(b))
+
+
+def strict_power(a: Any, b: Any) -> Any:
+    """`a ** b` for Python's floats, which raises unless the result is real and in range."""
+    if a < 0 and np.isfinite(a) and np.floor(b) < b:
+        raise CompileError("a negative number to a fractional power is complex")
+    return np.float64(float(a) ** float(b))
+
+
+def int64(exact: int) -> Any:
+    """A Python int, which compiled code holds in 64 bits."""
+    if not -(2**63) <= exact < 2**63:
+        raise OverflowError("a Python int outgrew 64 bits")
+    return np.int64(exact)

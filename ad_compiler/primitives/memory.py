@@ -7,11 +7,12 @@ The rules for references and sequences belong to the differentiator, which gives
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ad_compiler.ir.nodes import Node
+from ad_compiler.ir.effects import Effect
+from ad_compiler.ir.nodes import Node, Op
 from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type
 from ad_compiler.primitives.core import Primitive, Role
 from ad_compiler.primitives.elementwise import broadcast_shapes
@@ -115,8 +116,11 @@ length = Primitive("length", infer=lambda _: INDEX, role=Role.LOAD, noun="count"
 get = Primitive(
     "get", infer=lambda _, position, field, layout, type: type, role=Role.LOAD, noun="saved"
 )
-# What a forward function saved for `adjoint`, as a sequence of one record that outlives the call.
+# What a forward function has saved, as a sequence of one record. One that outlives the program's
+# call names the `adjoint` that takes it.
 bundle = Primitive("bundle", infer=lambda *_, adjoint: SEQUENCE, role=Role.ALLOCATE, noun="saved")
+# Gives all that a bundle holds. Its node declares their types.
+unbundle = Op("unbundle")
 
 
 def layout_of(fields: Sequence[Type]) -> tuple[Type, ...]:
@@ -126,14 +130,29 @@ def layout_of(fields: Sequence[Type]) -> tuple[Type, ...]:
 
 TOO_LARGE = 1 << 20
 
+
+class Checked(NamedTuple):
+    """Arithmetic on Python's numbers that a check guards."""
+
+    primitive: str
+    spelling: str  # of its operands `a` and `b`, in Python that raises by itself
+    constants: tuple[Any, ...]  # its last operands, with None for each variable
+
+
 # check(condition, *details) raises `error(message.format(*details))` unless the condition holds.
 # An `implicit` check is one that NumPy or Python makes unasked, so readable source omits it.
-# A check of one position along an axis gives both as its `index`.
+# A check of one position along an axis gives both as its `index`. A check of arithmetic on Python's
+# numbers says what it is `of`.
 check = Primitive(
-    "check", infer=lambda *_, error, message, implicit, index=None: None, role=Role.EFFECT
+    "check",
+    infer=lambda *_, error, message, implicit, index=None, of=None: None,
+    role=Role.EFFECT,
+    effects=Effect.MAY_FAIL,
 )
 # display(*values) prints `template.format(*values)`.
-display = Primitive("display", infer=lambda *_, template: None, role=Role.EFFECT)
+display = Primitive(
+    "display", infer=lambda *_, template: None, role=Role.EFFECT, effects=Effect.ORDERED
+)
 # With this template it prints nothing, and hands the values to the launcher.
 REPORT = "{!report}"
 

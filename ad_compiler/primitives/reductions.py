@@ -90,7 +90,7 @@ def _reduction(
 
 
 def _tie_weights(y: Term, x: Term, axes: Axes) -> Term:
-    winners = x.equals(y).astype(x.dtype)
+    winners = x.equals(y).astype(x.dtype).named("winners")
     ties = winners.sum(axes, keepdims=True)
     return winners * (1 / ties) if x.dtype.kind == "f" else ew.exact_share(winners, ties)
 

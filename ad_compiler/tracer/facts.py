@@ -164,7 +164,10 @@ class Facts:
 
     def _atom_magnitude(self, atom: Atom) -> float:
         if isinstance(atom, Apply):
-            return sum(map(self.magnitude, atom.arguments))
+            is_least = atom.function == "min" and all(
+                self.nonnegative(x, False) for x in atom.arguments
+            )
+            return (min if is_least else sum)(map(self.magnitude, atom.arguments))
         if atom in self.examples:
             return max(ENTRY_LIMIT, abs(self.examples[atom]))
         return max(map(self.magnitude, self.bounds.get(atom, (None, None))))

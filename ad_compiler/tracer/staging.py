@@ -291,6 +291,13 @@ def fold(primitive: Primitive, operands: Sequence[Operand], attrs: dict[str, Any
     return ew.fold_constants(primitive, operands, attrs) if foldable else None
 
 
+def checked(primitive: str, spelling: str, *operands: Any) -> memory.Checked:
+    """Describes the operation that a check guards, by its last operands."""
+    return memory.Checked(
+        primitive, spelling, tuple(None if isinstance(x, Staged) else x for x in operands)
+    )
+
+
 def require(
     condition: Any,
     error: type[Exception],

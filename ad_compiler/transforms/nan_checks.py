@@ -18,6 +18,10 @@ def _none(flags: Term) -> Term:
     return flags.astype(INT64).sum(range(flags.rank)).equals(0)
 
 
+def _line(node: Node) -> Any:
+    return node.origin and node.origin.visible()[0]
+
+
 def _name_of(value: Any) -> str:
     """The user's name for a value, or for the array that it is a view of."""
     if not isinstance(value, Var):
@@ -67,7 +71,7 @@ class _Checker(Rewriter):
     def _variable(self, node: Node) -> str:
         """The first named variable that the result goes into, on the same line."""
         current: Node | None = node
-        while current is not None and current.origin == node.origin:
+        while current is not None and _line(current) == _line(node):
             # A store has no result, and changes its first operand.
             if name := _name_of(next(iter(current.results or current.operands), None)):
                 return name

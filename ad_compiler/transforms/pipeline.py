@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from ad_compiler.ir import switches
-from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, LOOP, Block
+from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, LOOP, Block, Function
 from ad_compiler.ir.verify import verify
 from ad_compiler.transforms.autodiff.expand import expand
 from ad_compiler.transforms.autodiff.kinks import complete_kinks
 from ad_compiler.transforms.autodiff.markers import remove_markers
 from ad_compiler.transforms.autodiff.saturation import choose_slopes
+from ad_compiler.transforms.calls.policy import Calls, choose_calls
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
-from ad_compiler.transforms.cleanup.inline import inline
+from ad_compiler.transforms.cleanup.inline import Inliner, is_whole_call
+from ad_compiler.transforms.cleanup.names import name_values
 from ad_compiler.transforms.cleanup.simplify import simplify
 from ad_compiler.transforms.memory.lists import lists_to_arrays, tapes_to_arrays
 from ad_compiler.transforms.memory.references import resolve_references
@@ -26,6 +29,8 @@ from ad_compiler.transforms.optimise.reciprocals import use_reciprocals
 from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
 
+__all__ = ["Calls", "differentiated", "optimised"]
+
 
 def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
     for step in passes:
@@ -35,14 +40,17 @@ def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
     return body
 
 
-def differentiated(body: Block) -> Block:
-    """From the frontend's IR to what readable source shows: calls of forwards and adjoints."""
-    body = _run(body, remove_dead_code, resolve_references, simplify, choose_slopes)
-    return _run(body, lists_to_arrays, complete_kinks, expand, remove_markers, remove_dead_code)
+def differentiated(body: Block, calls: Calls) -> Block:
+    """From the frontend's IR to calls of forward functions and adjoints."""
+    choose = functools.partial(choose_calls, wanted=calls)
+    derive = functools.partial(expand, is_for_reader=calls is Calls.ALL)
+    body = _run(body, remove_dead_code, resolve_references, choose, simplify, choose_slopes)
+    body = _run(body, lists_to_arrays, complete_kinks, *[name_values] * (calls is Calls.ALL))
+    return _run(body, derive, remove_markers, remove_dead_code)
 
 
-def flattened(body: Block) -> Block:
-    """From `differentiated` to one block that native code is made from."""
+def optimised(body: Block) -> Block:
+    """From `differentiated` to what native code is made from: a derivative has no call left."""
     if not switches.optimizes():
         return _run(body, _inlined, factorise, remove_dead_code)
     body = _run(body, use_reciprocals, _inlined, factorise, fold_tables, simplify)
@@ -55,4 +63,11 @@ def flattened(body: Block) -> Block:
 
 
 def _inlined(body: Block) -> Block:
-    return inline(body, CALL, CUSTOM, CHECKPOINT)
+    """The calls that stay get optimised functions."""
+    body = Inliner(lambda x: x.op in (CUSTOM, CHECKPOINT) or is_whole_call(x)).region(body)
+    for node in (node for node in body.walk() if node.op is CALL):
+        function = node.attrs["function"]
+        if "optimised" not in function.derived:
+            function.derived["optimised"] = Function(function.name, optimised(function.body))
+        node.attrs = {"function": function.derived["optimised"]}
+    return body

@@ -7,19 +7,26 @@ import numpy as np
 import ad_compiler as ad
 from ad_compiler.ir.nodes import LOOP
 from ad_compiler.runtime.backends.python_backend import PythonProgram
-from ad_compiler.transforms.pipeline import flattened
+from ad_compiler.transforms.pipeline import Calls, optimised
+
+
+def optimised_program(job):
+    job = job.differentiated(Calls.REPEATED)
+    program = PythonProgram(job._replace(body=(body := optimised(job.body))))
+    program.body = body
+    return program
 
 
 def run_flattened(function, *args):
     """The result, and the IR."""
     seen = []
 
-    def program(body, name):
-        seen.append(flattened(body))
-        return PythonProgram(seen[-1], name)
+    def program(job):
+        seen.append(optimised_program(job))
+        return seen[-1]
 
     with mock.patch("ad_compiler.runtime.jit.compiled.PythonProgram", program):
-        return ad.compile(lambda *given: function(*given), backend="python")(*args), seen[-1]
+        return ad.compile(lambda *given: function(*given), backend="python")(*args), seen[-1].body
 
 
 def loops_in(block):

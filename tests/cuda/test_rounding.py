@@ -14,8 +14,9 @@ from ad_compiler.runtime.jit.compiled import Compiled
 from ad_compiler.runtime.backends import cuda_backend
 from ad_compiler.runtime.cuda import ptx
 
-found, body = Compiled(lambda a, b: np.sqrt(a * a - b * b)).program((np.ones(9), np.ones(9)), {})
-((text, _),) = cuda_backend.lowered(body, list(found.inputs.parameters.values()))[0].kernels
+_, job = Compiled(lambda a, b: np.sqrt(a * a - b * b)).job((np.ones(9), np.ones(9)), {})
+body = job.differentiated(cuda_backend.Calls.NONE).body
+((text, _),) = cuda_backend.lowered(body, job.inputs)[0].kernels
 print(ptx.compiled(text, (9, 0)))
 """
 

@@ -26,19 +26,19 @@ FLATTENED = Run("reverse", "flattened", has_low_thresholds=True)
 THREADED = Run("reverse", "numba", checks_memory=False, has_low_thresholds=True)
 BUGS = {
     "a stored value is forwarded past a loop or a branch that overwrites it": Bug(
-        "transforms.simplify._Simplifier._forget", lambda *_: None, Run("program"), 4
+        "transforms.cleanup.simplify._Simplifier._forget", lambda *_: None, Run("program"), 4
     ),
     "an array that is written later enters a region as a copy": Bug(
-        "transforms.references._Writes.after", lambda *_: False, Run("program"), 0
+        "transforms.memory.references._Writes.after", lambda *_: False, Run("program"), 0
     ),
     "the adjoint of a write leaves the overwritten cotangent": Bug(
-        "transforms.reverse._Reverse.clear", lambda *_: None, Run("reverse"), 0
+        "transforms.autodiff.sweep.Sweep.clear", lambda *_: None, Run("reverse"), 0
     ),
     "every writer of a repeated index gets a gradient": Bug(
-        "transforms.reverse._Reverse._last_writers", lambda *_: True, Run("reverse"), 16
+        "transforms.autodiff.sweep.Sweep._last_writers", lambda *_: True, Run("reverse"), 16
     ),
     "a NaN on the unselected side of `where` reaches the gradient": Bug(
-        "transforms.discards.Discards.needs_mask", lambda *_: False, Run("reverse"), 7
+        "transforms.analysis.discards.Discards.needs_mask", lambda *_: False, Run("reverse"), 7
     ),
     "a write fuses with a read that it overlaps": Bug(
         "codegen.kernels.emitter.Emitter.overlaps", lambda *_: False, Run("program", "numba"), 14
@@ -47,13 +47,16 @@ BUGS = {
         "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 11
     ),
     "an adjoint loop is merged although the order of its iterations matters": Bug(
-        "transforms.loop_fusion._is_order_free", lambda loop, *_: not loop.operands, FLATTENED, 59
+        "transforms.optimise.loop_fusion._is_order_free",
+        lambda loop, *_: not loop.operands,
+        FLATTENED,
+        59,
     ),
     "reads share a snapshot although a write comes between them": Bug(
-        "transforms.snapshots._MAY_WRITE", (), Run("reverse"), 233
+        "transforms.autodiff.snapshots._MAY_WRITE", (), Run("reverse"), 233
     ),
     "a loop is cut into stages although they share memory that it changes": Bug(
-        "transforms.stages.Iteration._observed", lambda _: set(), FLATTENED, 69
+        "transforms.optimise.stages.Iteration._observed", lambda _: set(), FLATTENED, 69
     ),
     "only the first thread's share of a sum is kept": Bug(
         "codegen.cpu.totals.combined", lambda op, total, *_: total, THREADED, 0

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 from unittest import mock
 
+from codegen.flattening import optimised_program
 from fuzz.verdicts import Run, switches
 
 from ad_compiler.runtime import native
-from ad_compiler.runtime.backends.python_backend import PythonProgram
-from ad_compiler.transforms.pipeline import flattened
 
 # With these, a program that plain Python runs in a moment takes the paths of a large one.
 LOW_THRESHOLDS = {
@@ -21,17 +20,19 @@ LOW_THRESHOLDS = {
     "codegen.cpu.shared_loops.FEWEST_PER_THREAD": 1,
     "codegen.cpu.shared_loops.STRIP": 2,
     "codegen.kernels.operations.LARGEST_LOOPED_PRODUCT": 16,
-    "transforms.batching.FEWEST_TRIPS": 2,
-    "transforms.batching.MOST_ROWS": 2,
-    "transforms.batching.SHORTEST_SIDE": 1,
-    "transforms.batching.SMALLEST_MATRIX": 2,
+    "codegen.cpu.writer.FEWEST_LAUNCHES": 3,
+    "transforms.calls.outline.SMALLEST_HELPER": 1,
+    "transforms.calls.policy.LEAST_SAVING": 0,
+    "transforms.calls.policy.LEAST_SAVING_BY_LOOPS": 0,
+    "transforms.calls.policy.SMALLEST_IN_A_LOOP": 0,
+    "transforms.calls.policy.SMALLEST_PROGRAM": 0,
+    "transforms.optimise.merge_products.FEWEST_TRIPS": 2,
+    "transforms.optimise.merge_products.MOST_ROWS": 2,
+    "transforms.optimise.merge_products.SHORTEST_SIDE": 1,
+    "transforms.optimise.merge_products.SMALLEST_MATRIX": 2,
 }
 # On any machine. Three divide few lengths, and need two spare copies of a sum.
 THREADS = 3
-
-
-def _flattened_program(body: Any, name: str) -> PythonProgram:
-    return PythonProgram(flattened(body), name)
 
 
 @contextlib.contextmanager
@@ -40,11 +41,12 @@ def compiling_as(run: Run) -> Iterator[mock.Mock]:
     loads = mock.Mock(wraps=native.load)
     changes = {
         "runtime.native.load": loads,
+        "transforms.calls.outline._functions": collections.OrderedDict(),  # no planted bug stays
         "runtime.native.context._per_thread.context": native.Context(THREADS),
         **(LOW_THRESHOLDS if run.has_low_thresholds else {}),
     }
     if run.backend == "flattened":
-        changes["runtime.compiled.PythonProgram"] = _flattened_program
+        changes["runtime.jit.compiled.PythonProgram"] = optimised_program
     with contextlib.ExitStack() as stack:
         stack.enter_context(switches(run))
         for target, value in changes.items():

@@ -1,95 +1,104 @@
-"""Branches, loops and recursion."""
+"""Branches, loops, calls and recursion."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 from ad_compiler.codegen.cpu import shared_loops
 from ad_compiler.codegen.cpu.writer import Writer, is_brief, writes
-from ad_compiler.codegen.kernels.nests import Buffer, Step, steps, visited_range
-from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Var
+from ad_compiler.codegen.kernels import steps as ir
+from ad_compiler.codegen.kernels.nests import Address, Buffer, steps
 
 DEEPEST_RECURSION = 1000  # as Python's default
 
 
-@writes("if")
-def _if(writer: Writer, step: Step, flag: Any) -> None:
-    with writer.lines.under(f"if {writer.lines.scalar(flag)}:"):
-        writer.block(step.blocks[0])
-    if step.blocks[1]:
+@writes(ir.If)
+def _if(writer: Writer, step: ir.If) -> None:
+    with writer.lines.under(f"if {writer.lines.scalar(step.flag)}:"):
+        writer.block(step.then)
+    if step.otherwise:
         with writer.lines.under("else:"):
-            writer.block(step.blocks[1])
+            writer.block(step.otherwise)
 
 
-def _reserve_records(writer: Writer, loop: Step, count: sizes.Extent) -> None:
+def _reserve_records(writer: Writer, loop: ir.Loop) -> None:
     """Grow each tape once, so that the loop only stores, and may be vectorised."""
-    (body,), lines = loop.blocks, writer.lines
-    if {step for step in steps(body) if step.kind == "check"} - writer.deferred_in(loop):
+    inner, lines = list(steps(loop.body)), writer.lines
+    if {step for step in inner if isinstance(step, ir.Check)} - writer.deferred_in(loop):
         return  # it may fail long before it needs that much memory
-    users = Counter(
-        part.memory for step in steps(body) for part in step.arguments if isinstance(part, Buffer)
-    )
-    for step in (item for item in body if isinstance(item, Step) and item.kind == "append"):
-        (sequence,), record = step.arguments, step.attrs["record"]
-        if sequence in lines.names and users[sequence.memory] == 1 and not record.owned:
+    users = Counter(x.memory for step in inner for x in step.arguments if isinstance(x, Buffer))
+    for step in (item for item in loop.body if isinstance(item, ir.Append)):
+        sequence, layout = step.sequence, step.layout
+        if sequence in lines.names and users[sequence.memory] == 1 and not layout.owned:
             writer.cursors[step] = cursor = lines.fresh("cursor")
-            arguments = f"{lines.name(sequence)}, {record.size}, {lines.extent(count)}"
-            lines.add(f"{cursor} = seq_extend(ctx, {arguments})")
-            writer.out_of_memory_if(f"is_null({cursor})")
+            arguments = f"{lines.name(sequence)}, {layout.size}, {lines.extent(loop.trips)}"
+            lines.add(f"{cursor} = {writer.present(f'seq_extend(ctx, {arguments})')}")
 
 
-@writes("loop")
-def _loop(writer: Writer, step: Step, _start: Any, _stop: Any, flag: Var | None) -> None:
-    lines, (start, stop, stride) = writer.lines, visited_range(step)
-    if shared_loops.is_worth_sharing(writer, step):
-        return shared_loops.write(writer, step, start, stop, stride)
-    if not step.attrs["carries"] and is_brief(step):
-        _reserve_records(writer, step, sizes.trip_count(start, stop, stride))
+@writes(ir.Loop, ir.ParallelLoop)
+def _loop(writer: Writer, step: ir.Loop) -> None:
+    lines, flag, (start, stop, stride) = writer.lines, step.flag, step.visited_range
+    if isinstance(step, ir.ParallelLoop) and shared_loops.is_worth_sharing(writer, step):
+        return shared_loops.write(writer, step)
+    if not step.carries and is_brief(step):
+        _reserve_records(writer, step)
     if stop is None:
         header = f"while {lines.scalar(flag)}:"
     else:
         bounds = f"{lines.extent(start)}, {lines.extent(stop)}, {stride}"
-        header = f"for {lines.name(step.results[0])} in range({bounds}):"
+        header = f"for {lines.name(step.index)} in range({bounds}):"
     with writer.iterating(step, header, is_brief(step)):
         if flag and stop is not None:
             with lines.under(f"if not {lines.name(flag)}:"):
                 lines.add("break")
         if not is_brief(step):
             writer.poll()
-        writer.block(step.blocks[0])
+        writer.block(step.body)
 
 
-@writes("function")
-def _function(writer: Writer, step: Step) -> None:
-    (body,), label, depth = step.blocks, step.attrs["label"], writer.depth
-    calls = [inner for inner in steps(body) if inner.kind == "recur"]
-    called = {inner.attrs["label"] for inner in calls} - {label}
+@writes(ir.Call)
+def _call(writer: Writer, step: ir.Call) -> None:
+    """The function numbers its failures from one. Each call has a range of numbers for them."""
+    lines, (name, failures) = writer.lines, writer.callee(step.function)
+    operands = (
+        lines.address(x) if isinstance(x, Address) else lines.scalar(x) for x in step.operands
+    )
+    arguments = ", ".join(
+        ["ctx", *operands, *map(lines.name, (*step.outputs, *step.function.literals))]
+    )
+    lines.add(f"pass_on({name}({arguments}), {len(writer.failures)})")
+    writer.failures += (x._replace(call_sites=(*x.call_sites, step.origin)) for x in failures)
+
+
+@writes(ir.Recursion)
+def _recursion(writer: Writer, step: ir.Recursion) -> None:
+    body, label, depth = step.body, step.label, writer.depth
+    calls = [inner for inner in steps(body) if isinstance(inner, ir.Recur)]
+    called = {inner.label for inner in calls} - {label}
     writer.origin = calls[0].origin if calls else writer.origin
     free = writer.free_in(body, [writer.recursions.get(other, ())[1:] for other in called])
-    name = f"recursive{next(writer.serials)}"
+    name = f"recursive{next(writer.module.serials)}"
     writer.recursions[label], writer.depth = (name, free), "depth + 1"
     with writer.new_function() as lines:
         header = ["ctx: Ptr[i64]", "depth: i64", "result: Ptr[i64]"]
-        header += map(lines.declaration, (step.results[0], *free))
+        header += map(lines.declaration, (step.target, *free))
         message = "maximum recursion depth exceeded"
         writer.fail_if(f"depth > {DEEPEST_RECURSION}", RecursionError, message)
         writer.poll()
         writer.block(body)
         lines.add("return 0")
-    writer.functions[lines.function(header, "i64")], writer.depth = name, depth
+    writer.module.functions[lines.function(header, "i64")], writer.depth = name, depth
 
 
-@writes("return")
-def _return(writer: Writer, step: Step, results: Buffer) -> None:
-    writer.lines.add(f"store_pointer(result, 0, {writer.counted(results)})")
+@writes(ir.Return)
+def _return(writer: Writer, step: ir.Return) -> None:
+    writer.lines.add(f"store_pointer(result, 0, {writer.counted(step.source)})")
 
 
-@writes("recur")
-def _recur(writer: Writer, step: Step, arguments: Buffer) -> None:
-    lines, (name, free) = writer.lines, writer.recursions[step.attrs["label"]]
+@writes(ir.Recur)
+def _recur(writer: Writer, step: ir.Recur) -> None:
+    lines, (name, free) = writer.lines, writer.recursions[step.label]
     slot = lines.fresh("slot")
     lines.add(f"{slot} = stack(1, i64)")
-    writer.call(name, ["ctx", writer.depth, slot, *map(lines.name, (arguments, *free))])
-    writer.define(step, f"load_pointer({slot}, 0)")
+    writer.call(name, ["ctx", writer.depth, slot, *map(lines.name, (step.source, *free))])
+    writer.define(step.target, f"load_pointer({slot}, 0)")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ad_compiler.codegen.kernels.nests import Compute, Step, parts, steps
 from ad_compiler.codegen.kernels.scalars import Lines
+from ad_compiler.codegen.kernels.steps import Check, Display, Let, Loop
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.types import BOOL
 
@@ -48,10 +49,10 @@ class Deferral(NamedTuple):
         lines.add(f"{self.tick} = {self.tick} + {_STATUSES}")
 
 
-def deferrable_checks(loop: Step) -> frozenset[Step]:
+def deferrable_checks(loop: Loop) -> frozenset[Step]:
     """None of them, if the loop might be left early all the same."""
-    inner = list(steps(loop.blocks[0]))
-    values = {step.results[0]: step.arguments[0] for step in inner if step.kind == "let"}
+    inner = list(steps(loop.body))
+    values = {step.target: step.value for step in inner if isinstance(step, Let)}
     own = {result for step in (loop, *inner) for result in step.results}
 
     def is_about_floats(flag: Any) -> bool:
@@ -60,13 +61,11 @@ def deferrable_checks(loop: Step) -> frozenset[Step]:
             return isinstance(flag, Compute) and flag.source.kind == "f"
         return all(is_about_floats(x) for x in flag.operands if x in own or type(x) is Compute)
 
-    checks = [step for step in inner if step.kind == "check" and step.arguments[0] in own]
+    checks = [step for step in inner if isinstance(step, Check) and step.flag in own]
     computed = (part for part in parts(loop.blocks) if isinstance(part, Compute))
     is_safe = (
         not any(part.source.kind == "f" and part.dtype.kind in "iu" for part in computed)
-        and not any(step.kind == "display" for step in inner)
-        and all(
-            is_about_floats(flag) and not shown for flag, *shown in (x.arguments for x in checks)
-        )
+        and not any(isinstance(step, Display) for step in inner)
+        and all(is_about_floats(check.flag) and not check.shown for check in checks)
     )
     return frozenset(checks if is_safe else ())

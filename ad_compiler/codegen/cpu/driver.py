@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import astunparse
 
 from ad_compiler.codegen.cpu import control, outlining, steps
-from ad_compiler.codegen.cpu.writer import Lowered, Writer
-from ad_compiler.codegen.kernels.lowering import Kernels
+from ad_compiler.codegen.cpu.writer import Lowered, Module, Writer
 from ad_compiler.codegen.kernels.nests import Buffer, parts
 from ad_compiler.codegen.kernels.scalars import CHECKED, type_name
+from ad_compiler.codegen.kernels.steps import Kernels
 from ad_compiler.ir.nodes import Var
 
 # Importing the first three enters their rules in the writer's table.
@@ -20,8 +20,9 @@ __all__ = ["Lowered", "control", "native_source", "outlining", "steps"]
 
 def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
     """`order` is that of the inputs in the table. Those that the program ignores are left out."""
-    writer = Writer(kernels)
-    lowered, lines = writer.lowered, writer.lines
+    lowered = Lowered(parameters=list(kernels.inputs), outputs=[*kernels.outputs.values()])
+    writer = Writer(kernels, module := Module(lowered))
+    lines = writer.lines
     used = set(parts(kernels.items))
     used.update(parts([part.shape for part in used if isinstance(part, Buffer)]))
     lowered.inputs = [var for var in order if kernels.inputs[var] in used]
@@ -37,8 +38,12 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
     with writer.checking_memory():
         writer.block(kernels.items)
     lines.add("return 0")
-    writer.functions[lines.function(["ctx: Ptr[i64]", "table: Ptr[i64]"], "i64")] = "entry"
-    functions = [f"def {name}{text}" for text, name in writer.functions.items()]
+    module.functions[lines.function(["ctx: Ptr[i64]", "table: Ptr[i64]"], "i64")] = "entry"
+    module.drivers |= {"entry"} if writer.is_driver else set()
+    functions = [
+        "@driver\n" * (name in module.drivers) + f"def {name}{text}"
+        for text, name in module.functions.items()
+    ]
     tree = ast.parse("\n".join([CHECKED] * lines.checks_memory + functions))
     # Its full parentheses show the order of rounding.
     lowered.source = astunparse.unparse(tree).strip() + "\n"

@@ -12,6 +12,7 @@ from ad_compiler.codegen.kernels.nests import (
     Buffer,
     Compute,
     Element,
+    Item,
     Nest,
     Scalar,
     Store,
@@ -31,7 +32,20 @@ from ad_compiler.primitives import elementwise as ew
 
 # A temporary that one iteration of a nest needs goes on the stack up to this many bytes.
 LARGEST_STACK_BYTES = 16384
+# A nest up to this size stays where it is, so that LLVM can unroll it into registers.
+MOST_INLINE_STORES = 160
 _ALWAYS = Const(True, BOOL)
+
+
+def _iterations(item: Nest | Store) -> Extent:
+    return item.extent * sum(map(_iterations, item.body)) if isinstance(item, Nest) else 1
+
+
+def is_large(item: Item) -> bool:
+    """Whether it is a nest that is worth a function of its own."""
+    if not isinstance(item, Nest):
+        return False
+    return not isinstance(stores := _iterations(item), int) or stores > MOST_INLINE_STORES
 
 
 def combined(op: Op, a: str, b: str, dtype: DType, in_register: bool) -> str:

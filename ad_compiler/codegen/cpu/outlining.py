@@ -31,9 +31,6 @@ from ad_compiler.ir.nodes import Op, Var
 from ad_compiler.ir.types import FLOAT64
 from ad_compiler.primitives.elementwise import multiply
 
-# A nest up to this size stays where it is, so that LLVM can unroll it into registers.
-MOST_INLINE_STORES = 160
-
 
 class Kernel(NamedTuple):
     """`text` follows the function's name. Each piece has its own copy of the `partial` totals."""
@@ -97,10 +94,6 @@ def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
     return Kernel(lines.function(header, "None"), arguments, totals is not None, totals or {}, sums)
 
 
-def _iterations(item: Nest | Store) -> sizes.Extent:
-    return item.extent * sum(map(_iterations, item.body)) if isinstance(item, Nest) else 1
-
-
 def _worthwhile_pieces(nest: Nest, neighbours: Sequence[Item]) -> sizes.Extent:
     """Nests over the same data had better agree, or it moves between the cores' caches."""
     own = work(nest)
@@ -110,7 +103,31 @@ def _worthwhile_pieces(nest: Nest, neighbours: Sequence[Item]) -> sizes.Extent:
     return sizes.floor_divide(own * len(alike) + sum(alike), len(alike) * LEAST_SHARED_WORK)
 
 
-@writes("nest")
+def _launcher(writer: Writer, kernel: Kernel, function: str) -> str:
+    """A function that gives each piece of a kernel its own totals, and then combines them."""
+    failures, writer.failures = writer.failures, []
+    with writer.new_function() as lines:
+        header = ["ctx: Ptr[i64]", "count: i64", "pieces: i64"]
+        header += map(lines.declaration, kernel.arguments)
+        arguments = ["ctx"] * lines.checks_memory + list(map(lines.name, kernel.arguments))
+        wide = [lines.fresh("wide") for _ in kernel.long_sums]
+        for name, buffer in zip(wide, kernel.long_sums, strict=True):
+            lines.add(f"{name} = cast(null(), f64)")
+            with lines.under(f"if count > {summation.STRIP}:"):
+                writer.allocate(
+                    name, Buffer(FLOAT64, ()), f"pieces * ({lines.extent(buffer.size)})"
+                )
+        with spare_copies(writer, kernel.partial, "pieces") as copies:
+            arguments = ["ctx", function, "count", "pieces", *arguments, *copies, *wide]
+            lines.add(f"parallel({', '.join(arguments)})")
+        if wide:
+            lines.add(f"release_all(ctx, {', '.join(wide)})")
+        lines.add("return 0")
+    writer.failures = failures
+    return writer.function("launch", lines.function(header, "i64"))
+
+
+@writes(Nest)
 def _nest(
     writer: Writer,
     nest: Nest | Store,
@@ -120,26 +137,18 @@ def _nest(
     lines = writer.lines
     if isinstance(nest, Nest):
         nest = loops.collapsed(nest, [buffer for buffer, (_, size) in shrunk.items() if size == 1])
-    is_small = isinstance(stores := _iterations(nest), int) and stores <= MOST_INLINE_STORES
-    if isinstance(nest, Store) or is_small:
+    if isinstance(nest, Store) or not (writer.outlines_all or loops.is_large(nest)):
         loops.declare_shrunk(lines, shrunk)
         return loops.write_item(lines, nest, {})
     kernel = _outline(nest, shrunk)
-    function = writer.function("kernel", kernel.text)
-    arguments = ["ctx"] * lines.checks_memory + list(map(lines.name, kernel.arguments))
+    function, names = writer.function("kernel", kernel.text), map(lines.name, kernel.arguments)
+    context = ["ctx"] * lines.checks_memory
     if not kernel.may_be_shared:
-        return lines.add(f"{function}({', '.join(arguments)})")
-    pieces, count = lines.fresh("pieces"), lines.extent(nest.extent)
-    most = lines.extent(_worthwhile_pieces(nest, neighbours))
-    lines.add(f"{pieces} = maximum(minimum(minimum(threads(ctx), {count}), {most}), 1)")
-    wide = [lines.fresh("wide") for _ in kernel.long_sums]
-    for name, buffer in zip(wide, kernel.long_sums, strict=True):
-        lines.add(f"{name} = cast(null(), f64)")
-        with lines.under(f"if {count} > {summation.STRIP}:"):
-            writer.allocate(name, Buffer(FLOAT64, ()), f"{pieces} * ({lines.extent(buffer.size)})")
-    with spare_copies(writer, kernel.partial, pieces) as copies:
-        arguments = ["ctx", function, count, pieces, *arguments, *copies, *wide]
-        lines.add(f"parallel({', '.join(arguments)})")
-    for name in wide:
-        with lines.under(f"if {count} > {summation.STRIP}:"):
-            lines.add(f"release(ctx, {name})")
+        return lines.add(f"{function}({', '.join([*context, *names])})")
+    count, most = lines.extent(nest.extent), _worthwhile_pieces(nest, neighbours)
+    pieces = f"pieces_for(ctx, {lines.extent(sizes.minimum(nest.extent, most))})"
+    if not kernel.partial:
+        arguments = ["ctx", function, count, pieces, *context, *names]
+        return lines.add(f"parallel({', '.join(arguments)})")
+    arguments = ["ctx", count, pieces, *names]
+    writer.out_of_memory_if(f"{_launcher(writer, kernel, function)}({', '.join(arguments)}) != 0")

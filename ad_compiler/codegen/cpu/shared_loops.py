@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.codegen.cpu.totals import Totals, on_stack, spare_copies, use_own_copies
-from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, Guess, total_work, trips, work
+from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, Guess, total_work, work
 from ad_compiler.codegen.cpu.writer import Writer, is_slight
-from ad_compiler.codegen.kernels.nests import Step, nests_in, parts, steps
+from ad_compiler.codegen.kernels import steps as ir
+from ad_compiler.codegen.kernels.nests import nests_in, parts, steps
 from ad_compiler.ir import sizes
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.primitives.core import Role
 from ad_compiler.primitives.elementwise import add
 
 CHUNKS_PER_THREAD = 8  # evens out triangular loops
@@ -28,50 +29,41 @@ UNKNOWN_EXTENT = 16
 STRIP = 1024
 
 
-def _needs_caller(step: Step) -> bool:
-    """Output keeps its order, and recursion needs more stack than a worker may have."""
-    is_effect = step.kind == "routine" and step.attrs["op"].role is Role.EFFECT
-    return is_effect or step.kind in ("display", "function", "recur")
-
-
-def _may_fail(step: Step) -> bool:
-    return step.kind == "check" or (step.kind == "routine" and step.attrs["op"].failure is not None)
-
-
-def is_worth_sharing(writer: Writer, step: Step) -> bool:
-    (body,), inner = step.blocks, list(steps(step.blocks[0]))
-    if "summed" not in step.attrs or writer.in_shared_loop or any(map(_needs_caller, inner)):
+def is_worth_sharing(writer: Writer, loop: ir.ParallelLoop) -> bool:
+    inner, effects = list(steps(loop.body)), ir.effects_of(loop.body)
+    # Output keeps its order, and recursion needs more stack than a worker may have.
+    recurs = any(isinstance(step, ir.Recursion | ir.Recur) for step in inner)
+    if writer.in_shared_loop or Effect.ORDERED in effects or recurs:
         return False
-    if any(map(_may_fail, inner)) and writer.changes_arguments(body):
+    if Effect.MAY_FAIL in effects and writer.changes_arguments(loop.body):
         return False  # the caller would see what later iterations wrote
-    count = trips(step)
-    if isinstance(count, int) and count < FEW_TRIPS and any("summed" in x.attrs for x in inner):
+    is_few = isinstance(loop.trips, int) and loop.trips < FEW_TRIPS
+    if is_few and any(isinstance(step, ir.ParallelLoop) for step in inner):
         return False
-    total = count * _work_of_one(step, _guess_for(writer, step))
+    total = loop.trips * _work_of_one(loop, _guess_for(writer, loop))
     return not isinstance(total, int) or total >= LEAST_SHARED_WORK
 
 
-def _is_regular(loop: Step) -> bool:
+def _is_regular(loop: ir.Loop) -> bool:
     """Whether all iterations run the same few instructions, as those of a nest do."""
-    return is_slight(loop) and not any(x.kind in ("if", "check") for x in steps(loop.blocks[0]))
+    return is_slight(loop) and not any(isinstance(x, ir.If | ir.Check) for x in steps(loop.body))
 
 
-def _chunks(loop: Step) -> int:
+def _chunks(loop: ir.Loop) -> int:
     """For each thread. Pieces may run one after another, so with several chunks each, an endless
     iteration could come before an earlier one that fails."""
-    inner = list(steps(loop.blocks[0]))
-    may_hang = any(map(_may_fail, inner)) and any(x.kind == "loop" and not trips(x) for x in inner)
+    has_while = any(isinstance(x, ir.Loop) and x.stop is None for x in steps(loop.body))
+    may_hang = has_while and Effect.MAY_FAIL in ir.effects_of(loop.body)
     return 1 if may_hang or _is_regular(loop) else CHUNKS_PER_THREAD
 
 
-def _work_of_one(loop: Step, guess: Guess) -> Extent:
-    return total_work(loop.blocks[0], guess) * (1 if _is_regular(loop) else SCALAR_SLOWDOWN)
+def _work_of_one(loop: ir.Loop, guess: Guess) -> Extent:
+    return total_work(loop.body, guess) * (1 if _is_regular(loop) else SCALAR_SLOWDOWN)
 
 
-def _guess_for(writer: Writer, loop: Step) -> Guess:
+def _guess_for(writer: Writer, loop: ir.Loop) -> Guess:
     """Extents as they are in the middle iteration, so far as that is known before the loop."""
-    start, stop, _ = loop.arguments
-    middle = {loop.results[0]: sizes.floor_divide(start + stop, 2)}
+    middle = {loop.index: sizes.floor_divide(loop.start + loop.stop, 2)}
 
     def guess(extent: Any) -> Extent:
         known = (var in middle or var in writer.lines.names for var in sizes.symbols(extent))
@@ -81,17 +73,17 @@ def _guess_for(writer: Writer, loop: Step) -> Guess:
     return guess
 
 
-def _count_pieces(writer: Writer, step: Step, count: str, summed: Totals) -> str:
-    (body,), lines, guess = step.blocks, writer.lines, _guess_for(writer, step)
+def _count_pieces(writer: Writer, step: ir.ParallelLoop, count: str, summed: Totals) -> str:
+    body, lines, guess = step.body, writer.lines, _guess_for(writer, step)
     pieces, each = lines.fresh("pieces"), _work_of_one(step, guess)
     # Either factor is capped, so that the product cannot overflow.
     total = f"minimum({count}, {2**30}) * minimum({lines.extent(each)}, {2**30})"
     overhead = lines.extent(LEAST_SHARED_WORK // 2 + 4 * sum(buffer.size for buffer in summed))
     lines.add(f"{pieces} = minimum(minimum(threads(ctx), {count}), floordiv({total}, {overhead}))")
-    large = [*nests_in(body), *(inner for inner in steps(body) if inner.kind == "gemm")]
+    large = [*nests_in(body), *(inner for inner in steps(body) if isinstance(inner, ir.Gemm))]
     largest = functools.reduce(sizes.maximum, dict.fromkeys([0, *(work(x, guess) for x in large)]))
     if not isinstance(largest, int) or largest >= LEAST_SHARED_WORK:
-        fewest = FEWEST_BATCHES_PER_THREAD if "batches" in step.attrs else FEWEST_PER_THREAD
+        fewest = FEWEST_BATCHES_PER_THREAD if step.is_batched else FEWEST_PER_THREAD
         is_few = f"{count} < {fewest} * {pieces}"
         with lines.under(f"if {is_few} and {lines.extent(largest)} >= {LEAST_SHARED_WORK}:"):
             lines.add(f"{pieces} = 1")
@@ -99,7 +91,7 @@ def _count_pieces(writer: Writer, step: Step, count: str, summed: Totals) -> str
 
 
 def _range_function(
-    writer: Writer, step: Step, start: Extent, stride: int, free: Sequence[Any], summed: Totals
+    writer: Writer, step: ir.Loop, start: Extent, stride: int, free: Sequence[Any], summed: Totals
 ) -> str:
     """Runs the iterations from number `first` up to `last`."""
     with writer.new_function() as lines:
@@ -111,8 +103,8 @@ def _range_function(
             end = f"strip + minimum({strip}, last - strip)"
             with writer.iterating(step, f"for number in range(strip, {end}):", may_defer=True):
                 index = f"{lines.extent(start)} + number * {stride}"
-                lines.add(f"{lines.name(step.results[0])} = {index}")
-                writer.block(step.blocks[0])
+                lines.add(f"{lines.name(step.index)} = {index}")
+                writer.block(step.body)
         writer.in_shared_loop = False
         lines.add("return 0")
     return writer.function("iterations", lines.function(header, "i64"))
@@ -149,9 +141,9 @@ def _piece_function(
     return writer.function("piece", lines.function(header, "None"))
 
 
-def write(writer: Writer, step: Step, start: Extent, stop: Extent, stride: int) -> None:
-    mentioned = set(parts(step.blocks))
-    summed = {buffer: add for buffer in step.attrs["summed"] if buffer in mentioned}
+def write(writer: Writer, step: ir.ParallelLoop) -> None:
+    mentioned, (start, stop, stride) = set(parts(step.body)), step.visited_range
+    summed = {buffer: add for buffer in step.summed if buffer in mentioned}
     free, lines = writer.free_in(step.blocks, start), writer.lines
     run = _range_function(writer, step, start, stride, free, summed)
     piece, names = (

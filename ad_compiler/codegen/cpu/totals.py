@@ -59,7 +59,7 @@ def spare_copies(writer: Writer, totals: Totals, pieces: str) -> Iterator[list[s
                 lines.add(
                     f"{total} = {combined(totals[buffer], total, share, buffer.dtype, False)}"
                 )
-            lines.add(f"release(ctx, {copy})")
+            lines.add(f"release_all(ctx, {copy})")
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import Compute, Element, Item, Nest, Step, parts
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
@@ -23,25 +24,21 @@ def _cost(scalars: Any) -> int:
     return sum(part.op.cost if isinstance(part, Compute) else 1 for part in operations)
 
 
-def trips(loop: Step) -> Any:
-    start, stop, _ = loop.arguments
-    return None if stop is None else sizes.trip_count(start, stop, loop.attrs["step"])
-
-
 def work(item: Item, guess: Guess = lambda extent: extent) -> Extent:
     if isinstance(item, Nest):
         return guess(item.extent) * total_work(item.body, guess)
     if not isinstance(item, Step):
         return _cost(item)
-    if item.kind == "loop":
-        return guess(trips(item)) * total_work(item.blocks[0], guess)
-    if item.kind == "gemm":
-        batch, extents, _ = item.arguments
-        products = sizes.product(map(guess, [*extents, *(count for count, *_ in batch)]))
+    if isinstance(item, ir.Loop):
+        return guess(item.trips) * total_work(item.body, guess)
+    if isinstance(item, ir.Gemm):
+        products = sizes.product(map(guess, [*item.extents, *(axis.length for axis in item.batch)]))
         return sizes.floor_divide(products, MULTIPLICATIONS_PER_ADDITION)
-    if item.kind == "routine":
-        return sizes.product(map(guess, item.arguments[0].buffer.shape)) * item.attrs["op"].cost
-    own = _cost(item.arguments) if item.kind in ("let", "assign") else STEP_WORK
+    if isinstance(item, ir.RoutineCall):
+        return sizes.product(map(guess, item.operands[0].buffer.shape)) * item.op.cost
+    if isinstance(item, ir.Call):  # its extents have other names here
+        return total_work(item.function.items, lambda n: n if isinstance(n, int) else guess(None))
+    own = _cost(item.value) if isinstance(item, ir.Assign) else STEP_WORK
     return own + sum(total_work(block, guess) for block in item.blocks)
 
 

@@ -7,6 +7,7 @@ code that it called has raised.
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from typing import Any
 from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.deferral import Deferral, deferrable_checks
 from ad_compiler.codegen.cpu.work import work
-from ad_compiler.codegen.kernels.lowering import Kernels, Message, Output
+from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     Buffer,
@@ -24,24 +25,34 @@ from ad_compiler.codegen.kernels.nests import (
     Item,
     Nest,
     Step,
+    Store,
     nests_in,
     parts,
     steps,
     stores,
 )
 from ad_compiler.codegen.kernels.scalars import FAULT_WORD, Lines, type_name
+from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import Type
 
-# How each kind of step is written: `rule(writer, step, *step.arguments)`. "nest" is for the rest.
-RULES: dict[str, Callable[..., None]] = {}
+# How each class of step is written: `rule(writer, step)`. That of `Nest` also serves a `Store`.
+RULES: dict[type, Callable[..., None]] = {}
 # So many items on either side of a nest have a say in whether threads share it.
 NEIGHBOURS = 12
+# With so many kernels to launch, and no loop, the code between them is not worth optimising.
+FEWEST_LAUNCHES = 48
+MOST_SCALARS_A_LAUNCH = 4
+# In a longer function even small nests become kernels, so that equal ones are compiled once.
+MOST_INLINE_NESTS = 200
+
+_NO_MEMORY = "compiled code ran out of memory"
+_UNBOUNDED = (ir.Loop, ir.Gemm, ir.RoutineCall, ir.Recur, ir.Call)
 
 
-def writes(*kinds: str) -> Callable[[Any], Any]:
+def writes(*kinds: type) -> Callable[[Any], Any]:
     def register(rule: Any) -> Any:
         RULES.update(dict.fromkeys(kinds, rule))
         return rule
@@ -60,6 +71,18 @@ class Lowered:
     outputs: list[Output] = field(default_factory=list)
     failures: list[Message] = field(default_factory=list)
     displays: list[Message] = field(default_factory=list)
+    calls_python: bool = False
+
+
+@dataclass
+class Module:
+    """What the writers of a program and of the functions that it calls have in common."""
+
+    lowered: Lowered
+    functions: dict[str, str] = field(default_factory=dict)  # by the text that follows the name
+    drivers: set[str] = field(default_factory=set)  # the names of those that only launch others
+    callees: dict[Kernels, tuple[str, list[Message]]] = field(default_factory=dict)
+    serials: Iterator[int] = field(default_factory=itertools.count)
 
 
 def buffers(item: Any) -> Iterator[Buffer]:
@@ -69,47 +92,78 @@ def buffers(item: Any) -> Iterator[Buffer]:
         yield from buffers(part.owner)
 
 
-def is_slight(loop: Step) -> bool:
+def is_slight(loop: ir.Loop) -> bool:
     """Whether each iteration of a counted loop does a fixed, small amount of work."""
-    (body,) = loop.blocks
-    has_loops = any(inner.kind in ("loop", "gemm", "routine", "recur") for inner in steps(body))
-    nests = (item for item in nests_in(body) if isinstance(item, Nest))
+    has_loops = any(isinstance(inner, _UNBOUNDED) for inner in steps(loop.body))
+    nests = (item for item in nests_in(loop.body) if isinstance(item, Nest))
     is_small = all(isinstance(work(nest), int) for nest in nests)
-    return loop.attrs["stop"] is not None and is_small and not has_loops
+    return loop.stop is not None and is_small and not has_loops
 
 
-def is_brief(loop: Step) -> bool:
+def is_brief(loop: ir.Loop) -> bool:
     """Whether a loop does little for each element of an array that exists, so that it soon ends."""
     offsets = (part.offset for part in parts(loop.blocks) if isinstance(part, Element))
-    strides = (sizes.coefficient(offset, loop.results[0]) for offset in offsets)
+    strides = (sizes.coefficient(offset, loop.index) for offset in offsets)
     return is_slight(loop) and any(stride not in (0, None) for stride in strides)
 
 
+def _only_launches(items: Sequence[Item], fewest: int) -> bool:
+    """Whether nearly all the time of these items is spent in the functions that they call."""
+    every = [*steps(items), *nests_in(items)]
+    loops_inside = [step for step in every if isinstance(step, ir.Loop | ir.Recursion)]
+    launches = sum(isinstance(x, ir.Gemm | ir.Call) or loops.is_large(x) for x in every)
+    small = sum(isinstance(x, ir.Assign | Store | Nest) and not loops.is_large(x) for x in every)
+    repeats = not all(
+        isinstance(x, ir.Loop) and is_slight(x) and isinstance(x.trips, int) and x.trips <= launches
+        for x in loops_inside
+    )
+    return launches >= fewest and small <= MOST_SCALARS_A_LAUNCH * launches and not repeats
+
+
 class Writer:
-    def __init__(self, kernels: Kernels) -> None:
-        self.lowered = Lowered(parameters=list(kernels.inputs), outputs=[*kernels.outputs.values()])
+    """Writes one function of the kernel IR, and the kernels that are outlined from it."""
+
+    def __init__(self, kernels: Kernels, module: Module, is_callee: bool = False) -> None:
+        self.module, self.lowered = module, module.lowered
+        self.failures = [] if is_callee else module.lowered.failures
+        self.is_driver = _only_launches(kernels.items, 1 if is_callee else FEWEST_LAUNCHES)
+        nests = sum(isinstance(item, Nest) for item in nests_in(kernels.items))
+        self.outlines_all = self.is_driver or nests > MOST_INLINE_NESTS
         self.lines = Lines()
-        self.functions: dict[str, str] = {}  # the name of each, by the text that follows it
         self.origin: Origin | None = None
         self.allocated: set[Buffer] = set(kernels.outputs)
         self.recursions: dict[Any, tuple[str, list[Any]]] = {}  # name and free variables, by label
         self.depth = "0"  # of recursion
-        self.serials = itertools.count()
         self.in_shared_loop = False
         self.deferral: Deferral | None = None  # of the loop that is being written
-        self.cursors: dict[Step, str] = {}  # of each `append` whose records were made in advance
+        self.cursors: dict[Step, str] = {}  # of each `Append` whose records were made in advance
         self.bodies: dict[Any, list[Any]] = {}
-        self.literals: dict[Buffer, Any] = {}
+        self.literals = kernels.literals
         for step in steps(kernels.items):
-            if step.kind == "function":
-                self.bodies.setdefault(step.attrs["label"], []).append(step.blocks)
-            elif step.kind == "constant":
-                self.literals[step.results[0]] = step.attrs["literal"]
+            if isinstance(step, ir.Recursion):
+                self.bodies.setdefault(step.label, []).append(step.body)
         self.outputs = kernels.outputs
         self.foreign = {*kernels.inputs.values(), *kernels.outputs, *self.literals}
 
     def function(self, stem: str, text: str) -> str:
-        return self.functions.setdefault(text, f"{stem}{len(self.functions)}")
+        functions = self.module.functions
+        return functions.setdefault(text, f"{stem}{len(functions)}")
+
+    def callee(self, kernels: Kernels) -> tuple[str, list[Message]]:
+        """The name of a function that the program calls, and the ways in which it may fail."""
+        module = self.module
+        if kernels not in module.callees:
+            writer = Writer(kernels, module, is_callee=True)
+            lines = writer.lines
+            parameters = [*kernels.inputs.values(), *kernels.outputs, *writer.literals]
+            header = ["ctx: Ptr[i64]", *lines.declarations(parameters)]
+            writer.block(kernels.items)
+            lines.add("return 0")
+            stem = re.sub("[^A-Za-z0-9]", "_", f"call_{kernels.name}_")
+            name = self.function(stem, lines.function(header, "i64"))
+            module.drivers |= {name} if writer.is_driver else set()
+            module.callees[kernels] = name, writer.failures
+        return module.callees[kernels]
 
     def free_in(self, *things: Any) -> list[Any]:
         """What `things` need of the variables and buffers that exist so far."""
@@ -126,13 +180,15 @@ class Writer:
 
     def status_for(self, error: Any, template: str, types: Any = ()) -> int:
         message = Message(error, template, tuple(types), self.origin)
-        if self.lowered.failures[-1:] != [message]:
-            self.lowered.failures.append(message)
-        return len(self.lowered.failures)
+        if self.failures[-1:] != [message]:
+            self.failures.append(message)
+        return len(self.failures)
 
     def fail_if(
         self, condition: str, error: Any, template: str, types: Any = (), shown: Any = ()
     ) -> None:
+        if not (self.deferral or shown):
+            return self.lines.add(f"return_if({condition}, {self.status_for(error, template)})")
         with self.lines.under(f"if {condition}:"):
             if self.deferral:
                 self.deferral.end_iteration(self.lines)
@@ -142,18 +198,20 @@ class Writer:
 
     def changes_arguments(self, body: Sequence[Item]) -> bool:
         changed = {store.target.buffer.memory for x in nests_in(body) for store, _ in stores(x)}
-        changed.update(*(step.changes for step in steps(body) if step.kind != "routine"))
+        changed.update(
+            *(step.changes for step in steps(body) if not isinstance(step, ir.RoutineCall))
+        )
         arguments = (x for x in self.foreign - self.outputs.keys() if isinstance(x, Buffer))
         return any(argument.memory in changed for argument in arguments)
 
-    def deferred_in(self, loop: Step) -> frozenset[Step]:
+    def deferred_in(self, loop: ir.Loop) -> frozenset[Step]:
         """The checks that can wait for the end of a loop that may be vectorised."""
-        is_vector = is_slight(loop) and not loop.attrs["carries"]
-        is_unseen = is_vector and not self.changes_arguments(loop.blocks[0])
+        is_vector = is_slight(loop) and not loop.carries
+        is_unseen = is_vector and not self.changes_arguments(loop.body)
         return deferrable_checks(loop) if is_unseen else frozenset()
 
     @contextmanager
-    def iterating(self, loop: Step, header: str, may_defer: bool) -> Iterator[None]:
+    def iterating(self, loop: ir.Loop, header: str, may_defer: bool) -> Iterator[None]:
         """Around the body of a loop."""
         lines, checks = self.lines, self.deferred_in(loop) if may_defer else ()
         self.deferral = own = Deferral.begun(lines, checks) if checks else None
@@ -169,13 +227,14 @@ class Writer:
 
     def call(self, function: str, arguments: Sequence[str]) -> None:
         """Call a function that gives a status, and pass a failure on."""
-        status = self.lines.fresh("status")
-        self.lines.add(f"{status} = {function}({', '.join(arguments)})")
-        with self.lines.under(f"if {status} != 0:"):
-            self.lines.add(f"return {status}")
+        self.lines.add(f"pass_on({function}({', '.join(arguments)}), 0)")
 
     def out_of_memory_if(self, condition: str) -> None:
-        self.fail_if(condition, MemoryError, "compiled code ran out of memory")
+        self.fail_if(condition, MemoryError, _NO_MEMORY)
+
+    def present(self, pointer: str) -> str:
+        """An expression for `pointer`, which is null if memory ran out."""
+        return f"or_return({pointer}, {self.status_for(MemoryError, _NO_MEMORY)})"
 
     @contextmanager
     def checking_memory(self) -> Iterator[None]:
@@ -191,8 +250,7 @@ class Writer:
 
     def poll(self) -> None:
         """Let Ctrl-C through."""
-        with self.lines.under("if interrupted(ctx):"):
-            self.lines.add("return -1")
+        self.lines.add("return_if(interrupted(ctx), -1)")
 
     def show(self, shown: Sequence[Any], types: Sequence[Type]) -> None:
         """Put values in the context's words, where Python finds them."""
@@ -217,15 +275,13 @@ class Writer:
             nbytes = "-1"
         elif factors and not count:  # the product of extents may overflow
             nbytes = f"select({' * '.join(factors)} * {static}.0 < 1e15, {nbytes}, -1)"
-        lines.add(f"{name} = cast(alloc(ctx, {nbytes}), {type_name(buffer.dtype)})")
-        self.out_of_memory_if(f"is_null({name})")
+        block = self.present(f"alloc(ctx, {nbytes})")
+        lines.add(f"{name} = cast({block}, {type_name(buffer.dtype)})")
 
-    def define(self, step: Step, text: str) -> str:
-        """Assign the step's result, as a pointer of the right type if it is a buffer."""
-        result = step.results[0]
+    def define(self, result: Var | Buffer, text: str) -> None:
+        """As a pointer of the right type, if the result is a buffer."""
         text = f"cast({text}, {type_name(result.dtype)})" if isinstance(result, Buffer) else text
         self.lines.add(f"{self.lines.name(result)} = {text}")
-        return self.lines.name(result)
 
     def counted(self, block: Buffer) -> str:
         """A new counted reference to a block. Memory of the caller has none."""
@@ -236,7 +292,7 @@ class Writer:
 
     def _needs(self, item: Item) -> dict[Buffer, None]:
         """With what the recursive functions that it calls use."""
-        calls = (step.attrs["label"] for step in steps([item]) if step.kind == "recur")
+        calls = (step.label for step in steps([item]) if isinstance(step, ir.Recur))
         return dict.fromkeys(buffers([item, [self.bodies[label] for label in calls]]))
 
     def block(self, items: Sequence[Item]) -> None:
@@ -267,13 +323,12 @@ class Writer:
                     counted[buffer] = None
             if isinstance(item, Step):
                 counted.update({r: None for r in item.results if getattr(r, "counted", False)})
-                RULES[item.kind](self, item, *item.arguments)
+                RULES[type(item)](self, item)
             else:
                 neighbours = items[max(position - NEIGHBOURS, 0) : position + NEIGHBOURS + 1]
-                RULES["nest"](self, item, shrunk, neighbours)
+                RULES[Nest](self, item, shrunk, neighbours)
             lines.known.clear()
-            for buffer in [buffer for buffer in counted if last[buffer] == position]:
-                lines.add(f"release(ctx, {lines.name(buffer)})")
-                del counted[buffer]
+            if done := [x for x in needs[position] if x in counted and last[x] == position]:
+                lines.add(f"release_all(ctx, {', '.join(map(lines.name, done))})")
         if len(lines.text) == start:
             lines.add("pass")

@@ -14,7 +14,7 @@ from ad_compiler.codegen.cuda.kernels import Cursor
 from ad_compiler.codegen.cuda.placement import Placement, temporaries, variables
 from ad_compiler.codegen.cuda.scalars import Lines, refusal
 from ad_compiler.codegen.cuda.teams import Team
-from ad_compiler.codegen.kernels.lowering import Kernels, Message, Output
+from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
     Address,
     Buffer,
@@ -24,6 +24,7 @@ from ad_compiler.codegen.kernels.nests import (
     steps,
 )
 from ad_compiler.codegen.kernels.scalars import batches
+from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
@@ -72,9 +73,9 @@ class _Driver(Lines):
         self.placement, self.threads = Placement(program, threads), threads
         self.inputs = {x.memory for x in program.inputs.values() if isinstance(x, Buffer)}
         every = list(steps(program.items))
-        self.literals = {s.results[0]: s.attrs["literal"] for s in every if s.kind == "constant"}
-        self.sequences = {step.arguments[0] for step in every if step.kind == "record"}
-        captured = [step.blocks for step in every if step.kind == "function"]
+        self.literals = program.literals
+        self.sequences = {step.sequence for step in every if isinstance(step, ir.Lookup)}
+        captured = [step.blocks for step in every if isinstance(step, ir.Recursion)]
         self.lasting = {*program.outputs, *parts(captured)}
         self.allocated: set[Buffer] = set()
         self.slots: list[Buffer] = []  # those that the present function allocates
@@ -82,14 +83,12 @@ class _Driver(Lines):
         self.numbers: dict[Any, int] = {}
         self.recursions: dict[Any, str] = {}
 
-    def message(self, step: Step) -> int:
+    def message(self, step: ir.Check | ir.Display) -> int:
         if step not in self.numbers:
-            error, types = step.attrs.get("error"), tuple(step.attrs["types"])
-            if len(types) >= REPORT_WORDS:
+            if len(step.message.types) >= REPORT_WORDS:
                 raise CompileError("this message has too many parts", "Split it.", step.origin)
-            template = step.attrs["message" if error else "template"]
             self.numbers[step] = len(self.lowered.messages)
-            self.lowered.messages.append(Message(error, template, types, step.origin))
+            self.lowered.messages.append(step.message)
         return self.numbers[step]
 
     def kernel_name(self, text: str, threads: int) -> str:
@@ -156,9 +155,9 @@ class _Driver(Lines):
                 owned += (result for result in group.results if getattr(result, "counted", False))
                 self.origin = group.origin or self.origin
                 self.allocate(own)
-                if group.kind != "loop":
-                    self.fetch(group.arguments[:1] if group.kind == "check" else group.arguments)
-                getattr(self, f"_{group.kind}")(group, *group.arguments)
+                if not isinstance(group, ir.Loop):
+                    self.fetch(group.flag if isinstance(group, ir.Check) else group.arguments)
+                self.step(group)
             self.known.clear()
             if done := [x for x in owned if last[x] == position and x not in self.lasting]:
                 self.add(f"del {', '.join(map(self.name, done))}")
@@ -202,7 +201,7 @@ class _Driver(Lines):
     def spelled(self, thing: Any) -> str:
         if isinstance(thing, Address):
             return self.address(thing)
-        if type(thing) in (tuple, list):
+        if type(thing) in (tuple, list, ir.Matrix, ir.BatchAxis):
             return _listed(map(self.spelled, thing))
         if isinstance(thing, Buffer):
             return self.name(thing)
@@ -210,78 +209,85 @@ class _Driver(Lines):
             return self.extent(thing)
         return thing if isinstance(thing, str) else self.scalar(thing)
 
-    def define(self, step: Step, text: str) -> None:
-        self.add(f"{self.name(step.results[0])} = {text}")
+    def step(self, step: Step) -> None:
+        if (value := self._expression(step)) is not None:
+            return self.add(f"{', '.join(map(self.name, step.results))} = {value}")
+        match step:
+            case ir.If(flag, then, otherwise):
+                self.add(f"if {self.scalar(flag)}:")
+                self.nested(then)
+                self.add("else:")
+                self.nested(otherwise)
+            case ir.Loop():
+                self.fetch([step.start, step.stop])
+                self.add("while True:" if step.stop is None else kernels.loop_header(self, step))
+                if step.flag:
+                    self.add(f"    if not {self.value(step.flag)}: break")
+                self.nested(step.body)
+            case ir.StoreBlock(record, source, at):
+                self.add(f"{self.name(record)}.held[{at}] = {self.name(source)}")
+            case ir.StoreView(record, first, strides, at):
+                view = ", ".join(map(self.spelled, (first, *strides)))
+                self.add(f"{self.name(record)}.held[{at}] = {view}")
+            case ir.Report(report, source, shape):
+                self.add(f"{self.name(report)} = {self.spelled((source, shape))}")
+            case ir.Check(flag, shown):
+                self.fetch([value for value in shown if not isinstance(value, Var)])
+                self.add(f"if not {self.scalar(flag)}: run.fail({self._shown(step)})")
+            case ir.Display():
+                self.add(f"run.display({self._shown(step)})")
+            case ir.Recursion(arguments, label, body):
+                self.recursions[label] = name = self.fresh("recursive")
+                self.frame(f"def {name}({self.name(arguments)}):", body)
+            case ir.Return(results):
+                self.add(f"return {self.name(results)}")
+            case ir.Gemm():
+                self._gemm(step)
+            case ir.MaskGemm():
+                self._mask_gemm(step)
+            case ir.Nonzero(mask, count, found):
+                self._nonzero(mask, count, found)
+            case ir.RoutineCall():
+                self._routine(step)
+            case _:  # nothing is left to do for a buffer that has been mentioned
+                assert isinstance(step, ir.Declare), f"CUDA has no {type(step).__name__}"
 
-    def _let(self, step: Step, value: Any) -> None:
-        self.define(step, self.spelled(value))
+    def _expression(self, step: Step) -> str | None:
+        """What gives the results of a step, if the host needs only that."""
+        match step:
+            case ir.Assign(_, value) | ir.Take(_, value) | ir.Borrow(_, value) | ir.Point(_, value):
+                return self.spelled(value)
+            case ir.NewSequence(_, expected):
+                return f"run.sequence({self.scalar(expected)})"
+            case ir.Length(_, sequence):
+                return f"{self.name(sequence)}.length"
+            case ir.Append(_, sequence, layout):
+                return f"{self.name(sequence)}.append({layout.size})"
+            case ir.Lookup(_, sequence, index):
+                return f"{self.name(sequence)}.record({self.scalar(index)})"
+            case ir.Field(_, record, at):
+                return f"{self.name(record)}.field({at})"
+            case ir.LoadBlock() | ir.LoadView():
+                return f"{self.name(step.record)}.held[{step.at}]"
+            case ir.Recur(_, label, arguments):
+                return f"{self.recursions[label]}({self.name(arguments)})"
+        return None
 
-    _assign = _share = _take = _borrow = _point = _let
-
-    def _declare(self, step: Step) -> None:
-        """Nothing is left to do for a buffer that has been mentioned."""
-
-    _constant = _declare
-
-    def _if(self, step: Step, flag: Any) -> None:
-        self.add(f"if {self.scalar(flag)}:")
-        self.nested(step.blocks[0])
-        self.add("else:")
-        self.nested(step.blocks[1])
-
-    def _loop(self, step: Step, start: Any, stop: Any, flag: Var | None) -> None:
-        self.fetch([start, stop])
-        self.add("while True:" if stop is None else kernels.loop_header(self, step))
-        if flag:
-            self.add(f"    if not {self.value(flag)}: break")
-        self.nested(step.blocks[0])
-
-    def _sequence(self, step: Step, expected: Any) -> None:
-        self.define(step, f"run.sequence({self.scalar(expected)})")
-
-    def _length(self, step: Step, sequence: Buffer) -> None:
-        self.define(step, f"{self.name(sequence)}.length")
-
-    def _append(self, step: Step, sequence: Buffer) -> None:
-        self.define(step, f"{self.name(sequence)}.append({step.attrs['record'].size})")
-
-    def _record(self, step: Step, sequence: Buffer, index: Any) -> None:
-        self.define(step, f"{self.name(sequence)}.record({self.scalar(index)})")
-
-    def _field(self, step: Step, record: Buffer) -> None:
-        self.define(step, f"{self.name(record)}.field({step.attrs['at']})")
-
-    def _keep(self, step: Step, record: Buffer, *held: Any) -> None:
-        text = ", ".join(map(self.spelled, held))
-        self.add(f"{self.name(record)}.held[{step.attrs['at']}] = {text}")
-
-    _note = _keep
-
-    def _fetch(self, step: Step, record: Buffer) -> None:
-        names = ", ".join(map(self.name, step.results))
-        self.add(f"{names} = {self.name(record)}.held[{step.attrs['at']}]")
-
-    _recall = _fetch
-
-    def _report(self, step: Step, report: Buffer, block: Buffer, *shape: Any) -> None:
-        self.add(f"{self.name(report)} = {self.spelled((block, shape))}")
-
-    def _gemm(self, step: Step, batch: Any, extents: Any, matrices: Any) -> None:
-        target = matrices[-1][0].buffer
+    def _gemm(self, step: ir.Gemm) -> None:
+        target = step.matrices[-1].first.buffer
         name = self.kernel_name(library.product(target.dtype, self.threads), self.threads)
-        options = f"{step.attrs['accumulate']}, {target.memory in self.inputs}"
-        operands = ", ".join(map(self.spelled, (batch, extents, matrices)))
+        options = f"{step.accumulates}, {target.memory in self.inputs}"
+        operands = ", ".join(map(self.spelled, (step.batch, step.extents, step.matrices)))
         self.add(f"run.product({name}, {target.dtype.itemsize}, {operands}, {options})")
 
-    def _mask_gemm(self, step: Step, batch: Any, extents: Any, matrices: Any) -> None:
-        with batches(self, batch, matrices) as ((count, *gaps), (a, b, c)):
-            text, (m, n, _) = library.masking(c[0].buffer.dtype, self.threads), extents
+    def _mask_gemm(self, step: ir.MaskGemm) -> None:
+        with batches(self, step.batch, step.matrices) as ((count, *gaps), (a, b, c)):
+            text, (m, n, _) = library.masking(c[0].buffer.dtype, self.threads), step.extents
             strides = [x for gap, own in zip(gaps, (a, b, c), strict=True) for x in (gap, *own[1:])]
-            self.for_each(
-                text, count * m * n, self.address(c[0]), a[0], b[0], count, *extents, *strides
-            )
+            operands = a[0], b[0], count, *step.extents, *strides
+            self.for_each(text, count * m * n, self.address(c[0]), *operands)
 
-    def _nonzero(self, step: Step, mask: Address, count: Extent, found: Address) -> None:
+    def _nonzero(self, mask: Address, count: Extent, found: Address) -> None:
         length = sizes.floor_divide(count, library.NONZERO_RUNS) + library.TILE
         runs = sizes.floor_divide(count, length) + 1
         (counting, listing), counts = library.nonzero(self.threads), self.fresh("counts")
@@ -289,10 +295,9 @@ class _Driver(Lines):
         self.for_each(counting, runs, counts, mask, count, length, runs)
         self.for_each(listing, runs, self.address(found), counts, mask, count, length, runs)
 
-    def _routine(self, step: Step, *arguments: Any) -> None:
-        name, dtype = step.attrs["op"].name, arguments[0].buffer.dtype
-        *operands, result = (self.address(x) for x in arguments if isinstance(x, Address))
-        extents = arguments[len(operands) + 1 :]
+    def _routine(self, step: ir.RoutineCall) -> None:
+        name, dtype, extents = step.op.name, step.operands[0].buffer.dtype, step.extents
+        operands, result = list(map(self.address, step.operands)), self.address(step.outputs[0])
         if name in library.SCANS:
             text = library.scan(name, dtype, self.threads)
             self.for_each(text, extents[0] * extents[2], result, *operands, *extents)
@@ -306,31 +311,14 @@ class _Driver(Lines):
         else:
             raise refusal(name, step.origin)
 
-    def _shown(self, step: Step, shown: Sequence[Any]) -> str:
+    def _shown(self, step: ir.Check | ir.Display) -> str:
         texts = []
-        for value, kind in zip(shown, step.attrs["types"], strict=True):
+        for value, kind in zip(step.shown, step.message.types, strict=True):
             if kind.shape:
                 texts.append(f"run.read{self.spelled((value[0], repr(kind.dtype.name), value[1]))}")
             else:
                 texts.append(self.value(value) if isinstance(value, Var) else self.scalar(value))
         return f"failures + {self.message(step)}, {_listed(texts)}"
-
-    def _check(self, step: Step, flag: Any, *shown: Any) -> None:
-        self.fetch([value for value in shown if not isinstance(value, Var)])
-        self.add(f"if not {self.scalar(flag)}: run.fail({self._shown(step, shown)})")
-
-    def _display(self, step: Step, *shown: Any) -> None:
-        self.add(f"run.display({self._shown(step, shown)})")
-
-    def _function(self, step: Step) -> None:
-        self.recursions[step.attrs["label"]] = name = self.fresh("recursive")
-        self.frame(f"def {name}({self.name(step.results[0])}):", step.blocks[0])
-
-    def _return(self, step: Step, results: Buffer) -> None:
-        self.add(f"return {self.name(results)}")
-
-    def _recur(self, step: Step, arguments: Buffer) -> None:
-        self.define(step, f"{self.recursions[step.attrs['label']]}({self.name(arguments)})")
 
 
 def cuda_source(program: Kernels, order: Sequence[Var], threads: int) -> Lowered:

@@ -28,9 +28,18 @@ from ad_compiler.codegen.kernels.nests import (
     parts,
     steps,
     stores,
-    visited_range,
 )
 from ad_compiler.codegen.kernels.scalars import type_name
+from ad_compiler.codegen.kernels.steps import (
+    Append,
+    Assign,
+    Check,
+    Declare,
+    Field,
+    If,
+    Lookup,
+    Loop,
+)
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, Type
@@ -61,11 +70,11 @@ class Kernel(NamedTuple):
     others: list[Any]
 
 
-def loop_header(lines: Lines, step: Step) -> str:
+def loop_header(lines: Lines, step: Loop) -> str:
     """The `for` statement of a counted loop."""
-    start, stop, stride = visited_range(step)
+    start, stop, stride = step.visited_range
     bounds = f"{lines.extent(start)}, {lines.extent(stop)}, {stride}"
-    return f"for {lines.name(step.results[0])} in range({bounds}):"
+    return f"for {lines.name(step.index)} in range({bounds}):"
 
 
 def _register(dtype: DType) -> str:
@@ -86,7 +95,7 @@ def _elements(thing: Any) -> Iterator[Element]:
 
 class _Writer(Lines):
     def __init__(
-        self, team: Team, threads: int, dropped: Collection[Buffer], failure: Callable[[Step], int]
+        self, team: Team, threads: int, dropped: Collection[Buffer], failure: Callable[[Check], int]
     ) -> None:
         super().__init__()
         self.team, self.dropped, self.failure = team, dropped, failure
@@ -318,8 +327,8 @@ class _Writer(Lines):
         for item in items:
             if isinstance(item, Step):
                 self.origin = item.origin or self.origin
-                self.local.update(item.results if item.kind != "declare" else ())
-                getattr(self, f"_{item.kind}")(item, *item.arguments)
+                self.local.update(item.results if not isinstance(item, Declare) else ())
+                self.step(item)
             elif isinstance(item, Nest):
                 self.nest(item)
             else:
@@ -351,24 +360,42 @@ class _Writer(Lines):
                 self.barrier()
             self.add(f"row += i64(cuda.gridDim.x) * {per_block}")
 
-    def _let(self, step: Step, value: Any) -> None:
-        self.add(f"{self.name(step.results[0])} = {self.scalar(value)}")
+    def step(self, step: Step) -> None:
+        match step:
+            case Assign(target, value):
+                self.add(f"{self.name(target)} = {self.scalar(value)}")
+            case Check():
+                self._check(step)
+            case If(flag, then, otherwise):
+                self._branch(f"if {self.scalar(flag)}:", then)
+                self._branch("else:", otherwise)
+            case Loop():
+                header = "while True:" if step.stop is None else loop_header(self, step)
+                self._branch(header, step.body, step.flag)
+            case Append(target, sequence, layout):
+                cursor = self.name(Cursor(sequence))  # type: ignore[arg-type]
+                self.flush()
+                self.stored.add(Cursor(sequence))
+                self.add(f"{self.name(target)} = {cursor}")
+                self.add(f"{cursor} += {layout.size}")
+            case Lookup(target, sequence, index, layout):
+                offset = f"{self.scalar(index)} * {layout.size}"
+                self.add(f"{self.name(target)} = {self.name(sequence)} + {offset}")
+            case Field(target, record, at):
+                self.add(f"{self.name(target)} = {self.name(record)} + {at}")
+            case _:  # the host allocates whatever a kernel stores to
+                assert isinstance(step, Declare), f"{type(step).__name__} is for the host"
 
-    _assign = _let
-
-    def _declare(self, step: Step) -> None:
-        """The host allocates whatever a kernel stores to."""
-
-    def _check(self, step: Step, flag: Any, *shown: Any) -> None:
+    def _check(self, step: Check) -> None:
         self.flush()
         if self.in_step:  # a lane that has yet to read the status would skip its share of the above
             self.barrier()
         self.stored.add("status")
         self.names |= {"report": "report", "failures": "failures"}
-        with self.under(f"if not {self.scalar(flag)}:"):
+        with self.under(f"if not {self.scalar(step.flag)}:"):
             with self.first_lane():
                 for word, (value, kind) in enumerate(
-                    zip(shown, step.attrs["types"], strict=True), 1
+                    zip(step.shown, step.message.types, strict=True), 1
                 ):
                     wide = type_name(FLOAT64 if kind.dtype.kind == "f" else INT64)
                     self.add(f"store_{wide}(report, {word}, {wide}({self.scalar(value)}))")
@@ -385,42 +412,19 @@ class _Writer(Lines):
             self.block(items)
         self.known = {}
 
-    def _if(self, step: Step, flag: Any) -> None:
-        self._branch(f"if {self.scalar(flag)}:", step.blocks[0])
-        self._branch("else:", step.blocks[1])
-
-    def _loop(self, step: Step, start: Any, stop: Any, flag: Var | None) -> None:
-        self._branch(
-            "while True:" if stop is None else loop_header(self, step), step.blocks[0], flag
-        )
-
-    def _append(self, step: Step, sequence: Buffer) -> None:
-        cursor = self.name(Cursor(sequence))  # type: ignore[arg-type]
-        self.flush()
-        self.stored.add(Cursor(sequence))
-        self.add(f"{self.name(step.results[0])} = {cursor}")
-        self.add(f"{cursor} += {step.attrs['record'].size}")
-
-    def _record(self, step: Step, sequence: Buffer, index: Any) -> None:
-        offset = f"{self.scalar(index)} * {step.attrs['record'].size}"
-        self.add(f"{self.name(step.results[0])} = {self.name(sequence)} + {offset}")
-
-    def _field(self, step: Step, record: Buffer) -> None:
-        self.add(f"{self.name(step.results[0])} = {self.name(record)} + {step.attrs['at']}")
-
 
 def appended(team: Team) -> dict[Cursor, tuple[sizes.Extent, int]]:
     """How many records a kernel adds to each sequence, and their size."""
     found: dict[Cursor, tuple[sizes.Extent, int]] = {}
     for step, count in appends(team.body):
         assert count is not None
-        cursor = Cursor(step.arguments[0])
-        found[cursor] = found.get(cursor, (0,))[0] + count, step.attrs["record"].size
+        cursor = Cursor(step.sequence)
+        found[cursor] = found.get(cursor, (0,))[0] + count, step.layout.size
     return found
 
 
 def _written(
-    team: Team, placement: Placement, dropped: Collection[Buffer], failure: Callable[[Step], int]
+    team: Team, placement: Placement, dropped: Collection[Buffer], failure: Callable[[Check], int]
 ) -> _Writer:
     writer, private = (
         _Writer(team, placement.threads, dropped, failure),
@@ -440,7 +444,7 @@ def _written(
     return writer
 
 
-def kernel(team: Team, placement: Placement, failure: Callable[[Step], int]) -> Kernel:
+def kernel(team: Team, placement: Placement, failure: Callable[[Check], int]) -> Kernel:
     """`failure` numbers the checks."""
     private = {x for x in placement.private(team.body) if isinstance(x, Buffer) and x.is_temporary}
     writer = _written(team, placement, (), failure)

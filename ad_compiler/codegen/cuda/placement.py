@@ -12,7 +12,7 @@ from typing import Any
 
 from ad_compiler.codegen.cuda import teams
 from ad_compiler.codegen.cuda.teams import Team
-from ad_compiler.codegen.kernels.lowering import Kernels
+from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
     Buffer,
     Compute,
@@ -32,22 +32,20 @@ LONGEST_SEQUENTIAL_NEST = 256
 # Longer kernels take numba more than proportionally longer to compile.
 MOST_REGION_ITEMS = 48
 
-_SCALAR_STEPS = ("let", "assign")
-_CONTROL_STEPS = ("if", "loop")
 _SEQUENTIAL_STEPS = (
-    *_SCALAR_STEPS,
-    *_CONTROL_STEPS,
-    "append",
-    "check",
-    "declare",
-    "field",
-    "record",
+    ir.Assign,
+    ir.If,
+    ir.Loop,
+    ir.Append,
+    ir.Check,
+    ir.Declare,
+    ir.Field,
+    ir.Lookup,
 )
 # These give the device no work, so they need not wait for the kernel that is being collected.
 _BOOKKEEPING_STEPS = (
-    *_SCALAR_STEPS,
-    *("borrow", "constant", "declare", "fetch", "field", "keep", "length", "note", "point"),
-    *("recall", "record", "sequence", "share", "take"),
+    *(ir.Assign, ir.Borrow, ir.Declare, ir.Field, ir.Length, ir.LoadBlock, ir.LoadView),
+    *(ir.Lookup, ir.NewSequence, ir.Point, ir.StoreBlock, ir.StoreView, ir.Take),
 )
 
 
@@ -67,17 +65,16 @@ def temporaries(thing: Any) -> list[Buffer]:
     return [x for x in dict.fromkeys(parts(thing)) if isinstance(x, Buffer) and x.is_temporary]
 
 
-def appends(items: Sequence[Item], times: Any = 1) -> Iterator[tuple[Step, Extent | None]]:
+def appends(items: Sequence[Item], times: Any = 1) -> Iterator[tuple[ir.Append, Extent | None]]:
     """Each `append`, and how often it runs, if that is known before the items start."""
     for step in items:
         if not isinstance(step, Step):
             continue
-        if step.kind == "append":
+        if isinstance(step, ir.Append):
             yield step, times
         count = None
-        if step.kind == "loop" and step.arguments[2] is None and times is not None:
-            trips = sizes.trip_count(step.arguments[0], step.arguments[1], step.attrs["step"])
-            count = times * sizes.maximum(trips, 0)
+        if isinstance(step, ir.Loop) and step.flag is None and times is not None:
+            count = times * sizes.maximum(step.trips, 0)
         for block in step.blocks:
             yield from appends(block, count)
 
@@ -90,7 +87,7 @@ def _is_sequential(control: Step) -> bool:
     counts = [count for _, count in appends([control])]
     asked_of_host = [counts, [buffer.shape for buffer in temporaries(control)]]
     return (
-        all(step.kind in _SEQUENTIAL_STEPS and not _shows_array(step) for step in inside)
+        all(map(_needs_no_host, inside))
         and all(
             teams.is_static(x) and teams.iterations(x) <= LONGEST_SEQUENTIAL_NEST for x in nests
         )
@@ -99,16 +96,18 @@ def _is_sequential(control: Step) -> bool:
     )
 
 
-def _shows_array(step: Step) -> bool:
-    return step.kind == "check" and any(kind.shape for kind in step.attrs["types"])
+def _needs_no_host(step: Step) -> bool:
+    if isinstance(step, ir.Check):
+        return not any(kind.shape for kind in step.message.types)
+    return isinstance(step, _SEQUENTIAL_STEPS) and not isinstance(step, ir.Constant)
 
 
 def _is_control(item: Item) -> bool:
-    return isinstance(item, Step) and item.kind in _CONTROL_STEPS
+    return isinstance(item, ir.If | ir.Loop)
 
 
 class Placement:
-    def __init__(self, kernels: Kernels, threads: int) -> None:
+    def __init__(self, kernels: ir.Kernels, threads: int) -> None:
         self.threads = threads
         self.on_device: set[Var] = set()
         self._slots: dict[Var, Buffer] = {}
@@ -145,12 +144,13 @@ class Placement:
         )
 
     def _runs_on_device(self, step: Step) -> bool:
-        if step.kind in _SCALAR_STEPS:
+        if isinstance(step, ir.Assign):
             return self._needs_device([step.results, step.arguments])
-        if step.kind == "loop":
-            return step in self._sequential
-        is_able = step in self._sequential or (step.kind == "check" and not _shows_array(step))
-        return is_able and self._needs_device(step.arguments[0])
+        if isinstance(step, ir.Check):
+            return _needs_no_host(step) and self._needs_device(step.flag)
+        return step in self._sequential and (
+            not isinstance(step, ir.If) or self._needs_device(step.flag)
+        )
 
     def _is_small(self, item: Item) -> bool:
         if isinstance(item, Nest):
@@ -189,7 +189,7 @@ class Placement:
                     region = []
                 region.append(item)
                 continue
-            is_bookkeeping = isinstance(item, Step) and item.kind in _BOOKKEEPING_STEPS
+            is_bookkeeping = isinstance(item, _BOOKKEEPING_STEPS)
             if not is_bookkeeping or self._needs_device(
                 [item, [x.shape for x in temporaries(item)]]
             ):

@@ -20,6 +20,7 @@ from ad_compiler.codegen.kernels.nests import (
     Store,
     parts,
 )
+from ad_compiler.codegen.kernels.steps import Let
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import Block, Const, Node, Op, Operand, Var, captured, type_of, uses
@@ -73,10 +74,9 @@ class Emitter:
         self.last_use.update(dict.fromkeys(results, len(block.nodes)))
         self.demand.update(results)
 
-    def step(self, kind: str, *arguments: Any, **fields: Any) -> Step:
-        step = Step(kind, list(arguments), origin=self.origin, **fields)
+    def add(self, step: Step) -> None:
+        step.origin = self.origin
         self.schedule.add(step)
-        return step
 
     def sole_user(self, var: Var) -> Node | None:
         return self._last_user.get(var) if self.demand[var] == 1 else None
@@ -94,7 +94,7 @@ class Emitter:
 
     def define(self, var: Var, array: Array) -> None:
         if var.type.is_scalar:
-            self.step("let", array.at(()), results=[var])
+            self.add(Let(var, array.at(())))
             return
         is_cheap = array.cost <= CHEAPER_THAN_MEMORY and len(array.reads) <= 1
         is_repeated = self.demand[var] > 1 and (not is_cheap or var in self.needs_memory)

@@ -18,6 +18,7 @@ from ad_compiler.codegen.kernels.nests import (
     slab,
     stores,
 )
+from ad_compiler.codegen.kernels.steps import Let
 from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import Var
 
@@ -49,13 +50,13 @@ class Schedule:
         return self._effects[id(item)][1:]
 
     def _depends(self, later: Item, earlier: Item) -> bool:
-        if isinstance(earlier, Step) and earlier.barrier:
+        if isinstance(earlier, Step) and earlier.is_barrier:
             return True
         (used, changed), (used_before, changed_before) = self._uses(later), self._uses(earlier)
         return not (used.isdisjoint(changed_before) and changed.isdisjoint(used_before))
 
     def _place(self, body: list[Any], item: Item, loops: tuple[Nest, ...]) -> None:
-        if isinstance(item, Step) and item.kind != "let":
+        if isinstance(item, Step) and not isinstance(item, Let):
             return body.append(item)
         first = max(len(body) - WINDOW, 0)
         earlier = range(len(body) - 1, first - 1, -1)

@@ -7,22 +7,33 @@ the pool, of which the receiver gets a counted reference, so crossing copies not
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ad_compiler.codegen.kernels import steps
 from ad_compiler.codegen.kernels.arrays import Strided, dense_strides
 from ad_compiler.codegen.kernels.emitter import Emitter
 from ad_compiler.codegen.kernels.independence import summed_arrays
-from ad_compiler.codegen.kernels.nests import Buffer, Item, parts
+from ad_compiler.codegen.kernels.nests import Address, Buffer, Item, Step, parts
 from ad_compiler.codegen.kernels.operations import lower_primitive
 from ad_compiler.codegen.kernels.records import Record
 from ad_compiler.codegen.kernels.reuse import reuse_buffers
+from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
+from ad_compiler.codegen.kernels.verify import verify
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases, is_memory
-from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, as_operand, mentioned, type_of
-from ad_compiler.ir.origin import Origin
+from ad_compiler.ir.nodes import (
+    Block,
+    Const,
+    Function,
+    Node,
+    Operand,
+    Var,
+    as_operand,
+    mentioned,
+    type_of,
+)
 from ad_compiler.ir.types import INDEX, INT64, DType, Storage, Type
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import is_view
@@ -42,23 +53,6 @@ class _Carrier(NamedTuple):
     strides: Sequence[Var] = ()
 
 
-class Message(NamedTuple):
-    """`template.format(*values)`, for values of `types` that the context's words describe."""
-
-    error: type[BaseException] | None
-    template: str
-    types: Sequence[Type]
-    origin: Origin | None
-
-
-@dataclass
-class Output:
-    """Unless the shape `is_known` on entry, the program gives an address and the extents."""
-
-    type: Type
-    is_known: bool
-
-
 class Lowerer(Emitter):
     outer: Any
 
@@ -66,6 +60,8 @@ class Lowerer(Emitter):
         super().__init__(block, aliases, outer)
         self.strided: set[Any] = outer.strided if outer else _strided_classes(aliases)
         self.recursions: dict[Any, Node] = outer.recursions if outer else {}
+        self.functions: dict[Function, Kernels] = outer.functions if outer else {}
+        self.given_bundles: dict[Any, Buffer] = {}  # the sequences that the caller has made
 
     def run(self) -> None:
         for self.position, node in enumerate(self.block.nodes):  # noqa: B020
@@ -91,7 +87,7 @@ class Lowerer(Emitter):
             return _Carrier(Var(like))
         if like.is_tiny:
             carrier = self.temporary(like.dtype, like.shape)
-            self.step("declare", results=[carrier.buffer])
+            self.add(steps.Declare(carrier.buffer))
             return _Carrier(carrier)
         if not like.is_reference:
             return _Carrier(_pointer())
@@ -123,7 +119,7 @@ class Lowerer(Emitter):
     def _send(self, operands: Sequence[Operand], carriers: Sequence[_Carrier]) -> None:
         pairs = list(zip(operands, carriers, strict=True))
         stacked = [carrier.holder for carrier in carriers if isinstance(carrier.holder, Strided)]
-        sources = {}
+        sources: dict[Any, Any] = {}
         for operand, (holder, _, _) in pairs:  # all are read before any carrier is written
             if isinstance(holder, Strided):
                 source = self.stretched(self.array(operand), holder.shape)
@@ -133,20 +129,20 @@ class Lowerer(Emitter):
                 )
                 sources[holder] = self.copied(source) if clashes else source
             elif isinstance(holder, Buffer):
-                sources[holder] = self._block_of(operand)  # type: ignore[index, assignment]
+                sources[holder] = self._block_of(operand)
         for operand, (holder, data, strides) in pairs:
             if isinstance(holder, Var):
-                self.step("assign", operand, results=[holder])
+                self.add(steps.Assign(holder, operand))
             elif isinstance(holder, Strided):
                 if sources[holder] != holder:
                     self.fill(holder, sources[holder])
             else:
-                self.step("share", sources[holder], results=[holder])
+                self.add(steps.Share(holder, sources[holder]))
             if data is not None:
                 view = self.lookup(operand)
-                self.step("point", view.address, results=[data])
+                self.add(steps.Point(data, view.address))
                 for var, stride in zip(strides, view.strides, strict=True):
-                    self.step("assign", as_operand(stride), results=[var])
+                    self.add(steps.Assign(var, as_operand(stride)))
 
     def _reference(self, var: Var, data: Buffer, strides: Sequence[Var]) -> Strided:
         is_dense = self.aliases.find(var) not in self.strided
@@ -156,56 +152,57 @@ class Lowerer(Emitter):
     def _receive(self, var: Var, carrier: _Carrier) -> None:
         holder, (dtype, shape, storage) = carrier.holder, var.type
         if isinstance(holder, Var):
-            self.step("assign", holder, results=[var])
+            if holder is not var:
+                self.add(steps.Assign(var, holder))
         elif isinstance(holder, Strided):
             self.values[var] = holder
         elif storage is Storage.VALUE:
-            self.step("take", holder, results=[block := _pointer(dtype, shape, counted=True)])
+            self.add(steps.Take(block := _pointer(dtype, shape, counted=True), holder))
             self.values[var] = Strided.of(block)
         else:
             group = self.aliases.find(var)
-            self.step("take", holder, results=[block := _pointer(counted=True, memory=group)])
+            self.add(steps.Take(block := _pointer(counted=True, memory=group), holder))
             self.values[var] = block
             if carrier.data is not None:
-                self.step(
-                    "take",
-                    carrier.data,
-                    results=[data := _pointer(dtype, shape, owner=block, memory=group)],
-                )
+                data = _pointer(dtype, shape, owner=block, memory=group)
+                self.add(steps.Take(data, carrier.data))
                 strides = [Var(INDEX) for _ in shape]
                 for own, carried in zip(strides, carrier.strides, strict=True):
-                    self.step("assign", carried, results=[own])
+                    self.add(steps.Assign(own, carried))
                 self.values[var] = self._reference(var, data, strides)
 
-    def _finish(
-        self, node: Node, kind: str, carriers: Sequence[_Carrier], *arguments: Any, **fields: Any
-    ) -> None:
-        self.step(kind, *arguments, barrier=True, **fields)
+    def _finish(self, node: Node, step: Step, carriers: Sequence[_Carrier]) -> None:
+        self.add(step)
         for result, carrier in zip(node.results, carriers, strict=True):
             self._receive(result, carrier)
 
     def _if(self, node: Node) -> None:
         self.before_changing(self.aliases.stores(node), own_use=True)
-        carriers = [self._carrier(result.type) for result in node.results]
-        blocks = [self._region(region, (), carriers) for region in node.regions]
-        self._finish(node, "if", carriers, *node.operands, blocks=blocks)
+        carriers = [
+            _Carrier(x) if x.type.is_scalar else self._carrier(x.type) for x in node.results
+        ]
+        then, otherwise = (self._region(region, (), carriers) for region in node.regions)
+        self._finish(node, steps.If(node.operands[0], then, otherwise), carriers)
 
     def _loop(self, node: Node) -> None:
-        (body,), attrs = node.regions, node.attrs | {"carries": bool(node.operands)}
+        (body,), attrs = node.regions, node.attrs
         self.before_changing(self.aliases.stores(node), own_use=True)
         carriers = [self._carrier(param.type) for param in body.params[1:]]
         self._send(node.operands, carriers)
-        if switches.optimizes() and (summed := summed_arrays(node, self.aliases)) is not None:
-            attrs = attrs | {"summed": [self.lookup(root).buffer for root in summed]}
-        flag = carriers[0].holder if attrs["guarded"] else None
-        bounds = (attrs["start"], attrs["stop"], flag)
-        blocks = [self._region(body, carriers, carriers)]
-        self._finish(
-            node, "loop", carriers, *bounds, results=[body.params[0]], attrs=attrs, blocks=blocks
+        summed = summed_arrays(node, self.aliases) if switches.optimizes() else None
+        buffers = [self.lookup(root).buffer for root in summed or ()]
+        fields: Any = (
+            *(body.params[0], attrs["start"], attrs["stop"], attrs["step"]),
+            carriers[0].holder if attrs["guarded"] else None,
+            *(attrs["reverse"], bool(carriers), self._region(body, carriers, carriers)),
         )
+        if summed is None:
+            return self._finish(node, steps.Loop(*fields), carriers)
+        loop = steps.ParallelLoop(*fields, summed=buffers, is_batched="batches" in attrs)  # type: ignore[misc]
+        self._finish(node, loop, carriers)
 
     def _new_sequence(self, expected: Operand, group: Any = None) -> Buffer:
-        self.step("sequence", expected, results=[sequence := _pointer(counted=True, memory=group)])
+        self.add(steps.NewSequence(sequence := _pointer(counted=True, memory=group), expected))
         return sequence
 
     def _sequence(self, node: Node) -> None:
@@ -214,7 +211,7 @@ class Lowerer(Emitter):
         )
 
     def _length(self, node: Node) -> None:
-        self.step("length", self.lookup(node.operands[0]), results=[node.result])
+        self.add(steps.Length(node.result, self.lookup(node.operands[0])))
 
     def _append(self, node: Node) -> None:
         sequence, *fields = node.operands
@@ -225,33 +222,23 @@ class Lowerer(Emitter):
         record, places = _pointer(owner=sequence), Record.of(layout)
         blocks = {k: self._block_of(x) for k, x in enumerate(fields) if not layout[k].is_tiny}
         changes = frozenset([sequence.memory])
-        self.step("append", sequence, results=[record], attrs={"record": places}, changes=changes)
+        self.add(steps.Append(record, sequence, places, changes=changes))
         for position, (operand, field) in enumerate(zip(fields, layout, strict=True)):
             start = places.contents[position]
             if field.is_tiny:
                 self.fill(self._field(record, start, field, sequence.memory), self.array(operand))
                 continue
-            self.step(
-                "keep",
-                record,
-                blocks[position],
-                attrs={"at": places.blocks[position]},
-                changes=changes,
-            )
+            at = places.blocks[position]
+            self.add(steps.StoreBlock(record, blocks[position], at, changes=changes))
             if field.is_reference:
                 view = self.lookup(operand)
-                self.step(
-                    "note",
-                    record,
-                    view.address,
-                    *view.strides,
-                    attrs={"at": start},
-                    changes=changes,
+                self.add(
+                    steps.StoreView(record, view.address, view.strides, start, changes=changes)
                 )
 
     def _field(self, record: Buffer, start: int, field: Type, group: Any) -> Strided:
         buffer = _pointer(field.dtype, field.shape, owner=record.owner, is_field=True, memory=group)
-        self.step("field", record, results=[buffer], attrs={"at": start})
+        self.add(steps.Field(buffer, record, start))
         return Strided.of(buffer)
 
     def _get(self, node: Node) -> None:
@@ -262,7 +249,7 @@ class Lowerer(Emitter):
         self, sequence: Buffer, index: Operand, layout: Sequence[Type], wanted: dict[int, Var]
     ) -> None:
         record, places = _pointer(owner=sequence), Record.of(layout)
-        self.step("record", sequence, index, results=[record], attrs={"record": places})
+        self.add(steps.Lookup(record, sequence, index, places))
         for position, var in wanted.items():
             dtype, shape, storage = var.type
             if layout[position].is_tiny:
@@ -276,29 +263,62 @@ class Lowerer(Emitter):
                 if group is None
                 else _pointer(counted=True, memory=group)
             )
-            self.step("fetch", record, results=[block], attrs={"at": places.blocks[position]})
+            self.add(steps.LoadBlock(block, record, places.blocks[position]))
             self.values[var] = Strided.of(block) if group is None else block
             if storage is Storage.REFERENCE:
                 data, strides = (
                     _pointer(dtype, shape, owner=block, memory=group),
                     [Var(INDEX) for _ in shape],
                 )
-                self.step(
-                    "recall",
-                    record,
-                    results=[data, *strides],
-                    attrs={"at": places.contents[position]},
-                )
+                self.add(steps.LoadView(data, strides, record, places.contents[position]))
                 self.values[var] = self._reference(var, data, strides)
 
-    def _packed(self, operands: Sequence[Operand], like: Sequence[Var]) -> Buffer:
+    def _packed(self, operands: Sequence[Operand], like: Sequence[Operand]) -> Buffer:
         """Arguments and results of a recursive function travel as a sequence of one record."""
         self._pack(sequence := self._new_sequence(Const(1, INT64)), operands, _layout(like))
         return sequence
 
     def _bundle(self, node: Node) -> None:
         adjoint = node.attrs["adjoint"]
-        self.values[node.result] = self._packed(node.operands, adjoint.body.params[: adjoint.saved])
+        like = adjoint.body.params[: adjoint.saved] if adjoint else node.operands
+        if sequence := self.given_bundles.get(node.result):
+            self._pack(sequence, node.operands, _layout(like))
+        self.values[node.result] = sequence or self._packed(node.operands, like)
+
+    def _unbundle(self, node: Node) -> None:
+        bundle, fields = self.lookup(node.operands[0]), dict(enumerate(node.results))
+        self._unpack(bundle, Const(0, INT64), _layout(node.results), fields)
+
+    def _call(self, node: Node) -> None:
+        function, changed = node.attrs["function"], self.aliases.stores(node)
+        if function not in self.functions:
+            self.functions[function] = _lower_function(function, self.functions)
+        kernels = self.functions[function]
+        self.before_changing(changed, own_use=True)
+        operands, outputs = list(map(self._argument, node.operands)), []
+        for result in node.results:
+            if is_memory(result):
+                outputs.append(self._new_sequence(Const(1, INT64), self.aliases.find(result)))
+            else:
+                outputs.append(self.temporary(*result.type[:2]).buffer)
+        changes = changed.union(output.memory for output in outputs)
+        self.add(steps.Call(kernels, operands, outputs, changes=changes))
+        for result, output in zip(node.results, outputs, strict=True):
+            if is_memory(result):
+                self.values[result] = output
+            else:
+                self.define(result, Strided.of(output))
+
+    def _argument(self, operand: Any) -> Operand | Address:
+        if type_of(operand).is_scalar:
+            return operand
+        if isinstance(held := self.lookup(operand), Buffer):
+            return Address(held)
+        if not (isinstance(held, Strided) and held.is_dense):
+            assert operand.type.is_value, "a reference with gaps is passed to a function"
+            held = self.copied(held)
+            self.values.update({operand: held} if operand in self.values else {})
+        return held.address
 
     def _recursive(self, node: Node) -> None:
         (body,), label = node.regions, node.attrs["label"]
@@ -309,21 +329,15 @@ class Lowerer(Emitter):
             arguments, Const(0, INT64), _layout(body.params), dict(enumerate(body.params))
         )
         inner.run()
-        inner.step("return", inner._packed(body.results, node.results), barrier=True)
-        self.step(
-            "function",
-            results=[arguments],
-            attrs={"label": label},
-            blocks=[inner.schedule.items],
-            barrier=True,
-        )
+        inner.add(steps.Return(inner._packed(body.results, node.results)))
+        self.add(steps.Recursion(arguments, label, inner.schedule.items))
         self._recur(node)
 
     def _recur(self, node: Node) -> None:
         target, results = self.recursions[node.attrs["label"]], _pointer(counted=True)
         self.before_changing(self.aliases.stores(node))
         arguments = self._packed(node.operands, target.regions[0].params)
-        self.step("recur", arguments, results=[results], attrs=node.attrs, barrier=True)
+        self.add(steps.Recur(results, node.attrs["label"], arguments))
         self._unpack(
             results, Const(0, INT64), _layout(target.results), dict(enumerate(node.results))
         )
@@ -335,19 +349,21 @@ class Lowerer(Emitter):
 
     def _check(self, node: Node) -> None:
         flag, *details = node.operands
-        attrs = node.attrs | {"types": list(map(type_of, details))}
+        error, template = node.attrs["error"], node.attrs["message"]
+        message = Message(error, template, tuple(map(type_of, details)), node.origin)
         shown = self._shown(details)
         for buffer in (part for part in parts(shown) if isinstance(part, Buffer)):
             buffer.is_shared = True  # not on the stack: the message is made after the return
-        self.step("check", flag, *shown, attrs=attrs, barrier=True)
+        self.add(steps.Check(flag, shown, message))
 
     def _display(self, node: Node) -> None:
-        attrs = node.attrs | {"types": list(map(type_of, node.operands))}
-        self.step("display", *self._shown(node.operands), attrs=attrs, barrier=True)
+        types = tuple(map(type_of, node.operands))
+        message = Message(None, node.attrs["template"], types, node.origin)
+        self.add(steps.Display(self._shown(node.operands), message))
 
 
-def _layout(variables: Sequence[Var]) -> tuple[Type, ...]:
-    return memory.layout_of([var.type for var in variables])
+def _layout(variables: Sequence[Operand]) -> tuple[Type, ...]:
+    return memory.layout_of(list(map(type_of, variables)))
 
 
 def _strided_classes(aliases: Aliases) -> set[Any]:
@@ -361,45 +377,65 @@ def _strided_classes(aliases: Aliases) -> set[Any]:
     return aliases.borrowed | {aliases.find(var) for var in aliases.crossing if not is_dense(var)}
 
 
-@dataclass
-class Kernels:
-    """A program as items. It is given `inputs`, then an array for each output to fill."""
+def _lowered(name: str, lowerer: Lowerer, inputs: dict[Var, Var | Buffer]) -> Kernels:
+    lowerer.run()
+    outputs: dict[Buffer, Output] = {}
+    for result in lowerer.block.results:
+        array: Any = lowerer.array(result)
+        shape = type_of(result).shape
+        if result in lowerer.given_bundles:
+            outputs[array] = Output(type_of(result), True)
+        elif is_memory(result) or not set(mentioned(shape)) <= inputs.keys():
+            report = _pointer(INT64, (1 + len(shape),))
+            lowerer.add(steps.Report(report, lowerer._block_of(result), shape))
+            outputs[report] = Output(type_of(result), False)
+        else:
+            is_whole = isinstance(array, Strided) and array.is_whole and not array.buffer.is_shared
+            if not (is_whole and array.buffer in lowerer.buffers and array.buffer not in outputs):
+                array = lowerer.copied(array)
+            outputs[array.buffer] = Output(type_of(result), True)
+    if switches.optimizes():
+        reuse_buffers(lowerer.schedule.items, outputs)
+    return Kernels(name, lowerer.schedule.items, inputs, outputs)
 
-    items: list[Item]
-    inputs: dict[Var, Var | Buffer]
-    outputs: dict[Buffer, Output]
+
+def _given_array(lowerer: Lowerer, param: Var) -> Buffer:
+    group = lowerer.aliases.find(param) if is_memory(param) else None
+    buffer = _pointer(*param.type[:2], memory=group)
+    lowerer.values[param] = Strided.of(buffer)
+    return buffer
+
+
+def _lower_function(function: Function, known: dict[Function, Kernels]) -> Kernels:
+    body = function.body
+    lowerer = Lowerer(body, Aliases(body), None)
+    lowerer.functions = known
+    inputs: dict[Var, Var | Buffer] = {}
+    for param in body.params:
+        if param.type.storage is Storage.SEQUENCE:
+            inputs[param] = lowerer.values[param] = _pointer(memory=lowerer.aliases.find(param))
+        else:
+            inputs[param] = param if param.type.is_scalar else _given_array(lowerer, param)
+    for bundle in filter(is_memory, body.results):
+        lowerer.given_bundles[bundle] = _pointer(memory=lowerer.aliases.find(bundle))
+    return _lowered(function.name, lowerer, inputs)
 
 
 def lower(body: Block, arrays: Collection[Var] = ()) -> Kernels:
     """The parameters among `arrays` arrive as arrays even if they are scalars."""
-    lowerer = Lowerer(body, Aliases(body), None)
+    lowerer, arrays = Lowerer(body, Aliases(body), None), set(arrays)
     inputs: dict[Var, Var | Buffer] = {}
     for param in body.params:
         inputs[param] = param
         if param.type.storage is Storage.SEQUENCE:
-            inputs[param] = Var(INDEX)
+            inputs[param] = address = Var(INDEX)
             lowerer.values[param] = sequence = _pointer(memory=lowerer.aliases.find(param))
-            lowerer.step("borrow", inputs[param], results=[sequence])
+            lowerer.add(steps.Borrow(sequence, address))
         elif not param.type.is_scalar or param in arrays:
-            group = lowerer.aliases.find(param) if param.type.is_reference else None
-            inputs[param] = buffer = _pointer(*param.type[:2], memory=group)
-            lowerer.values[param] = Strided.of(buffer)
+            inputs[param] = buffer = _given_array(lowerer, param)
             if param.type.is_scalar and param in lowerer.last_use:
                 lowerer.define(param, Strided.of(buffer))
-    lowerer.run()
-    outputs: dict[Buffer, Output] = {}
-    for result in body.results:
-        array: Any = lowerer.array(result)
-        shape = type_of(result).shape
-        if is_memory(result) or not set(mentioned(shape)) <= inputs.keys():
-            report = _pointer(INT64, (1 + len(shape),))
-            lowerer.step("report", report, lowerer._block_of(result), *shape, barrier=True)
-            outputs[report] = Output(type_of(result), False)
-            continue
-        is_whole = isinstance(array, Strided) and array.is_whole and not array.buffer.is_shared
-        if not (is_whole and array.buffer in lowerer.buffers - outputs.keys()):
-            array = lowerer.copied(array)
-        outputs[array.buffer] = Output(type_of(result), True)
-    if switches.optimizes():
-        reuse_buffers(lowerer.schedule.items, outputs)
-    return Kernels(lowerer.schedule.items, inputs, outputs)
+    kernels = _lowered("entry", lowerer, inputs)
+    if switches.verifies():
+        verify(kernels)
+    return kernels

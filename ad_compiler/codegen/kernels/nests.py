@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
 from ad_compiler.ir import sizes
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Operand, Var
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Extent, Shape, Size
@@ -109,18 +110,61 @@ class Nest:
     origin: Origin | None = None
 
 
-@dataclass(eq=False)
-class Step:
-    """Anything else. `changes` is the memory that it writes; a `barrier` is never passed."""
+def result() -> Any:
+    """Marks a field of a step that the step defines."""
+    return field(metadata={"role": "result"})
 
-    kind: str
-    arguments: list[Any] = field(default_factory=list)
-    results: list[Any] = field(default_factory=list)
-    attrs: dict[str, Any] = field(default_factory=dict)
-    blocks: list[list[Item]] = field(default_factory=list)
-    changes: frozenset[Any] = frozenset()
-    barrier: bool = False
-    origin: Origin | None = None
+
+def block() -> Any:
+    return field(metadata={"role": "block"})
+
+
+def attribute() -> Any:
+    """Marks a field that mentions no variable and no buffer."""
+    return field(metadata={"role": "attribute"})
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    """Anything else: see steps.py. `changes` is the memory that it writes."""
+
+    is_barrier: ClassVar[bool] = False  # no item is moved past it
+    argument_fields: ClassVar[tuple[str, ...]]
+    result_fields: ClassVar[tuple[str, ...]]
+    block_fields: ClassVar[tuple[str, ...]]
+
+    changes: frozenset[Any] = field(default=frozenset(), metadata={"role": "attribute"})
+    origin: Origin | None = field(default=None, metadata={"role": "attribute"})
+
+    @property
+    def arguments(self) -> list[Any]:
+        return [getattr(self, name) for name in self.argument_fields]
+
+    @property
+    def results(self) -> list[Any]:
+        return _gather([getattr(self, name) for name in self.result_fields], [])
+
+    @property
+    def blocks(self) -> list[list[Item]]:
+        return [getattr(self, name) for name in self.block_fields]
+
+    @property
+    def effects(self) -> Effect:
+        """Its own, without those of its blocks."""
+        return Effect.NONE
+
+
+S = TypeVar("S", bound=Step)
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(result, block, attribute))
+def step_class(cls: type[S]) -> type[S]:
+    """A dataclass whose fields are arguments, unless they are marked as something else."""
+    cls = dataclass(eq=False)(cls)
+    roles = {each.name: each.metadata.get("role", "argument") for each in fields(cls)}
+    for role in ("argument", "result", "block"):
+        setattr(cls, f"{role}_fields", tuple(name for name in roles if roles[name] == role))
+    return cls
 
 
 Item: TypeAlias = Nest | Store | Step
@@ -143,11 +187,11 @@ def _gather(things: Any, found: list[Any]) -> list[Any]:
             _gather(thing.operands, found)
         elif kind is Nest:
             _gather((thing.extent, thing.body), found)
-        elif kind is Step:
-            _gather((thing.arguments, thing.results, thing.blocks), found)
         elif isinstance(thing, (tuple, list)):
             found += [thing] if kind is Element else ()
             _gather(thing, found)
+        elif isinstance(thing, Step):
+            _gather((thing.arguments, thing.results, thing.blocks), found)
     return found
 
 
@@ -158,14 +202,6 @@ def steps(items: Sequence[Item]) -> Iterator[Step]:
             yield item
             for block in item.blocks:
                 yield from steps(block)
-
-
-def visited_range(loop: Step) -> tuple[Extent, Any, int]:
-    """The start, stop and step of a loop's indices as they are taken. A `while` has no stop."""
-    (start, stop, _), step = loop.arguments, loop.attrs["step"]
-    if not loop.attrs["reverse"]:
-        return start, stop, step
-    return start + (sizes.trip_count(start, stop, step) - 1) * step, start - step, -step
 
 
 def nests_in(items: Sequence[Item]) -> Iterator[Nest | Store]:

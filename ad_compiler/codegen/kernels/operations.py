@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ad_compiler.codegen.kernels import arrays
+from ad_compiler.codegen.kernels import arrays, steps
 from ad_compiler.codegen.kernels.arrays import Array, Indices, Lazy, Strided
 from ad_compiler.codegen.kernels.emitter import Emitter
 from ad_compiler.codegen.kernels.nests import Buffer, Compute, Element, Pick, Store
+from ad_compiler.codegen.kernels.steps import BatchAxis, Matrix
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Node, Operand, as_operand, type_of
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import INT64, DType
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Routine, has_effect
+from ad_compiler.primitives.core import Routine
 
 # Up to this many multiplications, plain loops beat a call of the library's matrix product.
 LARGEST_LOOPED_PRODUCT = 256
@@ -146,7 +147,7 @@ def _join(emitter: Emitter, node: Node) -> Array:
 @_lowers(memory.constant)
 def _constant(emitter: Emitter, node: Node) -> Array:
     buffer = Buffer(*node.result.type[:2], is_temporary=False)
-    emitter.step("constant", results=[buffer], attrs=node.attrs)
+    emitter.add(steps.Constant(buffer, node.attrs["literal"]))
     return Strided.of(buffer)
 
 
@@ -159,7 +160,7 @@ def _arange(emitter: Emitter, node: Node) -> Array:
 def _nonzero(emitter: Emitter, node: Node) -> Array:
     mask = emitter.dense(emitter.array(node.operands[0]))
     found = emitter.temporary(INT64, node.result.type.shape)
-    emitter.step("nonzero", mask.address, mask.shape[0], found.address, changes=found.reads)
+    emitter.add(steps.Nonzero(mask.address, mask.shape[0], found.address, changes=found.reads))
     return found
 
 
@@ -170,9 +171,9 @@ def _routine(emitter: Emitter, node: Node) -> Array:
     result = emitter.temporary(*node.result.type[:2])
     extents = op.extents(*map(type_of, node.operands), **node.attrs)
     # The caller sees its arrays after a failure, so no store to them may pass one.
-    visible = emitter.aliases.reachable(emitter.aliases.outer) if has_effect(op) else ()
+    visible = emitter.aliases.reachable(emitter.aliases.outer) if op.effects else ()
     changes = result.reads.union(visible)
-    emitter.step("routine", *operands, result.address, *extents, attrs={"op": op}, changes=changes)
+    emitter.add(steps.RoutineCall(op, operands, [result.address], extents, changes=changes))
     return result
 
 
@@ -223,22 +224,22 @@ def _matmul(emitter: Emitter, node: Node) -> Array | None:
 
 def _gemm(emitter: Emitter, node: Node, c: Strided, accumulate: bool) -> None:
     a, b = (emitter.in_memory(emitter.array(x)) for x in node.operands)
-    batch = [
-        (n, a.strides[k], b.strides[k], c.strides[k]) for k, n in enumerate(c.shape[:-2]) if n != 1
-    ]
-    while len(batch) > 1 and batch[-2][1:] == tuple(step * batch[-1][0] for step in batch[-1][1:]):
-        batch[-2:] = [(batch[-2][0] * batch[-1][0], *batch[-1][1:])]
-    matrices = [(x.address, *x.strides[-2:]) for x in (a, b, c)]
+    batch: list[BatchAxis] = []
+    for k, length in enumerate(c.shape[:-2]):
+        strides = a.strides[k], b.strides[k], c.strides[k]
+        if length != 1:
+            batch.append(BatchAxis(length, *strides))
+    while len(batch) > 1 and batch[-2][1:] == tuple(x * batch[-1].length for x in batch[-1][1:]):
+        batch[-2:] = [batch[-1]._replace(length=batch[-2].length * batch[-1].length)]
+    matrices = [Matrix(x.address, *x.strides[-2:]) for x in (a, b, c)]
     extents = (*c.shape[-2:], a.shape[-1])
-    emitter.step(
-        "gemm", batch, extents, matrices, attrs={"accumulate": accumulate}, changes=c.reads
-    )
+    emitter.add(steps.Gemm(batch, extents, matrices, accumulate, changes=c.reads))
     if node.attrs.get("masked") == 1:  # the same, for the transposes in the other order
-        batch = [(n, b_step, a_step, c_step) for n, a_step, b_step, c_step in batch]
-        matrices = [(x.address, *x.strides[:-3:-1]) for x in (b, a, c)]
+        batch = [BatchAxis(n, b_step, a_step, c_step) for n, a_step, b_step, c_step in batch]
+        matrices = [Matrix(x.address, *x.strides[:-3:-1]) for x in (b, a, c)]
         extents = (extents[1], extents[0], extents[2])
     if "masked" in node.attrs:
-        emitter.step("mask_gemm", batch, extents, matrices, changes=c.reads)
+        emitter.add(steps.MaskGemm(batch, extents, matrices, changes=c.reads))
 
 
 def _looped_product(emitter: Emitter, node: Node) -> Array:
@@ -298,7 +299,7 @@ def _allocate(emitter: Emitter, node: Node) -> Array:
     var = node.result
     array = emitter.temporary(*var.type[:2], memory=emitter.aliases.find(var))
     if not node.operands:  # else a loop that fills it would seem to own it
-        emitter.step("declare", results=[array.buffer])
+        emitter.add(steps.Declare(array.buffer))
     for initial in node.operands:
         emitter.fill(array, emitter.array(initial))
     return array

@@ -14,7 +14,7 @@ WORD = 8
 class Record(NamedTuple):
     """Where each field lies in a record, in bytes. The `owned` block pointers come first."""
 
-    blocks: list[int | None]
+    blocks: dict[int, int]  # by the position of each field that is not tiny
     contents: list[int]
     owned: int
     size: int
@@ -30,5 +30,5 @@ class Record(NamedTuple):
                 end += nbytes + -nbytes % WORD
             elif field.is_reference:
                 end += WORD * (1 + field.rank)  # its first element, and its strides
-        blocks = [WORD * holders.index(k) if k in holders else None for k in range(len(layout))]
+        blocks = {position: WORD * k for k, position in enumerate(holders)}
         return cls(blocks, contents, len(holders), max(end, WORD))

@@ -16,6 +16,7 @@ from ad_compiler.codegen.kernels.nests import (
     parts,
     stores,
 )
+from ad_compiler.codegen.kernels.steps import Recursion
 
 
 def _replaced(thing: Any, twins: dict[Buffer, Buffer]) -> Any:
@@ -24,9 +25,8 @@ def _replaced(thing: Any, twins: dict[Buffer, Buffer]) -> Any:
     if isinstance(thing, Nest):
         thing.body = _replaced(thing.body, twins)
     elif isinstance(thing, Step):
-        thing.arguments, thing.blocks = _replaced([thing.arguments, thing.blocks], twins)
-        thing.results = _replaced(thing.results, twins)
-        thing.attrs = {key: _replaced(value, twins) for key, value in thing.attrs.items()}
+        for name in (*thing.argument_fields, *thing.result_fields, *thing.block_fields):
+            setattr(thing, name, _replaced(getattr(thing, name), twins))
     elif isinstance(thing, tuple | list):
         items = [_replaced(item, twins) for item in thing]
         return type(thing)(*items) if hasattr(thing, "_fields") else type(thing)(items)
@@ -62,7 +62,7 @@ def _reuse(items: list[Item], outputs: Collection[Buffer], outer: set[Buffer]) -
         last.update({part: position for part in parts(item) if isinstance(part, Buffer)})
         for block in item.blocks if isinstance(item, Step) else ():
             _reuse(block, (), outer.union(first))
-    if any(isinstance(part, Step) and part.kind == "function" for part in items):
+    if any(isinstance(part, Recursion) for part in items):
         return  # what a recursive function uses lives until its last call
 
     def is_free(buffer: Buffer) -> bool:

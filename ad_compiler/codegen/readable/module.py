@@ -5,36 +5,37 @@ from __future__ import annotations
 import builtins
 import inspect
 import textwrap
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gast
 import numpy as np
 
-from ad_compiler.codegen.readable import naming, syntax
-from ad_compiler.codegen.readable.statements import Writer, definition, line_of
+from ad_compiler.codegen.readable import grouping, naming, syntax
+from ad_compiler.codegen.readable.checks import without_implicit_checks
+from ad_compiler.codegen.readable.statements import Writer, definition, is_spelt
 from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple
+from ad_compiler.codegen.readable.wrapping import wrapped
 from ad_compiler.ir import sizes
-from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import (
-    CHECKPOINT,
-    CUSTOM,
+    CALL,
     Block,
-    Const,
     Function,
-    Node,
     Var,
-    direct_uses,
-    mentioned,
-    type_of,
 )
-from ad_compiler.ir.origin import Origin
-from ad_compiler.ir.types import INT64, SEQUENCE, Type
-from ad_compiler.primitives import helpers, memory, reductions, views
-from ad_compiler.primitives.elementwise import Elementwise
+from ad_compiler.ir.origin import CompileError, Origin
+from ad_compiler.ir.types import SEQUENCE
+from ad_compiler.primitives import helpers, memory
 
 _HELPERS = {key: value for key, value in vars(helpers).items() if inspect.isfunction(value)}
+
+
+_UNNAMED = "unnamed"
+_LEGEND = '''"""`f_forward` computes `f`, and gives in `saved` what `f_adjoint` needs of its work.
+
+`f_adjoint` goes through the same lines backwards. `d_x` is the gradient by `x`.
+"""
+'''
 
 
 class Signature(NamedTuple):
@@ -58,102 +59,21 @@ class Readable:
     captions: dict[str, Origin]  # by the text of each comment
 
 
-def _is_implicit(node: Node) -> bool:
-    is_check = node.op is memory.check
-    return is_check and node.attrs["implicit"] and not isinstance(node.operands[0], Const)
-
-
-def _subjects(check: Node) -> set[Var]:
-    """The arrays and sizes that a check is about."""
-    found, pending = set(), list(mentioned(check.operands[:1]))
-    while pending:
-        if (var := pending.pop()) not in found:
-            found.add(var)
-            if (node := var.node) is None:
-                continue
-            # A count stands for itself: an operation on what was counted does not check it.
-            is_derived = isinstance(node.op, Elementwise) or node.op is reductions.max
-            if is_derived or var.type != Type(INT64, ()):
-                pending += mentioned(node.operands)
-    return found
-
-
-def _given(nodes: Iterable[Node]) -> set[tuple[Any, Var]]:
-    """The arrays and sizes that NumPy sees, each with its line."""
-    return {(line_of(node.origin), var) for node in nodes for var in direct_uses(node)}
-
-
-class _Unchecked(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.originals: dict[Node, Node] = {}
-
-    def visit(self, node: Node) -> None:
-        if not _is_implicit(node):
-            self.originals[self.copy(node)] = node
-
-
-def _needed_anyway(body: Block, prune: Any) -> list[Node]:
-    """What is still computed with no implicit check to need it. Only that can stand in for one."""
-    if not any(map(_is_implicit, body.walk())):
-        return []
-    unchecked = _Unchecked()
-    return [unchecked.originals[node] for node in prune(unchecked.region(body)).walk()]
-
-
-class _Plain(Rewriter):
-    """Without the checks that NumPy makes by itself, and the regions that only rules care about."""
-
-    def __init__(self, needed: list[Node], risky: set[Any]) -> None:
-        super().__init__()
-        self.risky = risky
-        others = (node for node in needed if not isinstance(node.op, Elementwise))
-        self.checking = _given(node for node in others if node.op is not memory.check)
-        stores = (memory.write, memory.accumulate)
-        picking = (memory.gather, memory.read, *stores)
-        self.picking = _given(
-            node
-            for node in needed
-            if node.op in picking and len(node.operands) > 1 + (node.op in stores)
-        )
-        self.indexed = {
-            (line_of(node.origin), item.position, extent)
-            for node in needed
-            if node.op is views.index
-            for item, extent in zip(
-                filter(None, node.attrs["items"]), type_of(node.operands[0]).shape, strict=True
-            )
-            if isinstance(item, views.At)
-        }
-
-    def _is_made_anyway(self, check: Node) -> bool:
-        if "index" not in check.attrs:
-            given = self.picking if check.attrs["error"] is IndexError else self.checking
-            return any((line_of(check.origin), var) in given for var in _subjects(check))
-        # Simplification may have dropped the indexing, or moved it to a longer axis.
-        position, extent = check.attrs["index"]
-        spellings = position, sizes.wrap(position, extent)
-        return any((line_of(check.origin), each, extent) in self.indexed for each in spellings)
-
-    def visit(self, node: Node) -> None:
-        if node.op in (CUSTOM, CHECKPOINT):
-            self.bind(node.results, self.splice(node.regions[0], self.operands(node.operands)))
-        elif _is_implicit(node) and self._is_made_anyway(node):
-            self.risky.add(line_of(node.origin))
-        else:
-            self.copy(node)
-
-
 class Module:
     def __init__(self, prune: Any) -> None:
         self.prune = prune
-        self.names = {"np", "special", "warnings", "_", *_HELPERS}
+        self.names = {"math", "np", "special", "warnings", "_", *_HELPERS}
         self.tables: dict[memory.Literal, str] = {}
         self.exceptions: dict[type, str] = {}
         self.captions: dict[str, Origin] = {}
         self.risky: set[Any] = set()  # the lines at which NumPy may raise
         self.signatures: dict[Function, Signature] = {}
-        self.trees: dict[Function, Tree] = {}
+        self.own_names: dict[Any, str] = {}  # by the texts of a pair, and the end of the name
+        # These are by the name of a function.
+        self.texts: dict[str, str] = {}
+        self.kinds: dict[str, str] = {}
+        self.parameters: dict[str, list[str]] = {}
+        self.mentions: set[str] = set()  # every name in any function
 
     def global_name(self, wanted: str) -> str:
         """Never a builtin's, which it would hide from every function of the module."""
@@ -178,67 +98,102 @@ class Module:
         self.captions.setdefault(text, origin)
         return text[2:]
 
-    def signature(self, function: Function, is_main: bool = False) -> Signature:
-        if function not in self.signatures:
-            self._write(function, is_main)
+    def signature(self, function: Function) -> Signature:
         return self.signatures[function]
 
-    def _write(self, function: Function, is_main: bool) -> None:
-        wanted = self.signature(function.adjoint).saved if function.adjoint else []
+    def write_callees(self, body: Block) -> None:
+        """Each function after those that it calls, and with its adjoint."""
+        callees = [node.attrs["function"] for node in body.walk() if node.op is CALL]
+        # An adjoint is left over only if nothing needs its forward function.
+        for function in sorted(callees, key=lambda each: each.is_adjoint):
+            if function not in self.signatures and not is_spelt(function):
+                self.write(function)
+
+    def write(self, function: Function, is_main: bool = False) -> None:
+        """Functions that come out as the same text are written once."""
+        pair = [function, function.adjoint] if function.adjoint else [function]
+        for each in pair:
+            self.write_callees(each.body)
+        trees: dict[Function, Tree] = {}
+        for each in reversed(pair):  # a forward function saves only what its adjoint uses
+            trees[each] = self._definition(each, is_main)
+        texts = [self._text(trees[each]) for each in pair]
+        stem = function.name.removesuffix("_forward") if function.adjoint else function.name
+        suffixes = ["_forward", "_adjoint"] if function.adjoint else [""]
+        key = stem, is_main, *texts
+        if (key, suffixes[0]) not in self.own_names:
+            taken = {x.removesuffix(end) for x in self.names for end in suffixes if x.endswith(end)}
+            stem = naming.unused_name(stem, taken)
+            for each, suffix, text in zip(pair, suffixes, texts, strict=True):
+                own = self.global_name(stem + suffix)
+                self.parameters[own] = [x.id for x in trees[each].args.args]
+                self.parameters[own] *= trees[each].args.vararg is None
+                self.texts[own] = self._wrapped(text.replace(f"def {_UNNAMED}(", f"def {own}(", 1))
+                self.kinds[own] = "adjoint" if each.is_adjoint else "main" if is_main else "forward"
+                self.own_names[key, suffix] = own
+        for each, suffix in zip(pair, suffixes, strict=True):
+            self.signatures[each] = self.signatures[each]._replace(name=self.own_names[key, suffix])
+
+    def _definition(self, function: Function, is_main: bool) -> Tree:
+        """The two functions of a whole derivative pass each other one tuple, which is made here."""
+        packs = function.is_whole and function.adjoint is not None
+        unpacks = function.is_whole and function.is_adjoint
+        wanted = self.signatures[function.adjoint].saved if packs else []  # type: ignore[index]
         results = function.body.results
-        count = len(results) - (function.saved if function.adjoint else 0)
+        count = len(results) - function.saved * packs
         results = [*results[:count], *(results[count + k] for k in wanted)]
         body = Block(function.body.params, function.body.nodes, results)
-        body = _Plain(_needed_anyway(body, self.prune), self.risky).region(body)
-        writer = Writer(self.prune(body), self, is_main)
+        body = without_implicit_checks(body, self.prune, self.risky)
+        writer = Writer(
+            body, self, is_apart=is_main or not (function.is_whole or function.is_adjoint)
+        )
         lines = writer.block(body, None)
-        kept = [tuple(writer.results[count:])] if function.adjoint else []
-        given = writer.results[:count] + kept
-        lines.append(gast.Return(syntax.tree_of(tuple(given)) if is_main else one_or_tuple(given)))
-        used = naming.prune(lines)
-        saved_count = function.saved if function.is_adjoint else 0
-        cotangents = body.params[saved_count:] if function.is_adjoint else ()
-        is_passed = [param in used or param in cotangents for param in body.params]
-        arrays = [
-            p for p, passed in zip(body.params, is_passed, strict=True) if passed or not cotangents
-        ]
-        for position, param in enumerate(body.params):
-            places = (
-                (x, k) for x in arrays for k, n in enumerate(x.type.shape) if n == sizes.of(param)
+        given = writer.results[:count] + [tuple(writer.results[count:])] * packs
+        if given or is_main or not lines:
+            lines.append(
+                gast.Return(syntax.tree_of(tuple(given)) if is_main else one_or_tuple(given))
             )
-            if param in used and (place := next(places, None)):
-                lines.insert(
-                    0, assign(name(param), expression("x.shape[k]", x=name(place[0]), k=place[1]))
-                )
-                is_passed[position], is_passed[body.params.index(place[0])] = False, True
-        positions = [k for k, passed in enumerate(is_passed) if passed]
+        used = naming.prune(lines)
+        saved_count = function.saved * unpacks
+        cotangents = body.params[saved_count:] if unpacks else []
+        passed = _with_extents_read(lines, body.params, used, cotangents)
+        positions = [k for k, param in enumerate(body.params) if param in passed]
         saved = [k for k in positions if k < saved_count]
         parameters = [body.params[k] for k in positions[len(saved) :]]
-        if function.is_adjoint:
+        if unpacks:
             parameters.insert(0, record := Var(SEQUENCE, "saved"))
-            if saved:
-                lines.insert(
-                    0,
-                    assign(
-                        syntax.tree_of(tuple(name(body.params[k]) for k in saved)), name(record)
-                    ),
-                )
-        own_name = self.global_name(function.name)
-        self.signatures[function] = Signature(own_name, positions[len(saved) :], saved)
-        self.trees[function] = definition(own_name, parameters, lines)
+            fields = syntax.tree_of(tuple(name(body.params[k]) for k in saved))
+            lines[:0] = [assign(fields, name(record))] * bool(saved)
+        self.signatures[function] = Signature("", positions[len(saved) :], saved)
+        return definition(_UNNAMED, parameters, lines)
 
-    def text_of(self, function: Function) -> str:
-        tree = self.trees[function]
+    def _text(self, tree: Tree) -> str:
         naming.give_names(tree, self.names)
+        grouping.roll_calls(tree, lambda callee: self.parameters.get(callee, ()))
+        grouping.star_runs(tree)
+        self.mentions.update(x.id for x in gast.walk(tree) if isinstance(x, gast.Name))
         text = gast.unparse(gast.fix_missing_locations(tree))
-        return "\n".join(map(_without_outer_parentheses, text.splitlines())) + "\n"
+        return "\n".join(map(_without_outer_parentheses, text.splitlines()))
 
-    def preamble(self, functions: str) -> list[str]:
-        used = _helpers_in(functions)
-        sources = [_without_annotations(_HELPERS[key]) for key in _HELPERS if key in used]
-        needs_scipy = any("special." in text for text in (functions, *sources))
-        parts = ["import numpy as np\n" + "from scipy import special\n" * needs_scipy, *sources]
-        parts[0] = "import warnings\n\n" * ("warnings.warn(" in functions) + parts[0]
+    def _wrapped(self, text: str) -> str:
+        lines = []
+        for line in text.splitlines():
+            lines += wrapped(line)
+            if line.strip() in self.captions:  # which may have been cut short
+                self.captions.setdefault(lines[-1].strip(), self.captions[line.strip()])
+        return "\n".join(lines) + "\n"
+
+    def preamble(self) -> list[str]:
+        direct = [_HELPERS[key] for key in _HELPERS if key in self.mentions]
+        used = self.mentions.union(*(helper.__code__.co_names for helper in direct))
+        if "CompileError" in used:
+            self.exception(CompileError)
+        standard = "".join(
+            f"import {module}\n" for module in ("math", "warnings") if module in used
+        )
+        imports = "import numpy as np\n" + "from scipy import special\n" * ("special" in used)
+        parts = ["\n".join(filter(None, [standard, imports]))]
+        parts += (_without_annotations(_HELPERS[key]) for key in _HELPERS if key in used)
         for error, own in self.exceptions.items():
             base = "Warning" if issubclass(error, Warning) else "Exception"
             parts.append(f"class {own}({base}):\n    pass\n")
@@ -255,14 +210,27 @@ def _without_outer_parentheses(line: str) -> str:
     return line
 
 
-def _helpers_in(text: str) -> set[str]:
-    direct = {
-        key
-        for key in _HELPERS
-        if f"{key}(" in text.replace(f".{key}(", "").replace(f"un{key}(", "")
-    }
-    called = (_HELPERS[key].__code__.co_names for key in direct)
-    return direct.union(other for names in called for other in names if other in _HELPERS)
+def _with_extents_read(
+    lines: list[Tree], params: list[Var], used: set[Var], cotangents: list[Var]
+) -> set[Var]:
+    """The parameters that must be passed, once `lines` read what extents they can from arrays."""
+    passed = {param for param in params if param in used or param in cotangents}
+    reads = []
+    for array in [x for x in params if x in passed] + ([] if cotangents else params):
+        found: dict[Any, int] = {}
+        for axis, extent in enumerate(array.type.shape):
+            if isinstance(extent, sizes.Size) and extent.atom in passed:
+                found.setdefault(extent.atom, axis)
+        if len(found) == 1:
+            ((extent, axis),) = found.items()
+            reads.append(assign(name(extent), expression("x.shape[k]", x=name(array), k=axis)))
+        elif found:
+            by_axis = {axis: extent for extent, axis in found.items()}
+            targets = (name(by_axis.get(axis, "_")) for axis in range(array.type.rank))
+            reads.append(assign(one_or_tuple(targets), expression("x.shape", x=name(array))))
+        passed = passed.difference(found).union([array] if found else [])
+    lines[:0] = reads
+    return passed
 
 
 def _without_annotations(function: Any) -> str:
@@ -272,7 +240,9 @@ def _without_annotations(function: Any) -> str:
             node.returns = None
         elif isinstance(node, gast.Name):
             node.annotation = None
-    return gast.unparse(tree) + "\n"
+    return (
+        "\n".join(part for line in gast.unparse(tree).splitlines() for part in wrapped(line)) + "\n"
+    )
 
 
 def _array_text(array: Any) -> str:
@@ -288,18 +258,18 @@ def _array_text(array: Any) -> str:
 def readable(body: Block, function_name: str, prune: Any) -> Readable:
     """`prune` removes dead code from a block: omitted checks leave some."""
     module, main = Module(prune), Function(function_name, body)
-    signature = module.signature(main, is_main=True)
-    adjoints = [function.adjoint for function in module.trees if function.adjoint]
-    forwards = [
-        function for function in module.trees if function is not main and function not in adjoints
-    ]
-    texts = {function: module.text_of(function) for function in (*forwards, *adjoints, main)}
-    functions = "\n\n".join(texts.values())
+    module.write(main, is_main=True)
+    parts = {
+        kind: "\n\n".join(text for own, text in module.texts.items() if module.kinds[own] == kind)
+        for kind in ("forward", "adjoint", "main")
+    }
+    has_derivative = any(function.is_whole for function in module.signatures)
     return Readable(
-        "\n\n".join([*module.preamble(functions), functions]),
-        "\n\n".join(texts[function] for function in forwards or [main]),
-        "\n\n".join(texts[function] for function in adjoints),
-        signature,
+        f"{_LEGEND}\n" * bool(parts["adjoint"])
+        + "\n\n".join([*module.preamble(), *filter(None, parts.values())]),
+        "\n\n".join(filter(None, [parts["forward"], "" if has_derivative else parts["main"]])),
+        parts["adjoint"],
+        module.signatures[main],
         module.signatures,
         {own: error for error, own in module.exceptions.items()},
         module.captions,

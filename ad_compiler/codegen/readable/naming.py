@@ -99,15 +99,15 @@ def prune(body: list[Tree]) -> set[Var]:
         is_plain = isinstance(node, gast.Assign) and not isinstance(node.targets[0], gast.Subscript)
         return not is_plain or id(node) in liveness.needed
 
-    _edit_blocks(body, lambda block: list(filter(is_kept, block)))
+    edit_blocks(body, lambda block: list(filter(is_kept, block)))
     return taken
 
 
-def _edit_blocks(block: list[Tree], edit: Any) -> None:
+def edit_blocks(block: list[Tree], edit: Any) -> None:
     for node in block:
         for inner in (getattr(node, "body", None), getattr(node, "orelse", None)):
             if isinstance(inner, list):
-                _edit_blocks(inner, edit)
+                edit_blocks(inner, edit)
     block[:] = edit(block)
 
 
@@ -149,6 +149,7 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
     spelt = (node.id for node in gast.walk(function) if isinstance(node, gast.Name))
     fixed = {*reserved, *(text for text in spelt if isinstance(text, str))}  # with its builtins
     in_order = sorted(_in_text_order(function), key=lambda var: _preference(var)[0] > 0)
+    meanings = {text: text for text in (identifier(var.name) for var in members if var.name)}
     for group in dict.fromkeys(map(groups.find, [*parameters, *in_order])):
         is_exclusive = bool(members[group] & liveness.exclusive)
         rivals = (
@@ -157,11 +158,16 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
             else set(map(groups.find, conflicts[group] | liveness.exclusive))
         )
         taken = fixed.union(names_of[rival] for rival in rivals if rival in names_of)
-        names_of[group] = unused_name(min(map(_preference, members[group]))[1], taken)
+        rank, wanted = min(map(_preference, members[group]))
+        stem = identifier(wanted)
+        # A name stands for one thing: only what was given the same name may share one.
+        taken.update(text for text, meaning in meanings.items() if meaning != stem or rank > 1)
+        names_of[group] = unused_name(stem, taken)
+        meanings[names_of[group]] = stem
     for node in gast.walk(function):
         if isinstance(node, gast.Name) and isinstance(node.id, Var):
             node.id = names_of[groups.find(node.id)]
-    _edit_blocks(function.body, _tidied)
+    edit_blocks(function.body, _tidied)
 
 
 def _in_text_order(node: Any) -> Iterator[Var]:

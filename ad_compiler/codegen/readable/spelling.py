@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gast
 import numpy as np
 
 from ad_compiler.codegen.readable import syntax
+from ad_compiler.codegen.readable.checks import STRICT
 from ad_compiler.codegen.readable.syntax import Tree, expression, one_or_tuple, tree_of
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Node, Operand, Var, type_of
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import INT64
+from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Routine
@@ -25,10 +26,18 @@ _LONGEST_INLINE_TABLE = 8
 
 
 class Speller:
-    """`operand` gives the expression of a variable; `table` the name of a large constant."""
+    """`operand` gives the expression of a variable; `table` the name of a large constant.
 
-    def __init__(self, variable: Callable[[Var], Tree], table: Callable[[Any], str]) -> None:
-        self.variable, self.table = variable, table
+    `named` gives a name for a long part of an extent, and is told how to spell that part.
+    """
+
+    def __init__(
+        self,
+        variable: Callable[[Var], Tree],
+        table: Callable[[Any], str],
+        named: Callable[[sizes.Apply, Callable[[], Tree]], Tree],
+    ) -> None:
+        self.variable, self.table, self.named = variable, table, named
 
     def operand(self, operand: Operand) -> Tree:
         if isinstance(operand, Const):
@@ -39,9 +48,29 @@ class Speller:
         return syntax.number(operand) if isinstance(operand, Const) else self.operand(operand)
 
     def extent(self, extent: Extent) -> Tree:
-        names = {var: f"v{k}" for k, var in enumerate(dict.fromkeys(sizes.symbols(extent)))}
-        parts = {text: self.variable(var) for var, text in names.items()}
-        return expression(sizes.spell(extent, names.__getitem__), **parts)
+        atoms = dict.fromkeys(atom for monomial, _ in sizes.terms_of(extent) for atom in monomial)
+        if len(sizes.terms_of(extent)) > 1 and (factors := _factors(extent, atoms)):
+            return expression("a * b", a=self.extent(factors[0]), b=self.extent(factors[1]))
+        symbols = {atom: sizes.Symbol() for atom in atoms}
+        terms = tuple((tuple(map(symbols.get, atoms)), c) for atoms, c in sizes.terms_of(extent))
+        text = sizes.spell(Size(terms), lambda symbol: f"v{symbol.serial}")  # type: ignore[arg-type]
+        return expression(text, **{f"v{symbols[atom].serial}": self._atom(atom) for atom in atoms})
+
+    def _atom(self, atom: Any) -> Tree:
+        if isinstance(atom, Var):
+            return self.variable(atom)
+
+        def tree() -> Tree:
+            a, b = map(self.extent, atom.arguments)
+            return expression(sizes.PYTHON_SPELLING[atom.function].format("a", "b"), a=a, b=b)
+
+        return self.named(atom, tree) if _is_long(atom) else tree()
+
+    def strict(self, template: str, operands: Sequence[Operand]) -> Tree:
+        for letter, operand in zip("ab", operands, strict=False):
+            if isinstance(operand, Const):
+                template = template.replace(f"int({letter})", letter)
+        return expression(template, **dict(zip("ab", map(self.weak, operands), strict=False)))
 
     def shape(self, shape: Shape) -> Tree:
         return one_or_tuple(map(self.extent, shape))
@@ -53,6 +82,8 @@ class Speller:
 
     def node(self, node: Node) -> Tree:
         op = node.op
+        if STRICT in node.attrs:
+            return self.strict(node.attrs[STRICT], node.operands)
         if isinstance(op, ew.Elementwise):
             return self._elementwise(node, op)
         operands = [self.operand(operand) for operand in node.operands]
@@ -128,6 +159,9 @@ class Speller:
         template = f"np.{node.op.name}(parts{', axis=number' if node.attrs['axis'] else ''})"
         if node.op is views.stack and node.result.type.rank == 1:
             template = "np.array(parts)"
+            if node.result.type.dtype == FLOAT64 and any(isinstance(x, Var) for x in node.operands):
+                pairs = zip(node.operands, parts, strict=True)
+                parts = tuple(self.weak(x) if isinstance(x, Const) else part for x, part in pairs)
         return expression(template, parts=list(parts), number=node.attrs["axis"])
 
     _stack = _concatenate
@@ -164,6 +198,36 @@ class Speller:
             lower = None if start == extent - 1 else self.extent(start - extent)
             return gast.Slice(lower, None if stop == -1 else self.extent(stop - extent), stride)
         return gast.Slice(bound(start, 0), bound(stop, extent), stride)
+
+
+def _factors(extent: Extent, atoms: Iterable[sizes.Atom]) -> tuple[Extent, Extent] | None:
+    """Sizes are kept multiplied out, but `batch * (rows + 1)` is how a reader knows them."""
+    for atom in reversed(list(atoms)):
+        slope = sizes.coefficient(extent, atom)
+        if isinstance(slope, Size):
+            rest = extent - slope * sizes.of(atom)
+            shift = sizes.terms_of(rest)[0][1] // slope.terms[0][1] if rest != 0 else 0
+            if rest == shift * slope:
+                return slope, sizes.of(atom) + shift
+    return None
+
+
+def _is_long(atom: sizes.Apply) -> bool:
+    """Whether it is a bound of a slice that is known only at run time, or the slice's length."""
+    inner = (
+        x for argument in atom.arguments for atoms, _ in sizes.terms_of(argument) for x in atoms
+    )
+    is_nested = any(isinstance(x, sizes.Apply) and _is_nested(x) for x in inner)
+    return (
+        is_nested
+        and atom.function in ("min", "max")
+        and not sizes.may_divide_by_zero(sizes.of(atom))
+    )
+
+
+def _is_nested(atom: sizes.Apply) -> bool:
+    terms = (term for argument in atom.arguments for term in sizes.terms_of(argument))
+    return any(isinstance(x, sizes.Apply) for atoms, _ in terms for x in atoms)
 
 
 def _reduction(node: Node, x: Tree) -> Tree:

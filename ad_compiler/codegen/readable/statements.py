@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import gast
 
 from ad_compiler.codegen.readable import syntax
+from ad_compiler.codegen.readable.checks import line_of
+from ad_compiler.codegen.readable.sharing import SHARING, keeps, shared_results
 from ad_compiler.codegen.readable.spelling import Speller
 from ad_compiler.codegen.readable.syntax import (
     Tree,
@@ -19,9 +21,9 @@ from ad_compiler.codegen.readable.syntax import (
     one_or_tuple,
     statement,
 )
-from ad_compiler.ir.flow import Aliases, is_memory
+from ad_compiler.ir import sizes
+from ad_compiler.ir.flow import Aliases, effects_of, is_memory
 from ad_compiler.ir.nodes import (
-    CALL,
     OPTIONAL,
     RECURSIVE,
     Block,
@@ -36,22 +38,11 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.origin import Origin
-from ad_compiler.ir.sizes import Size
-from ad_compiler.ir.types import SEQUENCE
-from ad_compiler.primitives import elementwise as ew
+from ad_compiler.ir.types import INDEX, SEQUENCE
 from ad_compiler.primitives import memory, messages, views
-from ad_compiler.primitives.core import Role, has_effect, role_of
+from ad_compiler.primitives.core import Role, role_of
 
 LONGEST_EXPRESSION = 90
-# Their NumPy spelling may share the memory of the operand.
-_SHARING = (
-    views.index,
-    views.transpose,
-    views.reshape,
-    views.broadcast,
-    views.unfold,
-    ew.stop_gradient,
-)
 _DIRECT = (memory.read, memory.write, memory.accumulate)
 
 
@@ -71,17 +62,20 @@ class Module(Protocol):
     def caption(self, origin: Any) -> str: ...
 
 
-def line_of(origin: Origin | None) -> Any:
-    return origin and origin.visible()[0][:2]
+def is_spelt(function: Function) -> bool:
+    """Whether a call of it is shown as the call of NumPy that the user wrote."""
+    return bool(function.spelling)
 
 
 class Writer:
     """Writes the body of one function."""
 
-    def __init__(self, body: Block, module: Module, is_main: bool) -> None:
-        self.module = module
-        self.aliases = Aliases(body, None if is_main else lambda _: None)
-        self.speller = Speller(self.variable, module.table)
+    def __init__(self, body: Block, module: Module, is_apart: bool) -> None:
+        """Unless its parameters are known to be apart, they may share memory."""
+        self.module, self.params = module, body.params
+        self.aliases = Aliases(body, None if is_apart else lambda _: None)
+        self.speller = Speller(self.variable, module.table, self._named_extent)
+        self.extents: dict[sizes.Apply, Var] = {}  # the long ones that have a name here
         self.lines: list[Tree] = []
         self.origin: Origin | None = None
         self.commented: Any = None
@@ -135,12 +129,22 @@ class Writer:
             return tree
         return name(self.same_as.get(var, var))
 
+    def _named_extent(self, atom: sizes.Apply, tree: Callable[[], Tree]) -> Tree:
+        if atom not in self.extents:
+            inner = [x for x in sizes.of(atom).symbols if x.name]
+            is_bound = atom.function == "min" and inner
+            text = f"{inner[0].name.lstrip(OPTIONAL)}_clamped" if is_bound else "length"
+            self.write(assign(name(var := Var(INDEX, text)), tree()))
+            self.extents[atom] = var
+        return name(self.extents[atom])
+
     def write(self, line: Tree) -> None:
         self._caption()
         self.lines.append(line)
 
     def _caption(self) -> None:
-        if self.origin and line_of(self.origin) != self.commented:
+        is_users = self.origin and not self.origin.visible()[0].internal
+        if is_users and line_of(self.origin) != self.commented:
             self.commented = line_of(self.origin)
             self.lines.append(syntax.comment(self.module.caption(self.origin)))
 
@@ -208,7 +212,7 @@ class Writer:
 
     def _pure(self, node: Node) -> None:
         var, self.took_memory = node.result, role_of(node.op) is Role.LOAD
-        if node.op in _SHARING and node.operands[0] in self.borrowed:
+        if node.op in SHARING and node.operands[0] in self.borrowed:
             self.borrowed.add(var)
         is_view = node.op in (views.index, views.transpose) or var.type.is_reference
         is_safe = line_of(node.origin) not in self.module.risky or var.type.is_reference
@@ -223,7 +227,7 @@ class Writer:
             and (var.name[:1] in OPTIONAL or var.type.is_reference)
         ):
             self.repeated[var] = node
-        elif has_effect(node.op):  # it may fail, so it keeps its turn even if nothing reads it
+        elif effects_of(node):  # it may fail, so it keeps its turn even if nothing reads it
             call = self.speller.node(node)
             call.has_effects = True
             self.write(assign(name(var if self.users[var] else "_"), call))
@@ -259,23 +263,24 @@ class Writer:
     def _outlives_content(self, value: Var, reference: Any) -> bool:
         """Whether `value` is still needed after the memory that it was read from has changed."""
         group, sharing, is_changed = self.aliases.find(reference), {value}, False
+        is_private = reference.node in self.nodes and reference.node.op is memory.new
+        is_private &= reference not in self.aliases.crossing
+        if is_private and not any(group in self.aliases.stores(node) for node in self.rest):
+            return False
         waiting = set(self.users[value])
         for node in self.rest:
             if not waiting:
                 return False
-            changes = group in self.aliases.stores(node) or node.op is CALL
+            changes = group in self.aliases.stores(node)
             if not sharing.isdisjoint(self.uses(node)):
-                if is_changed or (changes and node.op not in _DIRECT) or _keeps(node, sharing):
+                if is_changed or (changes and node.op not in _DIRECT) or keeps(node, sharing):
                     return True
                 waiting.difference_update(node.walk())
-                if node.op in _SHARING:
-                    sharing.add(node.result)
-                    waiting.update(self.users[node.result])
+                for result in shared_results(node, sharing):
+                    sharing.add(result)
+                    waiting.update(self.users[result])
             is_changed |= changes
-        if not any(None in self.users[var] for var in sharing):
-            return False
-        is_private = reference.node in self.nodes and reference.node.op is memory.new
-        return is_changed or not is_private or reference in self.aliases.crossing
+        return any(None in self.users[var] for var in sharing) and (is_changed or not is_private)
 
     def _new(self, node: Node) -> None:
         var, (source,) = node.result, node.operands
@@ -293,7 +298,7 @@ class Writer:
     def _gives_new_array(self, node: Node) -> bool:
         """Or one that nothing else will ever look at."""
         if node.op is not memory.read:
-            return role_of(node.op) is Role.PURE and node.op not in (*_SHARING, memory.constant)
+            return role_of(node.op) is Role.PURE and node.op not in (*SHARING, memory.constant)
         source: Any = node.operands[0]
         is_private = source.node in self.nodes and source.node.op is memory.new
         group = self.aliases.find(source)
@@ -338,7 +343,19 @@ class Writer:
         self.write(assign(name(node.result), syntax.tree_of([])))
 
     def _bundle(self, node: Node) -> None:
-        self.same_as[node.result] = self.saved[node.attrs["adjoint"]]
+        if adjoint := node.attrs["adjoint"]:
+            self.same_as[node.result] = self.saved[adjoint]
+        else:
+            fields = one_or_tuple(map(self.speller.operand, node.operands))
+            self._define(node.result, fields)
+
+    def _unbundle(self, node: Node) -> None:
+        extents = {param.ancestor: param for param in self.params if param.type == INDEX}
+        fields = (
+            name(extents.get(var.ancestor) or (var if self.users[var] else "_"))
+            for var in node.results
+        )
+        self.write(assign(one_or_tuple(fields), self.speller.operand(node.operands[0])))
 
     def _append(self, node: Node) -> None:
         sequence, *fields = map(self.speller.operand, node.operands)
@@ -396,9 +413,10 @@ class Writer:
         self.write(statement(line, text=self._message(template.removesuffix("\n"), node.operands)))
 
     def _nested(self, block: Block, targets: Sequence[Var] | None) -> list[Tree]:
-        origin, waiting, self.waiting = self.origin, self.waiting, {}
+        outer = self.origin, self.waiting, dict(self.extents)
+        self.waiting = {}
         lines = self.block(block, targets)
-        self.origin, self.waiting = origin, waiting
+        self.origin, self.waiting, self.extents = outer
         return lines
 
     def _if(self, node: Node) -> None:
@@ -455,33 +473,27 @@ class Writer:
 
     def _call(self, node: Node) -> None:
         function = node.attrs["function"]
+        if is_spelt(function):
+            operands = {
+                f"a{k}": self.speller.operand(x)
+                for k, x in enumerate(node.operands)
+                if f"a{k}" in function.spelling
+            }
+            return self._define(node.result, expression(function.spelling, **operands))
         signature = self.module.signature(function)
         arguments = [self.speller.operand(node.operands[k]) for k in signature.positions]
         targets = node.results
-        if function.adjoint:
+        if function.is_whole and function.adjoint:
             self.saved[function.adjoint] = saved = Var(SEQUENCE, "saved")
             targets = [*targets[: len(targets) - function.saved], saved]
         elif function in self.saved:
             arguments.insert(0, name(self.saved[function]))
-        elif function.is_adjoint:  # it needs nothing that its forward function computes
+        elif (
+            function.is_whole and function.is_adjoint
+        ):  # it needs nothing that its forward function computes
             saved_values = tuple(self.speller.operand(node.operands[k]) for k in signature.saved)
             arguments.insert(0, syntax.tree_of(saved_values))
         self._invoke(signature.name, arguments, targets)
-
-
-def _keeps(node: Node, sharing: set[Var]) -> bool:
-    """Whether a node may hold on to one of these arrays."""
-    inner = list(node.walk())
-    if node.regions and any(each.op in _SHARING and each.operands[0] in sharing for each in inner):
-        return True
-    holders = [
-        x
-        for each in inner
-        if role_of(each.op) is None or each.op is memory.append
-        for x in each.operands
-    ]
-    results = [x for each in inner for region in each.regions for x in region.results]
-    return any(x in sharing for x in (*holders, *results) if not isinstance(x, Size))
 
 
 def definition(function_name: str, parameters: Sequence[Any], body: list[Tree]) -> Tree:

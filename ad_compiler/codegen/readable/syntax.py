@@ -16,6 +16,11 @@ from ad_compiler.ir.types import BOOL, DType
 
 Tree = Any
 
+_MULTIPLES_OF_PI = {
+    **{math.pi: "np.pi", 2 * math.pi: "2 * np.pi", 4 * math.pi: "4 * np.pi"},
+    **{math.pi / 2: "np.pi / 2", math.pi / 180: "np.pi / 180", 180 / math.pi: "180 / np.pi"},
+}
+
 
 def name(identifier: Any) -> Tree:
     return gast.Name(identifier, gast.Load(), None, None)
@@ -86,6 +91,8 @@ def is_comment(node: Tree) -> bool:
 def number(constant: Const) -> Tree:
     """A bare literal, which takes the dtype of the array that it meets."""
     value, dtype = constant.value, constant.type.dtype
+    if dtype == np.float64 and value in _MULTIPLES_OF_PI:
+        return expression(_MULTIPLES_OF_PI[value])
     if dtype.kind == "f" and math.isfinite(value):
         value = float(str(dtype.type(value)))  # the shortest that rounds to the same
         is_whole = value.is_integer() and abs(value) < 1e6

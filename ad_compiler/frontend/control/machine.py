@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -460,7 +461,26 @@ class Machine(Stage):
                 return option(k)
             return self.branch(choice.tag == k, lambda: option(k), lambda: one_of(*others))
 
-        return one_of(*self.narrowing.possible(choice))
+        possible = self.narrowing.possible(choice)
+        others = (value for value in values if value is not choice)
+        is_text = all(isinstance(x, str | None) for x in (*choice.options, *others))
+        flag = self._which(choice, possible, option) if is_text and len(possible) > 2 else None
+        return one_of(*possible) if flag is None else flag
+
+    def _which(self, choice: Choice, possible: list[int], test: Callable[[int], Any]) -> Any:
+        """One flag for a question that each option answers with a constant, or else None.
+
+        A chain of comparisons with strings would otherwise be a chain of branches for each.
+        """
+        paths = {k: self.explore(functools.partial(test, k)) for k in possible}
+        if any(x.block.nodes or x.changes or type(x.value) is not bool for x in paths.values()):
+            return None
+        passing, failing = ([k for k, x in paths.items() if x.value is b] for b in (True, False))
+        if not (passing and failing):
+            return bool(passing)
+        if len(passing) <= len(failing):
+            return functools.reduce(operator.or_, (choice.tag == k for k in passing))
+        return negated(functools.reduce(operator.or_, (choice.tag == k for k in failing)))
 
     def without(self, value: Any, absent: Any, error: type[Exception], message: str) -> Any:
         """`value`, checked not to be `absent`."""

@@ -66,7 +66,7 @@ def _guard(node: Node, kinds: Any) -> None:
     if node.op is memory.check and issubclass(error := node.attrs["error"], kinds):
         parts = _CAUSE.format(error.__name__, "is raised"), node.attrs["message"]
         message = f"{': '.join(filter(None, parts))}\n{_REMEDY}"
-        node.attrs |= {"error": CompileError, "message": message, "implicit": False}
+        node.attrs |= {"error": CompileError, "message": message, "implicit": False, "of": None}
     elif (failure := getattr(node.op, "failure", None)) and issubclass(failure[0], kinds):
         raise CompileError(
             _CAUSE.format(failure[0].__name__, "may be raised"), _REMEDY, node.origin

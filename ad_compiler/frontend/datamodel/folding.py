@@ -14,6 +14,7 @@ from ad_compiler.frontend.datamodel import iteration
 from ad_compiler.frontend.state import failures, layouts, purity
 from ad_compiler.frontend.state.heap import COPIED, EXTERNAL
 from ad_compiler.frontend.state.values import OneShot, Range, Text
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Block, Const, free_variables
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
@@ -152,7 +153,7 @@ def has_effects(block: Block, changes: Any) -> bool:
 def _acts(block: Block) -> bool:
     outside = free_variables(block)
     for node in block.walk():
-        if node.op is memory.display or node.attrs.get("error") is CompileError:  # as a log's is
+        if Effect.ORDERED in node.op.effects or node.attrs.get("error") is CompileError:  # a log
             return True
         is_store = node.op in (memory.write, memory.accumulate)
         if is_store and not outside.keys().isdisjoint(_viewed(node.operands[0])):

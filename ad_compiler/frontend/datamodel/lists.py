@@ -55,6 +55,8 @@ def is_table(machine: Machine, items: Sequence[Any]) -> bool:
     """Whether a list or a tuple is better looped over at run time than unrolled."""
     if len(items) <= SHORT or machine.heap.sites_of(items) & machine.assumed.fixed_lists:
         return False
+    if not is_uniform(element_of(machine, items[:SHORT])):  # joining many unlike items is slow
+        return False
     element = element_of(machine, items)
     holds_arrays = any(isinstance(part, Leaf) and not is_number(part) for part in walk(element))
     return is_uniform(element) and (not holds_arrays or len(items) > 4 * SHORT)

@@ -80,7 +80,7 @@ class Inputs:
         self._by_id: dict[int, tuple[Any, Any, Source]] = {}
         self._stable_bindings: dict[str, str] = {}
         self._tuples: dict[int, tuple[Any, Source]] = {}
-        self._label_counts: set[int] = set()
+        self._batch_sizes: set[int] = set()
         self._names: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:
@@ -114,7 +114,7 @@ class Inputs:
 
     def arguments(self, args: Sequence[Any]) -> list[Any]:
         """What stands for the positional arguments, which the guards call `a0`, `a1`, ..."""
-        self._label_counts = {x.shape[0] for x in args if isinstance(x, Concrete) and x.ndim == 1}
+        self._batch_sizes = {x.shape[0] for x in _leaves(tuple(args)) if _is_batch(x)}
         return [self.argument(value, f"a{position}") for position, value in enumerate(args)]
 
     def argument(self, value: Any, text: str) -> Any:
@@ -307,7 +307,7 @@ class Inputs:
 
     def _parameter(self, type: Type, name: str, entry: Input) -> Var:
         var = Var(type, name)
-        var.serial = _FIRST_SERIAL + len(self.parameters)
+        var.serial = var.ancestor = _FIRST_SERIAL + len(self.parameters)
         self.parameters[var] = entry
         return var
 
@@ -402,8 +402,8 @@ class Inputs:
     def _shape(
         self, data: np.ndarray[Any, Any], array: Source, is_tensor: bool
     ) -> tuple[Extent, ...]:
-        # The number of a few labels is a constant, and the loss would make the batch size follow.
-        is_batch = is_tensor and data.ndim > 1 and len(data) not in self._label_counts
+        has_labels = data.ndim == 1 and len(data) in self._batch_sizes
+        is_batch = has_labels or (is_tensor and data.ndim > 1)
 
         def is_constant(axis: int, extent: int) -> bool:
             if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):
@@ -448,6 +448,18 @@ class Inputs:
         if isinstance(value, dict):
             return self.heap.fresh({key: self._rooted(item) for key, item in value.items()})
         return self.take(value, self.root(value)) if isinstance(value, Versioned) else value
+
+
+def _leaves(value: Any, depth: int = 2) -> Iterable[Any]:
+    """The arguments, and the items of those that are plain containers."""
+    if depth == 0 or type(value) not in (tuple, list, dict):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    return (leaf for item in items for leaf in _leaves(item, depth - 1))
+
+
+def _is_batch(value: Any) -> bool:
+    return isinstance(value, Concrete) and value.ndim > 1 and not value.is_parameter
 
 
 def _is_mutable_key(key: Any) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 from ad_compiler.frontend.guards.inputs import Inputs
 from ad_compiler.frontend.state.layouts import dense_strides, view_chain, view_strides
 from ad_compiler.ir.flow import Partition, transfers
-from ad_compiler.ir.nodes import Block, Node, Var, type_of
+from ad_compiler.ir.nodes import CALL, Block, Node, Var, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.primitives import elementwise, memory, reductions, views
@@ -23,7 +23,7 @@ from ad_compiler.primitives.core import Role, is_view, role_of
 
 # NumPy orders the axes of their results in memory as those of their operands are.
 _FOLLOW_OPERANDS = (memory.copy, elementwise.cast, views.index, views.reshape, views.broadcast)
-_MADE_IN_C_ORDER = (memory.constant, memory.arange, reductions.matmul)
+_MADE_IN_C_ORDER = (memory.constant, memory.arange, reductions.matmul, CALL)
 
 
 class _Undecided(Exception):

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.flow import Aliases, transfers
 from ad_compiler.ir.nodes import LOOP, Block, Var
 from ad_compiler.primitives import memory
-from ad_compiler.primitives.core import Role, is_view, role_of
+from ad_compiler.primitives.core import is_view
 
 
 class Sharing:
@@ -48,6 +49,5 @@ class Sharing:
 
     def is_seen_outside(self) -> bool:
         """Whether the program prints, communicates, or may write to an array of the caller's."""
-        ops = {node.op for node in self.body.walk()} - {memory.check}
-        has_effect = any(role_of(op) is Role.EFFECT for op in ops)
-        return has_effect or not self.written().isdisjoint(self.body.params)
+        is_ordered = any(Effect.ORDERED in node.op.effects for node in self.body.walk())
+        return is_ordered or not self.written().isdisjoint(self.body.params)

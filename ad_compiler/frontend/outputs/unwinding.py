@@ -97,7 +97,7 @@ class Unwinder(Builder):
             self.block.nodes += () if flag.operand.value else block.nodes
         elif block.nodes:
             super().add(IF, [negated(flag).operand], {}, [], [block, Block()])
-        return attrs | {"implicit": False} if block.nodes else attrs
+        return attrs | {"implicit": False, "of": None} if block.nodes else attrs
 
     def _before_routine(self, op: Op, operands: Any, error: type[Exception], message: str) -> None:
         """A routine raises from within. Unless a check can foresee that, the report comes first."""
@@ -185,7 +185,7 @@ class Unwinder(Builder):
 def _refusing(attrs: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a check that fails as a refusal, since it cannot unwind."""
     message = f"{LOST[0].format(attrs['error'].__name__)}: {attrs['message']}\n{LOST[1]}"
-    return attrs | {"error": CompileError, "message": message, "implicit": False}
+    return attrs | {"error": CompileError, "message": message, "implicit": False, "of": None}
 
 
 @contextlib.contextmanager

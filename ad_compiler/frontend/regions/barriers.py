@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.flow import Aliases, transfers
-from ad_compiler.ir.nodes import CUSTOM, JVP, LOOP, PULLBACK, RECURSIVE, VJP, Block, Node, Var
+from ad_compiler.ir.nodes import CALL, CUSTOM, JVP, LOOP, PULLBACK, RECURSIVE, VJP, Block, Node, Var
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.barriers import barrier
 from ad_compiler.primitives import elementwise as ew
@@ -124,7 +124,7 @@ def _dependences(node: Node, written: Collection[Any] | None) -> list[tuple[Any,
         outputs = [results[k] for k in node.attrs["outputs"]]
         sources, results = outputs + operands[len(region.params) :], results[len(region.results) :]
         return [(source, target) for source in sources for target in results]
-    if op in (PULLBACK, CUSTOM):
+    if op in (PULLBACK, CUSTOM, CALL):
         sources = operands
     elif isinstance(op, ew.Elementwise):
         sources = [x for x, partial in zip(operands, op.partials, strict=False) if partial]

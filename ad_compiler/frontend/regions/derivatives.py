@@ -210,7 +210,7 @@ def _enclose(
     """
     merger, builder = machine.merger(), machine.builder
     operands = [each.operand for each in (*inputs, *weights)]
-    params = [Var(type_of(x), getattr(x, "name", "")) for x in operands]
+    params = [x.twin() if isinstance(x, Var) else Var(type_of(x)) for x in operands]
     for param, operand in zip(params, operands, strict=True):
         if param.type.dtype in machine.assumed.stamped_arrays:
             machine.heap.provenance.addresses[param] = machine.heap.provenance.address(operand)

@@ -20,7 +20,7 @@ import gast
 
 from ad_compiler.frontend.source.bytecode import compiles_to
 from ad_compiler.frontend.source.elif_chains import in_runs
-from ad_compiler.ir.origin import CompileError, Origin
+from ad_compiler.ir.origin import Activation, CompileError, Origin
 
 _PACKAGE = str(Path(os.path.abspath(__file__)).parents[2]) + os.sep
 _MOST_BAD_LINES = 20
@@ -43,9 +43,9 @@ class Definition(NamedTuple):
     def name(self) -> str:
         return getattr(self.node, "name", "<lambda>")
 
-    def origin(self, line: int, caller: Origin | None) -> Origin:
+    def origin(self, line: int, caller: Origin | None, call: Activation | None) -> Origin:
         text = self.lines[line - 1].strip() if line <= len(self.lines) else ""
-        return Origin(self.file, line, text, self.name, is_internal(self.file), caller)
+        return Origin(self.file, line, text, self.name, is_internal(self.file), caller, call)
 
 
 def caller_origin() -> Origin | None:

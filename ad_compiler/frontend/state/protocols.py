@@ -7,7 +7,17 @@ from typing import Any, TypeVar
 
 from ad_compiler.tracer.array import parsed
 
-__all__ = ["FORMS", "STRUCTURAL", "Epoch", "Versioned", "form", "parsed", "structural"]
+__all__ = [
+    "FORMS",
+    "SHOWN_AS",
+    "STRUCTURAL",
+    "Epoch",
+    "Versioned",
+    "form",
+    "parsed",
+    "shown_as",
+    "structural",
+]
 
 F = TypeVar("F")
 
@@ -39,12 +49,23 @@ class Versioned:
 # By identity: a function's own attributes would be copied by `functools.wraps`.
 STRUCTURAL: set[Any] = set()
 FORMS: dict[Any, Callable[..., Any]] = {}
+SHOWN_AS: dict[Any, str] = {}
 
 
 def structural(function: F) -> F:
     """Call a method of a `Versioned` class at compile time, and guard on what it returns."""
     STRUCTURAL.add(function)
     return function
+
+
+def shown_as(name: str) -> Callable[[F], F]:
+    """Name the generated function of a Cell's method. `{}` is the class, and "" asks for none."""
+
+    def register(method: F) -> F:
+        SHOWN_AS[method] = name
+        return method
+
+    return register
 
 
 def form(*callees: Any) -> Callable[[F], F]:

@@ -42,6 +42,7 @@ from ad_compiler.frontend.state.values import (
     is_stand_in,
     type_name,
 )
+from ad_compiler.frontend.syntax import activations
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
@@ -216,7 +217,9 @@ def _call_library(
         if not binds(implementation, args, kwargs):
             return _unheeded(machine, original, args, kwargs, TypeError("an unknown argument"))
         return machine.invoke(implementation, args, kwargs)
-    return rehearsal.checked(
+    nodes = machine.builder.block.nodes
+    start = len(nodes)
+    result = rehearsal.checked(
         machine,
         lambda: adopt(machine, implementation(*args, **kwargs)),
         original,
@@ -224,6 +227,8 @@ def _call_library(
         kwargs,
         functools.partial(_beyond_the_library, machine, original, args, kwargs),
     )
+    activations.note_library_call(nodes[start:], original, implementation, args, kwargs, result)
+    return result
 
 
 def _unheeded(machine: Machine, callee: Any, args: Any, kwargs: Any, error: TypeError) -> Any:

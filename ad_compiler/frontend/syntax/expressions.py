@@ -30,7 +30,7 @@ from ad_compiler.frontend.state.values import UNBOUND, Closure, Scope, is_numpys
 from ad_compiler.frontend.stdlib import iterators
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
-from ad_compiler.ir.origin import CompileError, Origin
+from ad_compiler.ir.origin import Activation, CompileError, Origin
 from ad_compiler.ir.types import BOOL
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged
@@ -66,12 +66,14 @@ class Evaluator:
         self.variables = scope.variables
         self.analysis = scoping.analyse(definition.node)
         self.is_internal = is_package_object(scope.function)
+        self.activation: Activation | None = None
         self._origins: dict[int, Origin] = {}
 
     def at(self, node: Any) -> None:
         """Attribute what is emitted from here on to the line of `node`."""
         if node.lineno not in self._origins:
-            self._origins[node.lineno] = self.definition.origin(node.lineno, self.caller)
+            origin = self.definition.origin(node.lineno, self.caller, self.activation)
+            self._origins[node.lineno] = origin
         self.machine.builder.origin = self._origins[node.lineno]
 
     def visit(self, node: Any) -> Any:

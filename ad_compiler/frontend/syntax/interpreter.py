@@ -22,9 +22,10 @@ from ad_compiler.frontend.state.limits import DEEPEST_CALLS, MOST_PASSES, TooLar
 from ad_compiler.frontend.state.merging import Merger, collector
 from ad_compiler.frontend.state.values import Closure, Scope, Variables
 from ad_compiler.frontend.stdlib import algorithms, builtins, queues, utilities
-from ad_compiler.frontend.syntax import calls
+from ad_compiler.frontend.syntax import activations, calls
 from ad_compiler.frontend.syntax.binding import bind
 from ad_compiler.frontend.syntax.statements import Executor
+from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import RECUR, RECURSIVE, Block, Var
 from ad_compiler.ir.origin import CompileError
 
@@ -142,9 +143,21 @@ class Interpreter(Machine):
                 "Append to a list instead.",
             )
         for name, value in zip(scoping.parameters(definition.node), arguments, strict=True):
-            executor.store(name.id, value)
+            if executor.is_internal:  # whose parameters would be poor names for the user's values
+                self.heap.set(variables, name.id, value)
+            else:
+                executor.store(name.id, value)
+        call, start = None, sizes.now()
+        if not consumer and definition.name != scoping.COMPREHENSION:
+            call = activations.begun(function, definition, arguments, executor.is_internal)
+        if call:
+            executor.activation = call
+            activations.note_locals(call, variables)
         self.scopes.append(scope)
         result = executor.run()
+        if call:
+            activations.note_locals(call, variables)
+            activations.note_result(self, call, result, start)
         self.scopes.pop()
         self.builder.origin = caller
         return result

@@ -7,6 +7,7 @@ from typing import Any
 
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import exp, expm1, log, sigmoid, tanh, where
+from ad_compiler.library.composites import composite
 from ad_compiler.library.conversion import cast, stop_gradient
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.tracer.array import Array
@@ -47,11 +48,13 @@ def silu(x: Array) -> Any:
     return x * sigmoid(x)
 
 
+@composite()
 @rounded_once
 def gelu(x: Array) -> Any:
     return 0.5 * x * (1 + arithmetic.erf(x * math.sqrt(0.5)))
 
 
+@composite()
 @rounded_once
 def tanh_gelu(x: Array) -> Any:
     # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and has no cancellation.
@@ -82,6 +85,7 @@ def log_total(x: Array, axis: Any, keepdims: bool) -> Any:
     return log(named(reductions.sum(named(exp(x), "exps"), axis, keepdims), "total"))
 
 
+@composite()
 @rounded_once
 def softmax(x: Array, axis: Any) -> Any:
     exps = named(exp(shifted(x, axis)), "exps")
@@ -89,6 +93,7 @@ def softmax(x: Array, axis: Any) -> Any:
     return exps * named(1 / named(reductions.sum(exps, axis, keepdims=True), "total"), "scale")
 
 
+@composite()
 @rounded_once
 def log_softmax(x: Array, axis: Any) -> Any:
     x = shifted(x, axis)

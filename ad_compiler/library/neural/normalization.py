@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.library import arithmetic, reductions, shapes
+from ad_compiler.library.composites import composite
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy.basics import more
@@ -40,6 +41,15 @@ def affine(x: Array, weight: Array | None, bias: Array | None) -> Any:
     return x if bias is None else x + bias
 
 
+@composite()
+def layer_norm(
+    x: Array, weight: Array | None, bias: Array | None, first_axis: int, epsilon: Any
+) -> tuple[Any, Any, Any]:
+    """The output, the mean and the variance."""
+    normalized, mean, variance = standardize(widen(x), tuple(range(first_axis, x.ndim)), epsilon)
+    return cast(affine(normalized, weight, bias), x.dtype), mean, variance
+
+
 def _channel_affine(x: Array, weight: Array | None, bias: Array | None) -> Any:
     return affine(
         x,
@@ -48,6 +58,7 @@ def _channel_affine(x: Array, weight: Array | None, bias: Array | None) -> Any:
     )
 
 
+@composite("batch_norm")
 def batch_norm_training(
     x: Array, weight: Array | None, bias: Array | None, epsilon: Any
 ) -> tuple[Any, Any, Any]:
@@ -55,11 +66,12 @@ def batch_norm_training(
     axes = (0, *range(2, x.ndim))
     normalized, mean, variance = standardize(widen(x), axes, epsilon)
     count = reductions.count(x, axes)
-    unbiased = variance * (count / more(count - 1, 1))
+    unbiased = variance * named(count / more(count - 1, 1), "correction")
     output = cast(_channel_affine(normalized, weight, bias), x.dtype)
-    return output, shapes.ravel(mean), shapes.ravel(unbiased)
+    return output, named(shapes.ravel(mean), "means"), named(shapes.ravel(unbiased), "variances")
 
 
+@composite()
 @rounded_once
 def batch_norm_inference(
     x: Array, mean: Array, variance: Array, weight: Array | None, bias: Array | None, epsilon: Any
@@ -69,6 +81,7 @@ def batch_norm_inference(
     return _channel_affine(_scaled(centered, variance, epsilon), weight, bias)
 
 
+@composite()
 @rounded_once
 def group_norm(
     x: Array, groups: int, weight: Array | None, bias: Array | None, epsilon: Any

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.arithmetic import where
+from ad_compiler.library.composites import composite
 from ad_compiler.library.conversion import arange, full
 from ad_compiler.library.neural.precision import rounded_once
 from ad_compiler.primitives import reductions as primitives
@@ -57,6 +58,7 @@ def _windows(x: Array, slides: Sequence[Slide], margins: Margins, value: Any = 0
     return shapes.unfold(pad(x, margins, value), specs)
 
 
+@composite("convolution")
 def convolve(
     x: Array, weight: Array, slides: Sequence[Slide], margins: Margins, groups: int
 ) -> Any:
@@ -67,7 +69,7 @@ def convolve(
     message = f"{{}} output channels cannot be split into {groups} groups"
     require(filters % groups == 0, ValueError, message, filters)
 
-    windows = _windows(x, slides, margins)
+    windows = named(_windows(x, slides, margins), "windows")
     places = windows.shape[2 : 2 + rank]
     # Positions go last, so that copying the patches out runs along the rows of the image.
     patches = shapes.transpose(windows, (1, *range(-rank, 0), 0, *range(2, 2 + rank)))
@@ -76,12 +78,15 @@ def convolve(
         shapes.reshape(patches, (*stack, patch_size, math.prod((batch, *places)))), "patches"
     )
     kernels = named(shapes.reshape(weight, (*stack, filters // groups, patch_size)), "kernels")
-    return shapes.swapaxes(shapes.reshape(kernels @ patches, (filters, batch, *places)), 0, 1)
+    product = named(kernels @ patches, "product")
+    return shapes.swapaxes(shapes.reshape(product, (filters, batch, *places)), 0, 1)
 
 
+@composite()
 def max_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
     lowest = primitives.max.identity(x.dtype)
-    return reductions.max(_windows(x, slides, margins, lowest), tuple(range(-len(slides), 0)))
+    windows = named(_windows(x, slides, margins, lowest), "windows")
+    return named(reductions.max(windows, tuple(range(-len(slides), 0))), "peaks")
 
 
 def max_pool_positions(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
@@ -98,6 +103,7 @@ def sum_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
     return reductions.sum(_windows(x, slides, margins), tuple(range(-len(slides), 0)))
 
 
+@composite()
 @rounded_once
 def average_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
     """The margins do not count towards an average."""

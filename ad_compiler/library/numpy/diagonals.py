@@ -22,7 +22,7 @@ from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.library.shapes import axes_of
 from ad_compiler.primitives import views
-from ad_compiler.tracer.staging import apply
+from ad_compiler.tracer.staging import apply, named
 
 
 def _diagonal_layout(a: Any, offset: Any, axis1: Any, axis2: Any) -> tuple[Any, Any, Any, Any]:
@@ -111,7 +111,8 @@ def diag_indices_from(arr: Any) -> Any:
 def _triangle(name: str, inside: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def triangle(m: Any, k: Any = 0) -> Any:
         m = asarray(m)
-        return arithmetic.where(inside(diagonal_offsets(*m.shape[-2:]), k), m, ZERO)
+        is_inside = named(inside(diagonal_offsets(*m.shape[-2:]), k), "in_triangle")
+        return arithmetic.where(is_inside, m, ZERO)
 
     def indices(n: Any, k: Any = 0, m: Any = None) -> Any:
         return indexing.nonzero(inside(diagonal_offsets(n, m), k))

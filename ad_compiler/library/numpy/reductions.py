@@ -188,10 +188,12 @@ def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
     peak, shift = exponential_peak(wide, axis)
     # The ones of the largest terms would round the others away, so they are counted apart. A row
     # of -inf counts as one too: its result is then its peak, and its derivative is zero.
-    ones = named(cast(wide == shift, wide.dtype), "ones")
-    rest = reductions.sum(arithmetic.exp(wide - shift) - ones, axis, keepdims=True)
+    ones = named(cast(wide == shift, wide.dtype), "is_peak")
+    rest = reductions.sum(named(arithmetic.exp(wide - shift), "exps") - ones, axis, keepdims=True)
     ties = arithmetic.maximum(reductions.sum(ones, axis, keepdims=True) - 1, 0)
-    return reduced(cast(arithmetic.log1p(rest + ties) + peak, a.dtype), axis, keepdims)
+    return reduced(
+        cast(arithmetic.log1p(named(rest + ties, "others")) + peak, a.dtype), axis, keepdims
+    )
 
 
 def reduced(result: Any, axis: Any, keepdims: Any) -> Any:

@@ -19,7 +19,7 @@ from ad_compiler.library.numpy.basics import check
 from ad_compiler.library.numpy.elementwise import UFUNCS
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.tracer.array import Array
-from ad_compiler.tracer.staging import current, extent_of, integer
+from ad_compiler.tracer.staging import checked, current, extent_of, integer
 
 _NEGATIVE = ValueError, "tolerances must be non-negative"
 
@@ -59,12 +59,14 @@ def _real(x: Any) -> Any:
 def _on_reals(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def on_reals(*x: Any) -> Any:
         numbers = list(map(_number, x))
+        primitive = f"arc{name[1:]}" if name[1:] in _INVERSES.split() else name
+        of = checked(primitive, f"strict(math.{name}, a)", *numbers) if len(x) == 1 else None
         if is_outside := _OUTSIDE_DOMAIN.get(name):
-            errors.forbid(errors.DOMAIN, lambda: is_outside(*numbers))
+            errors.forbid(errors.DOMAIN, lambda: is_outside(*numbers), of=of)
         result = as_python(function(*map(_real, numbers)))
         if max(interval_of(number).high for number in numbers) < 700 and name.startswith("exp"):
             return result
-        return errors.finite(result, *numbers) if name in _OVERFLOWING else result
+        return errors.finite(result, *numbers, of=of) if name in _OVERFLOWING else result
 
     return on_reals
 

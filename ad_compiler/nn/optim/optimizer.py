@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ad_compiler.frontend.state.protocols import shown_as
 from ad_compiler.library import reductions
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import is_zero
@@ -106,6 +107,14 @@ def _matched(gradient: Any, weight: Any, name: str) -> Any:
     return cast(gradient, accumulator_dtype(weight.dtype))
 
 
+def _all_matched(gradients: Any, weights: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
+    return tuple(map(_matched, gradients, weights, names))
+
+
+def _where_applied(flags: Sequence[bool], decays: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(decay if applies else 0.0 for applies, decay in zip(flags, decays, strict=True))
+
+
 def _decayed(gradient: Any, weight: Any, decay: Any) -> Any:
     return gradient if is_zero(decay) else gradient + decay * cast(weight, gradient.dtype)
 
@@ -193,9 +202,8 @@ class Optimizer(Cell):
             return tuple([self._now(decay) for decay in self.weight_decay])
         return self._now(self.weight_decay)
 
-    def _decays(self) -> list[Any]:
-        pairs = zip(self.decay_flags, self._each(self.get_weight_decay()), strict=True)
-        return [decay if applies else 0.0 for applies, decay in pairs]
+    def _decays(self) -> tuple[Any, ...]:
+        return _where_applied(self.decay_flags, self._each(self.get_weight_decay()))
 
     def decay_weight(self, gradients: Any) -> tuple[Any, ...]:
         """Gradients that are still scaled by `loss_scale`, with weight decay added."""
@@ -216,20 +224,23 @@ class Optimizer(Cell):
         """Take one step with Parameter number `k`."""
         raise NotImplementedError("an optimizer defines `construct`")
 
+    @shown_as("{}_update")
+    def _step(self, k: int, weight: Parameter, gradient: Tensor, rate: Any, decay: Any) -> None:
+        gradient = gradient if self.loss_scale == 1 else gradient / self.loss_scale
+        if not self._decouples_decay:
+            gradient = _decayed(gradient, weight, decay)
+        if self._centralizes[k]:
+            gradient = _centralized(gradient)
+        self._update(k, weight, gradient, rate, decay)
+
+    @shown_as("")
     def construct(self, gradients: Any) -> bool:
         _check_count(gradients, self._names)
         rates, decays = self._each(self.get_lr()), self._decays()
-        # Every shape is checked before anything changes.
-        triples = zip(gradients, self.parameters, self._names, strict=True)
-        gradients = [_matched(gradient, weight, name) for gradient, weight, name in triples]
+        gradients = _all_matched(gradients, self.parameters, self._names)  # before anything changes
         self._begin_step()
         for k, weight in enumerate(self.parameters):
-            if self._began_trainable[k] and not weight.requires_grad:
-                continue  # frozen since: momentum and decay must not move it either
-            gradient = gradients[k] if self.loss_scale == 1 else gradients[k] / self.loss_scale
-            if not self._decouples_decay:
-                gradient = _decayed(gradient, weight, decays[k])
-            if self._centralizes[k]:
-                gradient = _centralized(gradient)
-            self._update(k, weight, gradient, rates[k], decays[k])
+            # Momentum and decay must not move a weight that has been frozen since.
+            if weight.requires_grad or not self._began_trainable[k]:
+                self._step(k, weight, gradients[k], rates[k], decays[k])
         return True

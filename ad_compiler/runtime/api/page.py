@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import html
 import linecache
@@ -18,8 +19,11 @@ _STYLE = """
   background: #fff; color: #1f2328; overflow-x: auto; }
 & header { padding: 6px 10px; background: #f6f8fa; font: 600 13px system-ui, sans-serif; }
 & section div { padding: 0 10px; white-space: pre; min-height: 1.5em; min-width: max-content; }
+& a { color: inherit; text-decoration: underline dotted; }
+& a:target { background: #ddf4ff; }
 & .number { color: #8c959f; user-select: none; }
 """
+_CALLED = re.compile(r"\w+(?=(</span><span[^>]*>)?\()")  # in a line that may be coloured
 
 
 def _highlighted(text: str) -> tuple[list[str], str]:
@@ -67,8 +71,28 @@ def _places(code: str, captions: Mapping[str, Origin]) -> Iterator[list[Place]]:
         yield current
 
 
+def _linked(code: str, lines: list[str], functions: set[str], prefix: str) -> Iterator[str]:
+    """A call links to its function, and each function of a pair to the other."""
+
+    def link(text: str, found: re.Match[str]) -> str:
+        if (name := found[0]) not in functions or text.lstrip().startswith("#"):
+            return name
+        if not text.startswith(f"def {name}("):
+            return f'<a href="#{prefix}-{name}">{name}</a>'
+        stem, _, kind = name.rpartition("_")
+        other = f"{stem}_{'forward' if kind == 'adjoint' else 'adjoint'}"
+        target = other if other in functions else name
+        return f'<a id="{prefix}-{name}" href="#{prefix}-{target}">{name}</a>'
+
+    for text, line in zip(code.split("\n"), lines, strict=False):
+        yield _CALLED.sub(functools.partial(link, text), line)
+
+
 def fragment(forward: str, adjoint: str, captions: Mapping[str, Origin]) -> str:
     """Pointing at a line marks the lines that were made from it, or from the same line."""
+    # A notebook may show several, each with its own numbering.
+    own = f"ad-{hashlib.sha256(f'{forward}{adjoint}{[*captions]}'.encode()).hexdigest()[:10]}"
+    functions = set(re.findall(r"^def (\w+)", f"{forward}\n{adjoint}", re.MULTILINE))
     excerpts = list(_excerpts([each for x in captions.values() for each in x.visible()]))
     numbers = {place: k for k, (place, _) in enumerate(excerpts) if place}
 
@@ -87,14 +111,13 @@ def fragment(forward: str, adjoint: str, captions: Mapping[str, Origin]) -> str:
         ]
     }
     for title, code in (("Forward", forward.rstrip()), ("Adjoint", adjoint.rstrip())):
-        panes[title] = list(map(row, _places(code, captions), _highlighted(code)[0]))
+        linked = _linked(code, _highlighted(code)[0], functions, own)
+        panes[title] = list(map(row, _places(code, captions), linked))
     marks = [f"&:has(.is{k}:hover) .from{k} {{ background: #fff3bf; }}" for k in numbers.values()]
     body = "".join(
         f"<section><header>{title}</header>{''.join(rows)}</section>"
         for title, rows in panes.items()
     )
-    # A notebook may show several, each with its own numbering.
-    own = f"ad-{hashlib.sha256(body.encode()).hexdigest()[:10]}"
     style = "\n".join([_STYLE, colours, *marks]).replace("&", f".{own}")
     return f'<style>{style}</style>\n<div class="{own}">{body}</div>\n'
 

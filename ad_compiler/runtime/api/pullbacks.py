@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import struct
 import threading
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.ir import sizes
-from ad_compiler.ir.builder import Builder, substitute
-from ad_compiler.ir.nodes import Block, Const, Function, Var
-from ad_compiler.ir.types import INDEX, INT64, SEQUENCE
-from ad_compiler.primitives import memory
-from ad_compiler.primitives.core import Term
-from ad_compiler.runtime import native
-from ad_compiler.runtime.backends.native_backend import NativeProgram, copied_block, recycle
-from ad_compiler.runtime.backends.python_backend import PythonProgram
-from ad_compiler.runtime.jit.compiled import compiling
+from ad_compiler.ir.nodes import Function
+from ad_compiler.runtime.backends.protocol import Executable
 from ad_compiler.tracer.array import Concrete, Kind
 
 
@@ -93,71 +83,27 @@ def as_one(cotangents: tuple[Any, ...], is_tuple: bool) -> Any:
     return cotangents if is_spread else cotangents[0]
 
 
+@dataclass(eq=False)
 class Backward:
-    """The second half of a forward and backward pair. Native code is made at its first call."""
+    """Where the cotangents and the gradients of one program are, in what its caller sees."""
 
-    def __init__(self, outputs: Layout | Slot, gradients: Layout) -> None:
-        self.outputs, self.gradients = outputs, gradients
-        self._native: NativeProgram | None = None
-        self._cuda: Any = None
-
-    def run_cuda(self, adjoint: Function, saved: Any, arrays: Sequence[Any]) -> list[Any]:
-        from ad_compiler.runtime.backends.cuda_backend import CudaProgram
-
-        with compiling():
-            self._cuda = self._cuda or CudaProgram(_from_bundle(adjoint))
-        given = [saved, *(part for array in arrays for part in (*array.shape, array))]
-        return self._cuda.call((), [given[k] for k in self._cuda.positions], ())
-
-    def run_native(self, adjoint: Function, saved: int, arrays: Sequence[Any]) -> list[Any]:
-        if self._native is None:
-            with compiling():
-                self._native = self._native or NativeProgram(_from_bundle(adjoint))
-        program, context = self._native, native.thread_context()
-        lowered, given = program.lowered, [saved]
-        for array in arrays:
-            given += [*array.shape, id(array) if array.ndim else array.item()]
-        known = dict(zip(lowered.parameters, given, strict=True))
-        extent: Any = functools.partial(sizes.substitute, lookup=known.get)
-        results = [
-            np.empty(tuple(map(extent, output.type.shape)), output.type.dtype)
-            if output.is_known
-            else np.empty(1 + output.type.rank, INT64)
-            for output in lowered.outputs
-        ]
-        words = [given[k] for k in program.positions]
-        words += map(id, (*lowered.constants, *results))
-        codes = "".join("d" if isinstance(word, float) else "q" for word in words)
-        program.listen(context)
-        if status := program.entry(context.address, struct.pack(codes, *words)):
-            program.fail(context, status)
-        for k, output in enumerate(lowered.outputs):
-            if not output.is_known:
-                results[k] = copied_block(results[k][0], results[k][1:].tolist(), output.type.dtype)
-        context.reset()
-        return results
+    outputs: Layout | Slot
+    gradients: Layout
 
 
 class _Residuals:
     """What one forward call saved. The adjoint works in some of it, and tidies up as it ends."""
 
-    def __init__(self, saved: Any, owner: Any, adjoint: Function) -> None:
+    def __init__(self, saved: Any, owner: Executable, adjoint: Function) -> None:
         self.saved, self.owner, self.adjoint = saved, owner, adjoint
         self.lock, self.is_tidy = threading.Lock(), True
-        if isinstance(owner, native.Context):
-            weakref.finalize(self, recycle, owner).atexit = False
 
-    def pull(self, backward: Backward, cotangents: Sequence[Any]) -> list[Any]:
-        run: Callable[..., list[Any]] = backward.run_cuda
-        if isinstance(self.owner, PythonProgram):
-            run = self.owner.pull
-        elif isinstance(self.owner, native.Context):
-            run = backward.run_native
+    def pull(self, cotangents: Sequence[Any]) -> list[Any]:
         with self.lock:
             if not self.is_tidy:
                 raise RuntimeError("an earlier call of this pullback did not end; call `vjp` again")
             self.is_tidy = False
-            gradients = run(self.adjoint, self.saved, cotangents)
+            gradients = self.owner.pull(self.adjoint, self.saved, cotangents)
             self.is_tidy = True
         return gradients
 
@@ -175,7 +121,7 @@ class Pullback:
         given = backward.outputs.picked(as_one(cotangents, self._is_tuple))
         dtypes = (param.type.dtype for param in adjoint.body.params[adjoint.saved :])
         arrays = list(map(_conformed, given, self._shapes, dtypes))
-        return backward.gradients.filled(self._residuals.pull(backward, arrays))
+        return backward.gradients.filled(self._residuals.pull(arrays))
 
 
 def _conformed(cotangent: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:
@@ -190,23 +136,3 @@ def _conformed(cotangent: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray
             f"a cotangent has shape {array.shape}, but the value it belongs to has shape {shape}"
         )
     return array.reshape(shape)
-
-
-def _from_bundle(adjoint: Function) -> Block:
-    """The adjoint as a program of its own: from the bundle, and each cotangent after its shape."""
-    builder, mapping = Builder(Block([bundle := Var(SEQUENCE)])), dict[Var, Any]()
-    kept = adjoint.body.params[: adjoint.saved]
-    layout = memory.layout_of([param.type for param in kept])
-    for field, param in enumerate(kept):
-        attrs = {"field": field, "layout": layout, "type": substitute(param.type, mapping)}
-        mapping[param] = memory.get.emit(builder, bundle, Const(0, INT64), **attrs)
-    arguments = list(mapping.values())
-    for param in adjoint.body.params[adjoint.saved :]:
-        # A parameter's type cannot mention the extents in the bundle, so it has its own.
-        extents = [Var(INDEX) for _ in param.type.shape]
-        given = Var(param.type.with_shape(tuple(map(sizes.of, extents))), param.name)
-        builder.block.params += [*extents, given]
-        shape = substitute(param.type.shape, mapping)
-        arguments.append(Term(builder, given).reshape(shape).operand)
-    builder.block.results += builder.call(adjoint, arguments)
-    return builder.block

@@ -14,13 +14,14 @@ from ad_compiler.frontend.datamodel.attributes import get_attribute
 from ad_compiler.frontend.regions import derivatives
 from ad_compiler.frontend.regions.barriers import Crossing
 from ad_compiler.frontend.state.values import StagedParameter
-from ad_compiler.ir.nodes import CALL, Block
+from ad_compiler.ir.nodes import JVP, VJP, Block
 from ad_compiler.runtime.api import page
 from ad_compiler.runtime.api.gradients import Linearisation, staged_form
-from ad_compiler.runtime.backends import native_backend
-from ad_compiler.runtime.jit.compiled import Compiled, compiling, name_of
+from ad_compiler.runtime.backends.compile_lock import compiling
+from ad_compiler.runtime.jit.compiled import Compiled, backend_for, name_of
 from ad_compiler.runtime.objects import context
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
+from ad_compiler.transforms.pipeline import Calls
 
 
 class Source:
@@ -78,7 +79,7 @@ def _with_all_gradients(
 
 
 def _has_derivative(body: Block) -> bool:
-    return any(node.op is CALL for node in body.walk())
+    return any(node.op in (VJP, JVP) for node in remove_dead_code(body).walk())
 
 
 def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
@@ -90,22 +91,15 @@ def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
     if not callable(f):
         raise TypeError(f"source takes a function or a Cell, not {type(f).__name__}")
     compiled = f if isinstance(f, Compiled) else Compiled(f)
-    program, body = compiled.program(example_args, example_kwargs)
+    program, job = compiled.job(example_args, example_kwargs)
     if program.failure is not None:
         raise program.failure
-    inputs, shown = list(program.inputs.parameters.values()), body
-    name = name_of(f)
-    if not _has_derivative(body) and program.results.outputs:
-        weights = tuple(entry.example for entry in inputs if entry.stable)
-        _, shown = Compiled(f, ((_with_all_gradients, weights),)).program(
-            example_args, example_kwargs
-        )
-        name = f"{name}_value_and_grad" if _has_derivative(shown) else name
+    shown, name = job, name_of(f)
+    if not _has_derivative(job.body) and program.results.outputs:
+        weights = tuple(entry.example for entry in job.inputs if entry.stable)
+        _, shown = Compiled(f, ((_with_all_gradients, weights),)).job(example_args, example_kwargs)
+        name = f"{name}_value_and_grad" if _has_derivative(shown.body) else name
     with compiling():
-        code = readable(shown, name, remove_dead_code)
-    lower: Any = native_backend.lowered
-    if context.chosen_device(compiled._options.get("device")) == "cuda":
-        from ad_compiler.runtime.backends.cuda_backend import lowered
-
-        lower = lowered
-    return Source(code, lambda: lower(body, inputs)[0].source)
+        code = readable(shown.differentiated(Calls.ALL).body, name, remove_dead_code)
+    backend = backend_for(context.chosen_device(compiled._options.get("device")))
+    return Source(code, lambda: backend.lowered_source(job))

@@ -12,15 +12,18 @@ from ad_compiler.codegen.cuda.driver import Lowered, cuda_source
 from ad_compiler.codegen.cuda.library import BLOCK_THREADS, is_product
 from ad_compiler.codegen.kernels.lowering import lower
 from ad_compiler.frontend.guards.access_paths import Input
-from ad_compiler.ir.nodes import Block
+from ad_compiler.ir.nodes import Block, Function
 from ad_compiler.ir.types import DType
+from ad_compiler.runtime.backends import progress
 from ad_compiler.runtime.backends.aliasing import write_back
+from ad_compiler.runtime.backends.compile_lock import compiling
+from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjoint_job, adjoints_of
 from ad_compiler.runtime.cuda import current_device, emulation
 from ad_compiler.runtime.cuda.arrays import DeviceArray
 from ad_compiler.runtime.cuda.memory import Address
 from ad_compiler.runtime.cuda.run import Kernel, Recording, Run
 from ad_compiler.tracer.array import Concrete
-from ad_compiler.transforms.pipeline import flattened
+from ad_compiler.transforms.pipeline import Calls, optimised
 
 MOST_GRAPHS = 8
 MOST_GRAPH_COMMANDS = 20_000
@@ -41,7 +44,7 @@ def lowered(
     body: Block, inputs: Sequence[Input], threads: int = BLOCK_THREADS
 ) -> tuple[Lowered, list[int]]:
     """The source, and the positions of the parameters that it takes. Parameters come first."""
-    flat = flattened(body)
+    flat = optimised(body)
     entries = dict(zip(flat.params, inputs, strict=False))
     # A float travels as an array, so that one graph serves all its values.
     arrays = {param for param in flat.params if param.type.dtype.kind == "f"}
@@ -53,9 +56,18 @@ def lowered(
 
 
 class CudaProgram:
-    def __init__(self, body: Block, inputs: Sequence[Input] = ()) -> None:
+    """Every call is inlined, so that the small work on both sides of it shares a launch."""
+
+    has_machine_code = True
+
+    def __init__(self, job: Job) -> None:
+        body, inputs = job.differentiated(Calls.NONE).body, job.inputs
+        self.interface, self.adjoints = Interface.of(body), adjoints_of(body)
+        self._adjoint_programs: dict[Function, CudaProgram] = {}
         self.device = device = current_device()
+        progress.reach("optimising")
         self.lowered, self.positions = lowered(body, inputs, device.threads)
+        progress.reach("making kernels")
         self._graphs: dict[Any, _Graph] = {}
         self._arrived: list[Any] = []  # Parameters of which the host may have kept a view
         self._seen: dict[Any, bool] = {}  # whether a run with these sizes could have been a graph
@@ -63,6 +75,30 @@ class CudaProgram:
             device.activate()
             self._entry, self.from_disk = self._loaded()
             self._constants = [self._given(x, x.dtype) for x in self.lowered.constants]
+
+    @classmethod
+    def lowered_source(cls, job: Job) -> str:
+        return lowered(job.differentiated(Calls.NONE).body, job.inputs)[0].source
+
+    def write_call(self, site: CallSite) -> None:
+        constant, results = site.constant, list(enumerate(self.interface.results))
+        for position in filter(site.is_written, site.varying):
+            site.lines += site.writing_guards(position, site.texts[position])
+        values = "".join(f"{site.texts[k]}, " for k in self.positions[len(site.held) :])
+        plain = {k for k, kind in results if kind.is_value and f"o{k}" in site.on_host}
+        arguments = f"current[3], ({values}), {constant(plain)}, {site.waits}"
+        names = ", ".join(f"o{k}" for k, _ in results)
+        site.lines.append(f"[{names}] = {constant(self)}.call({arguments})")
+        for k, adjoint in self.adjoints.items():
+            site.lines.append(f"o{k} = o{k}, {constant(self)}, {constant(adjoint)}")
+
+    def pull(self, adjoint: Function, saved: Any, cotangents: Sequence[Any]) -> list[Any]:
+        with compiling():
+            if adjoint not in self._adjoint_programs:
+                self._adjoint_programs[adjoint] = CudaProgram(adjoint_job(adjoint))
+        program = self._adjoint_programs[adjoint]
+        given = [saved, *(part for array in cotangents for part in (*array.shape, array))]
+        return program.call((), [given[k] for k in program.positions], ())
 
     def _loaded(self) -> tuple[Callable[..., Any], bool]:
         device, lowered, compiles = self.device, self.lowered, self.device.compiles

@@ -39,10 +39,13 @@ class _Pickler(pickle.Pickler):
     mentions: dict[Any, int]
 
     def persistent_id(self, item: Any) -> Any:
-        return self.mentions.get(item) if isinstance(item, Origin | type) else None
+        is_line = isinstance(item, Origin) and item.caller is None
+        return self.mentions.get(item) if is_line or isinstance(item, type) else None
 
     def reducer_override(self, item: Any) -> Any:
         """A variable leaves its node behind."""
+        if isinstance(item, Origin):
+            return Origin.called_from, (item.frame, item.caller)
         return (Var, (Type(item.type.dtype),)) if isinstance(item, Var) else NotImplemented
 
 

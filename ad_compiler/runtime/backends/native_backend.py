@@ -6,6 +6,7 @@ import collections
 import ctypes
 import functools
 import math
+import struct
 import weakref
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -13,33 +14,42 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad_compiler.codegen.cpu.driver import Lowered, native_source
-from ad_compiler.codegen.kernels.lowering import Message, lower
-from ad_compiler.frontend.guards.access_paths import Input
-from ad_compiler.ir.nodes import Block, Var
+from ad_compiler.codegen.kernels.lowering import lower
+from ad_compiler.codegen.kernels.steps import Message
+from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import Function
 from ad_compiler.ir.origin import explained
-from ad_compiler.ir.types import DType
+from ad_compiler.ir.types import INDEX, INT64, DType
 from ad_compiler.primitives import helpers, messages
 from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
 from ad_compiler.runtime import native, reports
+from ad_compiler.runtime.backends import progress
+from ad_compiler.runtime.backends.compile_lock import compiling
 from ad_compiler.runtime.backends.lowering_cache import remembered
+from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjoint_job, adjoints_of
 from ad_compiler.runtime.native.layout import ALL_REDUCE
-from ad_compiler.transforms.pipeline import flattened
+from ad_compiler.transforms.autodiff.saturation import is_open
+from ad_compiler.transforms.pipeline import Calls, optimised
 
 
-def lowered(body: Block, inputs: Sequence[Input] = ()) -> tuple[Lowered, list[int]]:
+def _lowered(job: Job) -> tuple[Lowered, list[int], Interface]:
     """The source, and the positions of the parameters in its table. Parameters come first."""
-    kinds = [(entry.is_array, entry.stable) for entry in inputs]
-    return remembered(body, kinds, lambda: _lowered(body, kinds))
+    kinds = [(entry.is_array, entry.stable) for entry in job.inputs]
 
+    def make() -> tuple[Lowered, list[int], Interface]:
+        body = job.differentiated(Calls.REPEATED).body
+        progress.reach("optimising")
+        interface, body = Interface.of(body), optimised(body)
+        positions = {param: k for k, param in enumerate(body.params)}
+        entries = list(zip(body.params, kinds, strict=False))
+        kernels = lower(body, [param for param, (is_array, _) in entries if is_array])
+        stable = [param for param, (_, is_stable) in entries if is_stable]
+        result = native_source(kernels, list(dict.fromkeys([*stable, *body.params])))
+        return result, [positions[param] for param in result.inputs], interface
 
-def _lowered(body: Block, kinds: Sequence[tuple[bool, bool]]) -> tuple[Lowered, list[int]]:
-    flat = flattened(body)
-    positions: dict[Var, int] = {param: k for k, param in enumerate(flat.params)}
-    entries = list(zip(flat.params, kinds, strict=False))
-    kernels = lower(flat, [param for param, (is_array, _) in entries if is_array])
-    stable = [param for param, (_, is_stable) in entries if is_stable]
-    result = native_source(kernels, list(dict.fromkeys([*stable, *flat.params])))
-    return result, [positions[param] for param in result.inputs]
+    if job.debugs_nans and not job.is_differentiated:  # its messages have the variables' names
+        return _lowered(job.differentiated(Calls.REPEATED))
+    return remembered(job.body, (kinds, job.is_differentiated), make)
 
 
 def copied_block(address: int, shape: Sequence[int], dtype: DType) -> np.ndarray[Any, Any]:
@@ -53,14 +63,19 @@ def copied_block(address: int, shape: Sequence[int], dtype: DType) -> np.ndarray
 _spare_contexts: collections.deque[native.Context] = collections.deque(maxlen=2)
 
 
-def residual_context() -> native.Context:
-    try:
-        return _spare_contexts.pop()
-    except IndexError:
-        return native.Context()
+class _Residuals:
+    """A context for one forward call, and then the address of its bundle."""
+
+    def __init__(self) -> None:
+        try:
+            self.context = _spare_contexts.pop()
+        except IndexError:
+            self.context = native.Context()
+        self.address = 0
+        weakref.finalize(self, _recycle, self.context).atexit = False
 
 
-def recycle(context: native.Context) -> None:
+def _recycle(context: native.Context) -> None:
     context.reset()
     _spare_contexts.append(context)
 
@@ -78,11 +93,92 @@ def _values(message: Message, context: native.Context) -> list[Any]:
 
 
 class NativeProgram:
-    def __init__(self, body: Block, inputs: Sequence[Input] = ()) -> None:
-        self.lowered, self.positions = lowered(body, inputs)
+    has_machine_code = True
+
+    def __init__(self, job: Job) -> None:
+        self.adjoints: dict[int, Function] = {}
+        if not job.is_differentiated and is_open(job.body):  # the disk has no adjoint
+            job = job.differentiated(Calls.REPEATED)
+            self.adjoints = adjoints_of(job.body)
+        self.lowered, self.positions, self.interface = _lowered(job)
+        progress.reach("making machine code")
         module = native.load(self.lowered.source)
         self.module, self.entry, self.from_disk = module, module.entry, module.from_disk
-        self.calls_python = bool(self.lowered.displays) or "all_reduce(" in self.lowered.source
+        self._adjoint_programs: dict[Function, NativeProgram] = {}
+
+    @classmethod
+    def lowered_source(cls, job: Job) -> str:
+        return _lowered(job)[0].source
+
+    def hold(self, *parameters: Any) -> bytes:
+        arrays = (np.asarray(parameter._data) for parameter in parameters)
+        return struct.pack(f"{len(parameters)}q", *map(id, arrays))
+
+    def write_call(self, site: CallSite) -> None:
+        site.make_dense()
+        lowered, constant, lines = self.lowered, site.constant, site.lines
+        words, codes = [], ""
+        for position in self.positions[len(site.held) :]:
+            text, is_array = site.texts[position], position in site.varying
+            words.append(f"id({text})" if is_array else text)
+            is_float = not is_array and self.interface.parameters[position].dtype.kind == "f"
+            codes += "d" if is_float else "q"
+        words += [str(id(array)) for array in lowered.constants]
+        names = dict(zip(lowered.parameters, site.texts, strict=True))
+        for k, (kind, is_known) in enumerate(lowered.outputs):
+            dtype, shape, _ = kind if is_known else INDEX.with_shape((1 + kind.rank,))
+            extents = "".join(f"{sizes.spell(extent, names.__getitem__)}, " for extent in shape)
+            lines.append(f"o{k} = empty(({extents}), {constant(dtype)})")
+            words.append(f"id(o{k})")
+        table = f"{constant(struct.Struct(codes.ljust(len(words), 'q')).pack)}({', '.join(words)})"
+        table = f"current[3] + {table}" if site.held else table
+        if self.interface.keeps_residuals:
+            lines.append(f"context = (residuals := {constant(_Residuals)}()).context")
+        else:
+            lines.append(f"context = {constant(native.thread_context)}()")
+        lines += [f"{constant(self)}.listen(context)"] * lowered.calls_python
+        lines += [f"status = {constant(self.entry)}(context.address, {table})", *site.afterwards]
+        lines.append(f"if status: {constant(self)}.fail(context, status)")
+        reported = {k: kind for k, (kind, is_known) in enumerate(lowered.outputs) if not is_known}
+        for k, kind in reported.items():
+            value = f"{constant(copied_block)}(o{k}[0], o{k}[1:].tolist(), {constant(kind.dtype)})"
+            if not kind.is_value:
+                lines.append(f"residuals.address = int(o{k}[0])")
+                value = f"residuals, {constant(self)}, {constant(self.adjoints[k])}"
+            lines.append(f"o{k} = {value}")
+        lines += ["context.reset()"] * (bool(reported) and not self.interface.keeps_residuals)
+
+    def pull(self, adjoint: Function, saved: _Residuals, cotangents: Sequence[Any]) -> list[Any]:
+        if adjoint not in self._adjoint_programs:
+            with compiling(), progress.shown(adjoint.name):
+                self._adjoint_programs.setdefault(adjoint, NativeProgram(adjoint_job(adjoint)))
+        given = [saved.address]
+        for array in cotangents:
+            given += [*array.shape, id(array) if array.ndim else array.item()]
+        return self._adjoint_programs[adjoint]._run(given)
+
+    def _run(self, given: Sequence[Any]) -> list[Any]:
+        """A call without a launcher. `given` has a word of the table for each parameter."""
+        lowered, context = self.lowered, native.thread_context()
+        known = dict(zip(lowered.parameters, given, strict=True))
+        extent: Any = functools.partial(sizes.substitute, lookup=known.get)
+        results = [
+            np.empty(tuple(map(extent, kind.shape)), kind.dtype)
+            if is_known
+            else np.empty(1 + kind.rank, INT64)
+            for kind, is_known in lowered.outputs
+        ]
+        words = [given[k] for k in self.positions]
+        words += map(id, (*lowered.constants, *results))
+        codes = "".join("d" if isinstance(word, float) else "q" for word in words)
+        self.listen(context)
+        if status := self.entry(context.address, struct.pack(codes, *words)):
+            self.fail(context, status)
+        for k, (kind, is_known) in enumerate(lowered.outputs):
+            if not is_known:
+                results[k] = copied_block(results[k][0], results[k][1:].tolist(), kind.dtype)
+        context.reset()
+        return results
 
     def listen(self, context: native.Context) -> None:
         """Let the program print, and communicate."""
@@ -102,7 +198,7 @@ class NativeProgram:
             message = self.lowered.failures[status - 1]
             assert message.error is not None
             text = messages.render(message.template, _values(message, context))
-            error = explained(message.error, text, message.origin)
+            error = explained(message.error, text, message.full_origin())
         context.reset()
         if isinstance(error, MemoryError):
             context.trim()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ad_compiler.codegen.kernels.lowering import Message
+from ad_compiler.codegen.kernels.steps import Message
 from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.ir.origin import CompileError, explained
 from ad_compiler.primitives.messages import render

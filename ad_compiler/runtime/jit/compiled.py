@@ -8,7 +8,6 @@ import functools
 import importlib
 import os
 import sys
-import threading
 import types
 import warnings
 import weakref
@@ -18,44 +17,30 @@ from typing import Any, NamedTuple
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel.attributes import get_attribute
 from ad_compiler.frontend.guards.access_paths import Source
-from ad_compiler.frontend.guards.inputs import History
+from ad_compiler.frontend.guards.inputs import History, Inputs
 from ad_compiler.frontend.source.sources import caller_origin
-from ad_compiler.frontend.specialize import Program, deep_stack, specialize
+from ad_compiler.frontend.specialize import Program, specialize
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.ir import switches
-from ad_compiler.ir.nodes import Block
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.runtime.backends import progress
+from ad_compiler.runtime.backends.compile_lock import compiling, lock
 from ad_compiler.runtime.backends.native_backend import NativeProgram
+from ad_compiler.runtime.backends.protocol import Executable, Job
 from ad_compiler.runtime.backends.python_backend import PythonProgram
-from ad_compiler.runtime.jit.launcher import MISS, Launcher, Runner, build_launcher
+from ad_compiler.runtime.jit.launcher import MISS, Launcher, build_launcher
 from ad_compiler.runtime.jit.recompiling import Guards
 from ad_compiler.runtime.objects import context
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.pickling import Wrapper, by_name
 from ad_compiler.runtime.objects.staged_cells import run_cell
 from ad_compiler.tracer.staging import active
-from ad_compiler.transforms.nan_checks import with_nan_checks
-from ad_compiler.transforms.pipeline import differentiated
 
 MOST_SIGNATURES = 64
 # After so many compiles of one function, its user is told once.
 SUSPICIOUS_COMPILES = 12
 # How often one call compiles again because another thread has changed what it reads.
 MOST_RACES = 8
-
-# The frontend changes the recursion limit, and numba compiles one function at a time anyway.
-# Holding the lock across fork keeps a child from inheriting half a compile.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
-
-
-@contextlib.contextmanager
-def compiling() -> Iterator[None]:
-    with _lock, deep_stack():
-        yield
 
 
 class CacheInfo(NamedTuple):
@@ -170,29 +155,26 @@ class Compiled(Wrapper):
     def __repr__(self) -> str:
         return f"<compiled {self.__name__}>"
 
-    def program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Block]:
-        """The specialisation for these arguments, and its IR with the derivatives written out."""
+    def job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Job]:
+        """The specialisation for these arguments, and what a back end needs of it."""
         with compiling():
+            progress.reach("reading the code")
             history, careful = self._signatures.history, self._signatures.are_careful
             program = specialize(_Outermost(self), args, kwargs, history, careful)
-            body = differentiated(program.body)
-            return program, with_nan_checks(body) if _debugs_nans(self._options) else body
+        inputs = list(program.inputs.parameters.values())
+        return program, Job(program.body, inputs, self.__name__, _debugs_nans(self._options))
 
     def _prefer(self, launch: Launcher, tried: list[Launcher]) -> None:
         if self._signatures.launchers is tried:
             self._signatures.launchers = [launch, *(each for each in tried if each is not launch)]
 
-    def _runner(self, program: Program, body: Block) -> Runner:
-        inputs, requested = program.inputs, self._options.get("device")
+    def _backend(self, inputs: Inputs) -> type[Executable]:
+        requested = self._options.get("device")
         device, chosen = context.chosen_device(requested), inputs.constant(context.chosen_device)
         inputs.require(f"{chosen}({requested!r}) == {device!r}", stable=True)
         if context.chosen_backend(self._options.get("backend")) == "python":
-            return PythonProgram(body, self.__name__)
-        if device == "cuda":
-            from ad_compiler.runtime.backends.cuda_backend import CudaProgram
-
-            return CudaProgram(body, list(inputs.parameters.values()))
-        return NativeProgram(body, list(inputs.parameters.values()))
+            return PythonProgram
+        return backend_for(device)
 
     def _add_signature(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Launcher]
@@ -200,18 +182,18 @@ class Compiled(Wrapper):
         """None if another thread has added one meanwhile, which may be the one that is needed."""
         context.require_device(self._options.get("device"))
         known = self._signatures
-        with compiling():
+        with compiling(), progress.shown(self.__name__):
             if not set(known.launchers) <= set(tried):
                 return None
-            program, body = self.program(args, kwargs)
+            program, job = self.job(args, kwargs)
             with _within_pythons_limits():
-                runner = self._runner(program, body)
+                executable = self._backend(program.inputs)(job)
             carefully = _careful_launcher(self._steps, self._options, known.history)
-            launch = build_launcher(program, body, runner, len(args), bool(kwargs), carefully)
+            launch = build_launcher(program, executable, len(args), bool(kwargs), carefully)
             if program.failure is not None:
                 return launch  # for this call alone
             known.launchers = [launch, *known.launchers[: MOST_SIGNATURES - 1]]
-            from_disk = getattr(runner, "from_disk", False)
+            from_disk = executable.from_disk
             self._counts.disk_hits += from_disk
             self._counts.compiles += not from_disk
             known.added += 1
@@ -227,6 +209,14 @@ class Compiled(Wrapper):
         )
         file, line, *_ = caller_origin() or (__file__, 0)
         warnings.warn_explicit(message, RuntimeWarning, file, line)
+
+
+def backend_for(device: str) -> type[Executable]:
+    if device != "cuda":
+        return NativeProgram
+    from ad_compiler.runtime.backends.cuda_backend import CudaProgram  # only a GPU's users wait
+
+    return CudaProgram
 
 
 @contextlib.contextmanager
@@ -293,7 +283,7 @@ def _apply(machine: Machine, target: Any, steps: tuple[Step, ...], args: Any, kw
 def compiled_cell(cell: Cell) -> Compiled:
     # A copy of another Cell's `__dict__` brings that Cell's code.
     if (compiled := vars(cell).get("_compiled")) is None or compiled._target is not cell:
-        with _lock:
+        with lock:
             if vars(cell).get("_compiled") is compiled:
                 vars(cell)["_compiled"] = Compiled(cell, ((run_cell,),))
     return vars(cell)["_compiled"]
@@ -374,7 +364,7 @@ def transformed(target: Any, stage: Callable[..., Any], *settings: Any) -> Compi
     key = (id(owner), id(function), _identities(step), _environment(options))
     if (compiled := table.get(key)) is None:
         compiled = Compiled(target, (step,), options)
-        with _lock:
+        with lock:
             vars(compiled)["_signatures"] = _shared_signatures(compiled)
             compiled = table.setdefault(key, compiled)
             if len(table) > MOST_SIGNATURES:

@@ -1,5 +1,6 @@
 """Compile a generated module, or one of the support libraries, to object code."""
 
+import ast
 import contextlib
 import gc
 import importlib
@@ -47,7 +48,7 @@ class Build(contextlib.ExitStack):
     def source(self, source: str) -> PendingCode:
         """Compile a module that ends in `entry`."""
         try:
-            return self._start([(_define_functions(source), None)], vectorise=True)
+            return self._start([(_define_functions(source), None)], level=3)
         except SourceError as error:
             if error.filename != _FILENAME:
                 raise
@@ -61,13 +62,14 @@ class Build(contextlib.ExitStack):
         real = {"": None, "f32": f32, "f64": f64}[variant]
         functions = [value for value in vars(module).values() if isinstance(value, Function)]
         own = [each for each in functions if each.linkage is Linkage.SHARED and each.home == stem]
-        return self._start([(each, real) for each in own], stem not in _SCALAR_LIBRARIES)
+        return self._start([(each, real) for each in own], 1 if stem in _SCALAR_LIBRARIES else 3)
 
-    def _start(self, exported: Sequence[Specialisation], vectorise: bool) -> PendingCode:
+    def _start(self, exported: Sequence[Specialisation], level: int) -> PendingCode:
         exports = tuple(function.symbol(real) for function, real in exported)
         images, symbols = [], set()
         for unit in lower_units(exported):
-            images.append(self._submit(Backend(str(unit.module), unit.late_definitions, vectorise)))
+            backend = Backend(str(unit.module), unit.late_definitions, level * unit.is_optimised)
+            images.append(self._submit(backend))
             symbols |= {function.name for function in unit.module.functions if ":" in function.name}
         return PendingCode(images, exports, tuple(sorted(symbols.difference(exports))))
 
@@ -83,6 +85,7 @@ def _define_functions(source: str) -> Function:
     """Run the `def` statements of a module and return its entry."""
     namespace: dict[str, Any] = dict(PRELUDE)
     try:
+        trees = {x.name: x for x in ast.parse(source, _FILENAME).body if type(x) is ast.FunctionDef}
         exec(compile(source, _FILENAME, "exec", dont_inherit=True), namespace)
         for function in filter(inspect.isfunction, namespace.values()):
             inspect.get_annotations(function)  # from Python 3.14 on, only this evaluates them
@@ -93,8 +96,9 @@ def _define_functions(source: str) -> Function:
         line = next(frame.lineno for frame in frames if frame.filename == _FILENAME)
         raise SourceError(str(error), _FILENAME, "<module>", line or 1) from error
     for name, value in namespace.items():
-        if inspect.isfunction(value):
+        if inspect.isfunction(value) and value is not PRELUDE.get(name):
             namespace[name] = Function(value, Linkage.ENTRY if name == "entry" else Linkage.LOCAL)
+            namespace[name].tree = trees[name]
     entry = namespace.get("entry")
     if entry is None or entry.prototype(None)[:2] != (int64, (Ptr[i64], Ptr[i64])):
         message = "expected `def entry(ctx: Ptr[i64], table: Ptr[i64]) -> i64`"

@@ -8,6 +8,7 @@ from typing import Any
 
 from ad_compiler.ir.flow import Aliases, is_memory, transfers
 from ad_compiler.ir.nodes import (
+    CALL,
     CUSTOM,
     Block,
     Node,
@@ -107,6 +108,15 @@ class Activity:
         op, operands, key, slot = node.op, node.operands, self.key, self.aliases.slot
         if op is CUSTOM:
             return [(x, node.results[k]) for x in operands for k in node.attrs["outputs"]]
+        if op is CALL:  # it is opaque until it has a context: see autodiff/contexts.py
+            if (context := node.attrs.get("context")) is None:
+                return ()
+            targets = [node.results[k] for k in context.outputs]
+            targets += (key(operands[k]) for k in context.changed)
+            return [
+                *((key(operands[k]), node) for k in context.inputs),
+                *((node, x) for x in targets),
+            ]
         if op in (memory.read, memory.new):
             return [(key(operands[0]), key(node.result))]
         if op in (memory.write, memory.accumulate):

@@ -10,11 +10,12 @@ import enum
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import IF, LOOP, Block, Const, Node, Var, defined, type_of
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.nodes import IF, LOOP, Block, Const, Node, Var, as_extent, defined, type_of
+from ad_compiler.ir.types import BOOL, INDEX
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, routines, views
 from ad_compiler.primitives.core import is_view
@@ -60,8 +61,20 @@ def is_steep(node: Node) -> bool:
     return node.op in _STEEP and not (isinstance(exponent, Const) and exponent.value >= 1)
 
 
+def is_mean(node: Node) -> bool:
+    """Whether it divides a sum by the number of its terms."""
+    if node.op is not ew.divide:
+        return False
+    total, count = made_by(node.operands[0], reductions.sum), made_by(node.operands[1], ew.cast)
+    if not (total and count and type_of(count.operands[0]) == INDEX):
+        return False
+    shape = type_of(total.operands[0]).shape
+    return as_extent(count.operands[0]) == sizes.product(shape[k] for k in total.attrs["axes"])
+
+
 def has_pole(node: Node) -> bool:
-    return node.op in _POLES and not isinstance(node.operands[-1], Const)
+    """A mean of nothing is NaN, but has no element to pass a derivative to."""
+    return node.op in _POLES and not (isinstance(node.operands[-1], Const) or is_mean(node))
 
 
 def is_bounded(node: Node) -> bool:
@@ -110,10 +123,31 @@ def _is_at_most(a: Any, b: Any) -> bool:
     return isinstance(gap := b - a, int) and gap >= 0
 
 
+@dataclass
 class Discards:
-    """With `selective`, the caller may discard any part of the outputs."""
+    activity: Activity
+    levels: dict[Any, Discard]  # of the variables whose every use may discard them
+    absorbed: set[Any]  # their infinities may leave no trace
+    saturated: set[Any]  # they lead to a function that is finite at infinity
+    # These two are known only where a block has calls, since they depend on what is beyond those.
+    lengths: set[Any] = field(default_factory=set)  # see `usage.is_length`
+    traced: set[Any] = field(default_factory=set)  # see `usage.traced_values`
 
-    def __init__(self, activity: Activity, selective: bool = False) -> None:
+    def needs_mask(self, node: Node) -> bool:
+        level = self.levels.get(node.result, Discard.NOTHING)
+        if is_steep(node):
+            return level >= Discard.FINITE
+        return level >= (Discard.NAN if is_bounded(node) else Discard.INFINITE)
+
+
+def find_discards(activity: Activity, selective: bool = False) -> Discards:
+    """With `selective`, the caller may discard any part of the outputs."""
+    found = _Analysis(activity, selective)
+    return Discards(activity, found.levels, found.absorbed, found.saturated)
+
+
+class _Analysis:
+    def __init__(self, activity: Activity, selective: bool) -> None:
         self.activity, self.selective = activity, selective
         self._depths = _conditional_depths(activity.body)
         self._edges = [edge for edge in activity.dependences if edge[1] in activity.active]
@@ -126,18 +160,11 @@ class Discards:
         self.levels: dict[Any, Discard] = {}
         for level in (Discard.FINITE, Discard.INFINITE, Discard.NAN):
             self.levels |= dict.fromkeys(self._doubted(level), level)
-        # Those whose infinities may leave no trace, and those that saturation is the reason for.
         self.absorbed = self._doubted(Discard.INFINITE, saturating=True)
         backward: Graph = defaultdict(list)
         for source, target, node in self._edges:
             backward[target] += [source] * (node.op is not reductions.matmul)
         self.saturated = reachable(backward, (x for x, _, n in self._edges if _saturates(x, n)))
-
-    def needs_mask(self, node: Node) -> bool:
-        level = self.levels.get(node.result, Discard.NOTHING)
-        if is_steep(node):
-            return level >= Discard.FINITE
-        return level >= (Discard.NAN if is_bounded(node) else Discard.INFINITE)
 
     def _discard(self, source: Any, target: Any, node: Node) -> Discard:
         op = node.op
@@ -160,8 +187,9 @@ class Discards:
 
     def _doubted(self, level: Discard, saturating: bool = False) -> set[Any]:
         """The variables of which every whole use may drop a value of this level."""
-        plain: Graph = defaultdict(list)  # passes on both verdicts
-        partial: Graph = defaultdict(list)  # passes on only the doubt
+        # From a value to its sources. One that is only partly read is not proved to be used.
+        plain: Graph = defaultdict(list)
+        partial: Graph = defaultdict(list)
         outputs = list(map(self.activity.key, self.activity.outputs))
         doubtful, certain = (outputs, []) if self.selective else ([], outputs)
         for (source, target, node), use in zip(self._edges, self._uses, strict=True):

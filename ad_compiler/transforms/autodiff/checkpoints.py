@@ -13,7 +13,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from ad_compiler.ir.builder import Builder, Rewriter
-from ad_compiler.ir.flow import is_memory, open_recursions, transfers
+from ad_compiler.ir.effects import Effect
+from ad_compiler.ir.flow import effects_of, is_memory, open_recursions, transfers
 from ad_compiler.ir.nodes import RECUR, RECURSIVE, Block, Const, Node, Operand, Var, uses
 from ad_compiler.ir.types import INT64
 from ad_compiler.primitives import memory
@@ -129,5 +130,5 @@ class _Repeat(Rewriter):
             memory.accumulate.emit(self.builder, length, Const(1, INT64))
         elif length and node.op is memory.length:
             self.mapping[node.result] = memory.read.emit(self.builder, length)
-        elif node.op is not memory.display:
+        elif node.results or Effect.ORDERED not in effects_of(node):  # it prints only once
             self.copy(node)

@@ -8,12 +8,12 @@ from typing import Any
 
 from ad_compiler.ir.builder import Builder, Rewriter, substitute
 from ad_compiler.ir.flow import is_memory, open_recursions
-from ad_compiler.ir.nodes import CALL, Block, Operand, Var, free_variables, mentioned
+from ad_compiler.ir.nodes import Block, Operand, Var, free_variables, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import Storage
 from ad_compiler.primitives.core import Role, is_view, role_of
 from ad_compiler.transforms.analysis.activity import Activity
-from ad_compiler.transforms.cleanup.inline import inline
+from ad_compiler.transforms.cleanup.inline import Inliner, is_whole_call
 from ad_compiler.transforms.cleanup.simplify import simplify
 
 
@@ -102,7 +102,7 @@ def close(
     others = [var for var in captured if var not in in_types]
     block.params = [*extents, *values, *others]
     arguments = [*extents, *values.values(), *others]
-    body = inline(block, CALL)
+    body = Inliner(is_whole_call).region(block)
     for _ in range(2):
         body = simplify(body, _classes(body, arguments, class_of, distinct).__getitem__)
     classes = _classes(body, arguments, class_of, distinct)
@@ -111,14 +111,18 @@ def close(
     return Closed(body, arguments, inputs, classes, origin)
 
 
-def refuse_shared_memory(closed: Closed, activity: Activity) -> None:
+def refuse_shared_memory(
+    activity: Activity, classes: Sequence[Hashable], origin: Origin | None
+) -> None:
     """Memory from outside gets one partner for each parameter, so those must not alias."""
-    active = [param for param in closed.classes if param in activity]
-    keys = [closed.classes[param] for param in active]
-    if len(set(keys)) < len(keys) or any(p.type.storage is Storage.SEQUENCE for p in active):
+    pairs = zip(activity.body.params, classes, strict=True)
+    active = {param: key for param, key in pairs if is_memory(param) and param in activity}
+    if len(set(active.values())) < len(active) or any(
+        p.type.storage is Storage.SEQUENCE for p in active
+    ):
         raise CompileError(
             "differentiated values pass through a list or through arrays from outside the "
             "differentiated function, and these may share memory",
             "Make them inside the function, or pass it copies.",
-            closed.origin,
+            origin,
         )

@@ -38,8 +38,14 @@ MOST_NARROW_TERMS = 1 << 14
 FEW_REPEATS = 4
 
 
-def _name_for(var: Var) -> str:
+def cotangent_name(var: Var) -> str:
     return f"d_{label(var).lstrip(OPTIONAL)}".rstrip("_")
+
+
+def accumulator_type(var: Var) -> Type:
+    """A float16 total would stop growing after two thousand equal shares."""
+    dtype = FLOAT32 if var.type.dtype == FLOAT16 else var.type.dtype
+    return Type(dtype, var.type.shape).as_reference()
 
 
 class Cotangents:
@@ -83,6 +89,8 @@ class Cotangents:
 
     def add(self, var: Var, share: Term) -> None:
         share = self._summed(Term(self.builder, share.operand), var.type.shape)
+        if isinstance(share.operand, Var) and not share.operand.name and share.operand.node:
+            share.operand.name = OPTIONAL + cotangent_name(var)
         if var not in self.variables:
             self.accumulate(var, share)
         else:
@@ -125,12 +133,12 @@ class Cotangents:
         node = var.node
         if var in self.shadows or node is None or role_of(node.op) is not Role.VIEW:
             return var in self.shadows
-        return node.op is not views.reshape or self._is_dense(node.operands[0])
+        return node.op is not views.reshape or self.is_dense(node.operands[0])
 
-    def _is_dense(self, var: Any) -> bool:
+    def is_dense(self, var: Any) -> bool:
         if var in self.shadows or not self.shares_place(var):
             return True
-        return views.keeps_density(var.node) and self._is_dense(var.node.operands[0])
+        return views.keeps_density(var.node) and self.is_dense(var.node.operands[0])
 
     def place(self, var: Any) -> Var:
         """Where the cotangent of a value, or of a reference's content, collects."""
@@ -153,11 +161,9 @@ class Cotangents:
         if var not in home.accumulators:
             with self.builder.inside(home.adjoint):
                 self.builder.origin = None
-                # A float16 total stops growing after two thousand equal shares.
-                dtype = FLOAT32 if var.type.dtype == FLOAT16 else var.type.dtype
-                blank = zeros(self.builder, Type(dtype, var.type.shape))
+                blank = zeros(self.builder, accumulator_type(var))
                 home.accumulators[var] = memory.new.emit(self.builder, blank)
-            home.accumulators[var].name = _name_for(var)
+            home.accumulators[var].name = cotangent_name(var)
         return home.accumulators[var]
 
     def place_of_field(self, key: tuple[Operand, int], position: Operand, shape: Shape) -> Var:
@@ -176,7 +182,8 @@ class Cotangents:
             and isinstance(total.operand, Var)
             and total.operand.name[:1] in OPTIONAL
         ):
-            total.operand.name = derived_name(var, "d") or OPTIONAL + _name_for(var)
+            optional = total.operand.name or OPTIONAL + cotangent_name(var)
+            total.operand.name = derived_name(var, "d") or optional
         return total
 
     def total_or_zeros(self, var: Var) -> Operand:

@@ -13,15 +13,17 @@ from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Term
 from ad_compiler.transforms.autodiff.closure_conversion import Closed, close
 from ad_compiler.transforms.autodiff.forward import forward_mode
-from ad_compiler.transforms.autodiff.reverse import reverse_mode
+from ad_compiler.transforms.autodiff.reverse import Options, reverse_mode
+from ad_compiler.transforms.autodiff.saturation import is_open
 from ad_compiler.transforms.autodiff.spectra import complete_spectra
 from ad_compiler.transforms.cleanup.inline import inline
 from ad_compiler.transforms.cleanup.simplify import simplify
 
 
 class _Expander(Rewriter):
-    def __init__(self, body: Block, is_program: bool, depth: int) -> None:
+    def __init__(self, body: Block, is_program: bool, depth: int, is_for_reader: bool) -> None:
         super().__init__()
+        self.options = Options(False, is_open(body), is_for_reader)
         self.depth = depth  # how many derivatives are taken of the code at the cursor
         self.aliases = Aliases(body, None if is_program else lambda _: None)
         self.distinct = body.params if is_program else []
@@ -50,7 +52,9 @@ class _Expander(Rewriter):
     def visit(self, node: Node) -> None:
         if node.op is VJP:
             closed = self._closed(node)
-            forward = reverse_mode(closed, node.attrs, self.depth > 0)
+            forward = reverse_mode(
+                closed, node.attrs, self.options._replace(is_nested=self.depth > 0)
+            )
             results, count = self.builder.call(forward, closed.arguments), len(node.results) - 1
             self._bind_typed(node.results[:-1], results[:count])
             self.pullbacks[node.results[-1]] = forward.adjoint, results[count:]
@@ -69,6 +73,7 @@ class _Expander(Rewriter):
             function = Function(
                 f"{node.attrs['name']}_jvp",
                 simplify(inline(expand(body, False, self.depth), CALL), lambda _: None),
+                is_whole=True,
             )
             tangents = self.operands(node.operands[len(closed.inputs) :])
             self._bind_typed(
@@ -96,5 +101,7 @@ def _written_arrays(closed: Closed) -> list[Operand]:
     return list(written.values())
 
 
-def expand(body: Block, is_program: bool = True, depth: int = 0) -> Block:
-    return _Expander(body, is_program, depth).region(body)
+def expand(
+    body: Block, is_program: bool = True, depth: int = 0, is_for_reader: bool = False
+) -> Block:
+    return _Expander(body, is_program, depth, is_for_reader).region(body)

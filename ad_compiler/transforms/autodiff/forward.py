@@ -15,7 +15,7 @@ from ad_compiler.primitives.core import MaskedTerm, Primitive, Term, zeros
 from ad_compiler.primitives.masking import SaturatedTangent, is_present
 from ad_compiler.transforms.analysis.activity import Activity, differentiable_positions
 from ad_compiler.transforms.analysis.discards import (
-    Discards,
+    find_discards,
     has_pole,
     is_bounded,
     is_steep,
@@ -32,7 +32,7 @@ class _Tangents(Pairing):
 
     def __init__(self, activity: Activity, is_nested: bool) -> None:
         super().__init__(activity)
-        self.discards, self.is_nested = Discards(activity), is_nested
+        self.discards, self.is_nested = find_discards(activity), is_nested
         steep = (node.result for node in activity.body.walk() if is_steep(node))
         self.after_steep = activity.influenced(steep)  # their tangents may be infinite
 
@@ -111,7 +111,7 @@ def forward_mode(closed: Closed, outputs: Sequence[int], is_nested: bool) -> Blo
     body, inputs = closed.body, closed.inputs
     outside: Callable[[Var], Hashable] = closed.outside
     activity = Activity(body, Aliases(body, outside), inputs, [body.results[k] for k in outputs])
-    refuse_shared_memory(closed, activity)
+    refuse_shared_memory(activity, list(map(closed.classes.get, body.params)), closed.origin)
     rewriter = _Tangents(activity, is_nested)
     builder, block = rewriter.builder, rewriter.builder.block
     block.params = twins(body.params, rewriter.mapping)

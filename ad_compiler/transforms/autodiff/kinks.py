@@ -19,20 +19,21 @@ import itertools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
-from ad_compiler.ir.nodes import JVP, VJP, Block, Const, Node, Operand, Var, type_of
+from ad_compiler.ir.nodes import CALL, JVP, VJP, Block, Const, Node, Op, Operand, Var, type_of
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Primitive, Term
 from ad_compiler.transforms.analysis.activity import differentiable_positions
 from ad_compiler.transforms.cleanup.algebra import made_by
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
+from ad_compiler.transforms.cleanup.inline import inline
 from ad_compiler.transforms.cleanup.simplify import simplify
 
 # The slope of each primitive by the distance from its kink.
@@ -285,16 +286,28 @@ def _differentiated(block: Block, order: int = 0) -> Iterator[tuple[Node, int]]:
             yield from _differentiated(region, order + (node.op in (VJP, JVP)))
 
 
-def complete_kinks(body: Block) -> Block:
-    if short := {node for node, order in _differentiated(body) if order > 1 and _is_short(node)}:
-        body = simplify(_Unreducing(short).region(body))
-    nodes = {node: order for node, order in _differentiated(body) if _is_elementwise(node)}
+def _sided(nodes: Collection[Node]) -> set[Node]:
+    """Those that tell apart the sides of a kink among them."""
     folded = {_sides(*node.operands) for node in nodes if node.op is ew.absolute}
-    sided = {
+    return {
         node
         for node in nodes
         if any(_sides(a, b) in folded for _, a, b in _side_tests(node.op, node.operands))
     }
+
+
+def has_sided_kinks(region: Block, ops: Collection[Op]) -> bool:
+    """Whether even a first derivative needs terms. `ops` are all that the region may run."""
+    if ew.absolute not in ops or not any(op in ops for op in (ew.copysign, ew.sign, ew.where)):
+        return False
+    return bool(_sided(list(filter(_is_elementwise, simplify(inline(region, CALL)).walk()))))
+
+
+def complete_kinks(body: Block) -> Block:
+    if short := {node for node, order in _differentiated(body) if order > 1 and _is_short(node)}:
+        body = simplify(_Unreducing(short).region(body))
+    nodes = {node: order for node, order in _differentiated(body) if _is_elementwise(node)}
+    sided = _sided(nodes)
     if not sided and not any(node.op in _SLOPES and nodes[node] > 1 for node in nodes):
         return body
     return remove_dead_code(_Terms(sided).region(body))

@@ -6,14 +6,17 @@ arithmetic and needs its operands in turn.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
-from ad_compiler.ir.flow import is_memory
+from ad_compiler.ir.effects import Effect
+from ad_compiler.ir.flow import effects_of, is_memory
 from ad_compiler.ir.nodes import (
+    CALL,
     CHECKPOINT,
     CUSTOM,
     IF,
@@ -64,6 +67,8 @@ def _work(node: Node) -> float:
     if node.regions:
         arms = [sum(map(_work, region.nodes)) for region in node.regions]
         return 2 + sum(arms) / len(arms) * (TYPICAL_EXTENT if node.op is LOOP else 1)
+    if node.op is CALL:
+        return sum(map(_work, node.attrs["function"].body.nodes))
     if node.op is reductions.matmul:
         inner = type_of(node.operands[0]).shape[-1:]
         return _elements(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 2)
@@ -82,9 +87,10 @@ def _is_repeatable(node: Node) -> bool:
         return node.op.role in (Role.PURE, Role.VIEW) or node.op is memory.get
     if node.op not in (IF, LOOP, CUSTOM, CHECKPOINT):
         return False
-    inner = (each.op for region in node.regions for each in region.walk())
     touches_memory = any(map(is_memory, (*uses(node), *node.results)))
-    return not touches_memory and not any(op in (memory.display, RECUR) for op in inner)
+    return not touches_memory and not any(
+        each.op is RECUR or Effect.ORDERED in effects_of(each) for each in node.walk()
+    )
 
 
 def plan(
@@ -98,19 +104,20 @@ def plan(
         graph[var][_SINK] = math.inf
     seen: set[Any] = set()
     repeat_all = 0.0
+    work, is_repeatable = functools.cache(_work), functools.cache(_is_repeatable)
     while pending:
         if (var := pending.pop()) in seen:
             continue
         seen.add(var)
         inputs = [(extent, var) for extent in mentioned(var.type.shape)]
         node = var.node
-        is_view = node is not None and _work(node) == 0 and var.type.shape
-        if node is None or not _is_repeatable(node) or not (frugal or is_view):
+        is_view = node is not None and node.op is not CALL and var.type.shape and work(node) == 0
+        if node is None or not (frugal or is_view) or not is_repeatable(node):
             graph[_SOURCE][var], repeat_all = _cost_to_keep(var), math.inf
         else:
             graph[node][var] = _cost_to_keep(var)
             if node not in graph[_SOURCE]:
-                graph[_SOURCE][node] = _work(node)
+                graph[_SOURCE][node] = work(node)
                 repeat_all += graph[_SOURCE][node]
                 inputs += [(operand, node) for operand in uses(node)]  # type: ignore[misc]
         for operand, user in inputs:
@@ -120,7 +127,7 @@ def plan(
     if frugal:
         cut, adjoint_side = _minimum_cut(graph)
     is_scalar_loop = bool(given) and all(
-        var.type.is_tiny for var in seen if var.type.is_value and var.node and _work(var.node)
+        var.type.is_tiny for var in seen if var.type.is_value and var.node and work(var.node)
     )
     if not frugal or repeat_all <= (TAPE_FREE_FACTOR if is_scalar_loop else 1) * (cut + KEEP_TINY):
         adjoint_side = set(graph)

@@ -1,380 +1,281 @@
-"""Reverse mode: from a block to a forward function and its adjoint.
+"""Reverse mode: from a block to a forward function and its adjoint, and so for each call in it.
 
-The adjoint of each block is first written as if the primal's variables were in scope. Closing it
-then fetches or recomputes the ones that it uses, and makes the primal keep what must be fetched.
+A call's forward function gives its results and then one bundle of what it has saved. Its adjoint
+takes that bundle and the cotangents of the results, and gives those of the parameters.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
-from ad_compiler.ir import sizes
-from ad_compiler.ir.builder import Builder, Rewriter, twins, with_extents
+from ad_compiler.ir.builder import Builder, substitute, twins
 from ad_compiler.ir.flow import Aliases, is_memory
 from ad_compiler.ir.nodes import (
-    CHECKPOINT,
-    CUSTOM,
-    IF,
-    LOOP,
-    RECUR,
-    RECURSIVE,
+    CALL,
+    OPTIONAL,
     Block,
-    Const,
     Function,
     Node,
     Operand,
     Var,
-    as_operand,
+    free_variables,
     label,
-    progress,
+    mentioned,
     type_of,
 )
-from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type
-from ad_compiler.primitives import elementwise as ew
+from ad_compiler.ir.sizes import Size
+from ad_compiler.ir.types import BOOL, SEQUENCE, Type
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, zeros
-from ad_compiler.primitives.masking import InnerSaturatedCotangent, SaturatedCotangent, is_present
-from ad_compiler.transforms.analysis.activity import Activity, differentiable_positions
-from ad_compiler.transforms.analysis.discards import Discards, has_pole, is_bounded, is_steep
+from ad_compiler.primitives.core import root_of, zeros
+from ad_compiler.transforms.analysis.activity import Activity
+from ad_compiler.transforms.analysis.discards import Discards, find_discards
 from ad_compiler.transforms.autodiff.checkpoints import Checkpoints
 from ad_compiler.transforms.autodiff.closure_conversion import Closed, refuse_shared_memory
-from ad_compiler.transforms.autodiff.cotangents import Cotangents
-from ad_compiler.transforms.autodiff.custom_rules import Rule
+from ad_compiler.transforms.autodiff.contexts import Context, judged
+from ad_compiler.transforms.autodiff.cotangents import accumulator_type, cotangent_name
 from ad_compiler.transforms.autodiff.pairing import derived_name
 from ad_compiler.transforms.autodiff.shadows import Shadows
-from ad_compiler.transforms.autodiff.tapes import Tape, close_adjoint, needs_of, return_kept
-from ad_compiler.transforms.autodiff.usage import Uses, is_length, share_where_used
+from ad_compiler.transforms.autodiff.sweep import Sweep
+from ad_compiler.transforms.autodiff.tapes import close_adjoint, needs_of
+from ad_compiler.transforms.autodiff.usage import Usage
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
+from ad_compiler.transforms.cleanup.names import bundle_name, name_values
 from ad_compiler.transforms.cleanup.simplify import simplify
 
-_FIRST = Const(0, INT64)
+
+class Options(NamedTuple):
+    is_nested: bool = False  # another derivative is taken of the result
+    is_open: bool = False  # the program hands a pullback to its caller
+    # A call's bundle then has its operands too. In native code, that would copy them.
+    is_for_reader: bool = False
 
 
-class _Reverse:
-    def __init__(self, discards: Discards, checkpoints: Checkpoints, is_nested: bool) -> None:
-        self.activity, self.discards = discards.activity, discards
-        self.checkpoints, self.shadows, self.is_nested = checkpoints, checkpoints.shadows, is_nested
-        self.uses: Any = None
-        self.builder = Builder()
-        self.cotangents: Any = None
-        self.before: list[Node] = []  # what the primal must run just before the current node
-        self.recursions: dict[Any, Node] = {}
+class _Form(NamedTuple):
+    """A `Usage` across the border of a call. Its flags, if it has any, are an operand."""
 
-    def term(self, operand: Operand) -> Term:
-        return Term(self.builder, operand)
+    has_flags: bool
+    is_exact: bool
+    is_scaled: bool
 
-    def sweep(
-        self,
-        primal: Block,
-        adjoint: Block,
-        seeds: Sequence[tuple[Operand, Operand]],
-        ending: Callable[[], Any] = list,
+    @classmethod
+    def of(cls, usage: Usage) -> _Form:
+        return cls(usage.flags is not None, usage.is_exact, usage.is_scaled)
+
+
+class _Request(NamedTuple):
+    """What a caller gives an adjoint beside the cotangents."""
+
+    usages: tuple[tuple[int, _Form], ...]  # by the position of a result
+    in_place: tuple[int, ...]  # the parameters whose cotangents go into its own accumulators
+    options: Options
+
+
+class _Pair(NamedTuple):
+    forward: Function
+    needs: list[int]  # what the adjoint takes first, among the forward's parameters and results
+    gradients: list[int]  # the parameters whose cotangents it gives
+    usages: list[tuple[int, _Form]]  # and then their flags
+
+
+class _Reverse(Sweep):
+    def __init__(
+        self, discards: Discards, shadows: dict[Any, Operand], classes: Any, options: Options
     ) -> None:
-        """Write `adjoint`, given cotangents of results. `ending` gives its own results."""
-        outer, waiting, outer_uses = self.cotangents, self.before, self.uses
-        self.uses = Uses(primal, self.builder, self.discards)
-        self.cotangents = Cotangents(primal, adjoint, self.builder, outer, self.shadows)
-        with self.builder.inside(adjoint):
-            for result, seed in seeds:
-                self.give(result, self.term(seed))
-            nodes = []
-            for node in reversed(primal.nodes):
-                self.builder.origin, self.before = node.origin, []
-                if self._is_involved(node):
-                    _RULES.get(node.op, _Reverse.primitive)(self, node)
-                nodes += [node, *reversed(self.before)]
-            primal.nodes = nodes[::-1]
-            adjoint.results = ending()
-        self.cotangents, self.before, self.uses = outer, waiting, outer_uses
+        checkpoints = Checkpoints(discards.activity, shadows, classes)
+        super().__init__(discards, checkpoints, options.is_nested)
+        self.options = options
 
-    def _is_involved(self, node: Node) -> bool:
-        if node.op is RECUR:
-            return True
-        stores = node.op in (memory.write, memory.accumulate, memory.append)
-        if any(x in self.activity for x in (node.operands[:1] if stores else node.results)):
-            return True
-        return any(self._is_involved(inner) for region in node.regions for inner in region.nodes)
+    def _adds_in_place(self, operand: Any, param: Var, body: Block) -> bool:
+        """A reference always does. So does a part of an array that many calls take parts of."""
+        if is_memory(param) or not self.options.is_for_reader or param.type.is_tiny:
+            return is_memory(param)
+        is_shared = root_of(operand) not in self.cotangents.variables or operand in self.shadows
+        users = (node.op for node in body.walk() if param in node.operands)
+        takes_part = any(op in (views.index, memory.gather, CALL) for op in users)
+        return is_shared and takes_part and self.cotangents.is_dense(operand)
 
-    def give(self, operand: Any, share: Term | None) -> None:
-        if share is not None and operand in self.activity:
-            # Across a border the same extent has two names.
-            self.cotangents.add(operand, share.broadcast_to(operand.type.shape))
-
-    def give_summed(self, operand: Any, share: Term) -> None:
-        if operand in self.activity:
-            self.cotangents.add(operand, share)
-
-    def primitive(self, node: Node) -> None:
-        op, result = node.op, node.result
-        assert isinstance(op, Primitive)
-        if is_memory(result) or (d := self.cotangents.total(result)) is None:
-            return
-        self.uses.cotangents[result] = d
-        is_part = op is views.index and sizes.product(result.type.shape) != sizes.product(
-            type_of(node.operands[0]).shape
+    def call(self, node: Node) -> None:
+        context, cotangents = node.attrs["context"], self.cotangents
+        outputs = {k: node.results[k] for k in context.outputs}
+        seeds = list(map(cotangents.total_or_zeros, outputs.values()))
+        self.uses.cotangents |= zip(outputs.values(), map(self.term, seeds), strict=True)
+        traced = {k: self.uses.of(x) for k, x in outputs.items() if x in self.discards.traced}
+        usages = {k: usage for k, usage in traced.items() if usage}
+        in_place = tuple(
+            k
+            for k in context.inputs
+            if self._adds_in_place(node.operands[k], context.body.params[k], context.body)
         )
-        if op is memory.get or is_part or (op is views.index and not _only_reshapes(node)):
-            self.cotangents.accumulate(result, d)
-        elif op in (memory.gather, memory.read):
-            source, *indices = node.operands
-            self.cotangents.accumulate(source, d, *indices)
-        elif op is views.index:
-            self.give(node.operands[0], d.reshape(type_of(node.operands[0]).shape))
-        else:
-            for k in differentiable_positions(node):
-                if node.operands[k] not in self.activity:
-                    continue
-                if isinstance(op, ew.Elementwise):
-                    self.give_summed(node.operands[k], self._elementwise_share(node, k, d))
-                else:
-                    self.give(node.operands[k], self._share(node, k, d))
+        request = _Request(
+            tuple((k, _Form.of(x)) for k, x in usages.items()), in_place, self.options
+        )
+        if request not in context.pairs:
+            context.pairs[request] = _differentiated(context, request)
+        pair = context.pairs[request]
+        if len(pair.forward.body.results) > len(node.results):
+            node.results.append(Var(SEQUENCE, bundle_name(node)))
+            node.results[-1].node = node
+        node.attrs = {"function": pair.forward}
+        ends = [*node.operands, *node.results]
+        arguments = [*(ends[k] for k in pair.needs), *seeds]
+        arguments += (usage.flags.operand for usage in usages.values() if usage.flags)
+        arguments += (cotangents.place(node.operands[k]) for k in in_place)
+        adjoint = pair.forward.adjoint
+        results = iter(self.builder.call(adjoint, self._fitted(arguments, adjoint.body.params)))
+        for k, share in zip(pair.gradients, results, strict=False):
+            share.name = ""  # type: ignore[union-attr]
+            self.give(node.operands[k], self.term(share))
+        for k, (has_flags, *others) in pair.usages:
+            flags = self.term(next(results)) if has_flags else None
+            if flags and isinstance(flags.operand, Var):
+                flags.operand.name = f"{label(node.operands[k]).lstrip(OPTIONAL)}_is_used"
+            self.uses.in_calls[node, k] = Usage(flags, *others)
 
-    def _elementwise_share(self, node: Node, position: int, d: Term) -> Term:
-        def partial(d: Term) -> Term:
-            return node.op.partials[position](d, *map(self.term, (node.result, *node.operands)))
-
-        discards, result = self.discards, node.result
-        if discards.needs_mask(node):
-            may_cancel = is_steep(node) or (has_pole(node) and result in discards.saturated)
-            is_traced = may_cancel and (self.is_nested or not is_length(node))
-            return share_where_used(partial, d, self.uses.of(result) if is_traced else None)
-        is_saturated = result in discards.absorbed and not (is_steep(node) or is_bounded(node))
-        saturated = InnerSaturatedCotangent if self.is_nested else SaturatedCotangent
-        return partial(saturated(self.builder, d.operand) if is_saturated else d)
-
-    def _share(self, node: Node, position: int, d: Term) -> Term | None:
-        y, first, *others = map(self.term, (node.result, *node.operands))
-        is_masked = self.discards.needs_mask(node)
-        d = MaskedTerm(self.builder, d.operand) if is_masked else d
-        share = node.op.vjp(position, d, y, first, *others, **node.attrs)
-        batch = first.shape[:-2]
-        is_stack = isinstance(node.op, Routine) and batch and "axis" not in node.attrs
-        if not (is_masked and is_stack and share and d.shape[: len(batch)] == batch):
-            return share
-        # Each matrix of a stack is a problem of its own, which may be discarded whole.
-        used = is_present(d).astype(INT64).sum(range(len(batch), d.rank)) > 0
-        used = used.reshape(batch + (1,) * (share.rank - len(batch)))
-        return ew.where(ew.bitwise_or(used, ew.isfinite(share)), share, 0)
-
-    def content(self, shadow: Operand, *indices: Operand) -> Term:
-        return self.term(memory.read.emit(self.builder, shadow, *indices))
-
-    def clear(self, shadow: Operand, *indices: Operand) -> None:
-        memory.write.emit(self.builder, shadow, Const(0, type_of(shadow).dtype), *indices)
-
-    def allocation(self, node: Node) -> None:
-        shadow = self.cotangents.place(node.result)
-        for initial in node.operands:
-            self.give(initial, self.content(shadow))
-        if node.result in self.shadows:
-            self.clear(shadow)
-
-    def store(self, node: Node) -> None:
-        target, value, *indices = node.operands
-        shadow = self.cotangents.place(target)
-        share = self.content(shadow, *indices)
-        if node.op is memory.write:
-            self.clear(shadow, *indices)
-            if indices and not node.attrs.get("distinct"):
-                share = ew.where(self._last_writers(type_of(target), indices, share.rank), share, 0)
-        self.give_summed(value, share)
-
-    def _last_writers(self, target: Type, indices: Sequence[Operand], rank: int) -> Term:
-        """Which elements of an indexed write are not overwritten by a later repeat."""
-        shape = type_of(indices[0]).shape
-        order = self.term(memory.arange.emit(self.builder, length=sizes.product(shape)))
-        order = order.reshape(shape)
-        latest = memory.empty.emit(self.builder, type=Type(INT64, target.shape[: len(indices)]))
-        memory.write.emit(self.builder, latest, order.operand, *indices)
-        is_last = self.content(latest, *indices).equals(order)
-        return is_last.reshape(shape + (1,) * (rank - len(shape)))
-
-    def append(self, node: Node) -> None:
-        (sequence, *fields), length = node.operands, None
-        for position, field in enumerate(fields):
-            if (shadow := self.shadows.get((node, position))) is not None:
-                self.give(field, self.content(shadow))
-                self.clear(shadow)
-            elif (key := (sequence, position)) in self.shadows and field in self.activity:
-                length = length or self._emit_before(memory.length, sequence)
-                row = self.cotangents.place_of_field(key, length, type_of(field).shape)
-                self.give(field, self.content(row))
-
-    def _seeds(self, node: Node) -> list[tuple[int, Operand]]:
-        totals = [self.cotangents.total(r) if r.type.is_value else None for r in node.results]
-        return [(k, total.operand) for k, total in enumerate(totals) if total is not None]
-
-    def _emit_before(self, op: Primitive, *operands: Operand) -> Var:
-        builder = Builder(Block(nodes=self.before))
-        builder.origin = self.builder.origin
-        return op.emit(builder, *operands)
-
-    def branch(self, node: Node) -> None:
-        seeds, adjoints = self._seeds(node), []
-        for region in node.regions:
-            self.sweep(region, adjoint := Block(), [(region.results[k], d) for k, d in seeds])
-            plan = needs_of(region, adjoint)
-            if all(var.type.is_tiny for var in plan.kept):
-                fetch = return_kept(node, region, plan.kept)
-            else:
-                tape = Tape(self._emit_before(memory.sequence, Const(1, INT64)), plan.kept, region)
-                fetch = tape.reader(lambda _: _FIRST)
-            adjoints.append(close_adjoint(adjoint, plan, fetch))
-        self.builder.add(IF, node.operands, {}, [], adjoints)
-
-    def _carried(self, variables: Sequence[Var]) -> list[int]:
-        """The positions of the active values, and of the extents that their types mention."""
-        active = [var for var in variables if var.type.is_value and var in self.activity]
-        return [variables.index(var) for var in with_extents(active, set(variables))]
-
-    def _totals(self, variables: Sequence[Var], positions: Sequence[int]) -> list[Operand]:
-        chosen = (variables[k] for k in positions)
+    def _fitted(self, arguments: Sequence[Operand], params: Sequence[Var]) -> list[Operand]:
+        """Across a border, the same extent may have two names."""
+        mapping = dict(zip(params, arguments, strict=True))
         return [
-            self.cotangents.total_or_zeros(v) if self._is_share(v, variables) else v for v in chosen
+            x
+            if is_memory(x)
+            else self.term(x).broadcast_to(substitute(p.type.shape, mapping)).operand
+            for p, x in mapping.items()
         ]
 
-    @staticmethod
-    def _is_share(var: Var, among: Sequence[Var]) -> bool:
-        return not any(var in sizes.symbols(n) for other in among for n in other.type.shape)
 
-    def _cotangent_variables(self, variables: Sequence[Var], positions: Sequence[int]) -> list[Var]:
-        fresh = twins([variables[k] for k in positions], {})
-        for var in fresh:
-            var.name = derived_name(var, "d")
-        return fresh
+def _seed(result: Operand) -> Var:
+    return Var(type_of(result), derived_name(result, "d") or "d_result")
 
-    def loop(self, node: Node) -> None:
-        (body,), attrs = node.regions, dict(node.attrs)
-        index, *params = body.params
-        carried = self._carried(params)
-        initial = self._totals(node.results, carried)
-        adjoint = Block([Var(INDEX, index.name), *self._cotangent_variables(params, carried)])
-        seeds = [(body.results[k], d) for k, d in zip(carried, adjoint.params[1:], strict=True)]
-        self.sweep(body, adjoint, seeds, lambda: self._totals(params, carried))
-        plan = needs_of(body, adjoint, given=[index])
-        start, step = attrs["start"], attrs["step"]
-        if attrs["guarded"]:
-            attrs |= {"guarded": False, "stop": start + step * sizes.of(_count_iterations(node))}
-        trips, _ = progress(attrs, index)
-        fetch = None
-        if plan.kept:
-            expected = _FIRST if node.attrs["guarded"] else as_operand(trips)
-            tape = Tape(self._emit_before(memory.sequence, expected), plan.kept, body)
-            fetch = tape.reader(lambda new: as_operand(progress(attrs, new[index])[1]))
-        closed = close_adjoint(adjoint, plan, fetch, same={index: adjoint.params[0]})
-        results = self.builder.loop(
-            closed, initial, **attrs | {"reverse": not attrs["reverse"]}
-        ).results
-        for position_in_loop, result in zip(carried, results, strict=True):
-            self.give(node.operands[position_in_loop], self.term(result))
 
-    def recursive(self, node: Node) -> None:
-        """Each activation returns a tape of one record, which holds those of the calls it made."""
-        (body,) = node.regions
-        self.recursions[node.attrs["label"]] = node
-        inputs, outputs = self._carried(body.params), self._carried(node.results)
-        adjoint = Block([Var(SEQUENCE, "tape"), *self._cotangent_variables(node.results, outputs)])
-        seeds = [(body.results[k], d) for k, d in zip(outputs, adjoint.params[1:], strict=True)]
-        self.sweep(body, adjoint, seeds, lambda: self._totals(body.params, inputs))
-        plan = needs_of(body, adjoint)
-        builder = Builder(body)
-        tape = Tape(memory.sequence.emit(builder, Const(1, INT64)), plan.kept, body)
-        body.results.append(tape.sequence)
-        fetch = tape.reader(lambda _: _FIRST)
-        self.recur(
-            node, [close_adjoint(adjoint, plan, fetch, same={tape.sequence: adjoint.params[0]})]
+def _differentiated(context: Context, request: _Request) -> _Pair:
+    pairing = Shadows(context.activity)
+    body, shadows = pairing.rewrite(context.body)
+    sources, sinks = pairing.operands(context.sources), pairing.operands(context.sinks)
+    discards = context.discards(Activity(body, Aliases(body), sources, sinks), pairing.mapping)
+    params, results = body.params, body.results
+    places = [Var(accumulator_type(params[k]), cotangent_name(params[k])) for k in request.in_place]
+    shadows |= zip((params[k] for k in request.in_place), places, strict=True)
+    reverse = _Reverse(discards, shadows, {param: param for param in params}, request.options)
+    seeds = [(results[k], _seed(results[k])) for k in context.outputs]
+    adjoint = Block([seed for _, seed in seeds])
+    given: dict[Operand, list[Usage | None]] = {results[k]: [] for k in context.outputs}
+    for k, (has_flags, *others) in request.usages:
+        flags = Var(Type(BOOL, type_of(results[k]).shape), "is_used")
+        adjoint.params += [flags] * has_flags
+        given[results[k]].append(Usage(reverse.term(flags) if has_flags else None, *others))
+    adjoint.params += places
+    gradients = [k for k in context.inputs if k not in request.in_place]
+    usages: list[tuple[int, _Form]] = []
+
+    def ending() -> list[Operand]:
+        cotangents, uses = reverse.cotangents, reverse.uses
+        for param in (params[k] for k in request.in_place if params[k].type.is_value):
+            if (rest := cotangents.total(param)) is not None:
+                cotangents.accumulate(param, rest)
+        totals = [cotangents.total_or_zeros(params[k]) for k in gradients]
+        uses.cotangents |= {
+            params[k]: reverse.term(x) for k, x in zip(gradients, totals, strict=True)
+        }
+        for k in (k for k in context.inputs if params[k] in discards.traced):
+            if params[k].type.is_value and (usage := uses.of(params[k])):
+                usages.append((k, _Form.of(usage)))
+                totals += [usage.flags.operand] if usage.flags else []
+        return totals
+
+    reverse.sweep(body, adjoint, seeds, ending, given)
+    needs = _close_pair(body, adjoint, request.options.is_for_reader)
+    name = context.function.name
+    backward = Function(f"{name}_adjoint", _simplified(adjoint), is_adjoint=True)
+    forward = Function(f"{name}_forward", remove_dead_code(body), adjoint=backward)
+    return _Pair(forward, needs, gradients, usages)
+
+
+def _close_pair(primal: Block, adjoint: Block, bundles_operands: bool) -> list[int]:
+    """In place. Gives the positions of the parameters and results that the adjoint now takes."""
+    ends = [*primal.params, *primal.results]
+    extents = set(mentioned([type_of(end).shape for end in ends]))
+    given = {
+        end: ends.index(end)
+        for end in ends
+        if isinstance(end, Var) and (end in extents or not bundles_operands)
+    }
+    plan = needs_of(primal, adjoint, given, frugal=False)
+    if bundles_operands and plan.kept:  # else each caller would spell out its own sizes
+        seeds = {
+            x.atom for param in adjoint.params for x in param.type.shape if isinstance(x, Size)
+        }
+        spelt = free_variables(
+            Block([], [*(x for x in plan.steps if isinstance(x, Node)), *adjoint.nodes]),
+            extents=False,
         )
-
-    def recur(self, node: Node, regions: Sequence[Block] = ()) -> None:
-        target = self.recursions[node.attrs["label"]]
-        params = target.regions[0].params
-        inputs, outputs = self._carried(params), self._carried(target.results)
-        seeds = self._totals(node.results, outputs)
-        node.results.append(tape := Var(SEQUENCE, "tape"))
-        tape.node = node
-        results = self._cotangent_variables(params, inputs)
-        label = ("adjoint", node.attrs["label"])
-        self.builder.add(node.op, [tape, *seeds], {"label": label}, results, regions)
-        for position, result in zip(inputs, results, strict=True):
-            self.give(node.operands[position], self.term(result))
-
-    def custom(self, node: Node) -> None:
-        seeds = [self.cotangents.total_or_zeros(node.results[k]) for k in node.attrs["outputs"]]
-        is_masked = any(result in self.discards.levels for result in node.results)
-        shares = Rule(self.builder, node).gradients(seeds, is_masked, self.is_nested)
-        for operand, share in zip(node.operands, shares, strict=True):
-            self.give(operand, share)
-
-    def checkpoint(self, node: Node) -> None:
-        (region,) = node.regions
-        untouched = Rewriter().region(region) if self.checkpoints.can_repeat(node) else None
-        seeds = [(region.results[k], d) for k, d in self._seeds(node)]
-        self.sweep(region, adjoint := Block(), seeds)
-        if untouched is None:
-            plan = needs_of(region, adjoint)
-            tape = Tape(self._emit_before(memory.sequence, Const(1, INT64)), plan.kept, region)
-            closed = close_adjoint(adjoint, plan, tape.reader(lambda _: _FIRST))
-            self.builder.block.nodes += closed.nodes
-        else:
-            node.regions = [untouched]
-            self.checkpoints.repeat(self.builder, node, region, adjoint, self._emit_before)
+        extra = [var for var in given if var in spelt and var not in seeds]
+    else:
+        extra = []
+    known: dict[Var, Operand] = {}
+    taken = dict(zip(given.values(), twins(list(given), known), strict=True))
+    unpacking = Builder()
+    if plan.kept:
+        taken[len(ends)] = Var(SEQUENCE, "saved")
+        unpacking.add(
+            memory.unbundle,
+            [taken[len(ends)]],
+            {},
+            [*_kept_twins(plan.kept, known), *twins(extra, {})],
+        )
+        primal.results.append(memory.bundle.emit(Builder(primal), *plan.kept, *extra, adjoint=None))
+        primal.results[-1].name = "saved"  # type: ignore[union-attr]
+    closed = close_adjoint(adjoint, plan, lambda var, _: known[var], known=known)
+    closed.nodes[:0] = unpacking.block.nodes
+    used = {*free_variables(closed)}
+    used.update(mentioned([var.type.shape for var in used]))
+    taken = {k: var for k, var in taken.items() if var in used}
+    order = sorted(taken, key=lambda k: ends[k] not in extents if k < len(ends) else True)
+    adjoint.params = [*(taken[k] for k in order), *closed.params]
+    adjoint.nodes, adjoint.results = closed.nodes, closed.results
+    return order
 
 
-def _only_reshapes(node: Node) -> bool:
-    return all(not isinstance(item, views.Span) or item.step == 1 for item in node.attrs["items"])
+def _kept_twins(kept: Sequence[Var], mapping: dict[Var, Operand]) -> list[Var]:
+    fresh = twins(kept, mapping)
+    for var, twin in zip(kept, fresh, strict=True):
+        twin.name = label(var)
+    return fresh
 
 
-def _count_iterations(node: Node) -> Var:
-    """Make a loop give the number of iterations that it ran."""
-    (body,) = node.regions
-    done, count = Var(INDEX, "steps"), Var(INDEX, "steps")
-    node.operands.append(_FIRST)
-    body.params.append(done)
-    body.results.append(as_operand(sizes.of(done) + 1))
-    node.results.append(count)
-    count.node = node
-    return count
+def _simplified(adjoint: Block) -> Block:
+    """Any two parameters of an adjoint may alias."""
+    return name_values(simplify(simplify(adjoint, lambda _: None), lambda _: None), is_adjoint=True)
 
 
-_RULES: dict[Any, Callable[[_Reverse, Node], None]] = {
-    memory.new: _Reverse.allocation,
-    memory.empty: _Reverse.allocation,
-    memory.write: _Reverse.store,
-    memory.accumulate: _Reverse.store,
-    memory.append: _Reverse.append,
-    IF: _Reverse.branch,
-    LOOP: _Reverse.loop,
-    RECURSIVE: _Reverse.recursive,
-    RECUR: _Reverse.recur,
-    CUSTOM: _Reverse.custom,
-    CHECKPOINT: _Reverse.checkpoint,
-}
-
-
-def reverse_mode(closed: Closed, attrs: dict[str, Any], is_nested: bool) -> Function:
+def reverse_mode(closed: Closed, attrs: dict[str, Any], options: Options) -> Function:
     """The forward function takes the parameters, and gives the results and then what it saved.
 
     The adjoint takes what was saved and a cotangent for each output, and gives a gradient
-    for each input. `attrs` are those of the `vjp` node, which `is_nested` in another derivative.
+    for each input. `attrs` are those of the `vjp` node.
     """
     outputs, name = attrs["outputs"], attrs["name"]
+    classes: list[Hashable] = list(map(closed.classes.get, closed.body.params))
 
-    def analyse(body: Block, inputs: Sequence[Operand], classes: Sequence[Any]) -> Activity:
+    def analyse(body: Block, inputs: Sequence[Operand]) -> Activity:
         aliases = Aliases(body, dict(zip(body.params, classes, strict=True)).__getitem__)
         return Activity(body, aliases, inputs, [body.results[k] for k in outputs])
 
-    classes = list(map(closed.classes.get, closed.body.params))
-    activity = analyse(closed.body, closed.inputs, classes)
-    refuse_shared_memory(closed, activity)
-    pairing = Shadows(activity)
-    body, shadows = pairing.rewrite(closed.body)
-    inputs: list[Any] = pairing.operands(closed.inputs)
-    discards = Discards(analyse(body, inputs, classes), attrs.get("selective", False))
-    by_param = dict(zip(body.params, classes, strict=True))
-    reverse = _Reverse(discards, Checkpoints(discards.activity, shadows, by_param), is_nested)
+    body, verdicts = closed.body, None
+    inputs: Any = closed.inputs
+    if any(node.op is CALL for node in body.walk()):
+        verdicts = judged(body, classes, inputs, attrs, options.is_open)
+        body, inputs = verdicts.body, verdicts.copier.operands(inputs)
+    pairing = Shadows(activity := analyse(body, inputs))
+    refuse_shared_memory(activity, classes, closed.origin)
+    body, shadows = pairing.rewrite(body)
+    activity = analyse(body, inputs := pairing.operands(inputs))
+    if verdicts:
+        discards = verdicts.discards(activity, pairing.mapping)
+    else:
+        discards = find_discards(activity, attrs.get("selective", False))
+    reverse = _Reverse(discards, shadows, dict(zip(body.params, classes, strict=True)), options)
     results = [body.results[k] for k in outputs]
-    adjoint = Block([Var(type_of(r), derived_name(r, "d") or "d_result") for r in results])
+    adjoint = Block(list(map(_seed, results)))
 
     def gradients() -> list[Operand]:
         cotangents, builder = reverse.cotangents, reverse.builder
@@ -393,16 +294,9 @@ def reverse_mode(closed: Closed, attrs: dict[str, Any], is_nested: bool) -> Func
     reverse.sweep(body, adjoint, list(zip(results, adjoint.params, strict=True)), gradients)
     plan = needs_of(body, adjoint, frugal=False)
     saved: dict[Var, Operand] = {}
-    parameters = twins(plan.kept, saved)
-    for var, parameter in zip(plan.kept, parameters, strict=True):
-        parameter.name = label(var)
+    parameters, count = _kept_twins(plan.kept, saved), len(plan.kept)
     adjoint = close_adjoint(adjoint, plan, lambda var, *_: saved[var], known=saved)
     adjoint.params[:0] = parameters
     body.results += plan.kept
-    adjoint = simplify(simplify(adjoint, _anything), _anything)
-    backward = Function(f"{name}_adjoint", adjoint, len(plan.kept), is_adjoint=True)
-    return Function(f"{name}_forward", remove_dead_code(body), len(plan.kept), backward)
-
-
-def _anything(var: Var) -> None:
-    """Any two parameters of an adjoint may alias."""
+    backward = Function(f"{name}_adjoint", _simplified(adjoint), count, None, True, is_whole=True)
+    return Function(f"{name}_forward", remove_dead_code(body), count, backward, is_whole=True)

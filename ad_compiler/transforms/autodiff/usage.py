@@ -13,7 +13,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, mentioned, uses
+from ad_compiler.ir.nodes import (
+    CALL,
+    Block,
+    Const,
+    Node,
+    Operand,
+    Var,
+    mentioned,
+    uses,
+)
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import INT64, Type
 from ad_compiler.primitives import elementwise as ew
@@ -21,9 +30,10 @@ from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import MaskedTerm, Role, Term, is_view, role_of, zeros
 from ad_compiler.primitives.masking import is_present
 from ad_compiler.transforms.analysis.activity import differentiable_positions
-from ad_compiler.transforms.analysis.discards import Discards, mask_of
+from ad_compiler.transforms.analysis.discards import Discards, has_pole, is_mean, is_steep, mask_of
 
 LONGEST_TRACE = 24
+_LEAVES = -1  # as the position of a use: the value is a result of its block
 
 # Where each operand of these is the one that is chosen.
 _CHOICES: dict[Any, Callable[..., Term]] = {
@@ -41,6 +51,10 @@ class Usage(NamedTuple):
     flags: Term | None  # None where every element is used
     is_exact: bool = True  # no flag comes from the value of a derivative
     is_scaled: bool = False  # a factor on the way may have made the derivative zero
+
+
+# What the caller of a function does with each result that is active. Most lists are empty.
+Usages = dict[Operand, list[Any]]
 
 
 def share_where_used(partial: Callable[[Term], Term], d: Term, usage: Usage | None) -> Term:
@@ -65,6 +79,53 @@ def is_length(node: Node) -> bool:
         return op is ew.square or (is_sum and all(is_squares(y, depth + 1) for y in operands))
 
     return node.op is ew.sqrt and is_squares(node.operands[0], 0)
+
+
+def _is_positive(x: Any, is_strict: bool, depth: int = 0) -> bool:
+    """Whether it is above zero, or unless `is_strict` not below, wherever it is not NaN."""
+    if isinstance(x, Const):
+        return x.value > 0 or (x.value == 0 and not is_strict)
+    if not isinstance(x, Var) or x.node is None or depth > LONGEST_TRACE // 3:
+        return False
+    op, operands = x.node.op, x.node.operands
+
+    def holds(k: int, is_strict: bool) -> bool:
+        return _is_positive(operands[k], is_strict, depth + 1)
+
+    if op is ew.add and x.type.dtype.kind == "f":
+        return any(holds(k, is_strict) and holds(1 - k, False) for k in (0, 1))
+    if op in (views.broadcast, *_MOVES):
+        return holds(0, is_strict)
+    if is_strict or x.type.dtype.kind != "f":
+        return False
+    if op in (ew.square, ew.absolute) or (op is ew.multiply and operands[0] is operands[1]):
+        return True
+    if op is ew.divide:
+        return holds(0, False) and (holds(1, False) or is_mean(x.node))
+    return op is reductions.sum and holds(0, False)
+
+
+def needs_trace(node: Node, discards: Discards, is_nested: bool) -> bool:
+    """For a node whose result may be discarded: whether a computed zero may meet a slope of inf."""
+    if not is_steep(node):
+        return has_pole(node) and node.result in discards.saturated
+    if node.op in (ew.sqrt, ew.power) and _is_positive(node.operands[0], is_strict=True):
+        return False
+    return is_nested or not (is_length(node) or node.result in discards.lengths)
+
+
+def traced_values(discards: Discards) -> set[Var]:
+    """The values whose usage reverse mode may ask for, in a block without calls."""
+    found: set[Var] = set()
+    for block in discards.activity.body.blocks():
+        elementwise = (node for node in block.nodes if isinstance(node.op, ew.Elementwise))
+        masked = filter(discards.needs_mask, elementwise)
+        front = {node.result for node in masked if needs_trace(node, discards, False)}
+        uses = Uses(block, Builder(), discards, None)
+        for _ in range(2 * LONGEST_TRACE):
+            found |= front
+            front = {later for var in front for later in uses.followed(var)} - found
+    return found
 
 
 def _is_traceable(node: Node | None) -> bool:
@@ -121,19 +182,32 @@ class _Tracer:
 class Uses(_Tracer):
     """For reverse mode: which elements of each value of `block` reach the result."""
 
-    def __init__(self, block: Block, builder: Builder, discards: Discards) -> None:
+    def __init__(
+        self, block: Block, builder: Builder, discards: Discards, given: Usages | None
+    ) -> None:
         super().__init__(builder, discards)
-        self.block = block
+        self.block, self.given = block, given
+        self.in_calls: dict[tuple[Node, int], Usage] = {}  # of operands, as their adjoints tell
         self.cotangents: dict[Var, Term] = {}  # those that are finished
         self._known: dict[Var, Usage | None] = {}
+        # Now, since the sweep takes the contexts from the calls as it passes them.
+        self._inputs = {
+            x: x.attrs["context"].inputs
+            for x in block.nodes
+            if x.op is CALL and x.attrs.get("context")
+        }
 
     @functools.cached_property
     def _users(self) -> dict[Any, list[tuple[Any, int]]]:
         users: dict[Any, list[tuple[Any, int]]] = defaultdict(list)
         for var in mentioned(self.block.results):
-            users[var].append((None, 0))
+            if self.given is None or var in self.given:
+                users[var].append((None, _LEAVES))
         for node in self.block.nodes:
-            if role_of(node.op) not in (Role.PURE, Role.VIEW):
+            if node.op is CALL:
+                for position in self._inputs.get(node, ()):
+                    users[node.operands[position]].append((node, position))
+            elif role_of(node.op) not in (Role.PURE, Role.VIEW):
                 for var in () if role_of(node.op) is Role.EFFECT else uses(node, extents=False):
                     users[var].append((None, 0))
             elif node.result in self.activity:
@@ -141,11 +215,28 @@ class Uses(_Tracer):
                     users[node.operands[position]].append((node, position))
         return users
 
+    def followed(self, var: Var) -> list[Var]:
+        """The values whose usage that of `var` is found from."""
+        users = [node for node, _ in self._users[var]]
+        if var not in self.discards.levels:
+            is_sum = len(users) == 1 and users[0] is not None and users[0].op in _SUMS
+            return [users[0].result] if is_sum else []
+        return [node.result for node in users] if all(map(_is_traceable, users)) else []
+
+    def _beyond(self, var: Var, user: Node | None, position: int) -> Usage | None:
+        """What becomes of a value in a function that is given it, or in the caller."""
+        if user is not None:
+            return self.in_calls.get((user, position))
+        usages = self.given[var] if self.given and position == _LEAVES else None
+        return self._joined(usages) if usages else None
+
     def _is_only_summed(self, var: Var) -> bool:
         for _ in range(LONGEST_TRACE):
-            (user, _), *others = self._users[var] or [(None, 0)]
+            (user, position), *others = self._users[var] or [(None, 0)]
+            if not others and (usage := self._beyond(var, user, position)):
+                return not usage.is_scaled
             if others or user is None or user.op not in _SUMS:
-                return not others and var in self.activity.outputs
+                return not others and self.given is None and var in self.activity.outputs
             var = user.result
         return False
 
@@ -153,12 +244,14 @@ class Uses(_Tracer):
         if var not in self.discards.levels:
             return Usage(None, is_scaled=not self._is_only_summed(var))
         if var not in self._known:
-            users = self._users[var]
+            beyond = {user: self._beyond(var, *user) for user in self._users[var]}
+            users = [user for user in self._users[var] if not beyond[user]]
             is_traced = depth < LONGEST_TRACE and all(_is_traceable(node) for node, _ in users)
             later: Any = [self.of(node.result, depth + 1) for node, _ in users if is_traced]
-            if later and None not in later:
+            if beyond and is_traced and None not in later:
                 pairs = zip(users, later, strict=True)
-                found = self._joined([self._through(*user, usage) for user, usage in pairs])
+                parts = [self._through(*user, usage) for user, usage in pairs]
+                found = self._joined([*parts, *filter(None, beyond.values())])
             elif var in self.cotangents and not is_view(var):  # a view's may be incomplete
                 found = Usage(is_present(self.cotangents[var]), is_exact=False)
             else:

@@ -198,6 +198,17 @@ def _reshape_twice(emit: Emit, result: Type, x: Operand, shape: Any) -> Operand 
     return inner and emit(views.reshape, inner.operands[0], shape=shape)
 
 
+@_rule(views.reshape)
+def _drop_reduced_axes(emit: Emit, result: Type, x: Operand, shape: Any) -> Operand | None:
+    if not (inner := made_by(x, reductions.sum)) or not inner.attrs["keepdims"]:
+        return None
+    axes = inner.attrs["axes"]
+    others = tuple(extent for axis, extent in enumerate(type_of(x).shape) if axis not in axes)
+    if others != shape:
+        return None
+    return emit(reductions.sum, *inner.operands, **inner.attrs | {"keepdims": False})
+
+
 @_rule(views.transpose)
 def _transpose(emit: Emit, result: Type, x: Operand, axes: Any) -> Operand | None:
     if inner := made_by(x, views.transpose):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ad_compiler.ir.builder import flagged
-from ad_compiler.ir.flow import Aliases, is_memory, open_recursions, transfers
+from ad_compiler.ir.flow import Aliases, effects_of, is_memory, open_recursions, summary, transfers
 from ad_compiler.ir.nodes import (
     CALL,
     CHECKPOINT,
@@ -21,7 +21,7 @@ from ad_compiler.ir.nodes import (
     direct_uses,
     mentioned,
 )
-from ad_compiler.primitives.core import Role, has_effect, role_of
+from ad_compiler.primitives.core import Role, role_of
 
 # These carry only what is needed. Other regions are kept whole.
 _TRANSPARENT = (IF, LOOP, RECURSIVE, RECUR, CHECKPOINT)
@@ -83,10 +83,8 @@ class _Marker:
 
 
 def _has_effects(node: Node) -> bool:
-    if node.op is not CALL:
-        return has_effect(node.op)
-    inner = node.attrs["function"].body.walk()
-    return any(map(is_memory, node.operands)) or any(map(_has_effects, inner))
+    changes = node.op is CALL and summary(node.attrs["function"]).changes
+    return bool(changes or effects_of(node))
 
 
 def remove_dead_code(block: Block) -> Block:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.builder import Rewriter, flagged, twins
-from ad_compiler.ir.flow import Aliases, is_memory
+from ad_compiler.ir.effects import Effect
+from ad_compiler.ir.flow import Aliases, effects_of, is_memory
 from ad_compiler.ir.nodes import (
     CHECKPOINT,
     IF,
@@ -35,7 +36,6 @@ from ad_compiler.primitives.core import (
     Primitive,
     Role,
     Routine,
-    has_effect,
     is_view,
     role_of,
     root_of,
@@ -59,7 +59,7 @@ def _is_pointwise(op: Op) -> bool:
 
 
 def _is_inert(op: Op, *roles: Role) -> bool:
-    return role_of(op) in roles and not has_effect(op)
+    return role_of(op) in roles and not op.effects
 
 
 def _cannot_fail(op: Op, operands: Sequence[Operand], attrs: dict[str, Any]) -> bool:
@@ -89,6 +89,8 @@ class _Scope:
     block: Block
     owner: Op | None
     is_entered: bool
+    is_in_loop: bool
+    flags: dict[Operand, bool]  # what its branch and its checks so far have shown
     computed: dict[Hashable, Var] = field(default_factory=dict)
     contents: dict[Any, dict[Any, Operand]] = field(default_factory=dict)  # at its end
     checked_at: int = 0  # when its last check was emitted
@@ -116,13 +118,19 @@ class _Simplifier(Rewriter):
         self.contents: dict[Any, dict[tuple[Operand, ...], Operand]] = {}
 
     def scoped(
-        self, source: Block, params: Sequence[Var], owner: Op | None, is_entered: bool = False
+        self,
+        source: Block,
+        params: Sequence[Var],
+        owner: Op | None,
+        is_entered: bool = False,
+        flags: dict[Operand, bool] | None = None,
     ) -> Block:
+        is_in_loop = owner is LOOP or any(scope.is_in_loop for scope in self.scopes[-1:])
         known = self.contents
         self.contents = {key: dict(entries) for key, entries in known.items()}
         with self.builder.inside(Block(twins(params, self.mapping))) as block:
             self.levels.update(dict.fromkeys(block.params, len(self.scopes)))
-            self.scopes.append(_Scope(block, owner, is_entered))
+            self.scopes.append(_Scope(block, owner, is_entered, is_in_loop, flags or {}))
             block.results = self.splice(source)
             inner = self.finished = self.scopes.pop()
         if self.scopes:
@@ -164,13 +172,15 @@ class _Simplifier(Rewriter):
 
     def _outermost_level(self, op: Primitive, operands: Sequence[Operand], attrs: Any) -> int:
         level = best = len(self.scopes) - 1
+        if not self.scopes[-1].is_in_loop:
+            return best
         inputs = mentioned([*operands, *attrs.values()])
         lowest = max((self.levels.get(var, 0) for var in inputs), default=0)
         while level > lowest:
             scope = self.scopes[level]
             # Unless the loop is sure to run, its checks may have been in another loop: its primal.
             is_reached = scope.is_entered and not scope.checked_at
-            is_reached &= not (scope.has_acted and has_effect(op))
+            is_reached &= not (scope.has_acted and op.effects)
             if scope.owner is LOOP and (is_reached or _cannot_fail(op, operands, attrs)):
                 best = level - 1
             elif scope.owner is not IF or not _is_cheap_scalar(op, operands):
@@ -180,7 +190,7 @@ class _Simplifier(Rewriter):
 
     def _define(self, var: Var, value: Operand) -> None:
         if isinstance(value, Var) and value.name[:1] in OPTIONAL and var.name:
-            value.name = var.name
+            value.name = value.name if value.name and var.name[0] == OPTIONAL else var.name
         self.mapping[var] = value
 
     def visit(self, node: Node) -> None:
@@ -209,13 +219,29 @@ class _Simplifier(Rewriter):
         for key in self.aliases.stores(node):
             self.contents.pop(key, None)
 
+    def _truth(self, flag: Operand) -> bool | None:
+        if isinstance(flag, Const):
+            return bool(flag.value)
+        negation = made_by(flag, ew.logical_not)
+        if negation and (truth := self._truth(negation.operands[0])) is not None:
+            return not truth
+        for scope in reversed(self.scopes):
+            if flag in scope.flags:
+                return scope.flags[flag]
+            if scope.owner not in (IF, LOOP):  # a rule's region runs at another time
+                break
+        return None
+
     def _other(self, node: Node) -> None:
-        if node.op is memory.check and self.operand(node.operands[0]) == Const(True, ew.BOOL):
-            return
+        if node.op is memory.check:
+            if self._truth(flag := self.operand(node.operands[0])):
+                return
+            if not node.attrs["implicit"]:  # readable source may leave the others out
+                self.scopes[-1].flags[flag] = True
         if node.op in (RECURSIVE, RECUR):
             self._forget(node)
-        self.scopes[-1].has_acted |= has_effect(node.op) or self._is_visible(node)
-        if node.op in (memory.check, RECUR):
+        self.scopes[-1].has_acted |= bool(effects_of(node)) or self._is_visible(node)
+        if node.op is RECUR or Effect.MAY_FAIL in effects_of(node):
             self.scopes[-1].checked_at = sizes.now()
         operands, attrs = self.operands(node.operands), self.attrs(node)
         # A derivative's region must not take values from before it for those of its inputs.
@@ -313,8 +339,8 @@ class _Simplifier(Rewriter):
 
     def _branch(self, node: Node) -> None:
         flag = self.operand(node.operands[0])
-        if isinstance(flag, Const):
-            return self.bind(node.results, self.splice(node.regions[not flag.value]))
+        if (truth := self._truth(flag)) is not None:
+            return self.bind(node.results, self.splice(node.regions[not truth]))
         inner = [each for region in node.regions for each in region.nodes]
         results = [result.type for result in node.results]
         is_small = len(inner) <= 6 and all(t.dtype.kind != "f" or not inner for t in results)
@@ -335,8 +361,8 @@ class _Simplifier(Rewriter):
         if self._joins_earlier(node, regions, self.scopes[-1].branches.get(flag)):
             return
         begun, blocks, arms_seen = sizes.now(), [], []
-        for region in regions:
-            blocks.append(self.scoped(region, (), IF))
+        for region, truth in zip(regions, (True, False), strict=True):
+            blocks.append(self.scoped(region, (), IF, flags={flag: truth}))
             arms_seen.append(self.finished)
         kept = []
         for result, a, b in zip(node.results, *(block.results for block in blocks), strict=True):

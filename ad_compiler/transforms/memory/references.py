@@ -7,6 +7,7 @@ after its last write a reference is read once and used as a value.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 from ad_compiler.ir.builder import Rewriter, substitute
 from ad_compiler.ir.flow import Aliases, Partition, transfers
 from ad_compiler.ir.nodes import (
+    CALL,
     CHECKPOINT,
     CUSTOM,
     IF,
@@ -24,6 +26,7 @@ from ad_compiler.ir.nodes import (
     RECURSIVE,
     VJP,
     Block,
+    Function,
     Node,
     Operand,
     Var,
@@ -32,6 +35,9 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.origin import CompileError, explained
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
+from ad_compiler.transforms.cleanup.names import name_values
+from ad_compiler.transforms.cleanup.simplify import simplify
 
 _READ_ONLY_VIEWS = (views.broadcast, views.unfold)
 _DERIVATIVES = (VJP, JVP, CUSTOM)
@@ -189,7 +195,7 @@ class _Resolver(Rewriter):
         return self.levels[-1].current[0]
 
     def _declare(self, variables: Sequence[Var], may_be_references: bool = True) -> list[Var]:
-        fresh = [Var(var.type, var.name) for var in variables]
+        fresh = [var.twin() for var in variables]
         self.bind(variables, fresh)
         for old, var in zip(variables, fresh, strict=True):
             var.type = substitute(var.type, self.mapping)
@@ -220,9 +226,7 @@ class _Resolver(Rewriter):
         ]
 
     def _view(self, var: Any, base: Operand) -> Var:
-        view = var.node.op.emit(self.builder, base, **self.attrs(var.node))
-        view.name = var.name
-        return view
+        return var.node.op.emit(self.builder, base, **self.attrs(var.node)).standing_for(var)
 
     def reference(self, operand: Any) -> Operand:
         if not isinstance(operand, Var):
@@ -262,9 +266,7 @@ class _Resolver(Rewriter):
             return self.operand(operand)
         frozen = self._frozen(_root(operand))
         if frozen is None and self._is_addressable(operand):
-            content = memory.read.emit(self.builder, self.reference(operand))
-            content.name = operand.name
-            return content
+            return memory.read.emit(self.builder, self.reference(operand)).standing_for(operand)
         if not _is_view(node := operand.node):
             return frozen  # type: ignore[return-value]
         is_uncertain = node.op is views.reshape and self.writes.is_opaque_view(node)
@@ -284,8 +286,8 @@ class _Resolver(Rewriter):
                 key = root if is_final else (root, node)
                 if key not in level.frozen:
                     with self.builder.inside(level.target):
-                        level.frozen[key] = memory.read.emit(self.builder, self.mapping[root])
-                    level.frozen[key].name = root.name  # type: ignore[union-attr]
+                        content = memory.read.emit(self.builder, self.mapping[root])
+                    level.frozen[key] = content.standing_for(root)
                 return level.frozen[key]
         return None
 
@@ -296,7 +298,7 @@ class _Resolver(Rewriter):
         if op is memory.copy:
             content = self.value(node.operands[0])
             if isinstance(content, Var) and not content.name:
-                content.name = node.result.name
+                content.standing_for(node.result)
             self.mapping[node.result] = content
         elif op in (memory.write, memory.accumulate):
             if not isinstance(_root(node.operands[0]), Var):
@@ -309,6 +311,12 @@ class _Resolver(Rewriter):
             self.builder.add(memory.read, operands, {}, self._declare(node.results, False))
         elif op in (memory.append, memory.get):
             return self._record(node)
+        elif op is CALL:
+            operands, attrs = (
+                list(map(self.value, node.operands)),
+                _resolved(node.attrs["function"]),
+            )
+            self.builder.add(op, operands, attrs, self._declare(node.results, False))
         elif node.regions or op is RECUR:
             self._structured(node)
             if op not in _DERIVATIVES:
@@ -318,7 +326,7 @@ class _Resolver(Rewriter):
             self.builder.add(op, operands, attrs, self._declare(node.results, False))
         for result in filter(writes.is_written, node.results):
             self.mapping[result] = array = memory.new.emit(self.builder, self.mapping[result])
-            array.name = result.name
+            array.standing_for(result)
 
     def _reads_memory(self, operand: Any) -> bool:
         is_live = self.writes.is_written(operand) and self._frozen(_root(operand)) is None
@@ -351,6 +359,14 @@ class _Resolver(Rewriter):
         shares = node.op in (IF, LOOP, RECURSIVE, RECUR, CHECKPOINT)
         regions = [self.block(each, node, node.results if shares else ()) for each in node.regions]
         self.builder.add(node.op, operands, attrs, self._declare(node.results, shares), regions)
+
+
+def _resolved(composite: Function) -> dict[str, Function]:
+    """A composite writes only to arrays of its own."""
+    if "resolved" not in composite.derived:
+        body = name_values(simplify(resolve_references(remove_dead_code(composite.body))))
+        composite.derived["resolved"] = dataclasses.replace(composite, body=body, derived={})
+    return {"function": composite.derived["resolved"]}
 
 
 def resolve_references(body: Block) -> Block:

@@ -11,7 +11,8 @@ from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
-from ad_compiler.ir.flow import Aliases
+from ad_compiler.ir.effects import Effect
+from ad_compiler.ir.flow import Aliases, effects_of
 from ad_compiler.ir.nodes import (
     LOOP,
     RECUR,
@@ -29,7 +30,6 @@ from ad_compiler.ir.nodes import (
 )
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, role_of
 
 
@@ -44,7 +44,7 @@ def _can_repeat(body: Block, changed: Collection[Any], aliases: Aliases) -> bool
     """Whether an iteration gives the same after the loop, and only its stores would be seen."""
     return not any(
         node.op in (RECURSIVE, RECUR)
-        or (role_of(node.op) is Role.EFFECT and node.op is not memory.check)
+        or Effect.ORDERED in effects_of(node)
         or (role_of(node.op) is Role.LOAD and aliases.find(node.operands[0]) in changed)
         for node in body.walk()
     )

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
-from ad_compiler.ir.flow import Aliases, is_memory
+from ad_compiler.ir.effects import Effect
+from ad_compiler.ir.flow import Aliases, effects_of, is_memory
 from ad_compiler.ir.nodes import (
     RECUR,
     RECURSIVE,
@@ -22,7 +23,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.primitives import memory
-from ad_compiler.primitives.core import Role, has_effect, role_of
+from ad_compiler.primitives.core import Role, role_of
 
 _RECURSION = (RECURSIVE, RECUR)
 
@@ -41,7 +42,7 @@ def _footprint(node: Node, aliases: Aliases, shared: set[Any] | None = None) -> 
     variables, inner = set(uses(node)), list(node.walk())
     shared = aliases.reachable(variables) if shared is None else shared
     touched = shared & {aliases.find(x) for each in inner for x in each.operands if is_memory(x)}
-    has_effects = any(has_effect(each.op) or each.op in _RECURSION for each in inner)
+    has_effects = any(effects_of(each) or each.op in _RECURSION for each in inner)
     return _Footprint(variables, touched, touched & aliases.stores(node), has_effects)
 
 
@@ -51,7 +52,7 @@ def _conflict(a: _Footprint, b: _Footprint) -> bool:
 
 def _is_order_free(loop: Node, footprint: _Footprint, aliases: Aliases) -> bool:
     for node in loop.regions[0].walk():
-        if node.op in (memory.display, *_RECURSION):
+        if node.op in _RECURSION or Effect.ORDERED in effects_of(node):
             return False
         is_access = role_of(node.op) in (Role.LOAD, Role.STORE) and node.op is not memory.accumulate
         if is_access and aliases.find(node.operands[0]) in footprint.changed:

@@ -10,11 +10,12 @@ import numpy as np
 
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.flow import Aliases
-from ad_compiler.ir.nodes import CALL, LOOP, Block, Function, Node, type_of
+from ad_compiler.ir.nodes import LOOP, Block, Function, Node, type_of
 from ad_compiler.ir.types import FLOAT32, FLOAT64, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Term
 from ad_compiler.transforms.analysis.activity import Activity
+from ad_compiler.transforms.cleanup.inline import is_whole_call
 
 _PRODUCTS = {ew.divide: ew.multiply, ew.over: ew.times}
 _WIDE_SCALARS = (Type(FLOAT32), Type(FLOAT64))
@@ -49,7 +50,7 @@ class _Reciprocals(Rewriter):
 def use_reciprocals(body: Block) -> Block:
     copy = Rewriter().region(body)
     for node in copy.walk():
-        if node.op is CALL and (function := node.attrs["function"]).is_adjoint:
+        if is_whole_call(node) and (function := node.attrs["function"]).is_adjoint:
             rewritten = _Reciprocals(function).region(function.body)
-            node.attrs["function"] = Function(function.name, rewritten)
+            node.attrs["function"] = Function(function.name, rewritten, is_whole=True)
     return copy

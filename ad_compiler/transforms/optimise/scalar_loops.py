@@ -12,7 +12,7 @@ from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.flow import Aliases
+from ad_compiler.ir.flow import Aliases, effects_of
 from ad_compiler.ir.nodes import (
     IF,
     LOOP,
@@ -28,7 +28,7 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.types import FLOAT32, FLOAT64, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Role, Term, has_effect, is_view, role_of, root_of, zeros
+from ad_compiler.primitives.core import Role, Term, is_view, role_of, root_of, zeros
 from ad_compiler.primitives.views import At, Span
 from ad_compiler.transforms.cleanup.algebra import made_by
 
@@ -41,7 +41,7 @@ class _ScalarLoop:
         self.loop, self.body = loop, loop.regions[0]
         self.nodes = list(self.body.walk())
         self.own = {var for block in self.body.blocks() for var in defined(block)}
-        self.has_effects = any(has_effect(node.op) for node in self.nodes)
+        self.has_effects = any(effects_of(node) for node in self.nodes)
         self.before, self.after = Builder(), Builder()
         self.before.origin = self.after.origin = loop.origin
 

@@ -12,10 +12,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ad_compiler.ir.flow import Aliases, is_memory
+from ad_compiler.ir.flow import Aliases, effects_of, is_memory
 from ad_compiler.ir.nodes import LOOP, Node, Operand, Var, defined, mentioned, type_of, uses
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import Role, has_effect, role_of, root_of
+from ad_compiler.primitives.core import Role, role_of, root_of
 from ad_compiler.primitives.elementwise import Elementwise, cast
 
 # A vertex is a node, a carried parameter, or the hub of a group that must share a stage.
@@ -29,7 +29,7 @@ class Iteration:
     def __init__(self, loop: Node, aliases: Aliases) -> None:
         (self.body,), self.aliases = loop.regions, aliases
         self.local, self.outer = set(defined(self.body)), uses(loop)
-        self.has_effects = any(has_effect(node.op) for node in self.body.walk())
+        self.has_effects = any(effects_of(node) for node in self.body.walk())
         self.changed = aliases.stores(loop)
         self.repeatable: set[Node] = set()
         for node in filter(self._is_repeatable, self.body.nodes):
@@ -75,7 +75,7 @@ def maker(var: Var) -> Any:
 
 
 def _may_not_return(node: Node) -> bool:
-    return any(has_effect(x.op) or (x.op is LOOP and x.attrs["stop"] is None) for x in node.walk())
+    return any(effects_of(x) or (x.op is LOOP and x.attrs["stop"] is None) for x in node.walk())
 
 
 def _dependences(loop: Iteration, inputs: Mapping[Any, Sequence[Var]]) -> Graph:

@@ -12,11 +12,11 @@ from collections import defaultdict
 from typing import Any
 
 from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.flow import Aliases
+from ad_compiler.ir.flow import Aliases, effects_of
 from ad_compiler.ir.nodes import RECUR, Block, Node, uses
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import Role, Term, has_effect, role_of
+from ad_compiler.primitives.core import Role, Term, role_of
 from ad_compiler.transforms.analysis.stencil_views import Place, place_of
 
 MOST_SHARES = 32
@@ -56,10 +56,10 @@ def _gather_in(block: Block, aliases: Aliases, visible: set[Any]) -> None:
     for node in block.nodes:
         if node.op is memory.accumulate:
             runs[aliases.find(node.operands[0])].append(node)
-        elif runs and (has_effect(node.op) or role_of(node.op) not in (Role.PURE, Role.VIEW)):
-            inner = [each.op for each in node.walk()]
-            seen = set(runs) if RECUR in inner else aliases.reachable(uses(node))
-            if any(map(has_effect, inner)):
+        elif runs and (effects_of(node) or role_of(node.op) not in (Role.PURE, Role.VIEW)):
+            recurs = any(each.op is RECUR for each in node.walk())
+            seen = set(runs) if recurs else aliases.reachable(uses(node))
+            if any(map(effects_of, node.walk())):
                 seen |= visible  # the caller sees its arrays after a failure
             finished += [runs.pop(group) for group in list(runs) if group in seen]
     replacements: dict[Node, list[Node]] = {}

@@ -117,7 +117,7 @@ def test_the_page_escapes_text_and_links_lines(has_pygments, tmp_path, monkeypat
         monkeypatch.setitem(sys.modules, "pygments", None)
     ad.source(loss, X, X + 1).save(tmp_path / "loss.html")
     page = Page(text := (tmp_path / "loss.html").read_text())
-    assert page.tags == {"html", "meta", "title", "style", "div", "section", "header", "span"}
+    assert page.tags == {"html", "meta", "title", "style", "div", "section", "header", "span", "a"}
     assert ('class="ad-k"' in text) == has_pygments
     classes = next(c for c, row in page.rows if '<script>alert("a & b")</script>' in row)
     marked = "\n".join(row for others, row in page.rows if classes[0] in others)

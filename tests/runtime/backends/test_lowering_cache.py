@@ -13,8 +13,8 @@ def passes(monkeypatch, tmp_path):
     monkeypatch.setenv("AD_COMPILER_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("AD_COMPILER_BACKEND", "numba")
     monkeypatch.delenv("AD_COMPILER_VERIFY", raising=False)
-    seen, flattened = [], native_backend.flattened
-    monkeypatch.setattr(native_backend, "flattened", lambda x: seen.append(x) or flattened(x))
+    seen, optimised = [], native_backend.optimised
+    monkeypatch.setattr(native_backend, "optimised", lambda x: seen.append(x) or optimised(x))
     return seen
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import ad_compiler as ad
+from ad_compiler.runtime.backends.python_backend import PythonProgram
+from ad_compiler.transforms.pipeline import Calls
 
 
 def conduction(u, t):
@@ -75,7 +77,8 @@ def slope(function, h=1e-6):
 
 @pytest.mark.parametrize("step", SNAPSHOTS)
 def test_snapshots_are_taken_only_where_they_save_memory(step):
-    lines = ad.source(simulation(step), U).forward.splitlines()
+    _, job = ad.grad(simulation(step)).job((U,), {})
+    lines = PythonProgram(job.differentiated(Calls.REPEATED)).source.forward.splitlines()
     assert sum(line.strip().startswith("old_u") for line in lines) == SNAPSHOTS[step]
 
 

@@ -22,19 +22,20 @@ class Backend:
 
     `late_definitions` holds the IR of functions that the module only declares. They are inlined
     after optimisation, so the vectoriser sees a pure call where the result has a branch.
+    `level` is LLVM's, from 0 to 3. Only the last vectorises.
     """
 
-    def __init__(self, text: str, late_definitions: Mapping[str, str], vectorise: bool) -> None:
+    def __init__(self, text: str, late_definitions: Mapping[str, str], level: int) -> None:
         self._late_definitions = late_definitions
         self._lock = threading.Lock()
         self._image: bytes | None = None
         with contextlib.ExitStack() as resources:  # disposes of each before what it depends on
             self._own = resources.enter_context
             self._context = self._own(llvm.create_context())
-            self._machine = self._own(_target_machine())
+            self._machine = self._own(_target_machine(2 if level else 0))
             self._module = self._parse(text)
             self._module.verify()
-            builder = self._pass_builder(vectorise)
+            builder = self._pass_builder(level)
             self._optimiser = self._own(builder.getModulePassManager()), self._module, builder
             self._resources = resources.pop_all()
         self._own = self._resources.enter_context
@@ -73,7 +74,7 @@ class Backend:
             if optimised.count(f"@{symbol}(") > 1  # and not just declared
         ]
         self._module.link_in(self._parse("\n".join(called)))
-        builder = self._pass_builder(vectorise=False)
+        builder = self._pass_builder(1)
         inliner = self._own(llvm.create_new_module_pass_manager())
         inliner.add_always_inliner_pass()
         _run_unlocked(inliner, self._module, builder)
@@ -84,19 +85,19 @@ class Backend:
         module.data_layout = str(self._machine.target_data)
         return module
 
-    def _pass_builder(self, vectorise: bool) -> Any:
-        options = self._own(llvm.create_pipeline_tuning_options(3 if vectorise else 1))
-        options.loop_vectorization = options.slp_vectorization = vectorise
-        options.loop_unrolling = options.loop_interleaving = vectorise
+    def _pass_builder(self, level: int) -> Any:
+        options = self._own(llvm.create_pipeline_tuning_options(level))
+        options.loop_vectorization = options.slp_vectorization = level == 3
+        options.loop_unrolling = options.loop_interleaving = level == 3
         return self._own(llvm.create_pass_builder(self._machine, options))
 
 
-def _target_machine() -> Any:
+def _target_machine(level: int) -> Any:
     host = processor()
     # LLVM keeps to 256 bits on Intel unless told otherwise.
     features = host.features + (",-prefer-256-bit" if host.has("avx512f") else "")
     # The older linker may put a module's code and its constants more than 2 GiB apart.
     reloc, model = ("pic", "small") if host.has_jit_link else ("static", "large")
     return llvm.Target.from_triple(host.triple).create_target_machine(
-        cpu=host.name, features=features, opt=2, reloc=reloc, codemodel=model
+        cpu=host.name, features=features, opt=level, reloc=reloc, codemodel=model
     )

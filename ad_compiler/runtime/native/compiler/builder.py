@@ -14,6 +14,7 @@ class Builder(ir.IRBuilder):
         self.frame = ir.IRBuilder(function.append_basic_block("frame"))
         super().__init__(self.frame.block)
         self.unit = unit
+        self.is_crowded = False  # whether the present block calls what others inline
         self.trips: dict[Any, int] = {}  # of loops over a constant range, by their first block
 
     def slot(self, type_: Any, count: int = 1) -> Value:

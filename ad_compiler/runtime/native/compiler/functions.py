@@ -1,10 +1,12 @@
 """The three kinds of callee: builtins, external symbols, and functions in the pointer language."""
 
+import ast
 import dis
 import enum
+import functools
 import inspect
-from collections.abc import Callable, Sequence
-from types import FunctionType
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .types import (
@@ -124,10 +126,19 @@ class External(Callee):
         return Overload(self.prototype.result, self.emit) if accepted else None
 
 
+@functools.cache
+def _definitions(filename: str) -> dict[int, ast.FunctionDef]:
+    """The functions of a file, by the line of the first decorator."""
+    nodes = ast.walk(ast.parse(Path(filename).read_bytes()))
+    found = (node for node in nodes if isinstance(node, ast.FunctionDef))
+    return {[*each.decorator_list, each][0].lineno: each for each in found}  # type: ignore[attr-defined]
+
+
 class Linkage(enum.Enum):
     ENTRY = enum.auto()  # exported from a generated module
     LOCAL = enum.auto()  # private to each object file that calls it
     INLINE = enum.auto()  # copied into each caller
+    ELEMENTARY = enum.auto()  # so too, unless the caller is so long that LLVM would choke on it
     SHARED = enum.auto()  # compiled once, into the library of its Python module
 
 
@@ -143,6 +154,7 @@ class Function(Callee):
         self.linkage = linkage
         self.allocates = allocates
         self.attributes = attributes
+        self.is_driver = getattr(python, "is_driver", False)
         self.has_loop = not _BACKWARD_JUMPS.isdisjoint(python.__code__.co_code[::2])
         generic = any(isinstance(each, PerReal) for each in python.__annotations__.values())
         self._prototypes = {
@@ -161,12 +173,16 @@ class Function(Callee):
         private = f"{self.home or 'module'}.{self.name}{variant}"
         return self.name if self.linkage is Linkage.ENTRY else private
 
-    def specialised(self, real: Element | None) -> Any:
-        """The Python function, with each `PerReal` global replaced by its value for `real`."""
-        if real is None:
-            return self.python
-        names = {name: specialise(each, real) for name, each in self.python.__globals__.items()}
-        return FunctionType(self.python.__code__, names)
+    def names(self, real: Element | None) -> Mapping[str, Any]:
+        """What its body sees, with each `PerReal` replaced by its value for `real`."""
+        names = self.python.__globals__
+        return names if real is None else {k: specialise(x, real) for k, x in names.items()}
+
+    @functools.cached_property
+    def tree(self) -> ast.FunctionDef:
+        """A generated module sets it, since it has no file."""
+        code = self.python.__code__
+        return _definitions(code.co_filename)[code.co_firstlineno]
 
     def resolve(self, *arguments: Type) -> Overload | None:
         for real, prototype in self._prototypes.items():
@@ -175,7 +191,12 @@ class Function(Callee):
         return None
 
     def emitter(self, real: Element | None = None) -> Callable[..., Value]:
-        return lambda builder, *values: builder.call(builder.unit.require(self, real), values)
+        def emit(builder: Any, *values: Value) -> Value:
+            callee = builder.unit.require(self, real)
+            is_apart = self.linkage is Linkage.ELEMENTARY and builder.is_crowded
+            return builder.call(builder.unit.out_of_line(callee) if is_apart else callee, values)
+
+        return emit
 
     def error(self, message: str, line: int | None = None) -> SourceError:
         code = self.python.__code__
@@ -193,8 +214,18 @@ class Function(Callee):
             raise self.error(str(error)) from None
 
 
+def driver(python: Any) -> Any:
+    """Marks a function of a generated module that only launches others, so is not optimised."""
+    python.is_driver = True
+    return python
+
+
 def inline(python: Callable[..., Any]) -> Function:
     return Function(python, Linkage.INLINE)
+
+
+def elementary(python: Callable[..., Any]) -> Function:
+    return Function(python, Linkage.ELEMENTARY)
 
 
 def local(python: Callable[..., Any]) -> Function:

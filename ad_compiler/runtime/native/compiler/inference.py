@@ -11,8 +11,6 @@ from .operators import OPERATORS
 from .types import Callee, Element, Overload, Static, Type, bool1, float64, int64, void
 
 _LITERAL_TYPES = {bool: bool1, int: int64, float: float64, type(None): void}
-_EXPRESSIONS = {"call", "binop", "inplace_binop", "unary", "getitem", "cast", "undef"}
-_EXPRESSIONS |= {"getiter", "iternext", "pair_first", "pair_second"}
 
 
 class TypedFunction(NamedTuple):
@@ -47,8 +45,6 @@ class TypingContext:
 
     def resolve_function_type(self, callee: Any, arguments: Any, keywords: Any) -> ResolvedCall:
         key = (callee, *arguments)
-        if keywords:
-            raise errors.TypingError("keyword arguments are not supported")
         if (call := self._calls.get(key)) is None:
             call = self._calls[key] = _resolve(callee, tuple(arguments))
         return call
@@ -84,11 +80,6 @@ class _Inferer(typeinfer.TypeInferer):
             raise errors.TypingError(f"name {gvar.name!r} is not defined")
         self.typeof_const(inst, target, gvar.value)
 
-    def typeof_expr(self, inst: Any, target: Any, expr: Any) -> None:
-        if expr.op not in _EXPRESSIONS:
-            raise errors.TypingError(f"unsupported expression: {expr.op}")
-        super().typeof_expr(inst, target, expr)
-
     def resolve_call(self, fnty: Any, pos_args: Any, kw_args: Any) -> ResolvedCall:
         return self.context.resolve_function_type(fnty, pos_args, kw_args)
 
@@ -104,7 +95,9 @@ def infer(function: Function, real: Element | None) -> TypedFunction:
     prototype = function.prototype(real)
     statement = None
     try:
-        func_ir = translate(function.specialised(real))
+        func_ir = translate(
+            function.tree, function.python.__code__.co_filename, function.names(real)
+        )
         inferer = _Inferer(TypingContext(), func_ir, warnings=None)
         for index, name in enumerate(func_ir.arg_names):
             inferer.seed_argument(name, index, prototype.parameters[index])
@@ -112,7 +105,7 @@ def infer(function: Function, real: Element | None) -> TypedFunction:
         for block in inferer.blocks.values():
             for statement in block.body:
                 inferer.solve(statement)
-    except (errors.NumbaError, errors.UnsupportedBytecodeError) as error:
+    except errors.NumbaError as error:
         location = statement.loc if statement else getattr(error, "loc", None)
         message = str(getattr(error, "msg", error)).partition("\n")[0]
         raise function.error(message, location and location.line) from error

@@ -11,6 +11,10 @@ from .inference import TypedFunction
 from .loops import loop_metadata
 from .types import REGISTERS, Pointer, Type, Value, llvm_type, void
 
+# In numba's statements. LLVM takes quadratic time over a long run of inlined polynomials. They are
+# still inlined in the loops of a longer function, which they would keep from being vectorised.
+LONGEST_WITH_INLINING = 700
+
 
 class TargetContext:
     """The questions that numba's lowering asks. Inference has ruled out every conversion."""
@@ -54,7 +58,13 @@ class Lowering(lowering.Lower):
 
     def lower(self) -> None:
         builder, block_ends = self.builder, []
+        length = sum(len(block.body) for block in self.blocks.values())
+        jumps = ((k, to) for k, x in self.blocks.items() for to in x.terminator.get_targets())
+        loops = [range(to, label + 1) for label, to in jumps if to <= label]
         for label, block in self.blocks.items():
+            builder.is_crowded = length > LONGEST_WITH_INLINING and (
+                len(block.body) > LONGEST_WITH_INLINING or not any(label in x for x in loops)
+            )
             builder.position_at_end(self.blkmap[label])
             self._known, self._assigned = {}, {}
             self.lower_block(block)
@@ -91,14 +101,12 @@ class Lowering(lowering.Lower):
         match expr.op:
             case "call":
                 return self._emit(expr, *expr.args)
-            case "binop" | "inplace_binop":
+            case "binop":
                 return self._emit(expr, expr.lhs, expr.rhs)
             case "getitem":
                 return self._emit(expr, expr.value, expr.index)
             case "unary" | "getiter" | "iternext":
                 return self._emit(expr, expr.value)
-            case "undef":  # from Python 3.12, precedes a variable that a branch may not assign
-                return llvm_ir.Constant(llvm_type(resty), None)
         return super().lower_expr(resty, expr)
 
     def typeof(self, varname: str) -> Type:

@@ -155,7 +155,3 @@ OPERATORS: dict[Any, Builtin] = {
     "getiter": Builtin("iter", uniform([_RANGE], 1, lambda b, loop: loop)),
     "iternext": Builtin("next", uniform([_RANGE], 1, _next_in_range, _STEP)),
 }
-OPERATORS |= {
-    getattr(operator, f"i{name.rstrip('_')}"): OPERATORS[getattr(operator, name)]
-    for name in ("add", "sub", "mul", "truediv", "and_", "or_", "xor", "lshift", "rshift")
-}

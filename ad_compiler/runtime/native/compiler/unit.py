@@ -22,18 +22,21 @@ class _Agenda:
     """The functions that are defined once, in whichever unit has room."""
 
     def __init__(self, exported: Sequence[Specialisation]) -> None:
-        self.waiting = deque(exported)
-        self.known = set(exported)
+        self.waiting: deque[Specialisation] = deque()
+        self.drivers: deque[Specialisation] = deque()
+        self.known: set[Specialisation] = set()
+        for specialisation in exported:
+            self.add(specialisation)
 
     def add(self, specialisation: Specialisation) -> None:
         if specialisation not in self.known:
             self.known.add(specialisation)
-            self.waiting.append(specialisation)
+            (self.drivers if specialisation[0].is_driver else self.waiting).append(specialisation)
 
 
 class Unit:
-    def __init__(self, agenda: _Agenda) -> None:
-        self.module = ir.Module()
+    def __init__(self, agenda: _Agenda, is_optimised: bool) -> None:
+        self.module, self.is_optimised = ir.Module(), is_optimised
         self.late_definitions: dict[str, str] = {}  # see `backend.Backend`
         self.instructions = 0
         self._agenda = agenda
@@ -59,11 +62,26 @@ class Unit:
             if source.allocates:
                 function.return_value.add_attribute("noalias")
                 function.return_value.attributes.align = 64
-            if source.linkage is Linkage.LOCAL and source.has_loop:
+            if source.linkage is Linkage.LOCAL and self._is_defined_once(source, real):
                 self._agenda.add((source, real))
-            elif source.linkage in (Linkage.LOCAL, Linkage.INLINE):
+            elif source.linkage in (Linkage.LOCAL, Linkage.INLINE, Linkage.ELEMENTARY):
                 self._copies.append((source, real))
         return self.module.globals[symbol]
+
+    def out_of_line(self, inlined: Any) -> Any:
+        """A function that only calls `inlined`, and is not inlined itself."""
+        if (symbol := f"{inlined.name}.call") not in self.module.globals:
+            function = ir.Function(self.module, inlined.ftype, symbol)
+            function.linkage = "internal"
+            function.attributes.update(["noinline", "nounwind"])
+            builder = ir.IRBuilder(function.append_basic_block())
+            builder.ret(builder.call(inlined, function.args))
+        return self.module.globals[symbol]
+
+    def _is_defined_once(self, source: Function, real: Element | None) -> bool:
+        """A short function is otherwise copied into each unit, where it may be inlined."""
+        is_apart = source.has_loop or source.is_driver or not self.is_optimised
+        return is_apart or (source, real) in self._agenda.known
 
     def define(self, source: Function, real: Element | None) -> None:
         self._lower(source, real)
@@ -77,7 +95,7 @@ class Unit:
         Lowering(self, source, source.typed[real], function).lower()
         size = sum(len(block.instructions) for block in function.blocks)
         self.instructions += size
-        if source.linkage is Linkage.INLINE:
+        if source.linkage in (Linkage.INLINE, Linkage.ELEMENTARY):
             function.attributes.add("alwaysinline")
         elif source.has_loop or size > _INLINABLE_INSTRUCTIONS:
             # LLVM would inline whatever is called once, and its passes are not linear in size.
@@ -88,11 +106,11 @@ class Unit:
 def lower_units(exported: Sequence[Specialisation]) -> Iterator[Unit]:
     """Modules that together define `exported`, each yielded as soon as it is complete."""
     agenda, is_first = _Agenda(exported), True
-    while agenda.waiting:
-        unit = Unit(agenda)
-        while agenda.waiting and unit.instructions < _INSTRUCTIONS_A_UNIT:
-            unit.define(*agenda.waiting.popleft())
-        if is_first and not agenda.waiting:  # the only unit, so LLVM sees every caller
+    while queue := agenda.waiting or agenda.drivers:
+        unit = Unit(agenda, is_optimised=queue is agenda.waiting)
+        while queue and unit.instructions < _INSTRUCTIONS_A_UNIT:
+            unit.define(*queue.popleft())
+        if is_first and not (agenda.waiting or agenda.drivers):  # LLVM sees every caller
             for source, real in agenda.known.difference(exported):
                 unit.require(source, real).linkage = "internal"
         is_first = False

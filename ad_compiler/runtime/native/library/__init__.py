@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from ..compiler import types
-from ..prelude import pointers, scalars
+from ..compiler import functions, types
+from ..prelude import exits, pointers, scalars
 from . import (
     arithmetic,
     collectives,
@@ -29,15 +29,17 @@ from . import (
 _EXPORTS = {
     types: "Ptr Unique boolean f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
     half: "f16",
+    functions: "driver",
+    exits: "or_return pass_on return_if",
     pointers: "address array_data cast is_null load_pointer null stack store_pointer",
     scalars: """absolute add_overflows ceil copysign floor fma isfinite isinf isnan maximum minimum
         mul_overflows radd rint select signbit sqrt sub_overflows trunc""",
     arithmetic: "floordiv ipow mod pow_overflows shift_left shift_right",
     elementary: "erf exp expm1 log log1p tanh tanh_slope",
     trigonometry: "cos sin",
-    memory: "alloc poison_released release retain",
+    memory: "alloc poison_released release release_all retain",
     sequences: "seq_append seq_extend seq_length seq_new seq_record",
-    parallel: "parallel threads",
+    parallel: "parallel pieces_for threads",
     crew: "crew_close crew_fail crew_may_begin crew_member crew_open",
     gemm: "gemm gemm_batched",
     masked_gemm: "mask_gemm",

@@ -6,7 +6,7 @@ The coefficients are weighted least-squares fits at Chebyshev nodes of the state
 import math
 from math import inf, nan
 
-from ..compiler.functions import inline
+from ..compiler.functions import elementary, inline
 from ..compiler.types import Bits, PerReal, Real
 from ..prelude.scalars import (
     absolute,
@@ -89,7 +89,7 @@ def _reduced_expm1(x: Real, rounded: Real) -> Real:
     return multiply_add(r * r, polynomial(r, EXPM1), r)
 
 
-@inline
+@elementary
 def exp(x: Real) -> Real:
     # Computing an underflow is a hundred times slower than selecting its result.
     vanishes = x < Real(EXP_IS_ZERO)
@@ -103,7 +103,7 @@ def exp(x: Real) -> Real:
     )
 
 
-@inline
+@elementary
 def expm1(x: Real) -> Real:
     clamped = select(x < Real(-40), Real(-40), _at_most(x, Real(EXP_IS_INFINITE)))
     rounded = _binary_exponent(clamped)
@@ -113,7 +113,7 @@ def expm1(x: Real) -> Real:
     return copysign(select(rounded == Real(ROUNDER), small, large), x)
 
 
-@inline
+@elementary
 def tanh(x: Real) -> Real:
     twice = Real(2) * _at_most(absolute(x), Real(20))
     rounded = _binary_exponent(twice)
@@ -122,13 +122,13 @@ def tanh(x: Real) -> Real:
     return copysign(grown / (grown + Real(2)), x)
 
 
-@inline
+@elementary
 def tanh_slope(x: Real) -> Real:
     decay = exp(Real(-2) * absolute(x))
     return Real(4) * decay / ((Real(1) + decay) * (Real(1) + decay))
 
 
-@inline
+@elementary
 def log(x: Real) -> Real:
     subnormal = x < Real(SMALLEST_NORMAL)
     normal = x * select(subnormal, Real(2.0**54), Real(1))
@@ -146,14 +146,14 @@ def log(x: Real) -> Real:
     return select((x > Real(0)) & (x < Real(inf)), result, special)
 
 
-@inline
+@elementary
 def log1p(x: Real) -> Real:
     total = Real(1) + x
     lost = (x - (total - Real(1))) / total  # what rounding the sum took from its logarithm
     return copysign(log(total) + select(lost == lost, lost, Real(0)), x)
 
 
-@inline
+@elementary
 def erf(x: Real) -> Real:
     size = _at_most(absolute(x), Real(ERF_IS_ONE))
     square = size * size

@@ -4,8 +4,10 @@ Capacities come in four size classes for each doubling, so under a fifth of a la
 A released block goes on the front of its class's free list, where the next request finds it warm.
 """
 
-from ..compiler.functions import allocator, inline, local, shared
-from ..compiler.types import Ptr, boolean, i64, u8
+from typing import Any
+
+from ..compiler.functions import allocator, builtin, inline, local, shared
+from ..compiler.types import Overload, Ptr, Type, Value, boolean, i64, u8, void
 from ..layout import (
     ALL_BLOCKS,
     FREE_LISTS,
@@ -93,6 +95,15 @@ def release(ctx: Ptr[i64], block: Ptr[u8]) -> None:
                 _retire(ctx, block)
             else:
                 _recycle_owner(ctx, block)
+
+
+@builtin
+def release_all(ctx: Type, *blocks: Type) -> Overload | None:
+    def emit(builder: Any, ctx: Value, *blocks: Value) -> None:
+        for block in blocks:
+            release.emitter()(builder, ctx, block)
+
+    return Overload(void, emit) if all(release.resolve(ctx, block) for block in blocks) else None
 
 
 @shared

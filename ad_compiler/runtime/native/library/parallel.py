@@ -9,12 +9,18 @@ from ..compiler.functions import Function, builtin, inline
 from ..compiler.types import I64, Overload, Ptr, Static, Type, Value, i64, int64, void
 from ..layout import THREAD_COUNT
 from ..prelude.atomics import TASK
+from ..prelude.scalars import maximum, minimum
 from . import pool
 
 
 @inline
 def threads(ctx: Ptr[i64]) -> i64:
     return ctx[THREAD_COUNT]
+
+
+@inline
+def pieces_for(ctx: Ptr[i64], most: i64) -> i64:
+    return maximum(minimum(threads(ctx), most), 1)
 
 
 @builtin

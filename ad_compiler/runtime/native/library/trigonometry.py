@@ -2,7 +2,7 @@
 
 import math
 
-from ..compiler.functions import Builtin, inline
+from ..compiler.functions import Builtin, elementary, inline
 from ..compiler.types import Bits, PerReal, Real, f32, f64
 from ..prelude.fallback import libm_beyond
 from ..prelude.scalars import from_bits, multiply_add, polynomial, select, to_bits
@@ -65,11 +65,11 @@ def _shifted_sin(x: Real, quarter_turns: Bits) -> Real:
     return from_bits(to_bits(size) ^ ((quadrant >> Bits(1)) << Bits(SIGN_POSITION)))
 
 
-@inline
+@elementary
 def sin(x: Real) -> Real:
     return _sin_if_large(x, select(x == Real(0), x, _shifted_sin(x, Bits(0))))
 
 
-@inline
+@elementary
 def cos(x: Real) -> Real:
     return _cos_if_large(x, _shifted_sin(x, Bits(1)))

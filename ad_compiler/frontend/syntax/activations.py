@@ -1,0 +1,103 @@
+"""Notes which calls may become functions of the IR, and what each has called its variables."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.source.sources import Definition
+from ad_compiler.frontend.state.protocols import SHOWN_AS, Versioned
+from ad_compiler.ir.nodes import Node, Var
+from ad_compiler.ir.origin import Activation, Origin
+from ad_compiler.ir.types import INDEX
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import Staged
+
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+
+
+def begun(
+    function: Any, definition: Definition, arguments: Sequence[Any], is_internal: bool
+) -> Activation | None:
+    """None for a function of this package, which counts as a part of its caller."""
+    name, owner = definition.name, type(arguments[0]) if arguments else object
+    cell = _WORD_START.sub("_", owner.__name__.strip("_")).lower()
+    if name == "construct" and issubclass(owner, Versioned):
+        return Activation(SHOWN_AS.get(function, "{}").format(cell), True, is_internal)
+    if is_internal:
+        shown = SHOWN_AS.get(function)
+        return None if shown is None else Activation(shown.format(cell), True, True)
+    name = cell if name == "__call__" else name.strip("_")
+    return Activation(name if name.isidentifier() else "", False, False)
+
+
+# These need no adjoint when they give integers or take no floats, and then keep their spelling.
+_SPELT = "argmax argmin argsort argwhere diag eye identity linspace tri tril triu"
+
+
+@functools.cache
+def _parameter_names(implementation: Any) -> list[str]:
+    parameters = inspect.signature(implementation).parameters.values()
+    return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+def _argument(value: Any) -> str:
+    """As it is written in a call of NumPy, or else an empty field."""
+    if type(value) is Staged and isinstance(value.operand, Var):
+        is_same = value.kind is Kind.NDARRAY or value.operand.type == INDEX
+        return f"{{v{value.operand.ancestor}}}" if is_same else "{}"
+    is_plain = (
+        value is None
+        or type(value) in (bool, int)
+        or (type(value) is float and math.isfinite(value))
+    )
+    return repr(value) if is_plain else "{}"
+
+
+def note_library_call(
+    nodes: Sequence[Node], original: Any, implementation: Any, args: Any, kwargs: Any, result: Any
+) -> None:
+    """Put the nodes that a function of NumPy or SciPy has emitted into a call of their own."""
+    name = getattr(original, "__qualname__", getattr(original, "__name__", "")).rpartition(".")[2]
+    if (
+        len(nodes) < 2
+        or (site := nodes[0].origin) is None
+        or any(x.origin is not site or x.regions for x in nodes)
+    ):
+        return
+    call = Activation(name if name.isidentifier() else "", False, True)
+    note_locals(call, dict(zip(_parameter_names(implementation), args, strict=False)) | kwargs)
+    if name in _SPELT.split() and type(result) is Staged and result.kind is not Kind.TENSOR:
+        texts = [*map(_argument, args), *(f"{key}={_argument(x)}" for key, x in kwargs.items())]
+        call.spelling = (
+            "" if any("{}" in text for text in texts) else f"np.{name}({', '.join(texts)})"
+        )
+        call.result = getattr(result.operand, "ancestor", None)
+    origin = Origin(__file__, 0, "", name, True, site, call)
+    for node in nodes:
+        node.origin = origin
+
+
+def _variables(value: Any) -> Iterator[Var]:
+    for item in value if type(value) is tuple else [value]:
+        if isinstance(item, Staged) and isinstance(item.operand, Var):
+            yield item.operand
+
+
+def note_locals(call: Activation, variables: dict[str, Any]) -> None:
+    for name, value in variables.items():
+        if isinstance(value, Staged) and isinstance(value.operand, Var) and name.isidentifier():
+            call.names.setdefault(value.operand.ancestor, name)
+
+
+def note_result(machine: Machine, call: Activation, result: Any, start: int) -> None:
+    """What the call has made since `start` keeps its name there. The caller may give it another."""
+    for var in _variables(result):
+        if var.serial > start:
+            call.names[var.ancestor] = var.name
+            machine.named_by_user.discard(var)

@@ -1,0 +1,356 @@
+"""The reverse sweep: the adjoint of each node of a block, from the last to the first.
+
+The adjoint of each block is first written as if the primal's variables were in scope. Closing it
+then fetches or recomputes the ones that it uses, and makes the primal keep what must be fetched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.builder import Builder, Rewriter, twins, with_extents
+from ad_compiler.ir.flow import is_memory
+from ad_compiler.ir.nodes import (
+    CALL,
+    CHECKPOINT,
+    CUSTOM,
+    IF,
+    LOOP,
+    RECUR,
+    RECURSIVE,
+    Block,
+    Const,
+    Node,
+    Operand,
+    Var,
+    as_operand,
+    progress,
+    type_of,
+)
+from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, views
+from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term
+from ad_compiler.primitives.masking import InnerSaturatedCotangent, SaturatedCotangent, is_present
+from ad_compiler.transforms.analysis.activity import differentiable_positions
+from ad_compiler.transforms.analysis.discards import Discards, is_bounded, is_steep
+from ad_compiler.transforms.autodiff.checkpoints import Checkpoints
+from ad_compiler.transforms.autodiff.cotangents import Cotangents, cotangent_name
+from ad_compiler.transforms.autodiff.custom_rules import Rule
+from ad_compiler.transforms.autodiff.pairing import derived_name
+from ad_compiler.transforms.autodiff.tapes import Tape, close_adjoint, needs_of, return_kept
+from ad_compiler.transforms.autodiff.usage import Usages, Uses, needs_trace, share_where_used
+
+_FIRST = Const(0, INT64)
+
+
+class Sweep:
+    def __init__(self, discards: Discards, checkpoints: Checkpoints, is_nested: bool) -> None:
+        self.activity, self.discards = discards.activity, discards
+        self.checkpoints, self.shadows, self.is_nested = checkpoints, checkpoints.shadows, is_nested
+        self.uses: Any = None
+        self.builder = Builder()
+        self.cotangents: Any = None
+        self.before: list[Node] = []  # what the primal must run just before the current node
+        self.recursions: dict[Any, Node] = {}
+
+    def term(self, operand: Operand) -> Term:
+        return Term(self.builder, operand)
+
+    def sweep(
+        self,
+        primal: Block,
+        adjoint: Block,
+        seeds: Sequence[tuple[Operand, Operand]],
+        ending: Callable[[], Any] = list,
+        usages: Usages | None = None,
+    ) -> None:
+        """Write `adjoint`, given cotangents of results. `ending` gives its own results.
+
+        For the body of a call, `usages` say what the caller does with the results.
+        """
+        outer, waiting, outer_uses = self.cotangents, self.before, self.uses
+        self.uses = Uses(primal, self.builder, self.discards, usages)
+        self.cotangents = Cotangents(primal, adjoint, self.builder, outer, self.shadows)
+        with self.builder.inside(adjoint):
+            for result, seed in seeds:
+                self.give(result, self.term(seed))
+            nodes = []
+            for node in reversed(primal.nodes):
+                self.builder.origin, self.before = node.origin, []
+                if self._is_involved(node):
+                    _RULES.get(node.op, Sweep.primitive)(self, node)
+                nodes += [node, *reversed(self.before)]
+            primal.nodes = nodes[::-1]
+            adjoint.results = ending()
+        self.cotangents, self.before, self.uses = outer, waiting, outer_uses
+
+    def _is_involved(self, node: Node) -> bool:
+        if node.op is RECUR:
+            return True
+        if node.op is CALL:
+            return node.attrs["context"] is not None
+        stores = node.op in (memory.write, memory.accumulate, memory.append)
+        if any(x in self.activity for x in (node.operands[:1] if stores else node.results)):
+            return True
+        return any(self._is_involved(inner) for region in node.regions for inner in region.nodes)
+
+    def give(self, operand: Any, share: Term | None) -> None:
+        if share is not None and operand in self.activity:
+            # Across a border the same extent has two names.
+            self.cotangents.add(operand, share.broadcast_to(operand.type.shape))
+
+    def give_summed(self, operand: Any, share: Term) -> None:
+        if operand in self.activity:
+            self.cotangents.add(operand, share)
+
+    def primitive(self, node: Node) -> None:
+        op, result = node.op, node.result
+        assert isinstance(op, Primitive)
+        if is_memory(result) or (d := self.cotangents.total(result)) is None:
+            return
+        self.uses.cotangents[result] = d
+        is_part = op is views.index and sizes.product(result.type.shape) != sizes.product(
+            type_of(node.operands[0]).shape
+        )
+        if op is memory.get or is_part or (op is views.index and not _only_reshapes(node)):
+            self.cotangents.accumulate(result, d)
+        elif op in (memory.gather, memory.read):
+            source, *indices = node.operands
+            self.cotangents.accumulate(source, d, *indices)
+        elif op is views.index:
+            self.give(node.operands[0], d.reshape(type_of(node.operands[0]).shape))
+        else:
+            for k in differentiable_positions(node):
+                if node.operands[k] not in self.activity:
+                    continue
+                if isinstance(op, ew.Elementwise):
+                    self.give_summed(node.operands[k], self._elementwise_share(node, k, d))
+                else:
+                    self.give(node.operands[k], self._share(node, k, d))
+
+    def _elementwise_share(self, node: Node, position: int, d: Term) -> Term:
+        def partial(d: Term) -> Term:
+            return node.op.partials[position](d, *map(self.term, (node.result, *node.operands)))
+
+        discards, result = self.discards, node.result
+        if discards.needs_mask(node):
+            is_traced = needs_trace(node, discards, self.is_nested)
+            return share_where_used(partial, d, self.uses.of(result) if is_traced else None)
+        is_saturated = result in discards.absorbed and not (is_steep(node) or is_bounded(node))
+        saturated = InnerSaturatedCotangent if self.is_nested else SaturatedCotangent
+        return partial(saturated(self.builder, d.operand) if is_saturated else d)
+
+    def _share(self, node: Node, position: int, d: Term) -> Term | None:
+        y, first, *others = map(self.term, (node.result, *node.operands))
+        is_masked = self.discards.needs_mask(node)
+        d = MaskedTerm(self.builder, d.operand) if is_masked else d
+        share = node.op.vjp(position, d, y, first, *others, **node.attrs)
+        batch = first.shape[:-2]
+        is_stack = isinstance(node.op, Routine) and batch and "axis" not in node.attrs
+        if not (is_masked and is_stack and share and d.shape[: len(batch)] == batch):
+            return share
+        # Each matrix of a stack is a problem of its own, which may be discarded whole.
+        used = is_present(d).astype(INT64).sum(range(len(batch), d.rank)) > 0
+        used = used.reshape(batch + (1,) * (share.rank - len(batch)))
+        return ew.where(ew.bitwise_or(used, ew.isfinite(share)), share, 0)
+
+    def content(self, shadow: Operand, *indices: Operand) -> Term:
+        return self.term(memory.read.emit(self.builder, shadow, *indices))
+
+    def clear(self, shadow: Operand, *indices: Operand) -> None:
+        memory.write.emit(self.builder, shadow, Const(0, type_of(shadow).dtype), *indices)
+
+    def allocation(self, node: Node) -> None:
+        shadow = self.cotangents.place(node.result)
+        for initial in node.operands:
+            self.give(initial, self.content(shadow))
+        if node.result in self.shadows:
+            self.clear(shadow)
+
+    def store(self, node: Node) -> None:
+        target, value, *indices = node.operands
+        shadow = self.cotangents.place(target)
+        share = self.content(shadow, *indices)
+        if node.op is memory.write:
+            self.clear(shadow, *indices)
+            if indices and not node.attrs.get("distinct"):
+                share = ew.where(self._last_writers(type_of(target), indices, share.rank), share, 0)
+        self.give_summed(value, share)
+
+    def _last_writers(self, target: Type, indices: Sequence[Operand], rank: int) -> Term:
+        """Which elements of an indexed write are not overwritten by a later repeat."""
+        shape = type_of(indices[0]).shape
+        order = self.term(memory.arange.emit(self.builder, length=sizes.product(shape)))
+        order = order.reshape(shape)
+        latest = memory.empty.emit(self.builder, type=Type(INT64, target.shape[: len(indices)]))
+        memory.write.emit(self.builder, latest, order.operand, *indices)
+        is_last = self.content(latest, *indices).equals(order)
+        return is_last.reshape(shape + (1,) * (rank - len(shape)))
+
+    def append(self, node: Node) -> None:
+        (sequence, *fields), length = node.operands, None
+        for position, field in enumerate(fields):
+            if (shadow := self.shadows.get((node, position))) is not None:
+                self.give(field, self.content(shadow))
+                self.clear(shadow)
+            elif (key := (sequence, position)) in self.shadows and field in self.activity:
+                length = length or self._emit_before(memory.length, sequence)
+                row = self.cotangents.place_of_field(key, length, type_of(field).shape)
+                self.give(field, self.content(row))
+
+    def _seeds(self, node: Node) -> list[tuple[int, Operand]]:
+        totals = [self.cotangents.total(r) if r.type.is_value else None for r in node.results]
+        return [(k, total.operand) for k, total in enumerate(totals) if total is not None]
+
+    def _emit_before(self, op: Primitive, *operands: Operand) -> Var:
+        builder = Builder(Block(nodes=self.before))
+        builder.origin = self.builder.origin
+        return op.emit(builder, *operands)
+
+    def branch(self, node: Node) -> None:
+        seeds, adjoints = self._seeds(node), []
+        for region in node.regions:
+            self.sweep(region, adjoint := Block(), [(region.results[k], d) for k, d in seeds])
+            plan = needs_of(region, adjoint)
+            if all(var.type.is_tiny for var in plan.kept):
+                fetch = return_kept(node, region, plan.kept)
+            else:
+                tape = Tape(self._emit_before(memory.sequence, Const(1, INT64)), plan.kept, region)
+                fetch = tape.reader(lambda _: _FIRST)
+            adjoints.append(close_adjoint(adjoint, plan, fetch))
+        self.builder.add(IF, node.operands, {}, [], adjoints)
+
+    def _carried(self, variables: Sequence[Var]) -> list[int]:
+        """The positions of the active values, and of the extents that their types mention."""
+        active = [var for var in variables if var.type.is_value and var in self.activity]
+        return [variables.index(var) for var in with_extents(active, set(variables))]
+
+    def _totals(self, variables: Sequence[Var], positions: Sequence[int]) -> list[Operand]:
+        chosen = (variables[k] for k in positions)
+        return [
+            self.cotangents.total_or_zeros(v) if self._is_share(v, variables) else v for v in chosen
+        ]
+
+    @staticmethod
+    def _is_share(var: Var, among: Sequence[Var]) -> bool:
+        return not any(var in sizes.symbols(n) for other in among for n in other.type.shape)
+
+    def _cotangent_variables(self, variables: Sequence[Var], positions: Sequence[int]) -> list[Var]:
+        fresh = twins([variables[k] for k in positions], {})
+        for var in fresh:
+            var.name = cotangent_name(var) if var.type.dtype.kind == "f" else derived_name(var, "d")
+        return fresh
+
+    def loop(self, node: Node) -> None:
+        (body,), attrs = node.regions, dict(node.attrs)
+        index, *params = body.params
+        carried = self._carried(params)
+        initial = self._totals(node.results, carried)
+        adjoint = Block([Var(INDEX, index.name), *self._cotangent_variables(params, carried)])
+        seeds = [(body.results[k], d) for k, d in zip(carried, adjoint.params[1:], strict=True)]
+        self.sweep(body, adjoint, seeds, lambda: self._totals(params, carried))
+        plan = needs_of(body, adjoint, given=[index])
+        start, step = attrs["start"], attrs["step"]
+        if attrs["guarded"]:
+            attrs |= {"guarded": False, "stop": start + step * sizes.of(_count_iterations(node))}
+        trips, _ = progress(attrs, index)
+        fetch = None
+        if plan.kept:
+            expected = _FIRST if node.attrs["guarded"] else as_operand(trips)
+            tape = Tape(self._emit_before(memory.sequence, expected), plan.kept, body)
+            fetch = tape.reader(lambda new: as_operand(progress(attrs, new[index])[1]))
+        closed = close_adjoint(adjoint, plan, fetch, same={index: adjoint.params[0]})
+        results = self.builder.loop(
+            closed, initial, **attrs | {"reverse": not attrs["reverse"]}
+        ).results
+        for position_in_loop, result in zip(carried, results, strict=True):
+            self.give(node.operands[position_in_loop], self.term(result))
+
+    def recursive(self, node: Node) -> None:
+        """Each activation returns a tape of one record, which holds those of the calls it made."""
+        (body,) = node.regions
+        self.recursions[node.attrs["label"]] = node
+        inputs, outputs = self._carried(body.params), self._carried(node.results)
+        adjoint = Block([Var(SEQUENCE, "tape"), *self._cotangent_variables(node.results, outputs)])
+        seeds = [(body.results[k], d) for k, d in zip(outputs, adjoint.params[1:], strict=True)]
+        self.sweep(body, adjoint, seeds, lambda: self._totals(body.params, inputs))
+        plan = needs_of(body, adjoint)
+        builder = Builder(body)
+        tape = Tape(memory.sequence.emit(builder, Const(1, INT64)), plan.kept, body)
+        body.results.append(tape.sequence)
+        fetch = tape.reader(lambda _: _FIRST)
+        self.recur(
+            node, [close_adjoint(adjoint, plan, fetch, same={tape.sequence: adjoint.params[0]})]
+        )
+
+    def recur(self, node: Node, regions: Sequence[Block] = ()) -> None:
+        target = self.recursions[node.attrs["label"]]
+        params = target.regions[0].params
+        inputs, outputs = self._carried(params), self._carried(target.results)
+        seeds = self._totals(node.results, outputs)
+        node.results.append(tape := Var(SEQUENCE, "tape"))
+        tape.node = node
+        results = self._cotangent_variables(params, inputs)
+        label = ("adjoint", node.attrs["label"])
+        self.builder.add(node.op, [tape, *seeds], {"label": label}, results, regions)
+        for position, result in zip(inputs, results, strict=True):
+            self.give(node.operands[position], self.term(result))
+
+    def call(self, node: Node) -> None:
+        raise NotImplementedError  # reverse.py has it, since it starts another sweep
+
+    def custom(self, node: Node) -> None:
+        seeds = [self.cotangents.total_or_zeros(node.results[k]) for k in node.attrs["outputs"]]
+        is_masked = any(result in self.discards.levels for result in node.results)
+        shares = Rule(self.builder, node).gradients(seeds, is_masked, self.is_nested)
+        for operand, share in zip(node.operands, shares, strict=True):
+            self.give(operand, share)
+
+    def checkpoint(self, node: Node) -> None:
+        (region,) = node.regions
+        untouched = Rewriter().region(region) if self.checkpoints.can_repeat(node) else None
+        seeds = [(region.results[k], d) for k, d in self._seeds(node)]
+        self.sweep(region, adjoint := Block(), seeds)
+        if untouched is None:
+            plan = needs_of(region, adjoint)
+            tape = Tape(self._emit_before(memory.sequence, Const(1, INT64)), plan.kept, region)
+            closed = close_adjoint(adjoint, plan, tape.reader(lambda _: _FIRST))
+            self.builder.block.nodes += closed.nodes
+        else:
+            node.regions = [untouched]
+            self.checkpoints.repeat(self.builder, node, region, adjoint, self._emit_before)
+
+
+def _only_reshapes(node: Node) -> bool:
+    return all(not isinstance(item, views.Span) or item.step == 1 for item in node.attrs["items"])
+
+
+def _count_iterations(node: Node) -> Var:
+    """Make a loop give the number of iterations that it ran."""
+    (body,) = node.regions
+    done, count = Var(INDEX, "steps"), Var(INDEX, "steps")
+    node.operands.append(_FIRST)
+    body.params.append(done)
+    body.results.append(as_operand(sizes.of(done) + 1))
+    node.results.append(count)
+    count.node = node
+    return count
+
+
+_RULES: dict[Any, Callable[[Sweep, Node], None]] = {
+    memory.new: Sweep.allocation,
+    memory.empty: Sweep.allocation,
+    memory.write: Sweep.store,
+    memory.accumulate: Sweep.store,
+    memory.append: Sweep.append,
+    IF: Sweep.branch,
+    LOOP: Sweep.loop,
+    RECURSIVE: Sweep.recursive,
+    RECUR: Sweep.recur,
+    CALL: lambda sweep, node: sweep.call(node),
+    CUSTOM: Sweep.custom,
+    CHECKPOINT: Sweep.checkpoint,
+}

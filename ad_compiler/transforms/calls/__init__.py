@@ -1,0 +1,1 @@
+"""Makes functions of the calls that the frontend has evaluated, and chooses which stay calls."""

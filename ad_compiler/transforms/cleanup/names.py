@@ -1,0 +1,309 @@
+"""Names each value that the user has not, for readable source.
+
+A name says what the value is, as `sin_theta` does. Where that would be long, it says what part the
+value plays in the next one that has a name, as `speed_denominator` does. This runs before
+differentiation, so that a forward function and its adjoint agree, and again after it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from typing import Any
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.flow import Partition, is_memory, transfers
+from ad_compiler.ir.nodes import (
+    CALL,
+    IF,
+    OPTIONAL,
+    Block,
+    Const,
+    Node,
+    Operand,
+    Var,
+    mentioned,
+    type_of,
+)
+from ad_compiler.ir.types import BOOL, INDEX
+from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives import memory, views
+from ad_compiler.primitives.core import Role, role_of, root_of
+
+LONGEST_NAME = 22
+LONGEST_OF_GIVEN_NAMES = 34  # for a description whose parts are all names of the user's
+
+# By the name of a primitive. Any other of one operand is like `sin_{0}`.
+_DESCRIPTIONS = {
+    **{"add": "{0}_plus_{1}", "subtract": "{0}_minus_{1}", "negative": "minus_{0}"},
+    **{"multiply": "{0}_times_{1}", "times": "{0}_times_{1}", "matmul": "{0}_dot_{1}"},
+    **{"divide": "{0}_over_{1}", "over": "{0}_over_{1}", "remainder": "{0}_mod_{1}"},
+    **{"power": "{0}_to_{1}", "square": "{0}_squared", "absolute": "abs_{0}"},
+    **{"maximum": "max_{0}_{1}", "larger": "max_{0}_{1}", "hypot": "hypot_{0}_{1}"},
+    **{"minimum": "min_{0}_{1}", "smaller": "min_{0}_{1}", "norm": "sqrt_{0}"},
+    **{"less": "{0}_below_{1}", "greater": "{0}_above_{1}", "equal": "{0}_is_{1}"},
+    **{"less_equal": "{0}_at_most_{1}", "greater_equal": "{0}_at_least_{1}"},
+    **{"not_equal": "{0}_is_not_{1}", "logical_not": "not_{0}", "isnan": "{0}_is_nan"},
+    **{"isfinite": "{0}_is_finite", "isinf": "{0}_is_inf", "where": "masked_{1}"},
+    **{"rounded_tanh": "tanh_{0}", "rounded_sigmoid": "sigmoid_{0}", "inv": "{0}_inverse"},
+    **{"sum": "{0}_sum", "max": "{0}_max", "min": "{0}_min", "argsort": "{0}_order"},
+    **{"transpose": "{0}_transposed", "reshape": "{0}_reshaped", "unfold": "{0}_windows"},
+    **{"gather": "{0}_at_{1}", "nonzero": "{0}_positions", "length": "{0}_length"},
+    **{"broadcast": "{0}_repeated", "stop_gradient": "{0}_held", "new": "{0}_copy"},
+}
+# For a second operand that is a constant with no name of its own.
+_WITH_A_CONSTANT = {
+    **dict.fromkeys(("multiply", "times", "divide", "over"), "scaled_{0}"),
+    **dict.fromkeys(("add", "subtract"), "shifted_{0}"),
+    **{"power": "{0}_power", "maximum": "{0}_floored", "minimum": "{0}_capped"},
+}
+# What each operand is to the result.
+_ROLES = {
+    **dict.fromkeys(("divide", "over"), ("numerator", "denominator")),
+    **dict.fromkeys(("multiply", "times", "matmul"), ("factor", "factor")),
+    **dict.fromkeys(("add", "subtract"), ("term", "term")),
+    **dict.fromkeys(("sqrt", "norm"), ("radicand",)),
+    **{"power": ("base", "exponent"), "exp": ("exponent",), "square": ("base",)},
+    **{
+        "where": ("condition", "if_true", "if_false"),
+        "sum": ("terms",),
+        "solve": ("matrix", "rhs"),
+    },
+}
+_NUMBERS = {0: "zero", 1: "one", 2: "two", 0.5: "half"}
+_DTYPE_KINDS = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+
+
+def _text(operand: Operand) -> str:
+    if isinstance(operand, Const):
+        return _NUMBERS.get(operand.value, "")
+    return operand.name.lstrip(OPTIONAL) if isinstance(operand, Var) else _position(operand)
+
+
+def _position(position: sizes.Extent) -> str:
+    """`k`, `3` or `k_next`, or nothing."""
+    if isinstance(position, int):
+        return str(position)
+    if isinstance(atom := position.atom, sizes.Apply):
+        return _position(atom.arguments[0]) if atom.function == "wrap" else ""
+    symbol = position.symbols[0]
+    suffix = {0: "", 1: "_next", -1: "_previous"}.get(position - sizes.of(symbol))  # type: ignore[arg-type]
+    return "" if suffix is None or not _text(symbol) else _text(symbol) + suffix
+
+
+def _part(node: Node) -> str:
+    """What an index takes of its array."""
+    words, items = [], [item for item in node.attrs["items"] if item is not None]
+    for item, extent in zip(items, node.operands[0].type.shape, strict=True):  # type: ignore[union-attr]
+        if isinstance(item, views.At):
+            is_last = item.position == extent - 1 and not isinstance(extent, int)
+            words.append("last" if is_last else _position(item.position) or "item")
+        elif (ends := (item.start == 0, item.start + item.length == extent)) != (True, True):
+            words.append({(True, False): "head", (False, True): "tail"}.get(ends, "middle"))
+    return (
+        "_".join(dict.fromkeys(words) if not any(map(str.isdigit, words)) else words) or "expanded"
+    )
+
+
+def _layer(call: Node) -> str:
+    """What a caller calls a Cell: the start that the names of its Parameters share."""
+    inputs = (x for x in call.operands if isinstance(x, Var) and x.is_input)
+    held = [x.name.split("_") for x in inputs if x.type != INDEX]
+    held = held[-1:] if len(held) == 2 and held[0][0] != held[1][0] else held[len(held) > 2 :]
+    levels = zip(*(path[:-1] for path in held), strict=False)
+    shared = [words[0] for words in itertools.takewhile(lambda x: len(set(x)) == 1, levels)]
+    function = call.attrs["function"]
+    return (
+        "_".join(shared) if shared and function.is_layer else function.name.removesuffix("_forward")
+    )
+
+
+def _description(node: Node, vague: Container[Operand]) -> str:
+    """Empty unless its operands have names that say what they are."""
+    op, operands = node.op, node.operands
+    texts = ["" if x in vague and _text(x) != f"{op.name}_input" else _text(x) for x in operands]
+    if op is CALL:
+        return f"{_layer(node)}_{'output' if node.attrs['function'].is_layer else 'result'}"
+    if op is views.broadcast and isinstance(operands[0], Const):
+        return {0: "zeros", 1: "ones"}.get(operands[0].value, "")
+    if op is memory.read:
+        return "_at_".join(texts) if all(texts) else ""
+    if op in (ew.add, ew.multiply) and isinstance(operands[0], Const):
+        operands, texts = operands[::-1], texts[::-1]
+    if len(operands) == 2 and isinstance(operands[1], Const) and op.name in _WITH_A_CONSTANT:
+        template = (
+            _WITH_A_CONSTANT[op.name] if not texts[1] or op is not ew.subtract else "{0}_minus_{1}"
+        )
+        return texts[0] and template.format(*texts)
+    if op is views.index:
+        return texts[0] and f"{texts[0]}_{_part(node)}"
+    if op is ew.cast and type_of(operands[0]) == INDEX and not texts[0]:
+        return "count"
+    if op is ew.cast:
+        return texts[0] and f"{texts[0]}_as_{_DTYPE_KINDS[node.result.type.dtype.kind]}"
+    template = _DESCRIPTIONS.get(op.name, f"{op.name}_{{0}}" if len(operands) == 1 else "")
+    if texts == [f"{op.name}_input"]:
+        return f"{op.name}_output"
+    is_known = all(text or f"{{{k}}}" not in template for k, text in enumerate(texts))
+    return template.format(*texts) if is_known and not node.regions else ""
+
+
+def _cotangent_among(node: Node) -> str:
+    """The name of a cotangent that the node's result is made from."""
+    is_float = any(result.type.dtype.kind == "f" for result in node.results)
+    names = (_text(x) for x in node.operands if isinstance(x, Var) and is_float)
+    return next((name for name in names if name.startswith("d_")), "")
+
+
+def _is_function_of_one(node: Node) -> bool:
+    """Such as `relu`, or a layer."""
+    if node.op is CALL:
+        return bool(node.attrs["function"].is_layer)
+    is_unary = isinstance(node.op, ew.Elementwise) and len(node.operands) == 1
+    return is_unary and node.op.name not in (*_DESCRIPTIONS, *_ROLES, "cast")
+
+
+def _later_result(call: Node, var: Var) -> str:
+    """A call's result after the first, by its name in the function."""
+    inner = _text(call.attrs["function"].body.results[call.results.index(var)])
+    return inner and f"{_layer(call)}_{inner}"
+
+
+class _Namer:
+    def __init__(self, body: Block, is_adjoint: bool) -> None:
+        self.is_adjoint = is_adjoint
+        self.users: dict[Any, list[Node]] = defaultdict(list)
+        self.becomes = {source: target for source, target, *_ in transfers(body)}
+        for node in body.walk():
+            for operand in node.operands:
+                self.users[operand].append(node)
+        variables = (var for block in body.blocks() for var in _own(block))
+        self.vague: set[Var] = set()  # named by their role
+        self.taken = set(map(_text, variables))
+
+    def unique(self, name: str) -> str:
+        candidates = itertools.chain([name], (f"{name}_{k}" for k in itertools.count(2)))
+        self.taken.add(chosen := next(each for each in candidates if each not in self.taken))
+        return chosen
+
+    def _target(self, var: Var) -> str:
+        """The first value with a name of the user's that this one goes into."""
+        for _ in range(LONGEST_NAME):
+            if var.name[:1] not in OPTIONAL:
+                return var.name
+            user = next(iter(self.users[var]), None)
+            if user is not None and role_of(user.op) is Role.STORE:
+                return _text(root_of(user.operands[0])) or "stored"
+            if user is not None and user.op is CALL:
+                return _layer(user)
+            results = user.results if user else []
+            if (later := self.becomes.get(var, next(iter(results), None))) is None:
+                break
+            var = later
+        return "result"
+
+    def _role(self, var: Var, is_cotangent: bool) -> str:
+        user, role = next(iter(self.users[var]), None), "value"
+        if var.type.dtype == BOOL:
+            role = "condition"
+        elif user is not None and user.op is memory.write and var is user.operands[1]:
+            return "d_" * is_cotangent + f"new_{self._target(var).removeprefix('d_')}"
+        elif user is not None and _is_function_of_one(user) and not is_cotangent:
+            return f"{_layer(user) if user.op is CALL else user.op.name}_input"
+        elif user is not None and user.op is not IF:
+            roles = _ROLES.get(user.op.name, ())
+            position = user.operands.index(var)
+            is_function = isinstance(user.op, ew.Elementwise) or user.op is CALL
+            role = (
+                roles[position] if position < len(roles) else "argument" if is_function else "part"
+            )
+        elif var.node is not None and self._target(var) == "result":
+            return "d_result" if is_cotangent else "result"
+        return "d_" * is_cotangent + f"{self._target(var).removeprefix('d_')}_{role}"
+
+    def name(self, node: Node) -> None:
+        cotangent = _cotangent_among(node) if self.is_adjoint else ""
+        for var in node.results:
+            if var.name or not (var.type.is_value or var.type.is_reference):
+                continue
+            name = _description(node, self.vague) if var is node.results[0] else ""
+            name = name or (_later_result(node, var) if node.op is CALL else "")
+            if cotangent and node.op in (ew.multiply, ew.times, ew.divide, ew.over, ew.negative):
+                name = f"{cotangent.removesuffix('_scaled')}_scaled"
+            is_plain = node.op is CALL or all(
+                x.name[:1] not in OPTIONAL for x in mentioned(node.operands)
+            )
+            is_long = len(name) > (
+                LONGEST_OF_GIVEN_NAMES if is_plain else LONGEST_NAME + 6 * bool(cotangent)
+            )
+            if not name or is_long or (cotangent and not name.startswith("d_")):
+                name = self._role(var, bool(cotangent))
+                self.vague.add(var)
+            # Most of an adjoint's values are never printed, so their numbers would have gaps.
+            is_unprinted = self.is_adjoint or (role_of(node.op) is Role.VIEW and is_memory(var))
+            var.name = OPTIONAL + (name if is_unprinted or name == "result" else self.unique(name))
+
+    def may_be_saved(self, var: Var) -> bool:
+        """Unless only calls and sums use it, its adjoint may need it under its name."""
+        nodes = [*self.users[var], *[var.node] * (var.node is not None)]
+        linear = (
+            CALL,
+            ew.add,
+            ew.subtract,
+            memory.new,
+            memory.read,
+            memory.write,
+            memory.accumulate,
+        )
+        return not all(x.op in linear or role_of(x.op) is Role.VIEW for x in nodes)  # type: ignore[union-attr]
+
+
+def _own(block: Block) -> Sequence[Var]:
+    return [*block.params, *(var for node in block.nodes for var in node.results)]
+
+
+def _tell_apart(body: Block, namer: _Namer) -> None:
+    """A name of the user's that stands for several values is numbered, if an adjoint needs two."""
+    versions = Partition()
+    for source, target, *_ in transfers(body):
+        if isinstance(source, Var) and source.name == target.name:
+            versions.union(source.ancestor, target.ancestor)
+    for node in body.walk():  # an array, what it starts as and what is read from it
+        first, others = next(iter(node.operands), None), node.operands[1:]
+        if not isinstance(first, Var):
+            continue
+        if node.op in (memory.new, memory.read) and first.name == node.result.name:
+            versions.union(first.ancestor, node.result.ancestor)
+        elif node.op is memory.write and len(others) == 1 and _text(others[0]) == first.name != "":
+            others[0].name = f"new_{first.name}"  # type: ignore[union-attr]
+    inner = (
+        x
+        for node in body.walk()
+        for x in (*mentioned([r.params for r in node.regions]), *node.results)
+    )
+    chosen: dict[Any, str] = {}
+    is_held: set[str] = set()
+    for var in (*body.params, *inner):
+        is_index = var.node is None and var.type.is_scalar and var.type.dtype.kind == "i"
+        if var.name[:1] in OPTIONAL or is_index:
+            continue
+        key = versions.find(var.ancestor), var.name
+        if key not in chosen:
+            chosen[key] = namer.unique(var.name) if var.name in is_held else var.name
+        is_held.update([var.name] * namer.may_be_saved(var))
+        var.name = chosen[key]
+
+
+def name_values(body: Block, is_adjoint: bool = False) -> Block:
+    """In place, before differentiation unless it `is_adjoint`."""
+    namer = _Namer(body, is_adjoint)
+    if not is_adjoint:
+        _tell_apart(body, namer)
+    for node in body.walk():
+        namer.name(node)
+    return body
+
+
+def bundle_name(call: Node) -> str:
+    return f"{_layer(call)}_saved"
