@@ -9,9 +9,10 @@ import astunparse
 
 from ad_compiler.codegen.cpu import control, outlining, steps
 from ad_compiler.codegen.cpu.writer import Lowered, Module, Writer
+from ad_compiler.codegen.kernels import nests
 from ad_compiler.codegen.kernels.nests import Buffer, parts
 from ad_compiler.codegen.kernels.scalars import CHECKED, type_name
-from ad_compiler.codegen.kernels.steps import Kernels
+from ad_compiler.codegen.kernels.steps import Call, Kernels
 from ad_compiler.ir.nodes import Var
 
 # Importing the first three enters their rules in the writer's table.
@@ -21,7 +22,8 @@ __all__ = ["Lowered", "control", "native_source", "outlining", "steps"]
 def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
     """`order` is that of the inputs in the table. Those that the program ignores are left out."""
     lowered = Lowered(parameters=list(kernels.inputs), outputs=[*kernels.outputs.values()])
-    writer = Writer(kernels, module := Module(lowered))
+    has_calls = any(isinstance(step, Call) for step in nests.steps(kernels.items))
+    writer = Writer(kernels, module := Module(lowered, has_calls))
     lines = writer.lines
     used = set(parts(kernels.items))
     used.update(parts([part.shape for part in used if isinstance(part, Buffer)]))

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ad_compiler.codegen.cpu import loops, summation
+from ad_compiler.codegen.cpu.any_size import KernelLines
 from ad_compiler.codegen.cpu.totals import spare_copies, use_own_copies
 from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, work
 from ad_compiler.codegen.cpu.writer import Writer, writes
@@ -25,7 +26,6 @@ from ad_compiler.codegen.kernels.nests import (
     slab,
     stride,
 )
-from ad_compiler.codegen.kernels.scalars import Lines
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Op, Var
 from ad_compiler.ir.types import FLOAT64
@@ -40,6 +40,7 @@ class Kernel(NamedTuple):
     may_be_shared: bool
     partial: dict[Buffer, Op]
     long_sums: list[Buffer]
+    sizes: list[int]  # its last arguments
 
 
 def _is_total(uses: list[Access], outer: Nest) -> bool:
@@ -71,10 +72,9 @@ def _totals(nest: Nest, shrunk: Collection[Buffer]) -> dict[Buffer, Op] | None:
     return totals
 
 
-def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
+def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]], lines: KernelLines) -> Kernel:
     is_slight = isinstance(amount := work(nest), int) and amount < LEAST_SHARED_WORK
     totals = None if is_slight else _totals(nest, shrunk)
-    lines = Lines()
     measured = by_buffer(nest) if lines.checks_memory else totals or ()
     bounds = nest.extent if totals is None else ()
     mentioned = parts([nest.body, [buffer.size for buffer in measured], bounds])
@@ -91,7 +91,8 @@ def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]]) -> Kernel:
     span = ("0", lines.extent(nest.extent)) if totals is None else ("first", "last")
     with summation.in_strips(lines, sums, span, header) as strip:
         loops.write_item(lines, nest, {}, strip)
-    return Kernel(lines.function(header, "None"), arguments, totals is not None, totals or {}, sums)
+    text = lines.function([*header, *lines.size_parameters()], "None")
+    return Kernel(text, arguments, totals is not None, totals or {}, sums, lines.size_arguments())
 
 
 def _worthwhile_pieces(nest: Nest, neighbours: Sequence[Item]) -> sizes.Extent:
@@ -103,12 +104,14 @@ def _worthwhile_pieces(nest: Nest, neighbours: Sequence[Item]) -> sizes.Extent:
     return sizes.floor_divide(own * len(alike) + sum(alike), len(alike) * LEAST_SHARED_WORK)
 
 
-def _launcher(writer: Writer, kernel: Kernel, function: str) -> str:
+def _launcher(writer: Writer, kernel: Kernel, function: str, lines: KernelLines) -> str:
     """A function that gives each piece of a kernel its own totals, and then combines them."""
     failures, writer.failures = writer.failures, []
-    with writer.new_function() as lines:
+    with writer.new_function(lines):
         header = ["ctx: Ptr[i64]", "count: i64", "pieces: i64"]
         header += map(lines.declaration, kernel.arguments)
+        given = [lines.fresh("size") for _ in kernel.sizes]
+        header += (f"{name}: i64" for name in given)
         arguments = ["ctx"] * lines.checks_memory + list(map(lines.name, kernel.arguments))
         wide = [lines.fresh("wide") for _ in kernel.long_sums]
         for name, buffer in zip(wide, kernel.long_sums, strict=True):
@@ -119,12 +122,13 @@ def _launcher(writer: Writer, kernel: Kernel, function: str) -> str:
                 )
         with spare_copies(writer, kernel.partial, "pieces") as copies:
             arguments = ["ctx", function, "count", "pieces", *arguments, *copies, *wide]
+            arguments += given
             lines.add(f"parallel({', '.join(arguments)})")
         if wide:
             lines.add(f"release_all(ctx, {', '.join(wide)})")
         lines.add("return 0")
     writer.failures = failures
-    return writer.function("launch", lines.function(header, "i64"))
+    return writer.function("launch", lines.function([*header, *lines.size_parameters()], "i64"))
 
 
 @writes(Nest)
@@ -140,8 +144,10 @@ def _nest(
     if isinstance(nest, Store) or not (writer.outlines_all or loops.is_large(nest)):
         loops.declare_shrunk(lines, shrunk)
         return loops.write_item(lines, nest, {})
-    kernel = _outline(nest, shrunk)
-    function, names = writer.function("kernel", kernel.text), map(lines.name, kernel.arguments)
+    lifts = writer.module.has_calls and writer.is_driver
+    kernel = _outline(nest, shrunk, KernelLines(nest, lifts))
+    function = writer.function("kernel", kernel.text)
+    names = [*map(lines.name, kernel.arguments), *map(str, kernel.sizes)]
     context = ["ctx"] * lines.checks_memory
     if not kernel.may_be_shared:
         return lines.add(f"{function}({', '.join([*context, *names])})")
@@ -150,5 +156,6 @@ def _nest(
     if not kernel.partial:
         arguments = ["ctx", function, count, pieces, *context, *names]
         return lines.add(f"parallel({', '.join(arguments)})")
-    arguments = ["ctx", count, pieces, *names]
-    writer.out_of_memory_if(f"{_launcher(writer, kernel, function)}({', '.join(arguments)}) != 0")
+    launcher = _launcher(writer, kernel, function, own := KernelLines(nest, lifts))
+    arguments = ["ctx", count, pieces, *names, *map(str, own.size_arguments())]
+    writer.out_of_memory_if(f"{launcher}({', '.join(arguments)}) != 0")

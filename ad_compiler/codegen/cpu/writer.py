@@ -79,6 +79,7 @@ class Module:
     """What the writers of a program and of the functions that it calls have in common."""
 
     lowered: Lowered
+    has_calls: bool  # which only a large program keeps
     functions: dict[str, str] = field(default_factory=dict)  # by the text that follows the name
     drivers: set[str] = field(default_factory=set)  # the names of those that only launch others
     callees: dict[Kernels, tuple[str, list[Message]]] = field(default_factory=dict)
@@ -173,8 +174,8 @@ class Writer:
         return [part for part in mentioned if part in self.lines.names and part not in COUNTERS]
 
     @contextmanager
-    def new_function(self) -> Iterator[Lines]:
-        outer, self.lines = self.lines, Lines()
+    def new_function(self, lines: Lines | None = None) -> Iterator[Lines]:
+        outer, self.lines = self.lines, lines or Lines()
         yield self.lines
         self.lines = outer
 
