@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.types import is_differentiable
 from ad_compiler.runtime.api.jvp_vjp import jvp, vjp
 from ad_compiler.runtime.jit.compiled import Compiled
 from ad_compiler.runtime.objects.cell import Cell
@@ -179,6 +180,6 @@ def _bridge() -> Any:
             if not isinstance(found, tuple):
                 return found
             pairs = zip(found, ctx.output, strict=True)
-            return tuple(d if np.asarray(y).dtype.kind == "f" else None for d, y in pairs)
+            return tuple(d if is_differentiable(np.asarray(y).dtype) else None for d, y in pairs)
 
     return Bridge

@@ -194,6 +194,8 @@ IF = Op("if")
 # first carried value is a flag that is tested before each iteration. `nonempty` promises at
 # least one iteration. In a loop marked `batches`, each iteration has a range of indices to itself,
 # which the loops directly inside it visit.
+# A loop with `summed` is a parallel map. It carries nothing, and its iterations may run in any
+# order and at once: they share no memory that changes, but for adding to the `summed` references.
 LOOP = Op("loop")
 
 # recursive(*arguments): runs its region, in which each recur(*arguments) node with the same

@@ -18,7 +18,43 @@ FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
-DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
+
+class Format(NamedTuple):
+    """All that the compiler knows of a dtype."""
+
+    storage: DType  # of the elements of an array
+    register: DType  # what one operation computes in, before its result is rounded or wrapped
+    accumulator: DType  # what a sum or a matrix product is carried out in
+    tangent: DType | None  # of its derivatives, if it has any
+
+    @property
+    def is_narrow_float(self) -> bool:
+        """Whether a long sum in it would stop growing."""
+        return self.accumulator != self.storage
+
+
+_INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+FORMATS = {
+    each.storage: each
+    for each in (
+        Format(BOOL, BOOL, BOOL, None),
+        *(Format(dtype, INT64, dtype, None) for dtype in _INTEGERS),
+        Format(FLOAT16, FLOAT32, FLOAT32, FLOAT16),
+        Format(FLOAT32, FLOAT32, FLOAT32, FLOAT32),
+        Format(FLOAT64, FLOAT64, FLOAT64, FLOAT64),
+    )
+}
+DTYPES = frozenset(FORMATS)
+
+
+def is_differentiable(dtype: DType) -> bool:
+    known = FORMATS.get(dtype if dtype.isnative else dtype.newbyteorder("="))
+    return known is not None and known.tangent is not None
+
+
+def accumulator_dtype(dtype: DType) -> DType:
+    return FORMATS[dtype].accumulator
+
 
 # Arrays up to this many elements live on the stack, where LLVM can turn them into registers.
 TINY = 64

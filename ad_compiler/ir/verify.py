@@ -94,6 +94,8 @@ def _check_types(node: Node) -> None:
         _check_flow(node, node.operands, body.params[1:])
         _check_flow(node, body.results, body.params[1:])
         _check_flow(node, body.params[1:], node.results)
+        if "summed" in node.attrs and (node.operands or node.attrs["stop"] is None):
+            raise InvalidIR("a parallel map carries a value, or has no count")
     elif node.op is CALL:
         _check_flow(node, node.operands, node.attrs["function"].body.params)
     elif (infer := getattr(node.op, "infer", None)) is not None:

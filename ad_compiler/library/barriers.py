@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.types import is_differentiable
 from ad_compiler.primitives.core import Primitive, Role
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged, active, apply
@@ -35,7 +36,9 @@ def marking(is_wanted: bool) -> Iterator[None]:
 
 def _may_carry_gradient(x: Any) -> bool:
     is_tensor = isinstance(x, Staged) and x.kind is Kind.TENSOR and isinstance(x.operand, Var)
-    return is_tensor and x.dtype.kind == "f" and differentiating.get() and active() is not None
+    return (
+        is_tensor and is_differentiable(x.dtype) and differentiating.get() and active() is not None
+    )
 
 
 def marked_operand(x: Any, role: str, operator: str) -> Any:

@@ -54,8 +54,3 @@ def float_dtype(dtype: DType, kind: Kind) -> DType:
         if Kind.PYTHON < kind < Kind.TENSOR
         else default_float(kind)
     )
-
-
-def accumulator_dtype(dtype: DType) -> DType:
-    """What sums and matrix products of `dtype` are carried out in."""
-    return FLOAT32 if dtype == FLOAT16 else dtype

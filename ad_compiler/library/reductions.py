@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ad_compiler.ir.types import BOOL, INT64, UINT64, DType
+from ad_compiler.ir.types import BOOL, INT64, UINT64, DType, accumulator_dtype
 from ad_compiler.library import arithmetic
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import arange, asarray, astype, cast, with_extents
-from ad_compiler.library.promotion import accumulator_dtype, default_float, result_dtype
+from ad_compiler.library.promotion import default_float, result_dtype
 from ad_compiler.library.shapes import axes_of, axis_of, expand_dims, ravel, reshape
 from ad_compiler.primitives import reductions
 from ad_compiler.primitives.reductions import Reduction

@@ -11,7 +11,7 @@ from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Const, Op, Operand, Var, as_operand, type_of
 from ad_compiler.ir.sizes import Shape, Size
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, DType, Type
+from ad_compiler.ir.types import BOOL, DType, Type, accumulator_dtype
 
 PRIMITIVES: dict[str, Primitive] = {}
 
@@ -162,7 +162,7 @@ class Term:
     def sum(self, axes: Sequence[int], keepdims: bool = False) -> Term:
         if not axes:
             return self
-        wide = self.astype(FLOAT32) if self.dtype == FLOAT16 else self
+        wide = self.astype(accumulator_dtype(self.dtype))
         return PRIMITIVES["sum"](wide, axes=tuple(axes), keepdims=keepdims).astype(self.dtype)
 
     def sum_to(self, shape: Shape) -> Term:

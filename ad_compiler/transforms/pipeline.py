@@ -25,6 +25,7 @@ from ad_compiler.transforms.optimise.factorising import factorise
 from ad_compiler.transforms.optimise.first_last_values import free_ends
 from ad_compiler.transforms.optimise.loop_fusion import fuse_loops
 from ad_compiler.transforms.optimise.merge_products import batch_products
+from ad_compiler.transforms.optimise.parallel_maps import mark_maps
 from ad_compiler.transforms.optimise.reciprocals import use_reciprocals
 from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
@@ -59,7 +60,7 @@ def optimised(body: Block) -> Block:
         while fuse_loops(body):
             body = _run(body, simplify)
         body = _run(body, tapes_to_arrays, batch_products, prepare_scalar_loops)
-    return _run(body, gather_stencils, simplify)
+    return _run(body, gather_stencils, simplify, mark_maps)
 
 
 def _inlined(body: Block) -> Block:

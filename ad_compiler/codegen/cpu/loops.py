@@ -27,7 +27,7 @@ from ad_compiler.codegen.kernels.scalars import Lines, filled, rounded, type_nam
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Op, Var, as_operand
 from ad_compiler.ir.sizes import Extent, Size
-from ad_compiler.ir.types import BOOL, FLOAT16, DType
+from ad_compiler.ir.types import BOOL, FORMATS, DType
 from ad_compiler.primitives import elementwise as ew
 
 # A temporary that one iteration of a nest needs goes on the stack up to this many bytes.
@@ -51,7 +51,7 @@ def is_large(item: Item) -> bool:
 def combined(op: Op, a: str, b: str, dtype: DType, in_register: bool) -> str:
     """A sum in a register may be split over vector lanes. A product might then leave the range."""
     assert isinstance(op, ew.Elementwise)
-    if in_register and op is ew.add and dtype != FLOAT16:
+    if in_register and op is ew.add and not FORMATS[dtype].is_narrow_float:
         return rounded(f"radd({a}, {b})", dtype)
     return rounded(filled(op.native, {"a": a, "b": b}), dtype)
 

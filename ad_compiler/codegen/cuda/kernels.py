@@ -42,7 +42,7 @@ from ad_compiler.codegen.kernels.steps import (
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Var
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, Type
+from ad_compiler.ir.types import BOOL, FLOAT64, FORMATS, INT64, DType, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import reductions
 
@@ -78,8 +78,7 @@ def loop_header(lines: Lines, step: Loop) -> str:
 
 
 def _register(dtype: DType) -> str:
-    held = {"b": BOOL, "f": FLOAT32 if dtype == FLOAT16 else dtype}.get(dtype.kind, INT64)
-    return f"np.{held.name}"
+    return f"np.{FORMATS[dtype].register.name}"
 
 
 def _may_overlap(a: Element, b: Element) -> bool:

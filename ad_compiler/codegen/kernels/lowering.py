@@ -14,7 +14,6 @@ import numpy as np
 from ad_compiler.codegen.kernels import steps
 from ad_compiler.codegen.kernels.arrays import Strided, dense_strides
 from ad_compiler.codegen.kernels.emitter import Emitter
-from ad_compiler.codegen.kernels.independence import summed_arrays
 from ad_compiler.codegen.kernels.nests import Address, Buffer, Item, Step, parts
 from ad_compiler.codegen.kernels.operations import lower_primitive
 from ad_compiler.codegen.kernels.records import Record
@@ -189,14 +188,13 @@ class Lowerer(Emitter):
         self.before_changing(self.aliases.stores(node), own_use=True)
         carriers = [self._carrier(param.type) for param in body.params[1:]]
         self._send(node.operands, carriers)
-        summed = summed_arrays(node, self.aliases) if switches.optimizes() else None
-        buffers = [self.lookup(root).buffer for root in summed or ()]
+        buffers = [self.lookup(root).buffer for root in attrs.get("summed", ())]
         fields: Any = (
             *(body.params[0], attrs["start"], attrs["stop"], attrs["step"]),
             carriers[0].holder if attrs["guarded"] else None,
             *(attrs["reverse"], bool(carriers), self._region(body, carriers, carriers)),
         )
-        if summed is None:
+        if "summed" not in attrs:
             return self._finish(node, steps.Loop(*fields), carriers)
         loop = steps.ParallelLoop(*fields, summed=buffers, is_batched="batches" in attrs)  # type: ignore[misc]
         self._finish(node, loop, carriers)

@@ -21,7 +21,7 @@ from ad_compiler.codegen.kernels.nests import (
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT64, INT64, UINT64, DType
+from ad_compiler.ir.types import BOOL, FLOAT32, FORMATS, INT64, UINT64, DType
 from ad_compiler.primitives import elementwise as ew
 
 _SIZE_FUNCTIONS = {
@@ -56,7 +56,7 @@ def type_name(dtype: DType) -> str:
 def literal(value: Any, dtype: DType) -> str:
     value = Const(Const(value, dtype).value, INT64 if dtype == UINT64 else dtype).value
     text = "nan" if dtype.kind == "f" and math.isnan(value) else repr(value)
-    return f"f32({text})" if dtype.kind == "f" and dtype != FLOAT64 else f"({text})"
+    return f"f32({text})" if FORMATS[dtype].register == FLOAT32 else f"({text})"
 
 
 def filled(template: str, texts: dict[str, str]) -> str:
@@ -65,8 +65,7 @@ def filled(template: str, texts: dict[str, str]) -> str:
 
 def rounded(text: str, dtype: DType) -> str:
     """Registers are wider than float16 and than the small integers."""
-    is_narrow = dtype == FLOAT16 or (dtype.kind in "iu" and dtype != INT64)
-    return f"{type_name(dtype)}({text})" if is_narrow else text
+    return text if FORMATS[dtype].register == dtype else f"{type_name(dtype)}({text})"
 
 
 def _product(count: int) -> str:

@@ -42,21 +42,25 @@ def _pieces(text: str) -> list[str]:
     return [text]
 
 
+def _cut(content: str, room: int) -> list[str]:
+    """Literals in a row are one string."""
+    return textwrap.wrap(
+        content, room, drop_whitespace=False, replace_whitespace=False, expand_tabs=False
+    )
+
+
 def _opened(text: str, margin: str) -> Iterator[str]:
     """With its longest bracket's content on lines of its own."""
     spans = [found.span(1) for found in re.finditer(r"[(\[](_+)[)\]]", _masked(text))]
-    if spans:
+    found, room = re.match(_STRING, text), max(WIDTH - len(margin) - 16, 20)
+    if found and len(parts := _cut(ast.literal_eval(found[0]), room)) > 1:
+        yield from (margin + repr(part) for part in parts[:-1])
+        yield from _filled(repr(parts[-1]) + text[found.end() :], margin)
+    elif spans:
         start, stop = max(spans, key=lambda span: span[1] - span[0])
         yield from _head_or_tail(text[:start], margin)
         yield from _filled(text[start:stop], margin + INDENT)
         yield from _head_or_tail(text[stop:], margin)
-    elif found := re.fullmatch(f"({_STRING})(,?)", text):
-        content, room = ast.literal_eval(found[1]), max(WIDTH - len(margin) - 8, 20)
-        parts = textwrap.wrap(
-            content, room, drop_whitespace=False, replace_whitespace=False, expand_tabs=False
-        )
-        yield from (margin + repr(part) for part in parts[:-1])
-        yield margin + repr(parts[-1]) + found[2]
     else:
         yield margin + text
 

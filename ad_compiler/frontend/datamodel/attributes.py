@@ -98,7 +98,10 @@ def adopt(machine: Machine, value: Any) -> Any:
 def class_member(cls: type, name: str, after: type | None = None) -> tuple[type | None, Any]:
     """The class that defines `name`, and the raw member."""
     order = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    return next(((k, vars(k)[name]) for k in order if name in vars(k)), (None, UNBOUND))
+    for base in order:
+        if name in base.__dict__:
+            return base, base.__dict__[name]
+    return None, UNBOUND
 
 
 class _Globals:

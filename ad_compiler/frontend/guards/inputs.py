@@ -402,8 +402,12 @@ class Inputs:
     def _shape(
         self, data: np.ndarray[Any, Any], array: Source, is_tensor: bool
     ) -> tuple[Extent, ...]:
-        has_labels = data.ndim == 1 and len(data) in self._batch_sizes
-        is_batch = has_labels or (is_tensor and data.ndim > 1)
+        # A constant number of labels would make the batch size a constant too, through the loss.
+        is_labels = data.ndim == 1 and any(
+            len(data) == size or (is_tensor and data.dtype.kind in "iu" and len(data) % size == 0)
+            for size in self._batch_sizes - {0}
+        )
+        is_batch = is_labels or (is_tensor and data.ndim > 1)
 
         def is_constant(axis: int, extent: int) -> bool:
             if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):

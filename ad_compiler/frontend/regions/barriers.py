@@ -14,6 +14,7 @@ from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.flow import Aliases, transfers
 from ad_compiler.ir.nodes import CALL, CUSTOM, JVP, LOOP, PULLBACK, RECURSIVE, VJP, Block, Node, Var
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import is_differentiable
 from ad_compiler.library.barriers import barrier
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
@@ -130,7 +131,7 @@ def _dependences(node: Node, written: Collection[Any] | None) -> list[tuple[Any,
         sources = [x for x, partial in zip(operands, op.partials, strict=False) if partial]
     elif isinstance(op, Primitive) and not _is_view(node):
         sources = operands[:1] if op.linear else operands if op.vjp else ()
-    return [(x, y) for x in sources for y in results if y.type.dtype.kind == "f"]
+    return [(x, y) for x in sources for y in results if is_differentiable(y.type.dtype)]
 
 
 def _increment(node: Node) -> Any:

@@ -25,6 +25,7 @@ from ad_compiler.frontend.state.values import (
     is_special_number,
 )
 from ad_compiler.frontend.state.variants import Variant
+from ad_compiler.ir import types
 from ad_compiler.ir.builder import Rewriter, twins
 from ad_compiler.ir.nodes import (
     CHECKPOINT,
@@ -80,7 +81,9 @@ def is_array(value: Any) -> bool:
 
 def is_differentiable(value: Any) -> bool:
     """Integer Tensors are, as in MindSpore."""
-    return is_array(value) and (dtype_of(value).kind == "f" or kind_of(value) is Kind.TENSOR)
+    return is_array(value) and (
+        types.is_differentiable(dtype_of(value)) or kind_of(value) is Kind.TENSOR
+    )
 
 
 def as_staged(value: Any) -> Staged:

@@ -194,12 +194,15 @@ def _call_own(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) 
         raise failures.vouched(error) from None
 
 
+@functools.cache
+def _method_names() -> dict[int, str]:
+    """By the id of each implementation of a member of ndarrays."""
+    return {id(x): name for (of_tensor, name), x in reversed(MEMBERS.items()) if not of_tensor}
+
+
 def _method_of_arrays(implementation: Any) -> Any:
     """What plain Python calls, if `implementation` stands for a method of ndarrays."""
-    names = (
-        name for (of_tensor, name), x in MEMBERS.items() if x is implementation and not of_tensor
-    )
-    if (name := next(names, None)) is None:
+    if (name := _method_names().get(id(implementation))) is None:
         return None
 
     def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ad_compiler.ir.types import accumulator_dtype
 from ad_compiler.library.conversion import cast
-from ad_compiler.library.promotion import accumulator_dtype, default_float, float_dtype
+from ad_compiler.library.promotion import default_float, float_dtype
 from ad_compiler.tracer.array import Array
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.ir.types import FLOAT64, INT64, accumulator_dtype
 from ad_compiler.library import shapes
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import arange, asarray, cast, copy, length_of, retag
-from ad_compiler.library.promotion import accumulator_dtype, dtype_of, result_dtype
+from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.primitives import memory, views
 from ad_compiler.tracer.array import Array, Kind
 from ad_compiler.tracer.staging import apply, extent_of, facts, integer, require

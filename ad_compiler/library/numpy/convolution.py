@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.types import accumulator_dtype
 from ad_compiler.library.conversion import cast, full
 from ad_compiler.library.numpy.basics import check, estimate, fewer, more, promoted, span
 from ad_compiler.library.numpy.registry import option, provides
-from ad_compiler.library.promotion import accumulator_dtype
 from ad_compiler.tracer.array import parsed
 
 

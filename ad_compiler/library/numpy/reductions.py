@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, INT64, DType
+from ad_compiler.ir.types import BOOL, INT64, DType, accumulator_dtype
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import asarray, cast, stop_gradient
@@ -24,7 +24,7 @@ from ad_compiler.library.numpy.basics import (
 from ad_compiler.library.numpy.creation import converted
 from ad_compiler.library.numpy.elementwise import floats
 from ad_compiler.library.numpy.registry import BY_KEYWORD, provides
-from ad_compiler.library.promotion import accumulator_dtype, dtype_of
+from ad_compiler.library.promotion import dtype_of
 from ad_compiler.primitives import routines
 from ad_compiler.primitives.core import Primitive
 from ad_compiler.tracer.array import Kind

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, FLOAT64, INT64
+from ad_compiler.ir.types import BOOL, FLOAT64, INT64, accumulator_dtype
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
@@ -34,7 +34,7 @@ from ad_compiler.library.numpy.elementwise import clip
 from ad_compiler.library.numpy.reductions import largest, masked, smallest
 from ad_compiler.library.numpy.registry import option, provides, refuse
 from ad_compiler.library.numpy.sorting import searchsorted, sort
-from ad_compiler.library.promotion import accumulator_dtype, result_dtype
+from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import axes_of
 from ad_compiler.tracer.staging import checked_dtype
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ad_compiler.frontend.state.protocols import shown_as
+from ad_compiler.ir.types import accumulator_dtype
 from ad_compiler.library import reductions
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import is_zero
-from ad_compiler.library.promotion import accumulator_dtype
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import frozen
 from ad_compiler.runtime.objects.cell import Cell, ParameterTuple

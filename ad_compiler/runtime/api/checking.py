@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ad_compiler.ir.types import is_differentiable
 from ad_compiler.runtime.api.gradients import checked_weights
 from ad_compiler.runtime.api.jvp_vjp import vjp
 from ad_compiler.runtime.jit.compiled import name_of
@@ -50,7 +51,7 @@ def _mapped(function: Callable[[Path, Any], Any], value: Any, path: Path = ()) -
 def _floats(value: Any) -> dict[Path, np.ndarray[Any, Any]]:
     found: dict[Path, np.ndarray[Any, Any]] = {}
     _mapped(lambda path, leaf: found.setdefault(path, np.array(leaf)), value)
-    return {path: array for path, array in found.items() if array.dtype.kind == "f"}
+    return {path: array for path, array in found.items() if is_differentiable(array.dtype)}
 
 
 def _like(original: Any, values: Any) -> Any:
@@ -111,7 +112,7 @@ class _Check:
                 finally:
                     weight.asnumpy()[...] = kept
 
-            if weight.dtype.kind == "f":
+            if is_differentiable(weight.dtype):
                 yield _Variable(weight.name, np.array(weight), np.asarray(gradient), with_weight)
 
     def name(self, path: Path) -> str:

@@ -15,6 +15,7 @@ from ad_compiler.frontend.regions import derivatives
 from ad_compiler.frontend.regions.barriers import Crossing
 from ad_compiler.frontend.state.values import StagedParameter
 from ad_compiler.ir.nodes import JVP, VJP, Block
+from ad_compiler.ir.types import is_differentiable
 from ad_compiler.runtime.api import page
 from ad_compiler.runtime.api.gradients import Linearisation, staged_form
 from ad_compiler.runtime.backends.compile_lock import compiling
@@ -63,7 +64,7 @@ def _with_all_gradients(
 ) -> Any:
     def has_floats(value: Any) -> bool:
         leaves = derivatives.Leaves(machine, value, derivatives.is_differentiable).items
-        return any(leaf.dtype.kind == "f" for leaf in leaves)
+        return any(is_differentiable(leaf.dtype) for leaf in leaves)
 
     trained = tuple(
         w

@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT64, DType
+from ad_compiler.ir.types import FLOAT64, DType, accumulator_dtype
 from ad_compiler.library import arithmetic, shapes
 from ad_compiler.library.conversion import arange, asarray, cast
-from ad_compiler.library.promotion import accumulator_dtype
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import named, require, staging

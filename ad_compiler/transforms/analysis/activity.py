@@ -17,7 +17,7 @@ from ad_compiler.ir.nodes import (
     free_variables,
 )
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, is_differentiable
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Primitive, Role
@@ -38,7 +38,7 @@ def differentiable_positions(node: Node) -> Sequence[int]:
     """The operands of a pure primitive that its result has a derivative by."""
     op = node.op
     assert isinstance(op, Primitive)
-    is_truncation = op is ew.cast and node.result.type.dtype.kind != "f"
+    is_truncation = op is ew.cast and not is_differentiable(node.result.type.dtype)
     if node.result.type.dtype == BOOL or (is_truncation and _is_float(node.operands[0])):
         return ()
     if isinstance(op, ew.Elementwise):
@@ -47,7 +47,7 @@ def differentiable_positions(node: Node) -> Sequence[int]:
 
 
 def _is_float(operand: Any) -> bool:
-    return isinstance(operand, Var) and operand.type.dtype.kind == "f"
+    return isinstance(operand, Var) and is_differentiable(operand.type.dtype)
 
 
 class Activity:

@@ -25,7 +25,7 @@ from ad_compiler.ir.nodes import (
     type_of,
 )
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, Type
+from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64, Type, accumulator_dtype
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
@@ -44,8 +44,7 @@ def cotangent_name(var: Var) -> str:
 
 def accumulator_type(var: Var) -> Type:
     """A float16 total would stop growing after two thousand equal shares."""
-    dtype = FLOAT32 if var.type.dtype == FLOAT16 else var.type.dtype
-    return Type(dtype, var.type.shape).as_reference()
+    return Type(accumulator_dtype(var.type.dtype), var.type.shape).as_reference()
 
 
 class Cotangents:

@@ -30,7 +30,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import BOOL, INDEX
+from ad_compiler.ir.types import BOOL, INDEX, is_differentiable
 from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import matrices, memory, reductions, routines, views
@@ -75,7 +75,9 @@ class Rule:
         if not (varied := self.varied(node)) or role_of(node.op) is not Role.PURE:
             return True
         if node.op is ew.cast:
-            return node.result.type.dtype.kind == "f" or node.operands[0].type.dtype.kind != "f"  # type: ignore[union-attr]
+            return is_differentiable(node.result.type.dtype) or not is_differentiable(
+                type_of(node.operands[0]).dtype
+            )
         positions = (0,) if node.op.linear else _LINEAR_IN.get(node.op, ())
         return node.op in _SUMS or (len(varied) == 1 and varied[0] in positions)
 

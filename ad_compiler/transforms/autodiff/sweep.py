@@ -29,7 +29,7 @@ from ad_compiler.ir.nodes import (
     progress,
     type_of,
 )
-from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type
+from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type, is_differentiable
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term
@@ -241,7 +241,9 @@ class Sweep:
     def _cotangent_variables(self, variables: Sequence[Var], positions: Sequence[int]) -> list[Var]:
         fresh = twins([variables[k] for k in positions], {})
         for var in fresh:
-            var.name = cotangent_name(var) if var.type.dtype.kind == "f" else derived_name(var, "d")
+            var.name = (
+                cotangent_name(var) if is_differentiable(var.type.dtype) else derived_name(var, "d")
+            )
         return fresh
 
     def loop(self, node: Node) -> None:

@@ -36,7 +36,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.origin import Activation, Origin
-from ad_compiler.ir.types import INDEX
+from ad_compiler.ir.types import INDEX, is_differentiable
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, is_view, role_of
 from ad_compiler.transforms.autodiff.cotangents import accumulator_type
@@ -121,11 +121,11 @@ def _spelling(block: Block, call: Activation) -> str:
         return ""
     places = {f"v{var.ancestor}": f"a{k}" for k, var in enumerate(block.params)}
     wanted = {field for _, field, *_ in string.Formatter().parse(call.spelling) if field}
-    has_floats = any(var.type.dtype.kind == "f" for var in block.params)
+    has_floats = any(is_differentiable(var.type.dtype) for var in block.params)
     if (
         wanted - places.keys()
         or any(map(is_memory, block.params))
-        or (has_floats and type_of(block.results[0]).dtype.kind == "f")
+        or (has_floats and is_differentiable(type_of(block.results[0]).dtype))
     ):
         return ""
     return call.spelling.format(**places)

@@ -26,7 +26,7 @@ from ad_compiler.ir.nodes import (
     mentioned,
     type_of,
 )
-from ad_compiler.ir.types import BOOL, INDEX
+from ad_compiler.ir.types import BOOL, INDEX, is_differentiable
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of, root_of
@@ -151,7 +151,7 @@ def _description(node: Node, vague: Container[Operand]) -> str:
 
 def _cotangent_among(node: Node) -> str:
     """The name of a cotangent that the node's result is made from."""
-    is_float = any(result.type.dtype.kind == "f" for result in node.results)
+    is_float = any(is_differentiable(result.type.dtype) for result in node.results)
     names = (_text(x) for x in node.operands if isinstance(x, Var) and is_float)
     return next((name for name in names if name.startswith("d_")), "")
 

@@ -5,8 +5,6 @@ import pytest
 from codegen.flattening import assert_right, loops_in, run_flattened
 
 import ad_compiler as ad
-from ad_compiler.codegen.kernels.independence import summed_arrays
-from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import type_of
 from ad_compiler.primitives import memory
 
@@ -146,7 +144,7 @@ def test_rows_that_are_computed_apart_need_no_list_and_no_tape(function):
     body = assert_right(function, P, X)
     assert not any(node.op is memory.sequence for node in body.walk())
     assert len(loops_in(body)) == 2
-    assert all(summed_arrays(loop, Aliases(body)) is not None for loop in loops_in(body))
+    assert all("summed" in loop.attrs for loop in loops_in(body))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Whether the iterations of a user's loop can run at the same time."""
+"""Turns each loop whose iterations are independent into a parallel map.
+
+A user's loop, `vmap` and a Jacobian are all proved so in one way, since any of them may write.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,8 @@ from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.flow import Aliases
-from ad_compiler.ir.nodes import LOOP, Node, Var, uses
-from ad_compiler.ir.types import FLOAT16
+from ad_compiler.ir.nodes import LOOP, Block, Node, Var, uses
+from ad_compiler.ir.types import FORMATS
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, is_view, role_of, root_of
 from ad_compiler.primitives.views import At
@@ -32,7 +35,7 @@ def _own_parts(access: Node, indices: Sequence[Var], outer: set[Var]) -> set[Any
     }
 
 
-def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
+def _summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
     """The references that all iterations add to, or None if iterations depend on one another.
 
     Any other memory that the loop changes is divided among the iterations.
@@ -58,9 +61,18 @@ def summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
         root, *others = {root_of(node.operands[0]) for node in nodes}
         if (
             others
-            or root.type.dtype == FLOAT16
+            or FORMATS[root.type.dtype].is_narrow_float
             or any(x.op is not memory.accumulate for x in nodes)
         ):
             return None
         summed.append(root)
     return summed
+
+
+def mark_maps(body: Block) -> Block:
+    """In place. It runs last, so no pass has to keep a map's promise."""
+    aliases = Aliases(body)
+    for loop in (node for node in body.walk() if node.op is LOOP):
+        if (summed := _summed_arrays(loop, aliases)) is not None:
+            loop.attrs = loop.attrs | {"summed": tuple(summed)}
+    return body

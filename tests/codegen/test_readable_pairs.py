@@ -1,0 +1,82 @@
+"""Whole models read as one short forward function and adjoint for each `construct`."""
+
+import ast
+import math
+import re
+
+import numpy as np
+import pytest
+from codegen.networks import ResNet18, Transformer, batch, training_step
+
+import ad_compiler as ad
+from ad_compiler.codegen.readable.wrapping import WIDTH, wrapped
+
+
+def functions_of(text):
+    return {node.name: node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)}
+
+
+def test_no_adjoint_of_a_resnet_is_long():
+    adjoints = functions_of(ad.source(training_step(ResNet18(4)), *batch(2, 3, 64, 64)).adjoint)
+    assert {"residual_adjoint", "convolution_adjoint", "res_net18_adjoint"} <= adjoints.keys()
+    assert max(node.end_lineno - node.lineno + 1 for node in adjoints.values()) <= 60
+
+
+def test_more_blocks_add_only_calls():
+    few, many = (ad.source(training_step(Transformer(8, n)), *batch(2, 5, 8)) for n in (3, 24))
+    assert functions_of(str(few)).keys() == functions_of(str(many)).keys()
+    assert len(str(many)) < 1.6 * len(str(few))
+    assert max(map(len, str(many).splitlines())) <= WIDTH
+
+
+def test_a_call_links_to_its_pair():
+    page = ad.source(Transformer(8, 2), batch(2, 5, 8)[0])._repr_html_()
+    targets = dict(re.findall(r'<a id="([^"]+)" href="#([^"]+)"', page))
+    links = re.findall(r'<a href="#([^"]+)">(\w+)<', page)
+    assert {"block_forward", "attention_adjoint"} <= {name for _, name in links}
+    assert all(target in targets and target.endswith(f"-{name}") for target, name in links)
+    assert all(targets[other] == own != other for own, other in targets.items())
+
+
+def of_pythons_floats(x, y, n):
+    return math.log(x) / y + math.sqrt(y) * x**1.5 + x**2 + x * (n * n * n - 1)
+
+
+def test_pythons_own_checks_are_not_spelt_out():
+    assert "raise" not in ad.source(of_pythons_floats, 2.0, 3.0, 4).forward
+
+
+@pytest.mark.parametrize(
+    "args", [(0.0, 1.0, 1), (1.0, 0.0, 1), (1.0, -1.0, 1), (1e200, 1.0, 1), (1e300, 1.0, 1)]
+)
+def test_they_are_still_made(args):
+    with pytest.raises((ArithmeticError, ValueError)) as plain:
+        of_pythons_floats(*args)
+    with pytest.raises(plain.type, match=r"math\.log\(x\) / y"):
+        ad.grad(ad.compile(of_pythons_floats, backend="python"))(*args)
+
+
+def test_numpys_operation_on_the_same_line_does_not_become_strict():
+    def both(x, y):
+        return y**2.5 + np.power(x, -1.5)
+
+    assert ad.compile(both, backend="python")(0.0, 1.0) == np.inf
+
+
+NAMES = [f"a_rather_long_name_{k}" for k in range(12)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{', '.join(NAMES)} = function({', '.join(NAMES)})",
+        f"y = {' + '.join(f'{name} * np.sin({name}[1:, :])' for name in NAMES)}",
+        f"y[{' + '.join(NAMES)}] += x.reshape({', '.join(NAMES)}).transpose(1, 0)",
+        f"y = {NAMES[0]} if {' and '.join(NAMES)} else -1e-05",
+        f"print({'a (quoted, text + with = signs ' * 9!r}.format(x))",
+    ],
+)
+def test_wrapping_keeps_the_meaning(line):
+    lines = wrapped(line)
+    assert max(map(len, lines)) <= WIDTH
+    assert ast.dump(ast.parse("\n".join(lines))) == ast.dump(ast.parse(line))
