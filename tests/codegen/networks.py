@@ -1,5 +1,7 @@
 """Real architectures, at any width and depth. Moving a line changes the files in golden/."""
 
+import itertools
+
 import numpy as np
 
 import ad_compiler as ad
@@ -28,7 +30,7 @@ class ResNet18(nn.Cell):
         self.stem = conv_norm(3, width, 7, 2)
         self.pool = nn.MaxPool2d(3, 2, pad_mode="pad", padding=1)
         widths = [width * k for k in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
-        pairs = zip(widths, widths[1:], strict=False)
+        pairs = itertools.pairwise(widths)
         self.blocks = nn.SequentialCell([Residual(a, b, b // a) for a, b in pairs])
         self.head = nn.Dense(widths[-1], 10)
 
