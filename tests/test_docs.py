@@ -31,16 +31,17 @@ def output_of(page, folder):
     return done.stdout.decode()
 
 
-@pytest.mark.parametrize("page", ["api.md", "architecture.md", "operators.md", "training.md"])
+@pytest.mark.parametrize("page", ["api.md", "operators.md", "training.md"])
 def test_snippets(page, tmp_path):
     assert blocks(page, "python")
     output_of(page, tmp_path)
 
 
-def test_the_tutorial_prints_what_it_shows(tmp_path):
-    output, shown = output_of("tutorial.md", tmp_path), blocks("tutorial.md", "text")
+@pytest.mark.parametrize(("page", "count"), [("tutorial.md", 3), ("architecture.md", 4)])
+def test_a_page_prints_what_it_shows(page, count, tmp_path):
+    output, shown = output_of(page, tmp_path), blocks(page, "text")
     output = output.replace(f"{tmp_path}{os.sep}", "")
-    assert len(shown) == 3
+    assert len(shown) == count
     for block in shown:
         assert block in output
 

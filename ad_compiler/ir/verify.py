@@ -1,4 +1,4 @@
-"""A printer and a checker for the IR, for tests and for debugging passes."""
+"""A checker for the IR, for tests and for debugging passes."""
 
 from __future__ import annotations
 
@@ -17,29 +17,12 @@ from ad_compiler.ir.nodes import (
     mentioned,
     type_of,
 )
+from ad_compiler.ir.printer import header, show
 from ad_compiler.ir.types import FLAG
 
 
 class InvalidIR(AssertionError):
     """A pass broke an invariant: always a fault of the compiler."""
-
-
-def _declared(variables: Sequence[Var]) -> str:
-    return ", ".join(f"{var}: {var.type}" for var in variables)
-
-
-def _header(node: Node) -> str:
-    attrs = (f"{key}={getattr(value, 'name', value)}" for key, value in node.attrs.items())
-    arguments = ", ".join([*map(str, node.operands), *attrs])
-    return f"{_declared(node.results)}{' = ' if node.results else ''}{node.op}({arguments})"
-
-
-def show(block: Block, indent: str = "") -> str:
-    lines = [f"{indent}block({_declared(block.params)}):"]
-    for node in block.nodes:
-        lines.append(f"{indent}  {_header(node)}")
-        lines += [show(region, indent + "    ") for region in node.regions]
-    return "\n".join([*lines, f"{indent}  yield {', '.join(map(str, block.results))}"])
 
 
 def verify(block: Block) -> None:
@@ -59,14 +42,15 @@ def _check_block(block: Block, outer: set[Var], seen: set[Var]) -> None:
         seen.update(variables)
         scope.update(variables)
 
-    def require(variables: Sequence[Var], where: object) -> None:
+    def require(variables: Sequence[Var], where: Node | str) -> None:
         if missing := [var for var in variables if var not in scope]:
-            raise InvalidIR(f"{missing} out of scope in {where}")
+            place = header(where) if isinstance(where, Node) else where
+            raise InvalidIR(f"{missing} out of scope in {place}")
 
     define(block.params)
     require(list(mentioned([param.type for param in block.params])), "parameters")
     for node in block.nodes:
-        require(list(direct_uses(node)), _header(node))
+        require(list(direct_uses(node)), node)
         for region in node.regions:
             _check_block(region, scope, seen)
         _check_types(node)
@@ -76,17 +60,17 @@ def _check_block(block: Block, outer: set[Var], seen: set[Var]) -> None:
 
 def _check_flow(node: Node, sources: Sequence[Operand], targets: Sequence[Var]) -> None:
     if len(sources) != len(targets):
-        raise InvalidIR(f"{len(sources)} values for {len(targets)} in {_header(node)}")
+        raise InvalidIR(f"{len(sources)} values for {len(targets)} in {header(node)}")
     mapping = dict(zip(targets, sources, strict=True))
     for source, target in zip(sources, targets, strict=True):
         if type_of(source) not in (target.type, substitute(target.type, mapping)):
-            raise InvalidIR(f"{source}: {type_of(source)} flows to {target} in {_header(node)}")
+            raise InvalidIR(f"{source}: {type_of(source)} flows to {target} in {header(node)}")
 
 
 def _check_types(node: Node) -> None:
     if node.op is IF:
         if type_of(node.operands[0]) != FLAG:
-            raise InvalidIR(f"the condition is not a flag in {_header(node)}")
+            raise InvalidIR(f"the condition is not a flag in {header(node)}")
         for region in node.regions:
             _check_flow(node, region.results, node.results)
     elif node.op is LOOP:
@@ -102,6 +86,6 @@ def _check_types(node: Node) -> None:
         try:
             inferred = infer(*map(type_of, node.operands), **node.attrs)
         except AssertionError as error:
-            raise InvalidIR(f"{error} in {_header(node)}") from error
+            raise InvalidIR(f"{error} in {header(node)}") from error
         if [result.type for result in node.results] != ([] if inferred is None else [inferred]):
-            raise InvalidIR(f"the type should be {inferred} in {_header(node)}")
+            raise InvalidIR(f"the type should be {inferred} in {header(node)}")

@@ -365,7 +365,7 @@ sigmoid = define(
     lambda d, y, a: d * (0.25 * tanh_slope(0.5 * a)),
     cost=20,
 )
-# The same, with the slopes of the rounded results: see transforms/saturation.py.
+# The same, with the slopes of the rounded results: see transforms/autodiff/saturation.py.
 rounded_tanh = define(
     "rounded_tanh",
     tanh.python,

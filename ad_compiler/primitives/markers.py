@@ -1,7 +1,8 @@
 """Primitives that give back their first operand, and exist only for their derivatives.
 
-With them a value and its derivative can come from different formulas. `transforms/markers.py`
-removes them after the last derivative has been taken, and with them what only they needed.
+With them a value and its derivative can come from different formulas.
+`transforms/autodiff/markers.py` removes them after the last derivative has been taken, and with
+them what only they needed.
 """
 
 from __future__ import annotations

@@ -3,7 +3,7 @@
 Values that are equal to rounding form a cluster, within which any orthonormal basis will do. A
 smooth function cannot depend on that choice, so the rules here let no vector turn within its
 cluster. That is exact unless a value is combined with its vector, as in a matrix function:
-`transforms/spectra.py` supplies what is missing there.
+`transforms/autodiff/spectra.py` supplies what is missing there.
 
 `single` says that the results are rounded to float32 before they are used.
 """

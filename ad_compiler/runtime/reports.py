@@ -1,6 +1,6 @@
 """What a running call hands to Python: text, warnings, and its state in case it fails.
 
-See frontend/unwinding.py for the last.
+See frontend/outputs/unwinding.py for the last.
 """
 
 from __future__ import annotations

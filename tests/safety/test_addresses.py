@@ -1,6 +1,6 @@
 """Native code is given addresses, so memory that is replaced between calls must not be used again.
 
-`tests/frontend/test_staleness.py` has the changes that need another compile.
+`tests/frontend/guards/test_staleness.py` has the changes that need another compile.
 """
 
 import types

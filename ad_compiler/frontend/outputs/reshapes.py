@@ -1,7 +1,7 @@
 """NumPy's `reshape` and `ravel` copy or share memory by the array's layout, which a write can show.
 
 Where the layout is known, such a reshape becomes a copy or a plain view here. Any other reshape of
-a view with gaps is left for transforms/references.py to refuse.
+a view with gaps is left for transforms/memory/references.py to refuse.
 """
 
 from __future__ import annotations

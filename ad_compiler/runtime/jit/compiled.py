@@ -58,7 +58,7 @@ class _Signatures:
     def __init__(self, history: History | None = None, are_careful: bool = False) -> None:
         self.launchers: list[Launcher] = []  # the most recently used first; replaced, never changed
         self.history = history or History()
-        self.are_careful = are_careful  # see frontend/unwinding.py
+        self.are_careful = are_careful  # see frontend/outputs/unwinding.py
         self.added = 0
         self.latest: Guards | None = None
 
