@@ -36,13 +36,16 @@ class Describer:
         types = (var.type for var in variables)
         return tuple([(t.dtype.char, self(t.shape), t.storage.name) for t in types])
 
+    def operands(self, node: Node) -> Hashable:
+        return self(node.operands)
+
     def _node(self, node: Node) -> Hashable:
         attrs = node.attrs
         if "label" in attrs:
             attrs = attrs | {"label": self.numbers.setdefault(attrs["label"], len(self.numbers))}
         return (
             node.op.name,
-            self(node.operands),
+            self.operands(node),
             self([*attrs.items()]) if attrs else (),
             tuple(map(self.block, node.regions)),
             self._declared(node.results),

@@ -183,6 +183,7 @@ class Function:
     is_composite: bool = False  # an operation of the library, for any sizes
     is_layer: bool = False  # a Cell's, or a composite
     spelling: str = ""  # the call of NumPy that it is, over its parameters a0, a1, ...
+    result_names: Sequence[str] = ()  # of an adjoint's gradients, for a reader
     derived: dict[Any, Any] = field(default_factory=dict)  # what passes have made from it
 
 

@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ad_compiler.ir import sizes
+
 
 class Activation:
     """One call of a Cell, of a user's function or of NumPy, which may become a function of the IR.
@@ -16,6 +18,7 @@ class Activation:
 
     def __init__(self, name: str, is_layer: bool, is_internal: bool) -> None:
         self.name, self.is_layer, self.is_internal = name, is_layer, is_internal
+        self.start = sizes.now()  # older variables are the caller's
         # For a call of NumPy: its text, with a field for each variable, and its result's ancestor.
         self.spelling = ""
         self.result: int | None = None

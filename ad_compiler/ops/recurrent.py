@@ -43,8 +43,10 @@ def _check_inputs(
 def lstm_step(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
     """The next `(h, c)`, from what drives the four gates."""
     write, keep, candidate, show = split_evenly(named(gates, "gates"), axis=1, output_num=4)
-    c = named(sigmoid(keep) * c + sigmoid(write) * tanh(candidate), "c")
-    return sigmoid(show) * tanh(c), c
+    kept = named(sigmoid(keep), "forget_gate") * c
+    written = named(sigmoid(write), "input_gate") * named(tanh(candidate), "candidate")
+    c = named(kept + written, "c")
+    return named(named(sigmoid(show), "output_gate") * tanh(c), "h"), c
 
 
 @export

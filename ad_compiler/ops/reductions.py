@@ -25,7 +25,7 @@ from ad_compiler.ops.table import (
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.runtime.objects.dtypes import int32
 from ad_compiler.runtime.objects.tensor import Tensor
-from ad_compiler.tracer.staging import apply
+from ad_compiler.tracer.staging import apply, named
 
 
 def reduced_axes(axis: Any, x: Tensor) -> Any:
@@ -165,7 +165,7 @@ def clip_by_global_norm(x: Any, clip_norm: Scalar = 1.0, use_norm: Any = None) -
     x = list(map(tensor, x))
     squares = (sum(arithmetic.square(widen(part))) for part in x)
     total = arithmetic.norm_root(functools.reduce(arithmetic.add, squares, tensor(0.0)))
-    scale = clip_norm / arithmetic.maximum(total, clip_norm)
+    scale = named(clip_norm / arithmetic.maximum(named(total, "global_norm"), clip_norm), "scale")
     return tuple(cast(part * scale, part.dtype) for part in x)
 
 

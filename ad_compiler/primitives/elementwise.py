@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.nodes import Const, Operand
+from ad_compiler.ir.nodes import OPTIONAL, Const, Operand
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType, Type
 from ad_compiler.primitives import helpers
@@ -153,10 +153,14 @@ def _extremum(beats: Callable[[Term, Term], Term]) -> tuple[Partial, Partial]:
     def half(d: Term, tie: Term) -> Term:
         return d * 0.5 if d.dtype.kind == "f" else exact_share(where(tie, d, 0), 2)
 
-    return (
-        lambda d, y, a, b: where(tie := a.equals(b), half(d, tie), where(beats(b, a), 0, d)),
-        lambda d, y, a, b: where(tie := a.equals(b), half(d, tie), where(beats(b, a), d, 0)),
-    )
+    def share(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
+        tie, wins = (
+            a.equals(b).named(f"{OPTIONAL}is_tie"),
+            beats(b, a).named(f"{OPTIONAL}second_wins"),
+        )
+        return where(tie, half(d, tie), where(wins, d, 0) if position else where(wins, 0, d))
+
+    return functools.partial(share, 0), functools.partial(share, 1)
 
 
 def _power_by_base(d: Term, y: Term, a: Term, b: Term) -> Term:
@@ -177,9 +181,9 @@ def _nonzero(x: Term) -> Term:
 
 def _turning(a: Term, b: Term) -> Term:
     """`a / (a * a + b * b)`, without squares that leave the range."""
-    scale = stop_gradient(maximum(absolute(a), absolute(b)))
-    p, q = a / scale, b / scale
-    return where(isinf(scale), 0, p / (square(p) + square(q)) / scale)
+    scale = stop_gradient(maximum(absolute(a), absolute(b))).named("longer_side")
+    p, q = (a / scale).named("side"), b / scale
+    return where(isinf(scale), 0, p / (square(p) + square(q)) / scale).named("angle_slope")
 
 
 add = define("add", "a + b", "a + b", _same, _same, noun="total")
@@ -192,7 +196,7 @@ divide = define(
     "a / b",
     "a / b",
     lambda d, y, a, b: d / b,
-    lambda d, y, a, b: -(d / b) * y,
+    lambda d, y, a, b: -(d / b * y),
     cost=4,
     noun="quotient",
 )

@@ -11,16 +11,16 @@ import numpy as np
 from ad_compiler.ir.origin import CompileError
 
 
-def times(d: Any, factor: Any) -> Any:
-    """`d * factor`, but zero where `d` is zero even if `factor` is inf or NaN."""
-    product = d * factor
-    return np.where(d == 0, np.zeros_like(product), product)[()]
+def times(d: Any, *factors: Any, used: Any = False) -> Any:
+    """The product. Where `d` is zero, and not known to be `used`, even inf and NaN give zero."""
+    for factor in factors:
+        d = np.where(used | (d != 0), d * factor, 0)[()]
+    return d
 
 
-def over(d: Any, divisor: Any) -> Any:
-    """`d / divisor`, but zero where `d` is zero even if `divisor` is zero or NaN."""
-    quotient = d / divisor
-    return np.where(d == 0, np.zeros_like(quotient), quotient)[()]
+def over(d: Any, divisor: Any, used: Any = False) -> Any:
+    """`d / divisor`. Where `d` is zero, and not known to be `used`, even 0 and NaN give zero."""
+    return np.where(used | (d != 0), d / divisor, 0)[()]
 
 
 def scaled(t: Any, factor: Any) -> Any:

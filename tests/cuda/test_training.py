@@ -67,7 +67,7 @@ MODELS = {
 }
 
 
-def training(name, **options):
+def training(name, has_one_size=False, **options):
     ad.set_seed(3)
     (make, shape, optimize), generator = MODELS[name], np.random.default_rng(2)
     net, loss = make(), nn.CrossEntropyLoss()
@@ -75,6 +75,7 @@ def training(name, **options):
     gradient = ad.value_and_grad(lambda x, y: loss(net(x), y), None, optimizer.parameters)
 
     def step(x, labels):
+        x = x.reshape(shape) if has_one_size else x
         value, gradients = gradient(x, labels)
         optimizer(gradients)
         return value
@@ -96,12 +97,16 @@ def test_three_steps_agree_with_the_cpu(name):
     assert ad.cache_info(step).signatures == 1
 
 
-def test_a_step_copies_in_its_batch_replays_one_graph_and_never_waits(traffic):
-    step, batch, _ = training("tiny_mlp")
+@pytest.mark.parametrize(("has_one_size", "launches"), [(True, 25), (False, 35)])
+def test_a_step_copies_in_its_batch_replays_one_graph_and_never_waits(
+    traffic, has_one_size, launches
+):
+    """Only nests of a constant, small size share a kernel."""
+    step, batch, _ = training("tiny_mlp", has_one_size)
     for _ in range(3):
         step(*batch)
     ((commands,),) = traffic["graph"]
-    assert len(commands) <= 25
+    assert len(commands) <= launches
     traffic.clear()
     loss = step(*batch)
     assert sorted(source.nbytes for _, source in traffic["upload"]) == [6 * 4, 6 * 9 * 4]

@@ -13,6 +13,7 @@ import numpy as np
 
 from ad_compiler.codegen.readable import grouping, naming, syntax
 from ad_compiler.codegen.readable.checks import without_implicit_checks
+from ad_compiler.codegen.readable.masks import with_flags_as_arguments
 from ad_compiler.codegen.readable.statements import Writer, definition, is_spelt
 from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple
 from ad_compiler.codegen.readable.wrapping import wrapped
@@ -22,6 +23,7 @@ from ad_compiler.ir.nodes import (
     Block,
     Function,
     Var,
+    type_of,
 )
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import SEQUENCE
@@ -33,7 +35,8 @@ _HELPERS = {key: value for key, value in vars(helpers).items() if inspect.isfunc
 _UNNAMED = "unnamed"
 _LEGEND = '''"""`f_forward` computes `f`, and gives in `saved` what `f_adjoint` needs of its work.
 
-`f_adjoint` goes through the same lines backwards. `d_x` is the gradient by `x`.
+`f_adjoint` goes through the same lines backwards. `d_x` is the gradient by `x`, and
+`x_is_used` tells a gradient that came out as zero from that of a value which was discarded.
 """
 '''
 
@@ -103,13 +106,14 @@ class Module:
 
     def write_callees(self, body: Block) -> None:
         """Each function after those that it calls, and with its adjoint."""
-        callees = [node.attrs["function"] for node in body.walk() if node.op is CALL]
+        calls = [node for node in body.walk() if node.op is CALL]
         # An adjoint is left over only if nothing needs its forward function.
-        for function in sorted(callees, key=lambda each: each.is_adjoint):
+        for call in sorted(calls, key=lambda each: each.attrs["function"].is_adjoint):
+            function = call.attrs["function"]
             if function not in self.signatures and not is_spelt(function):
-                self.write(function)
+                self.write(function, call.origin)
 
-    def write(self, function: Function, is_main: bool = False) -> None:
+    def write(self, function: Function, site: Origin | None, is_main: bool = False) -> None:
         """Functions that come out as the same text are written once."""
         pair = [function, function.adjoint] if function.adjoint else [function]
         for each in pair:
@@ -123,6 +127,8 @@ class Module:
         key = stem, is_main, *texts
         if (key, suffixes[0]) not in self.own_names:
             taken = {x.removesuffix(end) for x in self.names for end in suffixes if x.endswith(end)}
+            if stem in taken:
+                texts = [_as_variant(text, stem, site) for text in texts]
             stem = naming.unused_name(stem, taken)
             for each, suffix, text in zip(pair, suffixes, texts, strict=True):
                 own = self.global_name(stem + suffix)
@@ -138,17 +144,23 @@ class Module:
         """The two functions of a whole derivative pass each other one tuple, which is made here."""
         packs = function.is_whole and function.adjoint is not None
         unpacks = function.is_whole and function.is_adjoint
-        wanted = self.signatures[function.adjoint].saved if packs else []  # type: ignore[index]
+        kept = self.signatures[function.adjoint].saved if packs else []  # type: ignore[index]
         results = function.body.results
         count = len(results) - function.saved * packs
-        results = [*results[:count], *(results[count + k] for k in wanted)]
+        results = [*results[:count], *(results[count + k] for k in kept)]
         body = Block(function.body.params, function.body.nodes, results)
-        body = without_implicit_checks(body, self.prune, self.risky)
+        body = without_implicit_checks(with_flags_as_arguments(body), self.prune, self.risky)
         writer = Writer(
             body, self, is_apart=is_main or not (function.is_whole or function.is_adjoint)
         )
         lines = writer.block(body, None)
         given = writer.results[:count] + [tuple(writer.results[count:])] * packs
+        if lines and syntax.is_comment(lines[-1]) and all(isinstance(x, gast.Name) for x in given):
+            lines.pop()
+        for k, wanted in enumerate(function.result_names):
+            if wanted != "d" and getattr(getattr(given[k], "id", None), "name", "") != wanted:
+                lines.append(assign(name(gradient := Var(type_of(results[k]), wanted)), given[k]))
+                given[k] = name(gradient)
         if given or is_main or not lines:
             lines.append(
                 gast.Return(syntax.tree_of(tuple(given)) if is_main else one_or_tuple(given))
@@ -200,6 +212,15 @@ class Module:
         return parts + [
             f"{own} = {_array_text(literal.array)}\n" for literal, own in self.tables.items()
         ]
+
+
+def _as_variant(text: str, stem: str, site: Origin | None) -> str:
+    """With a comment, for a function whose name was taken by another version of it."""
+    here = site and site.visible()[0]
+    place = f"the call at {here.label()}" if here and not here.internal else "a later call"
+    note = syntax.comment(f"Another version of {stem}, for {place}.").value.id
+    header, _, body = text.strip().partition("\n")
+    return f"{header}\n    {note}\n{body}"
 
 
 def _without_outer_parentheses(line: str) -> str:
@@ -258,7 +279,7 @@ def _array_text(array: Any) -> str:
 def readable(body: Block, function_name: str, prune: Any) -> Readable:
     """`prune` removes dead code from a block: omitted checks leave some."""
     module, main = Module(prune), Function(function_name, body)
-    module.write(main, is_main=True)
+    module.write(main, None, is_main=True)
     parts = {
         kind: "\n\n".join(text for own, text in module.texts.items() if module.kinds[own] == kind)
         for kind in ("forward", "adjoint", "main")

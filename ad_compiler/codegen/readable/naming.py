@@ -149,7 +149,8 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
     spelt = (node.id for node in gast.walk(function) if isinstance(node, gast.Name))
     fixed = {*reserved, *(text for text in spelt if isinstance(text, str))}  # with its builtins
     in_order = sorted(_in_text_order(function), key=lambda var: _preference(var)[0] > 0)
-    meanings = {text: text for text in (identifier(var.name) for var in members if var.name)}
+    given = (identifier(var.name) for var in members if var.name[:1] not in OPTIONAL)
+    meanings = {text: text for text in given}
     for group in dict.fromkeys(map(groups.find, [*parameters, *in_order])):
         is_exclusive = bool(members[group] & liveness.exclusive)
         rivals = (
@@ -160,9 +161,11 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
         taken = fixed.union(names_of[rival] for rival in rivals if rival in names_of)
         rank, wanted = min(map(_preference, members[group]))
         stem = identifier(wanted)
+        is_given = rank == 0 or (rank == 1 and stem.startswith("d_"))
         # A name stands for one thing: only what was given the same name may share one.
-        taken.update(text for text, meaning in meanings.items() if meaning != stem or rank > 1)
-        names_of[group] = unused_name(stem, taken)
+        taken.update(text for text, meaning in meanings.items() if meaning != stem or not is_given)
+        is_share = stem.startswith("d_") and stem in taken  # `d_x_2` would be the gradient by `x_2`
+        names_of[group] = unused_name(f"{stem}_share" if is_share else stem, taken)
         meanings[names_of[group]] = stem
     for node in gast.walk(function):
         if isinstance(node, gast.Name) and isinstance(node.id, Var):
@@ -194,5 +197,12 @@ def _tidied(block: list[Tree]) -> list[Tree]:
     return [
         node
         for node, after in zip(kept, following, strict=False)
-        if not is_comment(node) or (after is not None and not is_comment(after))
+        if not is_comment(node) or (after is not None and not _needs_no_caption(after))
     ]
+
+
+def _needs_no_caption(node: Tree) -> bool:
+    is_plain = all(
+        isinstance(x, gast.Name | gast.Tuple | gast.Load | gast.Return) for x in gast.walk(node)
+    )
+    return is_comment(node) or is_plain

@@ -97,12 +97,17 @@ class Speller:
 
     def _elementwise(self, node: Node, op: ew.Elementwise) -> Tree:
         is_scalar = not node.result.type.shape
-        values = node.operands[1:] if op is ew.where else node.operands
+        values = node.operands[1:] if op is ew.where else node.operands[:2]
         has_dtype = any(isinstance(x, Var) for x in values)
         stays_weak = has_dtype and op not in _PASSING and not (op is ew.where and is_scalar)
         operands = map(self.weak if stays_weak else self.operand, node.operands)
         template = op.scalar if is_scalar and op.scalar else op.python
-        return expression(template, **dict(zip("abc", operands, strict=False)))
+        if op in (ew.times, ew.over) and len(node.operands) == 3:  # see `masks.py`
+            template = f"{op.name}(a, b, used=c)"
+        tree = expression(template, **dict(zip("abc", operands, strict=False)))
+        if op is ew.add and node.result.type.dtype.kind == "f" and _is_negated(tree.right):
+            return expression("a - b", a=tree.left, b=tree.right.operand)
+        return _flattened(tree) if op is ew.times else tree
 
     def _cast(self, node: Node, x: Tree) -> Tree:
         template = "x.astype(dtype)" if node.result.type.shape else "dtype(x)"
@@ -162,6 +167,8 @@ class Speller:
             if node.result.type.dtype == FLOAT64 and any(isinstance(x, Var) for x in node.operands):
                 pairs = zip(node.operands, parts, strict=True)
                 parts = tuple(self.weak(x) if isinstance(x, Const) else part for x, part in pairs)
+        elif node.op is views.stack and not node.attrs["axis"] and all(map(_is_listed, parts)):
+            template, parts = "np.array(parts)", tuple(part.args[0] for part in parts)
         return expression(template, parts=list(parts), number=node.attrs["axis"])
 
     _stack = _concatenate
@@ -200,6 +207,25 @@ class Speller:
         return gast.Slice(bound(start, 0), bound(stop, extent), stride)
 
 
+def _is_negated(tree: Tree) -> bool:
+    is_minus = isinstance(tree, gast.UnaryOp) and isinstance(tree.op, gast.USub)
+    return is_minus and not isinstance(tree.operand, gast.Constant)
+
+
+def _flags(call: Tree) -> list[Any]:
+    return [getattr(keyword.value, "id", keyword) for keyword in call.keywords]
+
+
+def _flattened(times: Tree) -> Tree:
+    """`times(-times(d, a), b)` as `-times(d, a, b)`."""
+    first, *others = times.args
+    inner = first.operand if _is_negated(first) else first
+    if not syntax.is_call_of(inner, "times") or _flags(inner) != _flags(times):
+        return times
+    inner.args += others
+    return first
+
+
 def _factors(extent: Extent, atoms: Iterable[sizes.Atom]) -> tuple[Extent, Extent] | None:
     """Sizes are kept multiplied out, but `batch * (rows + 1)` is how a reader knows them."""
     for atom in reversed(list(atoms)):
@@ -210,6 +236,12 @@ def _factors(extent: Extent, atoms: Iterable[sizes.Atom]) -> tuple[Extent, Exten
             if rest == shift * slope:
                 return slope, sizes.of(atom) + shift
     return None
+
+
+def _is_listed(tree: Tree) -> bool:
+    """Whether it is `np.array([...])`, with no dtype."""
+    is_array = isinstance(tree, gast.Call) and getattr(tree.func, "attr", "") == "array"
+    return is_array and len(tree.args) == 1 and isinstance(tree.args[0], gast.List)
 
 
 def _is_long(atom: sizes.Apply) -> bool:

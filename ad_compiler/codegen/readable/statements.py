@@ -151,10 +151,12 @@ class Writer:
     def block(self, block: Block, targets: Sequence[Var] | None) -> list[Tree]:
         """Statements that end by assigning the results to `targets`, or by returning them."""
         outer, self.lines = self.lines, []
+        latest = None
         for position, node in enumerate(block.nodes):
-            if line_of(node.origin) != line_of(self.origin) in self.module.risky:
-                self._settle(everything=True)  # so that an error is under the right caption
-            self.origin, self.took_memory = node.origin, False
+            if node.origin and line_of(node.origin) != line_of(latest):
+                self.origin = latest
+                self._end_line()
+            self.origin, self.took_memory, latest = node.origin, False, node.origin or latest
             self.nodes, self.rest = block.nodes, block.nodes[position + 1 :]
             getattr(self, f"_{node.op.name}", self._pure)(node)
         pairs = [(t, r) for t, r in zip(targets or (), block.results, strict=False) if t is not r]
@@ -209,6 +211,12 @@ class Writer:
             if reads_memory or everything:
                 del self.waiting[var]
                 self.write(assign(name(var), tree))
+
+    def _end_line(self) -> None:
+        """What may fail, and each share of a gradient, stands under its own line's caption."""
+        is_risky = line_of(self.origin) in self.module.risky
+        for var in [x for x in self.waiting if is_risky or x.name.startswith(f"{OPTIONAL}d_")]:
+            self.write(assign(name(var), self.waiting.pop(var)[0]))
 
     def _pure(self, node: Node) -> None:
         var, self.took_memory = node.result, role_of(node.op) is Role.LOAD

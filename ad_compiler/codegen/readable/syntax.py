@@ -88,6 +88,10 @@ def is_comment(node: Tree) -> bool:
     return isinstance(node, gast.Expr) and isinstance(identifier, str) and identifier[0] == "#"
 
 
+def is_call_of(tree: Tree, function: str) -> bool:
+    return isinstance(tree, gast.Call) and getattr(tree.func, "id", None) == function
+
+
 def number(constant: Const) -> Tree:
     """A bare literal, which takes the dtype of the array that it meets."""
     value, dtype = constant.value, constant.type.dtype

@@ -106,16 +106,17 @@ def wrapped(line: str) -> list[str]:
         return list(_opened(text, margin))
     head, value, colon = (text[slice(*found.span(k))] for k in (1, 2, 3))
     is_one_bracket = len(_pieces(value)) == 1 and value[-1] in ")]"
-    opening = len(margin + head) + (_masked(value).find("(") + 1 if is_one_bracket else 1)
+    first = _masked(value).find("(") + 1
+    opening = len(margin + head) + (first if is_one_bracket and first else len(value.split()[0]))
     lines: list[str] = []
     if opening > WIDTH and head.endswith(" = ") and len(_pieces(head[:-3])) > 1:
         lines, head = [f"{margin}(", *_filled(head[:-3], margin + INDENT)], ") = "
     if len(margin + head + value + colon) <= WIDTH:
         return [*lines, margin + head + value + colon]
     if is_one_bracket and (lines or opening <= WIDTH):
-        first, *others = _opened(value + colon, margin)
-        if len(margin + head + first.lstrip()) <= WIDTH:
-            return [*lines, margin + head + first.lstrip(), *others]
+        start, *others = _opened(value + colon, margin)
+        if len(margin + head + start.lstrip()) <= WIDTH:
+            return [*lines, margin + head + start.lstrip(), *others]
     return [
         *lines,
         *_head_or_tail(f"{head}(", margin),

@@ -37,7 +37,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import INDEX, Type
+from ad_compiler.ir.types import FLOAT64, INDEX, TINY, Type
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.array import OPERATORS, Concrete, Kind
 from ad_compiler.tracer.facts import ENTRY_LIMIT, Facts
@@ -46,6 +46,7 @@ from ad_compiler.tracer.staging import Staged, checked_dtype, integer, kind_of
 # Until a second size is seen, every extent but an argument's first is a constant of the program.
 # So is a first extent up to this, like the 3 of a point in space, unless it is a batch size.
 SMALL_EXTENT = 16
+MOST_COORDINATES = 4
 
 # Parameters of the program must look older than all else, whenever they are discovered.
 _FIRST_SERIAL = -(2**40)
@@ -403,11 +404,12 @@ class Inputs:
         self, data: np.ndarray[Any, Any], array: Source, is_tensor: bool
     ) -> tuple[Extent, ...]:
         # A constant number of labels would make the batch size a constant too, through the loss.
-        is_labels = data.ndim == 1 and any(
-            len(data) == size or (is_tensor and data.dtype.kind in "iu" and len(data) % size == 0)
+        are_flat = is_tensor and data.ndim == 1 and data.dtype.kind in "iu"
+        is_batch = data.ndim > 0 and any(
+            len(data) % size == 0 if are_flat else len(data) == size
             for size in self._batch_sizes - {0}
         )
-        is_batch = is_labels or (is_tensor and data.ndim > 1)
+        is_batch |= is_tensor and data.ndim > 1
 
         def is_constant(axis: int, extent: int) -> bool:
             if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):
@@ -463,7 +465,12 @@ def _leaves(value: Any, depth: int = 2) -> Iterable[Any]:
 
 
 def _is_batch(value: Any) -> bool:
-    return isinstance(value, Concrete) and value.ndim > 1 and not value.is_parameter
+    """A matrix of float64 is taken for one only if it is neither square nor tiny."""
+    if isinstance(value, Concrete):
+        return value.ndim > 1 and not value.is_parameter
+    if type(value) is not np.ndarray or value.ndim < 2 or len(value) <= MOST_COORDINATES:
+        return False
+    return value.dtype != FLOAT64 or (value.size > TINY and len(value) not in value.shape[1:])
 
 
 def _is_mutable_key(key: Any) -> bool:

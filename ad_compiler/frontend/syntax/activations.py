@@ -71,6 +71,7 @@ def note_library_call(
     ):
         return
     call = Activation(name if name.isidentifier() else "", False, True)
+    call.start = min((var.serial for node in nodes for var in node.results), default=call.start)
     note_locals(call, dict(zip(_parameter_names(implementation), args, strict=False)) | kwargs)
     if name in _SPELT.split() and type(result) is Staged and result.kind is not Kind.TENSOR:
         texts = [*map(_argument, args), *(f"{key}={_argument(x)}" for key, x in kwargs.items())]

@@ -45,6 +45,7 @@ OPERATOR_NAMES = {
 }
 
 # What to write in place of syntax that is not compiled.
+_VAGUE_NAMES = ("x", "y", "input", "value", "item", "result", "gradient")
 _UNSUPPORTED = {
     gast.TryStar: ("`except*`", "Use `except`."),
     gast.ClassDef: ("a class definition", "Define the class outside the compiled function."),
@@ -157,7 +158,7 @@ class Evaluator:
             if not self.is_internal:
                 self.machine.named_by_user.add(var)
                 var.name = name
-            elif not var.name and name not in ("x", "input", "value", "item", "result"):
+            elif not var.name and name not in _VAGUE_NAMES:
                 var.name = name
 
     def test(self, node: Any) -> Any:

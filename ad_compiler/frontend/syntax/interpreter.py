@@ -28,6 +28,7 @@ from ad_compiler.frontend.syntax.statements import Executor
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import RECUR, RECURSIVE, Block, Var
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.tracer.staging import Staged
 
 # Importing the modules registers their forms.
 __all__ = ["Interpreter", "algorithms", "builtins", "queues", "utilities"]
@@ -143,7 +144,11 @@ class Interpreter(Machine):
                 "Append to a list instead.",
             )
         for name, value in zip(scoping.parameters(definition.node), arguments, strict=True):
-            if executor.is_internal:  # whose parameters would be poor names for the user's values
+            # A parameter would be a poor name for what its caller has computed.
+            is_computed = isinstance(value, Staged) and getattr(value.operand, "node", None)
+            if executor.is_internal or (
+                is_computed and caller and not caller.visible()[0].internal
+            ):
                 self.heap.set(variables, name.id, value)
             else:
                 executor.store(name.id, value)

@@ -57,7 +57,8 @@ _RULES = {
 
 def _advance(rule: str, from_input: Tensor, state: State, w_hh: Tensor, b_hh: Any) -> State:
     state = tuple(cast(part, from_input.dtype) for part in state)
-    return _RULES[rule].step(from_input, ops.dense(state[0], w_hh, b_hh), state)
+    from_hidden = named(ops.dense(state[0], w_hh, b_hh), "from_hidden")
+    return _RULES[rule].step(from_input, from_hidden, state)
 
 
 def _checked_input(x: Tensor, rank: int, size: int) -> Tensor:

@@ -31,6 +31,7 @@ class PendingCode(NamedTuple):
     imports: tuple[str, ...]
 
     def result(self) -> ObjectCode:
+        gc.collect(1)  # of what the compile has left, since this thread would only wait
         return ObjectCode(tuple(wait() for wait in self.images), self.exports, self.imports)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from ad_compiler.ir.types import FLOAT64, DType, accumulator_dtype
 from ad_compiler.library import arithmetic, shapes
+from ad_compiler.library.composites import composite
 from ad_compiler.library.conversion import arange, asarray, cast
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 from ad_compiler.tracer.array import Kind
@@ -32,6 +33,7 @@ def _high_bits(bits: Any, count: int) -> Any:
     return (bits >> (64 - count)) & (2**count - 1)
 
 
+@composite("hash_bits")
 def _hash(counters: Any) -> Any:
     bits = counters * _STEP
     for shift, multiplier in _ROUNDS:

@@ -94,7 +94,8 @@ class Cotangents:
             self.accumulate(var, share)
         else:
             share = share.astype(var.type.dtype)
-            self.sums[var] = self.sums[var] + share if var in self.sums else share
+            total = self.sums[var] + share if var in self.sums else share
+            self.sums[var] = total.named(OPTIONAL + cotangent_name(var))
 
     def accumulate(self, var: Any, share: Term, *indices: Operand) -> None:
         """Add to the place of `var`, or to those of its elements that `indices` pick."""
@@ -107,6 +108,7 @@ class Cotangents:
 
         def scatter_widely() -> None:
             total = memory.new.emit(builder, zeros(builder, Type(FLOAT64, place.type.shape)))
+            total.name = f"{cotangent_name(var)}_in_float64"
             scatter(total)
             memory.accumulate(
                 Term(builder, place), memory.read(Term(builder, total)).astype(FLOAT32)
@@ -121,6 +123,7 @@ class Cotangents:
             is_long = count > MOST_NARROW_TERMS and excess > 0  # type: ignore[operator]
             return scatter_widely() if is_long else scatter(place)
         is_long = ew.greater.emit(builder, as_operand(excess), Const(0, INT64))
+        is_long.name = "has_many_repeats"
         with builder.inside(Block()) as wide:
             scatter_widely()
         with builder.inside(Block()) as narrow:

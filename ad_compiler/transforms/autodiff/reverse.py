@@ -40,7 +40,7 @@ from ad_compiler.transforms.autodiff.sweep import Sweep
 from ad_compiler.transforms.autodiff.tapes import close_adjoint, needs_of
 from ad_compiler.transforms.autodiff.usage import Usage
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
-from ad_compiler.transforms.cleanup.names import bundle_name, name_values
+from ad_compiler.transforms.cleanup.names import bundle_names, name_values
 from ad_compiler.transforms.cleanup.simplify import simplify
 
 
@@ -85,6 +85,7 @@ class _Reverse(Sweep):
         checkpoints = Checkpoints(discards.activity, shadows, classes)
         super().__init__(discards, checkpoints, options.is_nested)
         self.options = options
+        self.bundles = bundle_names(discards.activity.body)
 
     def _adds_in_place(self, operand: Any, param: Var, body: Block) -> bool:
         """A reference always does. So does a part of an array that many calls take parts of."""
@@ -114,7 +115,7 @@ class _Reverse(Sweep):
             context.pairs[request] = _differentiated(context, request)
         pair = context.pairs[request]
         if len(pair.forward.body.results) > len(node.results):
-            node.results.append(Var(SEQUENCE, bundle_name(node)))
+            node.results.append(Var(SEQUENCE, self.bundles[node]))
             node.results[-1].node = node
         node.attrs = {"function": pair.forward}
         ends = [*node.operands, *node.results]
@@ -143,8 +144,15 @@ class _Reverse(Sweep):
         ]
 
 
-def _seed(result: Operand) -> Var:
-    return Var(type_of(result), derived_name(result, "d") or "d_result")
+def _seeds(results: Sequence[Operand]) -> list[Var]:
+    """The only result needs no better name than `d_result`."""
+    described = (
+        cotangent_name(x) if isinstance(x, Var) and len(results) > 1 else "d" for x in results
+    )
+    return [
+        Var(type_of(x), derived_name(x, "d") or (name if name != "d" else "d_result"))
+        for x, name in zip(results, described, strict=True)
+    ]
 
 
 def _differentiated(context: Context, request: _Request) -> _Pair:
@@ -156,11 +164,14 @@ def _differentiated(context: Context, request: _Request) -> _Pair:
     places = [Var(accumulator_type(params[k]), cotangent_name(params[k])) for k in request.in_place]
     shadows |= zip((params[k] for k in request.in_place), places, strict=True)
     reverse = _Reverse(discards, shadows, {param: param for param in params}, request.options)
-    seeds = [(results[k], _seed(results[k])) for k in context.outputs]
+    outputs = [results[k] for k in context.outputs]
+    seeds = list(zip(outputs, _seeds(outputs), strict=True))
     adjoint = Block([seed for _, seed in seeds])
     given: dict[Operand, list[Usage | None]] = {results[k]: [] for k in context.outputs}
     for k, (has_flags, *others) in request.usages:
-        flags = Var(Type(BOOL, type_of(results[k]).shape), "is_used")
+        flags = Var(
+            Type(BOOL, type_of(results[k]).shape), f"{dict(seeds)[results[k]].name[2:]}_is_used"
+        )
         adjoint.params += [flags] * has_flags
         given[results[k]].append(Usage(reverse.term(flags) if has_flags else None, *others))
     adjoint.params += places
@@ -186,6 +197,7 @@ def _differentiated(context: Context, request: _Request) -> _Pair:
     needs = _close_pair(body, adjoint, request.options.is_for_reader)
     name = context.function.name
     backward = Function(f"{name}_adjoint", _simplified(adjoint), is_adjoint=True)
+    backward.result_names = [cotangent_name(params[k]) for k in gradients]
     forward = Function(f"{name}_forward", remove_dead_code(body), adjoint=backward)
     return _Pair(forward, needs, gradients, usages)
 
@@ -215,7 +227,9 @@ def _close_pair(primal: Block, adjoint: Block, bundles_operands: bool) -> list[i
     taken = dict(zip(given.values(), twins(list(given), known), strict=True))
     unpacking = Builder()
     if plan.kept:
-        taken[len(ends)] = Var(SEQUENCE, "saved")
+        taken[len(ends)] = Var(
+            SEQUENCE, bundle := OPTIONAL * (len([*plan.kept, *extra]) == 1) + "saved"
+        )
         unpacking.add(
             memory.unbundle,
             [taken[len(ends)]],
@@ -223,7 +237,7 @@ def _close_pair(primal: Block, adjoint: Block, bundles_operands: bool) -> list[i
             [*_kept_twins(plan.kept, known), *twins(extra, {})],
         )
         primal.results.append(memory.bundle.emit(Builder(primal), *plan.kept, *extra, adjoint=None))
-        primal.results[-1].name = "saved"  # type: ignore[union-attr]
+        primal.results[-1].name = bundle  # type: ignore[union-attr]
     closed = close_adjoint(adjoint, plan, lambda var, _: known[var], known=known)
     closed.nodes[:0] = unpacking.block.nodes
     used = {*free_variables(closed)}
@@ -275,7 +289,7 @@ def reverse_mode(closed: Closed, attrs: dict[str, Any], options: Options) -> Fun
         discards = find_discards(activity, attrs.get("selective", False))
     reverse = _Reverse(discards, shadows, dict(zip(body.params, classes, strict=True)), options)
     results = [body.results[k] for k in outputs]
-    adjoint = Block(list(map(_seed, results)))
+    adjoint = Block(_seeds(results))
 
     def gradients() -> list[Operand]:
         cotangents, builder = reverse.cotangents, reverse.builder
@@ -299,4 +313,5 @@ def reverse_mode(closed: Closed, attrs: dict[str, Any], options: Options) -> Fun
     adjoint.params[:0] = parameters
     body.results += plan.kept
     backward = Function(f"{name}_adjoint", _simplified(adjoint), count, None, True, is_whole=True)
+    backward.result_names = list(map(cotangent_name, inputs))
     return Function(f"{name}_forward", remove_dead_code(body), count, backward, is_whole=True)

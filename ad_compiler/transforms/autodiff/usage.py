@@ -15,11 +15,13 @@ from typing import Any, NamedTuple
 from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.nodes import (
     CALL,
+    OPTIONAL,
     Block,
     Const,
     Node,
     Operand,
     Var,
+    label,
     mentioned,
     uses,
 )
@@ -94,11 +96,11 @@ def _is_positive(x: Any, is_strict: bool, depth: int = 0) -> bool:
 
     if op is ew.add and x.type.dtype.kind == "f":
         return any(holds(k, is_strict) and holds(1 - k, False) for k in (0, 1))
-    if op in (views.broadcast, *_MOVES):
+    if op in (views.broadcast, ew.sqrt, *_MOVES):
         return holds(0, is_strict)
     if is_strict or x.type.dtype.kind != "f":
         return False
-    if op in (ew.square, ew.absolute) or (op is ew.multiply and operands[0] is operands[1]):
+    if op in (ew.square, ew.absolute, ew.exp) or (op is ew.multiply and operands[0] is operands[1]):
         return True
     if op is ew.divide:
         return holds(0, False) and (holds(1, False) or is_mean(x.node))
@@ -108,7 +110,8 @@ def _is_positive(x: Any, is_strict: bool, depth: int = 0) -> bool:
 def needs_trace(node: Node, discards: Discards, is_nested: bool) -> bool:
     """For a node whose result may be discarded: whether a computed zero may meet a slope of inf."""
     if not is_steep(node):
-        return has_pole(node) and node.result in discards.saturated
+        is_off_pole = node.op in (ew.divide, ew.log) and _is_positive(node.operands[-1], True)
+        return has_pole(node) and node.result in discards.saturated and not is_off_pole
     if node.op in (ew.sqrt, ew.power) and _is_positive(node.operands[0], is_strict=True):
         return False
     return is_nested or not (is_length(node) or node.result in discards.lengths)
@@ -171,9 +174,9 @@ class _Tracer:
 
     @staticmethod
     def _joined(parts: Sequence[Usage]) -> Usage:
-        flags: Any = [part.flags for part in parts]
+        flags: Any = {part.flags and part.flags.operand: part.flags for part in parts}
         return Usage(
-            None if None in flags else functools.reduce(ew.bitwise_or, flags),
+            None if None in flags else functools.reduce(ew.bitwise_or, flags.values()),
             all(part.is_exact for part in parts),
             any(part.is_scaled for part in parts),
         )
@@ -256,6 +259,8 @@ class Uses(_Tracer):
                 found = Usage(is_present(self.cotangents[var]), is_exact=False)
             else:
                 found = None
+            if found and found.flags:
+                found.flags.named(f"{OPTIONAL}{label(var).lstrip(OPTIONAL)}_is_used")
             self._known[var] = found
         return self._known[var]
 

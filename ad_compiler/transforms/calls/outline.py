@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir import switches
 from ad_compiler.ir.builder import Rewriter, with_extents
-from ad_compiler.ir.fingerprint import Describer
 from ad_compiler.ir.flow import Aliases, is_memory, open_recursions
 from ad_compiler.ir.nodes import (
     CALL,
@@ -27,6 +26,7 @@ from ad_compiler.ir.nodes import (
     RECURSIVE,
     VJP,
     Block,
+    Const,
     Function,
     Node,
     Var,
@@ -40,13 +40,15 @@ from ad_compiler.ir.types import INDEX, is_differentiable
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, is_view, role_of
 from ad_compiler.transforms.autodiff.cotangents import accumulator_type
-from ad_compiler.transforms.cleanup.names import name_values
+from ad_compiler.transforms.calls.arguments import hoist_arguments
+from ad_compiler.transforms.calls.constants import Skeleton, Slot, Variants
+from ad_compiler.transforms.cleanup.names import common_start, name_values
 from ad_compiler.transforms.cleanup.simplify import simplify
 from ad_compiler.transforms.memory.lists import lists_to_arrays
 
 # Fewer operations than these read better where they are used.
 SMALLEST_LAYER = 2
-SMALLEST_HELPER = 8
+SMALLEST_HELPER = 6
 MOST_REMEMBERED = 1024
 
 _functions: collections.OrderedDict[Hashable, Function] = collections.OrderedDict()
@@ -60,12 +62,13 @@ class _Entry(NamedTuple):
     position: int
 
 
-def _operations(nodes: Sequence[Node]) -> int:
+def _is_small(nodes: Sequence[Node], call: Activation) -> bool:
     inner = (node for node in Block(nodes=list(nodes)).walk() if node.op is not memory.check)
-    return sum(
+    operations = sum(
         SMALLEST_HELPER // 2 if node.op is LOOP else role_of(node.op) is not Role.VIEW
         for node in inner
     )
+    return operations < (SMALLEST_LAYER if call.is_layer else SMALLEST_HELPER)
 
 
 def _relative(origin: Origin | None, call: Activation) -> Origin | None:
@@ -77,9 +80,14 @@ def _relative(origin: Origin | None, call: Activation) -> Origin | None:
 
 
 class _Body(Rewriter):
-    def __init__(self, call: Activation) -> None:
+    def __init__(self, call: Activation, passed: dict[Slot, Const]) -> None:
         super().__init__()
         self.call = call
+        self.numbers = {slot: Var(x.type, "constant") for slot, x in passed.items()}
+
+    def visit(self, node: Node) -> None:
+        copy = self.copy(node)
+        copy.operands = [self.numbers.get((node, k), x) for k, x in enumerate(copy.operands)]
 
     def origin_of(self, node: Node) -> Origin | None:
         return _relative(node.origin, self.call)
@@ -92,9 +100,8 @@ def _own_names(variables: Sequence[Var], params: Sequence[Var]) -> list[str]:
     """
     weights = [f"_{var.name}" for var in params if var.is_input and var not in variables]
     paths = [functools.reduce(str.removesuffix, weights, x.name).split("_") for x in variables]
-    levels = zip(*(path[:-1] for path in paths), strict=False)
-    shared = len(list(itertools.takewhile(lambda words: len(set(words)) == 1, levels)))
-    names = ["_".join(path[shared:]) for path in paths]
+    prefix = "".join(f"{word}_" for word in common_start(paths))
+    names = ["_".join(path).removeprefix(prefix) for path in paths]
     bare = [name.lstrip("0123456789_") for name in names]
     if len(set(bare)) == len(bare):
         return bare
@@ -131,7 +138,10 @@ def _spelling(block: Block, call: Activation) -> str:
     return call.spelling.format(**places)
 
 
-def _function(block: Block, call: Activation) -> Function:
+def _function(
+    block: Block, call: Activation, variants: dict[Hashable, Variants]
+) -> tuple[Function, list[Const]]:
+    """And the numbers that it takes after the block's parameters."""
     origins: dict[int, Hashable] = {}
 
     def other(item: Any) -> Hashable:
@@ -140,9 +150,14 @@ def _function(block: Block, call: Activation) -> Function:
         return origins.get(id(item), item)
 
     spelling = _spelling(block, call)
-    key = call.name, spelling, switches.optimizes(), Describer(other).block(block)
+    shape = call.name, spelling, switches.optimizes(), (skeleton := Skeleton(other)).block(block)
+    slots, constants = list(skeleton.constants), list(skeleton.constants.values())
+    positions = variants[shape].arguments(skeleton.constants) if constants and not spelling else []
+    passed = {slots[k]: constants[k] for k in positions}
+    key = shape, tuple([None if slot in passed else x for slot, x in skeleton.constants.items()])
     if (function := _functions.pop(key, None)) is None:
-        body = _Body(call).region(block)
+        body = (copier := _Body(call, passed)).region(block)
+        body.params += copier.numbers.values()
         _rename(body, call)
         simple = lists_to_arrays(simplify(body))
         extents = mentioned([type_of(result).shape for result in simple.results])
@@ -152,7 +167,7 @@ def _function(block: Block, call: Activation) -> Function:
     _functions[key] = function
     if len(_functions) > MOST_REMEMBERED:
         _functions.popitem(last=False)
-    return function
+    return function, list(passed.values())
 
 
 class _Outliner:
@@ -161,6 +176,10 @@ class _Outliner:
         self.loops = 0  # around the cursor
         self._chains: dict[int, tuple[Activation, ...]] = {}
         self.uses = functools.cache(uses)
+        # A reader prefers the numbers themselves, for as long as that means few functions.
+        self.variants: dict[Hashable, Variants] = collections.defaultdict(
+            lambda: Variants(most_literal=1 + is_for_reader)
+        )
 
     def _calls(self, origin: Origin | None) -> tuple[Activation, ...]:
         if origin is None:
@@ -205,14 +224,26 @@ class _Outliner:
                 yield from (entry.node for entry in run)
                 continue
             call, nodes = run[0].calls[depth], list(self._grouped(run, depth + 1, last_use))
-            is_small = _operations(nodes) < (SMALLEST_LAYER if call.is_layer else SMALLEST_HELPER)
+            chain = run[0].node.origin.chain()  # type: ignore[union-attr]
+            site = next(origin.caller for origin in chain if origin.activation is call)
+            if call.name and self.is_for_reader and not _is_small(nodes, call):
+                yield from self._arguments(body := Block(nodes=nodes), call, site)
+                nodes = body.nodes
+            is_small = _is_small(nodes, call)
             if call.name and (not is_small or (call.spelling and self.is_for_reader)):
-                chain = run[0].node.origin.chain()  # type: ignore[union-attr]
-                site = next(origin.caller for origin in chain if origin.activation is call)
                 own = (var for node in nodes for var in node.results)
                 escaping = {var for var in own if last_use.get(var, -1) > run[-1].position}
                 nodes = self._as_call(nodes, escaping, call, site, is_small) or nodes
             yield from nodes
+
+    def _arguments(self, body: Block, call: Activation, site: Origin | None) -> list[Node]:
+        changed = set().union(*map(self.aliases.stores, body.nodes))
+        before = hoist_arguments(
+            body, call.start, site, lambda x: self.aliases.find(x) not in changed
+        )
+        if before:
+            self.uses.cache_clear()
+        return before
 
     def _shared_reads(self, nodes: list[Node], escaping: set[Var]) -> list[Node]:
         """An array that is never written again is read once, by the first call that needs it."""
@@ -264,10 +295,11 @@ class _Outliner:
         block.results = [contents[var].result if var in values else var for var in results]
         if is_small and not _spelling(block, call):
             return None
-        attrs = {"function": _function(block, call)}
-        if not _keeps_references_apart(attrs["function"]):
+        function, numbers = _function(block, call, self.variants)
+        if not _keeps_references_apart(function):
             return None
-        made = Node(CALL, list(params), attrs, [values.get(x, x) for x in results], [], site)
+        attrs = {"function": function}
+        made = Node(CALL, [*params, *numbers], attrs, [values.get(x, x) for x in results], [], site)
         for result in made.results if call.is_internal else ():  # its names mean nothing outside
             result.name = "" if result.name == call.names.get(result.ancestor) else result.name
         after = [Node(memory.new, [x], {}, [var], [], site) for var, x in values.items()]

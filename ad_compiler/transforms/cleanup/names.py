@@ -8,7 +8,7 @@ differentiation, so that a forward function and its adjoint agree, and again aft
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -18,6 +18,7 @@ from ad_compiler.ir.nodes import (
     CALL,
     IF,
     OPTIONAL,
+    PULLBACK,
     Block,
     Const,
     Node,
@@ -71,6 +72,7 @@ _ROLES = {
         "solve": ("matrix", "rhs"),
     },
 }
+_NO_LAYERS = "weight", "bias", "random"  # how a caller's own state and the generator's begin
 _NUMBERS = {0: "zero", 1: "one", 2: "two", 0.5: "half"}
 _DTYPE_KINDS = {"f": "float", "i": "int", "u": "int", "b": "bool"}
 
@@ -106,13 +108,20 @@ def _part(node: Node) -> str:
     )
 
 
+def common_start(paths: Sequence[Sequence[str]]) -> list[str]:
+    """Of a Cell's Parameters. The few that it shares with others, as a mask, do not count."""
+    firsts = Counter(path[0] for path in paths if len(path) > 1)
+    own = [path[:-1] for path in paths if 2 * firsts[path[0]] > len(paths) and len(path) > 1]
+    levels = zip(*own, strict=False)
+    return [words[0] for words in itertools.takewhile(lambda x: len(set(x)) == 1, levels)]
+
+
 def _layer(call: Node) -> str:
     """What a caller calls a Cell: the start that the names of its Parameters share."""
     inputs = (x for x in call.operands if isinstance(x, Var) and x.is_input)
     held = [x.name.split("_") for x in inputs if x.type != INDEX]
     held = held[-1:] if len(held) == 2 and held[0][0] != held[1][0] else held[len(held) > 2 :]
-    levels = zip(*(path[:-1] for path in held), strict=False)
-    shared = [words[0] for words in itertools.takewhile(lambda x: len(set(x)) == 1, levels)]
+    shared = common_start([path for path in held if path[0] not in _NO_LAYERS])
     function = call.attrs["function"]
     return (
         "_".join(shared) if shared and function.is_layer else function.name.removesuffix("_forward")
@@ -170,6 +179,13 @@ def _later_result(call: Node, var: Var) -> str:
     return inner and f"{_layer(call)}_{inner}"
 
 
+def _joined(branch: Node, var: Var) -> str:
+    """The name that both arms give a result."""
+    arms = (region.results[branch.results.index(var)] for region in branch.regions)
+    first, second = (getattr(x, "name", "") for x in arms)
+    return first if first == second else ""
+
+
 class _Namer:
     def __init__(self, body: Block, is_adjoint: bool) -> None:
         self.is_adjoint = is_adjoint
@@ -220,10 +236,13 @@ class _Namer:
             )
         elif var.node is not None and self._target(var) == "result":
             return "d_result" if is_cotangent else "result"
-        return "d_" * is_cotangent + f"{self._target(var).removeprefix('d_')}_{role}"
+        is_slope = self.is_adjoint and not is_cotangent
+        target = "slope" if is_slope else self._target(var).removeprefix("d_")
+        return "d_" * is_cotangent + f"{target}_{role}"
 
     def name(self, node: Node) -> None:
-        cotangent = _cotangent_among(node) if self.is_adjoint else ""
+        makers = (x.node.op for x in mentioned(node.operands) if x.node)
+        cotangent = _cotangent_among(node) if self.is_adjoint or PULLBACK in makers else ""
         for var in node.results:
             if var.name or not (var.type.is_value or var.type.is_reference):
                 continue
@@ -231,32 +250,28 @@ class _Namer:
             name = name or (_later_result(node, var) if node.op is CALL else "")
             if cotangent and node.op in (ew.multiply, ew.times, ew.divide, ew.over, ew.negative):
                 name = f"{cotangent.removesuffix('_scaled')}_scaled"
+            elif cotangent and node.op in (ew.add, ew.subtract):
+                name = f"{cotangent.removesuffix('_sum')}_sum"
             is_plain = node.op is CALL or all(
                 x.name[:1] not in OPTIONAL for x in mentioned(node.operands)
             )
             is_long = len(name) > (
                 LONGEST_OF_GIVEN_NAMES if is_plain else LONGEST_NAME + 6 * bool(cotangent)
             )
-            if not name or is_long or (cotangent and not name.startswith("d_")):
+            if (
+                not name
+                or (is_long and not name.endswith("_scaled"))
+                or (cotangent and not name.startswith("d_"))
+            ):
                 name = self._role(var, bool(cotangent))
                 self.vague.add(var)
             # Most of an adjoint's values are never printed, so their numbers would have gaps.
             is_unprinted = self.is_adjoint or (role_of(node.op) is Role.VIEW and is_memory(var))
-            var.name = OPTIONAL + (name if is_unprinted or name == "result" else self.unique(name))
-
-    def may_be_saved(self, var: Var) -> bool:
-        """Unless only calls and sums use it, its adjoint may need it under its name."""
-        nodes = [*self.users[var], *[var.node] * (var.node is not None)]
-        linear = (
-            CALL,
-            ew.add,
-            ew.subtract,
-            memory.new,
-            memory.read,
-            memory.write,
-            memory.accumulate,
-        )
-        return not all(x.op in linear or role_of(x.op) is Role.VIEW for x in nodes)  # type: ignore[union-attr]
+            var.name = OPTIONAL + (
+                name
+                if is_unprinted or (name == "result" and not self.users[var])
+                else self.unique(name)
+            )
 
 
 def _own(block: Block) -> Sequence[Var]:
@@ -264,16 +279,19 @@ def _own(block: Block) -> Sequence[Var]:
 
 
 def _tell_apart(body: Block, namer: _Namer) -> None:
-    """A name of the user's that stands for several values is numbered, if an adjoint needs two."""
+    """A name of the user's that stands for several values is numbered."""
     versions = Partition()
     for source, target, *_ in transfers(body):
-        if isinstance(source, Var) and source.name == target.name:
+        is_choice = source in body.params and target.node is not None and target.node.op is IF
+        if isinstance(source, Var) and source.name == target.name and not is_choice:
             versions.union(source.ancestor, target.ancestor)
     for node in body.walk():  # an array, what it starts as and what is read from it
         first, others = next(iter(node.operands), None), node.operands[1:]
         if not isinstance(first, Var):
             continue
-        if node.op in (memory.new, memory.read) and first.name == node.result.name:
+        if node.op is memory.read and first.is_input and not first.type.shape:
+            node.result.name = first.name and f"{OPTIONAL}old_{first.name.lstrip(OPTIONAL)}"
+        elif node.op in (memory.new, memory.read) and first.name == node.result.name:
             versions.union(first.ancestor, node.result.ancestor)
         elif node.op is memory.write and len(others) == 1 and _text(others[0]) == first.name != "":
             others[0].name = f"new_{first.name}"  # type: ignore[union-attr]
@@ -291,12 +309,15 @@ def _tell_apart(body: Block, namer: _Namer) -> None:
         key = versions.find(var.ancestor), var.name
         if key not in chosen:
             chosen[key] = namer.unique(var.name) if var.name in is_held else var.name
-        is_held.update([var.name] * namer.may_be_saved(var))
+        is_held.add(var.name)
         var.name = chosen[key]
 
 
 def name_values(body: Block, is_adjoint: bool = False) -> Block:
     """In place, before differentiation unless it `is_adjoint`."""
+    for branch in reversed([node for node in body.walk() if node.op is IF and not is_adjoint]):
+        for var in (var for var in branch.results if var.name in ("", "result")):
+            var.name = _joined(branch, var) or var.name
     namer = _Namer(body, is_adjoint)
     if not is_adjoint:
         _tell_apart(body, namer)
@@ -305,5 +326,11 @@ def name_values(body: Block, is_adjoint: bool = False) -> Block:
     return body
 
 
-def bundle_name(call: Node) -> str:
-    return f"{_layer(call)}_saved"
+def bundle_names(body: Block) -> dict[Node, str]:
+    """For what each call saves."""
+    counts: Counter[str] = Counter()
+    names = {}
+    for call in (node for node in body.walk() if node.op is CALL):
+        counts[name := f"{_layer(call)}_saved"] += 1
+        names[call] = name if counts[name] == 1 else f"{name}_{counts[name]}"
+    return names

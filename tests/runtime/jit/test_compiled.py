@@ -289,3 +289,12 @@ def test_copies_of_compiled_functions(duplicate):
         expected = function(x)
         assert_allclose(duplicate(function)(x), expected)
     assert duplicate(decorated) is decorated
+
+
+@pytest.mark.parametrize("convert", [np.asarray, ad.Tensor, lambda x: x.astype(np.float64)])
+def test_a_short_last_batch_costs_no_compile(convert, python_backend):
+    loss = ad.compile(lambda batch: ((batch["x"].sum(1) - batch["y"]) ** 2).mean())
+    for size in (8, 8, 3, 1):
+        x, y = np.ones((size, 10), np.float32), np.zeros(size, np.float32)
+        assert float(loss({"x": convert(x), "y": convert(y)})) == 100
+    assert ad.cache_info(loss).signatures == 1

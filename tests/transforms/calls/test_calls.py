@@ -112,3 +112,42 @@ def test_an_error_names_the_call_that_failed(backend, every_repeat_is_kept):
     assert "entropy_forward" in callees(gradient, (0.1, 0.2, 0.3), Calls.REPEATED)
     with pytest.raises(ValueError, match=r"in entropy\n.*\n.*second = entropy\(b\)"):
         gradient(0.1, 2.0, 0.3)
+
+
+class Damped(ad.nn.Cell):
+    def __init__(self, rate):
+        super().__init__()
+        self.rate, self.dense = rate, ad.nn.Dense(10, 10)
+
+    def construct(self, x):
+        return x + ad.ops.tanh(self.dense(x)) / (1 - self.rate) - self.rate
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_blocks_that_differ_in_a_number_share_a_pair(backend, every_repeat_is_kept):
+    ad.set_seed(0)
+    net, x = ad.nn.SequentialCell([Damped(k / 20) for k in range(12)]), batch(3, 10)[0]
+    gradient = ad.value_and_grad(ad.compile(lambda x: net(x).sum(), backend=backend))
+    assert len(callees(gradient, (x,), Calls.ALL)["damped_adjoint"]) <= 4
+    np.testing.assert_allclose(gradient(x)[0].item(), net(x).sum().item(), rtol=1e-4)
+    ad.check_grad(net, x)
+
+
+def flux(cell):
+    speed = cell[1] / cell[0]
+    pressure = 0.4 * (cell[2] - 0.5 * cell[0] * speed**2)
+    return np.array([cell[1], cell[1] * speed + pressure, speed * (cell[2] + pressure)])
+
+
+def advanced(cells):
+    cells = cells.copy()
+    for i in range(len(cells) - 1):
+        cells[i] -= 0.1 * (flux(cells[i + 1]) - flux(cells[i]))
+    return np.sum(cells**2)
+
+
+def test_a_helper_is_given_the_row_that_its_caller_wrote():
+    cells = 1 + np.random.default_rng(0).random((6, 3))
+    forward = ad.source(advanced, cells).forward
+    assert forward.count("def flux") == 1 and "def flux_forward(cell):" in forward
+    ad.check_grad(ad.compile(advanced, backend="python"), cells)
