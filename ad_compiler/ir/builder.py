@@ -32,7 +32,7 @@ def substitute(item: Any, mapping: Mapping[Var, Operand]) -> Any:
         if mapping.keys().isdisjoint(item.symbols):
             return item
         return sizes.substitute(item, lambda v: as_extent(mapping[v]) if v in mapping else None)
-    if isinstance(item, tuple) and any(mentioned(item)):
+    if isinstance(item, tuple) and item and any(mentioned(item)):
         parts = [substitute(part, mapping) for part in item]
         return type(item)(*parts) if hasattr(item, "_fields") else tuple(parts)
     return item
@@ -117,9 +117,11 @@ class Rewriter:
         return operand
 
     def operands(self, operands: Sequence[Operand]) -> list[Operand]:
-        return [self.operand(operand) for operand in operands]
+        return list(map(self.operand, operands))
 
     def attrs(self, node: Node) -> dict[str, Any]:
+        if not node.attrs:
+            return {}
         return {key: substitute(value, self.mapping) for key, value in node.attrs.items()}
 
     def bind(self, variables: Sequence[Var], operands: Sequence[Operand]) -> None:

@@ -22,6 +22,7 @@ from ad_compiler.ir.nodes import (
     Var,
     type_of,
 )
+from ad_compiler.ir.types import Storage
 
 
 class Transfer(NamedTuple):
@@ -37,7 +38,7 @@ def transfers(block: Block, recursions: tuple[Node, ...] = ()) -> Iterator[Trans
     def pairs(sources: Sequence[Operand], targets: Sequence[Var], late: bool) -> Iterator[Transfer]:
         return (Transfer(*pair, node, late) for pair in zip(sources, targets, strict=False))
 
-    for node in block.nodes:
+    for node in (node for node in block.nodes if node.regions or node.op is RECUR):
         if node.op is LOOP:
             carried = node.regions[0].params[1:]
             yield from pairs(node.operands, carried, False)
@@ -86,7 +87,7 @@ class Partition:
 
 
 def is_memory(operand: Operand) -> bool:
-    return not type_of(operand).is_value
+    return type(operand) is Var and operand.type.storage is not Storage.VALUE
 
 
 class Aliases(Partition):
@@ -103,18 +104,23 @@ class Aliases(Partition):
         self._recursions: dict[Any, list[Node]] = {}
         self.crossing: list[Var] = []  # what crosses a border or is kept in a sequence
         inner: set[Var] = set()
+        used: list[Any] = list(filter(is_memory, (*block.params, *block.results)))
         for node in block.walk():
-            inner.update(node.results, *(region.params for region in node.regions))
-            self._visit(node)
-        for source, target, *_ in transfers(block):
+            inner.update(node.results)
+            for region in node.regions:
+                inner.update(region.params)
+            given = [*filter(is_memory, node.operands)]
+            if given or node.regions or any(map(is_memory, node.results)):
+                used += given
+                self._visit(node)
+        for source, target, _, _ in transfers(block):
             if is_memory(target) and isinstance(source, Var):
                 self.union(source, target)
                 self.crossing.append(source)
-        used = (*block.params, *block.results, *(x for node in block.walk() for x in node.operands))
-        self.outer = [v for v in dict.fromkeys(used) if is_memory(v) and v not in inner]
+        self.outer = [var for var in dict.fromkeys(used) if var not in inner]
         first: dict[Hashable, Any] = {}
         for var in self.outer if outside else ():
-            self.union(first.setdefault(outside(var), var), var)  # type: ignore[misc, arg-type]
+            self.union(first.setdefault(outside(var), var), var)  # type: ignore[misc]
         for var in self.outer:
             self._absorb_slots(var)
 

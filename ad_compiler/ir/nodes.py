@@ -13,7 +13,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Extent, Size
-from ad_compiler.ir.types import INDEX, INT64, DType, Type
+from ad_compiler.ir.types import FLOAT64, INDEX, INT64, DType, Type
 
 # Starts the name of a variable that readable source should show only if it needs one.
 OPTIONAL = "?"
@@ -60,22 +60,24 @@ def label(var: Var) -> str:
 class Const:
     """A scalar, already rounded to its dtype."""
 
-    __slots__ = ("type", "value")
+    __slots__ = ("_text", "type", "value")
 
     def __init__(self, value: Any, dtype: DType) -> None:
-        with np.errstate(all="ignore"):
-            self.value = np.asarray(value).astype(dtype).item()
-        self.type = Type(dtype)
+        if not (type(value) is float and dtype == FLOAT64):
+            with np.errstate(all="ignore"):
+                value = np.asarray(value).astype(dtype).item()
+        self.value, self.type = value, Type(dtype)
+        self._text = f"{value!r}:{dtype.char}"
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        return hash(self._text)
 
     def __eq__(self, other: object) -> bool:
         # By text, so that NaN equals itself and 0.0 differs from -0.0.
-        return isinstance(other, Const) and repr(self) == repr(other)
+        return isinstance(other, Const) and self._text == other._text
 
     def __repr__(self) -> str:
-        return f"{self.value!r}:{self.type.dtype.char}"
+        return self._text
 
 
 # A Size operand is index arithmetic that needs no node of its own.
@@ -83,7 +85,7 @@ Operand: TypeAlias = Var | Const | Size
 
 
 def type_of(operand: Operand) -> Type:
-    return INDEX if isinstance(operand, Size) else operand.type
+    return INDEX if type(operand) is Size else operand.type  # type: ignore[union-attr]
 
 
 def as_extent(operand: Operand) -> Extent:
@@ -250,7 +252,7 @@ def _gather(items: Any, found: list[Var]) -> list[Var]:
             found.append(item)
         elif kind is Size:
             found += item.symbols
-        elif kind is not int and isinstance(item, (tuple, list)):
+        elif kind is not Const and kind is not int and isinstance(item, (tuple, list)):
             _gather(item, found)
     return found
 
@@ -261,9 +263,10 @@ def direct_uses(node: Node, extents: bool = True) -> Iterator[Var]:
     if node.attrs:
         _gather(node.attrs.values(), found)
     for item in (*node.operands, *node.results) if extents else ():
-        for extent in item.type.shape if type(item) is Var else ():
-            if type(extent) is Size:
-                found += [var for var in extent.symbols if var.node is not node]
+        if type(item) is Var and item.type.shape:
+            for extent in item.type.shape:
+                if type(extent) is Size:
+                    found += [var for var in extent.symbols if var.node is not node]
     return iter(found)
 
 

@@ -45,6 +45,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def _infer(predicate: bool, flags: int) -> Callable[..., Type]:
     def infer(*types: Type) -> Type:
+        if types[0].is_scalar and not predicate and types.count(types[0]) == len(types):
+            return types[0]
         assert len({t.dtype for t in types[flags:]}) == 1, f"dtypes differ: {types}"
         shape = broadcast_shapes(*(t.shape for t in types))
         return Type(BOOL if predicate else types[-1].dtype, shape)

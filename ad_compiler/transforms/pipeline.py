@@ -15,7 +15,7 @@ from ad_compiler.transforms.autodiff.saturation import choose_slopes
 from ad_compiler.transforms.calls.policy import Calls, choose_calls
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.cleanup.inline import Inliner, is_whole_call
-from ad_compiler.transforms.cleanup.names import name_values
+from ad_compiler.transforms.cleanup.names import name_values, unname_views
 from ad_compiler.transforms.cleanup.simplify import simplify
 from ad_compiler.transforms.memory.lists import lists_to_arrays, tapes_to_arrays
 from ad_compiler.transforms.memory.references import resolve_references
@@ -45,6 +45,7 @@ def differentiated(body: Block, calls: Calls) -> Block:
     """From the frontend's IR to calls of forward functions and adjoints."""
     choose = functools.partial(choose_calls, wanted=calls)
     derive = functools.partial(expand, is_for_reader=calls is Calls.ALL)
+    body = body if calls is Calls.ALL else unname_views(body)
     body = _run(body, remove_dead_code, resolve_references, choose, simplify, choose_slopes)
     body = _run(body, lists_to_arrays, complete_kinks, *[name_values] * (calls is Calls.ALL))
     return _run(body, derive, remove_markers, remove_dead_code)

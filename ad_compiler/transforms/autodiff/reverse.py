@@ -196,7 +196,7 @@ def _differentiated(context: Context, request: _Request) -> _Pair:
     reverse.sweep(body, adjoint, seeds, ending, given)
     needs = _close_pair(body, adjoint, request.options.is_for_reader)
     name = context.function.name
-    backward = Function(f"{name}_adjoint", _simplified(adjoint), is_adjoint=True)
+    backward = Function(f"{name}_adjoint", _simplified(adjoint, request.options), is_adjoint=True)
     backward.result_names = [cotangent_name(params[k]) for k in gradients]
     forward = Function(f"{name}_forward", remove_dead_code(body), adjoint=backward)
     return _Pair(forward, needs, gradients, usages)
@@ -256,9 +256,10 @@ def _kept_twins(kept: Sequence[Var], mapping: dict[Var, Operand]) -> list[Var]:
     return fresh
 
 
-def _simplified(adjoint: Block) -> Block:
+def _simplified(adjoint: Block, options: Options) -> Block:
     """Any two parameters of an adjoint may alias."""
-    return name_values(simplify(simplify(adjoint, lambda _: None), lambda _: None), is_adjoint=True)
+    adjoint = simplify(simplify(adjoint, lambda _: None), lambda _: None)
+    return name_values(adjoint, is_adjoint=True) if options.is_for_reader else adjoint
 
 
 def reverse_mode(closed: Closed, attrs: dict[str, Any], options: Options) -> Function:
@@ -312,6 +313,8 @@ def reverse_mode(closed: Closed, attrs: dict[str, Any], options: Options) -> Fun
     adjoint = close_adjoint(adjoint, plan, lambda var, *_: saved[var], known=saved)
     adjoint.params[:0] = parameters
     body.results += plan.kept
-    backward = Function(f"{name}_adjoint", _simplified(adjoint), count, None, True, is_whole=True)
+    backward = Function(
+        f"{name}_adjoint", _simplified(adjoint, options), count, None, True, is_whole=True
+    )
     backward.result_names = list(map(cotangent_name, inputs))
     return Function(f"{name}_forward", remove_dead_code(body), count, backward, is_whole=True)

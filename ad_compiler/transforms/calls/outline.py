@@ -139,7 +139,7 @@ def _spelling(block: Block, call: Activation) -> str:
 
 
 def _function(
-    block: Block, call: Activation, variants: dict[Hashable, Variants]
+    block: Block, call: Activation, variants: dict[Hashable, Variants], is_for_reader: bool
 ) -> tuple[Function, list[Const]]:
     """And the numbers that it takes after the block's parameters."""
     origins: dict[int, Hashable] = {}
@@ -154,15 +154,21 @@ def _function(
     slots, constants = list(skeleton.constants), list(skeleton.constants.values())
     positions = variants[shape].arguments(skeleton.constants) if constants and not spelling else []
     passed = {slots[k]: constants[k] for k in positions}
-    key = shape, tuple([None if slot in passed else x for slot, x in skeleton.constants.items()])
+    key = (
+        shape,
+        is_for_reader,
+        tuple([None if slot in passed else x for slot, x in skeleton.constants.items()]),
+    )
     if (function := _functions.pop(key, None)) is None:
         body = (copier := _Body(call, passed)).region(block)
         body.params += copier.numbers.values()
-        _rename(body, call)
+        if is_for_reader:
+            _rename(body, call)
         simple = lists_to_arrays(simplify(body))
         extents = mentioned([type_of(result).shape for result in simple.results])
         can_name_them = set(extents) <= {*simple.params, *simple.results}
-        body = name_values(simple if can_name_them else body)
+        body = simple if can_name_them else body
+        body = name_values(body) if is_for_reader else body
         function = Function(call.name, body, is_layer=call.is_layer, spelling=spelling)
     _functions[key] = function
     if len(_functions) > MOST_REMEMBERED:
@@ -295,7 +301,7 @@ class _Outliner:
         block.results = [contents[var].result if var in values else var for var in results]
         if is_small and not _spelling(block, call):
             return None
-        function, numbers = _function(block, call, self.variants)
+        function, numbers = _function(block, call, self.variants, self.is_for_reader)
         if not _keeps_references_apart(function):
             return None
         attrs = {"function": function}

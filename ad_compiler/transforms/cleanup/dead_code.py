@@ -66,7 +66,10 @@ class _Marker:
             return map(self._memory, self.aliases.slots(item[0]).values())
         owner = [self.parent[item]] if item in self.parent else []
         if isinstance(item, Var):
-            return [*mentioned(item.type.shape), *([item.node] if item.node else owner)]
+            maker = [item.node] if item.node else owner
+            return [*mentioned(item.type.shape), *maker] if item.type.shape else maker
+        if role_of(item.op) is Role.PURE:
+            return [*owner, *direct_uses(item)]
         if item.op not in _TRANSPARENT:
             reads = role_of(item.op) in (Role.LOAD, None)
             memory = [self._memory(x) for x in item.operands if reads and is_memory(x)]

@@ -326,6 +326,14 @@ def name_values(body: Block, is_adjoint: bool = False) -> Block:
     return body
 
 
+def unname_views(body: Block) -> Block:
+    """In place, for native code. A view with a name is not merged with the views of it."""
+    for node in body.walk():
+        if node.op is views.index:
+            node.result.name = ""
+    return body
+
+
 def bundle_names(body: Block) -> dict[Node, str]:
     """For what each call saves."""
     counts: Counter[str] = Counter()

@@ -165,8 +165,9 @@ class _Simplifier(Rewriter):
             if key in scope.computed:
                 return scope.computed[key]
         level = self._outermost_level(op, operands, attrs)
-        with self.builder.inside(self.scopes[level].block):
-            result = op.emit(self.builder, *operands, **attrs)
+        here, self.builder.block = self.builder.block, self.scopes[level].block
+        result = op.emit(self.builder, *operands, **attrs)
+        self.builder.block = here
         self.levels[result], self.scopes[level].computed[key] = level, result
         return result
 

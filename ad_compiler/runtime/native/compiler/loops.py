@@ -51,7 +51,8 @@ def loop_metadata(
         length = sum(n for label, n in lengths.items() if first <= label <= last)
         if length > LONGEST_INTERLEAVED or any(first < inner <= last for inner in ends):
             hints.append(["llvm.loop.interleave.count", I32(1)])
-        if trips.get(first, 0) >= STAYS_A_LOOP or trips.get(first) == FILLS_A_VECTOR:
+        stays = trips.get(first, 0) >= STAYS_A_LOOP or trips.get(first) == FILLS_A_VECTOR
+        if stays and length <= LONGEST_INTERLEAVED:  # a long body is a third slower with these
             vectorised = module.add_metadata(["llvm.loop.isvectorized", I32(1)])
             hints.append(["llvm.loop.unroll.disable"])
             hints.append(["llvm.loop.vectorize.followup_all", vectorised, plain])
