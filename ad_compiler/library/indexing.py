@@ -63,6 +63,8 @@ def span_in(key: slice, extent: Extent) -> Span:
         position = extent_of(value)
         if known.nonnegative(position):
             return known.minimum(position, high)
+        if isinstance(position, int) and not backward:  # so `x[:-1]` is as long as `x[1:]`
+            return extent - known.minimum(-position, extent)
         if known.nonnegative(-position - 1):
             return known.maximum(position + extent, low)
         return sizes.minimum(sizes.maximum(sizes.wrap(position, extent), low), high)

@@ -10,7 +10,6 @@ from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.numpy import products
 from ad_compiler.ops.table import define, operation, tensor
 from ad_compiler.runtime.objects.tensor import Tensor
-from ad_compiler.tracer.staging import named
 
 
 def _require_rank(name: str, rank: int, *matrices: Tensor, or_more: bool = False) -> None:
@@ -92,7 +91,7 @@ def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 @composite("dense")
 def _dense(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     product = x @ shapes.transpose(weight)
-    return product if bias is None else named(product, "product") + bias
+    return product if bias is None else product + bias
 
 
 @operation("bias_add BiasAdd")

@@ -8,15 +8,50 @@ from collections.abc import Callable
 from typing import Any
 
 from ad_compiler.library.arithmetic import exp, maximum, sign, sqrt, square, where
-from ad_compiler.library.conversion import cast, with_extents
+from ad_compiler.library.composites import composite
+from ad_compiler.library.conversion import cast, copy, with_extents
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.ops.reductions import vector_norm
 from ad_compiler.ops.state import store
 from ad_compiler.ops.table import Function, Scalar, Variable, define, operands, tensor
+from ad_compiler.primitives.core import root_of
 from ad_compiler.runtime.objects.tensor import Tensor
+from ad_compiler.tracer.staging import Staged, named
 
 
-def _rule(name: str) -> Callable[[Function], Function]:
+def _traced_once(step: Function, results: tuple[str, ...]) -> Function:
+    """`step`, as a composite that gives the next values of its variables, which are then stored.
+
+    A model has hundreds of Parameters. `results` name the variables that `step` returns.
+    """
+    signature = inspect.signature(step)
+    # The state is stored before the weight, so that all the stores fuse into one loop.
+    variables = [p.name for p in signature.parameters.values() if p.annotation == "Variable"]
+    variables = [*variables[1:], variables[0]]
+
+    @composite()
+    @functools.wraps(step)
+    def on_copies(*values: Any) -> tuple[Any, ...]:
+        given = dict(zip(signature.parameters, values, strict=True))
+        copies = {name: named(copy(given[name]), f"new_{name}") for name in variables}
+        step(**given | copies)
+        return tuple(copies.values())
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        (bound := signature.bind(*args, **kwargs)).apply_defaults()
+        given = bound.arguments
+        arrays = {key: root_of(x.operand) for key, x in given.items() if isinstance(x, Staged)}
+        written, everything = [arrays.get(name) for name in variables], [*arrays.values()]
+        if not all(getattr(x, "is_input", False) and everything.count(x) == 1 for x in written):
+            return step(*args, **kwargs)  # eagerly, or on arrays that may overlap
+        for name, value in zip(variables, on_copies(*given.values()), strict=True):
+            store(given[name], value)
+        return tuple(given[name] for name in results) if results[1:] else given[results[0]]
+
+    return call
+
+
+def _rule(name: str, results: str = "") -> Callable[[Function], Function]:
     """Define an operator whose variables and Tensors must all have one shape."""
 
     def register(step: Function) -> Function:
@@ -24,13 +59,15 @@ def _rule(name: str) -> Callable[[Function], Function]:
         parameters = signature.parameters.values()
         shaped = [p.name for p in parameters if p.annotation in ("Variable", "Tensor")]
 
+        run = _traced_once(step, tuple(results.split())) if results else step
+
         @functools.wraps(step)
         def checked(*args: Any, **kwargs: Any) -> Any:
             given = signature.bind(*args, **kwargs).arguments
             for other in shaped[1:]:
                 message = f"{name}: `{other}` has shape {{}}, but `{shaped[0]}` has {{}}"
                 with_extents(given[other], given[shaped[0]].extents, message)
-            return step(*args, **kwargs)
+            return run(*args, **kwargs)
 
         return define(name, checked)
 
@@ -97,7 +134,7 @@ def _moments(m: Variable, v: Variable, gradient: Tensor, beta1: Any, beta2: Any)
     _average(v, square(widen(gradient)), beta2)
 
 
-@_rule("Adam")
+@_rule("Adam", "var m v")
 def adam(
     var: Variable,
     m: Variable,
@@ -119,7 +156,7 @@ def adam(
     return _descend(var, rate * direction / (sqrt(widen(v)) + epsilon)), m, v
 
 
-@_rule("AdamWeightDecay")
+@_rule("AdamWeightDecay", "var m v")
 def adam_weight_decay(
     var: Variable,
     m: Variable,

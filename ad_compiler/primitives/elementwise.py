@@ -300,6 +300,8 @@ where: Elementwise = define(
     noun="chosen",
 )
 stop_gradient = define("stop_gradient", "a", "a", cost=0)
+# Gives a value a name of its own in readable source. Simplification leaves it where it is.
+alias = define("alias", "a", "a", _same, cost=0)
 
 sqrt = _unary("sqrt", "sqrt", lambda d, y, a: d / (2 * y), cost=6)
 # The square root of a sum of squares: a norm's derivative at zero is zero by convention.

@@ -14,17 +14,28 @@ from ad_compiler.primitives import elementwise as ew
 _MASKED = {ew.multiply: ew.times, ew.divide: ew.over}
 
 
-def _steps(plain: Any, masked: Any) -> list[Node] | None:
+def _unsigned(value: Any) -> tuple[Any, list[Node]]:
+    """What a value negates, and the negations on the way."""
+    node = getattr(value, "node", None)
+    if node is None or node.op is not ew.negative:
+        return value, []
+    inner, negations = _unsigned(node.operands[0])
+    return inner, [*negations, node]
+
+
+def _steps(plain: Any, masked: Any, is_negated: bool = False) -> list[Node] | None:
     """The nodes that lead to `masked` from what both start with, if `plain` is made alike."""
+    (plain, signs), (masked, negations) = _unsigned(plain), _unsigned(masked)
+    is_negated ^= (len(signs) + len(negations)) % 2 == 1
     if plain is masked:
-        return []
+        return None if is_negated else negations
     a, b = getattr(plain, "node", None), getattr(masked, "node", None)
-    if a is None or b is None or b.op not in (a.op, _MASKED.get(a.op)) or a.regions:
+    if a is None or b is None or a.op not in _MASKED or b.op not in (a.op, _MASKED[a.op]):
         return None
-    orders = [a.operands, a.operands[::-1]][: 1 + (a.op is ew.multiply)]
-    for first, *others in orders if a.op in (*_MASKED, ew.negative) else ():
-        if others == b.operands[1:] and (earlier := _steps(first, b.operands[0])) is not None:
-            return [*earlier, b]
+    for first, other in [a.operands, a.operands[::-1]][: 1 + (a.op is ew.multiply)]:
+        earlier = _steps(first, b.operands[0], is_negated) if other == b.operands[1] else None
+        if earlier is not None:
+            return [*earlier, b, *negations]
     return None
 
 
@@ -34,7 +45,7 @@ class _Merger(Rewriter):
         self.made: dict[tuple[Block, Node, Operand], Operand] = {}
 
     def visit(self, node: Node) -> None:
-        steps = _steps(*node.operands[1:]) if node.op is ew.where else None
+        steps = _steps(node.operands[1], node.operands[2]) if node.op is ew.where else None
         if not steps or type_of(node.operands[2]) != node.result.type:
             self.copy(node)
             return
@@ -42,7 +53,7 @@ class _Merger(Rewriter):
         for step in steps:
             if (key := (self.builder.block, step, flags)) not in self.made:
                 made = step.op.emit(self.builder, value, *self.operands(step.operands[1:]))
-                made.node.operands += [flags] * (step.op is not ew.negative)
+                made.node.operands += [flags] * (step.op in _MASKED.values())
                 made.name = (node if step is steps[-1] else step).result.name
                 self.made[key] = made
             value = self.made[key]

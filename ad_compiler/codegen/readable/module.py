@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import linecache
 import textwrap
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from ad_compiler.codegen.readable.checks import without_implicit_checks
 from ad_compiler.codegen.readable.masks import with_flags_as_arguments
 from ad_compiler.codegen.readable.statements import Writer, definition, is_spelt
 from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple
-from ad_compiler.codegen.readable.wrapping import wrapped
+from ad_compiler.codegen.readable.wrapping import WIDTH, wrapped
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import (
     CALL,
@@ -97,7 +98,7 @@ class Module:
 
     def caption(self, origin: Any) -> str:
         here = origin.visible()[0]
-        text = syntax.comment(f"{here.label()}  {here.text}").value.id
+        text = syntax.comment(f"{here.label()}  {_statement(here)}").value.id
         self.captions.setdefault(text, origin)
         return text[2:]
 
@@ -212,6 +213,20 @@ class Module:
         return parts + [
             f"{own} = {_array_text(literal.array)}\n" for literal, own in self.tables.items()
         ]
+
+
+def _statement(origin: Origin) -> str:
+    """Its line, with as many of those that continue it as a caption has room for."""
+    text, number = origin.text, origin.line
+    while len(text) < WIDTH and (text.endswith("\\") or _is_open(text)):
+        if not (more := linecache.getline(origin.file, number := number + 1).strip()):
+            break
+        text = text.removesuffix("\\").rstrip() + " " * (text[-1] not in "([") + more
+    return text
+
+
+def _is_open(text: str) -> bool:
+    return "#" not in text and sum(map(text.count, "([")) > sum(map(text.count, ")]"))
 
 
 def _as_variant(text: str, stem: str, site: Origin | None) -> str:

@@ -161,10 +161,14 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
         taken = fixed.union(names_of[rival] for rival in rivals if rival in names_of)
         rank, wanted = min(map(_preference, members[group]))
         stem = identifier(wanted)
-        is_given = rank == 0 or (rank == 1 and stem.startswith("d_"))
+        is_given = rank == 0 or (
+            rank == 1 and stem.startswith("d_") and not stem.endswith("_scaled")
+        )
         # A name stands for one thing: only what was given the same name may share one.
         taken.update(text for text, meaning in meanings.items() if meaning != stem or not is_given)
-        is_share = stem.startswith("d_") and stem in taken  # `d_x_2` would be the gradient by `x_2`
+        is_share = (
+            stem.startswith("d_") and is_given and stem in taken
+        )  # `d_x_2` would be the gradient by `x_2`
         names_of[group] = unused_name(f"{stem}_share" if is_share else stem, taken)
         meanings[names_of[group]] = stem
     for node in gast.walk(function):
@@ -191,6 +195,8 @@ def _tidied(block: list[Tree]) -> list[Tree]:
             node = assign(*(one_or_tuple(side) for side in zip(*pairs, strict=True)))
         if isinstance(node, gast.If) and not node.body:
             node.test, node.body, node.orelse = gast.UnaryOp(gast.Not(), node.test), node.orelse, []
+        if isinstance(node, gast.If) and _is_plain_elif(node.orelse):
+            del node.orelse[0]
         if getattr(node, "body", True):
             kept.append(node)
     following = [*kept[1:], None]
@@ -199,6 +205,15 @@ def _tidied(block: list[Tree]) -> list[Tree]:
         for node, after in zip(kept, following, strict=False)
         if not is_comment(node) or (after is not None and not _needs_no_caption(after))
     ]
+
+
+def _is_plain_elif(arm: list[Tree]) -> bool:
+    """Whether it is a branch under a caption, whose test cannot fail and so needs none."""
+    if len(arm) != 2 or not is_comment(arm[0]) or not isinstance(arm[1], gast.If):
+        return False
+    is_check = isinstance(arm[1].body[0], gast.Raise) or not is_comment(arm[1].body[0])
+    parts = gast.walk(arm[1].test)
+    return not (is_check or any(isinstance(x, gast.Call | gast.Subscript) for x in parts))
 
 
 def _needs_no_caption(node: Tree) -> bool:

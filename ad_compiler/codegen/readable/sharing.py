@@ -18,6 +18,7 @@ SHARING = (
     views.broadcast,
     views.unfold,
     ew.stop_gradient,
+    ew.alias,
 )
 
 

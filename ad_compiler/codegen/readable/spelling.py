@@ -12,7 +12,7 @@ from ad_compiler.codegen.readable import syntax
 from ad_compiler.codegen.readable.checks import STRICT
 from ad_compiler.codegen.readable.syntax import Tree, expression, one_or_tuple, tree_of
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Const, Node, Operand, Var, type_of
+from ad_compiler.ir.nodes import OPTIONAL, Const, Node, Operand, Var, type_of
 from ad_compiler.ir.sizes import Extent, Shape, Size
 from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.primitives import elementwise as ew
@@ -21,7 +21,7 @@ from ad_compiler.primitives.core import Routine
 from ad_compiler.primitives.views import At, Span
 
 # These may give back an operand as it is, so a constant there needs its own dtype.
-_PASSING = (ew.larger, ew.smaller, ew.stop_gradient)
+_PASSING = (ew.larger, ew.smaller, ew.stop_gradient, ew.alias)
 _LONGEST_INLINE_TABLE = 8
 
 
@@ -105,8 +105,14 @@ class Speller:
         if op in (ew.times, ew.over) and len(node.operands) == 3:  # see `masks.py`
             template = f"{op.name}(a, b, used=c)"
         tree = expression(template, **dict(zip("abc", operands, strict=False)))
-        if op is ew.add and node.result.type.dtype.kind == "f" and _is_negated(tree.right):
-            return expression("a - b", a=tree.left, b=tree.right.operand)
+        if op is ew.negative and _is_negated(tree.operand):
+            return tree.operand.operand
+        is_share = node.result.name.lstrip(OPTIONAL).startswith("d_")
+        if op is ew.subtract and is_share and getattr(tree.left, "value", None) == 0:
+            return expression("-b", b=tree.right)
+        is_sum = op is ew.add and node.result.type.dtype.kind == "f"
+        if is_sum and (positive := syntax.without_minus(tree.right)):
+            return expression("a - b", a=tree.left, b=positive)
         return _flattened(tree) if op is ew.times else tree
 
     def _cast(self, node: Node, x: Tree) -> Tree:
@@ -204,6 +210,8 @@ class Speller:
         if isinstance(step, int) and step < 0:  # from the end, -1 is unambiguous
             lower = None if start == extent - 1 else self.extent(start - extent)
             return gast.Slice(lower, None if stop == -1 else self.extent(stop - extent), stride)
+        if step == 1:  # NumPy clamps a constant bound by itself
+            start, stop = (_unclamped(x, extent) for x in (start, stop))
         return gast.Slice(bound(start, 0), bound(stop, extent), stride)
 
 
@@ -238,6 +246,17 @@ def _factors(extent: Extent, atoms: Iterable[sizes.Atom]) -> tuple[Extent, Exten
     return None
 
 
+def _unclamped(bound: Extent, extent: Extent) -> Extent:
+    """`min(c, extent)` as `c`, and `extent - min(c, extent)` as `-c`."""
+    for size, sign in ((bound, 1), (extent - bound, -1)):
+        atom = size.atom if isinstance(size, Size) else None
+        if isinstance(atom, sizes.Apply) and atom.function == "min" and extent in atom.arguments:
+            constant = atom.arguments[atom.arguments[0] == extent]
+            if isinstance(constant, int) and constant > 0:
+                return sign * constant
+    return bound
+
+
 def _is_listed(tree: Tree) -> bool:
     """Whether it is `np.array([...])`, with no dtype."""
     is_array = isinstance(tree, gast.Call) and getattr(tree.func, "attr", "") == "array"
@@ -245,10 +264,12 @@ def _is_listed(tree: Tree) -> bool:
 
 
 def _is_long(atom: sizes.Apply) -> bool:
-    """Whether it is a bound of a slice that is known only at run time, or the slice's length."""
+    """Whether it is a run-time bound of a slice, a slice's length, or a broadcast length."""
     inner = (
         x for argument in atom.arguments for atoms, _ in sizes.terms_of(argument) for x in atoms
     )
+    if atom.function == "stretch":
+        return not sizes.may_divide_by_zero(sizes.of(atom))
     is_nested = any(isinstance(x, sizes.Apply) and _is_nested(x) for x in inner)
     return (
         is_nested

@@ -1,18 +1,15 @@
-"""One block as statements: which values get a line of their own, and how memory is spelt."""
+"""How memory, effects, control flow and calls are spelt as statements."""
 
 from __future__ import annotations
 
-import functools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import gast
 
 from ad_compiler.codegen.readable import syntax
-from ad_compiler.codegen.readable.checks import line_of
+from ad_compiler.codegen.readable.lines import DIRECT, Lines
 from ad_compiler.codegen.readable.sharing import SHARING, keeps, shared_results
-from ad_compiler.codegen.readable.spelling import Speller
 from ad_compiler.codegen.readable.syntax import (
     Tree,
     assign,
@@ -21,45 +18,21 @@ from ad_compiler.codegen.readable.syntax import (
     one_or_tuple,
     statement,
 )
-from ad_compiler.ir import sizes
-from ad_compiler.ir.flow import Aliases, effects_of, is_memory
+from ad_compiler.ir.flow import is_memory
 from ad_compiler.ir.nodes import (
     OPTIONAL,
-    RECURSIVE,
     Block,
     Const,
     Function,
     Node,
     Operand,
     Var,
-    defined,
-    direct_uses,
-    mentioned,
-    uses,
+    type_of,
 )
-from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.types import INDEX, SEQUENCE
+from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, messages, views
 from ad_compiler.primitives.core import Role, role_of
-
-LONGEST_EXPRESSION = 90
-_DIRECT = (memory.read, memory.write, memory.accumulate)
-
-
-class Module(Protocol):
-    """What a function's writer needs of the module that it is in."""
-
-    risky: set[Any]
-
-    def signature(self, function: Function) -> Any: ...
-
-    def global_name(self, wanted: str) -> str: ...
-
-    def table(self, literal: memory.Literal) -> str: ...
-
-    def exception(self, error: type) -> str: ...
-
-    def caption(self, origin: Any) -> str: ...
 
 
 def is_spelt(function: Function) -> bool:
@@ -67,180 +40,8 @@ def is_spelt(function: Function) -> bool:
     return bool(function.spelling)
 
 
-class Writer:
+class Writer(Lines):
     """Writes the body of one function."""
-
-    def __init__(self, body: Block, module: Module, is_apart: bool) -> None:
-        """Unless its parameters are known to be apart, they may share memory."""
-        self.module, self.params = module, body.params
-        self.aliases = Aliases(body, None if is_apart else lambda _: None)
-        self.speller = Speller(self.variable, module.table, self._named_extent)
-        self.extents: dict[sizes.Apply, Var] = {}  # the long ones that have a name here
-        self.lines: list[Tree] = []
-        self.origin: Origin | None = None
-        self.commented: Any = None
-        self.recursions: dict[Any, str] = {}
-        self.in_recursion = False
-        self.saved: dict[Function, Var] = {}  # by the adjoint that takes it
-        self.users: dict[Var, list[Node | None]] = defaultdict(list)  # None: it leaves its block
-        self.local_uses: Counter[Operand] = Counter()
-        self.waiting: dict[Var, tuple[Tree, bool]] = {}  # and whether the expression reads memory
-        self.repeated: dict[Var, Node] = {}  # views, spelt out at each use
-        self.borrowed: set[Var] = set()  # values that are still in the memory they were read from
-        self.same_as: dict[Var, Var] = {}
-        self.took_memory = False
-        self.uses = functools.cache(lambda node: uses(node, extents=False))
-        self._count(body)
-        captured = {var for node in body.walk() if node.op is RECURSIVE for var in uses(node)}
-        self.reshaped = {self.aliases.find(n.result) for n in body.walk() if n.op is views.reshape}
-        # A rank-0 reference that is only ever used directly is just a Python variable.
-        self.cells = {
-            node.result
-            for node in body.walk()
-            if node.op is memory.new and not node.result.type.shape and node.result not in captured
-            if all(user is not None and user.op in _DIRECT for user in self.users[node.result])
-        }
-
-    def _count(self, block: Block) -> None:
-        own = set(defined(block))
-        for node in block.nodes:
-            for var in direct_uses(node, extents=False):
-                self.users[var].append(node)
-            self.local_uses.update(x for x in node.operands if x in own)
-            for var in mentioned([result.type.shape for result in node.results]):
-                self.users[var] += [node, node]  # an extent always has a name
-            for region in node.regions:
-                self._count(region)
-        for var in mentioned(block.results):
-            self.users[var].append(None)
-        self.local_uses.update(x for x in block.results if x in own)
-
-    def variable(self, var: Var) -> Tree:
-        if var in self.waiting:
-            tree, reads_memory = self.waiting.pop(var)
-            self.took_memory |= reads_memory
-            return tree
-        self.took_memory |= var in self.borrowed
-        if var in self.repeated:
-            tree = self.speller.node(self.repeated[var])
-            if var.type.is_reference and not var.type.shape and isinstance(tree, gast.Subscript):
-                keys = tree.slice.elts if isinstance(tree.slice, gast.Tuple) else [tree.slice]
-                tree.slice = syntax.tree_of((*keys, ...))
-            return tree
-        return name(self.same_as.get(var, var))
-
-    def _named_extent(self, atom: sizes.Apply, tree: Callable[[], Tree]) -> Tree:
-        if atom not in self.extents:
-            inner = [x for x in sizes.of(atom).symbols if x.name]
-            is_bound = atom.function == "min" and inner
-            text = f"{inner[0].name.lstrip(OPTIONAL)}_clamped" if is_bound else "length"
-            self.write(assign(name(var := Var(INDEX, text)), tree()))
-            self.extents[atom] = var
-        return name(self.extents[atom])
-
-    def write(self, line: Tree) -> None:
-        self._caption()
-        self.lines.append(line)
-
-    def _caption(self) -> None:
-        is_users = self.origin and not self.origin.visible()[0].internal
-        if is_users and line_of(self.origin) != self.commented:
-            self.commented = line_of(self.origin)
-            self.lines.append(syntax.comment(self.module.caption(self.origin)))
-
-    def block(self, block: Block, targets: Sequence[Var] | None) -> list[Tree]:
-        """Statements that end by assigning the results to `targets`, or by returning them."""
-        outer, self.lines = self.lines, []
-        latest = None
-        for position, node in enumerate(block.nodes):
-            if node.origin and line_of(node.origin) != line_of(latest):
-                self.origin = latest
-                self._end_line()
-            self.origin, self.took_memory, latest = node.origin, False, node.origin or latest
-            self.nodes, self.rest = block.nodes, block.nodes[position + 1 :]
-            getattr(self, f"_{node.op.name}", self._pure)(node)
-        pairs = [(t, r) for t, r in zip(targets or (), block.results, strict=False) if t is not r]
-        if targets is None:
-            self._caption_for(block.results)
-            self.results = list(map(self.speller.operand, block.results))
-        else:
-            self._move(pairs)
-        lines, self.lines = self.lines, outer
-        return lines
-
-    def _caption_for(self, operands: Sequence[Operand]) -> None:
-        """Name the line of what is still to be computed as these leave their block."""
-        for operand in operands:
-            tree, _ = self.waiting.get(operand, (None, False))  # type: ignore[arg-type]
-            if tree is not None and not isinstance(tree, gast.Name):
-                self.origin = operand.node.origin  # type: ignore[union-attr]
-                return self._caption()
-
-    def _move(self, pairs: Sequence[tuple[Var, Operand]]) -> None:
-        """A parallel assignment, on one line only where the order would matter."""
-        self._caption_for([source for _, source in pairs])
-        moves = [(target, self.speller.operand(source)) for target, source in pairs]
-        while moves:
-            read = [
-                {n.id for n in gast.walk(tree) if isinstance(n, gast.Name)} for _, tree in moves
-            ]
-            free = [
-                k
-                for k, (t, _) in enumerate(moves)
-                if not any(t in r for j, r in enumerate(read) if j != k)
-            ]
-            chosen = [moves.pop(free[0])] if free else [moves.pop() for _ in list(moves)][::-1]
-            targets, values = zip(*chosen, strict=True)
-            self.lines.append(assign(one_or_tuple(map(name, targets)), one_or_tuple(values)))
-
-    def _define(self, var: Var, tree: Tree) -> None:
-        is_single = len(self.users[var]) == 1 and self.local_uses[var] == 1
-        is_nameless = var.name[:1] in OPTIONAL or (is_single and self._only_becomes_memory(var))
-        if is_single and is_nameless and syntax.width(tree) <= LONGEST_EXPRESSION:
-            self.waiting[var] = tree, self.took_memory
-        else:
-            self.write(assign(name(var), tree))
-
-    def _only_becomes_memory(self, var: Var) -> bool:
-        user = self.users[var][0]
-        return user is not None and user.op is memory.new and user.result.name == var.name
-
-    def _settle(self, everything: bool = False) -> None:
-        """Evaluate what is waiting, before memory changes or a region begins."""
-        for var, (tree, reads_memory) in list(self.waiting.items()):
-            if reads_memory or everything:
-                del self.waiting[var]
-                self.write(assign(name(var), tree))
-
-    def _end_line(self) -> None:
-        """What may fail, and each share of a gradient, stands under its own line's caption."""
-        is_risky = line_of(self.origin) in self.module.risky
-        for var in [x for x in self.waiting if is_risky or x.name.startswith(f"{OPTIONAL}d_")]:
-            self.write(assign(name(var), self.waiting.pop(var)[0]))
-
-    def _pure(self, node: Node) -> None:
-        var, self.took_memory = node.result, role_of(node.op) is Role.LOAD
-        if node.op in SHARING and node.operands[0] in self.borrowed:
-            self.borrowed.add(var)
-        is_view = node.op in (views.index, views.transpose) or var.type.is_reference
-        is_safe = line_of(node.origin) not in self.module.risky or var.type.is_reference
-        is_brief = is_safe and all(
-            x not in self.waiting for x in mentioned([*node.operands, *node.attrs.values()])
-        )
-        is_extent = any(user is not None and var not in user.operands for user in self.users[var])
-        if (
-            is_view
-            and is_brief
-            and not is_extent
-            and (var.name[:1] in OPTIONAL or var.type.is_reference)
-        ):
-            self.repeated[var] = node
-        elif effects_of(node):  # it may fail, so it keeps its turn even if nothing reads it
-            call = self.speller.node(node)
-            call.has_effects = True
-            self.write(assign(name(var if self.users[var] else "_"), call))
-        else:
-            self._define(var, self.speller.node(node))
 
     def _place(self, node: Node, indices: Sequence[Operand]) -> Tree:
         """The subscript that a load or a store goes through."""
@@ -281,7 +82,7 @@ class Writer:
                 return False
             changes = group in self.aliases.stores(node)
             if not sharing.isdisjoint(self.uses(node)):
-                if is_changed or (changes and node.op not in _DIRECT) or keeps(node, sharing):
+                if is_changed or (changes and node.op not in DIRECT) or keeps(node, sharing):
                     return True
                 waiting.difference_update(node.walk())
                 for result in shared_results(node, sharing):
@@ -305,6 +106,8 @@ class Writer:
 
     def _gives_new_array(self, node: Node) -> bool:
         """Or one that nothing else will ever look at."""
+        if node.op is ew.alias and len(self.users[operand := node.operands[0]]) == 1:  # type: ignore[index]
+            return bool(maker := getattr(operand, "node", None)) and self._gives_new_array(maker)  # type: ignore[arg-type]
         if node.op is not memory.read:
             return role_of(node.op) is Role.PURE and node.op not in (*SHARING, memory.constant)
         source: Any = node.operands[0]
@@ -340,6 +143,8 @@ class Writer:
         else:
             if isinstance(value, gast.UnaryOp) and isinstance(value.op, gast.USub):
                 value, operator = value.operand, gast.Sub()
+            elif type_of(target).dtype.kind == "f" and (positive := syntax.without_minus(value)):
+                value, operator = positive, gast.Sub()
             is_plain = target not in self.repeated and not self.in_recursion
             line = gast.AugAssign(
                 self.speller.operand(target) if is_plain else self._place(node, ()), operator, value

@@ -92,6 +92,15 @@ def is_call_of(tree: Tree, function: str) -> bool:
     return isinstance(tree, gast.Call) and getattr(tree.func, "id", None) == function
 
 
+def without_minus(tree: Tree) -> Tree | None:
+    """The negation of `-x`, or of a product or a quotient that begins so."""
+    if isinstance(tree, gast.UnaryOp) and isinstance(tree.op, gast.USub):
+        return None if isinstance(tree.operand, gast.Constant) else tree.operand
+    is_product = isinstance(tree, gast.BinOp) and isinstance(tree.op, gast.Mult | gast.Div)
+    left = without_minus(tree.left) if is_product else None
+    return left and gast.BinOp(left, tree.op, tree.right)
+
+
 def number(constant: Const) -> Tree:
     """A bare literal, which takes the dtype of the array that it meets."""
     value, dtype = constant.value, constant.type.dtype

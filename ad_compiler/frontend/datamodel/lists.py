@@ -235,6 +235,7 @@ def stacked(machine: Machine, items: list[Any], as_array: Callable[[Any], Staged
         first = as_array(item_at(machine, items, 0))
     count = records.length_of(state)
     result = full((integer(count), *first.shape), 0, first.dtype, max(first.kind, Kind.NDARRAY))
+    named(result, f"{state.storage[0].operand.name}_array" if state.storage else "rows")  # type: ignore[union-attr]
     with records.each_position(count) as position:
         row = as_array(records.read(merger, state, position))
         message = "the items of this list have different shapes, {} and {}"

@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.guards.access_paths import Input, Source
+from ad_compiler.frontend.guards.batches import batch_sizes
+from ad_compiler.frontend.guards.containers import contents_of, same_structure, stores_of, twin_of
 from ad_compiler.frontend.guards.watching import Watchlist
 from ad_compiler.frontend.source.sources import is_internal
 from ad_compiler.frontend.state.assumptions import Assumptions, History
@@ -26,9 +28,7 @@ from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.frontend.state.values import (
     IMMUTABLE,
     NUMBERS,
-    Deque,
     StagedParameter,
-    identical,
     is_special_number,
     is_tuple,
     rebuild_tuple,
@@ -37,7 +37,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import FLOAT64, INDEX, TINY, Type
+from ad_compiler.ir.types import INDEX, Type
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.array import OPERATORS, Concrete, Kind
 from ad_compiler.tracer.facts import ENTRY_LIMIT, Facts
@@ -46,7 +46,6 @@ from ad_compiler.tracer.staging import Staged, checked_dtype, integer, kind_of
 # Until a second size is seen, every extent but an argument's first is a constant of the program.
 # So is a first extent up to this, like the 3 of a point in space, unless it is a batch size.
 SMALL_EXTENT = 16
-MOST_COORDINATES = 4
 
 # Parameters of the program must look older than all else, whenever they are discovered.
 _FIRST_SERIAL = -(2**40)
@@ -115,7 +114,7 @@ class Inputs:
 
     def arguments(self, args: Sequence[Any]) -> list[Any]:
         """What stands for the positional arguments, which the guards call `a0`, `a1`, ..."""
-        self._batch_sizes = {x.shape[0] for x in _leaves(tuple(args)) if _is_batch(x)}
+        self._batch_sizes = batch_sizes(args)
         return [self.argument(value, f"a{position}") for position, value in enumerate(args)]
 
     def argument(self, value: Any, text: str) -> Any:
@@ -244,7 +243,7 @@ class Inputs:
             _, taken, first = self._by_id[id(value)]
             self.require(f"{source.text} is {first.text}")
             return taken
-        taken = self.heap.fresh(_twin_of(value), EXTERNAL) if is_container else value
+        taken = self.heap.fresh(twin_of(value), EXTERNAL) if is_container else value
         self._by_id[id(value)] = value, taken, source
         self.sources[id(taken)] = source
         if isinstance(value, set):
@@ -281,11 +280,11 @@ class Inputs:
     def require_distinct(self, taken: Any) -> None:
         """Guard that no other path leads to an object that the call changes."""
         entries = self._by_id.values()
-        own = {id(part) for value, each, _ in entries if each is taken for part in _stores(value)}
+        own = {id(part) for value, each, _ in entries if each is taken for part in stores_of(value)}
         for value, other, source in entries:
             if other is not taken:
                 self.require_apart(taken, other)
-                if own.intersection(map(id, _stores(value))):
+                if own.intersection(map(id, stores_of(value))):
                     raise CompileError(
                         f"a {type(taken).__name__} is changed, and shares a `__dict__` with "
                         f"`{source.name or 'an argument'}`",
@@ -442,7 +441,7 @@ class Inputs:
         call = functools.partial(function, *args, **kwargs)
         result = call()
         self.watched.add_tree(args)
-        unchanged = f"{self.constant(_same_structure)}({self.constant(call)}(), "
+        unchanged = f"{self.constant(same_structure)}({self.constant(call)}(), "
         self.require(f"{unchanged}{self.constant(result)})", stable=True)
         return self._rooted(result)
 
@@ -456,63 +455,11 @@ class Inputs:
         return self.take(value, self.root(value)) if isinstance(value, Versioned) else value
 
 
-def _leaves(value: Any, depth: int = 2) -> Iterable[Any]:
-    """The arguments, and the items of those that are plain containers."""
-    if depth == 0 or type(value) not in (tuple, list, dict):
-        return [value]
-    items = value.values() if isinstance(value, dict) else value
-    return (leaf for item in items for leaf in _leaves(item, depth - 1))
-
-
-def _is_batch(value: Any) -> bool:
-    """A matrix of float64 is taken for one only if it is neither square nor tiny."""
-    if isinstance(value, Concrete):
-        return value.ndim > 1 and not value.is_parameter
-    if type(value) is not np.ndarray or value.ndim < 2 or len(value) <= MOST_COORDINATES:
-        return False
-    return value.dtype != FLOAT64 or (value.size > TINY and len(value) not in value.shape[1:])
-
-
 def _is_mutable_key(key: Any) -> bool:
     is_frozen = getattr(getattr(key, "__dataclass_params__", None), "frozen", False)
     is_open = hasattr(key, "__dict__") and not (is_frozen or isinstance(key, _BY_VALUE + NUMBERS))
     return (is_open or type(key).__hash__ is object.__hash__) and not isinstance(key, Concrete)
 
 
-def _stores(value: Any) -> tuple[Any, Any]:
-    return value, getattr(value, "__dict__", value)
-
-
-def _twin_of(container: Any) -> Any:
-    if type(container) is deque:
-        return Deque.limited_to(container.maxlen)(container)
-    if type(container).__module__ in ("builtins", "collections"):
-        return container.copy()
-    if type(container).__getitem__ not in (dict.__getitem__, list.__getitem__):
-        raise CompileError(
-            f"a {type(container).__name__} looks up its items in a way of its own",
-            "Pass a plain list or dict.",
-        )
-    twin = (dict if isinstance(container, dict) else list).__new__(type(container))
-    (dict.update if isinstance(container, dict) else list.extend)(twin, container)
-    object.__setattr__(twin, "__dict__", getattr(container, "__dict__", {}))
-    return twin
-
-
-def contents_of(container: Any) -> Any:
-    """What `identical` compares to tell whether a list, a dict or a set has changed."""
-    if isinstance(container, set):
-        return frozenset(container)
-    return tuple(dict.items(container) if isinstance(container, dict) else container)
-
-
 def _name_of(key: Any) -> str:
     return key if isinstance(key, str) else ""
-
-
-def _same_structure(a: Any, b: Any) -> bool:
-    if isinstance(a, dict) and isinstance(b, dict):
-        return _same_structure(list(a.items()), list(b.items()))
-    if isinstance(a, list | tuple) and type(a) is type(b):
-        return len(a) == len(b) and all(map(_same_structure, a, b))
-    return identical(a, b)

@@ -15,7 +15,7 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration, lists, sequences
 from ad_compiler.frontend.datamodel.dynamic_dicts import View
-from ad_compiler.frontend.guards.inputs import contents_of
+from ad_compiler.frontend.guards.containers import contents_of
 from ad_compiler.frontend.outputs import finding, updates
 from ad_compiler.frontend.outputs.ordering import Layout
 from ad_compiler.frontend.outputs.sharing import Sharing

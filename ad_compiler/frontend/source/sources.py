@@ -96,7 +96,7 @@ def remember_file_of(function: Any) -> None:
 
 def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
     for file, lines in _texts(code, module_globals):
-        nodes = _functions(lines).get(code.co_name, ())
+        nodes = _functions(lines, code.co_name == "<lambda>").get(code.co_name, ())
         for node in sorted(nodes, key=lambda node: _distance(node, code)):
             if compiles_to(node, code, module_globals):
                 remember(file, lines)
@@ -172,11 +172,19 @@ def _parse(lines: Iterable[str]) -> ast.AST:
     return ast.Module([], [])
 
 
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """At any depth. Passing over expressions makes it several times as fast as `ast.walk`."""
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for inner in getattr(node, field, ()):
+            yield inner
+            yield from _statements(inner)
+
+
 @functools.lru_cache(maxsize=64)
-def _functions(lines: Lines) -> dict[str, list[Any]]:
+def _functions(lines: Lines, with_lambdas: bool) -> dict[str, list[Any]]:
     """Each `def` and `lambda` of a text, by its name."""
     found = collections.defaultdict(list)
-    for node in ast.walk(_parse(lines)):
+    for node in (ast.walk if with_lambdas else _statements)(_parse(lines)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             found[getattr(node, "name", "<lambda>")].append(node)
     return found

@@ -10,7 +10,7 @@ import gast
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import folding, iteration
-from ad_compiler.frontend.guards.inputs import contents_of
+from ad_compiler.frontend.guards.containers import contents_of
 from ad_compiler.frontend.source import scoping
 from ad_compiler.frontend.state import layouts
 from ad_compiler.frontend.state.values import Closure, Counted, OneShot, Scope, identical

@@ -26,7 +26,7 @@ from ad_compiler.frontend.guards.inputs import is_package_object
 from ad_compiler.frontend.source import scoping
 from ad_compiler.frontend.source.elif_chains import RUN
 from ad_compiler.frontend.source.sources import Definition
-from ad_compiler.frontend.state.values import UNBOUND, Closure, Scope, is_numpys
+from ad_compiler.frontend.state.values import UNBOUND, Closure, Scope, grown, is_numpys
 from ad_compiler.frontend.stdlib import iterators
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
@@ -206,7 +206,11 @@ class Evaluator:
         return node.value
 
     def visit_Name(self, node: Any) -> Any:
-        return self.load(node.id)
+        value = self.load(node.id)
+        if type(value) is list and not self.is_internal and (state := grown(value)):
+            for part in (x.operand for x in state.storage if isinstance(x.operand, Var)):
+                part.name = node.id if part.name == "items" else part.name
+        return value
 
     def visit_NamedExpr(self, node: Any) -> Any:
         self.store(node.target.id, value := self.visit(node.value))

@@ -5,7 +5,9 @@ A call costs only what this function does, so it is straight-line code with no l
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,10 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.runtime import native, reports
 from ad_compiler.runtime.backends.aliasing import are_aliased
 from ad_compiler.runtime.backends.protocol import CallSite, Executable, indented
+from ad_compiler.runtime.native import cache
+
+# The guards of a large model take Python longer to compile than to load from the disk cache.
+MOST_UNCACHED_LINES = 1000
 
 MISS = object()
 Launcher = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
@@ -148,6 +154,17 @@ class _Writer:
         self.lines.append(f"if ({' or '.join(doubts)}) and {test}: return MISS")
 
 
+def _code(text: str) -> CodeType:
+    return compile(text, "<ad_compiler launcher>", "exec")
+
+
+def _cached_code(text: str) -> CodeType:
+    if (stored := cache.read_bytes(key := cache.key_of(f"launcher {text}"))) is not None:
+        return marshal.loads(stored)
+    cache.write_bytes(key, marshal.dumps(code := _code(text)))
+    return code
+
+
 def build_launcher(
     program: Program,
     executable: Executable,
@@ -164,11 +181,10 @@ def build_launcher(
         "refresh()": writer.refresh(),
         "launch(args, kwargs, target)": writer.launch(count, has_keywords, carefully),
     }
-    text = "".join(
-        f"def {header}:\n" + "".join(f"    {line}\n" for line in lines)
-        for header, lines in functions.items()
-    )
     namespace = {"Epoch": Epoch, "MISS": MISS, "np": np, "empty": np.empty}
     namespace |= {"state": [(None,)], **program.inputs.constants}
-    exec(compile(text, "<ad_compiler launcher>", "exec"), namespace)
+    for header, lines in functions.items():
+        text = "\n".join([f"def {header}:", *indented(lines)])
+        is_kept = executable.has_machine_code and len(lines) > MOST_UNCACHED_LINES
+        exec(_cached_code(text) if is_kept else _code(text), namespace)
     return namespace["launch"]  # type: ignore[return-value]

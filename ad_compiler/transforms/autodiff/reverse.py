@@ -83,7 +83,7 @@ class _Reverse(Sweep):
         self, discards: Discards, shadows: dict[Any, Operand], classes: Any, options: Options
     ) -> None:
         checkpoints = Checkpoints(discards.activity, shadows, classes)
-        super().__init__(discards, checkpoints, options.is_nested)
+        super().__init__(discards, checkpoints, options.is_nested, options.is_for_reader)
         self.options = options
         self.bundles = bundle_names(discards.activity.body)
 

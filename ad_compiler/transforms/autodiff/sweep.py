@@ -18,6 +18,7 @@ from ad_compiler.ir.nodes import (
     CUSTOM,
     IF,
     LOOP,
+    OPTIONAL,
     RECUR,
     RECURSIVE,
     Block,
@@ -32,7 +33,7 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type, is_differentiable
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term
+from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, is_view
 from ad_compiler.primitives.masking import InnerSaturatedCotangent, SaturatedCotangent, is_present
 from ad_compiler.transforms.analysis.activity import differentiable_positions
 from ad_compiler.transforms.analysis.discards import Discards, is_bounded, is_steep
@@ -44,12 +45,18 @@ from ad_compiler.transforms.autodiff.tapes import Tape, close_adjoint, needs_of,
 from ad_compiler.transforms.autodiff.usage import Usages, Uses, needs_trace, share_where_used
 
 _FIRST = Const(0, INT64)
+# With more residuals, an arm of readable source has a tape, so that the other need not make zeros.
+MOST_PASSED = 2
 
 
 class Sweep:
-    def __init__(self, discards: Discards, checkpoints: Checkpoints, is_nested: bool) -> None:
+    def __init__(
+        self, discards: Discards, checkpoints: Checkpoints, is_nested: bool, is_for_reader: bool
+    ) -> None:
+        self.is_for_reader = is_for_reader
         self.activity, self.discards = discards.activity, discards
         self.checkpoints, self.shadows, self.is_nested = checkpoints, checkpoints.shadows, is_nested
+        self.has_tapes = sum(bool(node.regions) for node in self.activity.body.walk()) > 1
         self.uses: Any = None
         self.builder = Builder()
         self.cotangents: Any = None
@@ -106,12 +113,21 @@ class Sweep:
         if operand in self.activity:
             self.cotangents.add(operand, share)
 
+    def under_own_name(self, d: Term, var: Var) -> Term:
+        """Simplification would otherwise leave it the name of another cotangent, or none."""
+        if self.is_nested or not self.is_for_reader or is_view(var):
+            return d
+        name = derived_name(var, "d") or OPTIONAL + cotangent_name(var)
+        if isinstance(d.operand, Var) and d.operand.name == name:
+            d.operand.name = OPTIONAL + name.lstrip(OPTIONAL)
+        return ew.alias(d).named(name)
+
     def primitive(self, node: Node) -> None:
         op, result = node.op, node.result
         assert isinstance(op, Primitive)
         if is_memory(result) or (d := self.cotangents.total(result)) is None:
             return
-        self.uses.cotangents[result] = d
+        d = self.uses.cotangents[result] = self.under_own_name(d, result)
         is_part = op is views.index and sizes.product(result.type.shape) != sizes.product(
             type_of(node.operands[0]).shape
         )
@@ -210,15 +226,22 @@ class Sweep:
         builder.origin = self.builder.origin
         return op.emit(builder, *operands)
 
+    def _tape_name(self, node: Node) -> str:
+        """After the user's line, if the function may have several."""
+        here = node.origin and node.origin.visible()[0]
+        return f"tape_{here.line}" if here and self.has_tapes and not here.internal else "tape"
+
     def branch(self, node: Node) -> None:
         seeds, adjoints = self._seeds(node), []
         for region in node.regions:
             self.sweep(region, adjoint := Block(), [(region.results[k], d) for k, d in seeds])
             plan = needs_of(region, adjoint)
-            if all(var.type.is_tiny for var in plan.kept):
+            is_long = self.is_for_reader and len(set(plan.kept) - set(region.results)) > MOST_PASSED
+            if all(var.type.is_tiny for var in plan.kept) and not is_long:
                 fetch = return_kept(node, region, plan.kept)
             else:
                 tape = Tape(self._emit_before(memory.sequence, Const(1, INT64)), plan.kept, region)
+                tape.sequence.name = "else_" * (region is node.regions[1]) + self._tape_name(node)
                 fetch = tape.reader(lambda _: _FIRST)
             adjoints.append(close_adjoint(adjoint, plan, fetch))
         self.builder.add(IF, node.operands, {}, [], adjoints)
@@ -263,6 +286,7 @@ class Sweep:
         if plan.kept:
             expected = _FIRST if node.attrs["guarded"] else as_operand(trips)
             tape = Tape(self._emit_before(memory.sequence, expected), plan.kept, body)
+            tape.sequence.name = self._tape_name(node)
             fetch = tape.reader(lambda new: as_operand(progress(attrs, new[index])[1]))
         closed = close_adjoint(adjoint, plan, fetch, same={index: adjoint.params[0]})
         results = self.builder.loop(

@@ -116,10 +116,13 @@ class Tape:
 
 def return_kept(branch: Node, region: Block, kept: Sequence[Var]) -> Fetch:
     """Make one arm of a branch give small values as extra results. The other arm gives zeros."""
-    results = dict(zip(kept, twins(kept, {}), strict=True))
+    known: dict[Any, Var] = dict(zip(region.results, branch.results, strict=True))
+    known = {var: known[var] for var in kept if var in known and known[var].type == var.type}
+    others = [var for var in kept if var not in known]
+    results = dict(zip(others, twins(others, {}), strict=True))
     for var, result in results.items():
         result.node, result.name = branch, label(var)
         branch.results.append(result)
         for arm in branch.regions:
             arm.results.append(var if arm is region else zeros(Builder(arm), var.type))
-    return lambda var, _: results[var]
+    return lambda var, _: known.get(var) or results[var]

@@ -45,7 +45,7 @@ _CHOICES: dict[Any, Callable[..., Term]] = {
     ew.minimum: lambda k, *x: ew.logical_not(x[1 - k] < x[k]),
 }
 _CHOICES |= {ew.larger: _CHOICES[ew.maximum], ew.smaller: _CHOICES[ew.minimum]}
-_SUMS = (ew.add, ew.subtract, ew.negative, ew.cast, reductions.sum, views.broadcast)
+_SUMS = (ew.alias, ew.add, ew.subtract, ew.negative, ew.cast, reductions.sum, views.broadcast)
 _MOVES = (views.index, views.transpose, views.reshape, memory.gather)
 
 
@@ -142,6 +142,8 @@ def _is_by_constant(node: Node) -> bool:
 
 def _any(flags: Term, shape: Shape) -> Term:
     """Undo the broadcasting of an operand of `shape`."""
+    if flags.shape and not shape:
+        return reductions.any(flags, axes=tuple(range(flags.rank)), keepdims=False)
     return flags if flags.shape == shape else flags.astype(INT64).sum_to(shape) > 0
 
 

@@ -93,14 +93,18 @@ class _Body(Rewriter):
         return _relative(node.origin, self.call)
 
 
-def _own_names(variables: Sequence[Var], params: Sequence[Var]) -> list[str]:
+def _own_names(variables: Sequence[Var], params: Sequence[Var], cell: str) -> list[str]:
     """The names of a Cell's Parameters, without the path that leads to the Cell.
 
     An optimizer's state is named after a weight, which is among the other `params`.
     """
     weights = [f"_{var.name}" for var in params if var.is_input and var not in variables]
     paths = [functools.reduce(str.removesuffix, weights, x.name).split("_") for x in variables]
-    prefix = "".join(f"{word}_" for word in common_start(paths))
+    start = common_start(paths)
+    # The numbered Cells in it are a container's own. Those in another Cell belong to its attribute.
+    is_numbered = any(path[len(start) :][:1] == ["0"] for path in paths)
+    start = start[:-1] if is_numbered and cell != "sequential_cell" else start
+    prefix = "".join(f"{word}_" for word in start)
     names = ["_".join(path).removeprefix(prefix) for path in paths]
     bare = [name.lstrip("0123456789_") for name in names]
     if len(set(bare)) == len(bare):
@@ -112,7 +116,10 @@ def _rename(body: Block, call: Activation) -> None:
     """From the names in the first caller to the function's own."""
     held = [x for x in body.params if x.is_input and x.type != INDEX and call.is_layer]
     held = [x for x in held if x.ancestor not in call.names]
-    names = {x.ancestor: own for x, own in zip(held, _own_names(held, body.params), strict=True)}
+    names = {
+        x.ancestor: own
+        for x, own in zip(held, _own_names(held, body.params, call.name), strict=True)
+    }
     names |= {
         x.ancestor: call.names.get(x.ancestor, x.name)
         for x in mentioned([body.params, body.results])

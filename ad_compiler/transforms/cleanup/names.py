@@ -194,6 +194,8 @@ class _Namer:
         for node in body.walk():
             for operand in node.operands:
                 self.users[operand].append(node)
+        for users in self.users.values():  # a check of a value says nothing about its role
+            users.sort(key=lambda user: all(x.type.dtype == BOOL for x in user.results))
         variables = (var for block in body.blocks() for var in _own(block))
         self.vague: set[Var] = set()  # named by their role
         self.taken = set(map(_text, variables))
@@ -282,16 +284,21 @@ def _tell_apart(body: Block, namer: _Namer) -> None:
     """A name of the user's that stands for several values is numbered."""
     versions = Partition()
     for source, target, *_ in transfers(body):
-        is_choice = source in body.params and target.node is not None and target.node.op is IF
-        if isinstance(source, Var) and source.name == target.name and not is_choice:
+        branch = target.node if target.node and target.node.op is IF else None
+        is_earlier = branch and getattr(source, "node", None) not in set(branch.walk())
+        if isinstance(source, Var) and source.name == target.name and not is_earlier:
             versions.union(source.ancestor, target.ancestor)
-    for node in body.walk():  # an array, what it starts as and what is read from it
+    stores = ((k, x) for k, x in enumerate(body.walk()) if role_of(x.op) is Role.STORE)
+    last_store = {root_of(node.operands[0]): position for position, node in stores}
+    for position, node in enumerate(body.walk()):  # an array, its first content and its last
         first, others = next(iter(node.operands), None), node.operands[1:]
         if not isinstance(first, Var):
             continue
         if node.op is memory.read and first.is_input and not first.type.shape:
             node.result.name = first.name and f"{OPTIONAL}old_{first.name.lstrip(OPTIONAL)}"
         elif node.op in (memory.new, memory.read) and first.name == node.result.name:
+            if node.op is memory.read and position < last_store.get(first, -1):
+                continue
             versions.union(first.ancestor, node.result.ancestor)
         elif node.op is memory.write and len(others) == 1 and _text(others[0]) == first.name != "":
             others[0].name = f"new_{first.name}"  # type: ignore[union-attr]

@@ -205,8 +205,12 @@ class _Simplifier(Rewriter):
 
     def _pure(self, node: Node) -> Operand:
         operands, attrs = self.operands(node.operands), self.attrs(node)
-        if node.op is memory.get:  # never hoisted: its record may not have been appended yet
+        is_kept = node.op is ew.alias and isinstance(first := operands[0], Var)
+        # A `get` is never hoisted: its record may not have been appended yet.
+        if node.op is memory.get or (is_kept and unstretched(first) is first):
             return self._placed(self.copy(node)).result
+        if node.op is ew.alias:
+            return operands[0]
         product: Any = made_by(operands[0], reductions.matmul) if operands else None
         is_flipped = node.op is views.transpose and attrs["axes"] == (1, 0)
         if is_flipped and product and self.uses[node.operands[0]] == 1:

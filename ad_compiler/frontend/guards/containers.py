@@ -1,0 +1,47 @@
+"""The private copies that stand for the caller's lists, dicts and sets, and how they compare."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from ad_compiler.frontend.state.values import (
+    Deque,
+    identical,
+)
+from ad_compiler.ir.origin import CompileError
+
+
+def stores_of(value: Any) -> tuple[Any, Any]:
+    return value, getattr(value, "__dict__", value)
+
+
+def twin_of(container: Any) -> Any:
+    if type(container) is deque:
+        return Deque.limited_to(container.maxlen)(container)
+    if type(container).__module__ in ("builtins", "collections"):
+        return container.copy()
+    if type(container).__getitem__ not in (dict.__getitem__, list.__getitem__):
+        raise CompileError(
+            f"a {type(container).__name__} looks up its items in a way of its own",
+            "Pass a plain list or dict.",
+        )
+    twin = (dict if isinstance(container, dict) else list).__new__(type(container))
+    (dict.update if isinstance(container, dict) else list.extend)(twin, container)
+    object.__setattr__(twin, "__dict__", getattr(container, "__dict__", {}))
+    return twin
+
+
+def contents_of(container: Any) -> Any:
+    """What `identical` compares to tell whether a list, a dict or a set has changed."""
+    if isinstance(container, set):
+        return frozenset(container)
+    return tuple(dict.items(container) if isinstance(container, dict) else container)
+
+
+def same_structure(a: Any, b: Any) -> bool:
+    if isinstance(a, dict) and isinstance(b, dict):
+        return same_structure(list(a.items()), list(b.items()))
+    if isinstance(a, list | tuple) and type(a) is type(b):
+        return len(a) == len(b) and all(map(same_structure, a, b))
+    return identical(a, b)
