@@ -1,0 +1,1 @@
+"""Classic numerical kernels in plain Python and NumPy, to measure gradients on."""
