@@ -23,10 +23,10 @@ from ad_compiler.frontend.state.failures import screened
 from ad_compiler.frontend.state.limits import MOST_ATTEMPTS, TooLarge
 from ad_compiler.frontend.syntax.interpreter import Interpreter
 from ad_compiler.ir import sizes
+from ad_compiler.ir.facts import Respecialize
 from ad_compiler.ir.nodes import Block, free_variables
 from ad_compiler.ir.origin import CompileError, Origin, explained
 from ad_compiler.primitives import memory
-from ad_compiler.tracer.facts import Respecialize
 from ad_compiler.tracer.staging import NeedsConstant, Unreachable, staging
 
 # The evaluator takes many Python frames for each of the program's.

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import substitute
+from ad_compiler.ir.facts import Condition, Facts, Respecialize
 from ad_compiler.ir.nodes import Block, Const, Function, Operand, Var, as_operand, mentioned
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import INDEX, Type
 from ad_compiler.primitives.core import Role, role_of, root_of
 from ad_compiler.tracer.array import Array, Concrete, Kind
-from ad_compiler.tracer.facts import Condition, Facts, Respecialize
 from ad_compiler.tracer.staging import Stage, Staged, Unreachable, operand_of, staging
 
 MOST_VERSIONS = 8  # for arguments that differ only in their extents

@@ -12,6 +12,7 @@ import numpy as np
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder
+from ad_compiler.ir.facts import Facts
 from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, as_operand, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent, Shape, Size
@@ -21,7 +22,6 @@ from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Primitive, Role
 from ad_compiler.tracer import unsigned
 from ad_compiler.tracer.array import Array, Concrete, Kind
-from ad_compiler.tracer.facts import Facts
 
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
 

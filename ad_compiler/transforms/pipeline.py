@@ -23,6 +23,7 @@ from ad_compiler.transforms.optimise.accumulators import accumulate_sums
 from ad_compiler.transforms.optimise.constant_arrays import fold_tables
 from ad_compiler.transforms.optimise.factorising import factorise
 from ad_compiler.transforms.optimise.first_last_values import free_ends
+from ad_compiler.transforms.optimise.flat_tapes import flatten_tapes
 from ad_compiler.transforms.optimise.loop_fusion import fuse_loops
 from ad_compiler.transforms.optimise.merge_products import batch_products
 from ad_compiler.transforms.optimise.parallel_maps import mark_maps
@@ -60,7 +61,7 @@ def optimised(body: Block) -> Block:
         body = _run(body, accumulate_sums, simplify, free_ends, simplify)
         while fuse_loops(body):
             body = _run(body, simplify)
-        body = _run(body, tapes_to_arrays, batch_products, prepare_scalar_loops)
+        body = _run(body, flatten_tapes, tapes_to_arrays, batch_products, prepare_scalar_loops)
     return _run(body, gather_stencils, simplify, mark_maps)
 
 

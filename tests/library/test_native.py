@@ -97,8 +97,9 @@ def test_the_batches_use_every_primitive_that_has_a_derivative(monkeypatch):
     for batch in DIFFERENTIATED.values():
         checks.check_derivatives(differentiable(batch))
     only_for_tensors = {"relu", "integer_quotient", "integer_mean"}
+    only_for_readers = {"alias"}
     # A pass puts these in without emitting them. test_singular_points.py runs them natively.
-    assert unused == only_for_tensors | {"rounded_tanh", "rounded_sigmoid"}
+    assert unused == only_for_tensors | only_for_readers | {"rounded_tanh", "rounded_sigmoid"}
 
 
 def test_long_sorts_are_stable(native):

@@ -80,8 +80,8 @@ def _recursion(writer: Writer, step: ir.Recursion) -> None:
     name = f"recursive{next(writer.module.serials)}"
     writer.recursions[label], writer.depth = (name, free), "depth + 1"
     with writer.new_function() as lines:
-        header = ["ctx: Ptr[i64]", "depth: i64", "result: Ptr[i64]"]
-        header += map(lines.declaration, (step.target, *free))
+        header = ["ctx: Ptr[i64]", "depth: i64"]
+        header += map(lines.declaration, (*step.frames, *free))
         message = "maximum recursion depth exceeded"
         writer.fail_if(f"depth > {DEEPEST_RECURSION}", RecursionError, message)
         writer.poll()
@@ -90,15 +90,7 @@ def _recursion(writer: Writer, step: ir.Recursion) -> None:
     writer.module.functions[lines.function(header, "i64")], writer.depth = name, depth
 
 
-@writes(ir.Return)
-def _return(writer: Writer, step: ir.Return) -> None:
-    writer.lines.add(f"store_pointer(result, 0, {writer.counted(step.source)})")
-
-
 @writes(ir.Recur)
 def _recur(writer: Writer, step: ir.Recur) -> None:
-    lines, (name, free) = writer.lines, writer.recursions[step.label]
-    slot = lines.fresh("slot")
-    lines.add(f"{slot} = stack(1, i64)")
-    writer.call(name, ["ctx", writer.depth, slot, *map(lines.name, (step.source, *free))])
-    writer.define(step.target, f"load_pointer({slot}, 0)")
+    name, free = writer.recursions[step.label]
+    writer.call(name, ["ctx", writer.depth, *map(writer.lines.name, (*step.frames, *free))])

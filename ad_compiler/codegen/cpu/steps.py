@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ad_compiler.codegen.cpu.writer import Writer, writes
 from ad_compiler.codegen.kernels import steps as ir
-from ad_compiler.codegen.kernels.records import WORD
+from ad_compiler.codegen.kernels.records import SEQUENCE_WORDS, WORD
 from ad_compiler.codegen.kernels.scalars import batches
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Const
@@ -52,6 +52,12 @@ def _new_sequence(writer: Writer, step: ir.NewSequence) -> None:
     writer.define(
         step.target, writer.present(f"seq_new(ctx, {writer.lines.scalar(step.expected)})")
     )
+
+
+@writes(ir.NewFrame)
+def _new_frame(writer: Writer, step: ir.NewFrame) -> None:
+    words = SEQUENCE_WORDS + step.layout.size // WORD
+    writer.define(step.target, f"seq_frame(stack({words}, i64))")
 
 
 @writes(ir.Length)

@@ -236,11 +236,11 @@ class _Driver(Lines):
                 self.add(f"if not {self.scalar(flag)}: run.fail({self._shown(step)})")
             case ir.Display():
                 self.add(f"run.display({self._shown(step)})")
-            case ir.Recursion(arguments, label, body):
+            case ir.Recursion(frames, label, body):
                 self.recursions[label] = name = self.fresh("recursive")
-                self.frame(f"def {name}({self.name(arguments)}):", body)
-            case ir.Return(results):
-                self.add(f"return {self.name(results)}")
+                self.frame(f"def {name}({', '.join(map(self.name, frames))}):", body)
+            case ir.Recur(label, frames):
+                self.add(f"{self.recursions[label]}{_listed(map(self.name, frames))}")
             case ir.Gemm():
                 self._gemm(step)
             case ir.MaskGemm():
@@ -269,8 +269,6 @@ class _Driver(Lines):
                 return f"{self.name(record)}.field({at})"
             case ir.LoadBlock() | ir.LoadView():
                 return f"{self.name(step.record)}.held[{step.at}]"
-            case ir.Recur(_, label, arguments):
-                return f"{self.recursions[label]}({self.name(arguments)})"
         return None
 
     def _gemm(self, step: ir.Gemm) -> None:

@@ -38,6 +38,8 @@ from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import is_view
 
 BYTE: DType = np.dtype(np.uint8)
+# In bytes. The frames of a recursion stay small, since a thread's stack may be.
+LARGEST_FRAME = 256
 
 
 def _pointer(dtype: DType = BYTE, shape: Any = (), **fields: Any) -> Buffer:
@@ -271,17 +273,19 @@ class Lowerer(Emitter):
                 self.add(steps.LoadView(data, strides, record, places.contents[position]))
                 self.values[var] = self._reference(var, data, strides)
 
-    def _packed(self, operands: Sequence[Operand], like: Sequence[Operand]) -> Buffer:
-        """Arguments and results of a recursive function travel as a sequence of one record."""
-        self._pack(sequence := self._new_sequence(Const(1, INT64)), operands, _layout(like))
-        return sequence
+    def _frame(self, like: Sequence[Operand]) -> Buffer:
+        layout = Record.of(_layout(like))
+        if layout.owned or layout.size > LARGEST_FRAME:
+            return self._new_sequence(Const(1, INT64))
+        self.add(steps.NewFrame(frame := _pointer(), Const(1, INT64), layout))
+        return frame
 
     def _bundle(self, node: Node) -> None:
         adjoint = node.attrs["adjoint"]
         like = adjoint.body.params[: adjoint.saved] if adjoint else node.operands
-        if sequence := self.given_bundles.get(node.result):
-            self._pack(sequence, node.operands, _layout(like))
-        self.values[node.result] = sequence or self._packed(node.operands, like)
+        sequence = self.given_bundles.get(node.result) or self._new_sequence(Const(1, INT64))
+        self._pack(sequence, node.operands, _layout(like))
+        self.values[node.result] = sequence
 
     def _unbundle(self, node: Node) -> None:
         bundle, fields = self.lookup(node.operands[0]), dict(enumerate(node.results))
@@ -322,20 +326,21 @@ class Lowerer(Emitter):
         (body,), label = node.regions, node.attrs["label"]
         self.before_changing(self.aliases.stores(node), own_use=True)
         self.recursions[label] = node
-        inner, arguments = Lowerer(body, self.aliases, self), _pointer()
+        inner, arguments, results = Lowerer(body, self.aliases, self), _pointer(), _pointer()
         inner._unpack(
             arguments, Const(0, INT64), _layout(body.params), dict(enumerate(body.params))
         )
         inner.run()
-        inner.add(steps.Return(inner._packed(body.results, node.results)))
-        self.add(steps.Recursion(arguments, label, inner.schedule.items))
+        inner._pack(results, body.results, _layout(node.results))
+        self.add(steps.Recursion((arguments, results), label, inner.schedule.items))
         self._recur(node)
 
     def _recur(self, node: Node) -> None:
-        target, results = self.recursions[node.attrs["label"]], _pointer(counted=True)
+        target = self.recursions[node.attrs["label"]]
         self.before_changing(self.aliases.stores(node))
-        arguments = self._packed(node.operands, target.regions[0].params)
-        self.add(steps.Recur(results, node.attrs["label"], arguments))
+        arguments, results = self._frame(target.regions[0].params), self._frame(target.results)
+        self._pack(arguments, node.operands, _layout(target.regions[0].params))
+        self.add(steps.Recur(node.attrs["label"], (arguments, results)))
         self._unpack(
             results, Const(0, INT64), _layout(target.results), dict(enumerate(node.results))
         )

@@ -9,6 +9,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.types import Type
 
 WORD = 8
+SEQUENCE_WORDS = 4  # what a sequence itself takes, beside its records
 
 
 class Record(NamedTuple):

@@ -140,6 +140,13 @@ class NewSequence(Step):
 
 
 @step_class
+class NewFrame(NewSequence):
+    """For one small record that owns nothing, and is not used once its function has returned."""
+
+    layout: Record = attribute()
+
+
+@step_class
 class Length(Step):
     target: Var = result()
     sequence: Buffer
@@ -349,26 +356,22 @@ class Call(Step):
 
 @step_class
 class Recursion(Step):
-    """Defines a recursive function. Its arguments and its results are sequences of one record."""
+    """Defines a recursive function. Its two `frames` are sequences for one record each.
+
+    It reads its arguments from the first, and appends its results to the second.
+    """
 
     is_barrier = True
-    target: Buffer = result()
+    frames: Sequence[Buffer] = result()
     label: Any = attribute()
     body: list[Item] = block()
 
 
 @step_class
-class Return(Step):
-    is_barrier = True
-    source: Buffer
-
-
-@step_class
 class Recur(Step):
     is_barrier = True
-    target: Buffer = result()
     label: Any = attribute()
-    source: Buffer
+    frames: Sequence[Buffer]
 
 
 def effects_of(items: Sequence[Item]) -> Effect:

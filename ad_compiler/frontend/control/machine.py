@@ -36,13 +36,13 @@ from ad_compiler.frontend.state.values import (
 )
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.ir import sizes
+from ad_compiler.ir.facts import Facts
 from ad_compiler.ir.nodes import IF, Block, Const, Var, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic
 from ad_compiler.primitives import memory
 from ad_compiler.tracer.array import Concrete
-from ad_compiler.tracer.facts import Facts
 from ad_compiler.tracer.staging import NeedsConstant, Stage, Staged, Unreachable, require
 
 Action = Callable[[], Any]

@@ -34,13 +34,13 @@ from ad_compiler.frontend.state.values import (
     rebuild_tuple,
 )
 from ad_compiler.ir import sizes
+from ad_compiler.ir.facts import ENTRY_LIMIT, Facts
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import INDEX, Type
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.array import OPERATORS, Concrete, Kind
-from ad_compiler.tracer.facts import ENTRY_LIMIT, Facts
 from ad_compiler.tracer.staging import Staged, checked_dtype, integer, kind_of
 
 # Until a second size is seen, every extent but an argument's first is a constant of the program.

@@ -6,59 +6,32 @@ list. It shares their shadows with the first run.
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from ad_compiler.ir.builder import Builder, Rewriter
 from ad_compiler.ir.effects import Effect
-from ad_compiler.ir.flow import effects_of, is_memory, open_recursions, transfers
-from ad_compiler.ir.nodes import RECUR, RECURSIVE, Block, Const, Node, Operand, Var, uses
+from ad_compiler.ir.flow import effects_of, is_memory, open_recursions
+from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, uses
 from ad_compiler.ir.types import INT64
 from ad_compiler.primitives import memory
-from ad_compiler.primitives.core import Primitive, Role, is_view, role_of, root_of
+from ad_compiler.primitives.core import Primitive, is_view, root_of
 from ad_compiler.transforms.analysis.activity import Activity
+from ad_compiler.transforms.analysis.apartness import Apartness
 
 # Emits a primitive just before the checkpoint, in the first run.
 Before = Callable[[Primitive, Operand], Var]
 
 
 class Checkpoints:
-    """For one differentiated block. Its parameters may alias if they have equal `classes`."""
+    """For one differentiated block."""
 
     def __init__(
-        self, activity: Activity, shadows: dict[Any, Operand], classes: Mapping[Var, Hashable]
+        self, activity: Activity, shadows: dict[Any, Operand], apartness: Apartness
     ) -> None:
-        self.activity, self.shadows, self.classes = activity, shadows, classes
+        self.activity, self.shadows, self.apartness = activity, shadows, apartness
         self.shadow_keys = set(map(activity.key, shadows.values()))
-
-    @functools.cached_property
-    def _sources(self) -> dict[Var, tuple[Node, list[Operand]]]:
-        sources: dict[Var, list[Operand]] = defaultdict(list)
-        found = {}
-        for source, target, node, _ in transfers(self.activity.body):
-            sources[target].append(source)
-            found[target] = node, sources[target]
-        return found
-
-    def _are_apart(self, a: Any, b: Any, assumed: set[Any]) -> bool:
-        """By induction, two arrays that a loop only swaps stay apart."""
-        a, b = sorted((root_of(a), root_of(b)), key=lambda var: var.serial)
-        if a is b or self.activity.key(a) != self.activity.key(b) or (a, b) in assumed:
-            return a is not b
-        assumed.add((a, b))
-        if b not in self._sources:
-            is_new = b.node is not None and role_of(b.node.op) is Role.ALLOCATE
-            return is_new or self.classes.get(a, 0) != self.classes.get(b, 0)
-        node, sources = self._sources[b]
-        own, others = self._sources.get(a, (None, []))
-        is_joint = own is node and a.node is b.node
-        pairs = zip(others if is_joint else itertools.repeat(a), sources, strict=False)
-        return node.op not in (RECURSIVE, RECUR) and all(
-            self._are_apart(x, y, assumed) for x, y in pairs
-        )
 
     def _outside(self, node: Node) -> list[Var]:
         used = filter(is_memory, uses(node))
@@ -84,7 +57,7 @@ class Checkpoints:
         return (
             all(x.type.is_value or x.type.is_reference for x in node.results)
             and all(self._is_plain_list(var, node) for var in roots if not var.type.is_reference)
-            and all(self._are_apart(a, b, set()) for a, b in itertools.combinations(arrays, 2))
+            and all(self.apartness.holds(a, b) for a, b in itertools.combinations(arrays, 2))
             and not open_recursions(node.regions[0])
         )
 

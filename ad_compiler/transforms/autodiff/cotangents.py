@@ -168,6 +168,27 @@ class Cotangents:
             home.accumulators[var].name = cotangent_name(var)
         return home.accumulators[var]
 
+    def adopt(self, var: Any, place: Any) -> bool:
+        """Make `place` the accumulator of a variable, if it can have one and has none."""
+        is_free = var in self.variables and var not in self.accumulators
+        if not is_free or self.shares_place(var) or accumulator_type(var) != place.type:
+            return False
+        self.accumulators[var] = place
+        return True
+
+    def collected(self, var: Var) -> Var:
+        """The finished cotangent, in an accumulator that the variable gives up."""
+        place = self.place(var)
+        if var in self.sums:
+            self.accumulate(var, self.sums.pop(var))
+        del self.accumulators[var]
+        return place
+
+    def hand_over(self, var: Var, heir: Var) -> Var | None:
+        """Move the finished accumulator of `var`, if it has one that `heir` can adopt."""
+        is_moved = var in self.accumulators and self.adopt(heir, self.accumulators[var])
+        return self.collected(var) if is_moved else None
+
     def place_of_field(self, key: tuple[Operand, int], position: Operand, shape: Shape) -> Var:
         """For one record of a sequence whose cotangents are the rows of an array."""
         return row_of(self.builder, self.place(self.shadows[key]), as_extent(position), shape)

@@ -34,14 +34,13 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.primitives import elementwise, memory, reductions
 from ad_compiler.primitives.core import Primitive, Role
-
-# Costs are in additions. A run-time extent or trip count is taken to be this large.
-TYPICAL_EXTENT = 64
-KEEP_TINY = 3  # for each element
-KEEP_LARGE = 8
-KEEP_BLOCK = 40  # for each array or tape that is kept
-# To a scalar loop, having no tape at all is worth this factor more arithmetic.
-TAPE_FREE_FACTOR = 2.5
+from ad_compiler.transforms.tuning import (
+    KEEP_BLOCK,
+    KEEP_LARGE,
+    KEEP_TINY,
+    TAPE_FREE_FACTOR,
+    TYPICAL_EXTENT,
+)
 
 _SOURCE, _SINK = "source", "sink"
 

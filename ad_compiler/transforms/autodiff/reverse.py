@@ -29,6 +29,7 @@ from ad_compiler.ir.types import BOOL, SEQUENCE, Type
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import root_of, zeros
 from ad_compiler.transforms.analysis.activity import Activity
+from ad_compiler.transforms.analysis.apartness import Apartness
 from ad_compiler.transforms.analysis.discards import Discards, find_discards
 from ad_compiler.transforms.autodiff.checkpoints import Checkpoints
 from ad_compiler.transforms.autodiff.closure_conversion import Closed, refuse_shared_memory
@@ -82,7 +83,10 @@ class _Reverse(Sweep):
     def __init__(
         self, discards: Discards, shadows: dict[Any, Operand], classes: Any, options: Options
     ) -> None:
-        checkpoints = Checkpoints(discards.activity, shadows, classes)
+        activity = discards.activity
+        checkpoints = Checkpoints(
+            activity, shadows, Apartness(activity.body, activity.aliases, classes)
+        )
         super().__init__(discards, checkpoints, options.is_nested, options.is_for_reader)
         self.options = options
         self.bundles = bundle_names(discards.activity.body)
@@ -211,7 +215,7 @@ def _close_pair(primal: Block, adjoint: Block, bundles_operands: bool) -> list[i
         for end in ends
         if isinstance(end, Var) and (end in extents or not bundles_operands)
     }
-    plan = needs_of(primal, adjoint, given, frugal=False)
+    plan = needs_of(primal, adjoint, given)
     if bundles_operands and plan.kept:  # else each caller would spell out its own sizes
         seeds = {
             x.atom for param in adjoint.params for x in param.type.shape if isinstance(x, Size)
@@ -307,7 +311,7 @@ def reverse_mode(closed: Closed, attrs: dict[str, Any], options: Options) -> Fun
         return found
 
     reverse.sweep(body, adjoint, list(zip(results, adjoint.params, strict=True)), gradients)
-    plan = needs_of(body, adjoint, frugal=False)
+    plan = needs_of(body, adjoint)
     saved: dict[Var, Operand] = {}
     parameters, count = _kept_twins(plan.kept, saved), len(plan.kept)
     adjoint = close_adjoint(adjoint, plan, lambda var, *_: saved[var], known=saved)

@@ -7,7 +7,7 @@ so each that matters would be kept. As views of one snapshot, they can all be ma
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ad_compiler.ir.builder import Builder
@@ -56,19 +56,29 @@ def _snapshot(place: Place, reads: _Reads) -> _Snapshot:
     return _Snapshot(content, replacements)
 
 
-def _rebuild(block: Block, nodes: Sequence[Node], snapshots: Sequence[_Snapshot]) -> None:
-    replacements = {read: new for each in snapshots for read, new in each.replacements.items()}
+def _rebuild(block: Block, nodes: Sequence[Node], replacements: Mapping[Node, list[Node]]) -> None:
     block.nodes = [each for node in nodes for each in replacements.get(node, [node])]
     for node in block.nodes:
         for result in node.results:
             result.node = node
 
 
-def plan_with_snapshots(primal: Block, make_plan: Callable[[], Plan]) -> Plan:
-    """Offer the plan every snapshot, and leave in `primal` those that it keeps."""
+def _replacements(snapshots: Iterable[_Snapshot]) -> dict[Node, list[Node]]:
+    return {read: new for each in snapshots for read, new in each.replacements.items()}
+
+
+def plan_with_snapshots(
+    primal: Block, make_plan: Callable[[], Plan], final_reads: Mapping[Node, Node]
+) -> Plan:
+    """Offer the plan every snapshot, and leave in `primal` those that it keeps.
+
+    The `final_reads` have theirs already, from around the whole nest.
+    """
     nodes = primal.nodes
+    finals = {node: [final_reads[node]] for node in nodes if node in final_reads}
+    _rebuild(primal, nodes, finals)
     offered = [_snapshot(*group) for group in _overlapping_reads(primal) if len(group[1]) > 1]
-    _rebuild(primal, nodes, offered)
+    _rebuild(primal, nodes, finals | _replacements(offered))
     plan = make_plan()
-    _rebuild(primal, nodes, [each for each in offered if each.content in plan.kept])
+    _rebuild(primal, nodes, _replacements(each for each in offered if each.content in plan.kept))
     return plan

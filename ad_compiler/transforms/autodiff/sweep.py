@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ad_compiler.ir import sizes
+from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.builder import Builder, Rewriter, twins, with_extents
 from ad_compiler.ir.flow import is_memory
 from ad_compiler.ir.nodes import (
@@ -30,7 +30,7 @@ from ad_compiler.ir.nodes import (
     progress,
     type_of,
 )
-from ad_compiler.ir.types import INDEX, INT64, SEQUENCE, Type, is_differentiable
+from ad_compiler.ir.types import INDEX, INT64, Type, is_differentiable
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, is_view
@@ -40,11 +40,20 @@ from ad_compiler.transforms.analysis.discards import Discards, is_bounded, is_st
 from ad_compiler.transforms.autodiff.checkpoints import Checkpoints
 from ad_compiler.transforms.autodiff.cotangents import Cotangents, cotangent_name
 from ad_compiler.transforms.autodiff.custom_rules import Rule
+from ad_compiler.transforms.autodiff.final_reads import final_reads
 from ad_compiler.transforms.autodiff.pairing import derived_name
-from ad_compiler.transforms.autodiff.tapes import Tape, close_adjoint, needs_of, return_kept
+from ad_compiler.transforms.autodiff.passing import passed_in_loop, passed_through
+from ad_compiler.transforms.autodiff.tapes import (
+    Fetch,
+    Stacks,
+    Tape,
+    close_adjoint,
+    needs_of,
+    return_kept,
+)
 from ad_compiler.transforms.autodiff.usage import Usages, Uses, needs_trace, share_where_used
 
-_FIRST = Const(0, INT64)
+_FIRST, _ONCE = Const(0, INT64), Const(1, INT64)
 # With more residuals, an arm of readable source has a tape, so that the other need not make zeros.
 MOST_PASSED = 2
 
@@ -62,6 +71,8 @@ class Sweep:
         self.cotangents: Any = None
         self.before: list[Node] = []  # what the primal must run just before the current node
         self.recursions: dict[Any, Node] = {}
+        self.stacks: Stacks | None = None  # inside a recursion
+        self.final_reads = final_reads(checkpoints.apartness) if switches.optimizes() else {}
 
     def term(self, operand: Operand) -> Term:
         return Term(self.builder, operand)
@@ -83,7 +94,10 @@ class Sweep:
         self.cotangents = Cotangents(primal, adjoint, self.builder, outer, self.shadows)
         with self.builder.inside(adjoint):
             for result, seed in seeds:
-                self.give(result, self.term(seed))
+                if not is_memory(seed):
+                    self.give(result, self.term(seed))
+                elif not self.cotangents.adopt(result, seed):
+                    self.give(result, self.content(seed))
             nodes = []
             for node in reversed(primal.nodes):
                 self.builder.origin, self.before = node.origin, []
@@ -231,20 +245,50 @@ class Sweep:
         here = node.origin and node.origin.visible()[0]
         return f"tape_{here.line}" if here and self.has_tapes and not here.internal else "tape"
 
+    def _taped(
+        self,
+        node: Node,
+        block: Block,
+        kept: Sequence[Var],
+        expected: Operand = _ONCE,
+        position: Callable[[Rewriter], Operand] = lambda _: _FIRST,
+    ) -> Fetch | None:
+        """Have a region of `node` record `kept`. Its adjoint finds the record at `position`."""
+        if not kept:
+            return None
+        name = "else_" * (block is not node.regions[0]) + self._tape_name(node)
+        if self.stacks:
+            return self.stacks.tape(kept, block, name)
+        sequence = self._emit_before(memory.sequence, expected)
+        sequence.name = name
+        return Tape(sequence, kept, block).reader(position)
+
     def branch(self, node: Node) -> None:
+        places = self._shared_places(node)
         seeds, adjoints = self._seeds(node), []
         for region in node.regions:
-            self.sweep(region, adjoint := Block(), [(region.results[k], d) for k, d in seeds])
-            plan = needs_of(region, adjoint)
+            own = [(region.results[k], d) for k, d in seeds]
+            with self.builder.inside(adjoint := Block()):
+                for k, (source, place) in places.items():
+                    if region.results[k] is not source:
+                        own.append((region.results[k], self.content(place).operand))
+                        self.clear(place)
+            self.sweep(region, adjoint, own)
+            plan = needs_of(region, adjoint, (), self.final_reads)
             is_long = self.is_for_reader and len(set(plan.kept) - set(region.results)) > MOST_PASSED
-            if all(var.type.is_tiny for var in plan.kept) and not is_long:
-                fetch = return_kept(node, region, plan.kept)
-            else:
-                tape = Tape(self._emit_before(memory.sequence, Const(1, INT64)), plan.kept, region)
-                tape.sequence.name = "else_" * (region is node.regions[1]) + self._tape_name(node)
-                fetch = tape.reader(lambda _: _FIRST)
-            adjoints.append(close_adjoint(adjoint, plan, fetch))
+            is_passed = all(var.type.is_tiny for var in plan.kept) and not (is_long or self.stacks)
+            keep = return_kept if is_passed else self._taped
+            adjoints.append(close_adjoint(adjoint, plan, keep(node, region, plan.kept)))
         self.builder.add(IF, node.operands, {}, [], adjoints)
+
+    def _shared_places(self, branch: Node) -> dict[int, tuple[Var, Var]]:
+        """An array that an arm passes through takes over the accumulator of the result."""
+        places = {}
+        for k, result in enumerate(branch.results):
+            for source in filter(self.activity.__contains__, passed_through(result)[:1]):
+                if place := self.cotangents.hand_over(result, source):
+                    places[k] = source, place
+        return places
 
     def _carried(self, variables: Sequence[Var]) -> list[int]:
         """The positions of the active values, and of the extents that their types mention."""
@@ -275,53 +319,62 @@ class Sweep:
         carried = self._carried(params)
         initial = self._totals(node.results, carried)
         adjoint = Block([Var(INDEX, index.name), *self._cotangent_variables(params, carried)])
+        # These travel as accumulators, so that an iteration pays only for the part that it uses.
+        in_place = [n for n, k in enumerate(carried) if passed_in_loop(body, k)]
+        for n in in_place:
+            initial[n] = memory.new.emit(self.builder, initial[n])
+            adjoint.params[1 + n].type = type_of(initial[n])
         seeds = [(body.results[k], d) for k, d in zip(carried, adjoint.params[1:], strict=True)]
-        self.sweep(body, adjoint, seeds, lambda: self._totals(params, carried))
-        plan = needs_of(body, adjoint, given=[index])
+
+        def ending() -> list[Operand]:
+            places = {n: self.cotangents.collected(params[carried[n]]) for n in in_place}
+            return [places.get(n) or self._totals(params, [k])[0] for n, k in enumerate(carried)]
+
+        self.sweep(body, adjoint, seeds, ending)
+        plan = needs_of(body, adjoint, [index], self.final_reads)
         start, step = attrs["start"], attrs["step"]
         if attrs["guarded"]:
             attrs |= {"guarded": False, "stop": start + step * sizes.of(_count_iterations(node))}
         trips, _ = progress(attrs, index)
-        fetch = None
-        if plan.kept:
-            expected = _FIRST if node.attrs["guarded"] else as_operand(trips)
-            tape = Tape(self._emit_before(memory.sequence, expected), plan.kept, body)
-            tape.sequence.name = self._tape_name(node)
-            fetch = tape.reader(lambda new: as_operand(progress(attrs, new[index])[1]))
+        expected = _FIRST if node.attrs["guarded"] else as_operand(trips)
+        fetch = self._taped(
+            node,
+            body,
+            plan.kept,
+            expected,
+            lambda new: as_operand(progress(attrs, new.operand(index))[1]),
+        )
         closed = close_adjoint(adjoint, plan, fetch, same={index: adjoint.params[0]})
         results = self.builder.loop(
             closed, initial, **attrs | {"reverse": not attrs["reverse"]}
         ).results
         for position_in_loop, result in zip(carried, results, strict=True):
-            self.give(node.operands[position_in_loop], self.term(result))
+            share = self.content(result) if is_memory(result) else self.term(result)
+            self.give(node.operands[position_in_loop], share)
 
     def recursive(self, node: Node) -> None:
-        """Each activation returns a tape of one record, which holds those of the calls it made."""
-        (body,) = node.regions
+        (body,), outer = node.regions, self.stacks
         self.recursions[node.attrs["label"]] = node
-        inputs, outputs = self._carried(body.params), self._carried(node.results)
-        adjoint = Block([Var(SEQUENCE, "tape"), *self._cotangent_variables(node.results, outputs)])
-        seeds = [(body.results[k], d) for k, d in zip(outputs, adjoint.params[1:], strict=True)]
-        self.sweep(body, adjoint, seeds, lambda: self._totals(body.params, inputs))
-        plan = needs_of(body, adjoint)
-        builder = Builder(body)
-        tape = Tape(memory.sequence.emit(builder, Const(1, INT64)), plan.kept, body)
-        body.results.append(tape.sequence)
-        fetch = tape.reader(lambda _: _FIRST)
-        self.recur(
-            node, [close_adjoint(adjoint, plan, fetch, same={tape.sequence: adjoint.params[0]})]
+        self.stacks = outer or Stacks(
+            Builder(Block(nodes=self.before)), Builder(self.builder.block)
         )
+        inputs, outputs = self._carried(body.params), self._carried(node.results)
+        adjoint = Block(self._cotangent_variables(node.results, outputs))
+        seeds = [(body.results[k], d) for k, d in zip(outputs, adjoint.params, strict=True)]
+        self.sweep(body, adjoint, seeds, lambda: self._totals(body.params, inputs))
+        plan = needs_of(body, adjoint, (), self.final_reads)
+        closed = close_adjoint(adjoint, plan, self._taped(node, body, plan.kept))
+        self.stacks = outer
+        self.recur(node, [closed])
 
     def recur(self, node: Node, regions: Sequence[Block] = ()) -> None:
         target = self.recursions[node.attrs["label"]]
         params = target.regions[0].params
         inputs, outputs = self._carried(params), self._carried(target.results)
         seeds = self._totals(node.results, outputs)
-        node.results.append(tape := Var(SEQUENCE, "tape"))
-        tape.node = node
         results = self._cotangent_variables(params, inputs)
         label = ("adjoint", node.attrs["label"])
-        self.builder.add(node.op, [tape, *seeds], {"label": label}, results, regions)
+        self.builder.add(node.op, seeds, {"label": label}, results, regions)
         for position, result in zip(inputs, results, strict=True):
             self.give(node.operands[position], self.term(result))
 
@@ -339,11 +392,12 @@ class Sweep:
         (region,) = node.regions
         untouched = Rewriter().region(region) if self.checkpoints.can_repeat(node) else None
         seeds = [(region.results[k], d) for k, d in self._seeds(node)]
+        outer, self.stacks = self.stacks, None if untouched else self.stacks
         self.sweep(region, adjoint := Block(), seeds)
+        self.stacks = outer
         if untouched is None:
-            plan = needs_of(region, adjoint)
-            tape = Tape(self._emit_before(memory.sequence, Const(1, INT64)), plan.kept, region)
-            closed = close_adjoint(adjoint, plan, tape.reader(lambda _: _FIRST))
+            plan = needs_of(region, adjoint, (), self.final_reads)
+            closed = close_adjoint(adjoint, plan, self._taped(node, region, plan.kept))
             self.builder.block.nodes += closed.nodes
         else:
             node.regions = [untouched]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ad_compiler.ir import switches
 from ad_compiler.ir.builder import Builder, Rewriter, substitute, twins
-from ad_compiler.ir.nodes import Block, Node, Operand, Var, free_variables, label
+from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, free_variables, label
+from ad_compiler.ir.types import INT64
 from ad_compiler.primitives import elementwise, memory
 from ad_compiler.primitives.core import zeros
 from ad_compiler.transforms.autodiff.residuals import Plan, plan
@@ -50,13 +52,17 @@ def _share_work(primal: Block, adjoint: Block) -> None:
 
 
 def needs_of(
-    primal: Block, adjoint: Block, given: Collection[Var] = (), frugal: bool = True
+    primal: Block,
+    adjoint: Block,
+    given: Collection[Var] = (),
+    final_reads: Mapping[Node, Node] | None = None,
 ) -> Plan:
-    if frugal:
+    """An inner block, which has `final_reads`, is frugal. A function's own keeps its values."""
+    if frugal := final_reads is not None:
         _share_work(primal, adjoint)
     needed = list(free_variables(remove_dead_code(adjoint)))
-    if frugal and switches.optimizes():
-        return plan_with_snapshots(primal, lambda: plan(primal, needed, given))
+    if final_reads is not None and switches.optimizes():
+        return plan_with_snapshots(primal, lambda: plan(primal, needed, given), final_reads)
     return plan(primal, needed, given, frugal)
 
 
@@ -93,18 +99,20 @@ def close_adjoint(
 class Tape:
     """A sequence to which `block` appends one record of `kept` each time it runs."""
 
-    def __init__(self, sequence: Var, kept: Sequence[Var], block: Block) -> None:
+    def __init__(
+        self, sequence: Var, kept: Sequence[Var], block: Block, is_last: bool = False
+    ) -> None:
         self.sequence, self.kept = sequence, list(kept)
         self.layout = memory.layout_of([var.type for var in kept])
-        sequence.name = "tape"
         # As early as it can be, so that a variable is free for its next value.
         makers = {var.node for var in (sequence, *kept)}
         ready = max((k + 1 for k, node in enumerate(block.nodes) if node in makers), default=0)
+        ready = len(block.nodes) if is_last else ready
         block.nodes.insert(ready, Node(memory.append, [sequence, *kept], {"layout": self.layout}))
 
-    def reader(self, position: Callable[[dict[Var, Operand]], Operand]) -> Fetch:
+    def reader(self, position: Callable[[Rewriter], Operand]) -> Fetch:
         def fetch(var: Var, rewriter: Rewriter) -> Operand:
-            operands = rewriter.operand(self.sequence), position(rewriter.mapping)
+            operands = rewriter.operand(self.sequence), position(rewriter)
             attrs = {"field": self.kept.index(var), "layout": self.layout}
             attrs["type"] = substitute(var.type, rewriter.mapping)
             value = memory.get.emit(rewriter.builder, *operands, **attrs)
@@ -112,6 +120,29 @@ class Tape:
             return value
 
         return fetch
+
+
+class Stacks:
+    """The tapes of one recursion. All its activations push records, which the adjoint pops.
+
+    A block pushes as it ends, after the calls that it made, so its adjoint begins with that record.
+    """
+
+    def __init__(self, primal: Builder, adjoint: Builder) -> None:
+        """Each is just before its recursion."""
+        self.primal, self.adjoint = primal, adjoint
+
+    def tape(self, kept: Sequence[Var], block: Block, name: str) -> Fetch:
+        sequence = memory.sequence.emit(self.primal, Const(0, INT64))
+        top = memory.new.emit(self.adjoint, memory.length.emit(self.adjoint, sequence))
+        sequence.name, top.name = name, f"{name}_top"
+
+        @functools.cache
+        def pop(rewriter: Rewriter) -> Operand:
+            memory.accumulate.emit(rewriter.builder, top, Const(-1, INT64))
+            return memory.read.emit(rewriter.builder, top)
+
+        return Tape(sequence, kept, block, is_last=True).reader(pop)
 
 
 def return_kept(branch: Node, region: Block, kept: Sequence[Var]) -> Fetch:

@@ -233,11 +233,12 @@ def _index(emit: Emit, result: Type, x: Operand, items: Any) -> Operand | None:
     ]
     is_plain = inner and None not in inner.attrs["items"] and all(isinstance(s, int) for s in steps)
     if is_plain and not inner.result.name:
-        return emit(views.index, inner.operands[0], items=_composed(inner.attrs["items"], items))
+        return emit(views.index, inner.operands[0], items=composed(inner.attrs["items"], items))
     return None
 
 
-def _composed(first: Any, second: Any) -> tuple[Any, ...]:
+def composed(first: Any, second: Any) -> tuple[Any, ...]:
+    """One subscript for two in a row. The first adds no axis."""
     items, later = [], list(second)
     for item in first:
         if isinstance(item, Span):

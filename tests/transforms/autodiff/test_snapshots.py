@@ -1,5 +1,7 @@
 """An adjoint keeps one copy of a stencil's array, but only where that is right and is smaller."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -79,7 +81,7 @@ def slope(function, h=1e-6):
 def test_snapshots_are_taken_only_where_they_save_memory(step):
     _, job = ad.grad(simulation(step)).job((U,), {})
     lines = PythonProgram(job.differentiated(Calls.REPEATED)).source.forward.splitlines()
-    assert sum(line.strip().startswith("old_u") for line in lines) == SNAPSHOTS[step]
+    assert sum(bool(re.match(r" *old_u\w* = ", line)) for line in lines) == SNAPSHOTS[step]
 
 
 @pytest.mark.parametrize("step", SNAPSHOTS)

@@ -38,7 +38,7 @@ _EXPORTS = {
     elementary: "erf exp expm1 log log1p tanh tanh_slope",
     trigonometry: "cos sin",
     memory: "alloc poison_released release release_all retain",
-    sequences: "seq_append seq_extend seq_length seq_new seq_record",
+    sequences: "seq_append seq_extend seq_frame seq_length seq_new seq_record",
     parallel: "parallel pieces_for threads",
     crew: "crew_close crew_fail crew_may_begin crew_member crew_open",
     gemm: "gemm gemm_batched",

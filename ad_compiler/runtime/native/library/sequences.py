@@ -5,7 +5,7 @@ A sequence is a small block that owns a block of records, which is replaced when
 
 from ..compiler.functions import allocator, inline, shared
 from ..compiler.types import Ptr, i64, u8
-from ..prelude.pointers import is_null, load_pointer, null, store_pointer
+from ..prelude.pointers import cast, is_null, load_pointer, null, store_pointer
 from ..prelude.scalars import assume, likely, maximum, minimum, quotient
 from .memory import CAPACITY, LARGEST_REQUEST, OWNED, OWNED_END, OWNED_STRIDE, alloc, release, words
 from .system import memcpy
@@ -31,6 +31,15 @@ def seq_new(ctx: Ptr[i64], expected_records: i64) -> Ptr[u8]:
         words(sequence)[ROOM] = 0
         words(sequence)[EXPECTED] = expected_records
         _own(sequence, 1, SEQUENCE_BYTES, SEQUENCE_BYTES)
+    return sequence
+
+
+@inline
+def seq_frame(memory: Ptr[i64]) -> Ptr[u8]:
+    """A sequence outside the pool, with room after itself for one record that owns nothing."""
+    sequence = cast(memory, u8)
+    store_pointer(sequence, RECORDS, sequence + SEQUENCE_BYTES)
+    memory[LENGTH], memory[ROOM] = 0, 1
     return sequence
 
 

@@ -1,0 +1,126 @@
+"""Dependence tests between the loads and stores of a loop nest.
+
+An access covers an interval of each axis of its array. Two accesses are independent if, on some
+axis, one interval ends before the other begins, whatever the loops' indices are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ad_compiler.ir import sizes
+from ad_compiler.ir.facts import Facts
+from ad_compiler.ir.nodes import LOOP, Block, Node, Var, defined
+from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import INDEX
+from ad_compiler.primitives import views
+from ad_compiler.primitives.core import is_view
+from ad_compiler.primitives.views import At, Items
+from ad_compiler.transforms.cleanup.algebra import composed
+
+Interval = tuple[Any, Any]  # inclusive; None is no limit
+
+
+class Access(NamedTuple):
+    node: Node
+    around: tuple[Node, ...]  # the loops and branches that it is in, outermost first
+    time: int  # its position in the program
+
+
+def accesses_in(block: Block) -> Iterator[Access]:
+    """Every node, with its surroundings."""
+
+    def visit(block: Block, around: tuple[Node, ...]) -> Iterator[tuple[Node, tuple[Node, ...]]]:
+        for node in block.nodes:
+            yield node, around
+            for region in node.regions:
+                yield from visit(region, (*around, node))
+
+    return (Access(*place, time) for time, place in enumerate(visit(block, ())))
+
+
+def items_of(reference: Any) -> Items | None:
+    """The one subscript of its root that gives a reference, if there is one."""
+    if not is_view(reference):
+        return tuple(views.whole(reference.type.shape))
+    node = reference.node
+    outer = items_of(node.operands[0]) if node.op is views.index else None
+    return None if outer is None or None in outer else composed(outer, node.attrs["items"])
+
+
+def _intervals(node: Node) -> list[Interval | None] | None:
+    def interval(item: Any) -> Interval | None:
+        if isinstance(item, At):
+            return item.position, item.position
+        ends = item.start, item.start + (item.length - 1) * item.step
+        return (ends if item.step > 0 else ends[::-1]) if isinstance(item.step, int) else None
+
+    items = items_of(node.operands[0])
+    return items and [interval(item) for item in items if item is not None]  # type: ignore[return-value]
+
+
+def index_range(loop: Node) -> Interval:
+    start, stop, step = (loop.attrs[key] for key in ("start", "stop", "step"))
+    if stop is None:
+        return start, None
+    return (start, stop - 1) if step > 0 else (stop + 1, start)
+
+
+class _Meeting:
+    """An access, and a later one that shares the present iterations of the `common` nodes.
+
+    If it is `carried`, the later one is in a later iteration of the next loop around both.
+    """
+
+    def __init__(self, early: Access, late: Access, common: int, carried: bool) -> None:
+        self.facts, self.renamed = Facts(), dict[Var, Extent]()
+        for loop in (node for node in early.around if node.op is LOOP):
+            self.facts.bounds[loop.regions[0].params[0]] = index_range(loop)
+        for depth, node in enumerate(late.around[common:]):
+            for var in (x for region in node.regions for x in defined(region) if x.type == INDEX):
+                self.renamed[var] = sizes.of(Var(INDEX))
+            if node.op is LOOP:
+                self._bound(node, carried and depth == 0)
+
+    def _bound(self, loop: Node, is_later: bool) -> None:
+        index, (low, high) = loop.regions[0].params[0], map(self.later, index_range(loop))
+        if is_later:
+            step = loop.attrs["step"] * (-1 if loop.attrs["reverse"] else 1)
+            low, high = (
+                (sizes.of(index) + step, high) if step > 0 else (low, sizes.of(index) + step)
+            )
+        self.facts.bounds[self.renamed[index].atom] = low, high  # type: ignore[union-attr, index]
+
+    def later(self, extent: Any) -> Any:
+        return sizes.substitute(extent, self.renamed.get)
+
+    def are_disjoint(self, early: Interval | None, late: Interval | None) -> bool:
+        if early is None or late is None:
+            return False
+        gaps = self.later(late[0]) - early[1], early[0] - self.later(late[1])
+        return any(self.facts.nonnegative(gap - 1, speculate=False) for gap in gaps)
+
+
+def _meetings(early: Access, late: Access, depth: int) -> Iterator[_Meeting]:
+    shared = depth
+    for a, b in zip(early.around[depth:], late.around[depth:], strict=False):
+        if a is not b:
+            break
+        if a.op is LOOP:
+            yield _Meeting(early, late, shared, carried=True)
+        shared += 1
+    if late.time > early.time:
+        yield _Meeting(early, late, shared, carried=False)
+
+
+def may_follow(early: Access, late: Access, depth: int) -> bool:
+    """Whether `late` may touch an element after `early` has, in one run of `early.around[depth]`.
+
+    Both go through views of one root, and have only loops and branches around them from there on.
+    """
+    first: Sequence[Any] = _intervals(early.node) or ()
+    second: Sequence[Any] = _intervals(late.node) or ()
+    return not all(
+        any(map(meeting.are_disjoint, first, second)) for meeting in _meetings(early, late, depth)
+    )

@@ -1,0 +1,14 @@
+"""The thresholds of the passes. None of them changes a result but for rounding."""
+
+# A run-time extent or trip count is taken to be this large, and one that comes from data this.
+TYPICAL_EXTENT = 64
+TYPICAL_RAGGED_EXTENT = 8
+
+# What an adjoint keeps. Costs are in additions.
+KEEP_TINY = 3  # for each element
+KEEP_LARGE = 8
+KEEP_BLOCK = 40  # for each array or tape that is kept
+# To a scalar loop, having no tape at all is worth this factor more arithmetic.
+TAPE_FREE_FACTOR = 2.5
+# An array is copied for the adjoint of a nest, if it has at most so many elements for each read.
+MOST_COPIED_PER_READ = 4
