@@ -7,6 +7,7 @@ from ad_compiler.ops.higher_order import constexpr, mutable
 from ad_compiler.runtime.api.checking import check_grad
 from ad_compiler.runtime.api.gradients import get_grad, grad, value_and_grad
 from ad_compiler.runtime.api.jvp_vjp import jvp, vjp
+from ad_compiler.runtime.api.profiling import profile
 from ad_compiler.runtime.api.rules import checkpointed, custom_vjp, recompute
 from ad_compiler.runtime.api.source import source
 from ad_compiler.runtime.api.vmap_jacobians import hessian, jacfwd, jacrev, vmap
@@ -77,6 +78,7 @@ __all__ = [
     "mutable",
     "nn",
     "ops",
+    "profile",
     "pytype_to_dtype",
     "recompute",
     "save_checkpoint",

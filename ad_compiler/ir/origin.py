@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from ad_compiler.ir import sizes
 
+_ADJOINT = "<adjoint>"
+
 
 class Activation:
     """One call of a Cell, of a user's function or of NumPy, which may become a function of the IR.
@@ -18,6 +20,7 @@ class Activation:
 
     def __init__(self, name: str, is_layer: bool, is_internal: bool) -> None:
         self.name, self.is_layer, self.is_internal = name, is_layer, is_internal
+        self.cell = ""  # the class whose `construct` it is
         self.start = sizes.now()  # older variables are the caller's
         # For a call of NumPy: its text, with a field for each variable, and its result's ancestor.
         self.spelling = ""
@@ -46,6 +49,15 @@ class Origin(NamedTuple):
     def frame(self) -> Origin:
         """The line alone."""
         return Origin(*self[:5])
+
+    @classmethod
+    def in_adjoint(cls, origin: Origin | None) -> Origin:
+        """The same line, as a profile tells its adjoint from it."""
+        return cls("", 0, "", _ADJOINT, True, origin)
+
+    @property
+    def is_adjoint(self) -> bool:
+        return self.function == _ADJOINT
 
     def called_from(self, site: Origin | None) -> Origin:
         """With `site` as the caller of its outermost line."""

@@ -30,6 +30,7 @@ from ad_compiler.transforms.optimise.parallel_maps import mark_maps
 from ad_compiler.transforms.optimise.reciprocals import use_reciprocals
 from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
+from ad_compiler.transforms.optimise.vectorise import vectorise_maps
 
 __all__ = ["Calls", "differentiated", "optimised"]
 
@@ -52,8 +53,11 @@ def differentiated(body: Block, calls: Calls) -> Block:
     return _run(body, derive, remove_markers, remove_dead_code)
 
 
-def optimised(body: Block) -> Block:
-    """From `differentiated` to what native code is made from: a derivative has no call left."""
+def optimised(body: Block, has_lanes: bool = True) -> Block:
+    """From `differentiated` to what native code is made from: a derivative has no call left.
+
+    A target that `has_lanes` runs batches of iterations in its vector registers.
+    """
     if not switches.optimizes():
         return _run(body, _inlined, factorise, remove_dead_code)
     body = _run(body, use_reciprocals, _inlined, factorise, fold_tables, simplify)
@@ -61,8 +65,19 @@ def optimised(body: Block) -> Block:
         body = _run(body, accumulate_sums, simplify, free_ends, simplify)
         while fuse_loops(body):
             body = _run(body, simplify)
-        body = _run(body, flatten_tapes, tapes_to_arrays, batch_products, prepare_scalar_loops)
+        body = _run(
+            body,
+            *[_vectorised] * has_lanes,
+            flatten_tapes,
+            tapes_to_arrays,
+            batch_products,
+            prepare_scalar_loops,
+        )
     return _run(body, gather_stencils, simplify, mark_maps)
+
+
+def _vectorised(body: Block) -> Block:
+    return simplify(body) if vectorise_maps(body) else body
 
 
 def _inlined(body: Block) -> Block:

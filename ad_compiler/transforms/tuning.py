@@ -12,3 +12,11 @@ KEEP_BLOCK = 40  # for each array or tape that is kept
 TAPE_FREE_FACTOR = 2.5
 # An array is copied for the adjoint of a nest, if it has at most so many elements for each read.
 MOST_COPIED_PER_READ = 4
+
+# Maps that run in batches, with a lane for each iteration.
+LANES = 32
+FEWEST_LANES = 8
+LARGEST_LANE = 512  # elements of a value in an inner loop
+MOST_BATCHED_NODES = 2000
+SMALLEST_BATCHED_PRODUCT = 64  # elements of a shared matrix, below which plain loops multiply
+MOST_UNROLLED_TERMS = 8

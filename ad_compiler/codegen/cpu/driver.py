@@ -37,6 +37,7 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
             words = "cast(table, f64)" if part.type.dtype.kind == "f" else "table"
             text = f"{type_name(part.type.dtype)}({words}[{slot}])"
         lines.add(f"{lines.name(part)} = {text}")
+    lines.add("note_call(ctx)")
     with writer.checking_memory():
         writer.block(kernels.items)
     lines.add("return 0")

@@ -13,6 +13,7 @@ from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     INDICES,
     Buffer,
+    Compute,
     Element,
     Nest,
     Scalar,
@@ -35,6 +36,9 @@ from ad_compiler.primitives.reductions import Reduction
 COSTLIEST_LAZY = 200
 # A function of one array up to this cost is computed again for each use, and never stored.
 CHEAPER_THAN_MEMORY = 2
+FEWEST_EXPANDED = 4096
+# So is one up to this cost of arrays that are all smaller than it, as `a[:, None] - b` is.
+CHEAPER_THAN_EXPANSION = 6
 # What makes a loop a poor innermost one: each access that jumps, and too few iterations.
 _JUMP_PENALTY = 3
 _SHORT_LOOP, _SHORT_PENALTY = 8, 4
@@ -97,6 +101,7 @@ class Emitter:
             self.add(Let(var, array.at(())))
             return
         is_cheap = array.cost <= CHEAPER_THAN_MEMORY and len(array.reads) <= 1
+        is_cheap = is_cheap or (array.cost <= CHEAPER_THAN_EXPANSION and _is_expansion(array))
         is_repeated = self.demand[var] > 1 and (not is_cheap or var in self.needs_memory)
         is_wanted = is_repeated or array.cost > COSTLIEST_LAZY or not switches.optimizes()
         if var.type.is_value and array.cost and is_wanted:
@@ -178,8 +183,8 @@ class Emitter:
         body = self._nested(shape, kept, leading, [start]) + self._nested(
             shape, order, leading, [statement(indices)]
         )
-        for item in self._nested(shape, order[:leading], 0, body):
-            self.schedule.add(item)
+        *setup, item = self._nested(shape, order[:leading], 0, body)
+        self.schedule.add(item, setup)
 
     def _nested(self, shape: Shape, order: Sequence[int], first: int, body: list[Any]) -> list[Any]:
         for depth in reversed(range(first, len(order))):
@@ -194,16 +199,29 @@ class Emitter:
             return order
         store = statement(_indices(shape, order))
         elements = [store.target, *(part for part in parts(store) if isinstance(part, Element))]
+        # Arithmetic that does not fill a vector loses in proportion to its amount.
+        cost = sum(part.op.cost for part in parts(store) if isinstance(part, Compute))
+        short_penalty = max(_SHORT_PENALTY, cost // 2)
 
         def penalty(axis: int) -> int:
             counter = COUNTERS[order.index(axis)]
             strides = (sizes.coefficient(element.offset, counter) for element in elements)
             jumps = sum(stride not in (0, 1, -1) for stride in strides)
             is_short = isinstance(extent := shape[axis], int) and extent < _SHORT_LOOP
-            return _JUMP_PENALTY * jumps + _SHORT_PENALTY * is_short
+            return _JUMP_PENALTY * jumps + short_penalty * is_short
 
         best = min(reversed(order), key=penalty)
         return [*(axis for axis in order if axis != best), best]
+
+
+def _is_expansion(array: Array) -> bool:
+    """Whether it is large, and each array that it reads is broadcast along some axis."""
+    if (sizes.static_size(array.shape) or FEWEST_EXPANDED) < FEWEST_EXPANDED:
+        return False
+    axes = [axis for axis, extent in enumerate(array.shape) if extent != 1]
+    loads = (x for x in parts(array.at(_indices(array.shape, axes))) if isinstance(x, Element))
+    counters = set(COUNTERS[: len(axes)])
+    return len(axes) > 1 and not any(counters <= set(parts(load)) for load in loads)
 
 
 def _indices(shape: Shape, order: Sequence[int]) -> Indices:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.codegen.kernels.nests import (
@@ -33,8 +34,17 @@ class Schedule:
         self.items: list[Item] = []
         self._effects: dict[int, tuple[Item, set[Any], set[Any]]] = {}
 
-    def add(self, item: Item) -> None:
-        self._place(self.items, item, ()) if switches.optimizes() else self.items.append(item)
+    def add(self, item: Item, setup: Sequence[Item] = ()) -> None:
+        """`setup` fills new memory that only `item` uses so far, so it may go before any host."""
+        if not switches.optimizes():
+            return self.items.extend((*setup, item))
+        host = self._host(self.items, item, ()) if setup and isinstance(item, Nest) else None
+        if host is not None:
+            position = self.items.index(host)
+            self.items[position:position] = setup
+            return self._join(host, item, ())  # type: ignore[arg-type]
+        for each in (*setup, item):
+            self._place(self.items, each, ())
 
     def _uses(self, item: Item) -> tuple[set[Any], set[Any]]:
         """The memory and variables that an item mentions, and those that it changes."""
@@ -55,29 +65,32 @@ class Schedule:
         (used, changed), (used_before, changed_before) = self._uses(later), self._uses(earlier)
         return not (used.isdisjoint(changed_before) and changed.isdisjoint(used_before))
 
-    def _place(self, body: list[Any], item: Item, loops: tuple[Nest, ...]) -> None:
-        if isinstance(item, Step) and not isinstance(item, Let):
-            return body.append(item)
+    def _last_needed(self, body: list[Any], item: Item) -> int:
         first = max(len(body) - WINDOW, 0)
         earlier = range(len(body) - 1, first - 1, -1)
-        last = next((k for k in earlier if self._depends(item, body[k])), first - 1)
-        if not isinstance(item, Nest):
+        return next((k for k in earlier if self._depends(item, body[k])), first - 1)
+
+    def _host(self, body: list[Any], nest: Nest, loops: tuple[Nest, ...]) -> Nest | None:
+        first = max(self._last_needed(body, nest), len(body) - WINDOW, 0)
+        hosts = (host for host in body[first:] if isinstance(host, Nest))
+        fits = (x for x in hosts if self._gains(x, nest, loops, x is body[-1]))
+        return next((host for host in fits if _may_fuse(host, nest, loops)), None)
+
+    def _join(self, host: Nest, nest: Nest, loops: tuple[Nest, ...]) -> None:
+        for own, new in zip(self._uses(host), self._uses(nest), strict=True):
+            own |= new
+        for inner in nest.body:
+            self._place(host.body, inner, (*loops, host))
+
+    def _place(self, body: list[Any], item: Item, loops: tuple[Nest, ...]) -> None:
+        if isinstance(item, Nest) and (host := self._host(body, item, loops)):
+            self._join(host, item, loops)
+        elif isinstance(item, Let | Store):
             # A scalar goes before the nests that it does not need, so that it never parts two.
-            later = (k for k in range(last + 1, len(body)) if isinstance(body[k], Nest))
-            return body.insert(next(later, len(body)), item)
-        for position in range(max(last, first), len(body)):
-            host = body[position]
-            if (
-                isinstance(host, Nest)
-                and self._gains(host, item, loops, position == len(body) - 1)
-                and _may_fuse(host, item, loops)
-            ):
-                for own, new in zip(self._uses(host), self._uses(item), strict=True):
-                    own |= new
-                for inner in item.body:
-                    self._place(host.body, inner, (*loops, host))
-                return None
-        return body.append(item)
+            free = range(self._last_needed(body, item) + 1, len(body))
+            body.insert(next((k for k in free if isinstance(body[k], Nest)), len(body)), item)
+        else:
+            body.append(item)
 
     def _gains(self, host: Nest, nest: Nest, loops: tuple[Nest, ...], is_last: bool) -> bool:
         if host.extent != nest.extent or (not loops and len(list(stores(host))) >= MOST_STORES):

@@ -198,7 +198,9 @@ class Lowerer(Emitter):
         )
         if "summed" not in attrs:
             return self._finish(node, steps.Loop(*fields), carriers)
-        loop = steps.ParallelLoop(*fields, summed=buffers, is_batched="batches" in attrs)  # type: ignore[misc]
+        loop = steps.ParallelLoop(
+            *fields, summed=buffers, is_batched="batches" in attrs or "lanes" in attrs
+        )  # type: ignore[misc]
         self._finish(node, loop, carriers)
 
     def _new_sequence(self, expected: Operand, group: Any = None) -> Buffer:

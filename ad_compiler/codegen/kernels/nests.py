@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar, dataclass_tran
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.effects import Effect
-from ad_compiler.ir.nodes import Operand, Var
+from ad_compiler.ir.nodes import Node, Operand, Var
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Extent, Shape, Size
 from ad_compiler.ir.types import INDEX, DType, Type
@@ -83,6 +83,7 @@ class Compute(NamedTuple):
     source: DType
     dtype: DType
     operands: tuple[Any, ...]
+    node: Node | None = None  # that it comes from, for profiles
 
 
 Scalar: TypeAlias = Operand | Element | Compute | Inside

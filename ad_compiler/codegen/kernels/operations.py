@@ -53,7 +53,7 @@ def _elementwise(emitter: Emitter, node: Node) -> Array:
     return Lazy(
         dtype,
         shape,
-        lambda indices: Compute(op, source, dtype, tuple(x.at(indices) for x in operands)),
+        lambda indices: Compute(op, source, dtype, tuple(x.at(indices) for x in operands), node),
         frozenset().union(*(x.reads for x in operands)),
         op.cost + sum(x.cost for x in operands),
     )

@@ -34,6 +34,7 @@ _SIZE_FUNCTIONS = {
 }
 _PLACEHOLDER = re.compile(r"\b(a|b|c|zero|one)\b")
 _LARGEST_UNROLLED_POWER = 16
+_FEWEST_VECTOR_POWERS = 8
 # A longer expression gets a line of its own, since parsers limit how deeply one may nest.
 _MOST_PARENTHESES = 48
 # As for `pow`, the roots of -0.0 and -inf are positive.
@@ -209,11 +210,14 @@ class Lines:
         return text
 
     def _computed(self, compute: Compute) -> str:
-        op, source, dtype, operands = compute
+        op, source, dtype, operands, _ = compute
         if op is ew.cast:
             return f"{type_name(dtype)}({self.scalar(operands[0])})"
         assert isinstance(op, ew.Elementwise)
         template = _power(compute) if op is ew.power else op.native
+        count = next(reversed(self.extents.values()), 1)
+        if not isinstance(count, int) or count >= _FEWEST_VECTOR_POWERS:  # else libm's is quicker
+            template = re.sub(r"\bpow\(", "vector_pow(", template)
         placeholders = _PLACEHOLDER.findall(template)
         texts = {"zero": literal(0, source), "one": literal(1, source)}
         for key, operand in zip("abc", operands, strict=False):

@@ -28,7 +28,9 @@ def begun(
     name, owner = definition.name, type(arguments[0]) if arguments else object
     cell = _WORD_START.sub("_", owner.__name__.strip("_")).lower()
     if name == "construct" and issubclass(owner, Versioned):
-        return Activation(SHOWN_AS.get(function, "{}").format(cell), True, is_internal)
+        call = Activation(SHOWN_AS.get(function, "{}").format(cell), True, is_internal)
+        call.cell = owner.__name__
+        return call
     if is_internal:
         shown = SHOWN_AS.get(function)
         return None if shown is None else Activation(shown.format(cell), True, True)

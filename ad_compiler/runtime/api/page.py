@@ -7,11 +7,20 @@ import hashlib
 import html
 import linecache
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ad_compiler.ir.origin import Origin
 
 Place = tuple[str, int]  # a file and a line
+
+
+class Note(NamedTuple):
+    """Figures for one of the user's lines, and how strongly to mark them, from 0 to 1."""
+
+    texts: Sequence[str]
+    heat: float
+
 
 _STYLE = """
 & { display: flex; flex-wrap: wrap; gap: 12px; font: 13px/1.5 ui-monospace, monospace; }
@@ -88,7 +97,13 @@ def _linked(code: str, lines: list[str], functions: set[str], prefix: str) -> It
         yield _CALLED.sub(functools.partial(link, text), line)
 
 
-def fragment(forward: str, adjoint: str, captions: Mapping[str, Origin]) -> str:
+def fragment(
+    forward: str,
+    adjoint: str,
+    captions: Mapping[str, Origin],
+    columns: Sequence[str],
+    notes: Mapping[Place, Note],
+) -> str:
     """Pointing at a line marks the lines that were made from it, or from the same line."""
     # A notebook may show several, each with its own numbering.
     own = f"ad-{hashlib.sha256(f'{forward}{adjoint}{[*captions]}'.encode()).hexdigest()[:10]}"
@@ -101,10 +116,19 @@ def fragment(forward: str, adjoint: str, captions: Mapping[str, Origin]) -> str:
         classes += [f"is{numbers[place]}" for place in places[:1]]
         return f'<div class="{" ".join(classes)}">{content}</div>'
 
+    def margin(note: Note | None) -> str:
+        texts, heat = note or Note([""] * len(columns), 0)
+        style = f' style="background: rgb(255 120 60 / {heat / 2:.2f})"' * bool(heat)
+        return f"<span{style}>{''.join(f'{text:>11}' for text in texts)} </span>" * bool(columns)
+
     lines, colours = _highlighted("\n".join(text for _, text in excerpts))
     panes = {
-        "Source": [
-            row([place], f'<span class="number">{place[1]:3} </span>{line}')
+        "Source": [row([], margin(Note(columns, 0)))] * bool(columns)
+        + [
+            row(
+                [place],
+                f'{margin(notes.get(place))}<span class="number">{place[1]:3} </span>{line}',
+            )
             if place
             else row([], line)
             for (place, _), line in zip(excerpts, lines, strict=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +49,12 @@ class Source:
         text = page.document(path.stem, self._repr_html_()) if is_page else str(self)
         path.write_text(text, encoding="utf-8")
 
+    def annotated(self, columns: Sequence[str], notes: Mapping[page.Place, page.Note]) -> str:
+        """The page, with figures beside the user's lines."""
+        return page.fragment(self.forward, self.adjoint, self._code.captions, columns, notes)
+
     def _repr_html_(self) -> str:
-        return page.fragment(self.forward, self.adjoint, self._code.captions)
+        return self.annotated((), {})
 
     def __str__(self) -> str:
         return self._code.text

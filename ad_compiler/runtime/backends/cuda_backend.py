@@ -44,7 +44,7 @@ def lowered(
     body: Block, inputs: Sequence[Input], threads: int = BLOCK_THREADS
 ) -> tuple[Lowered, list[int]]:
     """The source, and the positions of the parameters that it takes. Parameters come first."""
-    flat = optimised(body)
+    flat = optimised(body, has_lanes=False)
     entries = dict(zip(flat.params, inputs, strict=False))
     # A float travels as an array, so that one graph serves all its values.
     arrays = {param for param in flat.params if param.type.dtype.kind == "f"}

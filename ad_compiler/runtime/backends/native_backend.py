@@ -8,14 +8,14 @@ import functools
 import math
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ad_compiler.codegen.cpu.driver import Lowered, native_source
 from ad_compiler.codegen.kernels.lowering import lower
-from ad_compiler.codegen.kernels.steps import Message
+from ad_compiler.codegen.kernels.steps import Kernels, Message
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Function
 from ad_compiler.ir.origin import explained
@@ -32,24 +32,26 @@ from ad_compiler.transforms.autodiff.saturation import is_open
 from ad_compiler.transforms.pipeline import Calls, optimised
 
 
-def _lowered(job: Job) -> tuple[Lowered, list[int], Interface]:
+def lowered(
+    job: Job, instrument: Callable[[Kernels], None] = lambda _: None
+) -> tuple[Lowered, list[int], Interface]:
     """The source, and the positions of the parameters in its table. Parameters come first."""
+    body = job.differentiated(Calls.REPEATED).body
+    progress.reach("optimising")
+    interface, body = Interface.of(body), optimised(body)
+    positions = {param: k for k, param in enumerate(body.params)}
+    entries = list(zip(body.params, job.inputs, strict=False))
+    instrument(kernels := lower(body, [param for param, entry in entries if entry.is_array]))
+    stable = [param for param, entry in entries if entry.stable]
+    result = native_source(kernels, list(dict.fromkeys([*stable, *body.params])))
+    return result, [positions[param] for param in result.inputs], interface
+
+
+def _lowered_once(job: Job) -> tuple[Lowered, list[int], Interface]:
+    if job.debugs_nans:  # its messages have the variables' names
+        job = job.differentiated(Calls.REPEATED)
     kinds = [(entry.is_array, entry.stable) for entry in job.inputs]
-
-    def make() -> tuple[Lowered, list[int], Interface]:
-        body = job.differentiated(Calls.REPEATED).body
-        progress.reach("optimising")
-        interface, body = Interface.of(body), optimised(body)
-        positions = {param: k for k, param in enumerate(body.params)}
-        entries = list(zip(body.params, kinds, strict=False))
-        kernels = lower(body, [param for param, (is_array, _) in entries if is_array])
-        stable = [param for param, (_, is_stable) in entries if is_stable]
-        result = native_source(kernels, list(dict.fromkeys([*stable, *body.params])))
-        return result, [positions[param] for param in result.inputs], interface
-
-    if job.debugs_nans and not job.is_differentiated:  # its messages have the variables' names
-        return _lowered(job.differentiated(Calls.REPEATED))
-    return remembered(job.body, (kinds, job.is_differentiated), make)
+    return remembered(job.body, (kinds, job.is_differentiated), lambda: lowered(job))
 
 
 def copied_block(address: int, shape: Sequence[int], dtype: DType) -> np.ndarray[Any, Any]:
@@ -100,15 +102,18 @@ class NativeProgram:
         if not job.is_differentiated and is_open(job.body):  # the disk has no adjoint
             job = job.differentiated(Calls.REPEATED)
             self.adjoints = adjoints_of(job.body)
-        self.lowered, self.positions, self.interface = _lowered(job)
+        self.lowered, self.positions, self.interface = self.prepared(job)
         progress.reach("making machine code")
         module = native.load(self.lowered.source)
         self.module, self.entry, self.from_disk = module, module.entry, module.from_disk
         self._adjoint_programs: dict[Function, NativeProgram] = {}
 
+    def prepared(self, job: Job) -> tuple[Lowered, list[int], Interface]:
+        return _lowered_once(job)
+
     @classmethod
     def lowered_source(cls, job: Job) -> str:
-        return _lowered(job)[0].source
+        return _lowered_once(job)[0].source
 
     def hold(self, *parameters: Any) -> bytes:
         arrays = (np.asarray(parameter._data) for parameter in parameters)

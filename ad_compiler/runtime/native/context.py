@@ -52,7 +52,7 @@ class Context:
     @property
     def peak_bytes(self) -> int:
         """The most that `live_bytes` has been since the last `trim`."""
-        return int(self._rows[:, layout.PEAK_BYTES].sum())
+        return int(self._rows[:, [layout.PEAK_BYTES, layout.RECENT_PEAK]].max(axis=1).sum())
 
     @property
     def reserved_bytes(self) -> int:
@@ -74,7 +74,11 @@ class Context:
         for state in self._rows:
             if state[layout.RESERVED_BYTES]:
                 _call_memory("trim", state)
-            state[layout.PEAK_BYTES] = state[layout.LIVE_BYTES]
+            state[[layout.PEAK_BYTES, layout.RECENT_PEAK]] = state[layout.LIVE_BYTES]
+
+    def record_profile(self, table: NDArray[np.int64]) -> None:
+        """For the next call, during which the caller keeps the table alive."""
+        self._state[layout.PROFILE] = table.ctypes.data
 
     def take_exception(self) -> BaseException | None:
         """The kept exception, which is then forgotten."""

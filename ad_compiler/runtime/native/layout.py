@@ -20,9 +20,14 @@ LEADER = 78  # in a member of a crew, as are the next two
 ITERATION = 79
 STATUS = 80
 POISONS = 81  # whether released blocks are overwritten
-FREE_LISTS = 82
+PROFILE = 82  # the table of a profiled program: see library/probes.py
+RECENT_PEAK = 83  # of the live bytes, since the pool was last found to be in use
+QUIET_CALLS = 84
+FREE_LISTS = 85
 SIZE_CLASSES = 168
 CONTEXT_WORDS = 272  # with spare cache lines at the end, since contexts lie side by side
+
+PROFILE_HEADER, PROFILE_ROW = 2, 3
 
 SIGNALS = -1  # the index by which `interrupted` calls Python
 ALL_REDUCE = -2  # and that by which `all_reduce` does

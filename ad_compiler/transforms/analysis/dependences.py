@@ -6,7 +6,7 @@ axis, one interval ends before the other begins, whatever the loops' indices are
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
@@ -49,15 +49,17 @@ def items_of(reference: Any) -> Items | None:
     return None if outer is None or None in outer else composed(outer, node.attrs["items"])
 
 
-def _intervals(node: Node) -> list[Interval | None] | None:
+def _intervals(node: Node) -> list[Interval | None]:
     def interval(item: Any) -> Interval | None:
         if isinstance(item, At):
             return item.position, item.position
         ends = item.start, item.start + (item.length - 1) * item.step
         return (ends if item.step > 0 else ends[::-1]) if isinstance(item.step, int) else None
 
-    items = items_of(node.operands[0])
-    return items and [interval(item) for item in items if item is not None]  # type: ignore[return-value]
+    reference: Any = node.operands[0]
+    while (items := items_of(reference)) is None:  # what it is a view of covers no less
+        reference = reference.node.operands[0]
+    return [interval(item) for item in items if item is not None]
 
 
 def index_range(loop: Node) -> Interval:
@@ -75,6 +77,7 @@ class _Meeting:
 
     def __init__(self, early: Access, late: Access, common: int, carried: bool) -> None:
         self.facts, self.renamed = Facts(), dict[Var, Extent]()
+        self.intervals = _intervals(early.node), _intervals(late.node)
         for loop in (node for node in early.around if node.op is LOOP):
             self.facts.bounds[loop.regions[0].params[0]] = index_range(loop)
         for depth, node in enumerate(late.around[common:]):
@@ -94,6 +97,9 @@ class _Meeting:
 
     def later(self, extent: Any) -> Any:
         return sizes.substitute(extent, self.renamed.get)
+
+    def is_possible(self) -> bool:
+        return not any(map(self.are_disjoint, *self.intervals))
 
     def are_disjoint(self, early: Interval | None, late: Interval | None) -> bool:
         if early is None or late is None:
@@ -119,8 +125,9 @@ def may_follow(early: Access, late: Access, depth: int) -> bool:
 
     Both go through views of one root, and have only loops and branches around them from there on.
     """
-    first: Sequence[Any] = _intervals(early.node) or ()
-    second: Sequence[Any] = _intervals(late.node) or ()
-    return not all(
-        any(map(meeting.are_disjoint, first, second)) for meeting in _meetings(early, late, depth)
-    )
+    return any(meeting.is_possible() for meeting in _meetings(early, late, depth))
+
+
+def may_meet_later(early: Access, late: Access) -> bool:
+    """The same, for `late` in a later iteration of the outermost loop around both."""
+    return _Meeting(early, late, 0, carried=True).is_possible()

@@ -60,6 +60,7 @@ class _Flattener(Sequences):
         is_known = all(self.order.get(var, -1) < self.order[outer] for var in mentioned(each))
         each = each if is_known and not sizes.may_divide_by_zero(each) else 1
         builder = Builder()
+        builder.origin = inner.node.origin
         flat = memory.sequence.emit(builder, as_operand(as_extent(outer.node.operands[0]) * each))
         flat.name = inner.name
         self.blocks[outer.node].replace(outer.node, [outer.node, *builder.block.nodes])

@@ -201,7 +201,7 @@ class _Plan:
 
 
 def _plan(node: Node, aliases: Aliases) -> _Plan | None:
-    if not is_counted(node):
+    if not is_counted(node) or "lanes" in node.attrs:
         return None
     ops = {inner.op for inner in node.regions[0].walk()}
     trips = sizes.trip_count(*(node.attrs[key] for key in ("start", "stop", "step")))

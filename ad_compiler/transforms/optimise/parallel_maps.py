@@ -1,78 +1,16 @@
-"""Turns each loop whose iterations are independent into a parallel map.
-
-A user's loop, `vmap` and a Jacobian are all proved so in one way, since any of them may write.
-"""
+"""Turns each loop whose iterations are independent into a parallel map."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
-
-from ad_compiler.ir import sizes
 from ad_compiler.ir.flow import Aliases
-from ad_compiler.ir.nodes import LOOP, Block, Node, Var, uses
-from ad_compiler.ir.types import FORMATS
-from ad_compiler.primitives import memory, views
-from ad_compiler.primitives.core import Role, is_view, role_of, root_of
-from ad_compiler.primitives.views import At
-
-
-def _own_parts(access: Node, indices: Sequence[Var], outer: set[Var]) -> set[Any]:
-    """Each (array, axis, position) that confines an access, and differs in every iteration."""
-    var: Any = access.operands[0]
-    while var not in outer and is_view(var) and var.node.operands[0] not in outer:
-        var = var.node.operands[0]
-    if var in outer or var.node is None or var.node.op is not views.index:
-        return set()
-    items = [item for item in var.node.attrs["items"] if item is not None]
-    return {
-        (var.node.operands[0], axis, item.position)
-        for axis, item in enumerate(items)
-        for index in indices
-        if isinstance(item, At) and isinstance(step := sizes.coefficient(item.position, index), int)
-        if step and set(sizes.symbols(item.position)) <= outer | {index}
-    }
-
-
-def _summed_arrays(loop: Node, aliases: Aliases) -> list[Var] | None:
-    """The references that all iterations add to, or None if iterations depend on one another.
-
-    Any other memory that the loop changes is divided among the iterations.
-    """
-    (body,), outer = loop.regions, set(uses(loop))
-    if loop.operands or loop.attrs["stop"] is None:
-        return None
-    changed = aliases.stores(loop) & aliases.reachable(outer)  # the rest is one iteration's own
-    if not changed.isdisjoint(aliases.travelling):
-        return None
-    accesses = defaultdict(list)
-    for node in body.walk():
-        if role_of(node.op) in (Role.LOAD, Role.STORE):
-            accesses[aliases.find(node.operands[0])].append(node)
-    inner = [node.regions[0] for node in body.nodes if node.op is LOOP]
-    indices = [block.params[0] for block in (inner if "batches" in loop.attrs else [body])]
-    summed = []
-    for group, nodes in accesses.items():
-        if group not in changed or set.intersection(
-            *(_own_parts(n, indices, outer) for n in nodes)
-        ):
-            continue
-        root, *others = {root_of(node.operands[0]) for node in nodes}
-        if (
-            others
-            or FORMATS[root.type.dtype].is_narrow_float
-            or any(x.op is not memory.accumulate for x in nodes)
-        ):
-            return None
-        summed.append(root)
-    return summed
+from ad_compiler.ir.nodes import LOOP, Block
+from ad_compiler.transforms.analysis.independence import summed_arrays
 
 
 def mark_maps(body: Block) -> Block:
     """In place. It runs last, so no pass has to keep a map's promise."""
     aliases = Aliases(body)
     for loop in (node for node in body.walk() if node.op is LOOP):
-        if (summed := _summed_arrays(loop, aliases)) is not None:
+        if (summed := summed_arrays(loop, aliases)) is not None:
             loop.attrs = loop.attrs | {"summed": tuple(summed)}
     return body

@@ -10,17 +10,21 @@ from ..compiler.functions import allocator, builtin, inline, local, shared
 from ..compiler.types import Overload, Ptr, Type, Value, boolean, i64, u8, void
 from ..layout import (
     ALL_BLOCKS,
+    CONTEXT_WORDS,
     FREE_LISTS,
     LIVE_BYTES,
     MALLOC_CALLS,
     PEAK_BYTES,
     POISONS,
+    QUIET_CALLS,
+    RECENT_PEAK,
     RESERVED_BYTES,
     SIZE_CLASSES,
+    THREAD_COUNT,
 )
 from ..prelude.pointers import address, cast, is_null, load_pointer, null, store_pointer
 from ..prelude.scalars import leading_zeros, maximum, select
-from .pages import prefer_huge_pages
+from .pages import discard_pages, prefer_huge_pages
 from .system import free, malloc
 
 # The words before a block.
@@ -46,6 +50,8 @@ STAGGER = 9 * LINE
 # Idle blocks are dropped when the pool would outgrow this many times its peak use, plus the slack.
 GROWTH_LIMIT = 3
 GROWTH_SLACK = 32 << 20
+# They are dropped too after so many calls in a row that the same limit would have been enough for.
+MOST_QUIET_CALLS = 256
 
 
 @inline
@@ -71,7 +77,7 @@ def alloc(ctx: Ptr[i64], nbytes: i64) -> Ptr[u8]:
     words(block)[COUNT] = 1
     words(block)[OWNED] = 0
     ctx[LIVE_BYTES] += capacity
-    ctx[PEAK_BYTES] = maximum(ctx[PEAK_BYTES], ctx[LIVE_BYTES])
+    ctx[RECENT_PEAK] = maximum(ctx[RECENT_PEAK], ctx[LIVE_BYTES])
     return block
 
 
@@ -126,12 +132,28 @@ def trim(ctx: Ptr[i64]) -> None:
         if words(block)[COUNT] == 0:
             store_pointer(link, 0, load_pointer(block, NEXT_BLOCK))
             ctx[RESERVED_BYTES] -= words(block)[CAPACITY]
+            discard_pages(block, words(block)[CAPACITY])
             free(load_pointer(block, ALLOCATION))
         else:
             link = block + 8 * NEXT_BLOCK
         block = load_pointer(link, 0)
     for size_class in range(SIZE_CLASSES):
         ctx[FREE_LISTS + size_class] = 0
+
+
+@shared
+def note_call(ctx: Ptr[i64]) -> None:
+    """As a call begins: give back what this context and its crew have long not needed."""
+    for row in range(1 + ctx[THREAD_COUNT]):
+        own = ctx + row * CONTEXT_WORDS
+        if own[RESERVED_BYTES] > GROWTH_SLACK:
+            is_quiet = own[RESERVED_BYTES] > GROWTH_LIMIT * own[RECENT_PEAK] + GROWTH_SLACK
+            own[QUIET_CALLS] = select(is_quiet, own[QUIET_CALLS] + 1, 0)
+            own[PEAK_BYTES] = maximum(own[PEAK_BYTES], own[RECENT_PEAK])
+            own[RECENT_PEAK] = own[LIVE_BYTES]
+            if own[QUIET_CALLS] > MOST_QUIET_CALLS:
+                trim(own)
+                own[QUIET_CALLS], own[PEAK_BYTES] = 0, own[LIVE_BYTES]
 
 
 @inline
@@ -177,7 +199,7 @@ def _recycle_owner(ctx: Ptr[i64], dead: Ptr[u8]) -> None:
 
 @local
 def _new_block(ctx: Ptr[i64], size_class: i64, capacity: i64) -> Ptr[u8]:
-    peak = maximum(ctx[PEAK_BYTES], ctx[LIVE_BYTES] + capacity)
+    peak = maximum(maximum(ctx[PEAK_BYTES], ctx[RECENT_PEAK]), ctx[LIVE_BYTES] + capacity)
     if ctx[RESERVED_BYTES] + capacity > GROWTH_LIMIT * peak + GROWTH_SLACK:
         trim(ctx)
     period = select(capacity >= STAGGERED, PAGE, LINE)
