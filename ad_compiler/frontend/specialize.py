@@ -88,7 +88,9 @@ def specialize(
             raise
         except Exception as raised:
             error = screened(raised)
-            if isinstance(error, CompileError) and machine.inputs.made_floats_vary:
+            if machine.inputs.columns:
+                assumed.separate_floats = True
+            elif isinstance(error, CompileError) and machine.inputs.made_floats_vary:
                 assumed.constant_floats = True  # the program may need them as constants
             elif isinstance(error, NeedsConstant) and machine.kept_short_loop and not first_error:
                 first_error = _located(error, machine)
@@ -139,6 +141,8 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
     inputs, results = machine.inputs, Results(machine)
     function = inputs.take(callee, inputs.root(callee))
     values = inputs.arguments(args)
+    for items, column in inputs.columns.values():
+        items[:] = [lists.of_floats(machine, column)]
     named = inputs.argument(kwargs, "kwargs") if kwargs else {}
     builder, assumed, failure = machine.builder, machine.assumed, None
     body = builder.block

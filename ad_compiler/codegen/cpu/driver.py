@@ -37,6 +37,11 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
             words = "cast(table, f64)" if part.type.dtype.kind == "f" else "table"
             text = f"{type_name(part.type.dtype)}({words}[{slot}])"
         lines.add(f"{lines.name(part)} = {text}")
+    lowered.strided = [var for var in lowered.inputs if var in kernels.strides]
+    for var in lowered.strided:
+        for axis, stride in enumerate(kernels.strides[var]):
+            nbytes = f"array_stride(table, {lowered.inputs.index(var)}, {axis})"
+            lines.add(f"{lines.name(stride)} = floordiv({nbytes}, {var.type.dtype.itemsize})")
     lines.add("note_call(ctx)")
     with writer.checking_memory():
         writer.block(kernels.items)

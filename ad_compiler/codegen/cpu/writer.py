@@ -67,6 +67,7 @@ class Lowered:
     source: str = ""
     parameters: list[Var] = field(default_factory=list)  # all, in the order of the program
     inputs: list[Var] = field(default_factory=list)
+    strided: list[Var] = field(default_factory=list)  # the inputs that need not be contiguous
     constants: list[Any] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     failures: list[Message] = field(default_factory=list)

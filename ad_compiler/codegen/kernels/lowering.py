@@ -426,8 +426,12 @@ def _lower_function(function: Function, known: dict[Function, Kernels]) -> Kerne
     return _lowered(function.name, lowerer, inputs)
 
 
-def lower(body: Block, arrays: Collection[Var] = ()) -> Kernels:
-    """The parameters among `arrays` arrive as arrays even if they are scalars."""
+def lower(body: Block, arrays: Collection[Var] = (), strided: Collection[Var] = ()) -> Kernels:
+    """The parameters among `arrays` arrive as arrays even if they are scalars.
+
+    The `strided` ones, which are values, are read where they lie.
+    """
+    strides: dict[Var, Sequence[Var]] = {x: [Var(INDEX) for _ in x.type.shape] for x in strided}
     lowerer, arrays = Lowerer(body, Aliases(body), None), set(arrays)
     inputs: dict[Var, Var | Buffer] = {}
     for param in body.params:
@@ -440,7 +444,13 @@ def lower(body: Block, arrays: Collection[Var] = ()) -> Kernels:
             inputs[param] = buffer = _given_array(lowerer, param)
             if param.type.is_scalar and param in lowerer.last_use:
                 lowerer.define(param, Strided.of(buffer))
+            elif param in strides:
+                buffer.has_gaps = True
+                pairs = zip(strides[param], buffer.shape, strict=True)
+                steps_along = tuple(0 if n == 1 else sizes.of(stride) for stride, n in pairs)
+                lowerer.values[param] = Strided(buffer, buffer.shape, steps_along)
     kernels = _lowered("entry", lowerer, inputs)
+    kernels.strides = strides
     if switches.verifies():
         verify(kernels)
     return kernels

@@ -33,6 +33,7 @@ class Buffer:
     owner: Buffer | None = None
     is_shared: bool = False  # something takes a counted reference to it
     is_field: bool = False  # of a record of its owner
+    has_gaps: bool = False  # so its shape does not give its bounds
     memory: Any = None
     origin: Origin | None = None
 

@@ -178,7 +178,7 @@ class Lines:
 
     def checked(self, offset: str, buffer: Buffer) -> str:
         # A reference that crossed a border points into a block whose bounds it does not know.
-        if not self.checks_memory or (buffer.owner and not buffer.is_field):
+        if not self.checks_memory or buffer.has_gaps or (buffer.owner and not buffer.is_field):
             return offset
         return f"checked(ctx, {offset}, {self.extent(self.shrunk_sizes.get(buffer, buffer.size))})"
 

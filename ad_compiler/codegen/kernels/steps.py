@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ad_compiler.codegen.kernels.nests import (
@@ -68,6 +68,7 @@ class Kernels:
     items: list[Item]
     inputs: dict[Var, Var | Buffer]
     outputs: dict[Buffer, Output]
+    strides: dict[Var, Sequence[Var]] = field(default_factory=dict)  # of inputs that may have gaps
 
     @functools.cached_property
     def literals(self) -> dict[Buffer, Literal]:

@@ -160,7 +160,10 @@ def _check_block(items: Sequence[Item], scope: set[Any], depth: int = 0) -> None
 def verify(kernels: Kernels) -> None:
     """Check that each variable and pointer is defined before its uses, and that types agree."""
     try:
-        _check_block(kernels.items, {*kernels.inputs.values(), *kernels.outputs})
+        _check_block(
+            kernels.items,
+            {*kernels.inputs.values(), *kernels.outputs, *parts([*kernels.strides.values()])},
+        )
     except InvalidIR as error:
         raise InvalidIR(f"{error}\n{show(kernels)}") from None
     for function in {step.function for step in steps(kernels.items) if isinstance(step, Call)}:

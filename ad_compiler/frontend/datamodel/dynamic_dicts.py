@@ -1,4 +1,4 @@
-"""Sets and dicts whose keys depend on the data. They keep lists, and search them.
+"""Sets and dicts whose keys depend on the data. They are hash tables over lists.
 
 A set or a dict is made so only after an attempt with constant keys has been refused.
 """
@@ -8,25 +8,76 @@ from __future__ import annotations
 from collections.abc import MappingView
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel.attributes import adopt
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import Lookup
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.library.conversion import copy, full
 
 _NO_DEFAULT: Any = object()
+_NEWEST, _OLDER = range(2)
+_GOLDEN, _MIXER, _MODULUS = 0.6180339887498949, 53.14213562373095, 2147483647.0
 
 
 @parsed
-def _position(keys: Any, key: Any) -> int:
-    for position, each in enumerate(keys):
-        if each == key:
-            return position
-    return -1
+def _spread(key: Any) -> Any:
+    """A float that is the same for equal keys."""
+    if isinstance(key, tuple):
+        total = 0.0
+        for part in key:
+            total = total * _MIXER + _spread(part)
+        return total
+    if isinstance(key, int | float | np.integer | np.floating | np.bool_):
+        return np.fmod(np.float64(key), _MODULUS)
+    return 0.0
+
+
+@parsed
+def _bucket(key: Any, count: int) -> Any:
+    """By Knuth's multiplicative method."""
+    scaled = np.float64(_spread(key)) * _GOLDEN
+    fraction = scaled - np.floor(scaled)
+    return np.int64(np.where(fraction < 1, fraction, 0.0) * count)
 
 
 class _Keyed(Lookup):
+    """The keys are in a list. `chains` has a row for each bucket, which is also one for each key.
+
+    A bucket names its newest key, and a key the next older in its bucket, by position, or -1.
+    """
+
     key_list: Any
+    chains: Any
+
+    @parsed
+    def _position(self, key: Any) -> int:
+        position = int(self.chains[_bucket(key, len(self.chains)), _NEWEST])
+        while position >= 0 and not self.key_list[position] == key:  # noqa: SIM201
+            position = int(self.chains[position, _OLDER])
+        return position
+
+    @parsed
+    def _link_from(self, first: int) -> None:
+        count = len(self.key_list)
+        if first == 0 or count > len(self.chains):
+            self.chains, first = np.full((2 * count + 1, 2), -1), 0
+        for position in range(first, count):
+            bucket = _bucket(self.key_list[position], len(self.chains))
+            self.chains[position, _OLDER] = self.chains[bucket, _NEWEST]
+            self.chains[bucket, _NEWEST] = position
+
+    @parsed
+    def _append_key(self, key: Any) -> None:
+        self.key_list.append(key)
+        self._link_from(len(self.key_list) - 1)
+
+    @parsed
+    def _remove_key(self, position: int) -> None:
+        self.key_list.pop(position)
+        self._link_from(0)
 
     @parsed
     def __len__(self) -> int:
@@ -34,7 +85,7 @@ class _Keyed(Lookup):
 
     @parsed
     def __contains__(self, key: Any) -> bool:
-        return _position(self.key_list, key) >= 0
+        return self._position(key) >= 0
 
     @parsed
     def copy(self) -> Any:
@@ -57,7 +108,7 @@ class Members(_Keyed):
     @parsed
     def add(self, key: Any) -> None:
         if key not in self:
-            self.key_list.append(key)
+            self._append_key(key)
 
     @parsed
     def update(self, keys: Any) -> None:
@@ -66,8 +117,8 @@ class Members(_Keyed):
 
     @parsed
     def discard(self, key: Any) -> None:
-        if (position := _position(self.key_list, key)) >= 0:
-            self.key_list.pop(position)
+        if (position := self._position(key)) >= 0:
+            self._remove_key(position)
 
     @parsed
     def remove(self, key: Any) -> None:
@@ -104,7 +155,7 @@ class Entries(_Keyed):
 
     @parsed
     def __getitem__(self, key: Any) -> Any:
-        if (position := _position(self.key_list, key)) < 0:
+        if (position := self._position(key)) < 0:
             if self.default_factory is None:
                 raise KeyError(key)
             position = self._added(key, self.default_factory())
@@ -112,7 +163,7 @@ class Entries(_Keyed):
 
     @parsed
     def __setitem__(self, key: Any, value: Any) -> None:
-        if (position := _position(self.key_list, key)) < 0:
+        if (position := self._position(key)) < 0:
             self._added(key, value)
         else:
             self.value_list[position] = value
@@ -123,25 +174,25 @@ class Entries(_Keyed):
 
     @parsed
     def _added(self, key: Any, value: Any) -> int:
-        self.key_list.append(key)
+        self._append_key(key)
         self.value_list.append(value)
         return len(self.key_list) - 1
 
     @parsed
     def get(self, key: Any, default: Any = None) -> Any:
-        position = _position(self.key_list, key)
+        position = self._position(key)
         return default if position < 0 else self.value_list[position]
 
     @parsed
     def setdefault(self, key: Any, default: Any = None) -> Any:
-        if (position := _position(self.key_list, key)) < 0:
+        if (position := self._position(key)) < 0:
             position = self._added(key, default)
         return self.value_list[position]
 
     @parsed
     def pop(self, key: Any, default: Any = _NO_DEFAULT) -> Any:
-        if (position := _position(self.key_list, key)) >= 0:
-            self.key_list.pop(position)
+        if (position := self._position(key)) >= 0:
+            self._remove_key(position)
             return self.value_list.pop(position)
         if default is _NO_DEFAULT:
             raise KeyError(key)
@@ -174,6 +225,7 @@ def _view(machine: Any, *columns: Any) -> Any:
 def _with_own_lists(machine: Any, lookup: Any = None) -> Any:
     fields = machine.heap.fields[id(lookup)].items()
     twins = {n: machine.call(list, (x,)) if isinstance(x, list) else x for n, x in fields}
+    twins["chains"] = copy(twins["chains"])
     return machine.merger().new_object(type(lookup), twins)
 
 
@@ -191,6 +243,7 @@ def entries(machine: Machine, source: Any, factory: Any = None) -> Entries:
 
 
 def _filled(machine: Machine, cls: Any, source: Any, **fields: Any) -> Any:
+    fields["chains"] = full((1, 2), -1)
     lookup = machine.merger().new_object(cls, {n: adopt(machine, x) for n, x in fields.items()})
     machine.invoke(cls.update, (lookup, source), {})
     return lookup

@@ -208,6 +208,25 @@ def pop_last(machine: Machine, items: list[Any]) -> Any:
     return item
 
 
+def pop_first(machine: Machine, items: list[Any]) -> Any:
+    """For a run-time list. The storage loses its first place, so that nothing has to move."""
+    require(length(items) > 0, IndexError, "pop from empty list", implicit=False)
+    item = item_at(machine, items, 0)
+    state = _laid_out(machine, items, element_of(machine, items), indexed=True)
+    machine.change(items, CONTENTS, (records.without_first(state),))
+    return item
+
+
+def of_floats(machine: Machine, column: Staged) -> Grown:
+    """The content of a list that has the elements of a vector, as Python's floats."""
+    merger, count = machine.merger(), column.extents[0]
+    state = records.allocated(element_of(machine, [0.0, 1.0]), False, integer(count), count)
+    with records.each_position(count) as position:
+        item = Staged(copy(column[integer(position)]).operand, Kind.PYTHON)
+        records.write(merger, state, position, item)
+    return state
+
+
 def repeated_number(machine: Machine, number: Any, count: Any) -> list[Any]:
     """`[number] * count`, in an array."""
     count = integer(machine.facts.maximum(extent_of(count), 0))

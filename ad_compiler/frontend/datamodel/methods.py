@@ -59,6 +59,8 @@ def call(machine: Machine, method: Any, args: Sequence[Any], kwargs: dict[str, A
 def _on_sequence(machine: Machine, items: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name == "pop" and (not args or identical(args[0], -1)):
         return lists.pop_last(machine, items)
+    if name == "pop" and grown(items) and identical(args[0], 0):
+        return lists.pop_first(machine, items)
     if name in _DIRECT:
         return _DIRECT[name](machine, items, *args)
     compares = name in ("index", "count", "remove", "sort")

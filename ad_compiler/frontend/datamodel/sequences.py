@@ -72,6 +72,16 @@ def pop(items: Any, position: int) -> Any:
 
 
 @parsed
+def delete_slice(items: Any, part: slice) -> None:
+    """In place, so that it takes as long as what follows the part."""
+    places = range(len(items))[part]
+    for place in range(places.start, len(items) - len(places)):
+        items[place] = items[place + len(places)]
+    for _ in places:
+        list.pop(items)
+
+
+@parsed
 def insert(items: Any, position: int, item: Any) -> None:
     position = max(position + len(items), 0) if position < 0 else min(position, len(items))
     list.append(items, item)  # a deque's own might drop one

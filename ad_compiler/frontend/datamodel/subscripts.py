@@ -214,7 +214,10 @@ def delete_item(machine: Machine, container: Any, key: Any) -> None:
     if method := special_method(machine, container, "__delitem__"):
         machine.call(method, (key,))
     elif isinstance(container, list) and isinstance(key, slice) and key.step is None:
-        set_item(machine, container, key, ())
+        if grown(container) and not isinstance(container, LongTuple):
+            machine.invoke(sequences.delete_slice, (container, key), {})
+        else:
+            set_item(machine, container, key, ())
     elif isinstance(container, list) and not isinstance(key, slice):
         machine.call(list.pop, (container, key))
     elif hasattr(type(container), "__delitem__"):

@@ -8,6 +8,8 @@ import numpy as np
 
 from ad_compiler.tracer.array import Concrete
 
+LARGEST_COPIED_BYTES = 1 << 16
+
 
 class Source(NamedTuple):
     """`key` names the same place in every specialisation; `name` is what the user calls it."""
@@ -34,6 +36,13 @@ class Input(NamedTuple):
     @property
     def is_array(self) -> bool:
         return isinstance(self.example, Concrete | np.ndarray)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the example is a large array that is not contiguous."""
+        data = getattr(self.example, "_data", self.example)
+        is_large = isinstance(data, np.ndarray) and data.nbytes > LARGEST_COPIED_BYTES
+        return is_large and not self.stable and not data.flags.c_contiguous
 
     @property
     def is_read_only(self) -> bool:

@@ -22,7 +22,7 @@ from ad_compiler.frontend.guards.batches import batch_sizes
 from ad_compiler.frontend.guards.containers import contents_of, same_structure, stores_of, twin_of
 from ad_compiler.frontend.guards.watching import Watchlist
 from ad_compiler.frontend.source.sources import is_internal
-from ad_compiler.frontend.state.assumptions import Assumptions, History
+from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider
 from ad_compiler.frontend.state.heap import EXTERNAL, Heap
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.frontend.state.values import (
@@ -38,7 +38,7 @@ from ad_compiler.ir.facts import ENTRY_LIMIT, Facts
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import INDEX, Type
+from ad_compiler.ir.types import INDEX, TINY, Type
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.array import OPERATORS, Concrete, Kind
 from ad_compiler.tracer.staging import Staged, checked_dtype, integer, kind_of
@@ -74,6 +74,8 @@ class Inputs:
         self.copies: dict[int, tuple[Any, Source]] = {}  # what outside containers held
         self.symbol_keys: dict[Var, list[Any]] = {}
         self.made_floats_vary = False
+        # Long lists of floats arrive as arrays. By id: the list that stands for one, and its array.
+        self.columns: dict[int, tuple[list[Any], Staged]] = {}
         self._extents: dict[Any, Extent] = {}
         self._shared: dict[Any, Var] = {}
         self._by_text: dict[str, Any] = {}
@@ -250,6 +252,11 @@ class Inputs:
             self._equal(set(value), source)
             self.copies[id(taken)] = frozenset(value), source
             self._take_keys(value)
+        elif self._is_column(value, source):
+            self._typed(value, source)
+            self.require(f"set(map(type, {source.text})) == {{float}}")
+            column = self._bind(source._replace(text=f"np.array({source.text})"))
+            self.columns[id(taken)] = taken, self._array(np.array(value), column)
         elif is_container:
             if type(value) is deque:
                 self.require(f"{source.text}.maxlen == {value.maxlen}")
@@ -276,6 +283,17 @@ class Inputs:
             self._typed(value, source)
             self.heap.fresh_object(value, EXTERNAL)
         return taken
+
+    def _is_column(self, value: Any, source: Source) -> bool:
+        is_long = type(value) is list and len(value) > TINY and not self.assumed.separate_floats
+        is_direct = source.is_argument and len(source.key) == 1
+        return is_long and is_direct and set(map(type, value)) == {float}
+
+    def require_items(self, taken: Any) -> None:
+        """Start over if this list arrived as one array, since its own items are needed."""
+        if id(taken) in self.columns:
+            self.assumed.separate_floats = True
+            raise Reconsider
 
     def require_distinct(self, taken: Any) -> None:
         """Guard that no other path leads to an object that the call changes."""

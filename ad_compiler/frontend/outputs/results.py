@@ -159,6 +159,8 @@ class Results:
         changed: dict[int, dict[Any, Any]] = {}
         for place, old in heap.initial.items():
             changed.setdefault(place.container, {})[place.key] = old
+        for identity in changed:
+            inputs.require_items(inputs.columns.get(identity, [None])[0])
         for identity in filter(inputs.copies.__contains__, changed):
             (before, source), container = inputs.copies[identity], heap.container(identity)
             if not identical(contents_of(container), before):

@@ -67,6 +67,7 @@ def map_leaves(
     If the result `shares` with `value`, a container in which nothing changes is not rebuilt.
     """
     merger = machine.merger()
+    machine.inputs.require_items(value)
     parts = None if grown(value) or isinstance(value, Lookup) else merger.parts(value)
     if parts is None:
         return function(value)

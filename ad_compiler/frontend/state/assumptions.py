@@ -34,6 +34,7 @@ class Assumptions:
     bindings: dict[Any, Callable[[dict[Any, Extent]], Extent]] = field(default_factory=dict)
     unshared: set[int] = field(default_factory=set)  # sizes that are equal only by chance
     constant_floats: bool = False
+    separate_floats: bool = False  # a long list of them is not passed as one array
     careful: bool = False  # a failure runs the cleanups and reports the state: see unwinding.py
     is_rerun: bool = False  # the program serves only calls that have failed once
     unroll_short_loops: bool = False
@@ -55,8 +56,8 @@ class Assumptions:
 
     def about_inputs(self, **others: Any) -> Assumptions:
         """For another way of compiling, in which what was found about the rest may not hold."""
-        kept = self.bindings, self.unshared, self.constant_floats, self.careful, self.is_rerun
-        return Assumptions(*kept, **others)
+        kept = self.bindings, self.unshared, self.constant_floats, self.separate_floats
+        return Assumptions(*kept, self.careful, self.is_rerun, **others)
 
 
 class Reconsider(BaseException):

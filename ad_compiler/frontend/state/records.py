@@ -78,6 +78,15 @@ def enlarged(state: Grown) -> tuple[Staged, ...]:
     return (*new, *state.storage[len(old) :])
 
 
+def without_first(state: Grown) -> Grown:
+    """For an indexed list. An array that is never written would be copied at a loop's border."""
+    for column in columns(state):
+        apply(memory.write, _part(column, views.At(0)), Staged(Const(0, column.dtype), Kind.SCALAR))
+    rest = [_part(column, views.Span(1, column.extents[0] - 1)) for column in columns(state)]
+    length = integer(extent_of(state.length) - 1)
+    return state._replace(length=length, storage=(*rest, *state.storage[len(rest) :]))
+
+
 def write(merger: Merger, state: Grown, position: Extent, item: Any) -> None:
     fields, builder = merger.flatten(state.element, item), current().builder
     if not fields:

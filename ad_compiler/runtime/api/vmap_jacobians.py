@@ -205,7 +205,7 @@ def _jacfwd(
         machine, lambda leaf: iteration.for_library(machine, leaf), output
     )
     blocks = [
-        [shapes.moveaxis(block, 0, -1) for block in row] for row in zip(*columns, strict=True)
+        [copy(shapes.moveaxis(block, 0, -1)) for block in row] for row in zip(*columns, strict=True)
     ]
     return _jacobian(Leaves(machine, output, derivatives.is_array), inputs, blocks, aux)
 

@@ -17,10 +17,10 @@ from ad_compiler.codegen.cpu.driver import Lowered, native_source
 from ad_compiler.codegen.kernels.lowering import lower
 from ad_compiler.codegen.kernels.steps import Kernels, Message
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Function
+from ad_compiler.ir.nodes import Block, Function, Node, Var
 from ad_compiler.ir.origin import explained
 from ad_compiler.ir.types import INDEX, INT64, DType
-from ad_compiler.primitives import helpers, messages
+from ad_compiler.primitives import helpers, memory, messages, views
 from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
 from ad_compiler.runtime import native, reports
 from ad_compiler.runtime.backends import progress
@@ -32,6 +32,17 @@ from ad_compiler.transforms.autodiff.saturation import is_open
 from ad_compiler.transforms.pipeline import Calls, optimised
 
 
+def _is_read_in_part(param: Var, body: Block) -> bool:
+    """If so, a dense copy may cost far more than the call. Otherwise it pays for itself."""
+
+    def takes_part(node: Node) -> bool:
+        shrinks = node.op is views.index and node.result.type.shape != param.type.shape
+        return shrinks or (node.op is memory.gather and node.operands[0] is param)
+
+    users = (node for node in body.walk() if param in node.operands)
+    return param.type.is_value and all(map(takes_part, users))
+
+
 def lowered(
     job: Job, instrument: Callable[[Kernels], None] = lambda _: None
 ) -> tuple[Lowered, list[int], Interface]:
@@ -41,7 +52,8 @@ def lowered(
     interface, body = Interface.of(body), optimised(body)
     positions = {param: k for k, param in enumerate(body.params)}
     entries = list(zip(body.params, job.inputs, strict=False))
-    instrument(kernels := lower(body, [param for param, entry in entries if entry.is_array]))
+    strided = [x for x, entry in entries if entry.has_gaps and _is_read_in_part(x, body)]
+    instrument(kernels := lower(body, [x for x, entry in entries if entry.is_array], strided))
     stable = [param for param, entry in entries if entry.stable]
     result = native_source(kernels, list(dict.fromkeys([*stable, *body.params])))
     return result, [positions[param] for param in result.inputs], interface
@@ -50,7 +62,7 @@ def lowered(
 def _lowered_once(job: Job) -> tuple[Lowered, list[int], Interface]:
     if job.debugs_nans:  # its messages have the variables' names
         job = job.differentiated(Calls.REPEATED)
-    kinds = [(entry.is_array, entry.stable) for entry in job.inputs]
+    kinds = [(entry.is_array, entry.stable, entry.has_gaps) for entry in job.inputs]
     return remembered(job.body, (kinds, job.is_differentiated), lambda: lowered(job))
 
 
@@ -120,7 +132,7 @@ class NativeProgram:
         return struct.pack(f"{len(parameters)}q", *map(id, arrays))
 
     def write_call(self, site: CallSite) -> None:
-        site.make_dense()
+        site.make_dense(but=list(map(self.lowered.parameters.index, self.lowered.strided)))
         lowered, constant, lines = self.lowered, site.constant, site.lines
         words, codes = [], ""
         for position in self.positions[len(site.held) :]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -19,7 +19,7 @@ from ad_compiler.transforms.nan_checks import with_nan_checks
 from ad_compiler.transforms.pipeline import Calls, differentiated
 
 _DENSE = 0x101  # NumPy's flags for C-contiguous and aligned
-_WRITABLE = 0x400
+_ALIGNED, _WRITABLE = 0x100, 0x400
 
 
 class Job(NamedTuple):
@@ -108,13 +108,13 @@ class CallSite:
     def is_written(self, position: int) -> bool:
         return self.interface.parameters[position].is_reference
 
-    def make_dense(self) -> None:
+    def make_dense(self, but: Collection[int] = ()) -> None:
         """Copy the arrays that are not contiguous, and later write back what was changed."""
         for position in self.varying:
             given, dtype = self.texts[position], self.interface.parameters[position].dtype
             own = self.texts[position] = f"d{position}"
             flags, example = (
-                _DENSE | _WRITABLE * self.is_written(position),
+                _ALIGNED if position in but else _DENSE | _WRITABLE * self.is_written(position),
                 self.entries[position].example,
             )
             is_usable = f"{given}.flags.num & {flags} == {flags}"

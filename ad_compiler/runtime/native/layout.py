@@ -38,3 +38,4 @@ SEAT_WORDS = 16
 
 # The `data` field of a PyArrayObject directly follows the object header.
 ARRAY_DATA = object.__basicsize__ // 8
+ARRAY_STRIDES = ARRAY_DATA + 3  # after the rank and the shape

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.facts import Facts
-from ad_compiler.ir.nodes import LOOP, Block, Node, Var, defined
+from ad_compiler.ir.nodes import IF, LOOP, Block, Node, Var, as_extent, defined, type_of
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import INDEX
+from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import views
 from ad_compiler.primitives.core import is_view
 from ad_compiler.primitives.views import At, Items
@@ -69,6 +70,16 @@ def index_range(loop: Node) -> Interval:
     return (start, stop - 1) if step > 0 else (stop + 1, start)
 
 
+def _nonzero_at(access: Access) -> Iterator[Extent]:
+    """What branches like `if i != k` around it have shown not to be zero."""
+    for node, inner in zip(access.around, (*access.around[1:], access.node), strict=True):
+        test = getattr(node.operands[0], "node", None) if node.op is IF else None
+        if test is None or test.op not in (ew.equal, ew.not_equal):
+            continue
+        if type_of(test.operands[0]) == INDEX and inner in node.regions[test.op is ew.equal].nodes:
+            yield as_extent(test.operands[0]) - as_extent(test.operands[1])
+
+
 class _Meeting:
     """An access, and a later one that shares the present iterations of the `common` nodes.
 
@@ -85,6 +96,7 @@ class _Meeting:
                 self.renamed[var] = sizes.of(Var(INDEX))
             if node.op is LOOP:
                 self._bound(node, carried and depth == 0)
+        self.nonzero = {*_nonzero_at(early), *map(self.later, _nonzero_at(late))}
 
     def _bound(self, loop: Node, is_later: bool) -> None:
         index, (low, high) = loop.regions[0].params[0], map(self.later, index_range(loop))
@@ -105,6 +117,8 @@ class _Meeting:
         if early is None or late is None:
             return False
         gaps = self.later(late[0]) - early[1], early[0] - self.later(late[1])
+        if gaps[0] == -gaps[1] and not self.nonzero.isdisjoint(gaps):
+            return True
         return any(self.facts.nonnegative(gap - 1, speculate=False) for gap in gaps)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder
@@ -22,6 +22,11 @@ def extents_of(variables: Iterable[Any]) -> set[Extent]:
 
 def row_of(builder: Builder, array: Operand, position: Extent, shape: Shape) -> Var:
     return views.index.emit(builder, array, items=(At(position), *whole(shape)))
+
+
+class Row(NamedTuple):
+    array: Var
+    position: Operand
 
 
 class Stack:

@@ -29,7 +29,7 @@ from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64, Type, accumulator_dtyp
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
-from ad_compiler.transforms.analysis.stacks import row_of
+from ad_compiler.transforms.analysis.stacks import Row, row_of
 from ad_compiler.transforms.autodiff.pairing import derived_name
 from ad_compiler.transforms.cleanup.algebra import unstretched
 
@@ -154,7 +154,7 @@ class Cotangents:
             view.name = derived_name(var, "d")
             return view
         if var in self.shadows:
-            return self.shadows[var]  # type: ignore[return-value]
+            return self.shadow(var, var.type.shape)
         if node is not None and node.op is memory.get:
             key = node.operands[0], node.attrs["field"]
             if key in self.shadows:
@@ -167,6 +167,11 @@ class Cotangents:
                 home.accumulators[var] = memory.new.emit(self.builder, blank)
             home.accumulators[var].name = cotangent_name(var)
         return home.accumulators[var]
+
+    def shadow(self, key: Any, shape: Shape) -> Var:
+        if isinstance(found := self.shadows[key], Row):
+            return row_of(self.builder, self.place(found.array), as_extent(found.position), shape)
+        return found  # type: ignore[return-value]
 
     def adopt(self, var: Any, place: Any) -> bool:
         """Make `place` the accumulator of a variable, if it can have one and has none."""

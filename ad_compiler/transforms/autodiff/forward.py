@@ -42,7 +42,7 @@ class _Tangents(Pairing):
     def stored_partner(self, node: Node, position: int) -> Operand:
         return self.partner(node.operands[position + 1])
 
-    def stored_type(self, value: Type) -> Type:
+    def stored_type(self, sequence: Operand, value: Type) -> Type:
         return value
 
     def primitive(self, node: Node, copy: Node) -> None:

@@ -52,7 +52,7 @@ class Pairing(Rewriter):
         """What an `append` keeps beside an active value."""
         raise NotImplementedError
 
-    def stored_type(self, value: Type) -> Type:
+    def stored_type(self, sequence: Any, value: Type) -> Type:
         raise NotImplementedError
 
     def pair(self, var: Var, partner: Operand) -> None:
@@ -113,7 +113,7 @@ class Pairing(Rewriter):
             return
 
         def stored(field: Type) -> Type:
-            return self.stored_type(field) if field.is_value else field
+            return self.stored_type(node.operands[0], field) if field.is_value else field
 
         sequence = self.partners[node.operands[0]]
         layout = memory.layout_of([stored(node.attrs["layout"][k]) for k in fields])

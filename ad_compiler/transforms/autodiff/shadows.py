@@ -3,24 +3,46 @@
 A reference that is swapped in a loop, chosen by a branch or kept in a list gets its shadow in the
 forward sweep, where the shadow can take the same way. So do the items of a list, unless that stays
 under one name and they have one shape. The adjoint leaves these shadows zero, so that it can run
-again.
+again. A tiny item has only a number, which is its row in one array of cotangents.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder, substitute, twins
 from ad_compiler.ir.flow import is_memory
-from ad_compiler.ir.nodes import Block, Node, Operand, Var, type_of
-from ad_compiler.ir.types import Type
+from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, defined, type_of
+from ad_compiler.ir.types import INDEX, INT64, Storage, Type
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import zeros
 from ad_compiler.transforms.analysis.activity import Activity
 from ad_compiler.transforms.analysis.sequences import Sequences
-from ad_compiler.transforms.analysis.stacks import Stack, extents_of
+from ad_compiler.transforms.analysis.stacks import Row, Stack, extents_of
 from ad_compiler.transforms.autodiff.pairing import Pairing
+
+
+def _homes_of_lists(activity: Activity) -> dict[Any, Block]:
+    """For each class of sequences that never leaves the body, the innermost block it stays in."""
+    aliases, paths = activity.aliases, defaultdict(list)
+
+    def visit(path: tuple[Block, ...]) -> None:
+        for var in (x for x in defined(path[-1]) if x.type.storage is Storage.SEQUENCE):
+            for group in aliases.reachable([var]):
+                paths[group].append(path)
+        for region in (region for node in path[-1].nodes for region in node.regions):
+            visit((*path, region))
+
+    visit((body := activity.body,))
+    public = aliases.reachable([*body.params, *body.results])
+    return {
+        group: [blocks[0] for blocks in zip(*own, strict=False) if len(set(blocks)) == 1][-1]
+        for group, own in paths.items()
+        if group not in public
+    }
 
 
 class Shadows(Pairing):
@@ -32,6 +54,10 @@ class Shadows(Pairing):
         self.of_fields: dict[tuple[Node, int], Operand] = {}  # by the new `append`
         self.sequences = Sequences(activity.body)
         self.uniform = set(filter(self._is_uniform, self.sequences.homes))
+        self.numbered = _homes_of_lists(activity) if self.sequences.homes else {}
+        self.counters: dict[Any, dict[Type, Var]] = defaultdict(dict)  # by class of sequences
+        self.copies: dict[Block, Block] = {}
+        self.rows: dict[Any, tuple[Var, Operand]] = {}  # by new variable, or `append` and field
 
     def _is_uniform(self, sequence: Var) -> bool:
         """Whether one array for each field can hold the cotangents of all records."""
@@ -55,14 +81,53 @@ class Shadows(Pairing):
         self._latest = super().copy(node)
         return self._latest
 
+    def splice(self, block: Block, arguments: Sequence[Operand] | None = None) -> list[Operand]:
+        self.copies[block] = self.builder.block
+        return super().splice(block, arguments)
+
+    def _counter(self, sequence: Any, item: Type) -> Var | None:
+        """Of the items of this type in all the lists that `sequence` may be, if they have one."""
+        group = self.activity.key(sequence)
+        if group not in self.numbered or not item.is_tiny:
+            return None
+        if item not in self.counters[group]:
+            builder = Builder()
+            self.counters[group][item] = memory.new.emit(builder, Const(0, INT64))
+            self.counters[group][item].name = "item_count"
+            self.copies[self.numbered[group]].nodes[:0] = builder.block.nodes
+        return self.counters[group][item]
+
     def stored_partner(self, node: Node, position: int) -> Operand:
+        if counter := self._counter(node.operands[0], node.attrs["layout"][position]):
+            number = memory.read.emit(self.builder, counter)
+            memory.accumulate.emit(self.builder, counter, Const(1, INT64))
+            self.rows[self._latest, position] = counter, number
+            return number
         shadow = self.of_fields[self._latest, position] = self._blank(node.operands[position + 1])
         return shadow
 
-    def stored_type(self, value: Type) -> Type:
-        return value.as_reference()
+    def stored_type(self, sequence: Any, value: Type) -> Type:
+        return INDEX if self._counter(sequence, value) else value.as_reference()
 
-    def rewrite(self, body: Block) -> tuple[Block, dict[Any, Operand]]:
+    def pair(self, var: Var, partner: Operand) -> None:
+        if is_memory(partner):
+            return super().pair(var, partner)
+        node: Any = var.node
+        counter: Any = self._counter(node.operands[0], var.type)
+        self.rows[self.mapping[var]] = counter, partner
+        return None
+
+    def _numbered_rows(self) -> dict[Any, Row]:
+        """Each array is never made, but its cotangent is."""
+        arrays = {}
+        for group, counters in self.counters.items():
+            builder = Builder(self.copies[self.numbered[group]])
+            for item, counter in counters.items():
+                count = sizes.of(memory.read.emit(builder, counter))
+                arrays[counter] = Stack(builder, count, item, (), "items").array
+        return {key: Row(arrays[counter], number) for key, (counter, number) in self.rows.items()}
+
+    def rewrite(self, body: Block) -> tuple[Block, dict[Any, Any]]:
         """The new block, and its shadows: by variable, by `append` and field, and `_stand_ins`."""
         block = self.builder.block
         block.params = twins(body.params, self.mapping)
@@ -70,7 +135,7 @@ class Shadows(Pairing):
             self.pair(param, self._blank(param))
         block.results = self.splice(body)
         shadows = {self.mapping[var]: shadow for var, shadow in self.partners.items()}
-        return block, shadows | self.of_fields | self._stand_ins(block)
+        return block, shadows | self.of_fields | self._stand_ins(block) | self._numbered_rows()
 
     def _stand_ins(self, body: Block) -> dict[Any, Operand]:
         """By uniform sequence and field: an array that is never made, but whose cotangent is."""

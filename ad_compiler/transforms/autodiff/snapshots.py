@@ -68,17 +68,17 @@ def _replacements(snapshots: Iterable[_Snapshot]) -> dict[Node, list[Node]]:
 
 
 def plan_with_snapshots(
-    primal: Block, make_plan: Callable[[], Plan], final_reads: Mapping[Node, Node]
+    primal: Block, make_plan: Callable[[], Plan], stable_reads: Mapping[Node, Node]
 ) -> Plan:
     """Offer the plan every snapshot, and leave in `primal` those that it keeps.
 
-    The `final_reads` have theirs already, from around the whole nest.
+    The `stable_reads` have theirs already, from around the whole nest.
     """
     nodes = primal.nodes
-    finals = {node: [final_reads[node]] for node in nodes if node in final_reads}
-    _rebuild(primal, nodes, finals)
+    stable = {node: [stable_reads[node]] for node in nodes if node in stable_reads}
+    _rebuild(primal, nodes, stable)
     offered = [_snapshot(*group) for group in _overlapping_reads(primal) if len(group[1]) > 1]
-    _rebuild(primal, nodes, finals | _replacements(offered))
+    _rebuild(primal, nodes, stable | _replacements(offered))
     plan = make_plan()
     _rebuild(primal, nodes, _replacements(each for each in offered if each.content in plan.kept))
     return plan

@@ -40,9 +40,9 @@ from ad_compiler.transforms.analysis.discards import Discards, is_bounded, is_st
 from ad_compiler.transforms.autodiff.checkpoints import Checkpoints
 from ad_compiler.transforms.autodiff.cotangents import Cotangents, cotangent_name
 from ad_compiler.transforms.autodiff.custom_rules import Rule
-from ad_compiler.transforms.autodiff.final_reads import final_reads
 from ad_compiler.transforms.autodiff.pairing import derived_name
 from ad_compiler.transforms.autodiff.passing import passed_in_loop, passed_through
+from ad_compiler.transforms.autodiff.stable_reads import stable_reads
 from ad_compiler.transforms.autodiff.tapes import (
     Fetch,
     Stacks,
@@ -72,7 +72,7 @@ class Sweep:
         self.before: list[Node] = []  # what the primal must run just before the current node
         self.recursions: dict[Any, Node] = {}
         self.stacks: Stacks | None = None  # inside a recursion
-        self.final_reads = final_reads(checkpoints.apartness) if switches.optimizes() else {}
+        self.stable_reads = stable_reads(checkpoints.apartness) if switches.optimizes() else {}
 
     def term(self, operand: Operand) -> Term:
         return Term(self.builder, operand)
@@ -223,7 +223,8 @@ class Sweep:
     def append(self, node: Node) -> None:
         (sequence, *fields), length = node.operands, None
         for position, field in enumerate(fields):
-            if (shadow := self.shadows.get((node, position))) is not None:
+            if (node, position) in self.shadows:
+                shadow = self.cotangents.shadow((node, position), type_of(field).shape)
                 self.give(field, self.content(shadow))
                 self.clear(shadow)
             elif (key := (sequence, position)) in self.shadows and field in self.activity:
@@ -274,7 +275,7 @@ class Sweep:
                         own.append((region.results[k], self.content(place).operand))
                         self.clear(place)
             self.sweep(region, adjoint, own)
-            plan = needs_of(region, adjoint, (), self.final_reads)
+            plan = needs_of(region, adjoint, (), self.stable_reads)
             is_long = self.is_for_reader and len(set(plan.kept) - set(region.results)) > MOST_PASSED
             is_passed = all(var.type.is_tiny for var in plan.kept) and not (is_long or self.stacks)
             keep = return_kept if is_passed else self._taped
@@ -331,7 +332,7 @@ class Sweep:
             return [places.get(n) or self._totals(params, [k])[0] for n, k in enumerate(carried)]
 
         self.sweep(body, adjoint, seeds, ending)
-        plan = needs_of(body, adjoint, [index], self.final_reads)
+        plan = needs_of(body, adjoint, [index], self.stable_reads)
         start, step = attrs["start"], attrs["step"]
         if attrs["guarded"]:
             attrs |= {"guarded": False, "stop": start + step * sizes.of(_count_iterations(node))}
@@ -362,7 +363,7 @@ class Sweep:
         adjoint = Block(self._cotangent_variables(node.results, outputs))
         seeds = [(body.results[k], d) for k, d in zip(outputs, adjoint.params, strict=True)]
         self.sweep(body, adjoint, seeds, lambda: self._totals(body.params, inputs))
-        plan = needs_of(body, adjoint, (), self.final_reads)
+        plan = needs_of(body, adjoint, (), self.stable_reads)
         closed = close_adjoint(adjoint, plan, self._taped(node, body, plan.kept))
         self.stacks = outer
         self.recur(node, [closed])
@@ -396,7 +397,7 @@ class Sweep:
         self.sweep(region, adjoint := Block(), seeds)
         self.stacks = outer
         if untouched is None:
-            plan = needs_of(region, adjoint, (), self.final_reads)
+            plan = needs_of(region, adjoint, (), self.stable_reads)
             closed = close_adjoint(adjoint, plan, self._taped(node, region, plan.kept))
             self.builder.block.nodes += closed.nodes
         else:

@@ -55,14 +55,14 @@ def needs_of(
     primal: Block,
     adjoint: Block,
     given: Collection[Var] = (),
-    final_reads: Mapping[Node, Node] | None = None,
+    stable_reads: Mapping[Node, Node] | None = None,
 ) -> Plan:
-    """An inner block, which has `final_reads`, is frugal. A function's own keeps its values."""
-    if frugal := final_reads is not None:
+    """An inner block, which has `stable_reads`, is frugal. A function's own keeps its values."""
+    if frugal := stable_reads is not None:
         _share_work(primal, adjoint)
     needed = list(free_variables(remove_dead_code(adjoint)))
-    if final_reads is not None and switches.optimizes():
-        return plan_with_snapshots(primal, lambda: plan(primal, needed, given), final_reads)
+    if stable_reads is not None and switches.optimizes():
+        return plan_with_snapshots(primal, lambda: plan(primal, needed, given), stable_reads)
     return plan(primal, needed, given, frugal)
 
 

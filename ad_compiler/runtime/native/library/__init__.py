@@ -33,7 +33,7 @@ _EXPORTS = {
     half: "f16",
     functions: "driver",
     exits: "or_return pass_on return_if",
-    pointers: "address array_data cast is_null load_pointer null stack store_pointer",
+    pointers: "address array_data array_stride cast is_null load_pointer null stack store_pointer",
     scalars: """absolute add_overflows ceil copysign floor fma isfinite isinf isnan maximum minimum
         mul_overflows radd rint select signbit sqrt sub_overflows trunc""",
     arithmetic: "floordiv ipow mod pow_overflows shift_left shift_right",

@@ -6,7 +6,7 @@ A sequence is a small block that owns a block of records, which is replaced when
 from ..compiler.functions import allocator, inline, shared
 from ..compiler.types import Ptr, i64, u8
 from ..prelude.pointers import cast, is_null, load_pointer, null, store_pointer
-from ..prelude.scalars import assume, likely, maximum, minimum, quotient
+from ..prelude.scalars import assume, likely, maximum, minimum, quotient, select
 from .memory import CAPACITY, LARGEST_REQUEST, OWNED, OWNED_END, OWNED_STRIDE, alloc, release, words
 from .system import memcpy
 
@@ -18,6 +18,7 @@ EXPECTED = 3
 SEQUENCE_BYTES = 32
 
 FEWEST_RECORDS = 8
+QUADRUPLED_BYTES = 4 << 20  # a longer sequence only doubles
 # A hint may be the bound of a loop that soon breaks, so it reserves no more than this.
 LARGEST_HINT_BYTES = 256 << 20
 
@@ -86,7 +87,7 @@ def seq_extend(ctx: Ptr[i64], sequence: Ptr[u8], record_bytes: i64, count: i64) 
 def grow(ctx: Ptr[i64], sequence: Ptr[u8], record_bytes: i64, owned: i64, more: i64) -> i64:
     """Move the records to a block with room for `more`. Returns -1 if there is no memory."""
     length, stride = seq_length(sequence), maximum(record_bytes, 1)
-    needed = maximum(2 * length, length + more)
+    needed = maximum(select(length * stride < QUADRUPLED_BYTES, 4, 2) * length, length + more)
     hinted = minimum(words(sequence)[EXPECTED], quotient(LARGEST_HINT_BYTES, stride))
     wanted = maximum(needed, hinted) if hinted > length else maximum(needed, FEWEST_RECORDS)
     records = alloc(ctx, wanted * stride)

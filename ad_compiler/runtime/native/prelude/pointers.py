@@ -18,7 +18,7 @@ from ..compiler.types import (
     u8,
     void,
 )
-from ..layout import ARRAY_DATA
+from ..layout import ARRAY_DATA, ARRAY_STRIDES
 
 NULL = ir.Constant(POINTER, None)
 
@@ -78,6 +78,17 @@ def array_data(table: Type, slot: Type, element: Type) -> Overload | None:
     if not (result and isinstance(table, Pointer) and slot is int64):
         return None
     return Overload(result, lambda b, p, i, t: _load_pointer(b, _load_pointer(b, p, i), ARRAY_DATA))
+
+
+@builtin
+def array_stride(table: Type, slot: Type, axis: Type) -> Overload | None:
+    """In bytes."""
+
+    def emit(builder: Builder, words: Value, position: Value, number: Value) -> Value:
+        strides = _load_pointer(builder, _load_pointer(builder, words, position), ARRAY_STRIDES)
+        return builder.load(builder.offset(strides, number), typ=I64)
+
+    return Overload(int64, emit) if isinstance(table, Pointer) and slot is axis is int64 else None
 
 
 @builtin

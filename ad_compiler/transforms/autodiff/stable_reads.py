@@ -1,14 +1,14 @@
-"""Finds the reads in a loop nest whose elements nothing in the nest overwrites afterwards.
+"""Finds the reads in a loop nest that see their elements as they are before it, or after it.
 
-Such a read needs no tape: the adjoint takes it from one copy of the array, made after the nest.
+Such a read needs no tape: the adjoint takes it from one copy of the array, made there.
 This is the to-be-recorded analysis of Tapenade, and the cache analysis of Enzyme.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder
@@ -31,6 +31,15 @@ from ad_compiler.transforms.tuning import (
 )
 
 _HUGE = 1 << 20
+
+
+class _Copy(NamedTuple):
+    """Of an array, or of a view that the nest does not move."""
+
+    depth: int
+    nest: Node
+    source: Any
+    is_after: bool
 
 
 def _volume(read: Access, depth: int, homes: dict[Var, int]) -> Extent:
@@ -92,73 +101,75 @@ class _Finder:
         is_plain = not is_view(source) if indices else items_of(source) is not None
         return is_plain and LOOP in ops and CUSTOM not in ops and bool(root_of(source).type.shape)
 
-    def _is_overwritten(self, read: Access, depth: int) -> bool:
+    def _meets_store(self, read: Access, depth: int, is_after: bool) -> bool:
+        """Whether the nest may change its elements after it, or else before it."""
         root, nest = root_of(read.node.operands[0]), read.around[depth]
-        for store in self.stores[self.aliases.find(root)]:
-            if nest not in store.around:
-                continue
+        for store in (x for x in self.stores[self.aliases.find(root)] if nest in x.around):
             if role_of(store.node.op) is None or not _is_plain(store.around[depth:]):
                 return True
-            other = root_of(store.node.operands[0])
-            if (
-                may_follow(read, store, depth)
-                if other is root
-                else not self.apartness.holds(root, other)
-            ):
+            if (other := root_of(store.node.operands[0])) is not root:
+                if not self.apartness.holds(root, other):
+                    return True
+            elif may_follow(*((read, store) if is_after else (store, read)), depth):
                 return True
         return False
 
-    def _depths(self, read: Access) -> list[int]:
-        """Of the nests around it that leave its elements alone."""
-        first = self.homes.get(root_of(read.node.operands[0]), 0)
-        return [
-            depth
-            for depth in range(first, len(read.around))
-            if _is_plain(inner := read.around[depth:]) and any(x.op is LOOP for x in inner)
-            if not self._is_overwritten(read, depth)
-        ]
+    def _copies(self, read: Access) -> Iterator[_Copy]:
+        """Those that have its elements."""
+        source: Any = read.node.operands[0]
+        root = root_of(source)
+        for depth in range(self.homes.get(root, 0), len(read.around)):
+            if not _is_plain(inner := read.around[depth:]) or all(x.op is IF for x in inner):
+                continue
+            is_part = self.homes.get(source, 0) <= depth and is_view(source)
+            for is_after in (x for x in (True, False) if not self._meets_store(read, depth, x)):
+                yield _Copy(depth, inner[0], source if is_part else root, is_after)
+                break
 
-    def _is_worth(self, root: Var, depth: int, reads: Sequence[Access]) -> bool:
+    def _is_worth(self, copy: _Copy, reads: Sequence[Access]) -> bool:
         """Outside all loops, one copy costs no more than making the array did."""
-        is_once = all(node.op is IF for node in reads[0].around[:depth]) and root.node is not None
-        volume = sum(_volume(read, depth, self.homes) for read in reads)
-        return is_once or _covers(volume, sizes.product(root.type.shape))
+        is_once = all(node.op is IF for node in reads[0].around[: copy.depth])
+        volume = sum(_volume(read, copy.depth, self.homes) for read in reads)
+        is_own = root_of(copy.source).node is not None
+        return (is_once and is_own) or _covers(volume, sizes.product(copy.source.type.shape))
 
     def replacements(self) -> dict[Node, Node]:
-        groups: dict[tuple[int, Node, Var], list[Access]] = defaultdict(list)
+        groups: dict[_Copy, list[Access]] = defaultdict(list)
         for read in self.reads:
-            for depth in self._depths(read):
-                groups[depth, read.around[depth], root_of(read.node.operands[0])].append(read)
+            for copy in self._copies(read):
+                groups[copy].append(read)
         found: dict[Node, Node] = {}
-        for (depth, nest, root), reads in sorted(groups.items(), key=lambda group: group[0][0]):
-            reads = [read for read in reads if read.node not in found]
-            if reads and self._is_worth(root, depth, reads):
-                final = self._copy_after(nest, root)
-                found |= {read.node: _from_copy(read.node, final) for read in reads}
+        for copy in sorted(groups, key=lambda copy: copy.depth):
+            reads = [read for read in groups[copy] if read.node not in found]
+            if reads and self._is_worth(copy, reads):
+                content = self._made(copy)
+                found |= {read.node: _from_copy(read.node, copy.source, content) for read in reads}
         return found
 
-    def _copy_after(self, nest: Node, root: Var) -> Var:
-        builder = Builder()
-        builder.origin = nest.origin
-        final = memory.read.emit(builder, root)
-        final.name = f"final_{root.name}" if root.name.isidentifier() else ""
-        self.blocks[nest].replace(nest, [nest, *builder.block.nodes])
-        return final
+    def _made(self, copy: _Copy) -> Var:
+        builder, name = Builder(), root_of(copy.source).name
+        builder.origin = copy.nest.origin
+        content = memory.read.emit(builder, copy.source)
+        content.name = f"{'final' if copy.is_after else 'initial'}_{name}" * name.isidentifier()
+        nodes = [content.node, copy.nest]
+        self.blocks[copy.nest].replace(copy.nest, nodes[::-1] if copy.is_after else nodes)
+        return content
 
 
 def _is_plain(nodes: Sequence[Node]) -> bool:
     return all(node.op in (IF, LOOP) for node in nodes)
 
 
-def _from_copy(read: Node, final: Var) -> Node:
+def _from_copy(read: Node, copied: Var, content: Var) -> Node:
     source, *indices = read.operands
-    op, attrs = (memory.gather, {}) if indices else (views.index, {"items": items_of(source)})
-    node = Node(op, [final, *indices], attrs, origin=read.origin)
+    items = tuple(views.whole(copied.type.shape)) if source is copied else items_of(source)
+    op, attrs = (memory.gather, {}) if indices else (views.index, {"items": items})
+    node = Node(op, [content, *indices], attrs, origin=read.origin)
     node.results = read.results  # which go on naming the read as their maker
     return node
 
 
-def final_reads(apartness: Apartness) -> dict[Node, Node]:
+def stable_reads(apartness: Apartness) -> dict[Node, Node]:
     """For each such read, a pure node with the same result. The copies are added to the block."""
     has_reads = any(node.op is memory.read for node in apartness.body.walk())
     return _Finder(apartness).replacements() if has_reads else {}
