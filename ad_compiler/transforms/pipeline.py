@@ -28,6 +28,7 @@ from ad_compiler.transforms.optimise.loop_fusion import fuse_loops
 from ad_compiler.transforms.optimise.merge_products import batch_products
 from ad_compiler.transforms.optimise.parallel_maps import mark_maps
 from ad_compiler.transforms.optimise.reciprocals import use_reciprocals
+from ad_compiler.transforms.optimise.rematerialise import rematerialise
 from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
 from ad_compiler.transforms.optimise.vectorise import vectorise_maps
@@ -73,7 +74,7 @@ def optimised(body: Block, has_lanes: bool = True) -> Block:
             batch_products,
             prepare_scalar_loops,
         )
-    return _run(body, gather_stencils, simplify, mark_maps)
+    return _run(body, gather_stencils, simplify, rematerialise, remove_dead_code, mark_maps)
 
 
 def _vectorised(body: Block) -> Block:

@@ -12,7 +12,6 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from ad_compiler.ir import sizes
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.flow import effects_of, is_memory
 from ad_compiler.ir.nodes import (
@@ -31,15 +30,14 @@ from ad_compiler.ir.nodes import (
     type_of,
     uses,
 )
-from ad_compiler.ir.sizes import Shape
 from ad_compiler.primitives import elementwise, memory, reductions
 from ad_compiler.primitives.core import Primitive, Role
 from ad_compiler.transforms.tuning import (
     KEEP_BLOCK,
-    KEEP_LARGE,
     KEEP_TINY,
     TAPE_FREE_FACTOR,
     TYPICAL_EXTENT,
+    typical_size,
 )
 
 _SOURCE, _SINK = "source", "sink"
@@ -50,16 +48,11 @@ class Plan(NamedTuple):
     steps: list[Var | Node]  # in the block's order: a value to fetch, or a node to repeat
 
 
-def _elements(shape: Shape) -> float:
-    typical: Any = (sizes.substitute(extent, lambda _: TYPICAL_EXTENT) for extent in shape)
-    return math.prod(max(extent, 1) for extent in typical)
-
-
-def _cost_to_keep(var: Var) -> float:
+def _cost_to_keep(var: Var, each: float) -> float:
     if is_memory(var):
         return KEEP_BLOCK
-    elements = _elements(var.type.shape)
-    return KEEP_TINY * elements if var.type.is_tiny else KEEP_BLOCK + KEEP_LARGE * elements
+    elements = typical_size(var.type.shape)
+    return KEEP_TINY * elements if var.type.is_tiny else KEEP_BLOCK + each * elements
 
 
 def _work(node: Node) -> float:
@@ -70,14 +63,16 @@ def _work(node: Node) -> float:
         return sum(map(_work, node.attrs["function"].body.nodes))
     if node.op is reductions.matmul:
         inner = type_of(node.operands[0]).shape[-1:]
-        return _elements(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 2)
+        return typical_size(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 2)
     exponent = node.operands[1] if node.op is elementwise.power else None
     if isinstance(exponent, Const) and exponent.value % 1 == 0:
-        return 3 * _elements(node.result.type.shape)  # a few products
-    largest = max((_elements(type_of(x).shape) for x in (*node.operands, *node.results)), default=1)
+        return 3 * typical_size(node.result.type.shape)  # a few products
+    largest = max(
+        (typical_size(type_of(x).shape) for x in (*node.operands, *node.results)), default=1
+    )
     reads_all = node.op not in (memory.gather, memory.get, memory.read)
     return getattr(node.op, "cost", 1) * (
-        largest if reads_all else _elements(node.result.type.shape)
+        largest if reads_all else typical_size(node.result.type.shape)
     )
 
 
@@ -92,10 +87,12 @@ def _is_repeatable(node: Node) -> bool:
     )
 
 
-def plan(
-    block: Block, needed: Iterable[Var], given: Collection[Var] = (), frugal: bool = True
-) -> Plan:
-    """A loop's index is `given` without being kept. Unless `frugal`, only views are made again."""
+def plan(block: Block, needed: Iterable[Var], given: Collection[Var], keep_large: float) -> Plan:
+    """A loop's index is `given` without being kept.
+
+    `keep_large` is the cost of keeping an array, by element. At zero, only views are made again.
+    """
+    frugal = keep_large > 0
     own = set(defined(block)).difference(given)
     graph: dict[Any, dict[Any, float]] = defaultdict(dict)
     pending = [var for var in needed if var in own]
@@ -112,9 +109,9 @@ def plan(
         node = var.node
         is_view = node is not None and node.op is not CALL and var.type.shape and work(node) == 0
         if node is None or not (frugal or is_view) or not is_repeatable(node):
-            graph[_SOURCE][var], repeat_all = _cost_to_keep(var), math.inf
+            graph[_SOURCE][var], repeat_all = _cost_to_keep(var, keep_large), math.inf
         else:
-            graph[node][var] = _cost_to_keep(var)
+            graph[node][var] = _cost_to_keep(var, keep_large)
             if node not in graph[_SOURCE]:
                 graph[_SOURCE][node] = work(node)
                 repeat_all += graph[_SOURCE][node]

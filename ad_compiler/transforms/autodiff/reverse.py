@@ -43,6 +43,7 @@ from ad_compiler.transforms.autodiff.usage import Usage
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.cleanup.names import bundle_names, name_values
 from ad_compiler.transforms.cleanup.simplify import simplify
+from ad_compiler.transforms.tuning import KEEP_LARGE_IN_CALL
 
 
 class Options(NamedTuple):
@@ -215,7 +216,7 @@ def _close_pair(primal: Block, adjoint: Block, bundles_operands: bool) -> list[i
         for end in ends
         if isinstance(end, Var) and (end in extents or not bundles_operands)
     }
-    plan = needs_of(primal, adjoint, given)
+    plan = needs_of(primal, adjoint, given, 0 if bundles_operands else KEEP_LARGE_IN_CALL)
     if bundles_operands and plan.kept:  # else each caller would spell out its own sizes
         seeds = {
             x.atom for param in adjoint.params for x in param.type.shape if isinstance(x, Size)

@@ -48,7 +48,7 @@ from ad_compiler.transforms.autodiff.tapes import (
     Stacks,
     Tape,
     close_adjoint,
-    needs_of,
+    needs_of_region,
     return_kept,
 )
 from ad_compiler.transforms.autodiff.usage import Usages, Uses, needs_trace, share_where_used
@@ -275,7 +275,7 @@ class Sweep:
                         own.append((region.results[k], self.content(place).operand))
                         self.clear(place)
             self.sweep(region, adjoint, own)
-            plan = needs_of(region, adjoint, (), self.stable_reads)
+            plan = needs_of_region(region, adjoint, self.stable_reads)
             is_long = self.is_for_reader and len(set(plan.kept) - set(region.results)) > MOST_PASSED
             is_passed = all(var.type.is_tiny for var in plan.kept) and not (is_long or self.stacks)
             keep = return_kept if is_passed else self._taped
@@ -332,7 +332,7 @@ class Sweep:
             return [places.get(n) or self._totals(params, [k])[0] for n, k in enumerate(carried)]
 
         self.sweep(body, adjoint, seeds, ending)
-        plan = needs_of(body, adjoint, [index], self.stable_reads)
+        plan = needs_of_region(body, adjoint, self.stable_reads, [index])
         start, step = attrs["start"], attrs["step"]
         if attrs["guarded"]:
             attrs |= {"guarded": False, "stop": start + step * sizes.of(_count_iterations(node))}
@@ -363,7 +363,7 @@ class Sweep:
         adjoint = Block(self._cotangent_variables(node.results, outputs))
         seeds = [(body.results[k], d) for k, d in zip(outputs, adjoint.params, strict=True)]
         self.sweep(body, adjoint, seeds, lambda: self._totals(body.params, inputs))
-        plan = needs_of(body, adjoint, (), self.stable_reads)
+        plan = needs_of_region(body, adjoint, self.stable_reads)
         closed = close_adjoint(adjoint, plan, self._taped(node, body, plan.kept))
         self.stacks = outer
         self.recur(node, [closed])
@@ -397,7 +397,7 @@ class Sweep:
         self.sweep(region, adjoint := Block(), seeds)
         self.stacks = outer
         if untouched is None:
-            plan = needs_of(region, adjoint, (), self.stable_reads)
+            plan = needs_of_region(region, adjoint, self.stable_reads)
             closed = close_adjoint(adjoint, plan, self._taped(node, region, plan.kept))
             self.builder.block.nodes += closed.nodes
         else:

@@ -15,6 +15,7 @@ from ad_compiler.primitives.core import zeros
 from ad_compiler.transforms.autodiff.residuals import Plan, plan
 from ad_compiler.transforms.autodiff.snapshots import plan_with_snapshots
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
+from ad_compiler.transforms.tuning import KEEP_LARGE
 
 # Gives a kept value inside the adjoint, emitting with the rewriter that is closing it.
 Fetch = Callable[[Var, Rewriter], Operand]
@@ -51,19 +52,25 @@ def _share_work(primal: Block, adjoint: Block) -> None:
     )
 
 
-def needs_of(
-    primal: Block,
-    adjoint: Block,
-    given: Collection[Var] = (),
-    stable_reads: Mapping[Node, Node] | None = None,
+def needs_of_region(
+    primal: Block, adjoint: Block, stable_reads: Mapping[Node, Node], given: Collection[Var] = ()
 ) -> Plan:
-    """An inner block, which has `stable_reads`, is frugal. A function's own keeps its values."""
-    if frugal := stable_reads is not None:
-        _share_work(primal, adjoint)
+    """For a block that may run many times, and so keeps as little as pays."""
+    _share_work(primal, adjoint)
     needed = list(free_variables(remove_dead_code(adjoint)))
-    if stable_reads is not None and switches.optimizes():
-        return plan_with_snapshots(primal, lambda: plan(primal, needed, given), stable_reads)
-    return plan(primal, needed, given, frugal)
+    make_plan = functools.partial(plan, primal, needed, given, KEEP_LARGE)
+    return (
+        plan_with_snapshots(primal, make_plan, stable_reads)
+        if switches.optimizes()
+        else make_plan()
+    )
+
+
+def needs_of(
+    primal: Block, adjoint: Block, given: Collection[Var] = (), keep_large: float = 0
+) -> Plan:
+    """For a function's own block."""
+    return plan(primal, list(free_variables(remove_dead_code(adjoint))), given, keep_large)
 
 
 def close_adjoint(

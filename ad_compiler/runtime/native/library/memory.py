@@ -23,7 +23,7 @@ from ..layout import (
     THREAD_COUNT,
 )
 from ..prelude.pointers import address, cast, is_null, load_pointer, null, store_pointer
-from ..prelude.scalars import leading_zeros, maximum, select
+from ..prelude.scalars import leading_zeros, maximum, minimum, select
 from .pages import discard_pages, prefer_huge_pages
 from .system import free, malloc
 
@@ -47,6 +47,8 @@ LARGEST_REQUEST = 1 << 46
 # use the same cache sets for all, and its loads would wait on unrelated stores (4K aliasing).
 STAGGERED = 4 * PAGE
 STAGGER = 9 * LINE
+# A request of this size may take a block of one of the next few classes.
+SMALLEST_LENT, LARGER_CLASSES = 1 << 16, 6
 # Idle blocks are dropped when the pool would outgrow this many times its peak use, plus the slack.
 GROWTH_LIMIT = 3
 GROWTH_SLACK = 32 << 20
@@ -69,9 +71,10 @@ def alloc(ctx: Ptr[i64], nbytes: i64) -> Ptr[u8]:
     capacity = LINE * ((last_line >> shift) + 1) << shift
     block = load_pointer(ctx, FREE_LISTS + size_class)
     if is_null(block):
-        block = _new_block(ctx, size_class, capacity)
+        block = _other_block(ctx, size_class, capacity)
         if is_null(block):
             return block
+        capacity = words(block)[CAPACITY]
     else:
         store_pointer(ctx, FREE_LISTS + size_class, load_pointer(block, NEXT_FREE))
     words(block)[COUNT] = 1
@@ -195,6 +198,18 @@ def _recycle_owner(ctx: Ptr[i64], dead: Ptr[u8]) -> None:
                         dead = child
             record += words(owner)[OWNED_STRIDE]
         _retire(ctx, owner)
+
+
+@local
+def _other_block(ctx: Ptr[i64], size_class: i64, capacity: i64) -> Ptr[u8]:
+    """An idle one that is somewhat larger, as for a shorter batch, or else a new one."""
+    reach = select(capacity >= SMALLEST_LENT, LARGER_CLASSES, 0)
+    for larger in range(size_class + 1, minimum(size_class + 1 + reach, SIZE_CLASSES)):
+        block = load_pointer(ctx, FREE_LISTS + larger)
+        if not is_null(block):
+            store_pointer(ctx, FREE_LISTS + larger, load_pointer(block, NEXT_FREE))
+            return block
+    return _new_block(ctx, size_class, capacity)
 
 
 @local
