@@ -35,3 +35,45 @@ LARGEST_LANE = 512  # elements of a value in an inner loop
 MOST_BATCHED_NODES = 2000
 SMALLEST_BATCHED_PRODUCT = 64  # elements of a shared matrix, below which plain loops multiply
 MOST_UNROLLED_TERMS = 8
+
+# Calls that stay calls. Sizes are in nodes, with those of all callees.
+# A smaller program compiles quickly as it is.
+SMALLEST_PROGRAM = 600
+# What a function must spare the compiler, to be worth the fusion that its borders prevent.
+LEAST_SAVING = 100
+# Where a loop is inside it or around it, the borders also keep tapes from being optimised.
+LEAST_SAVING_BY_LOOPS = 500
+SMALLEST_IN_A_LOOP = 100
+
+# Simplification.
+# Work up to this cost may be done although the branch that wants it is not taken.
+SPECULATED_COST = 4
+# How many nodes before a write are searched for one that it makes needless.
+LOOK_BACK = 32
+MOST_ROUNDS = 5
+
+# The dependence test compares each pair of accesses to one array in a loop.
+MOST_COMPARED_ACCESSES = 12
+
+# Stencils.
+# A view that leaves out more of an axis than this stands alone, at the cost of its own size.
+WIDEST_MARGIN = 16
+MOST_SHARES = 32  # that one pass gathers
+
+# Merged products.
+# A matrix with fewer elements than this gains nothing, nor does one with a shorter side than this.
+SMALLEST_MATRIX = 1024
+SHORTEST_SIDE = 8
+FEWEST_TRIPS = 4
+# A product with so many rows is fast as it is. So is a sum of products that are so deep.
+THICK = 16
+DEEP = 128
+# The stacks of a batch have at most so many elements more than the matrices, and so many rows.
+STACK_ROOM = 1 << 17
+MOST_ROWS = 64
+
+# Elements of a scalar loop's total. More would not fit in the registers.
+LARGEST_TOTAL = 16
+
+# Arrays that are computed while compiling.
+LARGEST_TABLE = 4096

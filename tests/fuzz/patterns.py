@@ -348,7 +348,113 @@ for t_ in {steps}:
     ? p_ = np.linalg.inv(spread_)
     ? ...
 """
+ENSEMBLE = """
+w_: mm = np.sin({mm}) / m
+b_: m = {m}
+q_: nm = {nm}
+| q_: nm = {@nm}
+rates_: n = np.cos({n})
+out_: nm = np.zeros((n, m), {dtype})
+| out_: nm = {@nm}
+total_: scalar = 0.0
+for row_ in {rows}:
+    y_ = q_[row_]
+    | y_ = np.sin(q_[row_] * b_ + row_)
+    | y_ = b_ * 0.5
+    | y_ = q_[#] + q_[0]
+    z_ = rates_[row_]
+    | z_ = np.cos(b_[0])
+    own_ = np.zeros(m, {dtype})
+    for t_ in range({trips}):
+        y_ = np.tanh(w_ @ y_ + b_ * z_)
+        | y_ = y_ + 0.3 * np.sin(y_ @ w_) * rates_[row_]
+        | y_ = np.sin(np.outer(y_, own_ + b_) @ y_ / m + z_)
+        | y_ = np.concatenate([y_[1:], y_[:1] * z_]) - y_.mean()
+        | y_ = np.tanh(np.stack([y_, b_]) @ w_).max(axis=0)
+        | y_ = np.sin((w_ * y_).T @ w_)[t_ % m] + (1.5 + np.cos(y_)) ** (b_ * z_ / 9)
+        z_ = np.sin(z_ + y_[0])
+        | z_ = z_ * 0.5 if y_[-1] > {constant} else np.cos(z_ * y_[0])
+        | z_ = np.sin(y_ @ b_ / m) if t_ % 2 else z_
+        own_[t_ % m] += z_
+        | own_[...] = np.sin(own_ + y_)
+        | if z_ > {constant}: own_[t_ % m] = np.sin(y_[0] * z_)
+        | if y_[0] < {constant}: y_ = np.cos(y_ * y_[::-1] + own_); own_ += y_ / 4
+        ? if z_ > {constant}: total_ += np.sin(z_ * y_[0]) / n
+        ? total_ += np.sin(y_ @ b_) / n
+        ? if y_[0] > 0.419: break
+        ? out_[row_, t_ % m] += z_
+        | out_[0, t_ % m] += z_ / n
+        | out_[row_ - 1, 0] = z_
+    out_[row_] = y_ + own_
+    | total_ += np.sin(z_ + y_ @ own_ / m) / n
+    | total_ += np.mean(y_ * own_) / n
+    | out_[row_, {j}] = z_ + y_[0]
+"""
+IN_PLACE_NEST = """
+p_ = np.sin({mm})
+v_ = np.cos({m})
+for i_ in range(m):
+| for i_ in range(m - 1, -1, -1):
+    ? p_[i_] = np.sin(p_[i_] * p_[i_, i_])
+    | v_[i_] = np.sin(v_[:i_] @ p_[i_, :i_] + v_[i_ + 1 :] @ p_[i_ + 1 :, i_])
+    for k_ in range(i_ + 1):
+    | for k_ in range(i_):
+    | for k_ in range(i_ + 1, m):
+    | for k_ in range(m - 1, i_ - 1, -1):
+    | for k_ in range(m):
+        p_[i_, k_] = np.sin(p_[i_, k_] - p_[i_, :k_] @ p_[k_, :k_] * p_[k_, k_])
+        | p_[i_, k_] = np.sin(p_[i_, : k_ + 1] @ p_[k_, : k_ + 1])
+        | p_[k_] = np.sin(p_[k_] - p_[k_, i_] * p_[i_])
+        | if k_ != i_: p_[k_] = np.sin(p_[k_] - p_[k_, i_] * p_[i_])
+        | if k_ != i_ + 1: p_[k_] = np.sin(p_[k_] * p_[i_])
+        | p_[k_, i_:] = np.sin(p_[k_, i_:] * p_[i_, i_:])
+        | p_[i_, k_] = np.sin(p_[i_ - 1, k_] * p_[i_, k_ - 1] + p_[i_ - 1, k_ - 1])
+        | p_[i_, k_] = np.sin(p_[k_, i_] * p_[i_, k_])
+        | p_.T[i_, k_] = np.sin(p_[i_, k_] * v_[k_])
+        | v_[i_] = np.sin(v_[i_] + p_[i_, k_] * v_[k_])
+        | v_[k_] = np.sin(v_[k_] * v_[i_] + v_[::-1][k_])
+        ? v_[k_] = np.cos(p_[i_, k_] * v_[i_])
+    ? v_[i_] = np.sin(v_[i_] * p_[i_, i_])
+    ? p_ = p_.T
+end_: scalar = digest(p_) + digest(v_)
+"""
+PASSED_ON = """
+u_ = np.sin({n})
+v_ = np.cos({n})
+total_: scalar = 0.0
+for row_ in {rows}:
+    total_ += np.sin(u_[row_] * v_[#]) / n
+    | total_ += np.sin(u_[: row_ + 1].sum() * v_[row_]) / n
+    u_, v_ = v_, u_
+    | if total_ > {constant}: u_ = np.sin(u_ * v_[row_])
+    | if u_[row_] > {constant}: u_, v_ = v_, u_
+    | if v_[row_] > {constant}: u_ = v_
+    | u_ = u_ if row_ % 2 else np.cos(u_ + v_)
+    | old_ = u_; u_ = np.sin(u_) if row_ % 2 else u_; total_ += old_[row_] * u_[0] / n
+    ? total_ += u_[row_] * v_[0] / n
+    ? u_, v_ = v_, u_
+end_: scalar = digest(u_) + digest(v_)
+| end_: scalar = total_
+"""
+QUEUE = """
+items_ = [np.sin(each_) for each_ in {n}]
+others_ = [{scalar} * np.float64(0.5)]
+total_: scalar = 0.0
+for row_ in {rows}:
+    items_.append(np.sin(items_[-1] * others_[0]))
+    | items_ = items_ + others_[:1]
+    | others_.append(np.cos(items_[0] * row_)); items_.append(others_[-1])
+    total_ = 0.5 * total_ + items_.pop(0)
+    | total_ += items_[0] / n; del items_[-3:-2]
+    | if items_[0] > {constant}: total_ += np.sin(items_.pop(0)) / n
+    | total_ += items_[0] * others_[-1] / n
+    ? items_, others_ = others_, items_
+end_: scalar = np.sin(sum(items_) + sum(others_))
+"""
 PATTERNS = [
+    *[Pattern(ENSEMBLE)] * 2,
+    Pattern(PASSED_ON, is_wide=True),
+    *map(Pattern, [IN_PLACE_NEST, IN_PLACE_NEST, QUEUE]),
     Pattern(RECURRENCE, is_wide=True),
     Pattern(RECURRENCE, is_wide=True),
     Pattern(GATED_RECURRENCE, is_wide=True),

@@ -19,6 +19,8 @@ LOW_THRESHOLDS = {
     "codegen.cpu.shared_loops.FEWEST_BATCHES_PER_THREAD": 1,
     "codegen.cpu.shared_loops.FEWEST_PER_THREAD": 1,
     "codegen.cpu.shared_loops.STRIP": 2,
+    "codegen.kernels.emitter.FEWEST_EXPANDED": 2,
+    "codegen.kernels.scalars.FEWEST_VECTOR_POWERS": 2,
     "codegen.kernels.operations.LARGEST_LOOPED_PRODUCT": 16,
     "codegen.cpu.writer.FEWEST_LAUNCHES": 3,
     "transforms.calls.outline.SMALLEST_HELPER": 1,
@@ -30,6 +32,11 @@ LOW_THRESHOLDS = {
     "transforms.optimise.merge_products.MOST_ROWS": 2,
     "transforms.optimise.merge_products.SHORTEST_SIDE": 1,
     "transforms.optimise.merge_products.SMALLEST_MATRIX": 2,
+    "transforms.optimise.rematerialise.SMALLEST_REMADE": 2,
+    "transforms.optimise.vectorise.FEWEST_LANES": 2,
+    "transforms.optimise.vectorise.LANES": 3,
+    "transforms.optimise.batching.MOST_UNROLLED_TERMS": 3,
+    "transforms.optimise.batching.SMALLEST_BATCHED_PRODUCT": 10,
 }
 # On any machine. Three divide few lengths, and need two spare copies of a sum.
 THREADS = 3

@@ -7,15 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ad_compiler.codegen.cpu.tuning import SMALLEST_ARGUMENT, VECTOR_STEP
 from ad_compiler.codegen.kernels.nests import Nest
 from ad_compiler.codegen.kernels.scalars import Lines
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.sizes import Extent, Size
 from ad_compiler.ir.types import INDEX
-
-SMALLEST_ARGUMENT = 32
-VECTOR_STEP = 64  # elements that an unrolled vector loop takes at a time, at most
 
 
 def _innermost(nest: Nest) -> Iterator[Nest]:

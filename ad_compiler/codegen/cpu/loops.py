@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from ad_compiler.codegen.cpu.summation import Bounds, Total, in_blocks
+from ad_compiler.codegen.cpu.tuning import LARGEST_STACK_BYTES, MOST_INLINE_STORES
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     Buffer,
@@ -30,10 +31,6 @@ from ad_compiler.ir.sizes import Extent, Size
 from ad_compiler.ir.types import BOOL, FORMATS, DType
 from ad_compiler.primitives import elementwise as ew
 
-# A temporary that one iteration of a nest needs goes on the stack up to this many bytes.
-LARGEST_STACK_BYTES = 16384
-# A nest up to this size stays where it is, so that LLVM can unroll it into registers.
-MOST_INLINE_STORES = 160
 _ALWAYS = Const(True, BOOL)
 
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from ad_compiler.codegen.cpu import loops, summation
 from ad_compiler.codegen.cpu.any_size import KernelLines
 from ad_compiler.codegen.cpu.totals import spare_copies, use_own_copies
-from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, work
+from ad_compiler.codegen.cpu.tuning import LEAST_SHARED_WORK
+from ad_compiler.codegen.cpu.work import work
 from ad_compiler.codegen.cpu.writer import Writer, writes
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,

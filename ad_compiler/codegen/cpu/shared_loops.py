@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.codegen.cpu.totals import Totals, on_stack, spare_copies, use_own_copies
-from ad_compiler.codegen.cpu.work import LEAST_SHARED_WORK, Guess, total_work, work
+from ad_compiler.codegen.cpu.tuning import (
+    CHUNKS_PER_THREAD,
+    FEW_TRIPS,
+    FEWEST_BATCHES_PER_THREAD,
+    FEWEST_PER_THREAD,
+    LEAST_SHARED_WORK,
+    SCALAR_SLOWDOWN,
+    STRIP,
+    UNKNOWN_EXTENT,
+)
+from ad_compiler.codegen.cpu.work import Guess, total_work, work
 from ad_compiler.codegen.cpu.writer import Writer, is_slight
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import nests_in, parts, steps
@@ -15,18 +25,6 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.primitives.elementwise import add
-
-CHUNKS_PER_THREAD = 8  # evens out triangular loops
-# With fewer iterations than this for each thread, large nests are better shared where they stand.
-FEWEST_PER_THREAD = 32
-FEWEST_BATCHES_PER_THREAD = 4  # which are equally long
-# A loop this short leaves the threads to a loop inside it.
-FEW_TRIPS = 8
-# Scalar code does less per cycle than the vector loops that the threshold was set for.
-SCALAR_SLOWDOWN = 4
-UNKNOWN_EXTENT = 16
-# So many slight iterations run between two polls, which would keep them from being vectorised.
-STRIP = 1024
 
 
 def is_worth_sharing(writer: Writer, loop: ir.ParallelLoop) -> bool:

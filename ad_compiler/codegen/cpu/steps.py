@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ad_compiler.codegen.cpu.tuning import TINY_SIDE
 from ad_compiler.codegen.cpu.writer import Writer, writes
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.records import SEQUENCE_WORDS, WORD
@@ -9,8 +10,6 @@ from ad_compiler.codegen.kernels.scalars import batches
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Const
 
-# For matrices with known sides up to this, these routines have a form that is inlined.
-_TINY_SIDE = 6
 _WITH_TINY_FORM = ("cholesky", "lu_factor", "lu_solve", "solve_triangular")
 
 
@@ -148,7 +147,7 @@ def _nonzero(writer: Writer, step: ir.Nonzero) -> None:
 
 def _is_tiny(step: ir.RoutineCall) -> bool:
     """The extents are the number of matrices, their rows, and the result's columns."""
-    is_small = all(isinstance(n, int) and n <= _TINY_SIDE for n in step.extents[1:3])
+    is_small = all(isinstance(n, int) and n <= TINY_SIDE for n in step.extents[1:3])
     return step.op.native in _WITH_TINY_FORM and is_small
 
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ad_compiler.codegen.cpu.tuning import (
+    MULTIPLICATIONS_PER_ADDITION,
+    STEP_WORK,
+)
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import Compute, Element, Item, Nest, Step, parts
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
-
-# Less work than this is done before a second thread could start on it.
-LEAST_SHARED_WORK = 60_000
-MULTIPLICATIONS_PER_ADDITION = 4  # of a matrix product, in the time of an addition elsewhere
-STEP_WORK = 2
 
 # Gives an extent, or a guess for one that is not known yet. None is the bound of a `while`.
 Guess = Callable[[Any], Extent]

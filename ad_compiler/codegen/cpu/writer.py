@@ -16,6 +16,12 @@ from typing import Any
 
 from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.deferral import Deferral, deferrable_checks
+from ad_compiler.codegen.cpu.tuning import (
+    FEWEST_LAUNCHES,
+    MOST_INLINE_NESTS,
+    MOST_SCALARS_A_LAUNCH,
+    NEIGHBOURS,
+)
 from ad_compiler.codegen.cpu.work import work
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
@@ -40,13 +46,6 @@ from ad_compiler.ir.types import Type
 
 # How each class of step is written: `rule(writer, step)`. That of `Nest` also serves a `Store`.
 RULES: dict[type, Callable[..., None]] = {}
-# So many items on either side of a nest have a say in whether threads share it.
-NEIGHBOURS = 12
-# With so many kernels to launch, and no loop, the code between them is not worth optimising.
-FEWEST_LAUNCHES = 48
-MOST_SCALARS_A_LAUNCH = 4
-# In a longer function even small nests become kernels, so that equal ones are compiled once.
-MOST_INLINE_NESTS = 200
 
 _NO_MEMORY = "compiled code ran out of memory"
 _UNBOUNDED = (ir.Loop, ir.Gemm, ir.RoutineCall, ir.Recur, ir.Call)

@@ -22,6 +22,15 @@ from ad_compiler.codegen.kernels.nests import (
     parts,
 )
 from ad_compiler.codegen.kernels.steps import Let
+from ad_compiler.codegen.kernels.tuning import (
+    CHEAPER_THAN_EXPANSION,
+    CHEAPER_THAN_MEMORY,
+    COSTLIEST_LAZY,
+    FEWEST_EXPANDED,
+    JUMP_PENALTY,
+    SHORT_LOOP,
+    SHORT_PENALTY,
+)
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import Block, Const, Node, Op, Operand, Var, captured, type_of, uses
@@ -31,17 +40,6 @@ from ad_compiler.ir.types import TINY, DType
 from ad_compiler.primitives import views
 from ad_compiler.primitives.elementwise import Elementwise, cast
 from ad_compiler.primitives.reductions import Reduction
-
-# A lazy expression is cut at this cost, so that no tree grows without bound.
-COSTLIEST_LAZY = 200
-# A function of one array up to this cost is computed again for each use, and never stored.
-CHEAPER_THAN_MEMORY = 2
-FEWEST_EXPANDED = 4096
-# So is one up to this cost of arrays that are all smaller than it, as `a[:, None] - b` is.
-CHEAPER_THAN_EXPANSION = 6
-# What makes a loop a poor innermost one: each access that jumps, and too few iterations.
-_JUMP_PENALTY = 3
-_SHORT_LOOP, _SHORT_PENALTY = 8, 4
 
 # Beside element-wise primitives and reductions, these take their operand element by element.
 _STREAMING = (cast, views.index, views.pad)
@@ -201,14 +199,14 @@ class Emitter:
         elements = [store.target, *(part for part in parts(store) if isinstance(part, Element))]
         # Arithmetic that does not fill a vector loses in proportion to its amount.
         cost = sum(part.op.cost for part in parts(store) if isinstance(part, Compute))
-        short_penalty = max(_SHORT_PENALTY, cost // 2)
+        short_penalty = max(SHORT_PENALTY, cost // 2)
 
         def penalty(axis: int) -> int:
             counter = COUNTERS[order.index(axis)]
             strides = (sizes.coefficient(element.offset, counter) for element in elements)
             jumps = sum(stride not in (0, 1, -1) for stride in strides)
-            is_short = isinstance(extent := shape[axis], int) and extent < _SHORT_LOOP
-            return _JUMP_PENALTY * jumps + short_penalty * is_short
+            is_short = isinstance(extent := shape[axis], int) and extent < SHORT_LOOP
+            return JUMP_PENALTY * jumps + short_penalty * is_short
 
         best = min(reversed(order), key=penalty)
         return [*(axis for axis in order if axis != best), best]

@@ -20,13 +20,9 @@ from ad_compiler.codegen.kernels.nests import (
     stores,
 )
 from ad_compiler.codegen.kernels.steps import Let
+from ad_compiler.codegen.kernels.tuning import MOST_STORES, WINDOW
 from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import Var
-
-# How far back an item looks, which keeps scheduling linear.
-WINDOW = 48
-# More stores than this in one nest exhaust the registers and the prefetcher.
-MOST_STORES = 32
 
 
 class Schedule:

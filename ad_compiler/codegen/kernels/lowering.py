@@ -19,6 +19,7 @@ from ad_compiler.codegen.kernels.operations import lower_primitive
 from ad_compiler.codegen.kernels.records import Record
 from ad_compiler.codegen.kernels.reuse import reuse_buffers
 from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
+from ad_compiler.codegen.kernels.tuning import LARGEST_FRAME
 from ad_compiler.codegen.kernels.verify import verify
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases, is_memory
@@ -38,8 +39,6 @@ from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import is_view
 
 BYTE: DType = np.dtype(np.uint8)
-# In bytes. The frames of a recursion stay small, since a thread's stack may be.
-LARGEST_FRAME = 256
 
 
 def _pointer(dtype: DType = BYTE, shape: Any = (), **fields: Any) -> Buffer:

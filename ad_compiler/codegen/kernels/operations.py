@@ -10,6 +10,7 @@ from ad_compiler.codegen.kernels.arrays import Array, Indices, Lazy, Strided
 from ad_compiler.codegen.kernels.emitter import Emitter
 from ad_compiler.codegen.kernels.nests import Buffer, Compute, Element, Pick, Store
 from ad_compiler.codegen.kernels.steps import BatchAxis, Matrix
+from ad_compiler.codegen.kernels.tuning import LARGEST_LOOPED_PRODUCT, MOST_PIECES
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Node, Operand, as_operand, type_of
 from ad_compiler.ir.sizes import Shape
@@ -17,10 +18,6 @@ from ad_compiler.ir.types import INT64, DType
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Routine
-
-# Up to this many multiplications, plain loops beat a call of the library's matrix product.
-LARGEST_LOOPED_PRODUCT = 256
-MOST_PIECES = 3
 
 RULES: dict[Any, Callable[..., Any]] = {}
 

@@ -18,6 +18,7 @@ from ad_compiler.codegen.kernels.nests import (
     Element,
     Inside,
 )
+from ad_compiler.codegen.kernels.tuning import FEWEST_VECTOR_POWERS, LARGEST_UNROLLED_POWER
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.sizes import Extent, Shape, Size
@@ -33,8 +34,6 @@ _SIZE_FUNCTIONS = {
     "stretch": "select({0} == 1, {1}, {0})",
 }
 _PLACEHOLDER = re.compile(r"\b(a|b|c|zero|one)\b")
-_LARGEST_UNROLLED_POWER = 16
-_FEWEST_VECTOR_POWERS = 8
 # A longer expression gets a line of its own, since parsers limit how deeply one may nest.
 _MOST_PARENTHESES = 48
 # As for `pow`, the roots of -0.0 and -inf are positive.
@@ -80,7 +79,7 @@ def _power(compute: Compute) -> str:
     if compute.dtype.kind != "f":
         return "ipow(a, b)"
     size = abs(exponent.value) if isinstance(exponent, Const) else math.inf
-    if not (0 < size <= _LARGEST_UNROLLED_POWER and (2 * size).is_integer()):
+    if not (0 < size <= LARGEST_UNROLLED_POWER and (2 * size).is_integer()):
         return ew.power.native
     text = _product(int(size))
     if not size.is_integer():
@@ -216,7 +215,7 @@ class Lines:
         assert isinstance(op, ew.Elementwise)
         template = _power(compute) if op is ew.power else op.native
         count = next(reversed(self.extents.values()), 1)
-        if not isinstance(count, int) or count >= _FEWEST_VECTOR_POWERS:  # else libm's is quicker
+        if not isinstance(count, int) or count >= FEWEST_VECTOR_POWERS:  # else libm's is quicker
             template = re.sub(r"\bpow\(", "vector_pow(", template)
         placeholders = _PLACEHOLDER.findall(template)
         texts = {"zero": literal(0, source), "one": literal(1, source)}

@@ -291,7 +291,8 @@ class Results:
             return f"{constant(_maker_of(value))}({self._contents(value)})"
         fields = self.machine.heap.fields[id(value)]
         if isinstance(value, Lookup):
-            return f"{constant(_from_lists)}{self._items(fields.values())}"
+            lists = (field for name, field in fields.items() if name != "chains")
+            return f"{constant(_from_lists)}{self._items(lists)}"
         return f"{constant(_make_object)}({constant(type(value))}, {self._contents(fields)})"
 
     def _is_stamped(self, container: Any, is_item: bool) -> bool:

@@ -17,8 +17,7 @@ from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, is_view, role_of, root_of
 from ad_compiler.primitives.views import At
 from ad_compiler.transforms.analysis.dependences import accesses_in, may_meet_later
-
-MOST_COMPARED_ACCESSES = 12
+from ad_compiler.transforms.tuning import MOST_COMPARED_ACCESSES
 
 
 def _own_parts(access: Node, indices: Sequence[Var], outer: set[Var]) -> set[Any]:

@@ -10,9 +10,7 @@ from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.primitives import views
 from ad_compiler.primitives.views import At, Items, Span
 from ad_compiler.transforms.cleanup.algebra import made_by
-
-# A view that leaves out more of an axis than this stands alone, at the cost of its own size.
-WIDEST_MARGIN = 16
+from ad_compiler.transforms.tuning import WIDEST_MARGIN
 
 
 class Place(NamedTuple):

@@ -31,14 +31,12 @@ from ad_compiler.transforms.calls.outline import outline
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.cleanup.inline import Inliner, inline
 from ad_compiler.transforms.cleanup.simplify import simplify
-
-# Sizes are in nodes, with those of all callees. A smaller program compiles quickly as it is.
-SMALLEST_PROGRAM = 600
-# What a function must spare the compiler, to be worth the fusion that its borders prevent.
-LEAST_SAVING = 100
-# Where a loop is inside it or around it, the borders also keep tapes from being optimised.
-LEAST_SAVING_BY_LOOPS = 500
-SMALLEST_IN_A_LOOP = 100
+from ad_compiler.transforms.tuning import (
+    LEAST_SAVING,
+    LEAST_SAVING_BY_LOOPS,
+    SMALLEST_IN_A_LOOP,
+    SMALLEST_PROGRAM,
+)
 
 
 class Calls(enum.Enum):

@@ -42,12 +42,8 @@ from ad_compiler.primitives.core import (
 )
 from ad_compiler.transforms.cleanup.algebra import RULES, made_by, unstretched
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
+from ad_compiler.transforms.tuning import LOOK_BACK, MOST_ROUNDS, SPECULATED_COST
 
-# Work up to this cost may be done although the branch that wants it is not taken.
-SPECULATED_COST = 4
-# How many nodes before a write are searched for one that it makes needless.
-LOOK_BACK = 32
-MOST_ROUNDS = 5
 # These are defined for every operand of the right type.
 _TOTAL = (views.transpose, reductions.matmul, reductions.sum, matrices.lu_factor)
 # These tell -0.0 from the 0.0 that adding zero makes of it.

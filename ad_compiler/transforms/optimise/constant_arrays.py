@@ -11,8 +11,7 @@ from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, mentioned, type_of
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, Routine, role_of
-
-LARGEST_TABLE = 4096
+from ad_compiler.transforms.tuning import LARGEST_TABLE
 
 
 class _Folder(Rewriter):

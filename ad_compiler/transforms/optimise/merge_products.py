@@ -38,17 +38,15 @@ from ad_compiler.primitives.reductions import masked_product, matmul, swap_last
 from ad_compiler.primitives.views import At, Span
 from ad_compiler.transforms.analysis.stacks import Stack, extents_of, row_of
 from ad_compiler.transforms.optimise.stages import Iteration, assign_stages, maker
-
-# A matrix with fewer elements than this gains nothing, nor does one with a shorter side than this.
-SMALLEST_MATRIX = 1024
-SHORTEST_SIDE = 8
-FEWEST_TRIPS = 4
-# A product with so many rows is fast as it is. So is a sum of products that are so deep.
-THICK = 16
-DEEP = 128
-# The stacks of a batch have at most so many elements more than the matrices, and so many rows.
-STACK_ROOM = 1 << 17
-MOST_ROWS = 64
+from ad_compiler.transforms.tuning import (
+    DEEP,
+    FEWEST_TRIPS,
+    MOST_ROWS,
+    SHORTEST_SIDE,
+    SMALLEST_MATRIX,
+    STACK_ROOM,
+    THICK,
+)
 
 
 class _Merge(NamedTuple):

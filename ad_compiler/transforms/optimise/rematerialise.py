@@ -27,9 +27,11 @@ def _size(var: Any) -> int:
 
 
 def _is_cheap(node: Node) -> bool:
+    """And large. The rows that are gathered are often far more than their table has."""
     if node.op is memory.gather:
-        return _size(node.result) > _size(node.operands[1]) and node.result.type.rank > 1
-    return isinstance(node.op, ew.Elementwise) and node.op.cost <= 1
+        return _size(node.result) > _size(node.operands[1]) and not node.result.type.is_tiny
+    is_light = isinstance(node.op, ew.Elementwise) and node.op.cost <= 1
+    return is_light and _size(node.result) >= SMALLEST_REMADE
 
 
 class _Planner:
@@ -62,7 +64,7 @@ class _Planner:
         for node in (x for x in self.nodes if len(x.results) == 1 and not x.regions):
             var = node.result
             is_patches = node.op is views.unfold and _size(var) > LARGEST_KEPT_PATCHES
-            if not (is_patches or (_is_cheap(node) and _size(var) >= SMALLEST_REMADE)):
+            if not (is_patches or _is_cheap(node)):
                 continue
             position = None if var in self.results else self._last_run(var)
             operands = uses(node, extents=False)

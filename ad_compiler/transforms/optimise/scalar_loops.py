@@ -31,9 +31,7 @@ from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Role, Term, is_view, role_of, root_of, zeros
 from ad_compiler.primitives.views import At, Span
 from ad_compiler.transforms.cleanup.algebra import made_by
-
-# More would not fit in the registers.
-LARGEST_TOTAL = 16
+from ad_compiler.transforms.tuning import LARGEST_TOTAL
 
 
 class _ScalarLoop:

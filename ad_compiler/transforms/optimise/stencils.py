@@ -18,8 +18,7 @@ from ad_compiler.ir.sizes import Shape
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, Term, role_of
 from ad_compiler.transforms.analysis.stencil_views import Place, place_of
-
-MOST_SHARES = 32
+from ad_compiler.transforms.tuning import MOST_SHARES
 
 
 def _gathered(place: Place, stores: list[tuple[Node, Shape]]) -> list[Node]:

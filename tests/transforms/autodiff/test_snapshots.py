@@ -52,7 +52,7 @@ def narrow_views(u, t):
 
 SNAPSHOTS = {
     conduction: 1,
-    one_column: 1,
+    one_column: 0,  # what it reads is never overwritten, so one final copy serves
     in_a_branch: 1,
     written_between: 2,
     written_between_under_another_name: 2,

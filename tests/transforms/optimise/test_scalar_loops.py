@@ -51,8 +51,9 @@ def test_a_counted_loop_grows_its_tape_or_list_once():
     def smoothed(x):
         levels = [x[0]]
         for _ in range(2):
-            for i in range(len(x) - 35):
-                levels.append(np.sin(x[i] * x[i + 1]))
+            if x[0] < 100:  # else the list would become an array
+                for i in range(len(x) - 35):
+                    levels.append(np.sin(x[i] * x[i + 1]))
         return np.sum(np.array(levels) ** 2)
 
     gradient, readable = ad.grad(smoothed), ad.grad(ad.compile(smoothed, backend="python"))
