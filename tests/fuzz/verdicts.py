@@ -29,6 +29,7 @@ class Run(NamedTuple):
     is_optimised: bool = True
     checks_memory: bool = True  # which keeps loops from being vectorised
     has_low_thresholds: bool = False
+    keeps_calls: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

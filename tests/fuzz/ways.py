@@ -23,11 +23,6 @@ LOW_THRESHOLDS = {
     "codegen.kernels.scalars.FEWEST_VECTOR_POWERS": 2,
     "codegen.kernels.operations.LARGEST_LOOPED_PRODUCT": 16,
     "codegen.cpu.writer.FEWEST_LAUNCHES": 3,
-    "transforms.calls.outline.SMALLEST_HELPER": 1,
-    "transforms.calls.policy.LEAST_SAVING": 0,
-    "transforms.calls.policy.LEAST_SAVING_BY_LOOPS": 0,
-    "transforms.calls.policy.SMALLEST_IN_A_LOOP": 0,
-    "transforms.calls.policy.SMALLEST_PROGRAM": 0,
     "transforms.optimise.merge_products.FEWEST_TRIPS": 2,
     "transforms.optimise.merge_products.MOST_ROWS": 2,
     "transforms.optimise.merge_products.SHORTEST_SIDE": 1,
@@ -37,6 +32,14 @@ LOW_THRESHOLDS = {
     "transforms.optimise.vectorise.LANES": 3,
     "transforms.optimise.batching.MOST_UNROLLED_TERMS": 3,
     "transforms.optimise.batching.SMALLEST_BATCHED_PRODUCT": 10,
+}
+# Apart from the others, since a call that stays hides its loops from the passes around it.
+CALL_THRESHOLDS = {
+    "transforms.calls.outline.SMALLEST_HELPER": 1,
+    "transforms.calls.policy.LEAST_SAVING": 0,
+    "transforms.calls.policy.LEAST_SAVING_BY_LOOPS": 0,
+    "transforms.calls.policy.SMALLEST_IN_A_LOOP": 0,
+    "transforms.calls.policy.SMALLEST_PROGRAM": 0,
 }
 # On any machine. Three divide few lengths, and need two spare copies of a sum.
 THREADS = 3
@@ -51,6 +54,7 @@ def compiling_as(run: Run) -> Iterator[mock.Mock]:
         "transforms.calls.outline._functions": collections.OrderedDict(),  # no planted bug stays
         "runtime.native.context._per_thread.context": native.Context(THREADS),
         **(LOW_THRESHOLDS if run.has_low_thresholds else {}),
+        **(CALL_THRESHOLDS if run.keeps_calls else {}),
     }
     if run.backend == "flattened":
         changes["runtime.jit.compiled.PythonProgram"] = optimised_program

@@ -63,9 +63,7 @@ def _call(writer: Writer, step: ir.Call) -> None:
     operands = (
         lines.address(x) if isinstance(x, Address) else lines.scalar(x) for x in step.operands
     )
-    arguments = ", ".join(
-        ["ctx", *operands, *map(lines.name, (*step.outputs, *step.function.literals))]
-    )
+    arguments = ", ".join(["ctx", *operands, *map(lines.name, (*step.outputs, *step.literals))])
     lines.add(f"pass_on({name}({arguments}), {len(writer.failures)})")
     writer.failures += (x._replace(call_sites=(*x.call_sites, step.origin)) for x in failures)
 

@@ -305,7 +305,7 @@ class Lowerer(Emitter):
             else:
                 outputs.append(self.temporary(*result.type[:2]).buffer)
         changes = changed.union(output.memory for output in outputs)
-        self.add(steps.Call(kernels, operands, outputs, changes=changes))
+        self.add(steps.Call(kernels, operands, outputs, list(kernels.literals), changes=changes))
         for result, output in zip(node.results, outputs, strict=True):
             if is_memory(result):
                 self.values[result] = output

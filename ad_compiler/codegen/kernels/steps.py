@@ -343,12 +343,14 @@ class ParallelLoop(Loop):
 
 @step_class
 class Call(Step):
-    """`operands` stand for the inputs of the function. The caller allocates its `outputs`."""
+    """`operands` stand for the inputs of the function. The caller allocates its `outputs`,
+    and hands on the constant arrays that it reads."""
 
     is_barrier = True
     function: Kernels = attribute()
     operands: Sequence[Operand | Address]
     outputs: Sequence[Buffer]
+    literals: Sequence[Buffer]
 
     @property
     def effects(self) -> Effect:

@@ -149,6 +149,7 @@ def _check_block(items: Sequence[Item], scope: set[Any], depth: int = 0) -> None
             scope.remove(COUNTERS[item.depth])
         else:
             _require(not depth, "a step is inside a nest", item)
+            scope.update(item.function.literals if isinstance(item, Call) else ())
             _check_defined(item.arguments, scope, item)
             _check_types(item)
             scope.update(parts(item.results) if isinstance(item, Loop | Recursion) else ())

@@ -87,8 +87,14 @@ def _is_repeatable(node: Node) -> bool:
     )
 
 
-def plan(block: Block, needed: Iterable[Var], given: Collection[Var], keep_large: float) -> Plan:
-    """A loop's index is `given` without being kept.
+def plan(
+    block: Block,
+    needed: Iterable[Var],
+    given: Collection[Var],
+    keep_large: float,
+    pinned: Collection[Var] = (),
+) -> Plan:
+    """A loop's index is `given` without being kept. What is `pinned` is never made again.
 
     `keep_large` is the cost of keeping an array, by element. At zero, only views are made again.
     """
@@ -108,7 +114,7 @@ def plan(block: Block, needed: Iterable[Var], given: Collection[Var], keep_large
         inputs = [(extent, var) for extent in mentioned(var.type.shape)]
         node = var.node
         is_view = node is not None and node.op is not CALL and var.type.shape and work(node) == 0
-        if node is None or not (frugal or is_view) or not is_repeatable(node):
+        if node is None or var in pinned or not (frugal or is_view) or not is_repeatable(node):
             graph[_SOURCE][var], repeat_all = _cost_to_keep(var, keep_large), math.inf
         else:
             graph[node][var] = _cost_to_keep(var, keep_large)

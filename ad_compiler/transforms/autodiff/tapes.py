@@ -8,7 +8,17 @@ from typing import Any
 
 from ad_compiler.ir import switches
 from ad_compiler.ir.builder import Builder, Rewriter, substitute, twins
-from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, free_variables, label
+from ad_compiler.ir.nodes import (
+    Block,
+    Const,
+    Node,
+    Operand,
+    Var,
+    defined,
+    free_variables,
+    label,
+    mentioned,
+)
 from ad_compiler.ir.types import INT64
 from ad_compiler.primitives import elementwise, memory
 from ad_compiler.primitives.core import zeros
@@ -69,8 +79,10 @@ def needs_of_region(
 def needs_of(
     primal: Block, adjoint: Block, given: Collection[Var] = (), keep_large: float = 0
 ) -> Plan:
-    """For a function's own block."""
-    return plan(primal, list(free_variables(remove_dead_code(adjoint))), given, keep_large)
+    """For a function's own block. Its adjoint begins with what was kept, extents included."""
+    extents = set(mentioned([var.type.shape for var in defined(primal)]))
+    needed = list(free_variables(remove_dead_code(adjoint)))
+    return plan(primal, needed, given, keep_large, extents)
 
 
 def close_adjoint(
