@@ -141,7 +141,9 @@ def random_case(
     sizes, functions = _random_sizes(program, chance, is_native), ["program", "reverse", "forward"]
     extras = [chance.choice([*SECOND_ORDER, "pullback", "cell", "cell"])] * (chance.random() > 0.7)
     runs = [*map(Run, functions), Run(chance.choice(functions), is_optimised=False)]
-    flattened = Run("reverse", "flattened", has_low_thresholds=True, keeps_calls=chance.random() < 0.4)
+    flattened = Run(
+        "reverse", "flattened", has_low_thresholds=True, keeps_calls=chance.random() < 0.4
+    )
     runs += [flattened, *map(Run, extras)]
     likely = [*runs, *map(Run, extras), *[flattened] * (3 if program.pattern else 0)]
     if is_native:

@@ -73,3 +73,25 @@ def test_libm_functions(elementwise, element):
             expected = reference(name)(x, y) if name in binary else reference(name)(x)
         tolerance = 0 if name == "nextafter" else 16 * np.finfo(dtype).eps
         np.testing.assert_allclose(run(name, dtype, x, y), expected, tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("element", FLOATS)
+def test_the_vector_power_is_within_an_ulp_and_has_the_special_cases_of_c(elementwise, element):
+    dtype, random = FLOATS[element], np.random.default_rng(0)
+    limits = np.finfo(dtype)
+    edges = [0, 0.5, 1, 2, 3, 2.5, 2.0**60, np.inf, np.nan, limits.max, limits.smallest_subnormal]
+    edges = np.array([*edges, *(-x for x in edges), -0.0], dtype)
+    bases = np.concatenate(
+        [np.exp(random.uniform(-80, 80, 50_000)), random.normal(1, 0.01, 50_000)]
+    )
+    logarithms = random.uniform(-1.05, 1.05, bases.size) * np.log(limits.max)
+    x = np.concatenate([np.repeat(edges, edges.size), bases]).astype(dtype)
+    y = np.concatenate([np.tile(edges, edges.size), logarithms / np.log(bases)]).astype(dtype)
+    actual = elementwise({"pow": (element,) * 3 + ("vector_pow(x, y)",)})("pow", dtype, x, y)
+    with np.errstate(all="ignore"):
+        exact = np.power(x.astype(np.longdouble), y.astype(np.longdouble))
+        rounded = exact.astype(dtype)
+        is_near = np.abs(actual - rounded) <= np.spacing(np.abs(rounded))
+    is_same = (actual == rounded) | (np.isnan(actual) & np.isnan(rounded))
+    assert np.all(is_near | is_same)
+    assert np.all(np.isnan(rounded) | (np.signbit(actual) == np.signbit(rounded)))

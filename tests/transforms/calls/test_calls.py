@@ -151,3 +151,19 @@ def test_a_helper_is_given_the_row_that_its_caller_wrote():
     forward = ad.source(advanced, cells).forward
     assert forward.count("def flux") == 1 and "def flux_forward(cell):" in forward
     ad.check_grad(ad.compile(advanced, backend="python"), cells)
+
+
+def test_threads_are_given_the_constant_arrays_of_a_call(every_repeat_is_kept):
+    def projected(row):
+        for _ in range(3):
+            row = np.sin(np.eye(40) @ row + np.tri(40) @ row / 40)
+        return np.sum(row * np.cos(row) + np.exp(row) * np.tanh(row) / (2 + row))
+
+    def total(rows):
+        result = projected(rows[0])
+        for row in rows:
+            result += projected(row)
+        return result
+
+    rows = np.random.default_rng(0).normal(size=(3000, 40))
+    np.testing.assert_allclose(ad.compile(total, backend="numba")(rows), total(rows))
