@@ -245,3 +245,18 @@ def test_shorter_batches_borrow_the_blocks_of_longer_ones(context):
     for length in (80_000, 65_000, 50_000):
         gradient(np.ones(length), 10)
     assert context.reserved_bytes < 1.1 * reserved
+
+
+def test_a_loop_that_defines_a_function_stays_a_loop():
+    def total(centres):
+        result = 0.0
+        for centre in centres:
+
+            def bump(x, centre=centre):
+                return np.exp(-((x - centre) ** 2))
+
+            result += bump(0.0) + bump(1.0)
+        return result
+
+    body = assert_right(total, RANDOM.normal(size=50))
+    assert sum(node.op.name == "exp" for node in body.walk()) <= 4

@@ -50,13 +50,19 @@ BUGS = {
         "transforms.optimise.loop_fusion._is_order_free",
         lambda loop, *_: not loop.operands,
         FLATTENED,
-        59,
+        25,
     ),
     "reads share a snapshot although a write comes between them": Bug(
-        "transforms.autodiff.snapshots._MAY_WRITE", (), Run("reverse"), 233
+        "transforms.autodiff.snapshots._MAY_WRITE", (), Run("reverse"), 49
     ),
     "a loop is cut into stages although they share memory that it changes": Bug(
-        "transforms.optimise.stages.Iteration._observed", lambda _: set(), FLATTENED, 69
+        "transforms.optimise.stages.Iteration._observed", lambda _: set(), FLATTENED, 85
+    ),
+    "a read is taken from a copy although a store comes between them": Bug(
+        "transforms.autodiff.stable_reads.may_follow", lambda *_: False, Run("reverse"), 4
+    ),
+    "iterations run in lanes although they depend on one another": Bug(
+        "transforms.optimise.vectorise._Vectoriser._is_map", lambda *_: True, FLATTENED, 574
     ),
     "only the first thread's share of a sum is kept": Bug(
         "codegen.cpu.totals.combined", lambda op, total, *_: total, THREADED, 0

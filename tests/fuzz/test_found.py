@@ -153,6 +153,17 @@ FOUND = {
         """,
         SIZES,
     ),
+    "an extent that the adjoint of a call would compute again": (
+        Run("reverse", "flattened", keeps_calls=True),
+        """
+        w = np.sin(np.arange(n * m * m) + s).reshape(n, m, m).sum(axis=0)
+        total = 0.0
+        for _ in x:
+            total += w.max(axis=0) @ x
+        return total, n
+        """,
+        ((0, 2, 825), (0, 2, 236), (3, 3, 776)),
+    ),
 }
 
 

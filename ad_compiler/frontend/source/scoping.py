@@ -193,9 +193,14 @@ def _live_before(block: Sequence[Any], live: Names, jumps: Names, found: Analysi
         elif isinstance(statement, gast.Return | gast.Raise):
             live = _read(statement)
         else:
-            is_plain = isinstance(statement, gast.Assign)
-            live = (live - _assigned(statement.targets) if is_plain else live) | _read(statement)
+            live = live - _surely_bound(statement) | _read(statement)
     return live
+
+
+def _surely_bound(statement: Any) -> Names:
+    if isinstance(statement, gast.FunctionDef):
+        return frozenset([statement.name])
+    return _assigned(statement.targets) if isinstance(statement, gast.Assign) else frozenset()
 
 
 def _live_before_loop(loop: Any, after: Names, jumps: Names, found: Analysis) -> Names:

@@ -16,6 +16,10 @@ from ..host import processor
 _run_unlocked = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
 _emit_unlocked = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 
+# This part of the SLP vectoriser, new in LLVM 22, aborts the process on some blocks with branches.
+if llvm.llvm_version_info >= (22,):
+    llvm.set_option("", "-slp-copyable-elements=false")
+
 
 class Backend:
     """Compiles one module. Setting up takes many short calls, which must each wait for the GIL.
