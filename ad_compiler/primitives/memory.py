@@ -51,7 +51,7 @@ def _write(target: Any, value: Any, *indices: Any, **_: Any) -> None:
     target[indices or ...] = value
 
 
-def _accumulate(target: Any, value: Any, *indices: Any) -> None:
+def _accumulate(target: Any, value: Any, *indices: Any, **_: Any) -> None:
     if indices:
         np.add.at(target, indices, value)
     else:

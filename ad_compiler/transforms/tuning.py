@@ -31,6 +31,10 @@ LARGEST_KEPT_PATCHES = 1 << 22
 # Maps that run in batches, with a lane for each iteration.
 LANES = 32
 FEWEST_LANES = 8
+# For a map without a chain: its lanes, the least cost of its dear operations, its largest value.
+SCALAR_LANES = 128
+LEAST_LANE_WORK = 15
+LARGEST_SCALAR_LANE = 16
 LARGEST_LANE = 512  # elements of a value in an inner loop
 MOST_BATCHED_NODES = 2000
 SMALLEST_BATCHED_PRODUCT = 64  # elements of a shared matrix, below which plain loops multiply

@@ -30,6 +30,7 @@ LOW_THRESHOLDS = {
     "transforms.optimise.rematerialise.SMALLEST_REMADE": 2,
     "transforms.optimise.vectorise.FEWEST_LANES": 2,
     "transforms.optimise.vectorise.LANES": 3,
+    "transforms.optimise.vectorise.SCALAR_LANES": 4,
     "transforms.optimise.batching.MOST_UNROLLED_TERMS": 3,
     "transforms.optimise.batching.SMALLEST_BATCHED_PRODUCT": 10,
 }

@@ -135,7 +135,9 @@ class Writer(Lines):
     def _accumulate(self, node: Node) -> None:
         target, source, *indices = node.operands
         value, operator = self.speller.weak(source), gast.Add()
-        if indices:
+        if indices and node.attrs.get("distinct"):
+            line = gast.AugAssign(self._place(node, indices), operator, value)
+        elif indices:
             key = one_or_tuple(map(self.speller.operand, indices))
             line = statement(
                 "np.add.at(x, key, value)", x=self.speller.operand(target), key=key, value=value

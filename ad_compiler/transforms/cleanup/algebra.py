@@ -111,6 +111,11 @@ def _opposite(emit: Emit, result: Type, a: Operand) -> Operand | None:
     return None if has_nan and is_ordering else emit(_OPPOSITES[node.op], *node.operands)
 
 
+@_rule(ew.equal)
+def _itself(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+    return Const(True, result.dtype) if a == b and type_of(a).dtype.kind != "f" else None
+
+
 @_rule(ew.power)
 def _power(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
     if _is(b, 0) or _is(b, 1):

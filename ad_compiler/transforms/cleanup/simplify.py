@@ -296,13 +296,15 @@ class _Simplifier(Rewriter):
     def _store(self, node: Node) -> None:
         known, op = self._known(node), node.op
         target, value, *indices = self.operands(node.operands)
-        before = None if indices else known.get((target,))
+        is_distinct = not indices or node.attrs.get("distinct")
+        before = known.get((target, *indices)) if is_distinct else None
         # Part of a large array is updated in place, even if its content came from a known value.
         is_part = is_view(target) and is_view(before) and not root_of(before).type.is_tiny
-        was_read = before is not None and (is_part or bool(made_by(before, memory.read)))
+        read = before and made_by(before, memory.read)
+        was_read = is_part or bool(read and (indices or len(read.operands) == 1))
         if op is memory.write and before == value:
             return
-        if op is memory.accumulate and before is not None and not was_read:
+        if op is memory.accumulate and before is not None and not (was_read or indices):
             op, value = memory.write, self.emit(ew.add, before, value)
         elif op is memory.write and was_read and self.uses[node.operands[1]] == 1:
             op, value = self._as_update(before, value)

@@ -1,9 +1,8 @@
-"""Runs the iterations of a map side by side, if each is a long chain of small steps.
+"""Chooses the maps whose iterations run side by side, in the lanes of vector registers.
 
-Such are `vmap` or `jacfwd` of a time loop, and a user's loop over independent simulations. A chain
-leaves the processor waiting, and multiplies its matrices by one vector at a time. So the map is cut
-into batches, and each node is done for a whole batch by its rule in `batching.py`. What does not
-depend on the iteration, like the function itself under `jacfwd`, is done once for the batch.
+One kind is a long chain of small steps, as in `vmap` or `jacfwd` of a time loop. A chain leaves the
+processor waiting, and multiplies its matrices by one vector at a time. The other is dear arithmetic
+on scalars, as in a sum over observations, whose lookups and short loops LLVM would not vectorise.
 """
 
 from __future__ import annotations
@@ -12,261 +11,39 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.ir import sizes
-from ad_compiler.ir.builder import Builder, Rewriter, twins
 from ad_compiler.ir.effects import Effect
-from ad_compiler.ir.facts import Facts
-from ad_compiler.ir.flow import Aliases, effects_of, is_memory
+from ad_compiler.ir.flow import Aliases, effects_of
 from ad_compiler.ir.nodes import (
     IF,
     LOOP,
     Block,
     Node,
-    Operand,
     Var,
     as_extent,
-    as_operand,
     is_counted,
+    mentioned,
     progress,
-    type_of,
     uses,
 )
-from ad_compiler.ir.sizes import Extent, Size
-from ad_compiler.ir.types import FLOAT16, INDEX, Type
+from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import FLOAT16, INDEX
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Role, Term, role_of, zeros
-from ad_compiler.primitives.views import At, Span
-from ad_compiler.transforms.analysis.dependences import index_range
+from ad_compiler.primitives import memory
 from ad_compiler.transforms.analysis.independence import summed_arrays
 from ad_compiler.transforms.analysis.sequences import Sequences
 from ad_compiler.transforms.analysis.uniformity import Uniformity
-from ad_compiler.transforms.cleanup.algebra import made_by
-from ad_compiler.transforms.optimise import batching
-from ad_compiler.transforms.optimise.batching import Unbatchable, Value, require
+from ad_compiler.transforms.optimise.batching import Unbatchable, require
+from ad_compiler.transforms.optimise.lanes import Lanes
 from ad_compiler.transforms.tuning import (
     FEWEST_LANES,
     LANES,
     LARGEST_LANE,
+    LARGEST_SCALAR_LANE,
+    LEAST_LANE_WORK,
     MOST_BATCHED_NODES,
+    SCALAR_LANES,
+    typical_size,
 )
-
-_DIVISIONS = (ew.floor_divide, ew.remainder, ew.power, ew.integer_quotient, ew.integer_mean)
-
-
-class _Lanes(Rewriter):
-    """Writes one batch of a loop: `count` iterations, of which the first has the index `first`."""
-
-    def __init__(
-        self,
-        loop: Node,
-        varying: Uniformity,
-        sequences: Sequences,
-        batch: Var,
-        first: Extent,
-        count: Extent,
-    ) -> None:
-        super().__init__()
-        self.loop, self.varying, self.sequences = loop, varying, sequences
-        self.index, self.batch, self.count = loop.regions[0].params[0], batch, count
-        self.mapping[self.index] = as_operand(first)
-        self.mask: Term | None = None  # the lanes that take the branches around the cursor
-        self.branch: Node | None = None  # the innermost of those that lanes take differently
-
-    def _slope(self, extent: Any) -> int:
-        """How far an extent moves from one lane to the next."""
-        slope = sizes.coefficient(extent, self.index)
-        require(
-            isinstance(slope, int) and extent - slope * sizes.of(self.index) not in self.varying
-        )
-        return slope * self.loop.attrs["step"]
-
-    def value(self, operand: Operand) -> Value:
-        term, is_batched = Term(self.builder, self.operand_of(operand)), operand in self.varying
-        if is_batched and (isinstance(operand, Size) or operand is self.index):
-            lanes = Term(self.builder, memory.arange.emit(self.builder, length=self.count))
-            term = term + lanes * self._slope(as_extent(operand))
-        return Value(term, is_batched)
-
-    def operand_of(self, operand: Operand) -> Operand:
-        if isinstance(operand, Size) and operand in self.varying:
-            self._slope(operand)
-        return self.operand(operand)
-
-    def _passed(self, operands: Sequence[Operand], flags: Sequence[bool]) -> list[Operand]:
-        require(
-            all(
-                flag == (x in self.varying)
-                for x, flag in zip(operands, flags, strict=True)
-                if is_memory(x)
-            )
-        )
-        pairs = zip(map(self.value, operands), flags, strict=True)
-        return [(x.batched(self.count) if flag else x.term).operand for x, flag in pairs]
-
-    def _widened(self, like: Type) -> Type:
-        return like.with_shape((*like.shape, self.count))
-
-    def _declared(self, variables: Sequence[Var]) -> list[Var]:
-        fresh = twins(variables, self.mapping)
-        for var, twin in zip(variables, fresh, strict=True):
-            require(var.type.shape not in self.varying)
-            twin.type = self._widened(twin.type) if var in self.varying else twin.type
-        return fresh
-
-    def visit(self, node: Node) -> None:
-        op, role = node.op, role_of(node.op)
-        require([result.type.shape for result in node.results] not in self.varying)
-        if op in (IF, LOOP, memory.append, memory.get):
-            return getattr(self, f"_{op.name}")(node)
-        require(role is not None)
-        if role is Role.STORE:
-            return self._store(node)
-        if not (node.results in self.varying or node.operands in self.varying):
-            self.copy(node)
-            return None
-        require(node.results and not op.effects)
-        self.mapping[node.result] = self._computed(node).operand
-        return None
-
-    def _computed(self, node: Node) -> Term:
-        op = node.op
-        if op is views.index and node.attrs["items"] in self.varying:
-            return self._across(node)
-        require(list(node.attrs.values()) not in self.varying)
-        operands, attrs = list(map(self.value, node.operands)), self.attrs(node)
-        if op is memory.new:
-            return op(operands[0].batched(self.count))
-        if op is memory.empty:
-            return Term(self.builder, op.emit(self.builder, type=self._widened(attrs["type"])))
-        if op is views.reshape and is_memory(node.operands[0]):  # it must still be contiguous
-            require(any(made_by(node.operands[0], x) for x in (memory.new, memory.empty)))
-        # A lane that is left out may hold any number.
-        require(not (self.mask and op in _DIVISIONS and node.result.type.dtype.kind != "f"))
-        return batching.apply(op, self.count, attrs, operands)
-
-    def _across(self, node: Node) -> Term:
-        """A view like `x[i]`, whose lanes lie along an axis of `x`."""
-        (source,), items = node.operands, list(self.attrs(node)["items"])
-        axis, *others = (k for k, item in enumerate(node.attrs["items"]) if item in self.varying)
-        require(not others and isinstance(items[axis], At) and source not in self.varying)
-        position = node.attrs["items"][axis].position
-        if self.mask:  # a check in the branch may have been all that kept it in bounds
-            (facts := Facts()).bounds[self.index] = index_range(self.loop)
-            extent = type_of(source).shape[axis - items[:axis].count(None)]
-            require(facts.nonnegative(position) and facts.nonnegative(extent - 1 - position))
-        items[axis] = Span(items[axis].position, self.count, self._slope(position))
-        view = views.index(self.value(source).term, items=tuple(items))
-        lanes = sum(not isinstance(item, At) for item in items[:axis])
-        return views.transpose(view, axes=(*(k for k in range(view.rank) if k != lanes), lanes))
-
-    def _store(self, node: Node) -> None:
-        target, source, *indices = node.operands
-        require(indices not in self.varying)
-        if target not in self.varying and self.varying.is_private(target):
-            self.copy(node)
-            return
-        place, value = self.value(target).term, self.value(source).aligned()
-        picks = [self.value(index).term for index in indices]
-        if self.mask:
-            kept = memory.read(place, *picks) if node.op is memory.write else value.constant(0)
-            value = ew.where(self.mask, value, kept)
-        if target not in self.varying:  # all iterations add to it
-            require(node.op is memory.accumulate)
-            value = self._summed(source, value.broadcast_to((*type_of(source).shape, self.count)))
-        node.op(place, value, *picks, **node.attrs)
-
-    def _summed(self, source: Any, value: Term) -> Term:
-        """Over the lanes. For an outer product, that is a product of matrices."""
-        product = getattr(source, "node", None)
-        if not self.mask and product and product.op in (ew.multiply, ew.times) and value.rank == 3:
-            (a, b), (rows, columns) = product.operands, source.type.shape
-            for side, (column, row) in enumerate([(a, b), (b, a)]):
-                if (type_of(column).shape, type_of(row).shape[-1:]) == ((rows, 1), (columns,)):
-                    if sizes.product(type_of(row).shape) != columns:
-                        continue
-                    left, right = (self.value(x).batched(self.count) for x in (column, row))
-                    right = reductions.swap_last(right.reshape((right.shape[-2], self.count)))
-                    masked = side if product.op is ew.times else None
-                    return reductions.masked_product(
-                        left.reshape((left.shape[0], self.count)), right, masked
-                    )
-        return value.sum([value.rank - 1])
-
-    def _fields(self, node: Node) -> list[bool]:
-        keys = (
-            self.varying.field_key(node.operands[0], k) for k in range(len(node.attrs["layout"]))
-        )
-        return [key in self.varying.varying for key in keys]
-
-    def _layout(self, node: Node) -> tuple[Type, ...]:
-        pairs = zip(node.attrs["layout"], self._fields(node), strict=True)
-        return memory.layout_of([self._widened(field) if flag else field for field, flag in pairs])
-
-    def _is_tape_of(self, branch: Node, sequence: Var) -> bool:
-        """Whether only the lanes that take an arm will look for its one record."""
-        sequences = self.sequences
-        is_beside = (
-            sequence in sequences.homes and sequences.around[sequence] == sequences.around[branch]
-        )
-        uses_of = [node.op for node in sequences.accesses[sequence]]
-        return is_beside and uses_of.count(memory.append) == 1 and memory.length not in uses_of
-
-    def _append(self, node: Node) -> None:
-        sequence: Any = node.operands[0]
-        if self.branch and self.branch not in self.sequences.around.get(sequence, ()):
-            require(self._is_tape_of(self.branch, sequence))
-        fields = self._passed(node.operands[1:], self._fields(node))
-        memory.append.emit(self.builder, self.operand(sequence), *fields, layout=self._layout(node))
-
-    def _get(self, node: Node) -> None:
-        sequence, position = node.operands
-        is_tape = sequence in self.varying.tapes
-        require(is_tape or position not in self.varying)
-        (result,) = self._declared(node.results)
-        attrs = node.attrs | {"layout": self._layout(node), "type": result.type}
-        operands = self.operand(sequence), self.batch if is_tape else self.operand(position)
-        self.builder.add(memory.get, operands, attrs, [result])
-
-    def _region(self, region: Block, targets: Sequence[Var]) -> Block:
-        with self.builder.inside(Block(self._declared(region.params))) as block:
-            for inner in region.nodes:
-                self.builder.origin = inner.origin
-                self.visit(inner)
-            block.results = self._passed(region.results, [x in self.varying for x in targets])
-        return block
-
-    def _loop(self, node: Node) -> None:
-        (body,) = node.regions
-        carried = body.params[1:]
-        require([*node.attrs.values(), carried[: node.attrs["guarded"]]] not in self.varying)
-        initial = self._passed(node.operands, [x in self.varying for x in carried])
-        attrs, block = self.attrs(node), self._region(body, carried)
-        self.builder.add(LOOP, initial, attrs, self._declared(node.results), [block])
-
-    def _if(self, node: Node) -> None:
-        flag = self.value(node.operands[0])
-        if not flag.is_batched:
-            arms = [self._region(region, node.results) for region in node.regions]
-            self.builder.add(IF, [flag.term.operand], {}, self._declared(node.results), arms)
-            return
-        require(not any(map(is_memory, node.results)))
-        flags = flag.term, ew.logical_not(flag.term)
-        outcomes = [self._masked(node, *arm) for arm in zip(node.regions, flags, strict=True)]
-        for result, a, b in zip(node.results, *outcomes, strict=True):
-            self.mapping[result] = ew.where.emit(self.builder, flag.term.operand, a, b)
-
-    def _masked(self, node: Node, region: Block, flag: Term) -> Sequence[Operand]:
-        """An arm runs for all lanes if any takes it, and changes memory only for those."""
-        if not region.nodes:
-            return self._passed(region.results, [True] * len(region.results))
-        outer = self.mask, self.branch
-        self.mask, self.branch = self.mask & flag if self.mask else flag, node
-        is_taken = reductions.any(self.mask, axes=(0,), keepdims=False)
-        taken, skipped = self._region(region, node.results), Block()
-        self.mask, self.branch = outer
-        results = [Var(type_of(x)) for x in taken.results]
-        skipped.results = [zeros(Builder(skipped), x.type) for x in results]
-        return self.builder.add(IF, [is_taken.operand], {}, results, [taken, skipped]).results
 
 
 class _Vectoriser:
@@ -309,7 +86,7 @@ class _Vectoriser:
             return False
         return summed_arrays(loop, self.aliases, self.aliases.reachable(tapes)) is not None
 
-    def _lanes(self, loops: Sequence[Node], varying: Uniformity, trips: Extent) -> int:
+    def _lanes(self, loops: Sequence[Node], varying: Uniformity, trips: Extent, most: int) -> int:
         nodes = [
             (node, node not in loop.regions[0].nodes)
             for loop in loops
@@ -329,9 +106,9 @@ class _Vectoriser:
                     )
                 )
         if not isinstance(trips, int):
-            return LANES
+            return most
         require(trips >= FEWEST_LANES)
-        batches = max(-(-trips // LANES), 1 + (trips >= 2 * FEWEST_LANES))
+        batches = max(-(-trips // most), 1 + (trips >= 2 * FEWEST_LANES))
         return -(-trips // batches)
 
     def _batched(self, loop: Node, varying: Uniformity, trips: Extent, lanes: int) -> Node:
@@ -340,33 +117,61 @@ class _Vectoriser:
         is_even = isinstance(trips, int) and trips % lanes == 0
         count = lanes if is_even else sizes.minimum(lanes, trips - done)
         first = loop.attrs["start"] + done * loop.attrs["step"]
-        writer = _Lanes(loop, varying, self.sequences, batch, first, count)
-        writer.splice(loop.regions[0])
+        body = Lanes(loop, varying, self.sequences, batch, first, count).body()
         attrs = {"start": 0, "stop": sizes.floor_divide(trips + lanes - 1, lanes), "step": 1}
-        body = Block([batch], writer.builder.block.nodes)
         return Node(LOOP, [], loop.attrs | attrs | {"lanes": lanes}, [], [body], loop.origin)
 
     def attempt(self, loop: Node) -> bool:
-        if (
-            not is_counted(loop)
-            or loop.operands
-            or "lanes" in loop.attrs
-            or not self._has_chain(loop)
-        ):
+        if not is_counted(loop) or loop.operands or "lanes" in loop.attrs:
             return False
+        has_chain = self._has_chain(loop)
         trips = sizes.trip_count(*(loop.attrs[key] for key in ("start", "stop", "step")))
         try:
+            require(has_chain or _may_gain(loop))
             tapes = self._tapes(loop)
             loops = [loop, *{self._reader(loop, tape): None for tape in tapes}]
             require(all(self._is_map(each, tapes) for each in loops))
             varying = Uniformity(loops, self.aliases, tapes)
-            lanes = self._lanes(loops, varying, trips)
+            require(has_chain or _gains(loops, varying))
+            lanes = self._lanes(loops, varying, trips, LANES if has_chain else SCALAR_LANES)
             batched = [self._batched(each, varying, trips, lanes) for each in loops]
         except Unbatchable:
             return False
         for old, new in zip(loops, batched, strict=True):
             self.blocks[old].replace(old, [new])
         return True
+
+
+def _may_gain(loop: Node) -> bool:
+    """Whether it works on scalars, is not known to be short, and is too irregular for LLVM."""
+    nodes = list(loop.regions[0].walk())
+    sizes_of = (
+        sizes.static_size(x.type.shape) for node in nodes for x in node.results if x.type.is_value
+    )
+    is_scalar = all(size is not None and size <= LARGEST_SCALAR_LANE for size in sizes_of)
+    is_ragged = any(var.node for var in mentioned([loop.attrs["start"], loop.attrs["stop"]]))
+    return is_scalar and not is_ragged and any(x.op is LOOP or x.attrs.get("index") for x in nodes)
+
+
+def _dear_work(block: Block, varying: Uniformity) -> tuple[int, int]:
+    """Of divisions and elementary functions: what all lanes need, and what only some may."""
+    sure = unsure = 0
+    for node in block.nodes:
+        if isinstance(node.op, ew.Elementwise) and node.op.cost > 1:
+            sure += node.op.cost * typical_size(node.result.type.shape)
+        for region in node.regions:
+            inner, rest = _dear_work(region, varying)
+            if node.op is IF and node.operands in varying:
+                unsure += inner + rest
+            else:
+                sure, unsure = sure + inner, unsure + rest
+    return sure, unsure
+
+
+def _gains(loops: Sequence[Node], varying: Uniformity) -> bool:
+    """A branch that few lanes take costs all of them its work."""
+    sure, unsure = map(sum, zip(*(_dear_work(x.regions[0], varying) for x in loops), strict=True))
+    return sure >= LEAST_LANE_WORK and unsure <= 2 * sure
 
 
 def _is_summed(result: Var, node: Node, block: Block, varying: Uniformity) -> bool:
@@ -387,7 +192,7 @@ def vectorise_maps(body: Block) -> bool:
                 yield from candidates(region)
 
     tried: set[Node] = set()
-    while any(inner.op is LOOP for x in candidates(body) for inner in x.regions[0].walk()):
+    while any(x not in tried for x in candidates(body)):
         vectoriser = _Vectoriser(body)
         untried = (x for x in candidates(body) if x not in tried and not tried.add(x))  # type: ignore[func-returns-value]
         if not any(map(vectoriser.attempt, untried)):
