@@ -260,3 +260,14 @@ def test_a_loop_that_defines_a_function_stays_a_loop():
 
     body = assert_right(total, RANDOM.normal(size=50))
     assert sum(node.op.name == "exp" for node in body.walk()) <= 4
+
+
+def test_adding_to_a_masked_part_does_not_copy_it():
+    def total(rows):
+        sums = np.zeros_like(rows)
+        for row in rows[:3]:
+            sums[rows[:, 0] > row[0]] += np.sin(row)
+        return np.sum(sums**2)
+
+    body = assert_right(total, RANDOM.normal(size=(80, 70)))
+    assert not any(node.op is memory.write and node.operands[2:] for node in body.walk())

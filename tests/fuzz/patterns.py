@@ -390,6 +390,45 @@ for row_ in {rows}:
     | total_ += np.mean(y_ * own_) / n
     | out_[row_, {j}] = z_ + y_[0]
 """
+OBSERVATIONS = """
+u_ = np.sin({n})
+q_ = np.cos({nm})
+b_ = np.sin({m})
+out_: n = np.zeros(n)
+total_: scalar = 0.0
+for row_ in {rows}:
+    z_ = u_[index[row_]]
+    | z_ = q_[index[row_], {j}] * u_[#]
+    | z_ = q_[index[row_]] @ b_ / m
+    | z_ = q_[row_, index[row_] % m] + u_[index[index[row_]]]
+    | z_ = u_[row_ + k - 4] + u_[index[row_] + k // 5]
+    p_ = np.exp(z_ - u_[row_])
+    | p_ = math.sqrt(z_ + 0.95) + math.log(u_[row_] + 0.97)
+    | p_ = np.cos(z_) if z_ > {constant} else np.sin(z_ * u_[index[row_] - 1])
+    | p_ = np.cos(z_) + (math.log(z_) if z_ > 0.05 else 0.5)
+    for t_ in range({trips}):
+        p_ += np.sin(b_[t_ % m] * z_)
+        | z_ = np.sin(z_ + q_[index[row_], t_ % m])
+        | p_ = max(p_, np.cos(z_ * b_[(index[row_] + t_) % m]))
+        | if p_ > 0.419: z_ = np.cos(z_) * u_[index[row_ - t_]]
+        ? assert z_ < 0.98, "too large"
+    total_ += np.sin(p_ * z_) / n
+    | out_[index[row_]] += np.sin(p_ * z_)
+    | out_[row_] = p_ * z_
+    | if p_ > {constant}: out_[index[row_]] -= z_ * p_
+"""
+MASKED_UPDATES = """
+v_: n = np.sin({n})
+q_: nm = np.cos({nm})
+for t_ in range({trips}):
+    chosen_ = v_ > {constant}
+    v_[chosen_] += np.sin(q_[chosen_, {j}])
+    | q_[chosen_] -= np.cos(q_[chosen_] * v_[chosen_, None])
+    | q_[chosen_] = q_[chosen_] + np.sin(q_[0])
+    | v_[index] += np.sin(v_)
+    | kept_ = v_[chosen_]; v_[::2] *= 0.5; v_[chosen_] = kept_ + 0.25
+    | kept_ = v_[chosen_]; kept_ += 0.5; v_[chosen_] = kept_; q_[chosen_, 0] = kept_
+"""
 IN_PLACE_NEST = """
 p_ = np.sin({mm})
 v_ = np.cos({m})
@@ -452,7 +491,7 @@ for row_ in {rows}:
 end_: scalar = np.sin(sum(items_) + sum(others_))
 """
 PATTERNS = [
-    *[Pattern(ENSEMBLE)] * 2,
+    *map(Pattern, [ENSEMBLE, ENSEMBLE, OBSERVATIONS, OBSERVATIONS, MASKED_UPDATES]),
     Pattern(PASSED_ON, is_wide=True),
     *map(Pattern, [IN_PLACE_NEST, IN_PLACE_NEST, QUEUE]),
     Pattern(RECURRENCE, is_wide=True),

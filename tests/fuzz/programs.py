@@ -103,6 +103,8 @@ CONSTANTS = [
     "s = np.sin(k)",
 ]
 HEADER = """\
+import math
+
 import numpy as np
 from scipy.linalg import solve_triangular
 

@@ -72,6 +72,12 @@ def _same(op: Any, lanes: Extent, *operands: Value, **attrs: Any) -> Term:
     return op(*(x.aligned() for x in operands), **attrs)
 
 
+@_batches(ew.larger, ew.smaller)
+def _python_extremum(op: Any, lanes: Extent, first: Value, second: Value) -> Term:
+    a, b = first.aligned(), second.aligned()
+    return ew.where(b > a if op is ew.larger else b < a, b, a)
+
+
 @_batches(views.index)
 def _index(op: Any, lanes: Extent, x: Value, items: views.Items) -> Term:
     return op(x.term, items=(*items, Span(0, lanes)))

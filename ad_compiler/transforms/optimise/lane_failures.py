@@ -59,5 +59,5 @@ class Failures:
         found = {key: views.index(slot, items=(first,)) for key, slot in slots.items()}
         for number, (check, keys) in enumerate(self.checks, 1):
             builder.origin = check.origin
-            attrs = {key: check.attrs[key] for key in ("error", "message", "implicit")}
+            attrs = {key: check.attrs[key] for key in ("error", "message")} | {"implicit": False}
             memory.check(ew.not_equal(found[None], number), *(found[key] for key in keys), **attrs)

@@ -7,7 +7,7 @@ on scalars, as in a sum over observations, whose lookups and short loops LLVM wo
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ad_compiler.ir import sizes
@@ -51,6 +51,8 @@ class _Vectoriser:
         self.aliases, self.sequences = Aliases(body), Sequences(body)
         self.visible = self.aliases.reachable(self.aliases.outer)
         self.blocks = {node: block for block in body.blocks() for node in block.nodes}
+        self.extents = set(mentioned([param.type.shape for param in body.params]))
+        self.extents = set(mentioned([param.type.shape for param in body.params]))
 
     def _has_chain(self, loop: Node) -> bool:
         inner = (node for node in loop.regions[0].walk() if node.op is LOOP)
@@ -127,7 +129,7 @@ class _Vectoriser:
         has_chain = self._has_chain(loop)
         trips = sizes.trip_count(*(loop.attrs[key] for key in ("start", "stop", "step")))
         try:
-            require(has_chain or _may_gain(loop))
+            require(has_chain or _may_gain(loop, self.extents))
             tapes = self._tapes(loop)
             loops = [loop, *{self._reader(loop, tape): None for tape in tapes}]
             require(all(self._is_map(each, tapes) for each in loops))
@@ -142,22 +144,32 @@ class _Vectoriser:
         return True
 
 
-def _may_gain(loop: Node) -> bool:
-    """Whether it works on scalars, is not known to be short, and is too irregular for LLVM."""
+def _may_gain(loop: Node, extents: Collection[Var]) -> bool:
+    """Whether it is the innermost long loop, works on scalars, and is too irregular for LLVM."""
+
+    def is_long(node: Node) -> bool:
+        trips = sizes.trip_count(*(node.attrs[key] or 0 for key in ("start", "stop", "step")))
+        if isinstance(trips, int):
+            return trips >= LANES
+        return any(var in extents for var in mentioned(trips))
+
     nodes = list(loop.regions[0].walk())
-    sizes_of = (
-        sizes.static_size(x.type.shape) for node in nodes for x in node.results if x.type.is_value
+    shapes = (x.type.shape for node in nodes for x in node.results if x.type.is_value)
+    counts = map(sizes.static_size, shapes)
+    inner = [node for node in nodes if node.op is LOOP]
+    return (
+        is_long(loop)
+        and not any(map(is_long, inner))
+        and bool(inner or any(node.attrs.get("index") for node in nodes))
+        and all(count is not None and count <= LARGEST_SCALAR_LANE for count in counts)
     )
-    is_scalar = all(size is not None and size <= LARGEST_SCALAR_LANE for size in sizes_of)
-    is_ragged = any(var.node for var in mentioned([loop.attrs["start"], loop.attrs["stop"]]))
-    return is_scalar and not is_ragged and any(x.op is LOOP or x.attrs.get("index") for x in nodes)
 
 
 def _dear_work(block: Block, varying: Uniformity) -> tuple[int, int]:
     """Of divisions and elementary functions: what all lanes need, and what only some may."""
     sure = unsure = 0
     for node in block.nodes:
-        if isinstance(node.op, ew.Elementwise) and node.op.cost > 1:
+        if isinstance(node.op, ew.Elementwise) and node.op.cost > 1 and node.results in varying:
             sure += node.op.cost * typical_size(node.result.type.shape)
         for region in node.regions:
             inner, rest = _dear_work(region, varying)

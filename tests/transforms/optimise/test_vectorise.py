@@ -1,5 +1,7 @@
 """Maps whose iterations are chains of small steps run in lanes, and mean what they did."""
 
+import math
+
 import numpy as np
 import pytest
 from codegen.flattening import assert_right, loops_in, run_flattened
@@ -98,3 +100,43 @@ def test_jacfwd_runs_the_function_once_for_a_batch_of_columns():
     np.testing.assert_allclose(jacobian, np.transpose(differences), atol=1e-8)
     sines = [node for node in body.walk() if node.op.name == "sin"]
     assert has_lanes(body) and all(node.result.type.shape == (2,) for node in sines)
+
+
+def likelihood(levels, groups, doses):
+    total = 0.0
+    for i in range(len(doses)):
+        total += math.log(doses[i]) * math.exp(levels[groups[i]])
+        total += math.sqrt(levels[groups[i] - 1] + doses[i])
+    return total
+
+
+def test_a_sum_over_observations_looks_its_parameters_up_in_lanes():
+    arguments = RANDOM.random(7), RANDOM.integers(-6, 7, 300), RANDOM.random(300)
+    assert has_lanes(assert_right(likelihood, *arguments))
+
+
+@pytest.mark.parametrize(
+    ("bad_group", "bad_dose", "error", "text"),
+    [
+        (150, 151, IndexError, "index 99 "),
+        (151, 150, ValueError, "domain"),
+        (9, 9, ValueError, "domain"),
+    ],
+)
+def test_the_earliest_iteration_that_fails_gives_the_error(
+    bad_group, bad_dose, error, text, monkeypatch
+):
+    monkeypatch.setenv("AD_COMPILER_CHECK_MEMORY", "1")
+    levels, groups, doses = np.ones(7), np.zeros(300, int), np.ones(300)
+    groups[[bad_group, 160]], doses[bad_dose] = (99, 10**9), -1
+    for function in (likelihood, ad.grad(ad.compile(likelihood, backend="numba"))):
+        with pytest.raises(error, match=text):
+            function(levels, groups, doses)
+
+
+def test_lanes_read_nothing_from_an_empty_table(monkeypatch):
+    monkeypatch.setenv("AD_COMPILER_CHECK_MEMORY", "1")
+    gradient = ad.grad(ad.compile(likelihood, backend="numba"))
+    gradient(np.ones(70), np.zeros(300, int), np.ones(300))
+    with pytest.raises(IndexError, match="size 0"):
+        gradient(np.ones(0), np.zeros(300, int), np.ones(300))
