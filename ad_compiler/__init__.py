@@ -13,7 +13,13 @@ from ad_compiler.runtime.api.source import source
 from ad_compiler.runtime.api.vmap_jacobians import hessian, jacfwd, jacrev, vmap
 from ad_compiler.runtime.jit.compiled import cache_info, compile, jit
 from ad_compiler.runtime.objects.cell import ParameterTuple
-from ad_compiler.runtime.objects.context import GRAPH_MODE, PYNATIVE_MODE, get_context, set_context
+from ad_compiler.runtime.objects.context import (
+    GRAPH_MODE,
+    PYNATIVE_MODE,
+    empty_cache,
+    get_context,
+    set_context,
+)
 from ad_compiler.runtime.objects.dtypes import (
     bool_,
     dtype_to_nptype,
@@ -55,6 +61,7 @@ __all__ = [
     "constexpr",
     "custom_vjp",
     "dtype_to_nptype",
+    "empty_cache",
     "float16",
     "float32",
     "float64",

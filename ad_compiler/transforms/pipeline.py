@@ -27,11 +27,13 @@ from ad_compiler.transforms.optimise.flat_tapes import flatten_tapes
 from ad_compiler.transforms.optimise.loop_fusion import fuse_loops
 from ad_compiler.transforms.optimise.merge_products import batch_products
 from ad_compiler.transforms.optimise.parallel_maps import mark_maps
+from ad_compiler.transforms.optimise.private_tapes import privatise_tapes
 from ad_compiler.transforms.optimise.reciprocals import use_reciprocals
 from ad_compiler.transforms.optimise.rematerialise import rematerialise
 from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
 from ad_compiler.transforms.optimise.vectorise import vectorise_maps
+from ad_compiler.transforms.tuning import CPU, GPU
 
 __all__ = ["Calls", "differentiated", "optimised"]
 
@@ -54,11 +56,8 @@ def differentiated(body: Block, calls: Calls) -> Block:
     return _run(body, derive, remove_markers, remove_dead_code)
 
 
-def optimised(body: Block, has_lanes: bool = True) -> Block:
-    """From `differentiated` to what native code is made from: a derivative has no call left.
-
-    A target that `has_lanes` runs batches of iterations in its vector registers.
-    """
+def optimised(body: Block, on_gpu: bool = False) -> Block:
+    """From `differentiated` to what native code is made from: a derivative has no call left."""
     if not switches.optimizes():
         return _run(body, _inlined, factorise, remove_dead_code)
     body = _run(body, use_reciprocals, _inlined, factorise, fold_tables, simplify)
@@ -68,10 +67,10 @@ def optimised(body: Block, has_lanes: bool = True) -> Block:
             body = _run(body, simplify)
         body = _run(
             body,
-            *[_vectorised] * has_lanes,
+            _privatised if on_gpu else _vectorised,
             flatten_tapes,
             tapes_to_arrays,
-            batch_products,
+            functools.partial(batch_products, target=GPU if on_gpu else CPU),
             prepare_scalar_loops,
         )
     return _run(body, gather_stencils, simplify, rematerialise, remove_dead_code, mark_maps)
@@ -79,6 +78,10 @@ def optimised(body: Block, has_lanes: bool = True) -> Block:
 
 def _vectorised(body: Block) -> Block:
     return simplify(body) if vectorise_maps(body) else body
+
+
+def _privatised(body: Block) -> Block:
+    return simplify(body) if privatise_tapes(body) else body
 
 
 def _inlined(body: Block) -> Block:

@@ -1,9 +1,22 @@
 """The thresholds of the passes. None of them changes a result but for rounding."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
+
+
+class Target(NamedTuple):
+    """The thresholds in which a CPU and a GPU differ."""
+
+    # A batch of merged products has at most so many rows, and its stacks have at most so many
+    # elements more than the matrices.
+    most_rows: int
+    stack_room: int
+
+
+CPU = Target(most_rows=64, stack_room=1 << 17)
+GPU = Target(most_rows=1 << 24, stack_room=1 << 28)
 
 # A run-time extent or trip count is taken to be this large, and one that comes from data this.
 TYPICAL_EXTENT = 64
@@ -72,9 +85,6 @@ FEWEST_TRIPS = 4
 # A product with so many rows is fast as it is. So is a sum of products that are so deep.
 THICK = 16
 DEEP = 128
-# The stacks of a batch have at most so many elements more than the matrices, and so many rows.
-STACK_ROOM = 1 << 17
-MOST_ROWS = 64
 
 # Elements of a scalar loop's total. More would not fit in the registers.
 LARGEST_TOTAL = 16

@@ -14,16 +14,15 @@ import pytest
 from ad_compiler.runtime.backends import cuda_backend
 from ad_compiler.runtime.cuda import ptx
 
-CAPABILITY = (9, 0)
 KERNELS = set()
 
 
-def assembly_error(text):
+def assembly_error(text, capability=(9, 0)):
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
     try:
-        code = ObjectCode.from_ptx(ptx.compiled(text, CAPABILITY).encode())
-        Linker(code, options=LinkerOptions(arch="sm_{}{}".format(*CAPABILITY))).link("cubin")
+        code = ObjectCode.from_ptx(ptx.compiled(text, capability).encode())
+        Linker(code, options=LinkerOptions(arch="sm_{}{}".format(*capability))).link("cubin")
     except Exception as error:
         return f"def kernel{text}\n{error}"
     return None
@@ -38,6 +37,7 @@ def noting_kernels(monkeypatch):
         return original(body, inputs, *threads)
 
     monkeypatch.setattr(cuda_backend, "lowered", lowered)
+    monkeypatch.setenv("AD_COMPILER_VERIFY", "1")  # so that no lowering comes from the disk
 
 
 def pytest_sessionfinish(session):

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import linalg, special
 
 import ad_compiler as ad
 from ad_compiler import Parameter, Tensor
@@ -199,7 +200,30 @@ def test_running_out_of_memory_is_an_exception():
 
 
 def test_what_has_no_kernel_is_refused():
-    with pytest.raises(
-        ad.CompileError, match=r"`inv` and `det` has no CUDA kernel[\s\S]*np.linalg.inv"
-    ):
-        ad.compile(lambda a: np.linalg.inv(a))(np.eye(20))
+    with pytest.raises(ad.CompileError, match=r"`ndtri` has no CUDA kernel[\s\S]*special.ndtri"):
+        ad.compile(lambda p: special.ndtri(p))(np.full(20, 0.3))
+
+
+def test_a_gaussian_process_likelihood():
+    def likelihood(scales, x, y):
+        kernel = scales[0] * np.exp(-((x[:, None] - x) ** 2) / scales[1]) + 0.1 * np.eye(len(x))
+        factor = np.linalg.cholesky(kernel)
+        whitened = linalg.solve_triangular(factor, y, lower=True)
+        return whitened @ whitened / 2 + np.sum(np.log(np.diag(factor)))
+
+    x, y = generator.normal(size=(2, 9))
+    assert_same_gradient(likelihood, np.array([1.5, 0.7]), x, y, calls=3)
+    with pytest.raises(np.linalg.LinAlgError, match=r"positive definite[\s\S]*cholesky\(kernel"):
+        ad.compile(likelihood)(np.array([-1.5, 0.7]), x, y)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.sum(np.linalg.solve(a, a[0] ** 2)) + np.linalg.slogdet(a)[1],
+        lambda a: np.sum(np.linalg.eigh(a + a.T)[1][0] ** 2 * np.arange(9)),
+        lambda a: np.linalg.svd(a, compute_uv=False)[0] + np.sum(np.linalg.qr(a)[1] ** 3),
+    ],
+)
+def test_factorisations(function):
+    assert_same_gradient(function, np.random.default_rng(2).normal(size=(9, 9)))

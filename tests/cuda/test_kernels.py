@@ -1,11 +1,20 @@
 """Each way of sharing a nest among threads, against NumPy. The third call replays a graph."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import special
 
 import ad_compiler as ad
-from ad_compiler.codegen.cuda.library import BLOCK_THREADS
+from ad_compiler.codegen.cuda.scalars import Lines
+from ad_compiler.codegen.cuda.tuning import BLOCK_THREADS
+from ad_compiler.codegen.kernels.nests import Compute
+from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.types import FLOAT64, Type
+from ad_compiler.primitives.core import PRIMITIVES
+from ad_compiler.primitives.elementwise import Elementwise
+from ad_compiler.runtime.cuda import emulation
 
 generator = np.random.default_rng(0)
 
@@ -183,3 +192,12 @@ def test_scans_and_sorting(n):
     ties = generator.integers(5, size=n).astype(float)
     ties[3] = np.nan
     assert_agrees(routines, normal(n, 5), ties)
+
+
+def test_every_primitive_on_floats_is_spelled_in_words_that_kernels_have():
+    x, missing = Var(Type(FLOAT64)), {}
+    for name, op in PRIMITIVES.items():
+        if isinstance(op, Elementwise) and not re.search("shift|ndtri|polygamma", name):
+            text = Lines().scalar(Compute(op, FLOAT64, FLOAT64, (x, x, x)))
+            missing[name] = set(re.findall(r"(\w+)\(", text)) - emulation.WORDS.keys()
+    assert len(missing) > 60 and not any(missing.values())

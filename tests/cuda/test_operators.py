@@ -10,26 +10,13 @@ import ad_compiler as ad
 pytestmark = pytest.mark.cuda_toolkit
 
 
-def needs_singular_values(record):
-    return record.names[0] == "norm" and record.template[1:] in (["nuc"], [2])
-
-
-SUPPORTED = [record for record in RECORDS if not needs_singular_values(record)]
-
-
-@each(list(filter(needs_singular_values, RECORDS)))
-def test_refused(record):
-    with pytest.raises(ad.CompileError, match="`svd` has no CUDA kernel"):
-        ad.compile(record.function())(*record.tensors())
-
-
-@each(SUPPORTED)
+@each(RECORDS)
 def test_value(record):
     inputs = record.tensors()
     assert_holds(record, ad.compile(record.function())(*inputs), inputs)
 
 
-@each(list(filter(is_smooth, SUPPORTED)))
+@each(list(filter(is_smooth, RECORDS)))
 def test_gradient(record):
     function, inputs = objective(record), record.tensors()
     gradient = ad.grad(function, float_positions(inputs))

@@ -7,6 +7,7 @@ import re
 import runpy
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 
 import ad_compiler as ad
 from ad_compiler import Parameter, Tensor, nn
+from ad_compiler.runtime.backends import cuda_backend
 
 
 def doubling():
@@ -185,3 +187,38 @@ def test_a_tensor_on_the_gpu_is_reshaped_and_written_to():
 
     x = ad.compile(lambda x: x + 1)(ad.Tensor(np.zeros((2, 2))))
     assert (marked(x).tolist(), x.tolist()) == ([[2, -1], [2, 2]], [[-1, 1], [1, 1]])
+
+
+def test_a_tensor_shares_another_librarys_array_on_the_gpu(traffic):
+    double = ad.compile(lambda x: x * 2)
+    home = double(Tensor(np.arange(6.0).reshape(2, 3)))
+    theirs = types.SimpleNamespace(__cuda_array_interface__=home.__cuda_array_interface__)
+    traffic.clear()
+    result = double(ours := Tensor(theirs))
+    assert not traffic["upload"] and not traffic["download"]
+    assert result.tolist() == [[0, 4, 8], [12, 16, 20]]
+    ours[0] = 7
+    assert double(ours).tolist()[0] == [14] * 3 and home.tolist()[0] == [7] * 3
+    assert Tensor(theirs, np.float32).tolist() == home.tolist()
+    theirs.__cuda_array_interface__["strides"] = (8, 16)
+    with pytest.raises(ValueError, match="C-contiguous"):
+        Tensor(theirs)
+
+
+def test_idle_memory_is_given_back(device, monkeypatch):
+    ramp = ad.compile(lambda x: np.cumsum(np.outer(x, x), 0)[-1])
+    x = np.arange(9.0)
+    *_, expected = (ramp(x).tolist() for _ in range(3))
+    released, release = [], device.release
+    monkeypatch.setattr(device, "release", lambda x: released.append(x) or release(x))
+    ad.empty_cache()
+    assert len(released) >= 2
+    assert [ramp(x).tolist() for _ in range(2)] == [expected] * 2
+
+
+def test_a_second_function_of_equal_code_is_not_lowered_again(monkeypatch):
+    monkeypatch.delenv("AD_COMPILER_VERIFY", raising=False)
+    first, second = (ad.compile(lambda x: np.sum(np.sin(x) * 3.25)) for _ in range(2))
+    expected = first(np.arange(4.0))
+    monkeypatch.setattr(cuda_backend, "lowered", None)
+    assert second(np.arange(4.0)) == expected

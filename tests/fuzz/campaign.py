@@ -23,7 +23,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fuzz.families import FAMILIES, case_of, family_of
+from fuzz.families import FAMILIES, case_of, family_of, on_simulator
 from fuzz.shrinking import shrunk
 from fuzz.verdicts import Calls, Case, Verdict
 
@@ -99,6 +99,7 @@ def _record(seed: int, options: argparse.Namespace, judge: Judge) -> dict[str, A
     is_native = bool(options.native_every) and seed % options.native_every == 0
     family = family_of(seed, options.families)
     case = case_of(seed, family, is_native=is_native, is_quick=options.quick)
+    case = on_simulator(case) if options.simulated else case
     verdict = judge(case)
     record = {"seed": seed, "family": family, "outcome": verdict.outcome, "cause": verdict.cause}
     record |= {"ran_natively": verdict.ran_natively, "seconds": round(verdict.seconds, 2)}
@@ -181,6 +182,7 @@ def main(arguments: list[str] | None = None) -> int:
         help=f"some of: {', '.join(FAMILIES)}",
     )
     parser.add_argument("--native-every", type=int, default=5, help="0 for no native code")
+    parser.add_argument("--simulated", action="store_true", help="on the GPU target's simulator")
     parser.add_argument("--shrink", action="store_true", help="make each failure small")
     parser.add_argument("--quick", action="store_true", help="compile each program in one way only")
     parser.add_argument("--jobs", type=int, default=1, help="how many programs to judge at once")

@@ -141,6 +141,12 @@ def case_of(
     return dataclasses.replace(case, family=family)
 
 
+def on_simulator(case: Case) -> Case:
+    """The same program for the GPU target."""
+    runs = (run._replace(backend="simulated", checks_memory=False) for run in case.runs)
+    return dataclasses.replace(case, runs=tuple(dict.fromkeys(runs)))
+
+
 def judge(case: Case) -> Verdict:
     family = FAMILIES[case.family]
     return family.judge(case, family.expect(case))

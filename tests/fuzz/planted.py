@@ -26,7 +26,7 @@ FLATTENED = Run("reverse", "flattened", has_low_thresholds=True)
 THREADED = Run("reverse", "numba", checks_memory=False, has_low_thresholds=True)
 BUGS = {
     "a stored value is forwarded past a loop or a branch that overwrites it": Bug(
-        "transforms.cleanup.simplify._Simplifier._forget", lambda *_: None, Run("program"), 4
+        "transforms.cleanup.simplify._Simplifier._forget", lambda *_: None, Run("program"), 5
     ),
     "an array that is written later enters a region as a copy": Bug(
         "transforms.memory.references._Writes.after", lambda *_: False, Run("program"), 0
@@ -50,19 +50,19 @@ BUGS = {
         "transforms.optimise.loop_fusion._is_order_free",
         lambda loop, *_: not loop.operands,
         FLATTENED,
-        25,
+        5,
     ),
     "reads share a snapshot although a write comes between them": Bug(
-        "transforms.autodiff.snapshots._MAY_WRITE", (), Run("reverse"), 49
+        "transforms.autodiff.snapshots._MAY_WRITE", (), Run("reverse"), 61
     ),
     "a loop is cut into stages although they share memory that it changes": Bug(
-        "transforms.optimise.stages.Iteration._observed", lambda _: set(), FLATTENED, 85
+        "transforms.optimise.stages.Iteration._observed", lambda _: set(), FLATTENED, 176
     ),
     "a read is taken from a copy although a store comes between them": Bug(
         "transforms.autodiff.stable_reads.may_follow", lambda *_: False, Run("reverse"), 4
     ),
     "iterations run in lanes although they depend on one another": Bug(
-        "transforms.optimise.vectorise._Vectoriser._is_map", lambda *_: True, FLATTENED, 574
+        "transforms.optimise.vectorise._Vectoriser._is_map", lambda *_: True, FLATTENED, 91
     ),
     "only the first thread's share of a sum is kept": Bug(
         "codegen.cpu.totals.combined", lambda op, total, *_: total, THREADED, 0

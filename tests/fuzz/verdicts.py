@@ -21,7 +21,7 @@ class Run(NamedTuple):
     """One compilation of a program's `function`.
 
     The back end `flattened` prints the IR that native code is made from as NumPy source, which
-    tests the passes before it without waiting for LLVM.
+    tests the passes before it without waiting for LLVM. `simulated` is the GPU target.
     """
 
     function: str
@@ -30,6 +30,10 @@ class Run(NamedTuple):
     checks_memory: bool = True  # which keeps loops from being vectorised
     has_low_thresholds: bool = False
     keeps_calls: bool = False
+
+    @property
+    def is_native(self) -> bool:
+        return self.backend in ("numba", "simulated")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,9 +76,12 @@ class Refusal(Exception):
 
 
 def switches(run: Run) -> contextlib.AbstractContextManager[Any]:
-    values = {"BACKEND": "numba" if run.backend == "numba" else "python", "VERIFY": 1}
+    values = {"BACKEND": "numba" if run.is_native else "python", "VERIFY": 1}
     values |= {"OPTIMIZE": int(run.is_optimised), "CHECK_MEMORY": int(run.checks_memory)}
-    return mock.patch.dict(os.environ, {f"AD_COMPILER_{k}": str(v) for k, v in values.items()})
+    variables = {f"AD_COMPILER_{k}": str(v) for k, v in values.items()}
+    if run.backend == "simulated":
+        variables |= {"AD_COMPILER_DEVICE": "cuda", "NUMBA_ENABLE_CUDASIM": "1"}
+    return mock.patch.dict(os.environ, variables)
 
 
 def _failure(error: Exception) -> tuple[str, str]:
@@ -103,7 +110,7 @@ def judged(case: Case, judge_run: Callable[[Run, Calls], None] | None) -> Verdic
         except Exception as error:
             cause, detail = _failure(error)
             return Verdict("failed", cause, run, detail, calls=calls)
-        ran_natively |= run.backend == "numba" and calls.compared > before.compared
+        ran_natively |= run.is_native and calls.compared > before.compared
     if calls.compared and not refusal:
         return Verdict("clean", ran_natively=ran_natively, calls=calls)
     if calls.refused:

@@ -11,6 +11,7 @@ from codegen.flattening import optimised_program
 from fuzz.verdicts import Run, switches
 
 from ad_compiler.runtime import native
+from ad_compiler.transforms import tuning
 
 # With these, a program that plain Python runs in a moment takes the paths of a large one.
 LOW_THRESHOLDS = {
@@ -24,7 +25,9 @@ LOW_THRESHOLDS = {
     "codegen.kernels.operations.LARGEST_LOOPED_PRODUCT": 16,
     "codegen.cpu.writer.FEWEST_LAUNCHES": 3,
     "transforms.optimise.merge_products.FEWEST_TRIPS": 2,
-    "transforms.optimise.merge_products.MOST_ROWS": 2,
+    "transforms.pipeline.CPU": tuning.CPU._replace(most_rows=2),
+    "transforms.pipeline.GPU": tuning.GPU._replace(most_rows=3),
+    "runtime.cuda.run.GUESSED_ROOM": 8,
     "transforms.optimise.merge_products.SHORTEST_SIDE": 1,
     "transforms.optimise.merge_products.SMALLEST_MATRIX": 2,
     "transforms.optimise.rematerialise.SMALLEST_REMADE": 2,
@@ -59,6 +62,8 @@ def compiling_as(run: Run) -> Iterator[mock.Mock]:
     }
     if run.backend == "flattened":
         changes["runtime.jit.compiled.PythonProgram"] = optimised_program
+    if run.backend == "simulated":
+        import numba.cuda  # noqa: F401  # before the switch, or its other users get the simulator
     with contextlib.ExitStack() as stack:
         stack.enter_context(switches(run))
         for target, value in changes.items():

@@ -9,17 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ad_compiler.codegen.cuda import kernels, library
-from ad_compiler.codegen.cuda.kernels import Cursor
+from ad_compiler.codegen.cuda import kernels, library, maps, teams
 from ad_compiler.codegen.cuda.placement import Placement, temporaries, variables
-from ad_compiler.codegen.cuda.scalars import Lines, refusal
+from ad_compiler.codegen.cuda.scalars import Lines
 from ad_compiler.codegen.cuda.teams import Team
+from ad_compiler.codegen.cuda.tuning import ELEMENTS_PER_LAUNCH
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
+    INDICES,
     Address,
     Buffer,
+    Element,
     Item,
+    Nest,
     Step,
+    Store,
     parts,
     steps,
 )
@@ -29,7 +33,8 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import DType, Storage
+from ad_compiler.ir.types import INDEX, DType, Storage
+from ad_compiler.primitives import elementwise as ew
 
 # The words through which a failed check reports: its number, and the values in its message.
 REPORT_WORDS = 64
@@ -39,21 +44,20 @@ REPORT_WORDS = 64
 class Lowered:
     """`entry(run, *inputs, *constants)` gives a block and a shape for each of `outputs`.
 
-    `kernels` holds the text and the block size of `kernel0`, `kernel1` and so on.
+    `kernels` holds the text and the block size of `kernel0`, `kernel1` and so on. The `spare` ones
+    run only if a map is not worth its launch.
     """
 
     driver: str = ""
     kernels: list[tuple[str, int]] = field(default_factory=list)
+    spare: set[int] = field(default_factory=set)
     inputs: list[Var] = field(default_factory=list)
     array_dtypes: list[DType | None] = field(default_factory=list)  # None for any other input
     written: list[int] = field(default_factory=list)  # positions among the inputs
     constants: list[Any] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
-
-    @property
-    def takes_sequence(self) -> bool:
-        return any(var.type.storage is Storage.SEQUENCE for var in self.inputs)
+    takes_sequence: bool = False
 
     @property
     def source(self) -> str:
@@ -82,8 +86,9 @@ class _Driver(Lines):
         self.fetched: set[Var] = set()
         self.numbers: dict[Any, int] = {}
         self.recursions: dict[Any, str] = {}
+        self.is_spare = False
 
-    def message(self, step: ir.Check | ir.Display) -> int:
+    def message(self, step: ir.Check | ir.Display | ir.RoutineCall) -> int:
         if step not in self.numbers:
             if len(step.message.types) >= REPORT_WORDS:
                 raise CompileError("this message has too many parts", "Split it.", step.origin)
@@ -95,6 +100,9 @@ class _Driver(Lines):
         if (text, threads) not in self.numbers:
             self.numbers[text, threads] = len(self.lowered.kernels)
             self.lowered.kernels.append((text, threads))
+            self.lowered.spare.add(self.numbers[text, threads])
+        if not self.is_spare:
+            self.lowered.spare.discard(self.numbers[text, threads])
         return f"kernel{self.numbers[text, threads]}"
 
     def address(self, address: Address) -> str:
@@ -171,20 +179,67 @@ class _Driver(Lines):
         self.allocate(new)
         self.slots += (x for x in buffers if x not in self.names)
         self.fetch([team.jobs, list(growth.values())])
-        texts: dict[Any, str] = {x: f"{self.name(x)}.data" for x in buffers if x in self.sequences}
+        texts: dict[Any, str] = {}
         for cursor, (count, size) in growth.items():
             texts[cursor] = self.fresh("cursor")
             sequence = self.name(cursor.sequence)
             self.add(f"{texts[cursor]} = {sequence}.extend({self.extent(count)}, {size})")
-
-        def argument(part: Var | Buffer | Cursor | str) -> str:
-            if isinstance(part, Var | Buffer) and part not in texts:
-                return self.name(part)
-            return texts.get(part) or ("failures" if part == "failures" else f"run.{part}")
-
-        written, others = (list(map(argument, each)) for each in (kernel.written, kernel.others))
+        written, others = (
+            [texts.get(x) or self.argument(x) for x in each]
+            for each in (kernel.written, kernel.others)
+        )
         self.launch(kernel.text, team.jobs, written, others, kernel.threads, kernel.rows)
         return new
+
+    def argument(self, part: Var | Buffer | str) -> str:
+        if isinstance(part, str):
+            return part if part == "failures" else f"run.{part}"
+        return self.name(part) + ".data" * (part in self.sequences)
+
+    def map(self, loop: ir.ParallelLoop) -> None:
+        """Two functions that run its first iterations, at once or in turn. The run chooses."""
+        private, count, threads = self.placement.private([loop]), Var(INDEX), Var(INDEX)
+        own = [x for x in temporaries(loop) if x in private and x not in self.allocated]
+        kernel = maps.map_kernel(loop, self.placement, own, threads, self.message)
+        widest = maps.widest_step(loop)
+        self.fetch([loop.start, loop.stop, kernel.room, widest])
+        self.allocate([x for x in temporaries(loop) if x not in own])
+        name = self.kernel_name(kernel.text, self.threads)
+        with self.under(f"def {(at_once := self.fresh('at_once'))}({self.name(count)}):"):
+            self._launch_map(kernel, name, count, threads)
+        start, _, stride = loop.visited_range
+        stop = start + sizes.of(count) * stride
+        serial = ir.Loop(loop.index, start, stop, stride, None, False, False, loop.body)
+        was_spare, self.is_spare = self.is_spare, True
+        with self.under(f"def {(in_turn := self.fresh('in_turn'))}({self.name(count)}):"):
+            if loop in self.placement.sequential:
+                self.team(Team((), [serial]))
+            else:
+                self.step(serial)
+        self.is_spare = was_spare
+        trips, work = (
+            self.extent(loop.trips),
+            f"max({', '.join(map(self.extent, [0, 0, *widest]))})",
+        )
+        changed = [x for x in (*kernel.written, *kernel.totals) if x not in kernel.totals.values()]
+        arrays = _listed(f"({self.name(x)}, {x.dtype.name!r})" for x in changed)
+        is_wide = f"{work} <= {ELEMENTS_PER_LAUNCH} * ({trips})"
+        self.add(f"run.choose({name}, {at_once}, {in_turn}, {trips}, {is_wide}, {arrays})")
+
+    def _launch_map(self, kernel: maps.MapKernel, name: str, count: Var, threads: Var) -> None:
+        room = f"{self.extent(kernel.room)}, {kernel.is_exact}"
+        self.add(f"{self.name(threads)} = run.map_threads({self.name(count)}, {room})")
+        self.allocate(list(kernel.totals.values()))
+        self.slots += (x for x in kernel.others if isinstance(x, Buffer) and x not in self.names)
+        written, others = (_listed(map(self.argument, x)) for x in (kernel.written, kernel.others))
+        reporter = self.kernel_name(maps.reporting(REPORT_WORDS), 1) if kernel.may_fail else None
+        shape = f"{self.name(count)}, {self.name(threads)}, {room}"
+        self.add(f"run.map({name}, {reporter}, {shape}, {written}, {others})")
+        for total, partial in kernel.totals.items():
+            term = Element(partial, INDICES[0] * sizes.of(threads) + INDICES[1])
+            adding = Nest(1, sizes.of(threads), [Store(Element(total, INDICES[0]), term, ew.add)])
+            for team in teams.teams(Nest(0, total.size, [adding]), self.threads):
+                self.team(team)
 
     def launch(
         self, text: str, jobs: Extent, written: Any, others: Any, threads: int, per_block: int
@@ -218,6 +273,8 @@ class _Driver(Lines):
                 self.nested(then)
                 self.add("else:")
                 self.nested(otherwise)
+            case ir.ParallelLoop() if step in self.placement.maps:
+                self.map(step)
             case ir.Loop():
                 self.fetch([step.start, step.stop])
                 self.add("while True:" if step.stop is None else kernels.loop_header(self, step))
@@ -296,18 +353,19 @@ class _Driver(Lines):
     def _routine(self, step: ir.RoutineCall) -> None:
         name, dtype, extents = step.op.name, step.operands[0].buffer.dtype, step.extents
         operands, result = list(map(self.address, step.operands)), self.address(step.outputs[0])
-        if name in library.SCANS:
-            text = library.scan(name, dtype, self.threads)
-            self.for_each(text, extents[0] * extents[2], result, *operands, *extents)
-        elif name == "searchsorted":
-            self.for_each(
-                library.search(dtype, self.threads), extents[1], result, *operands, *extents
-            )
+        if name in library.ROUTINES:
+            jobs = extents[1] if name == "searchsorted" else extents[0] * extents[2]
+            text = library.routine(name, dtype).kernel(self.threads)
+            self.for_each(text, jobs, result, *operands, *extents)
         elif name == "argsort":
             merge = self.kernel_name(library.merge(dtype, self.threads), self.threads)
             self.add(f"run.argsort{self.spelled((merge, result, *operands, *extents))}")
         else:
-            raise refusal(name, step.origin)
+            self.fetch([kind.shape for kind in step.types])
+            pairs = zip([*operands, result], step.types, strict=True)
+            arrays = [(x, repr(kind.dtype.name), kind.shape) for x, kind in pairs]
+            failure = f"failures + {self.message(step)}" if step.op.failure else None
+            self.add(f"run.on_host({name!r}, {step.attrs}, {failure}, {self.spelled(arrays)})")
 
     def _shown(self, step: ir.Check | ir.Display) -> str:
         texts = []
@@ -329,6 +387,7 @@ def cuda_source(program: Kernels, order: Sequence[Var], threads: int) -> Lowered
     lowered.inputs = [var for var in order if program.inputs[var] in used]
     lowered.array_dtypes = [getattr(program.inputs[var], "dtype", None) for var in lowered.inputs]
     lowered.written = [k for k, var in enumerate(lowered.inputs) if var.type.is_reference]
+    lowered.takes_sequence = any(var.type.storage is Storage.SEQUENCE for var in lowered.inputs)
     lowered.constants = [literal.array for literal in driver.literals.values()]
     taken = [*(program.inputs[var] for var in lowered.inputs), *driver.literals]
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ad_compiler.codegen.cuda import teams
-from ad_compiler.codegen.cuda.placement import Placement, appends, variables
+from ad_compiler.codegen.cuda.placement import ATOMIC_SUMS, Placement, appends, variables
 from ad_compiler.codegen.cuda.scalars import Lines
 from ad_compiler.codegen.cuda.teams import Team
 from ad_compiler.codegen.kernels.nests import (
@@ -46,7 +46,6 @@ from ad_compiler.ir.types import BOOL, FLOAT64, FORMATS, INT64, DType, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import reductions
 
-_ATOMIC_SUMS = ("f32", "f64", "i32", "i64")
 # So many arrays of each type of register fit in the 48 KiB of shared memory that a block may have.
 _SHARED_ARRAYS = 8
 
@@ -77,7 +76,7 @@ def loop_header(lines: Lines, step: Loop) -> str:
     return f"for {lines.name(step.index)} in range({bounds}):"
 
 
-def _register(dtype: DType) -> str:
+def register(dtype: DType) -> str:
     return f"np.{FORMATS[dtype].register.name}"
 
 
@@ -113,16 +112,6 @@ class _Writer(Lines):
         self.read: set[Any] = set()  # memory that lanes have used since the last barrier
         self.changed: set[Any] = set()
 
-    @contextlib.contextmanager
-    def under(self, header: str) -> Iterator[None]:
-        self.add(header)
-        self.indent += 1
-        length = len(self.text)
-        yield
-        if len(self.text) == length:
-            self.add("pass")
-        self.indent -= 1
-
     def barrier(self) -> None:
         self.add("cuda.syncthreads()")
         self.read, self.changed = set(), set()
@@ -136,15 +125,10 @@ class _Writer(Lines):
             self.changed |= writes
 
     def index(self, element: Element) -> str:
-        terms = [self.extent(element.offset)]
-        for index, extent, stride in element.picks:
-            at = self.atom(index)
-            terms.append(
-                f"select({at} < 0, {at} + {self.extent(extent)}, {at}) * ({self.extent(stride)})"
-            )
+        text = super().index(element)
         # Lanes without a row repeat the last one, whose indices may not be written yet.
         is_unsure = element.picks and self.is_padded and self.in_step
-        return f"select(active, {' + '.join(terms)}, 0)" if is_unsure else " + ".join(terms)
+        return f"select(active, {text}, 0)" if is_unsure else text
 
     def place(self, element: Element) -> str:
         index, buffer = self.index(element), element.buffer
@@ -215,7 +199,7 @@ class _Writer(Lines):
         self.stored.add(buffer)
         self.loaded.add(buffer)
         with self.first_lane():
-            if store.combine is ew.add and kind in _ATOMIC_SUMS:
+            if store.combine is ew.add and buffer.dtype.name in ATOMIC_SUMS:
                 return self.add(f"atomic_add_{kind}({place}, {self.name(value)})")
             with self.under("while True:"):
                 self.local.add(old := Var(Type(buffer.dtype)))
@@ -274,7 +258,17 @@ class _Writer(Lines):
                 self._reduce(totals[first : first + _SHARED_ARRAYS])
         for store in totals:
             finished = store._replace(value=self.totals.pop(id(store)))
-            (self.store if self.team.splits == 1 else self.atomically)(finished)
+            if part := self.team.parts.get(id(store)):
+                self._store_part(finished, part)
+            else:
+                self.store(finished)
+
+    def _store_part(self, finished: Store, part: Element) -> None:
+        with self.first_lane():
+            self.in_step = False
+            self._branch(f"if {self.extent(self.team.splits)} == 1:", [finished])
+            self._branch("else:", [Store(part, finished.value)])
+            self.in_step = True
 
     def _shared_loop(self, nest: Nest) -> None:
         (loops, body), team = teams.perfect(nest), self.team
@@ -303,7 +297,7 @@ class _Writer(Lines):
         gap, arrays = self.per_block if self.team.spread else 1, []
         for store in totals:
             total = self.totals[id(store)]
-            name = self._shared_array(_register(total.type.dtype))
+            name = self._shared_array(register(total.type.dtype))
             arrays.append((store, total, name))
             self.add(f"{name}[thread] = {self.name(total)}")
         self.barrier()

@@ -6,11 +6,11 @@ Each text follows a function's name, and takes what it writes, then the status, 
 from __future__ import annotations
 
 import textwrap
+from typing import NamedTuple
 
 from ad_compiler.codegen.kernels.scalars import type_name
 from ad_compiler.ir.types import DType
 
-BLOCK_THREADS = 256  # on a real GPU
 TILE = 32
 # `nonzero` cuts its mask into this many runs, each of which one thread counts and then lists.
 NONZERO_RUNS = 1024
@@ -131,16 +131,23 @@ _LIST = """
                 store_i64(y, found, i)
                 found += 1"""
 
-SCANS = (*_SCAN_STEPS, "delay")
+ROUTINES = (*_SCAN_STEPS, "delay", "searchsorted")
 
 
-def _for_each(parameters: str, jobs: str, body: str, threads: int, **fields: str) -> str:
-    """A kernel that gives each job to one thread."""
-    loop = f"""
-        first_job = i64(cuda.blockIdx.x) * {threads} + thread
-        for job in range(first_job, {jobs}, i64(cuda.gridDim.x) * {threads}):"""
-    opening = _OPENING + textwrap.indent(textwrap.dedent(loop), "    ")
-    return f"({parameters}):{opening}{body.format(**fields)}"
+class Jobs(NamedTuple):
+    """`body` runs for each `job` below `stop`. It writes only to the first of its `parameters`."""
+
+    parameters: str
+    stop: str
+    body: str
+
+    def kernel(self, threads: int) -> str:
+        """It gives each job to one thread."""
+        loop = f"""
+            first_job = i64(cuda.blockIdx.x) * {threads} + thread
+            for job in range(first_job, {self.stop}, i64(cuda.gridDim.x) * {threads}):"""
+        opening = _OPENING + textwrap.indent(textwrap.dedent(loop), "    ")
+        return f"({self.parameters.replace(',', ', status,', 1)}):{opening}{self.body}"
 
 
 def product(dtype: DType, threads: int) -> str:
@@ -163,39 +170,36 @@ def product(dtype: DType, threads: int) -> str:
 
 def masking(dtype: DType, threads: int) -> str:
     strides = ", ".join(f"{x}_{axis}" for x in "abc" for axis in ("step", "row", "column"))
-    parameters = f"c, status, a, b, count, m, n, k, {strides}"
-    return _for_each(parameters, "count * m * n", _MASK, threads, kind=type_name(dtype))
+    parameters = f"c, a, b, count, m, n, k, {strides}"
+    return Jobs(parameters, "count * m * n", _MASK.format(kind=type_name(dtype))).kernel(threads)
 
 
 def is_product(text: str) -> bool:
     return "accumulate" in text.partition("\n")[0]
 
 
-def scan(name: str, dtype: DType, threads: int) -> str:
-    """Along the middle axis of (outer, length, inner), in NumPy's order of rounding."""
-    kind, operands = type_name(dtype), "factors, x" if name == "recurrence" else "x"
+def routine(name: str, dtype: DType) -> Jobs:
+    """A scan runs along the middle axis of (outer, length, inner), in NumPy's order of rounding."""
+    kind = type_name(dtype)
+    if name == "searchsorted":
+        bisection = _BISECTION.format(probe=f"load_{kind}(table, low + half)")
+        body = _SEARCH.format(kind=kind, bisection=bisection)
+        return Jobs("y, table, x, n, keys, side", "keys", body)
     update = f"a = b if i == 0 else {_SCAN_STEPS.get(name)}; store_{kind}(y, at, a)"
     update = (_DELAY if name == "delay" else update).format(kind=kind)
-    parameters = f"y, status, {operands}, outer, length, inner"
-    return _for_each(parameters, "outer * inner", _SCAN, threads, kind=kind, update=update)
-
-
-def search(dtype: DType, threads: int) -> str:
-    kind = type_name(dtype)
-    bisection = _BISECTION.format(probe=f"load_{kind}(table, low + half)")
-    parameters = "y, status, table, x, n, keys, side"
-    return _for_each(parameters, "keys", _SEARCH, threads, kind=kind, bisection=bisection)
+    parameters = f"y, {'factors, ' * (name == 'recurrence')}x, outer, length, inner"
+    return Jobs(parameters, "outer * inner", _SCAN.format(kind=kind, update=update))
 
 
 def merge(dtype: DType, threads: int) -> str:
     kind = type_name(dtype)
     bisection = _BISECTION.format(probe=f"load_{kind}(x, {_NEIGHBOUR})")
-    parameters = "y, status, x, order, rows, n, width"
-    return _for_each(parameters, "rows * n", _MERGE, threads, kind=kind, bisection=bisection)
+    body = _MERGE.format(kind=kind, bisection=bisection)
+    return Jobs("y, x, order, rows, n, width", "rows * n", body).kernel(threads)
 
 
 def nonzero(threads: int) -> tuple[str, str]:
     return (
-        _for_each("counts, status, mask, n, length, runs", "runs", _COUNT, threads),
-        _for_each("y, status, counts, mask, n, length, runs", "runs", _LIST, threads),
+        Jobs("counts, mask, n, length, runs", "runs", _COUNT).kernel(threads),
+        Jobs("y, counts, mask, n, length, runs", "runs", _LIST).kernel(threads),
     )

@@ -10,8 +10,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ad_compiler.codegen.cuda import teams
+from ad_compiler.codegen.cuda import library, teams
 from ad_compiler.codegen.cuda.teams import Team
+from ad_compiler.codegen.cuda.tuning import (
+    DEEPEST_MAP,
+    LEAST_MAP_SHARE,
+    LONGEST_SEQUENTIAL_NEST,
+    MOST_REGION_ITEMS,
+    WARP,
+)
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
     Buffer,
@@ -20,17 +27,15 @@ from ad_compiler.codegen.kernels.nests import (
     Item,
     Nest,
     Step,
+    nests_in,
     parts,
     steps,
+    stores,
 )
 from ad_compiler.ir import sizes
+from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.sizes import Extent
-
-# One thread runs a nest of up to this many iterations, if that keeps a loop off the host.
-LONGEST_SEQUENTIAL_NEST = 256
-# Longer kernels take numba more than proportionally longer to compile.
-MOST_REGION_ITEMS = 48
 
 _SEQUENTIAL_STEPS = (
     ir.Assign,
@@ -47,6 +52,9 @@ _BOOKKEEPING_STEPS = (
     *(ir.Assign, ir.Borrow, ir.Declare, ir.Field, ir.Length, ir.LoadBlock, ir.LoadView),
     *(ir.Lookup, ir.NewSequence, ir.Point, ir.StoreBlock, ir.StoreView, ir.Take),
 )
+# What a thread of a map cannot run, because only the host can.
+_HOST_STEPS = (ir.Borrow, ir.Call, ir.Display, ir.Recur, ir.Recursion, ir.Report)
+ATOMIC_SUMS = ("float32", "float64", "int32", "int64")
 
 
 def walk(items: Sequence[Item]) -> Iterator[Item]:
@@ -102,6 +110,44 @@ def _needs_no_host(step: Step) -> bool:
     return isinstance(step, _SEQUENTIAL_STEPS) and not isinstance(step, ir.Constant)
 
 
+def _depth(item: Item) -> int:
+    """Of the loops in it."""
+    if isinstance(item, Step):
+        inner = (_depth(x) for block in item.blocks for x in block)
+        own = 3 + len(item.batch) if isinstance(item, ir.Product) else isinstance(item, ir.Loop)
+        return own + max(inner, default=0)
+    return max(len(loops) for _, loops in stores(item))
+
+
+def _suits_a_thread(step: Step) -> bool:
+    if isinstance(step, ir.RoutineCall):
+        return step.op.name in library.ROUTINES
+    return _needs_no_host(step) if isinstance(step, ir.Check) else not isinstance(step, _HOST_STEPS)
+
+
+def _is_mappable(loop: ir.ParallelLoop, arguments: set[Any]) -> bool:
+    """Whether each thread can run iterations by itself. `arguments` is the caller's memory."""
+    inside = list(steps(loop.body))
+    defined = {x for step in inside for x in step.results}
+    # The host keeps the blocks of the sequences around the loop. A kernel sees only their fields.
+    lookups = [x for x in inside if isinstance(x, ir.Lookup) and x.sequence not in defined]
+    records = {step.target for step in lookups}
+    handed = (x for step in inside if step not in lookups for x in step.arguments)
+    handles = (x for x in handed if isinstance(x, Buffer) and not x.is_temporary and not x.shape)
+    opened = (x.record for x in inside if isinstance(x, ir.LoadBlock | ir.LoadView))
+    changed = {x.target.buffer.memory for item in nests_in(loop.body) for x, _ in stores(item)}
+    changed.update(*(step.changes for step in inside))
+    return (
+        all(map(_suits_a_thread, inside))
+        and defined.issuperset(handles)
+        and records.isdisjoint(opened)
+        and all(buffer.dtype.name in ATOMIC_SUMS for buffer in loop.summed)
+        # The caller must not see what later iterations wrote before one failed.
+        and (Effect.MAY_FAIL not in ir.effects_of(loop.body) or changed.isdisjoint(arguments))
+        and _depth(loop) <= DEEPEST_MAP
+    )
+
+
 def _is_control(item: Item) -> bool:
     return isinstance(item, ir.If | ir.Loop)
 
@@ -112,7 +158,12 @@ class Placement:
         self.on_device: set[Var] = set()
         self._slots: dict[Var, Buffer] = {}
         every = list(steps(kernels.items))
-        self._sequential = {step for step in every if _is_control(step) and _is_sequential(step)}
+        self.sequential = {step for step in every if _is_control(step) and _is_sequential(step)}
+        self._arguments = {x.memory for x in kernels.inputs.values() if isinstance(x, Buffer)}
+        self.maps = set(self._maps(kernels.items, set()))
+        self.sequential -= {
+            step for step in every if any(x in self.maps and x is not step for x in steps([step]))
+        }
         self._definitions = Counter(result for step in every for result in step.results)
         shapes = [buffer.shape for buffer in temporaries(kernels.items)]
         self._mentions = Counter(parts([kernels.items, list(kernels.outputs), shapes]))
@@ -122,6 +173,22 @@ class Placement:
             for step in filter(self._runs_on_device, every):
                 results = (result for inner in steps([step]) for result in inner.results)
                 self.on_device.update(x for x in results if isinstance(x, Var))
+
+    def _maps(self, items: Sequence[Item], varying: set[Any]) -> Iterator[ir.ParallelLoop]:
+        """`varying` is what the enclosing kernel would define, if one thread ran it."""
+        for step in (item for item in items if isinstance(item, Step)):
+            is_alone = step in self.sequential
+            if isinstance(step, ir.ParallelLoop) and _is_mappable(step, self._arguments):
+                if isinstance(step.trips, int):
+                    is_wide = step.trips >= max(2, is_alone * LEAST_MAP_SHARE * self.threads)
+                else:
+                    is_wide = varying.isdisjoint(variables(step.trips))
+                yield from [step] * is_wide
+            inner = varying
+            if is_alone and not varying:
+                inner = {x for each in steps([step]) for x in each.results}
+            for block in step.blocks:
+                yield from self._maps(block, inner)
 
     def slot(self, var: Var) -> Buffer:
         """Where a scalar of the device waits between two kernels."""
@@ -148,7 +215,7 @@ class Placement:
             return self._needs_device([step.results, step.arguments])
         if isinstance(step, ir.Check):
             return _needs_no_host(step) and self._needs_device(step.flag)
-        return step in self._sequential and (
+        return step in self.sequential and (
             not isinstance(step, ir.If) or self._needs_device(step.flag)
         )
 
@@ -156,13 +223,13 @@ class Placement:
         if isinstance(item, Nest):
             is_short = teams.is_static(item) and teams.iterations(item) <= 2 * self.threads
             return is_short and teams.suits_lanes(item)
-        return not isinstance(item, Step) or self._runs_on_device(item)
+        return not isinstance(item, Step) or (self._runs_on_device(item) and item not in self.maps)
 
     def _may_join(self, region: list[Item], item: Item) -> bool:
         """The host must know all that it needs for a kernel before the kernel starts."""
         shapes = [buffer.shape for buffer in temporaries(item)]
         mixes = any(map(_is_control, [*region, item])) and any(
-            isinstance(x, Nest) and teams.iterations(x) > teams.WARP for x in [*region, item]
+            isinstance(x, Nest) and teams.iterations(x) > WARP for x in [*region, item]
         )
         return not (
             mixes

@@ -6,12 +6,14 @@ a float32.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from ad_compiler.codegen.kernels import scalars
-from ad_compiler.codegen.kernels.nests import Compute
+from ad_compiler.codegen.kernels.nests import Compute, Element
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import BOOL, FLOAT64
@@ -40,6 +42,7 @@ _ON_FLOATS = {
         f"copysign(rint((a - fmod(a, b)) / b - select({_WRAPS}, one, zero)), a / b))"
     ),
     "tanh_slope": "one / cosh(a) / cosh(a)",
+    "scaled": "select((absolute(b) == inf) & (absolute(a) < inf), zero, a * b)",
     "isnan": "a != a",
     "isinf": "absolute(a) == inf",
     "isfinite": "absolute(a) < inf",
@@ -47,19 +50,7 @@ _ON_FLOATS = {
 }
 _ON_BOOLEANS = {"add": "a | b", "multiply": "a & b", "maximum": "a | b", "minimum": "a & b"}
 _TEMPLATES = {"i": _ON_INTEGERS, "u": _ON_INTEGERS, "f": _ON_FLOATS, "b": _ON_BOOLEANS}
-_USERS_NAMES = {
-    "lu_factor": "the factorisation behind `solve`, `inv` and `det`",
-    "svdvals": "`svd`",
-}
 _UNSUPPORTED = ("ndtri", "polygamma")
-
-
-def refusal(name: str, origin: Origin | None) -> CompileError:
-    return CompileError(
-        f"{_USERS_NAMES.get(name, f'`{name}`')} has no CUDA kernel",
-        'Call it outside the compiled function, or compile that with device="cpu".',
-        origin,
-    )
 
 
 @functools.cache
@@ -72,6 +63,23 @@ def _respelled(op: ew.Elementwise, template: str) -> ew.Elementwise:
 class Lines(scalars.Lines):
     origin: Origin | None = None
 
+    @contextlib.contextmanager
+    def under(self, header: str) -> Iterator[None]:
+        with super().under(header):
+            length = len(self.text)
+            yield
+            if len(self.text) == length:
+                self.add("pass")
+
+    def index(self, element: Element) -> str:
+        terms = [self.extent(element.offset)]
+        for index, extent, stride in element.picks:
+            at = self.atom(index)
+            terms.append(
+                f"select({at} < 0, {at} + {self.extent(extent)}, {at}) * ({self.extent(stride)})"
+            )
+        return " + ".join(terms)
+
     def scalar(self, scalar: Any) -> str:
         if isinstance(scalar, Const) and scalar.type.dtype == FLOAT64:
             return f"f64{super().scalar(scalar)}"
@@ -80,7 +88,9 @@ class Lines(scalars.Lines):
     def _computed(self, compute: Compute) -> str:
         op, source = compute.op, compute.source
         if op.name in _UNSUPPORTED:
-            raise refusal(op.name, self.origin)
+            origin = compute.node.origin if compute.node else self.origin
+            remedy = 'Call it outside the compiled function, or compile that with device="cpu".'
+            raise CompileError(f"`{op.name}` has no CUDA kernel", remedy, origin)
         if template := _TEMPLATES[source.kind].get(op.name):
             return super()._computed(compute._replace(op=_respelled(op, template)))
         text = super()._computed(compute)

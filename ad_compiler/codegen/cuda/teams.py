@@ -6,10 +6,23 @@ Fusion only joins loops that were once apart, so a nest whose shape suits no tea
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ad_compiler.codegen.cuda.tuning import (
+    LONGEST_SERIAL_LOOP,
+    MOST_SPLIT_BLOCKS,
+    SECTOR_ELEMENTS,
+    TERMS_PER_LANE,
+    UNKNOWN_EXTENT,
+    WARP,
+)
 from ad_compiler.codegen.kernels.nests import (
+    COUNTERS,
+    INDICES,
+    Buffer,
+    Element,
     Item,
     Nest,
     Store,
@@ -22,23 +35,13 @@ from ad_compiler.codegen.kernels.nests import (
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
 
-# What an extent is taken to be when only the run knows it.
-UNKNOWN_EXTENT = 1024
-WARP = 32
-# One thread does this many iterations sooner than a team could agree on them.
-LONGEST_SERIAL_LOOP = 8
-# A lane takes this many terms of a reduction before further blocks are asked to help.
-TERMS_PER_LANE = 32
-MOST_SPLIT_BLOCKS = 1024
-# Neighbouring threads that read neighbouring floats fill a 32-byte sector of memory.
-SECTOR_ELEMENTS = 8
-
 
 class Team(NamedTuple):
     """One kernel. `lanes` threads run `body` for each iteration of `rows`, and share its nests.
 
     Lanes are neighbouring threads, unless the team is `spread` so that rows are. With `splits`,
-    that many teams share each row's one reduction.
+    that many teams share each row's one reduction. If that is more than one, they store to
+    `parts`, which go by the id of the store.
     """
 
     rows: Sequence[Nest]
@@ -46,10 +49,12 @@ class Team(NamedTuple):
     lanes: int = 1
     spread: bool = False
     splits: Extent = 1
+    parts: Mapping[int, Element] = types.MappingProxyType({})
+    is_needed: Extent = 1  # zero or one
 
     @property
     def jobs(self) -> Extent:
-        return span(self.rows) * self.splits
+        return span(self.rows) * self.splits * self.is_needed
 
 
 def span(loops: Sequence[Nest]) -> Extent:
@@ -109,7 +114,7 @@ def teams(nest: Nest, threads: int) -> Iterator[Team]:
         return
     if is_flat and len({tuple(ignored(store, loops)) for store in crossing}) <= 1:
         if len(every) == 1 or not any(map(is_scattered, every)):
-            yield _flat_team(loops, body, crossing, threads)
+            yield from _in_stages(_flat_team(loops, body, crossing, threads), threads)
             return
     elif not crossing and (team := _row_team(loops, body, threads)):
         yield team
@@ -158,6 +163,22 @@ def _flat_team(loops: list[Nest], body: list[Store], crossing: list[Store], thre
     room = sizes.floor_divide(MOST_SPLIT_BLOCKS * threads // lanes, span(rows))
     splits = 1 if wanted in (0, 1) else sizes.maximum(sizes.minimum(wanted, room), 1)
     return Team(rows, inner, lanes, spread, splits)
+
+
+def _in_stages(team: Team, threads: int) -> list[Team]:
+    """The teams that split a sum leave their parts to a second kernel, which adds them in order."""
+    if team.splits == 1:
+        return [team]
+    loops, body = perfect(team.body[0])  # type: ignore[arg-type]
+    position: Extent = 0
+    for loop in [*team.rows, adding := Nest(len(COUNTERS) - 1, team.splits, [])]:
+        position = position * loop.extent + INDICES[loop.depth]
+    parts = {}
+    for store in (x for x in body if x.combine and len(ignored(x, loops)) == len(loops)):
+        parts[id(store)] = Element(Buffer(store.target.buffer.dtype, (team.jobs,)), position)
+        adding.body.append(store._replace(value=parts[id(store)]))
+    lanes, is_needed = lanes_for(_estimate([adding]), threads), sizes.minimum(team.splits - 1, 1)
+    return [team._replace(parts=parts), Team(team.rows, [adding], lanes, is_needed=is_needed)]
 
 
 def _row_team(loops: list[Nest], body: list[Any], threads: int) -> Team | None:

@@ -166,11 +166,13 @@ def _routine(emitter: Emitter, node: Node) -> Array:
     op: Any = node.op
     operands = [emitter.dense(emitter.array(x)).address for x in node.operands]
     result = emitter.temporary(*node.result.type[:2])
-    extents = op.extents(*map(type_of, node.operands), **node.attrs)
+    types = list(map(type_of, node.operands))
+    extents = op.extents(*types, **node.attrs)
     # The caller sees its arrays after a failure, so no store to them may pass one.
     visible = emitter.aliases.reachable(emitter.aliases.outer) if op.effects else ()
     changes = result.reads.union(visible)
-    emitter.add(steps.RoutineCall(op, operands, [result.address], extents, changes=changes))
+    fields = op, operands, [result.address], extents, [*types, node.result.type], node.attrs
+    emitter.add(steps.RoutineCall(*fields, changes=changes))
     return result
 
 

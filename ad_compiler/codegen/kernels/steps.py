@@ -268,10 +268,18 @@ class RoutineCall(Step):
     operands: Sequence[Address]
     outputs: Sequence[Address]
     extents: Shape
+    types: Sequence[Type] = attribute()  # of the operands, and then the result
+    attrs: dict[str, Any] = attribute()
 
     @property
     def effects(self) -> Effect:
         return self.op.effects
+
+    @property
+    def message(self) -> Message:
+        """Of its failure."""
+        error, template = self.op.failure or (None, "")
+        return Message(error, template, (), self.origin)
 
 
 @step_class

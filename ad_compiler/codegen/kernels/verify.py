@@ -66,6 +66,8 @@ class _Printer:
                 return thing.name
             case tuple() | list():
                 return f"({', '.join(map(self.text, thing))})"
+            case dict():
+                return repr(thing)
         return str(thing) if isinstance(thing, int | None) else type(thing).__name__
 
     def lines(self, items: Sequence[Item]) -> Iterator[str]:
@@ -80,7 +82,7 @@ class _Printer:
                 yield from self.step(item)
 
     def step(self, step: Step) -> Iterator[str]:
-        hidden = {"origin", "changes", *step.result_fields, *step.block_fields}
+        hidden = {"origin", "changes", "types", *step.result_fields, *step.block_fields}
         names = [field.name for field in dataclasses.fields(step) if field.name not in hidden]
         results = ", ".join(map(self.text, step.results))
         fields = ", ".join(f"{name}={self.text(getattr(step, name))}" for name in names)

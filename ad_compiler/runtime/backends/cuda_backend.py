@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ad_compiler.codegen.cuda.driver import Lowered, cuda_source
-from ad_compiler.codegen.cuda.library import BLOCK_THREADS, is_product
+from ad_compiler.codegen.cuda.library import is_product
+from ad_compiler.codegen.cuda.tuning import BLOCK_THREADS
 from ad_compiler.codegen.kernels.lowering import lower
 from ad_compiler.frontend.guards.access_paths import Input
 from ad_compiler.ir.nodes import Block, Function
@@ -17,12 +18,15 @@ from ad_compiler.ir.types import DType
 from ad_compiler.runtime.backends import progress
 from ad_compiler.runtime.backends.aliasing import write_back
 from ad_compiler.runtime.backends.compile_lock import compiling
+from ad_compiler.runtime.backends.lowering_cache import remembered
 from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjoint_job, adjoints_of
-from ad_compiler.runtime.cuda import current_device, emulation
+from ad_compiler.runtime.cuda import emulation
 from ad_compiler.runtime.cuda.arrays import DeviceArray
 from ad_compiler.runtime.cuda.memory import Address
 from ad_compiler.runtime.cuda.run import Kernel, Recording, Run
+from ad_compiler.runtime.objects import context
 from ad_compiler.tracer.array import Concrete
+from ad_compiler.transforms.autodiff.saturation import is_open
 from ad_compiler.transforms.pipeline import Calls, optimised
 
 MOST_GRAPHS = 8
@@ -44,7 +48,7 @@ def lowered(
     body: Block, inputs: Sequence[Input], threads: int = BLOCK_THREADS
 ) -> tuple[Lowered, list[int]]:
     """The source, and the positions of the parameters that it takes. Parameters come first."""
-    flat = optimised(body, has_lanes=False)
+    flat = optimised(body, on_gpu=True)
     entries = dict(zip(flat.params, inputs, strict=False))
     # A float travels as an array, so that one graph serves all its values.
     arrays = {param for param in flat.params if param.type.dtype.kind == "f"}
@@ -55,30 +59,44 @@ def lowered(
     return result, [flat.params.index(param) for param in result.inputs]
 
 
+def _lowered_once(job: Job, threads: int) -> tuple[Lowered, list[int], Interface]:
+    def lower_job() -> tuple[Lowered, list[int], Interface]:
+        body = job.differentiated(Calls.NONE).body
+        progress.reach("optimising")
+        interface = Interface.of(body)
+        return *lowered(body, job.inputs, threads), interface
+
+    if job.debugs_nans:  # its messages have the variables' names
+        job = job.differentiated(Calls.NONE)
+    kinds = [(entry.is_array, entry.stable) for entry in job.inputs]
+    return remembered(job.body, ("cuda", threads, kinds, job.is_differentiated), lower_job)
+
+
 class CudaProgram:
     """Every call is inlined, so that the small work on both sides of it shares a launch."""
 
     has_machine_code = True
 
     def __init__(self, job: Job) -> None:
-        body, inputs = job.differentiated(Calls.NONE).body, job.inputs
-        self.interface, self.adjoints = Interface.of(body), adjoints_of(body)
+        self.adjoints: dict[int, Function] = {}
+        if not job.is_differentiated and is_open(job.body):  # the disk has no adjoint
+            job = job.differentiated(Calls.NONE)
+            self.adjoints = adjoints_of(job.body)
         self._adjoint_programs: dict[Function, CudaProgram] = {}
-        self.device = device = current_device()
-        progress.reach("optimising")
-        self.lowered, self.positions = lowered(body, inputs, device.threads)
+        self.device = device = context.gpu()
+        self.lowered, self.positions, self.interface = _lowered_once(job, device.threads)
         progress.reach("making kernels")
         self._graphs: dict[Any, _Graph] = {}
         self._arrived: list[Any] = []  # Parameters of which the host may have kept a view
         self._seen: dict[Any, bool] = {}  # whether a run with these sizes could have been a graph
-        with device.lock:
-            device.activate()
+        device.programs.add(self)
+        with device.active():
             self._entry, self.from_disk = self._loaded()
             self._constants = [self._given(x, x.dtype) for x in self.lowered.constants]
 
     @classmethod
     def lowered_source(cls, job: Job) -> str:
-        return lowered(job.differentiated(Calls.NONE).body, job.inputs)[0].source
+        return _lowered_once(job, BLOCK_THREADS)[0].source
 
     def write_call(self, site: CallSite) -> None:
         constant, results = site.constant, list(enumerate(self.interface.results))
@@ -104,17 +122,21 @@ class CudaProgram:
         device, lowered, compiles = self.device, self.lowered, self.device.compiles
         namespace: dict[str, Any] = emulation.WORDS | {"failures": len(device.messages) + 1}
         device.messages += lowered.messages
+        needed = []
         for number, (text, threads) in enumerate(lowered.kernels):
-            kernel = namespace[f"kernel{number}"] = Kernel(device, text, threads)
-            if not (device.blas and is_product(text)):
-                _ = kernel.function
+            namespace[f"kernel{number}"] = Kernel(device, text, threads)
+            is_spare = number in lowered.spare and not device.needs_proofs
+            needed += [text] * (not is_spare and not (device.blas and is_product(text)))
+        device.load(needed)
         exec(compile(lowered.driver, "<ad_compiler CUDA driver>", "exec"), namespace)
         return namespace["entry"], bool(lowered.kernels) and device.compiles == compiles
 
+    def forget_graphs(self) -> None:
+        self._graphs.clear()
+
     def hold(self, *parameters: Concrete) -> tuple[Address, ...]:
         """Move Parameters to the device, if they are not there."""
-        with self.device.lock:
-            self.device.activate()
+        with self.device.active():
             for parameter in parameters:
                 data: Any = parameter._data
                 if not (isinstance(data, DeviceArray) and data.device is self.device):
@@ -155,8 +177,7 @@ class CudaProgram:
             x if dtype is None else getattr(x, "shape", ())
             for x, dtype in zip(values, dtypes, strict=True)
         )
-        with device.lock:
-            device.activate()
+        with device.active():
             device.raise_if_failed()
             graph = self._graphs.get(sizes)
             if graph is None or graph.held != held:

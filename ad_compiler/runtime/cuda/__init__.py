@@ -12,13 +12,13 @@ import os
 from ad_compiler.runtime.cuda.device import Device, unavailable
 
 
-def current_device() -> Device:
-    """The simulator if numba's own switch asks for it, and otherwise the first visible GPU."""
-    return _opened(os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"))
+def current_device(index: int = 0) -> Device:
+    """The simulator if numba's own switch asks for it, and otherwise the GPU of that number."""
+    return _opened(os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"), index)
 
 
 @functools.cache
-def _opened(is_simulated: bool) -> Device:
+def _opened(is_simulated: bool, index: int) -> Device:
     if is_simulated:
         from ad_compiler.runtime.cuda.simulator import Simulator
 
@@ -28,4 +28,4 @@ def _opened(is_simulated: bool) -> Device:
         raise unavailable("numba-cuda is not installed", remedy)
     from ad_compiler.runtime.cuda.hardware import Hardware
 
-    return Hardware()
+    return Hardware(index)

@@ -13,7 +13,7 @@ import numpy as np
 from ad_compiler.frontend.state.protocols import Epoch
 from ad_compiler.ir.types import DType
 from ad_compiler.runtime.cuda.device import Array, Device, Era
-from ad_compiler.runtime.cuda.memory import Address
+from ad_compiler.runtime.cuda.memory import Address, Borrowed
 
 
 class DeviceArray:
@@ -35,6 +35,7 @@ class DeviceArray:
         self.era = device.era
         self.mirror: Array | None = None
         self.is_away, self.returns = True, False
+        self.is_lent = False  # another library has the block's address
         self.exporters: dict[int, weakref.finalize[Any, Any]] = {}
         self.merged: Array | None = None
 
@@ -43,6 +44,22 @@ class DeviceArray:
         """Storage for a Parameter, with `array` as its mirror."""
         own = cls(device, device.pool.empty(array.nbytes), array.shape, array.dtype)
         own.era, own.mirror, own.is_away, own.returns = Era(), array, False, True
+        return own
+
+    @classmethod
+    def borrowing(cls, device: Device, array: Any) -> DeviceArray:
+        """Storage that is the memory of another library's array."""
+        described = array.__cuda_array_interface__
+        shape, dtype = tuple(described["shape"]), np.dtype(described["typestr"])
+        (address, is_read_only), strides = described["data"], described.get("strides")
+        dense = [dtype.itemsize * math.prod(shape[k + 1 :]) for k in range(len(shape))]
+        pairs = zip(shape, strides or dense, dense, strict=True)
+        if is_read_only or described.get("mask") or any(n > 1 and a != b for n, a, b in pairs):
+            raise ValueError("a Tensor shares only a GPU array that is writable and C-contiguous")
+        own = cls(device, Borrowed.of(address, math.prod(shape) * dtype.itemsize), shape, dtype)
+        with device.active():
+            device.admit(address, described.get("stream"))
+        own.block.owner, own.is_lent = array, True
         return own
 
     @property
@@ -74,14 +91,14 @@ class DeviceArray:
                 self._merge(self.mirror, self.merged)
             elif self.is_away:
                 self._download(self.mirror)
-                self.merged = self.mirror.copy() if self.exporters else None
-                self._moved(bool(self.exporters))
+                self.merged = self.mirror.copy() if self.is_lent else None
+                self._moved(self.is_lent)
             return self.mirror
 
     def _download(self, target: Array) -> None:
-        self.device.activate()
-        self.device.download(target, self.block)
-        self.device.settle()
+        with self.device.active():
+            self.device.download(target, self.block)
+            self.device.settle()
         self.require_valid()
 
     def _merge(self, mirror: Array, merged: Array) -> None:
@@ -90,12 +107,13 @@ class DeviceArray:
         self._download(merged)
         if written.any():
             np.copyto(merged, mirror, where=written)
-            self.device.upload(self.block, merged)
+            with self.device.active():
+                self.device.upload(self.block, merged)
         mirror[...] = merged
         self._moved(True)
 
     def on_device(self) -> Address:
-        """The caller holds the device's lock."""
+        """The caller has made the device active."""
         if not self.is_away:
             # Nothing but a view may keep a reference to the mirror.
             self.device.upload(self.block, self.on_host().copy())
@@ -111,13 +129,13 @@ class DeviceArray:
 
     def exported_by(self, tensor: Any) -> dict[str, Any]:
         """Its `__cuda_array_interface__`. A consumer can keep only the Tensor alive."""
-        with self.device.lock:
-            self.device.activate()
+        with self.device.active():
             self.device.synchronize()
             self.device.settle()
             address = int(self.on_device()) if self.size else 0
             if not getattr(self.exporters.get(id(tensor)), "alive", False):
                 self.exporters[id(tensor)] = weakref.finalize(tensor, id, self.block)
+            self.is_lent = True
             if self.is_viewed():
                 self.on_host()
         # All work is on the legacy default stream, which the protocol calls 1.

@@ -7,8 +7,10 @@ and describes the failure in memory that the host can read without waiting.
 from __future__ import annotations
 
 import abc
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,17 +52,20 @@ class Device(abc.ABC):
     most_blocks: int  # in a grid
     blas: Any = None
     compiles = 0
+    needs_proofs = True  # see proofs.py
 
     def __init__(self, report: int, words: Array) -> None:
         """Kernels see the host's `words` at the address `report`."""
         self.lock, self.era, self.pool = threading.RLock(), Era(), Pool(self._allocate_or_raise)
         self.report, self._words = report, words
         self.messages: list[Message] = []  # of every program; a report counts them from 1
-        self.status = self.pool.empty(8)
-        self._clear_status()
+        self.programs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.verdicts: dict[Any, bool] = {}
+        self.status = self.pool.empty(16)
+        self.clear_status()
 
-    def _clear_status(self) -> None:
-        self.upload(self.status, np.zeros(1, np.int64))
+    def clear_status(self) -> None:
+        self.upload(self.status, np.zeros(2, np.int64))
         self._words[0] = 0
 
     def _allocate_or_raise(self, nbytes: int) -> int:
@@ -81,7 +86,7 @@ class Device(abc.ABC):
             kind.dtype.type(word.view(np.float64) if kind.dtype.kind == "f" else word)
             for word, kind in zip(self._words[1:], message.types, strict=False)
         ]
-        self._clear_status()
+        self.clear_status()
         failed, self.era = self.era, Era()
         failed.error = error_of(message, values)
         raise failed.error
@@ -91,8 +96,27 @@ class Device(abc.ABC):
         self.raise_if_failed()
         self.era = Era()
 
-    def activate(self) -> None:  # noqa: B027
-        """Make the device the calling thread's."""
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """The device is the calling thread's, and only for so long."""
+        with self.lock:
+            yield
+
+    def release_idle(self) -> None:
+        """The temporaries of graphs go too. A later call records its graph again."""
+        with self.active():
+            self.synchronize()
+            for program in self.programs:
+                program.forget_graphs()
+            self.pool.drain(self.release)
+
+    def load(self, texts: Sequence[str]) -> None:
+        """Have these kernels ready."""
+        for text in texts:
+            self.function(text)
+
+    def admit(self, address: int, stream: int | None) -> None:  # noqa: B027
+        """Check that another library's memory is here, and wait for its work on that stream."""
 
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> int | None: ...

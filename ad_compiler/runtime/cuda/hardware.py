@@ -12,19 +12,21 @@ import importlib.util
 import os
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
 from ad_compiler.codegen.cuda.driver import REPORT_WORDS
-from ad_compiler.codegen.cuda.library import BLOCK_THREADS
+from ad_compiler.codegen.cuda.tuning import BLOCK_THREADS
 from ad_compiler.runtime.cuda import ptx
 from ad_compiler.runtime.cuda.device import Array, Command, Device, unavailable
 
 # With more blocks than this for each multiprocessor, threads take several rows instead.
 _BLOCKS_PER_PROCESSOR = 16
+# What CUDA 13 supports.
+_OLDEST_CAPABILITY, _OLDEST_DRIVER = (7, 5), 13000
 
 
 def _checked(outcome: tuple[Any, ...]) -> Any:
@@ -35,13 +37,25 @@ def _checked(outcome: tuple[Any, ...]) -> Any:
     return outcome[1] if len(outcome) > 1 else None
 
 
-def _first_gpu() -> Any:
+def _gpu(index: int) -> Any:
     try:
         _checked(driver.cuInit(0))
-        return _checked(driver.cuDeviceGet(0))
+        count = _checked(driver.cuDeviceGetCount())
     except (OSError, RuntimeError) as error:
         cause = f"no NVIDIA GPU was found ({str(error).splitlines()[0]})"
         raise unavailable(cause, "Check that `nvidia-smi` lists one") from None
+    if index >= count:
+        raise unavailable(f"there is no GPU {index}", f"Choose a device_id below {count}")
+    return _checked(driver.cuDeviceGet(index))
+
+
+def _require_recent(capability: tuple[int, int], version: int) -> None:
+    if capability < _OLDEST_CAPABILITY:
+        cause = "the GPU has compute capability {}.{}".format(*capability)
+        raise unavailable(cause, "Use one of {}.{} or more".format(*_OLDEST_CAPABILITY))
+    if version < _OLDEST_DRIVER:
+        cause = f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}"
+        raise unavailable(cause, f"Install one for CUDA {_OLDEST_DRIVER // 1000}")
 
 
 class _Graph:
@@ -53,10 +67,8 @@ class _Graph:
 class Hardware(Device):
     threads = BLOCK_THREADS
 
-    def __init__(self) -> None:
-        gpu, self._process = _first_gpu(), os.getpid()
-        self._context = _checked(driver.cuDevicePrimaryCtxRetain(gpu))
-        self.activate()
+    def __init__(self, index: int) -> None:
+        gpu, self._index, self._process = _gpu(index), index, os.getpid()
         major, minor, processors = (
             _checked(
                 driver.cuDeviceGetAttribute(
@@ -70,10 +82,17 @@ class Hardware(Device):
             )
         )
         self._target = (major, minor), _checked(driver.cuDriverGetVersion())
+        _require_recent(*self._target)
         self.description = f"available, of compute capability {major}.{minor}"
         self.most_blocks = processors * _BLOCKS_PER_PROCESSOR
         self._functions: dict[str, Any] = {}
-        self.stream = driver.CUstream(0)
+        # By name, since an environment variable can give stream 0 another meaning.
+        self.stream = driver.CUstream(driver.CU_STREAM_LEGACY)
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(gpu))
+        with self._in_context():
+            self._open()
+
+    def _open(self) -> None:
         apart = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
         self._capturing = _checked(driver.cuStreamCreate(apart))
         words = _checked(driver.cuMemHostAlloc(8 * REPORT_WORDS, driver.CU_MEMHOSTALLOC_DEVICEMAP))
@@ -87,10 +106,28 @@ class Hardware(Device):
             with contextlib.suppress(OSError, RuntimeError):  # the binding, but no library
                 self.blas = Blas(self)
 
-    def activate(self) -> None:
+    @contextlib.contextmanager
+    def _in_context(self) -> Iterator[None]:
         if os.getpid() != self._process:
             raise RuntimeError("CUDA does not survive fork: start the process with 'spawn'")
-        _checked(driver.cuCtxSetCurrent(self._context))
+        _checked(driver.cuCtxPushCurrent(self._context))
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with self.lock, self._in_context():
+            yield
+
+    def admit(self, address: int, stream: int | None) -> None:
+        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        home = _checked(driver.cuPointerGetAttribute(ordinal, address)) if address else self._index
+        if home != self._index:
+            raise ValueError(f"this array is on GPU {home}, but device_id is {self._index}")
+        if stream is not None:
+            _checked(driver.cuStreamSynchronize(driver.CUstream(stream)))
 
     def allocate(self, nbytes: int) -> int | None:
         outcome = driver.cuMemAlloc(nbytes)
@@ -111,10 +148,10 @@ class Hardware(Device):
                 self.synchronize()
 
     def download(self, target: Array, source: int) -> None:
-        if not target.size:
-            return self.synchronize()
-        address = target.__array_interface__["data"][0]
-        _checked(driver.cuMemcpyDtoH(address, int(source), target.nbytes))
+        if target.size:
+            address = target.__array_interface__["data"][0]
+            _checked(driver.cuMemcpyDtoHAsync(address, int(source), target.nbytes, self.stream))
+        self.synchronize()
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         _checked(driver.cuMemcpyDtoDAsync(int(target), int(source), max(nbytes, 1), self.stream))
@@ -122,13 +159,17 @@ class Hardware(Device):
     def synchronize(self) -> None:
         _checked(driver.cuStreamSynchronize(self.stream))
 
-    def function(self, text: str) -> Any:
-        if text not in self._functions:
-            image, from_disk = ptx.cached(text, *self._target)
-            self.compiles += not from_disk
+    def load(self, texts: Sequence[str]) -> None:
+        missing = [text for text in dict.fromkeys(texts) if text not in self._functions]
+        images, compiles = ptx.cached(missing, *self._target)
+        self.compiles += compiles
+        for text, image in zip(missing, images, strict=True):
             module = _checked(driver.cuModuleLoadData(image + b"\0"))
             (name,) = re.findall(rb"\.entry\s+([\w$]+)", image)
             self._functions[text] = _checked(driver.cuModuleGetFunction(module, name))
+
+    def function(self, text: str) -> Any:
+        self.load([text])
         return self._functions[text]
 
     def launch(self, function: Any, blocks: int, threads: int, arguments: Sequence[int]) -> None:

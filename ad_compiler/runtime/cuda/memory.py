@@ -20,12 +20,31 @@ class Address(int):
         address.root, address.owner = self.root, self
         return address
 
+    @property
+    def block(self) -> Block:
+        return self if isinstance(self, Block) else self.owner.block
+
 
 class Block(Address):
     """Its `owner` is the queue of free blocks of its size."""
 
+    nbytes: int
+
     def __del__(self) -> None:
         self.owner.append(self.root)
+
+
+class Borrowed(Block):
+    """Its `owner` is another library's array."""
+
+    @classmethod
+    def of(cls, start: int, nbytes: int) -> Borrowed:
+        block = cls(start)
+        block.root, block.nbytes = start, nbytes
+        return block
+
+    def __del__(self) -> None:
+        """The owner frees it."""
 
 
 class Pool:
@@ -48,7 +67,7 @@ class Pool:
             start = self._allocate(size)
             self._slack -= size
         block = Block(start)
-        block.root, block.owner = int(start), free
+        block.root, block.owner, block.nbytes = int(start), free, nbytes
         return block
 
     def drain(self, release: Callable[[int], None]) -> None:

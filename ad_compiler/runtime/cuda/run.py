@@ -12,13 +12,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad_compiler.codegen.cuda.library import TILE
+from ad_compiler.codegen.cuda.maps import EARLIEST
+from ad_compiler.codegen.cuda.tuning import GUESSED_ROOM, MAP_SCRATCH, ROOM_GROWTH
+from ad_compiler.primitives.core import PRIMITIVES
 from ad_compiler.runtime import reports
-from ad_compiler.runtime.cuda import memory
+from ad_compiler.runtime.cuda import memory, proofs
 from ad_compiler.runtime.cuda.device import Array, Command, Device, error_of
 from ad_compiler.runtime.cuda.memory import Address, Block, Pool
 
 # A graph reuses none of its temporaries before it has this many bytes of them.
 GRAPH_SLACK = 1 << 28
+# A map proves itself on so many of its iterations.
+PROOF_ITERATIONS = 4
 
 Matrix = tuple[Address, int, int]  # its first element, and its two strides
 
@@ -74,6 +79,79 @@ class Run:
         return [
             value if kind.shape else np.array(value).astype(kind.dtype)[()] for value, kind in pairs
         ]
+
+    def on_host(self, name: str, attrs: Any, failure: int | None, arrays: Sequence[Any]) -> None:
+        """A routine that has no kernel. `arrays` describe its operands, and then its result."""
+        *operands, (result, dtype, _) = arrays
+        values, evaluate = [self.read(*x) for x in operands], PRIMITIVES[name].evaluate
+        assert evaluate is not None
+        try:
+            with np.errstate(all="ignore"):
+                value = evaluate(*values, **attrs)
+        except np.linalg.LinAlgError:
+            if failure is None:
+                raise
+            raise error_of(self.device.messages[failure - 1], []) from None
+        self.device.upload(result, np.asarray(value, dtype, order="C"))
+
+    def choose(
+        self,
+        kernel: Kernel,
+        at_once: Callable[[int], None],
+        in_turn: Callable[[int], None],
+        count: int,
+        is_wide: bool,
+        changed: Sequence[tuple[Address, str]],
+    ) -> None:
+        """Run a parallel map, which changes the given arrays."""
+
+        def agrees() -> bool:
+            state, few = (self.queued, self.has_waited), min(count, PROOF_ITERATIONS)
+            verdict = proofs.agree(self.device, lambda: in_turn(few), lambda: at_once(few), changed)
+            self.queued, self.has_waited = state
+            return verdict
+
+        if count > 0:
+            is_used = count > 1 and is_wide and proofs.holds(self.device, kernel.text, agrees)
+            (at_once if is_used else in_turn)(count)
+
+    def map_threads(self, count: int, room: int, is_exact: bool) -> int:
+        room += 0 if is_exact else GUESSED_ROOM
+        most = min(self.device.most_blocks * self.device.threads, MAP_SCRATCH // max(room, 1))
+        return max(min(count, most), 1)
+
+    def map(
+        self,
+        kernel: Kernel,
+        reporter: Kernel | None,
+        count: int,
+        threads: int,
+        room: int,
+        is_exact: bool,
+        written: Sequence[Address],
+        others: Sequence[Any],
+    ) -> None:
+        """Where data decides the room that a thread needs, a guess is tried, and then a larger."""
+        room += 0 if is_exact else GUESSED_ROOM
+        blocks = [] if is_exact else list({x.root: x.block for x in written}.values())
+        copies = [self.empty(block.nbytes) for block in blocks]
+        for block, copy in zip(blocks, copies, strict=True):
+            self.copy(copy, block, block.nbytes)
+        while True:
+            width = max(min(threads, MAP_SCRATCH // max(room, 1)), 1)
+            shape = (scratch := self.empty(width * room)), room, width, count
+            words = [*map(int, (self.status, *written, *others, *shape))]
+            arguments = kernel.function, -(-threads // kernel.threads), kernel.threads, words
+            changed = [*written, scratch, *[self.status] * bool(reporter)]
+            self.queue(self.device.launch, arguments, changed, [self.status, *others])
+            if is_exact or self.read(self.status, np.int64, 2)[EARLIEST] <= count:
+                break
+            self.device.clear_status()
+            for block, copy in zip(blocks, copies, strict=True):
+                self.copy(block, copy, block.nbytes)
+            room *= ROOM_GROWTH
+        if reporter:
+            self.launch(reporter, 1, [self.status], [self.report, *shape])
 
     def product(
         self,

@@ -29,9 +29,11 @@ class Simulator(Device):
     description = "numba's simulator, because NUMBA_ENABLE_CUDASIM is set"
     # A simulated thread is a real one, so there are few.
     threads, most_blocks = 4, 2
+    needs_proofs = False  # the tests have run every path on it
 
     def __init__(self) -> None:
         self._blocks: dict[int, Array] = {}
+        self._functions: dict[str, Any] = {}
         self._numbers, self._atomic = itertools.count(1), threading.Lock()
         self._words_of_kernels = emulation.WORDS | {"np": np, "cuda": cuda, "turns": self._atomic}
         for dtype in DTYPES:
@@ -98,7 +100,12 @@ class Simulator(Device):
         """Work is done as it is queued."""
 
     def function(self, text: str) -> Any:
-        self.compiles += 1
+        if text not in self._functions:
+            self.compiles += 1
+            self._functions[text] = self._function(text)
+        return self._functions[text]
+
+    def _function(self, text: str) -> Any:
         header, body = text.split("\n", 1)
         # Unless they take turns, two simulated threads can each allocate a shared array.
         body = re.sub(r"\w+ = cuda\.shared\.array", r"with turns: \g<0>", body)

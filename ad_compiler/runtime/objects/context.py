@@ -8,6 +8,7 @@ from typing import Any
 from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.frontend.state.protocols import Epoch
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.runtime import native
 
 GRAPH_MODE = 0
 PYNATIVE_MODE = 1
@@ -34,17 +35,26 @@ TUNING_OPTIONS = frozenset(
 
 _TARGETS = ["CPU", "GPU", "Ascend"]
 
-settings: dict[str, Any] = {"mode": PYNATIVE_MODE, "device_target": "CPU"}
+settings: dict[str, Any] = {"mode": PYNATIVE_MODE, "device_target": "CPU", "device_id": 0}
+_opened: set[Any] = set()
 
 
 def set_context(
-    *, mode: int | None = None, device_target: str | None = None, **tuning: Any
+    *,
+    mode: int | None = None,
+    device_target: str | None = None,
+    device_id: int | None = None,
+    **tuning: Any,
 ) -> None:
     """`GRAPH_MODE` compiles every call of a Cell; `PYNATIVE_MODE` only what `compile` marks."""
     if unknown := sorted(tuning.keys() - TUNING_OPTIONS):
         raise ValueError(f"set_context does not support {', '.join(unknown)}")
     if mode not in (None, GRAPH_MODE, PYNATIVE_MODE):
         raise ValueError(f"mode must be GRAPH_MODE or PYNATIVE_MODE, not {mode!r}")
+    if device_id is not None:
+        if not isinstance(device_id, int) or device_id < 0:
+            raise ValueError(f"device_id is the number of a GPU, not {device_id!r}")
+        settings["device_id"] = device_id
     if device_target is not None:
         if device_target not in _TARGETS:
             raise ValueError(f"device_target is one of {_TARGETS}, not {device_target!r}")
@@ -67,13 +77,26 @@ def chosen_device(requested: str | None = None) -> str:
     return "cuda" if name == "gpu" else name
 
 
+def gpu() -> Any:
+    """The device that `device_id` names, opened at its first use."""
+    from ad_compiler.runtime.cuda import current_device
+
+    _opened.add(device := current_device(settings["device_id"]))
+    return device
+
+
+def empty_cache() -> None:
+    """Gives back the memory that is kept for reuse: the calling thread's, and that on each GPU."""
+    native.thread_context().trim()
+    for device in _opened:
+        device.release_idle()
+
+
 def require_device(requested: str | None) -> str:
     """The chosen device, unless code cannot run on it."""
     device = chosen_device(requested)
     if device == "cuda":
-        from ad_compiler.runtime.cuda import current_device
-
-        current_device()
+        gpu()
     elif device != "cpu":
         raise CompileError(
             f"the device {device!r} is not available: code is compiled for 'cpu' or 'cuda'",

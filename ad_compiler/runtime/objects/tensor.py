@@ -10,6 +10,7 @@ import numpy as np
 
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.library import indexing
+from ad_compiler.runtime.objects import context
 from ad_compiler.runtime.objects.names import Names
 from ad_compiler.tracer.array import MEMBERS, Concrete
 from ad_compiler.tracer.staging import checked_dtype
@@ -33,6 +34,14 @@ def _stored(data: Any, dtype: Any) -> np.ndarray[Any, Any]:
             is_python = not isinstance(data, np.ndarray | np.generic)
             dtype = np.float32 if is_python and array.dtype == np.float64 else array.dtype
         return array.astype(checked_dtype(dtype), copy=False)
+
+
+def _borrowed(array: Any, dtype: Any) -> Any:
+    """The memory of another library's GPU array, or a copy of it in another dtype."""
+    from ad_compiler.runtime.cuda.arrays import DeviceArray
+
+    data = DeviceArray.borrowing(context.gpu(), array)
+    return data if checked_dtype(data.dtype) == dtype or dtype is None else _stored(data, dtype)
 
 
 def _initialized(init: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
@@ -72,7 +81,7 @@ class _NoData:
 
 
 class Tensor(Concrete):
-    """An n-dimensional array. It copies an ndarray, and shares the memory of another Tensor."""
+    """An n-dimensional array. It copies an ndarray, and shares a Tensor or an array on the GPU."""
 
     __slots__ = ("__weakref__",)
 
@@ -87,6 +96,10 @@ class Tensor(Concrete):
             raise ValueError("give a Tensor either `input_data`, or `shape` and `init`")
         elif isinstance(input_data, Concrete) and (dtype is None or dtype == input_data.dtype):
             self._data = input_data._data
+        elif not isinstance(input_data, Concrete) and hasattr(
+            input_data, "__cuda_array_interface__"
+        ):
+            self._data = _borrowed(input_data, dtype)
         else:
             self._data = _stored(input_data, dtype)
 

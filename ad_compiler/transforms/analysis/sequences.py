@@ -6,7 +6,16 @@ from collections import defaultdict
 from typing import Any
 
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Block, Node, Var, mentioned, type_of
+from ad_compiler.ir.nodes import (
+    Block,
+    Node,
+    Var,
+    as_extent,
+    is_counted,
+    mentioned,
+    progress,
+    type_of,
+)
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Role, role_of
@@ -61,6 +70,20 @@ class Sequences:
     def path(self, sequence: Var, node: Node) -> tuple[Node, ...]:
         """From a node of the sequence's own block inwards to `node`."""
         return (*self.around[node][len(self.around[sequence]) :], node)
+
+    def reader(self, loop: Node, tape: Var) -> Node | None:
+        """The loop whose iterations take the same records as those of `loop` gave."""
+        gets = self.of_kind(memory.get, tape)
+        is_own = tape in self.homes and loop in self.homes[tape].nodes and not self.handovers(tape)
+        if not (gets and is_own and len(self.accesses[tape]) == len(gets) + 1):
+            return None
+        reader = self.path(tape, gets[0])[0]
+        if not is_counted(reader) or loop.attrs["reverse"] or reader is loop:
+            return None
+        number = progress(loop.attrs, reader.regions[0].params[0])[1]
+        is_alike = all(reader.attrs[key] == loop.attrs[key] for key in ("start", "stop", "step"))
+        are_own = (reader in self.around[x] and as_extent(x.operands[1]) == number for x in gets)
+        return reader if is_alike and all(are_own) else None
 
     def field_type(self, sequence: Var, field: int) -> Type | None:
         """The type that a field has in every record, if the sequence's own block can name it."""

@@ -41,11 +41,10 @@ from ad_compiler.transforms.optimise.stages import Iteration, assign_stages, mak
 from ad_compiler.transforms.tuning import (
     DEEP,
     FEWEST_TRIPS,
-    MOST_ROWS,
     SHORTEST_SIDE,
     SMALLEST_MATRIX,
-    STACK_ROOM,
     THICK,
+    Target,
 )
 
 
@@ -190,12 +189,13 @@ class _Plan:
     def within(self, stage: int, vertices: Iterable[Any]) -> list[Any]:
         return [vertex for vertex in vertices if self.stages.get(vertex) == stage]
 
-    def most_rows(self) -> Extent:
+    def most_rows(self, target: Target) -> Extent:
         results = (result for node in self.merges for result in node.results)
         width = sum(sizes.product(var.type.shape) for var in (*self.kept, *results))
-        room = STACK_ROOM + sum(sizes.product(x.matrix.type.shape) for x in self.merges.values())
+        matrices = (sizes.product(x.matrix.type.shape) for x in self.merges.values())
+        room = target.stack_room + sum(matrices)
         rows = sizes.floor_divide(room, sizes.maximum(width, 1))
-        return sizes.minimum(sizes.maximum(rows, 1), MOST_ROWS)
+        return sizes.minimum(sizes.maximum(rows, 1), target.most_rows)
 
 
 def _plan(node: Node, aliases: Aliases) -> _Plan | None:
@@ -330,9 +330,9 @@ def _as_rows(stack: Term) -> Term:
 
 
 class _Batching(Rewriter):
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, target: Target) -> None:
         super().__init__()
-        self.aliases = Aliases(body)
+        self.aliases, self.target = Aliases(body), target
 
     def _rounded_up(self, a: Extent, b: Extent) -> Extent:
         """In a variable, since every extent of a batch mentions it."""
@@ -346,7 +346,7 @@ class _Batching(Rewriter):
             return
         attrs, initial = self.attrs(node), self.operands(node.operands)
         trips = sizes.maximum(sizes.trip_count(attrs["start"], attrs["stop"], attrs["step"]), 0)
-        batches = self._rounded_up(trips, substitute(plan.most_rows(), self.mapping))
+        batches = self._rounded_up(trips, substitute(plan.most_rows(self.target), self.mapping))
         if batches == 1:
             self.bind(node.results, _Batch(self, plan, attrs, 0, trips).emit(initial))
             return
@@ -361,5 +361,5 @@ class _Batching(Rewriter):
         self.builder.add(LOOP, initial, attrs, twins(node.results, self.mapping), [block])
 
 
-def batch_products(body: Block) -> Block:
-    return _Batching(body).region(body)
+def batch_products(body: Block, target: Target) -> Block:
+    return _Batching(body, target).region(body)

@@ -19,10 +19,8 @@ from ad_compiler.ir.nodes import (
     Block,
     Node,
     Var,
-    as_extent,
     is_counted,
     mentioned,
-    progress,
     uses,
 )
 from ad_compiler.ir.sizes import Extent
@@ -52,7 +50,6 @@ class _Vectoriser:
         self.visible = self.aliases.reachable(self.aliases.outer)
         self.blocks = {node: block for block in body.blocks() for node in block.nodes}
         self.extents = set(mentioned([param.type.shape for param in body.params]))
-        self.extents = set(mentioned([param.type.shape for param in body.params]))
 
     def _has_chain(self, loop: Node) -> bool:
         inner = (node for node in loop.regions[0].walk() if node.op is LOOP)
@@ -62,24 +59,6 @@ class _Vectoriser:
         (body,), outer = loop.regions, uses(loop)
         appended = (node.operands[0] for node in body.nodes if node.op is memory.append)
         return [x for x in appended if x in outer]  # type: ignore[misc]
-
-    def _reader(self, loop: Node, tape: Var) -> Node:
-        """The loop whose iterations take the same records as those of `loop` gave."""
-        sequences = self.sequences
-        gets = sequences.of_kind(memory.get, tape)
-        require(gets and tape in sequences.homes and not sequences.handovers(tape))
-        require(
-            len(sequences.accesses[tape]) == len(gets) + 1
-            and sequences.homes[tape] is self.blocks[loop]
-        )
-        reader = sequences.path(tape, gets[0])[0]
-        require(is_counted(reader) and not loop.attrs["reverse"] and reader is not loop)
-        require(all(reader.attrs[key] == loop.attrs[key] for key in ("start", "stop", "step")))
-        number = progress(loop.attrs, reader.regions[0].params[0])[1]
-        require(
-            all(reader in sequences.around[x] and as_extent(x.operands[1]) == number for x in gets)
-        )
-        return reader
 
     def _is_map(self, loop: Node, tapes: Sequence[Var]) -> bool:
         effects = {effects_of(node) for node in loop.walk()} - {Effect.NONE}
@@ -131,7 +110,9 @@ class _Vectoriser:
         try:
             require(has_chain or _may_gain(loop, self.extents))
             tapes = self._tapes(loop)
-            loops = [loop, *{self._reader(loop, tape): None for tape in tapes}]
+            readers = [self.sequences.reader(loop, tape) for tape in tapes]
+            require(all(readers))
+            loops = [loop, *dict.fromkeys(filter(None, readers))]
             require(all(self._is_map(each, tapes) for each in loops))
             varying = Uniformity(loops, self.aliases, tapes)
             require(has_chain or _gains(loops, varying))
