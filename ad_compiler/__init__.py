@@ -5,10 +5,11 @@ from ad_compiler.interop import as_numba, as_torch
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ops.higher_order import constexpr, mutable
 from ad_compiler.runtime.api.checking import check_grad
+from ad_compiler.runtime.api.externals import external
 from ad_compiler.runtime.api.gradients import get_grad, grad, value_and_grad
 from ad_compiler.runtime.api.jvp_vjp import jvp, vjp
 from ad_compiler.runtime.api.profiling import profile
-from ad_compiler.runtime.api.rules import checkpointed, custom_vjp, recompute
+from ad_compiler.runtime.api.rules import checkpointed, custom_jvp, custom_vjp, recompute
 from ad_compiler.runtime.api.source import source
 from ad_compiler.runtime.api.vmap_jacobians import hessian, jacfwd, jacrev, vmap
 from ad_compiler.runtime.jit.compiled import cache_info, compile, jit
@@ -59,9 +60,11 @@ __all__ = [
     "communication",
     "compile",
     "constexpr",
+    "custom_jvp",
     "custom_vjp",
     "dtype_to_nptype",
     "empty_cache",
+    "external",
     "float16",
     "float32",
     "float64",

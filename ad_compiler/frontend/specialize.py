@@ -20,7 +20,7 @@ from ad_compiler.frontend.outputs.stamping import needs_more_stamps
 from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider
 from ad_compiler.frontend.state.failures import screened
-from ad_compiler.frontend.state.limits import MOST_ATTEMPTS, TooLarge
+from ad_compiler.frontend.state.limits import MOST_ATTEMPTS, MOST_DEFERRED, TooLarge
 from ad_compiler.frontend.syntax.interpreter import Interpreter
 from ad_compiler.ir import sizes
 from ad_compiler.ir.facts import Respecialize
@@ -47,6 +47,7 @@ class Program:
     is_careful: bool
     reports: dict[int, Results]
     unreported: tuple[type[BaseException], ...]
+    notices: tuple[tuple[str, Origin | None], ...]  # warnings, each with its line
 
 
 @contextlib.contextmanager
@@ -69,6 +70,7 @@ def specialize(
     """The guards call the arguments `a0`, `a1`, ... and the keyword arguments `kwargs`."""
     assumed = Assumptions(careful=careful, is_rerun=careful)
     first_error: BaseException | None = None
+    refusal: BaseException | None = None  # the first that was put off
     error_state = CallersState()
     for _ in range(MOST_ATTEMPTS):
         machine = Interpreter(history, assumed)
@@ -83,7 +85,9 @@ def specialize(
         except Respecialize as finding:
             _learn(finding, machine.inputs, assumed)
         except TooLarge as limit:
-            raise first_error or CompileError(limit.cause, limit.remedy, _origin(machine)) from None
+            raise (
+                refusal or first_error or CompileError(limit.cause, limit.remedy, _origin(machine))
+            ) from None
         except AssertionError:  # a fault of the compiler
             raise
         except Exception as raised:
@@ -100,13 +104,25 @@ def specialize(
                     None,
                     assumed.about_inputs(lookups=assumed.lookups | error.keyed),
                 )
+            elif line := _deferrable(error, assumed):
+                refusal, first_error = refusal or _located(error, machine), None
+                assumed.deferred.add(line)
+                assumed = assumed.about_inputs(lookups=assumed.lookups)
             else:
-                raise _located(error, machine).with_traceback(None) from None
+                raise (refusal or _located(error, machine)).with_traceback(None) from None
     raise CompileError(
         f"the program was not compiled within {MOST_ATTEMPTS} attempts",
         "Use arrays in place of lists that are changed, or compile parts of it separately.",
         _origin(machine),
     )
+
+
+def _deferrable(error: Exception, assumed: Assumptions) -> Origin | None:
+    """The line of a refusal that may wait until the data takes its branch."""
+    if not (isinstance(error, CompileError) and error.is_conditional and error.origin):
+        return None
+    is_new = error.origin.frame not in assumed.deferred and len(assumed.deferred) < MOST_DEFERRED
+    return error.origin.frame if is_new else None
 
 
 def _located(error: Exception, machine: Interpreter) -> BaseException:
@@ -172,7 +188,7 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
     settle_reshapes(body, inputs)
     for size, relation in machine.facts.conditions:
         inputs.require(f"{inputs.spell(size)} {relation} 0")
-    unwinding = builder.reports_in(body), tuple(builder.unreported)
+    unwinding = builder.reports_in(body), tuple(builder.unreported), tuple(machine.notices)
     return Program(body, inputs, results, failure, builder.is_exposed, assumed.careful, *unwinding)
 
 

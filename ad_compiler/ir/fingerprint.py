@@ -13,7 +13,7 @@ from ad_compiler.ir.nodes import Block, Const, Function, Node, Op, Var
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Size
 
-_PLAIN = (bool, float, bytes, Const, Op, enum.Enum, np.dtype, np.generic)
+_PLAIN = (bool, float, bytes, Const, Op, enum.Enum, np.dtype)
 
 
 class Describer:
@@ -62,6 +62,8 @@ class Describer:
             return kind.__name__, *[x if type(x) is int else self(x) for x in item]
         if kind is Size:
             return "size", self(item.terms)
+        if isinstance(item, np.generic):  # its text depends on NumPy's print options
+            return item.dtype.char, item.tobytes()
         return ("=", repr(item)) if isinstance(item, _PLAIN) else self.other(item)
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import site
+import sysconfig
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -89,6 +92,8 @@ class Origin(NamedTuple):
 class CompileError(Exception):
     """The program cannot be compiled faithfully. Says where, why, and what to write instead."""
 
+    is_conditional = False  # it was met in a branch that the data may never take
+
     def __init__(self, cause: str, remedy: str = "", origin: Origin | None = None) -> None:
         super().__init__(cause, remedy, origin)
         self.cause = cause
@@ -96,8 +101,45 @@ class CompileError(Exception):
         self.origin = origin
 
     def __str__(self) -> str:
+        if self.origin and (text := _in_library(self.origin, self.cause)):
+            return text
         text = self.origin.explain(self.cause) if self.origin else self.cause
         return f"{text}\n{self.remedy}" if self.remedy else text
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    """The longest first, since packages may lie inside the standard library's folder."""
+    folders = {sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib")}
+    folders.update(site.getsitepackages(), [site.getusersitepackages()])
+    return tuple(sorted((folder + os.sep for folder in folders), key=len, reverse=True))
+
+
+def library_module(file: str) -> str | None:
+    """The module of a file that is installed, and not part of the user's program."""
+    if file.startswith("<frozen "):
+        return file.removeprefix("<frozen ").removesuffix(">")
+    folder = next((each for each in _library_folders() if file.startswith(each)), None)
+    path = folder and file.removeprefix(folder).removesuffix(".py")
+    return path and path.replace(os.sep, ".").removesuffix(".__init__")
+
+
+def _in_library(origin: Origin, cause: str) -> str | None:
+    """The refusal of a line that the user cannot change, from the last line that they can."""
+    chain = origin.visible()
+    own = next((k for k, each in enumerate(chain) if not library_module(each.file)), 0)
+    if not own:
+        return None
+    here, called = chain[0], chain[own - 1]
+    name = f"{library_module(called.file)}.{called.function}"
+    lines = [
+        chain[own].explain(f"`{name}` cannot be compiled"),
+        f"The cause is in {library_module(here.file)}, line {here.line}: {here.text}",
+        f"  {cause.partition(chr(10))[0]}",
+        "If no gradient has to pass through this call, make it outside and pass in its result, or "
+        "wrap it in `ad.external`. Otherwise give that wrapper a gradient with `ad.custom_vjp`.",
+    ]
+    return "\n".join(lines)
 
 
 def explained(error: type[BaseException], cause: str, origin: Origin | None) -> BaseException:

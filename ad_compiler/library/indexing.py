@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -133,9 +134,11 @@ def _normalized(key: Any) -> Any:
         key = asarray(key) if not isinstance(key, float | str) else asarray(0.0)
     if key.dtype.kind == "f":
         raise IndexError("only integers, slices, `...`, None and integer or boolean arrays index")
-    if key.dtype == BOOL and not key.ndim:
-        raise CompileError("a single boolean cannot be an index", "Use `if`, or int(flag).")
     return key
+
+
+def _is_flag(key: Any) -> bool:
+    return isinstance(key, Array) and key.dtype == BOOL and not key.ndim
 
 
 def _axes_taken(key: Any) -> int:
@@ -154,6 +157,13 @@ def _select(x: Array, key: Any) -> _Selection:
         )
     if sum(part is Ellipsis for part in keys) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
+    if any(map(_is_flag, keys)):  # each is a mask on a new axis of one element
+        starts = itertools.accumulate(
+            (spare if k is Ellipsis else _axes_taken(k) for k in keys), initial=0
+        )
+        places = [axis for axis, k in zip(starts, keys, strict=False) if _is_flag(k)]
+        wider = shapes.expand_dims(x, tuple(axis + count for count, axis in enumerate(places)))
+        return _select(wider, tuple(shapes.reshape(k, (1,)) if _is_flag(k) else k for k in keys))
     items: list[At | Span | None] = []
     arrays: dict[int, Array] = {}  # by axis of the view that the plain indices make
     advanced: list[tuple[int, int]] = []  # (place in the key, axis of that view)
@@ -236,7 +246,7 @@ def _store(primitive: Any, x: Array, key: Any, value: Any) -> None:
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
-    is_mask = isinstance(key, Array) and key.dtype == BOOL and 0 < key.ndim <= x.ndim
+    is_mask = isinstance(key, Array) and key.dtype == BOOL and key.ndim <= x.ndim
     if is_mask and not (value := cast(value, x.dtype)).ndim:
         _require_mask(key, x.extents[: key.ndim])
         mask = shapes.expand_dims(key, tuple(range(key.ndim, x.ndim))) if key.ndim < x.ndim else key

@@ -148,6 +148,13 @@ def diagonalised(a: Any) -> Any:
     return packed
 
 
+def tried_cholesky(a: Any) -> Any:
+    try:
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        return np.full_like(a, -np.inf)
+
+
 def all_reduce(x: Any, operation: str) -> None:
     """Combine `x` in place with that of every other rank, if all have made the same call."""
     from zlib import crc32

@@ -5,7 +5,8 @@ A primitive has one result, so a factorisation stacks its factors as the rows of
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.linalg import LinAlgError
@@ -14,7 +15,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives.core import Routine, Term
-from ad_compiler.primitives.elementwise import absolute, logical_not, where
+from ad_compiler.primitives.elementwise import absolute, logical_not, not_equal, where
 from ad_compiler.primitives.markers import marker, require
 from ad_compiler.primitives.reductions import expand
 from ad_compiler.primitives.reductions import swap_last as T
@@ -193,6 +194,15 @@ cholesky = matrix_routine(
     failure=(LinAlgError, "Matrix is not positive definite"),
     noun="factor",
 )
+
+
+# As `cholesky`, but its first element is -inf where that would raise.
+tried_cholesky = matrix_routine("tried_cholesky", "tried_cholesky(a)", noun="factor")
+# By routine: whether it will succeed, from its first operand.
+FORESEEN: dict[Any, Callable[[Term], Term]] = {
+    **dict.fromkeys((solve, inv), lambda a: not_equal(detsign(a), 0)),  # of the same factorisation
+    cholesky: lambda a: not_equal(tried_cholesky(a), -math.inf),
+}
 
 
 def diagonal_as_row(x: Term) -> Term:

@@ -153,6 +153,8 @@ check = Primitive(
 display = Primitive(
     "display", infer=lambda *_, template: None, role=Role.EFFECT, effects=Effect.ORDERED
 )
+# Native code hands over so many words at a time: one for a number, and 1 + rank for an array.
+MOST_WORDS = 60
 # With this template it prints nothing, and hands the values to the launcher.
 REPORT = "{!report}"
 

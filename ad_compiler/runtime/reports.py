@@ -18,6 +18,7 @@ import numpy as np
 
 from ad_compiler.frontend.source.sources import is_internal
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.primitives import callouts
 from ad_compiler.primitives.memory import REPORT
 from ad_compiler.primitives.messages import Notice, render, split_warning
 
@@ -42,10 +43,23 @@ def receive(number: Any, *values: Any) -> None:
     _latest.report += map(np.array, values)
 
 
+def call_external(name: str, number: int, *values: Any) -> None:
+    """The function may run a program that has reports of its own."""
+    report = getattr(_latest, "report", [])
+    try:
+        callouts.call_external(name, number, *values)
+    finally:
+        _latest.report = report
+
+
 def display(template: str, values: Sequence[Any]) -> None:
     """What the primitive of that name does."""
     if template == REPORT:
         return receive(*values)
+    if template == callouts.HAND_OVER:
+        return callouts.hand_over(*values)
+    if callee := callouts.callee_of(template):
+        return call_external(*callee, *values)
     notice, template = split_warning(template)
     if notice is None:
         return print(render(template, values), end="")

@@ -79,7 +79,7 @@ def _key(value: Any) -> Any:
         return type(value), *map(_key, value)
     if isinstance(value, Array):
         raise _Unsuitable
-    return type(value), repr(value) if isinstance(value, float) else value
+    return type(value), float(value).hex() if isinstance(value, float) else value
 
 
 def _is_array(value: Any) -> bool:

@@ -17,7 +17,8 @@ INTRODUCTION = """\
 Compiled code may call the functions on this page. Each gives NumPy's value, dtype and aliasing,
 raises NumPy's errors, and has derivatives of every order. An argument that is not listed raises
 `CompileError` with its name. Another function of NumPy, SciPy or `math` works if all its arguments
-are constants or sizes: it then runs once, at compile time. `np.random` is refused.
+are constants or sizes: it then runs once, at compile time. Otherwise it is compiled from
+its source, if it has any.
 [language.md](language.md) covers statements, built-in functions and iterators.
 
 ## Arrays

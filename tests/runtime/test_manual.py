@@ -12,7 +12,8 @@ OPTIONAL = re.compile("torch|communication")
 
 
 @pytest.mark.parametrize(
-    ("page", "count"), [("transforms.md", 7), ("integrations.md", 2), ("native.md", 1)]
+    ("page", "count"),
+    [("transforms.md", 7), ("external.md", 1), ("integrations.md", 2), ("native.md", 1)],
 )
 def test_snippets(page, count, tmp_path, python_backend):
     snippets = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)

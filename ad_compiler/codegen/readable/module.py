@@ -33,6 +33,8 @@ from ad_compiler.primitives import helpers, memory
 _HELPERS = {key: value for key, value in vars(helpers).items() if inspect.isfunction(value)}
 
 
+# The back end that runs a module gives it these.
+_SUPPLIED = ("call_external", "external_result", "hand_over", "report_state")
 _UNNAMED = "unnamed"
 _LEGEND = '''"""`f_forward` computes `f`, and gives in `saved` what `f_adjoint` needs of its work.
 
@@ -66,7 +68,7 @@ class Readable:
 class Module:
     def __init__(self, prune: Any) -> None:
         self.prune = prune
-        self.names = {"math", "np", "special", "warnings", "_", *_HELPERS}
+        self.names = {"math", "np", "special", "warnings", "_", *_HELPERS, *_SUPPLIED}
         self.tables: dict[memory.Literal, str] = {}
         self.exceptions: dict[type, str] = {}
         self.captions: dict[str, Origin] = {}

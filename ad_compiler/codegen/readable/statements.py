@@ -30,9 +30,11 @@ from ad_compiler.ir.nodes import (
     type_of,
 )
 from ad_compiler.ir.types import INDEX, SEQUENCE
+from ad_compiler.primitives import callouts, memory, messages, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, messages, views
 from ad_compiler.primitives.core import Role, role_of
+
+_HANDING = {memory.REPORT: "report_state", callouts.HAND_OVER: "hand_over"}
 
 
 def is_spelt(function: Function) -> bool:
@@ -215,10 +217,16 @@ class Writer(Lines):
             statement("all_reduce(x, how)", x=name(node.result), how=node.attrs["operation"])
         )
 
+    def _fetch(self, node: Node) -> None:
+        """At once, before another call replaces it."""
+        result = expression("external_result(k)", k=node.attrs["position"])
+        self.write(assign(name(node.result), result))
+
     def _display(self, node: Node) -> None:
-        if memory.is_report(node):
-            values = list(map(self.speller.operand, node.operands))
-            return self.write(gast.Expr(gast.Call(name("report_state"), values, [])))
+        callee = callouts.callee_of(node.attrs["template"]) or ()
+        if function := "call_external" if callee else _HANDING.get(node.attrs["template"]):
+            values = [*map(syntax.tree_of, callee), *map(self.speller.operand, node.operands)]
+            return self.write(gast.Expr(gast.Call(name(function), values, [])))
         notice, template = messages.split_warning(node.attrs["template"])
         if notice:
             text, kind = self._message(template, node.operands), notice.category

@@ -107,7 +107,8 @@ def number(constant: Const) -> Tree:
     if dtype == np.float64 and value in _MULTIPLES_OF_PI:
         return expression(_MULTIPLES_OF_PI[value])
     if dtype.kind == "f" and math.isfinite(value):
-        value = float(str(dtype.type(value)))  # the shortest that rounds to the same
+        # The shortest that rounds to the same. `str` would heed NumPy's print options.
+        value = float(np.format_float_scientific(dtype.type(value), unique=True))
         is_whole = value.is_integer() and abs(value) < 1e6
         value = int(value) if is_whole and repr(value) != "-0.0" else value
     return tree_of(value)

@@ -101,7 +101,7 @@ def wrapped(line: str) -> list[str]:
     text = line.lstrip()
     margin = line[: len(line) - len(text)]
     if text.startswith("#"):
-        return [line[: WIDTH - 3].rstrip() + "..."]
+        return [line[: max(WIDTH - 3, len(margin) + 1)].rstrip() + "..."]
     if (found := _HEAD.fullmatch(_masked(text))) is None or text.startswith(("def ", "for ")):
         return list(_opened(text, margin))
     head, value, colon = (text[slice(*found.span(k))] for k in (1, 2, 3))

@@ -37,7 +37,7 @@ from ad_compiler.frontend.state.values import (
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.facts import Facts
-from ad_compiler.ir.nodes import IF, Block, Const, Var, mentioned
+from ad_compiler.ir.nodes import IF, Block, Const, Node, Var, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic
@@ -114,6 +114,20 @@ class Machine(Stage):
         # What a failure at the cursor must run before the call ends, outermost first.
         self.cleanups: list[Callable[[BaseException], None]] = []
         self.unwinds = True
+        self.read_only: set[Any] = set()  # the arrays that the program has made so
+        self.function_attributes: dict[Any, Variables] = {}  # by closure
+        self.enclosed: dict[Var, Any] = {}  # what each parameter of a derivative's region is
+        self.calls_python = False
+        self.slots: list[Any] = []  # the objects that calls of plain Python are given
+        self.is_in_rule = False  # a custom gradient, which may run after the call has returned
+        # Is told of each node that raises unless a flag holds. See datamodel/exceptions.py.
+        self.on_failure_point: Callable[[Node], None] = lambda _: None
+        self.notices: dict[tuple[str, Origin | None], None] = {}  # warnings about the program
+
+    @property
+    def is_in_recursion(self) -> bool:
+        """Whether the cursor is in a function that calls itself at run time."""
+        raise NotImplementedError
 
     def call(self, callee: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         raise NotImplementedError
@@ -312,10 +326,22 @@ class Machine(Stage):
                 self.builder.origin = origin
         return then() if flag else otherwise()
 
+    def _arm(self, action: Action) -> Any:
+        """What an earlier attempt could not compile here is refused only if it is reached."""
+        try:
+            return action()
+        except CompileError as error:
+            error.origin, error.is_conditional = error.origin or self.builder.origin, True
+            if error.origin is None or error.origin.frame not in self.assumed.deferred:
+                raise
+            self.builder.origin = error.origin
+            self.refuse_if_reached(error.cause, error.remedy)
+
     def _fork(self, flag: Staged, actions: Sequence[Action], live: Liveness, strict: bool) -> Any:
         merger = self.merger()
         implied = (self.narrowing.implied(flag, outcome) for outcome in (True, False))
-        paths = [self.explore(action, given=next(implied)) for action in actions]
+        arms = (functools.partial(self._arm, action) for action in actions)
+        paths = [self.explore(arm, given=next(implied)) for arm in arms]
         if any(path.changes is None for path in paths):
             return self._continue_on_one(flag, paths)
         places = self.changed_places(paths, live)
@@ -342,6 +368,7 @@ class Machine(Stage):
         else:
             blocks = [Block(), failing.block] if raising else [failing.block, Block()]
             self.builder.add(IF, [flag.operand], {}, [], blocks)
+        self.on_failure_point(self.builder.block.nodes[-1])
         self.builder.block.nodes += going.block.nodes
         if going.changes is None:
             raise Unreachable

@@ -36,7 +36,10 @@ from ad_compiler.tracer.staging import Staged, staging
 CONSTANTS = (
     *NUMBERS,
     *IMMUTABLE,
-    *(type, np.finfo, np.iinfo, enum.Enum, types.NoneType, types.EllipsisType),
+    *(type, np.finfo, np.iinfo, enum.Enum, types.NoneType, types.EllipsisType, types.ModuleType),
+    np.ndarray,  # of labels, since any other is staged
+    np.datetime64,
+    np.timedelta64,
 )
 _LARGEST_EXAMPLE = 1 << 22
 _ANY_SIZE = 2

@@ -21,6 +21,7 @@ from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.state.values import (
     IMMUTABLE,
+    LABEL_KINDS,
     NUMBERS,
     UNBOUND,
     AttributeView,
@@ -32,6 +33,7 @@ from ad_compiler.frontend.state.values import (
     StagedParameter,
     Text,
     Variables,
+    as_labels,
     is_stand_in,
     is_tuple,
     python_type,
@@ -51,8 +53,13 @@ FIXED_PACKAGES = frozenset(
     [__name__.partition(".")[0], "builtins", "collections", "copy", "dataclasses", "functools"]
 ) | {"itertools", "math", "numpy", "operator", "_operator", "scipy", "types", "typing"}
 
+# Where there is no rule for a function of these, it is compiled from its source.
+NUMERICAL_PACKAGES = frozenset(["numpy", "scipy"])
+# These parts of `collections` are written in Python, and compiled like anybody's.
+_PLAIN_COLLECTIONS = ("ChainMap", "UserDict", "UserList", "UserString")
+
 # What classes inherit from these has no effects.
-_TRUSTED = FIXED_PACKAGES | {"abc", "enum"}
+_TRUSTED = (FIXED_PACKAGES | {"abc", "enum"}) - NUMERICAL_PACKAGES
 _CODE = (types.FunctionType, property)
 
 # Their values are fixed, but an instance of a subclass may have attributes too.
@@ -62,7 +69,7 @@ _BUILT_IN = frozenset([bool, int, float, str, list, tuple, dict, range, types.No
 _CONVERSIONS = {"__abs__", "__bool__", "__float__", "__index__", "__int__", "__invert__"}
 _CONVERSIONS |= {"__neg__", "__pos__", "__round__"}
 
-
+_PARTS_OF_FUNCTIONS = ("__code__", "__defaults__", "__dict__", "__kwdefaults__")
 _UNCERTAIN = "which attributes this object has is known only at run time"
 
 
@@ -70,6 +77,9 @@ def package_of(value: Any) -> str:
     name = (
         value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "")
     )
+    owner = str(getattr(value, "__qualname__", "")) if name == "collections" else ""
+    if name == "collections.abc" or owner.startswith(_PLAIN_COLLECTIONS):
+        return "_collections_abc"
     return (name or type(value).__module__).partition(".")[0]
 
 
@@ -82,6 +92,8 @@ def adopt(machine: Machine, value: Any) -> Any:
         return value
     if isinstance(value, Concrete):
         return machine.capture(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in LABEL_KINDS:
+        return as_labels(value)
     if isinstance(value, np.ndarray):
         return copy(constant(value, Kind.NDARRAY))
     if type(value) in (set, collections.Counter):
@@ -90,6 +102,8 @@ def adopt(machine: Machine, value: Any) -> Any:
         return rebuild_tuple(value, [adopt(machine, item) for item in value])
     if type(value) is list and machine.heap.birth(value) is None:
         return machine.heap.fresh([adopt(machine, item) for item in value])
+    if type(value) is types.MappingProxyType:
+        value = dict(value)
     if type(value) is dict and machine.heap.birth(value) is None:
         return machine.heap.fresh({key: adopt(machine, item) for key, item in value.items()})
     return value
@@ -231,8 +245,13 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
         return _from_namespace(machine, owner, name)
     if isinstance(owner, type):
         return _from_type(machine, owner, name)
+    if isinstance(owner, np.ufunc) and name == "__call__":
+        return owner
     if isinstance(owner, super):
         return _from_parent(machine, owner, name)
+    if isinstance(owner, Closure) and name in machine.function_attributes.get(owner, ()):
+        assigned = machine.function_attributes[owner][name]
+        return machine.without(assigned, UNBOUND, AttributeError, _missing(owner, name))
     if isinstance(owner, Closure) and owner.wrapped is not None:
         if name == "__wrapped__":
             return owner.wrapped
@@ -393,6 +412,7 @@ def is_foreign(value: Any, name: str) -> bool:
     cls, member = class_member(type(value), name)
     is_native = isinstance(member, types.WrapperDescriptorType | types.MethodDescriptorType)
     is_trusted = package_of(cls) in _TRUSTED - {package_of(Machine)}
+    is_trusted |= package_of(cls) in NUMERICAL_PACKAGES and not isinstance(member, _CODE)
     return cls not in (None, object) and (is_native or is_trusted)
 
 
@@ -402,7 +422,10 @@ def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
     setter = class_member(type(owner), "__setattr__")[1]
     if dataclasses.is_dataclass(owner) and owner.__dataclass_params__.frozen:  # type: ignore[union-attr]
         raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-    if isinstance(owner, types.ModuleType):
+    if isinstance(owner, Closure) and name not in _PARTS_OF_FUNCTIONS:
+        blank = machine.heap.fresh(Variables(), machine.heap.birth(owner.scope.variables))
+        machine.heap.set(machine.function_attributes.setdefault(owner, blank), name, value)
+    elif isinstance(owner, types.ModuleType):
         store_attribute(machine, globals_of(machine, vars(owner)), name, value)
     elif isinstance(owner, type) or setter in FORMS or isinstance(owner, Versioned | Staged):
         FORMS.get(setter, store_attribute)(machine, owner, name, value)

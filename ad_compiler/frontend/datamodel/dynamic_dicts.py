@@ -99,6 +99,8 @@ class Members(_Keyed):
 
     @parsed
     def __iter__(self) -> Any:
+        if len(self.key_list) <= 1:
+            return iter(self.key_list)
         raise CompileError(
             "the members of this set depend on the data, so the order that Python has them in "
             "is not known",
@@ -107,7 +109,7 @@ class Members(_Keyed):
 
     @parsed
     def add(self, key: Any) -> None:
-        if key not in self:
+        if not self.key_list or key not in self:
             self._append_key(key)
 
     @parsed

@@ -1,4 +1,4 @@
-"""`try`: an error that is certain at compile time reaches its handler; any other is a refusal."""
+"""`try`: an error that is certain at compile time reaches its handler. catching.py has others."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.state import failures
-from ad_compiler.ir.nodes import Block, Node
+from ad_compiler.ir.nodes import IF, Block
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.primitives import memory
+from ad_compiler.primitives.matrices import FORESEEN
 
-_CAUSE = "compiled code cannot catch the {} that {} here at run time"
+_CAUSE = "compiled code cannot catch the {} that is raised here at run time"
 _REMEDY = "Test for the condition with `if`."
 
 
@@ -23,8 +24,8 @@ def is_awaited(machine: Machine, error: BaseException) -> bool:
     return is_next
 
 
-def refuse_to_catch(machine: Machine, error: BaseException) -> NoReturn:
-    machine.fail(CompileError, f"{_CAUSE.format(type(error).__name__, 'is raised')}\n{_REMEDY}")
+def refuse_to_catch(machine: Machine, error: type) -> NoReturn:
+    machine.fail(CompileError, f"{_CAUSE.format(error.__name__)}\n{_REMEDY}")
 
 
 def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None], guards: bool) -> Any:
@@ -56,18 +57,22 @@ def watch(machine: Machine, kinds: tuple[Any, ...], body: Callable[[], None], gu
         return error
     finally:
         machine.catching = outer
-        for node in Block(nodes=block.nodes[count:]).walk():
-            if guards or node.op is not memory.check:
-                _guard(node, kinds)
+        guard(machine, Block(nodes=block.nodes[count:]), kinds, guards)
     return None
 
 
-def _guard(node: Node, kinds: Any) -> None:
-    if node.op is memory.check and issubclass(error := node.attrs["error"], kinds):
-        parts = _CAUSE.format(error.__name__, "is raised"), node.attrs["message"]
-        message = f"{': '.join(filter(None, parts))}\n{_REMEDY}"
-        node.attrs |= {"error": CompileError, "message": message, "implicit": False, "of": None}
-    elif (failure := getattr(node.op, "failure", None)) and issubclass(failure[0], kinds):
-        raise CompileError(
-            _CAUSE.format(failure[0].__name__, "may be raised"), _REMEDY, node.origin
-        )
+def guard(machine: Any, block: Block, kinds: Any, checks: bool = True) -> None:
+    """A failure that a handler waits for is a refusal, or has the call made again with care."""
+    builder = machine.builder
+    arms = (arm for x in block.nodes if x.op is IF and not x.results for arm in x.regions)
+    direct = {node for each in (block, *arms) for node in each.nodes}
+    for node in block.walk():
+        if node.op is memory.check and checks and issubclass(error := node.attrs["error"], kinds):
+            builder.is_exposed |= node in direct
+            parts = _CAUSE.format(error.__name__), node.attrs["message"]
+            message = f"{': '.join(filter(None, parts))}\n{_REMEDY}"
+            node.attrs |= {"error": CompileError, "message": message, "implicit": False, "of": None}
+        elif (failure := getattr(node.op, "failure", None)) and issubclass(failure[0], kinds):
+            builder.is_exposed = True
+            if node.op not in FORESEEN:
+                builder.unreported.add(failure[0])

@@ -11,6 +11,7 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.control.rehearsal import CONSTANTS
 from ad_compiler.frontend.datamodel import iteration
+from ad_compiler.frontend.guards.containers import same_structure
 from ad_compiler.frontend.state import failures, layouts, purity
 from ad_compiler.frontend.state.heap import COPIED, EXTERNAL
 from ad_compiler.frontend.state.values import OneShot, Range, Text
@@ -31,13 +32,10 @@ def spelling(callee: Any) -> str:
 
 
 def refuse_impure(callee: Any) -> NoReturn:
-    homes = (spelling(callee), spelling(type(getattr(callee, "__self__", None))))
-    is_random = any("random" in home or "stats" in home for home in homes)
     raise CompileError(
         f"`{spelling(callee)}` cannot be compiled, and is not known to be free of effects and "
         "hidden inputs",
-        "Call it outside and pass the result in."
-        + (" The random functions of `ops` can be compiled." if is_random else ""),
+        "Call it outside and pass the result in, or call it as plain Python with `ad.external`.",
     )
 
 
@@ -62,13 +60,30 @@ def as_constant(value: Any, callee: Any) -> Any:
         return value.__index__()
     raise (NeedsConstant if isinstance(value, Text) else CompileError)(
         f"`{spelling(callee)}` cannot be compiled",
-        "Write it with the functions that docs/supported.md lists, or call it outside.",
+        "Write it with the functions that docs/supported.md lists, or call it as plain Python with "
+        "`ad.external`.",
     )
 
 
 def is_pure(callee: Any) -> bool:
     is_implemented = numpy_library.lookup(callee) and not isinstance(callee, np.vectorize)
     return bool(is_implemented) or purity.is_pure(callee)
+
+
+def can_fold(callee: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if not (is_pure(callee) or purity.is_pure_object(callee)):
+        return False
+    try:
+        as_constant((tuple(args), kwargs), callee)
+    except CompileError:
+        return False
+    return True
+
+
+def can_fold_early(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """For what has source too: a function of the standard library, or a spline or its like."""
+    is_candidate = purity.is_standard(callee) or purity.is_pure_object(callee)
+    return is_candidate and can_fold(callee, args, kwargs)
 
 
 def fold(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -83,7 +98,7 @@ def fold(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> An
     before = as_constant((tuple(args), kwargs), callee)
     given = as_constant(before, callee)
     result = _called(callee, *given)
-    if given != before:  # it has changed a copy of the program's list or dict
+    if not same_structure(given, before):  # it has changed a copy of the program's list or dict
         raise CompileError(
             f"`{spelling(callee)}` changes its argument, which cannot be compiled",
             "Make the change with assignments.",
@@ -147,13 +162,13 @@ def is_harmless(machine: Machine, action: Callable[[], Any]) -> bool:
 
 def has_effects(block: Block, changes: Any) -> bool:
     """Whether code with this block and these changes could be told from none, but for its value."""
-    return any(place.key is not COPIED for place in changes) or _acts(block)
+    return any(place.key is not COPIED for place in changes) or acts(block)
 
 
-def _acts(block: Block) -> bool:
+def acts(block: Block) -> bool:
     outside = free_variables(block)
     for node in block.walk():
-        if Effect.ORDERED in node.op.effects or node.attrs.get("error") is CompileError:  # a log
+        if Effect.ORDERED in node.op.effects or node.attrs.get("error") is CompileError:
             return True
         is_store = node.op in (memory.write, memory.accumulate)
         if is_store and not outside.keys().isdisjoint(_viewed(node.operands[0])):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import dataclasses
 import enum
 import types
@@ -10,11 +11,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import folding
+from ad_compiler.frontend.datamodel import folding, iteration, methods
 from ad_compiler.frontend.datamodel.attributes import (
     FIXED_PACKAGES,
     class_member,
     get_attribute,
+    hook_of_class,
     is_generated,
     package_of,
     set_attribute,
@@ -31,12 +33,44 @@ from ad_compiler.tracer.staging import staging
 def new_object(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return machine.call(get_attribute(machine, cls, "__new__"), (cls, *args), kwargs)
-    if class_member(cls, "__new__")[0] is not object:
-        raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
-    instance: Any = machine.heap.fresh_object(object.__new__(cls))
-    if class_member(cls, "__init__")[0] is not object or args or kwargs:
+    if (call := hook_of_class(machine, cls, "__call__")) is not None:
+        return machine.call(call, args, kwargs)
+    return _construct(machine, cls, *args, **kwargs)
+
+
+@form(type.__call__)
+def _construct(machine: Machine, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(getattr(class_member(cls, "__new__")[1], "__func__", None), types.FunctionType):
+        instance = machine.call(get_attribute(machine, cls, "__new__"), (cls, *args), kwargs)
+        if not isinstance(instance, cls):
+            return instance
+    else:
+        instance = _allocate(machine, cls)
+    if class_member(cls, "__init__")[0] is not object:
         machine.call(get_attribute(machine, instance, "__init__"), args, kwargs)
+    elif (args or kwargs) and class_member(cls, "__new__")[0] is object:
+        raise TypeError(f"{cls.__name__}() takes no arguments")
     return instance
+
+
+@form(object.__new__, dict.__new__, list.__new__)
+def _allocate(machine: Machine, cls: Any, /, *_: Any, **__: Any) -> Any:
+    natives = (
+        x for x in cls.__mro__ if isinstance(vars(x).get("__new__"), types.BuiltinMethodType)
+    )
+    if (base := next(natives)) not in (object, dict, list, types.SimpleNamespace):
+        raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
+    instance = base.__new__(cls)
+    return machine.heap.fresh_object(instance)
+
+
+@form(dict.__init__, collections.OrderedDict.__init__)
+def _fill_dict(machine: Machine, made: Any, source: Any = (), /, **named: Any) -> None:
+    for key, value in (methods.as_dict(machine, source) | named).items():
+        machine.change(made, key, value)
+
+
+form(list.__init__)(lambda machine, made, items=(), /: iteration.extend(machine, made, items))
 
 
 def makes_named_tuple(callee: Any) -> bool:

@@ -139,6 +139,8 @@ def items_of(machine: Machine, value: Any) -> Counted | Visit:
         return _counted_sequence(machine, value)
     if isinstance(value, collections.abc.MappingView):
         return _counted_view(value)
+    if isinstance(value, np.ndarray):
+        return listed([adopt(machine, item) for item in value])
     if isinstance(value, _CONSTANT_ITERABLES):
         return listed(list(value))
     if special_method(machine, value, "__getitem__") and special_method(machine, value, "__len__"):
@@ -337,11 +339,6 @@ def for_library(machine: Machine, value: Any, dtype: Any = None) -> Any:
 
 def _offered(machine: Machine, value: Any) -> Any:
     """The array or the integer that a user's object offers in its own place."""
-    if any(getattr(type(value), f"__array_{kind}__", None) for kind in ("ufunc", "function")):
-        raise CompileError(
-            f"a {type(value).__name__} gives NumPy's functions meanings of its own",
-            "Convert it with np.asarray outside.",
-        )
     if method := special_method(machine, value, "__array__"):
         return machine.call(method)
     return as_index(machine, value)

@@ -17,6 +17,7 @@ from ad_compiler.frontend.state.values import (
     Lookup,
     OneShot,
     Range,
+    Remote,
     StagedParameter,
     Text,
     python_type,
@@ -38,6 +39,8 @@ _BINARY = {
     f"__{name.rstrip('_')}__": getattr(operator, name)
     for name in OPERATORS.keys() & vars(operator).keys()
 }
+# By name: what gives an attribute of an ndarray that is about its memory.
+ARRAY_ATTRIBUTES: dict[str, Any] = {}
 # What every kind of array has as a field or a property, and the real one has too.
 _FIELDS = ("dtype", "ndim", "shape", "size")
 _FIELDS_OF_TENSORS = ("extents", "is_parameter", "kind")
@@ -96,7 +99,9 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
         return value.definition.name
     if isinstance(value, Range) and name in ("start", "stop", "step"):
         return getattr(value, name)
-    if isinstance(value, Closure | OneShot | Range):
+    if isinstance(value, Remote) and callable(method := getattr(value.stands_for, name)):
+        return types.MethodType(getattr(method, "__func__", method), value)
+    if isinstance(value, Closure | OneShot | Range | Remote):
         raise refusal(machine, value, name)
     return NotImplemented  # a container has the methods of the real one
 
@@ -105,6 +110,8 @@ def _of_array(machine: Machine, value: Staged, name: str) -> Any:
     is_tensor, cls = value.kind is Kind.TENSOR, python_type(value)
     if not is_tensor and name in ("real", "numerator"):
         return +value if cls is bool else value
+    if not is_tensor and name in ARRAY_ATTRIBUTES:
+        return ARRAY_ATTRIBUTES[name](value)
     if name == "denominator":
         return 1
     if not is_tensor and name == "imag":

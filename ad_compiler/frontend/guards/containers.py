@@ -44,4 +44,4 @@ def same_structure(a: Any, b: Any) -> bool:
         return same_structure(list(a.items()), list(b.items()))
     if isinstance(a, list | tuple) and type(a) is type(b):
         return len(a) == len(b) and all(map(same_structure, a, b))
-    return identical(a, b)
+    return a == b if isinstance(a, set | slice) else identical(a, b)

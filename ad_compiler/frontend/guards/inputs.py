@@ -27,8 +27,10 @@ from ad_compiler.frontend.state.heap import EXTERNAL, Heap
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.frontend.state.values import (
     IMMUTABLE,
+    LABEL_KINDS,
     NUMBERS,
     StagedParameter,
+    as_labels,
     is_special_number,
     is_tuple,
     rebuild_tuple,
@@ -139,6 +141,13 @@ class Inputs:
             self._equal(value, source)
             self._take_keys(value if isinstance(value, frozenset) else ())
             return value
+        if type(value) is np.ndarray and value.dtype.kind in LABEL_KINDS:
+            text, labels = self._typed(value, self._unstable(source)).text, as_labels(value)
+            self.require(
+                f"{text}.dtype == {self.constant(value.dtype)} and {text}.shape == {value.shape}"
+            )
+            self.require(f"{text}.tolist() == {self.constant(value.tolist())}")
+            return labels
         if isinstance(value, Concrete | np.ndarray):
             return self._array(value, source)
         if isinstance(value, tuple):
@@ -161,6 +170,23 @@ class Inputs:
             )
             return getattr(dict, _DICT_VIEWS[type(value)])(entries)
         return self._object(value, source)
+
+    def pass_on(self, taken: Any, slot: Any, is_pinned: bool) -> None:
+        """Have each call put the object that `taken` stands for into `slot.value`."""
+        source = self._unstable(self.sources[id(taken)])
+        if is_pinned:
+            originals = (value for value, each, _ in self._by_id.values() if each is taken)
+            self._pin(next(originals, taken), source)
+        self.guards[False][f"{self.constant(slot)}.value = {source.text}"] = None
+
+    def cell_of(self, function: types.FunctionType, name: str) -> Any:
+        """The cell of a real closure, as an object whose attribute can be read and set."""
+        position = function.__code__.co_freevars.index(name)
+        source = self.sources.get(id(function)) or self.root(function)
+        assert function.__closure__ is not None
+        return self.take(
+            function.__closure__[position], source.then(f".__closure__[{position}]", name)
+        )
 
     def holder_of(self, taken: tuple[Any, ...]) -> str | None:
         """The variable that has the caller's own tuple, if this one stands for such."""
@@ -230,6 +256,7 @@ class Inputs:
         by_path = (
             is_container or (has_attributes and not is_foreign) or type(value) is types.CellType
         )
+        by_path |= isinstance(value, np.random.Generator | np.random.RandomState)
         if not by_path or isinstance(value, Versioned) or is_package_object(value):
             self._pin(value, source)
             self.sources[id(value)] = self.root(value, source.name)

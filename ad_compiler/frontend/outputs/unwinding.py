@@ -15,6 +15,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from numpy.linalg import LinAlgError
+
 from ad_compiler.frontend.control.machine import Machine, negated
 from ad_compiler.frontend.outputs.results import Results
 from ad_compiler.frontend.state.failures import READ_ONLY
@@ -24,16 +26,13 @@ from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.nodes import IF, RECUR, RECURSIVE, Block, Const, Node, Op, Operand, Var, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import INT64
-from ad_compiler.library import reductions
-from ad_compiler.primitives import matrices, memory
-from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives import callouts, markers, matrices, memory
+from ad_compiler.primitives.core import Role, Term, role_of
 from ad_compiler.tracer.array import Kind
-from ad_compiler.tracer.staging import Staged, apply, integer, require
+from ad_compiler.tracer.staging import Staged, integer, require
 
 # The values and statements of all the reports of one program, which bounds its growth.
 MOST_REPORTED = 6000
-# Native code hands over so many words at a time: one for a number, and 1 + rank for an array.
-_WORDS = 60
 
 _LASTING = (Role.EFFECT, Role.STORE)
 LOST = (
@@ -66,17 +65,34 @@ class Unwinder(Builder):
     ) -> Node:
         machine, failure = self.machine, getattr(op, "failure", None)
         is_pending = machine.cleanups or machine.heap.initial or self.payload
+        if (
+            role_of(op) is Role.STORE
+            and machine.read_only
+            and view_chain(operands[0])[0] in machine.read_only
+        ):
+            raise ValueError(READ_ONLY)
         if op in (memory.write, memory.accumulate) and machine.assumed.checks_writes:
             self._require_writable(operands[0])
         elif op in (RECUR, RECURSIVE) and machine.unwinds:
             self._around_recursion((attrs or {})["label"], regions)
+        elif (
+            failure and op in matrices.FORESEEN and machine.assumed.careful and _is_caught(machine)
+        ):
+            self._before_routine(op, operands, *failure)
         elif (op is memory.check or failure) and machine.unwinds and is_pending:
             self.is_exposed = True
             if machine.assumed.careful and op is memory.check:
                 attrs = self._before_check(operands, attrs or {})
             elif machine.assumed.careful and failure:
                 self._before_routine(op, operands, *failure)
-        return super().add(op, operands, attrs, results, regions)
+        elif _calls_python(op, attrs) and machine.unwinds and is_pending:
+            self.is_exposed = True
+            if machine.assumed.careful:
+                self._before_routine(op, operands, Exception, "")
+        node = super().add(op, operands, attrs, results, regions)
+        if op is memory.check:
+            machine.on_failure_point(node)
+        return node
 
     def _require_writable(self, target: Operand) -> None:
         inputs, provenance = self.machine.inputs, self.machine.heap.provenance
@@ -101,9 +117,9 @@ class Unwinder(Builder):
 
     def _before_routine(self, op: Op, operands: Any, error: type[Exception], message: str) -> None:
         """A routine raises from within. Unless a check can foresee that, the report comes first."""
-        if op in (matrices.solve, matrices.inv):  # the sign comes from the same factorisation
-            sign = apply(matrices.detsign, Staged(operands[0], Kind.NDARRAY))
-            return require(reductions.all(sign != 0), error, message, implicit=False)
+        if op in matrices.FORESEEN and (op is not matrices.cholesky or _is_caught(self.machine)):
+            succeeds = markers.everywhere(matrices.FORESEEN[op](Term(self, operands[0])))
+            return require(Staged(succeeds.operand, Kind.SCALAR), error, message, implicit=False)
         machine, block = self.machine, self._unwound(error, message, in_advance=True)
         # To report a growing list in every iteration would take quadratic time.
         is_slow = machine.depth and not machine.assumed.is_rerun and self._reports_lists(block)
@@ -168,7 +184,7 @@ class Unwinder(Builder):
         parts: list[list[Operand]] = [[Const(len(self.reports), INT64)]]
         words = 0
         for operand in report.outputs:
-            if (words := words + 1 + type_of(operand).rank) > _WORDS:
+            if (words := words + 1 + type_of(operand).rank) > memory.MOST_WORDS:
                 parts.append([Const(-1, INT64)])
                 words = 1 + type_of(operand).rank
             parts[-1].append(operand)
@@ -180,6 +196,14 @@ class Unwinder(Builder):
         """By their numbers. The others were made in passes over a loop that were given up."""
         numbers: Any = (node.operands[0] for node in body.walk() if memory.is_report(node))
         return {k.value: self.reports[k.value] for k in numbers if k.value >= 0}
+
+
+def _is_caught(machine: Machine) -> bool:
+    return any(issubclass(LinAlgError, kinds) for kinds, _ in machine.catching)
+
+
+def _calls_python(op: Op, attrs: Any) -> bool:
+    return op is memory.display and callouts.callee_of(attrs["template"]) is not None
 
 
 def _refusing(attrs: dict[str, Any]) -> dict[str, Any]:

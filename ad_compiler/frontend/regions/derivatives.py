@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -12,10 +13,12 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine, Path
 from ad_compiler.frontend.datamodel import iteration
 from ad_compiler.frontend.regions.barriers import WithoutBarriers, refuse_crossings
+from ad_compiler.frontend.regions.flatness import note_flat_inputs
 from ad_compiler.frontend.regions.rebuilding import call_rebuilt
 from ad_compiler.frontend.state import variants
 from ad_compiler.frontend.state.abstract_values import Group, opened
 from ad_compiler.frontend.state.merging import collector
+from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import (
     NUMBERS,
     Choice,
@@ -46,7 +49,7 @@ from ad_compiler.library import reductions
 from ad_compiler.library.barriers import differentiating, marking
 from ad_compiler.library.conversion import asarray, cast, copy, with_extents
 from ad_compiler.library.promotion import dtype_of
-from ad_compiler.primitives import memory
+from ad_compiler.primitives import callouts, memory
 from ad_compiler.primitives.core import zeros
 from ad_compiler.primitives.elementwise import NOT_WHOLE
 from ad_compiler.tracer.array import Kind
@@ -57,6 +60,40 @@ Function = Callable[[list[Staged]], tuple[Any, Any]]
 
 DEEPEST_RULE = 4
 _rule_depth = ContextVar("rule_depth", default=0)
+# How many derivatives are taken of the code at the cursor.
+order = ContextVar("order", default=0)
+
+
+class RunsOnce(CompileError):
+    """The function cannot be repeated, because it takes results from plain Python."""
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[int], value: int) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def at_order(count: int) -> contextlib.AbstractContextManager[None]:
+    """For a rule, which itself stands for one of the derivatives."""
+    return _setting(order, max(count, 0))
+
+
+def receives(block: Block) -> bool:
+    return any(node.op is callouts.fetch for node in block.walk())
+
+
+def returning(value: Any) -> Any:
+    """A function that compiled code can call, which ignores its arguments."""
+    return functools.partial(_first, value)
+
+
+@form()
+def _first(machine: Any, value: Any, /, *_: Any) -> Any:
+    return value
 
 
 def map_leaves(
@@ -216,14 +253,16 @@ def _enclose(
     operands = [each.operand for each in (*inputs, *weights)]
     params = [x.twin() if isinstance(x, Var) else Var(type_of(x)) for x in operands]
     for param, operand in zip(params, operands, strict=True):
+        machine.enclosed[param] = operand
         if param.type.dtype in machine.assumed.stamped_arrays:
             machine.heap.provenance.addresses[param] = machine.heap.provenance.address(operand)
     path, scopes, origin = Path(Block(), None, None), len(machine.scopes), builder.origin
     # An enclosing derivative has yet to see the barriers.
     copier = Rewriter if differentiating.get() else WithoutBarriers
     marks = marking(differentiating.get() or op in (VJP, JVP))
+    deeper = _setting(order, order.get() + (op in (VJP, JVP)))
     try:
-        with marks, machine.heap.episode() as episode, builder.inside(path.block):
+        with marks, deeper, machine.heap.episode() as episode, builder.inside(path.block):
             outputs, aux = function(list(map(_like, params, inputs)))
             outputs = Leaves(
                 machine, map_leaves(machine, lambda x: _single_type(machine, x), outputs), is_array
@@ -309,6 +348,8 @@ def vjp(
 ) -> tuple[Leaves, Any, Pullback]:
     node, outputs, aux = _enclose(machine, VJP, inputs, weights, function)
     node.attrs["name"] = name
+    if not machine.is_in_rule and order.get() == 0:
+        note_flat_inputs(machine, node.regions[0], len(inputs), node.attrs["outputs"])
     _extend_results(node, [link := Var(PULLBACK_TYPE)])
     if not outputs.items:
         raise TypeError("the function returns no array or number, so it has no derivative")
@@ -325,6 +366,8 @@ def jvp(
 ) -> tuple[Leaves, Any, list[Staged]]:
     seeds = [_seed(machine, *pair, "a tangent") for pair in zip(tangents, inputs, strict=True)]
     node, outputs, aux = _enclose(machine, JVP, inputs, (), function, repeated)
+    if repeated and receives(node.regions[0]):
+        raise RunsOnce("forward mode would run this function again for each input element")
     if repeated:
         _silence(node.regions[0])
     node.operands += seeds
@@ -355,14 +398,15 @@ def _inside_rule(machine: Machine) -> Iterator[None]:
     """A rule may call its own function, whose rule then serves the next order, and so on."""
     if (depth := _rule_depth.get()) == DEEPEST_RULE:
         machine.fail(NotImplementedError, f"custom gradients nest to order {depth}, but no higher")
-    token = _rule_depth.set(depth + 1)
+    outer, machine.is_in_rule = machine.is_in_rule, True
     try:
-        yield
+        with _setting(_rule_depth, depth + 1), at_order(order.get() - 1):
+            yield
     finally:
-        _rule_depth.reset(token)
+        machine.is_in_rule = outer
 
 
-def _writable(value: Staged) -> Staged:
+def writable(value: Staged) -> Staged:
     """A rule may overwrite what it is given. The copy costs nothing unless it does."""
     return copy(value, value) if type(value) is Staged else value
 
@@ -396,8 +440,8 @@ def with_custom_rule(
         # The node is whole from here on, since what precedes an error in the rule may be run.
         node.regions.append(region)
         region.results = [zeros(machine.builder, param.type) for param in params]
-        given = list(map(_writable, map(_like, params, inputs.items)))
-        cotangent = outputs.replaced(list(map(_writable, map(_like, seeds, own))))
+        given = list(map(writable, map(_like, params, inputs.items)))
+        cotangent = outputs.replaced(list(map(writable, map(_like, seeds, own))))
 
         def shares() -> list[Any]:
             with _inside_rule(machine):

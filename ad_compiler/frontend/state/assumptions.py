@@ -47,6 +47,7 @@ class Assumptions:
     distinct: set[Any] = field(default_factory=set)  # sites whose containers are never merged
     resumed_iterators: set[Any] = field(default_factory=set)  # sites that keep a position
     lookups: set[Any] = field(default_factory=set)  # sites whose keys may depend on the data
+    deferred: set[Any] = field(default_factory=set)  # lines that are refused only if reached
     # Expressions whose lists live in arrays from the start, with the template of their items.
     indexed_lists: dict[Any, Any] = field(default_factory=dict)
 
@@ -57,7 +58,7 @@ class Assumptions:
     def about_inputs(self, **others: Any) -> Assumptions:
         """For another way of compiling, in which what was found about the rest may not hold."""
         kept = self.bindings, self.unshared, self.constant_floats, self.separate_floats
-        return Assumptions(*kept, self.careful, self.is_rerun, **others)
+        return Assumptions(*kept, self.careful, self.is_rerun, deferred=self.deferred, **others)
 
 
 class Reconsider(BaseException):

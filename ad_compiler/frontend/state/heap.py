@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -75,6 +75,8 @@ class Heap:
         self._births: dict[int, tuple[Any, int]] = {}  # holds each container, so ids stay unique
         self._episodes: list[Episode] = []
         self._copied: set[int] = set()
+        self._stores: dict[int, int] = defaultdict(int)
+        self._store_count = 0
         # What each place of the caller's held, if any path has changed it.
         self.initial: dict[Place, Any] = {}
         # The attributes of objects. The objects themselves are never changed.
@@ -118,6 +120,8 @@ class Heap:
 
     def store(self, place: Place, value: Any) -> None:
         self._record(place, old := self.load(place))
+        self._stores[place.container] += 1
+        self._store_count += 1
         if self._births[place.container][1] == EXTERNAL and place.key is not COPIED:
             self.initial.setdefault(place, old)
         if value is UNBOUND and type(container := self.container(place.container)) is not Variables:
@@ -129,6 +133,10 @@ class Heap:
 
     def set(self, container: Any, key: Any, value: Any) -> None:
         self.store(Place(id(container), key), value)
+
+    def count_stores(self, but: Iterable[int]) -> int:
+        """So far, without those to the containers with these ids."""
+        return self._store_count - sum(self._stores[each] for each in but)
 
     def is_copied(self, container: Any) -> bool:
         return id(container) in self._copied
@@ -149,9 +157,9 @@ class Heap:
             container.clear()
             container.update(value) if isinstance(container, set) else container.extend(value)
         elif value is UNBOUND:
-            container.pop(place.key, None)
+            _base(container).pop(container, place.key, None)
         else:
-            container[place.key] = value
+            _base(container).__setitem__(container, place.key, value)
 
     @contextmanager
     def episode(self, keep: bool = False) -> Iterator[Episode]:
@@ -223,6 +231,11 @@ class Heap:
             if id(value) in self.fields:
                 pending.append(self.fields[id(value)])
         return seen
+
+
+def _base(entries: Any) -> Any:
+    """The program's own class may have other ideas of a store."""
+    return OrderedDict if isinstance(entries, OrderedDict) else dict
 
 
 def _unite(classes: dict[int, set[int]], containers: Sequence[Any]) -> None:

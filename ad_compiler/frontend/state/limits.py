@@ -6,6 +6,7 @@ DEEPEST_CALLS = 120
 DEEPEST_BRANCHES = 300  # run-time branches and loops inside one another
 MOST_STATEMENTS = 50_000  # statements and run-time branches in one attempt, repeats included
 SHOWS_PACE = 4000  # statements, after which an unrolled loop is expected to go on as it began
+MOST_DEFERRED = 16  # lines whose refusal waits until they are reached
 MOST_ATTEMPTS = 400
 MOST_PASSES = 12  # over a loop or a recursive function, until its types settle
 

@@ -7,6 +7,7 @@ template leaves open, and `build` turns fresh variables back into a value.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,13 @@ _TOO_MANY_TYPES = (
 )
 
 
+@dataclass(frozen=True)
+class _Attribute:
+    """Among the keys of a dict that has attributes too."""
+
+    name: str
+
+
 def _fields_of(value: Any) -> dict[Any, Any]:
     """The keys tell apart what must not be merged: formats, and slices with other gaps."""
     if isinstance(value, Text):
@@ -88,7 +96,14 @@ class Merger:
         return value if isinstance(value, dict) else self.attributes(value)
 
     def _all_parts(self, value: Any) -> dict[Any, Any] | None:
+        if isinstance(value, dict) and (own := self._own_attributes(value)):
+            return dict(dict.items(value)) | {_Attribute(name): x for name, x in own.items()}
         return _fields_of(value) if type(value) in _COMPOSITES else self.parts(value)
+
+    def _own_attributes(self, entries: Any) -> dict[str, Any]:
+        """Of a dict of a subclass."""
+        has_own = self.heap.fields.get(id(entries), entries) is not entries
+        return (has_own and self.attributes(entries)) or {}
 
     def describe(self, value: Any, enclosing: tuple[int, ...] = ()) -> Template:
         if isinstance(value, NUMBERS) and not is_special_number(value):
@@ -286,11 +301,25 @@ class Merger:
         if isinstance(like, list):
             return self.heap.fresh(type(like)(parts.values()))
         if isinstance(like, dict):
-            built = like.copy() if id(like) not in self.heap.fields else dict.__new__(type(like))
-            built.clear()
+            return self._rebuilt_dict(like, parts)
+        return self.new_object(type(like), parts)
+
+    def _rebuilt_dict(self, like: Any, parts: dict[Any, Any]) -> Any:
+        if id(like) not in self.heap.fields:
+            (built := like.copy()).clear()
             built.update(parts)
             return self.heap.fresh(built)
-        return self.new_object(type(like), parts)
+        built = self.heap.fresh_object(dict.__new__(type(like)))
+        if self.heap.fields[id(like)] is like:  # its items are its attributes
+            self.heap.fields[id(built)] = built
+        fields = self.heap.fields[id(built)]
+        dict.update(fields, self._own_attributes(like))
+        for key, part in parts.items():
+            if isinstance(key, _Attribute):
+                fields[key.name] = part
+            else:
+                self.heap.set(built, key, part)
+        return built
 
     def new_object(self, cls: type, fields: dict[str, Any]) -> Any:
         instance = self.heap.fresh_object(hollow(cls))

@@ -8,6 +8,8 @@ from __future__ import annotations
 import datetime
 import functools
 import inspect
+import pathlib
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -24,9 +26,20 @@ _PURE = {
         min object oct ord pow range repr reversed round set slice sorted str sum tuple zip""",
     "bisect": "bisect_left bisect_right",
     "cmath": "*",
-    "collections": "*",
+    "collections": "* -ChainMap -UserDict -UserList -UserString",
     "dataclasses": "field",
     "datetime": "date datetime timedelta",
+    "fnmatch": "fnmatchcase translate",
+    "fractions": "Fraction",
+    "inspect": "Parameter Signature cleandoc",
+    "json": "dumps loads",
+    "keyword": "iskeyword",
+    "os.path": "basename dirname isabs join normpath split splitext",
+    "pathlib": "PurePath PurePosixPath PureWindowsPath",
+    "re": "* -purge",
+    "string": "capwords",
+    "struct": "calcsize pack unpack",
+    "textwrap": "dedent fill indent shorten wrap",
     "functools": "cmp_to_key reduce",
     "itertools": "*",
     "math": "*",
@@ -59,6 +72,8 @@ _PURE = {
     "scipy.spatial": "ConvexHull Delaunay distance_matrix minkowski_distance procrustes",
     "scipy.special": "* -errstate -geterr -seterr",
 }
+_WITH_SOURCE = {"fnmatch", "fractions", "inspect", "json", "pathlib", "re", "string", "textwrap"}
+_WITH_SOURCE |= {"genericpath", "ntpath", "posixpath"}
 # A function with one of these parameters draws random numbers.
 _SEEDS = {"random_state", "rng", "seed"}
 
@@ -69,9 +84,11 @@ _METHODS = {
     np.generic: """__getitem__ all any argmax argmin as_integer_ratio astype bit_count clip conj
         conjugate copy cumprod cumsum flatten fromhex hex is_integer item max mean min nonzero prod
         ravel repeat reshape round squeeze std sum take tobytes tolist transpose var view""",
+    np.ndarray: "__getitem__ astype copy flatten item ravel reshape squeeze tolist transpose",
     datetime.date: _DATES + " strftime",
     np.ufunc: "accumulate outer reduce reduceat resolve_dtypes",
     type: "mro",
+    **dict.fromkeys((re.Pattern, re.Match), "*"),
     **dict.fromkeys(
         (int, float, complex, str, bytes, range, slice, np.dtype, datetime.timedelta), "*"
     ),
@@ -97,6 +114,8 @@ _READING = {
     "runtime.objects.context": "get_context",
     "runtime.objects.random": "get_seed",
 }
+# This package's functions that compiled code calls as plain Python, for their effect.
+_OUTSIDE = {"train": "save_checkpoint"}
 
 
 def is_pure(callee: Any) -> bool:
@@ -110,10 +129,16 @@ def is_pure(callee: Any) -> bool:
         if owner is not None and not isinstance(owner, types.ModuleType):
             is_known = not isinstance(owner, np.ufunc) or is_pure(owner)
             return is_known and _is_pure_method(type(owner), name)
-    if callee is str.maketrans or callee is bytes.maketrans:
+    if any(callee is each for each in (str.maketrans, bytes.maketrans, pathlib.Path)):
         return True
     is_listed = any(id(callee) in _members(module) for module in _PURE if module in sys.modules)
     return is_listed and not _takes_a_seed(callee)
+
+
+def is_standard(callee: Any) -> bool:
+    """Whether it is a function or a class of the standard library that is written in Python."""
+    home = callee.__module__ if isinstance(callee, types.FunctionType | type) else None
+    return str(home).partition(".")[0] in _WITH_SOURCE
 
 
 def is_pure_object(callee: Any) -> bool:
@@ -149,7 +174,8 @@ def _listed(module: types.ModuleType, words: list[str]) -> Iterator[Any]:
         if f"-{name}" not in words and callable(member := namespace.get(name)):
             yield member
             for base in member.__mro__ if isinstance(member, type) else ():
-                functions = (getattr(each, "__func__", each) for each in vars(base).values())
+                members = (getattr(each, "fget", each) for each in vars(base).values())
+                functions = (getattr(each, "__func__", each) for each in members)
                 yield from filter(inspect.isfunction, functions)
     if module is np:
         for member in namespace.values():
@@ -162,6 +188,10 @@ def _listed(module: types.ModuleType, words: list[str]) -> Iterator[Any]:
 def only_stages(callee: Any) -> bool:
     """Whether a function or a class of this package may be called with staged values."""
     return _is_in(_STAGING, callee)
+
+
+def runs_outside(callee: Any) -> bool:
+    return _is_in(_OUTSIDE, callee)
 
 
 def reads_a_setting(callee: Any) -> bool:

@@ -6,6 +6,9 @@ import collections
 import datetime
 import enum
 import functools
+import inspect
+import pathlib
+import re
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,6 +21,7 @@ from ad_compiler.frontend.state import variants
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Operand
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import INT64
 from ad_compiler.tracer.array import Kind
@@ -25,7 +29,19 @@ from ad_compiler.tracer.staging import NeedsConstant, Staged, current, extent_of
 
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 # Beside numbers, the values that hold nothing and never change.
-IMMUTABLE = (str, bytes, range, complex, np.dtype, datetime.date, datetime.timedelta)
+IMMUTABLE: tuple[type, ...] = (
+    str,
+    bytes,
+    range,
+    complex,
+    np.dtype,
+    datetime.date,
+    datetime.timedelta,
+)
+IMMUTABLE += (re.Pattern, re.Match, pathlib.PurePath, inspect.Signature, inspect.Parameter)
+
+
+LABEL_KINDS = "MOSTUm"
 
 
 class Absent(enum.Enum):
@@ -131,6 +147,15 @@ class Lookup:
 
 
 @dataclass(eq=False)
+class Remote:
+    """Stands in for an object that plain Python makes at run time, and keeps in `slot`."""
+
+    stands_for: type
+    slot: Any
+    held: Any = None
+
+
+@dataclass(eq=False)
 class Scope:
     """Where a function finds its names. The outermost scope belongs to a real function object."""
 
@@ -210,6 +235,17 @@ class Text:
     values: tuple[Staged, ...]
 
 
+def as_labels(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """An array of strings, dates or None stays a real one: a constant that nothing may change."""
+    items = array.flat if array.dtype.kind == "O" else ()
+    if not all(x is None or isinstance(x, (*NUMBERS, *IMMUTABLE)) for x in items):
+        raise CompileError(
+            "the dtype object is not supported", "Use a list, or an array of numbers."
+        )
+    (own := array.copy()).flags.writeable = False
+    return own
+
+
 def is_scalar(value: Any) -> bool:
     """Whether `value` is a number of Python's or of NumPy's, constant or not."""
     return isinstance(value, NUMBERS) or (isinstance(value, Staged) and value.kind <= Kind.SCALAR)
@@ -234,7 +270,7 @@ def identical(a: Any, b: Any) -> bool:
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(identical, a, b))
     if isinstance(a, NUMBERS):
-        return repr(a) == repr(b)
+        return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else repr(a) == repr(b)
     return isinstance(a, (*IMMUTABLE, frozenset)) and a == b
 
 
@@ -255,7 +291,7 @@ def rebuild_tuple(like: Any, items: Any) -> Any:
 
 def python_type(value: Any) -> type:
     """The class that `value` has in plain Python."""
-    if isinstance(value, Deque | LongTuple | Lookup | OneShot):
+    if isinstance(value, Deque | LongTuple | Lookup | OneShot | Remote):
         return value.stands_for
     if not isinstance(value, Staged):
         return _STANDS_FOR.get(type(value), type(value))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ad_compiler.frontend.datamodel import (
     subscripts,
     text,
 )
+from ad_compiler.frontend.effects import ordinary
 from ad_compiler.frontend.state.forms import typed_form, written_in_python
 from ad_compiler.frontend.state.protocols import FORMS, form
 from ad_compiler.frontend.state.values import (
@@ -188,13 +188,11 @@ def _print(
     machine: Machine, *values: Any, sep: Any = None, end: Any = None, **options: Any
 ) -> None:
     sep, end = " " if sep is None else text.constant(sep), "\n" if end is None else end
-    if options.get("file") not in (None, sys.stdout):
-        machine.refuse_if_reached(
-            "compiled code can print only to standard output", "Leave out `file`."
-        )
 
     def show(*parts: Any) -> None:
         line = text.as_text(text.joined([text.joined(parts, sep), end]))
+        if options.get("file") is not None:
+            return ordinary.print_to(machine, options["file"], line, options.get("flush", False))
         operands = (value.operand for value in line.values)
         memory.display.emit(machine.builder, *operands, template=line.template)
 

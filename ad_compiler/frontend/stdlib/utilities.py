@@ -7,7 +7,6 @@ import copy
 import copyreg
 import dataclasses
 import functools
-import logging
 import math
 import operator
 import sys
@@ -208,25 +207,6 @@ def _factorial(machine: Machine, n: Any) -> Any:
 @written_in_python(operator.methodcaller)
 def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return lambda owner: getattr(owner, name)(*args, **kwargs)
-
-
-def _logs_at(level: int, name: str) -> None:
-    def skip(machine: Machine, logger: Any, *_: Any, **__: Any) -> None:
-        is_on = logger.isEnabledFor(level)
-        machine.inputs.require(
-            f"{machine.inputs.constant(logger)}.isEnabledFor({level}) == {is_on}"
-        )
-        if is_on:
-            machine.refuse_if_reached(
-                "compiled code cannot write to a log", "Use `print`, or log outside."
-            )
-
-    form(getattr(logging.Logger, name))(skip)
-    form(getattr(logging, name))(lambda machine, *_, **__: skip(machine, logging.root))
-
-
-for _name in ("debug", "info", "warning", "error", "critical"):
-    _logs_at(getattr(logging, _name.upper()), _name)
 
 
 @form(sys.exit)

@@ -89,16 +89,21 @@ def _as_iterators(machine: Machine, iterables: Any, sources: list[Any]) -> tuple
     return iterators, generators
 
 
+def _with_one_generator(machine: Machine, iterators: Any, generators: list[int], taker: str) -> Any:
+    """Only one can drive the loop."""
+    return tuple(
+        one_shot(machine, taken_early(machine, each, taker)) if k in generators[1:] else each
+        for k, each in enumerate(iterators)
+    )
+
+
 def _zip_with_generator(machine: Machine, iterables: Any, sources: list[Any], strict: bool) -> Any:
     """One source drives the loop, and the others are asked for their next item."""
     iterators, generators = _as_iterators(machine, iterables, sources)
-    if len(generators) > 1:
-        raise CompileError(
-            "`zip` cannot go through two generators at once", "Make a list of one of them."
-        )
+    iterators = _with_one_generator(machine, iterators, generators, "zip")
     if not generators:
         return machine.invoke(_zip_asking, (iterators, strict), {})
-    (k,) = generators
+    k = generators[0]
     return machine.invoke(
         _zip_driven, (iterators[:k], iterators[k], iterators[k + 1 :], strict), {}
     )
@@ -161,9 +166,7 @@ def _zip_longest(machine: Machine, *iterables: Any, fillvalue: Any = None) -> An
 
 def _longest_with_generator(machine: Machine, iterables: Any, sources: list[Any], fill: Any) -> Any:
     iterators, generators = _as_iterators(machine, iterables, sources)
-    iterators = list(iterators)
-    for k in generators[1:]:  # only one can drive the loop
-        iterators[k] = one_shot(machine, taken_early(machine, iterators[k], "zip_longest"))
+    iterators = _with_one_generator(machine, iterators, generators, "zip_longest")
     if not generators:
         return machine.invoke(_longest_driven, (tuple(iterators), None, (), fill), {})
     before, (generator, *after) = iterators[: generators[0]], iterators[generators[0] :]

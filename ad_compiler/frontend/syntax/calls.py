@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import inspect
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -19,16 +20,21 @@ from ad_compiler.frontend.datamodel import (
     iteration,
     lists,
     methods,
+    overrides,
     sequences,
     stand_ins,
 )
 from ad_compiler.frontend.datamodel.attributes import (
     FIXED_PACKAGES,
+    NUMERICAL_PACKAGES,
     adopt,
     get_attribute,
     package_of,
     special_method,
 )
+from ad_compiler.frontend.effects import ordinary
+from ad_compiler.frontend.effects.door import call_out
+from ad_compiler.frontend.guards import error_state
 from ad_compiler.frontend.guards.inputs import is_package_object
 from ad_compiler.frontend.state import failures, purity
 from ad_compiler.frontend.state.forms import accepts, binds
@@ -46,13 +52,18 @@ from ad_compiler.frontend.syntax import activations
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
+from ad_compiler.library.numpy.registry import UnknownOption
 from ad_compiler.tracer.array import MEMBERS, PARSED
 
 # These have source, but a refusal at the call says more than one from deep inside them.
-_IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "tqdm", "numba"])
+_IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "numba"])
 _PARTIAL_PARTS = ("func", "args", "keywords")
 _JOINING = (np.concatenate, np.hstack, np.vstack)
 _CACHED = type(functools.cache(len))
+_DISPATCHING = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+_UNDER_ERRSTATE = np.errstate()(len).__code__
+_HEAP_TYPE = 1 << 9
+_ERROR_KINDS = ("all", "divide", "invalid", "over", "under")
 
 
 def _table_entry(table: Any, callee: Any) -> Any:
@@ -67,6 +78,8 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return machine.dispatch(lambda option: call(machine, option, args, kwargs), callee)
     if isinstance(callee, Closure):
         return machine.invoke(callee, args, kwargs)
+    if effect := ordinary.handler_of(callee):
+        return effect(machine, args, kwargs)
     if isinstance(callee, types.MethodType) and not numpy_library.lookup(callee):
         return call(machine, callee.__func__, (callee.__self__, *args), kwargs)
     if handler := _table_entry(FORMS, callee):
@@ -80,6 +93,10 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return instances.named_tuple(machine, callee, *args, **kwargs)
     if (cls := instances.dataclass_with(callee, args)) is not None:
         return instances.fill_dataclass(machine, cls, args, kwargs)
+    if folding.can_fold_early(machine, callee, args, kwargs):
+        return folding.fold(machine, callee, args, kwargs)
+    if (chosen := _by_single_dispatch(machine, callee, args)) is not None:
+        return call(machine, chosen, args, kwargs)
     if isinstance(callee, types.FunctionType) and _is_parsed(callee, args):
         return machine.invoke(callee, args, kwargs)
     if isinstance(callee, type) and _is_users_class(callee):
@@ -101,17 +118,36 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
 
 
 def _wrapped_function(machine: Machine, callee: Any) -> Any:
-    """What stands behind numba's decorators, whose users have promised that it is the same."""
+    """What stands behind a decorator that does not change its meaning, as numba's promise."""
+    if getattr(callee, "__code__", None) is _UNDER_ERRSTATE:
+        state = inspect.getclosurevars(callee).nonlocals["self"]
+        error_state.require_quiet(getattr(state, f"_{name}") for name in _ERROR_KINDS)
+        return get_attribute(machine, callee, "__wrapped__")
     if package_of(callee) == "numba" and callee.__name__ == "prange":
         return range
-    if package_of(type(callee)) == "numba" and hasattr(callee, "py_func"):
+    if package_of(type(callee)) == "numba" and (
+        hasattr(callee, "py_func") or hasattr(callee, "ufunc")
+    ):
         return types.MethodType(type(callee).__call__, callee)  # the runtime has a form for it
     return None
+
+
+def _by_single_dispatch(machine: Machine, callee: Any, args: Sequence[Any]) -> Any:
+    if not args or getattr(callee, "__code__", None) is not _DISPATCHING:
+        return None
+
+    def chosen(first: Any) -> Any:
+        cls = stand_ins.exact_class(machine, first)
+        return folding.by_guards(machine, callee.dispatch, (cls,), {})
+
+    return machine.dispatch(chosen, args[0])
 
 
 def _is_parsed(function: types.FunctionType, args: Sequence[Any]) -> bool:
     if not is_package_object(function):
         home = function.__globals__.get("__name__", "").partition(".")[0]
+        if home == "collections":
+            home = package_of(function)
         if home == "functools":  # the comparisons that `total_ordering` adds
             return "_from_" in function.__code__.co_name
         return home not in FIXED_PACKAGES and home not in _IMPURE_PACKAGES
@@ -168,9 +204,48 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
         return instances.member_of(machine, callee, args, kwargs)
     if _is_own(callee):
         return _call_own(machine, callee, args, kwargs)
-    if (implementation := numpy_library.lookup(callee)) is None:
+    if (result := overrides.applied(machine, callee, args, kwargs)) is not NotImplemented:
+        return result
+    if (implementation := numpy_library.lookup(callee)) is not None:
+        if _has_labels(args) and folding.can_fold(callee, args, kwargs):
+            return folding.fold(machine, callee, args, kwargs)
+        return _by_rule_or_source(machine, callee, implementation, args, kwargs)
+    if (source := _source_of(callee)) is None or folding.can_fold(callee, args, kwargs):
         return folding.fold(machine, callee, args, kwargs)
-    return _call_library(machine, callee, implementation, args, kwargs)
+    if isinstance(source, type):
+        return instances.new_object(machine, source, args, kwargs)
+    return machine.invoke(source, args, kwargs)
+
+
+def _by_rule_or_source(machine: Machine, callee: Any, rule: Any, args: Any, kwargs: Any) -> Any:
+    """The original's own source may do what its rule has no option for."""
+    origin, scopes = machine.builder.origin, len(machine.scopes)
+    try:
+        return _call_library(machine, callee, rule, args, kwargs)
+    except UnknownOption as refusal:
+        if isinstance(source := _source_of(callee), types.FunctionType):
+            with contextlib.suppress(CompileError), machine.transaction():
+                return machine.invoke(source, args, kwargs)
+        machine.builder.origin, machine.scopes[scopes:] = origin, []
+        raise refusal from None
+
+
+def _has_labels(args: Sequence[Any]) -> bool:
+    """Whether the first argument is an array of what is no number, or would make one."""
+    first: Any = args[0] if args else 0
+    while type(first) in (list, tuple) and first:
+        first = first[0]
+    return first is None or isinstance(first, str | np.ndarray)
+
+
+def _source_of(callee: Any) -> Any:
+    """The function or the class in Python that stands behind one of NumPy's or SciPy's."""
+    source = getattr(callee, "_implementation", callee) if overrides.dispatches(callee) else callee
+    if isinstance(source, type):
+        is_python = source.__flags__ & _HEAP_TYPE and not isinstance(source, enum.EnumType)
+        return source if is_python and package_of(source) in NUMERICAL_PACKAGES else None
+    home = getattr(source, "__globals__", {}).get("__name__", "").partition(".")[0]
+    return source if isinstance(source, types.FunctionType) and home in NUMERICAL_PACKAGES else None
 
 
 def _for_library(machine: Machine, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -181,6 +256,8 @@ def _for_library(machine: Machine, args: Any, kwargs: dict[str, Any]) -> tuple[A
 def _call_own(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if purity.reads_a_setting(callee):
         return folding.by_guards(machine, callee, args, kwargs)
+    if purity.runs_outside(callee):
+        return call_out(machine, callee.__name__, callee, args, kwargs)
     if not purity.only_stages(callee):
         folding.refuse_impure(callee)
     if original := _method_of_arrays(callee):

@@ -105,13 +105,7 @@ class Evaluator:
         return scope
 
     def _cell(self, name: str) -> Any:
-        """The cell of a real closure, as an object whose attribute can be read and set."""
-        function, inputs = self.scope.function, self.machine.inputs
-        position = function.__code__.co_freevars.index(name)
-        source = inputs.sources.get(id(function)) or inputs.root(function)
-        return inputs.take(
-            function.__closure__[position], source.then(f".__closure__[{position}]", name)
-        )
+        return self.machine.inputs.cell_of(self.scope.function, name)
 
     def load(self, name: str) -> Any:
         machine, function = self.machine, self.scope.function

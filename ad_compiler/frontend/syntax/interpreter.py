@@ -21,7 +21,14 @@ from ad_compiler.frontend.state.heap import COPIED, Place
 from ad_compiler.frontend.state.limits import DEEPEST_CALLS, MOST_PASSES, TooLarge
 from ad_compiler.frontend.state.merging import Merger, collector
 from ad_compiler.frontend.state.values import Closure, Scope, Variables
-from ad_compiler.frontend.stdlib import algorithms, builtins, queues, utilities
+from ad_compiler.frontend.stdlib import (
+    algorithms,
+    builtins,
+    memory_layout,
+    queues,
+    reflection,
+    utilities,
+)
 from ad_compiler.frontend.syntax import activations, calls
 from ad_compiler.frontend.syntax.binding import bind
 from ad_compiler.frontend.syntax.statements import Executor
@@ -31,7 +38,15 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.tracer.staging import Staged
 
 # Importing the modules registers their forms.
-__all__ = ["Interpreter", "algorithms", "builtins", "queues", "utilities"]
+__all__ = [
+    "Interpreter",
+    "algorithms",
+    "builtins",
+    "memory_layout",
+    "queues",
+    "reflection",
+    "utilities",
+]
 
 # A function that is this deep inside itself is compiled once and called, even if it would end.
 DEEPEST_INLINED_RECURSION = 4
@@ -74,6 +89,10 @@ class Interpreter(Machine):
 
     def call(self, callee: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         return calls.call(self, callee, args, kwargs or {})
+
+    @property
+    def is_in_recursion(self) -> bool:
+        return any(each.signature is not None for each in self._activations)
 
     def attributes(self, value: Any) -> Variables | None:
         return attributes.plain_attributes(self, value)

@@ -5,24 +5,23 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gast
-import numpy as np
 
 from ad_compiler.frontend.control.loops import Loop, run_loop
-from ad_compiler.frontend.control.machine import Liveness, negated
+from ad_compiler.frontend.control.machine import Liveness, everything, negated
 from ad_compiler.frontend.datamodel import (
     attributes,
+    catching,
     exceptions,
     iteration,
     operators,
     subscripts,
     text,
 )
-from ad_compiler.frontend.guards import error_state
+from ad_compiler.frontend.datamodel.imports import imported
 from ad_compiler.frontend.outputs.unwinding import on_failure, raising
 from ad_compiler.frontend.source import scoping
 from ad_compiler.frontend.source.sources import definition_of
@@ -36,10 +35,9 @@ from ad_compiler.frontend.state.values import (
     Text,
     Variables,
 )
-from ad_compiler.frontend.stdlib import notices
+from ad_compiler.frontend.stdlib import managers
 from ad_compiler.frontend.syntax import patterns
 from ad_compiler.frontend.syntax.expressions import OPERATOR_NAMES, Evaluator
-from ad_compiler.frontend.syntax.imports import imported
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.primitives import views
 from ad_compiler.tracer.array import Kind
@@ -357,26 +355,34 @@ class Executor(Evaluator):
             pairs = list(zip(node.handlers, caught, strict=True))
             reraises = any(scoping.always_raises(each.body) for each in node.handlers)
 
-            def handler_of(error: BaseException) -> Any:
-                return next((each for each, kinds in pairs if isinstance(error, kinds)), None)
+            def handler_of(error: type) -> Any:
+                return next((each for each, kinds in pairs if issubclass(error, kinds)), None)
 
             def at_run_time(error: BaseException) -> None:
                 """Only a handler that raises in turn can follow a failure."""
-                if (handler := handler_of(error)) is None or isinstance(error, CompileError):
+                if (handler := handler_of(type(error))) is None or isinstance(error, CompileError):
                     return
                 if scoping.always_raises(handler.body):
                     self._set(LEAVING, False)
                     self._handle(handler, error)
-                exceptions.refuse_to_catch(machine, error)
+                exceptions.refuse_to_catch(machine, type(error))
 
-            unwinds = bool(pairs) and (reraises or bool(machine.cleanups))
-            with on_failure(machine, at_run_time) if unwinds else contextlib.nullcontext():
-                is_guarded = not (unwinds and machine.assumed.careful)
-                body = functools.partial(self.execute, node.body)
-                error = exceptions.watch(machine, tuple(caught), body, is_guarded)
-            if error is None:
-                return self.execute(node.orelse)
-            self._handle(handler_of(error), error)
+            def handle(error: BaseException) -> None:
+                self._handle(handler_of(type(error)), error)
+
+            def whole() -> None:
+                unwinds = bool(pairs) and (reraises or bool(machine.cleanups))
+                with on_failure(machine, at_run_time) if unwinds else contextlib.nullcontext():
+                    is_guarded = not (unwinds and machine.assumed.careful)
+                    error = exceptions.watch(machine, tuple(caught), body, is_guarded)
+                return self.execute(node.orelse) if error is None else handle(error)
+
+            body = functools.partial(self.execute, node.body)
+            if not machine.assumed.careful or all(scoping.always_raises(x.body) for x, _ in pairs):
+                return whole()
+            reads = lambda cls: handler_of(cls).name or reraises  # noqa: E731
+            live = everything if node.finalbody else self._live_after(node)
+            return catching.Attempt(machine, tuple(caught), body, reads).run(whole, handle, live)
 
         machine = self.machine
         if not node.finalbody:
@@ -419,11 +425,16 @@ class Executor(Evaluator):
         if position == len(node.items):
             return self.execute(node.body)
         machine, item = self.machine, node.items[position]
-        rest, opener = functools.partial(self.visit_With, node, position + 1), item.context_expr
-        if isinstance(opener, gast.Call) and not item.optional_vars and (own := self._own(opener)):
-            with own:
-                return rest()
-        manager = self.visit(opener)
+
+        def rest(entered: Any) -> None:
+            self.at(node)
+            if item.optional_vars:
+                self.assign(item.optional_vars, entered)
+            self.visit_With(node, position + 1)
+
+        manager = self.visit(item.context_expr)
+        if run := managers.runner_of(machine, manager):
+            return run(rest)
         enter, leave = (
             attributes.special_method(machine, manager, f"__{n}__") for n in ("enter", "exit")
         )
@@ -432,25 +443,10 @@ class Executor(Evaluator):
                 f"`with` cannot be compiled for a {type(manager).__name__}",
                 "Put the `with` around the call of the compiled function.",
             )
-        entered = machine.call(enter)
-        if item.optional_vars:
-            self.assign(item.optional_vars, entered)
+        body = functools.partial(rest, machine.call(enter))
         self._ensuring(
-            rest, lambda error: machine.call(leave, (error and type(error), error, None))
+            body, lambda error: machine.call(leave, (error and type(error), error, None))
         )
-
-    def _own(self, call: Any) -> contextlib.AbstractContextManager[None] | None:
-        """What the compiler does in place of a context manager that it knows."""
-        is_name = isinstance(call.func, gast.Name | gast.Attribute)
-        callee = self.visit(call.func) if is_name else None
-        if callee is not np.errstate and callee is not warnings.catch_warnings:
-            return None
-        options = {each.arg: self.visit(each.value) for each in call.keywords}
-        options |= options.pop(None, {})
-        if callee is warnings.catch_warnings:
-            return notices.catching(self.machine, **options)
-        error_state.require_quiet(options.values())
-        return contextlib.nullcontext()
 
     def visit_FunctionDef(self, node: Any) -> None:
         decorators = list(map(self.visit, node.decorator_list))

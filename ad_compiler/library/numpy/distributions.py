@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import FLOAT64
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.arithmetic import exp, floor, log, log1p, where
-from ad_compiler.library.conversion import asarray, cast
+from ad_compiler.library.conversion import asarray, cast, stop_gradient
 from ad_compiler.library.numpy import linalg, scipy_linalg, special
 from ad_compiler.library.numpy.basics import check, with_rank
 from ad_compiler.library.numpy.creation import eye, zeros
@@ -250,12 +251,18 @@ def _bernoulli(k: Any, p: Any) -> Any:
 
 
 @_density("multivariate_normal")
-def _multivariate_normal(x: Any, mean: Any = None, cov: Any = 1) -> Any:
+def _multivariate_normal(
+    x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False
+) -> Any:
     if mean is None:
         mean = zeros(with_rank(cov, 1).shape[0])
     x, mean, cov = _doubles(x, with_rank(mean, 1), cov)
     n = mean.shape[0]
     cov = cov if cov.ndim == 2 else eye(n) * cov
+    if allow_singular:
+        message = "a density with a singular covariance cannot be compiled"
+        spectrum = linalg.eigvalsh(stop_gradient(cov))
+        check(spectrum[0] > _SINGULAR * spectrum[-1], message, error=CompileError)
     factor = linalg.cholesky(cov)
     # These bound the smallest eigenvalue from above, and the largest from below.
     is_regular = reductions.min(diagonal(factor)) ** 2 > _SINGULAR * reductions.max(diagonal(cov))

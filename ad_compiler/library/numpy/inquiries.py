@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, shapes
-from ad_compiler.library.conversion import asarray
+from ad_compiler.library.conversion import asarray, full
 from ad_compiler.library.numpy.basics import (
     check,
 )
@@ -50,6 +51,16 @@ def iscomplexobj(x: Any) -> bool:
 @provides("isrealobj")
 def isrealobj(x: Any) -> bool:
     return not iscomplexobj(x)
+
+
+@provides("iscomplex")
+def iscomplex(x: Any) -> Any:
+    return full(asarray(x).shape, False, BOOL)[()]
+
+
+@provides("isreal")
+def isreal(x: Any) -> Any:
+    return ~iscomplex(x)
 
 
 @provides("result_type")

@@ -29,16 +29,17 @@ _unbound: dict[str, list[str]] = {
 
 BY_KEYWORD = sys.maxsize  # as the position of an `out` that has none
 
-# Keyword arguments that cannot change a result while they have one of these values.
+# Keyword arguments that cannot change a result while they have one of these values. What an
+# input holds after it may have been overwritten is left open.
 _NEUTRAL = {
     "casting": ("same_kind",),
     "device": (None, "cpu"),
     "like": (None,),
     "order": (None,),
     "out": (None,),
-    "overwrite_a": (False,),
-    "overwrite_b": (False,),
-    "overwrite_input": (False,),
+    "overwrite_a": (False, True),
+    "overwrite_b": (False, True),
+    "overwrite_input": (False, True),
     "subok": (False, True),
 }
 # These never return their argument itself, although their implementations may.
@@ -112,8 +113,12 @@ def provides(names: str, out: int | None = None, attribute: bool = False) -> Cal
     return register
 
 
+class UnknownOption(CompileError):
+    """A rule has no code for one of the arguments of a call."""
+
+
 def refuse(what: str, remedy: str = "docs/supported.md lists what can be.") -> NoReturn:
-    raise CompileError(f"{what} cannot be compiled", remedy)
+    raise UnknownOption(f"{what} cannot be compiled", remedy)
 
 
 def constant_of(value: Any) -> Any:

@@ -183,3 +183,14 @@ def isqrt(n: Any, /) -> Any:
     n = asarray(_count(n))
     root = cast(arithmetic.sqrt(cast(n, FLOAT64)), INT64)  # too large by one at most
     return as_python(root - (root * root > n))
+
+
+@_math("remainder")
+def remainder(x: Any, y: Any, /) -> Any:
+    """Each step is exact. A tie goes to the even multiple."""
+    errors.forbid(errors.DOMAIN, lambda: _OUTSIDE_DOMAIN["fmod"](_number(x), _number(y)))
+    x, y = _real(x), abs(_real(y))
+    rest = UFUNCS["fmod"](x, y)
+    is_odd = abs(UFUNCS["fmod"](x, 2 * y)) >= y
+    is_beyond = (abs(rest) > y - abs(rest)) | ((abs(rest) == y - abs(rest)) & is_odd)
+    return as_python(arithmetic.where(is_beyond, rest - UFUNCS["copysign"](y, x), rest))

@@ -31,7 +31,7 @@ from ad_compiler.primitives import routines
 from ad_compiler.tracer.staging import apply
 
 # Every kind of sort gives the stable order, which is one of those that each may give.
-_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable", "quick", "merge", "heap")
 
 
 def _keys(a: Any) -> Any:

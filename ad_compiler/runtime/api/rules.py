@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import types
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ from ad_compiler.frontend.control.loops import visit_items
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration
 from ad_compiler.frontend.datamodel.attributes import get_attribute, store_attribute
-from ad_compiler.frontend.regions import derivatives
+from ad_compiler.frontend.regions import derivatives, rules
 from ad_compiler.frontend.source.sources import signature_of
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import Counted
@@ -22,7 +23,7 @@ from ad_compiler.library import arithmetic
 from ad_compiler.library.conversion import cast
 from ad_compiler.runtime.jit.compiled import name_of
 from ad_compiler.runtime.objects.pickling import Wrapper
-from ad_compiler.tracer.staging import extent_of, integer, new_extent
+from ad_compiler.tracer.staging import Staged, extent_of, integer, new_extent
 
 T = TypeVar("T")
 
@@ -44,12 +45,32 @@ class custom_vjp(Wrapper):
         return self._function(*args, **kwargs)
 
 
-@form(custom_vjp)
-def _make_custom(machine: Machine, fn: Any) -> custom_vjp:
-    custom = machine.heap.fresh_object(object.__new__(custom_vjp))
+class custom_jvp(Wrapper):
+    """A function whose derivative, in either mode, is given by `defjvp`."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._describe_as(fn)
+        self._function = fn
+        self._rule: Any = None
+
+    def defjvp(self, rule: T) -> T:
+        """`rule(primals, tangents)` gives the output and its tangent, which is linear in those."""
+        self._rule = rule
+        return rule
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+
+def _make_custom(cls: type, machine: Machine, fn: Any) -> Any:
+    custom: Any = machine.heap.fresh_object(object.__new__(cls))
     store_attribute(machine, custom, "_function", fn)
     store_attribute(machine, custom, "_rule", None)
     return custom
+
+
+for _cls in (custom_vjp, custom_jvp):
+    form(_cls)(functools.partial(_make_custom, _cls))
 
 
 def _by_position(machine: Machine, function: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
@@ -81,8 +102,33 @@ def _call_custom(machine: Machine, custom: custom_vjp, /, *args: Any, **kwargs: 
         _, residuals = iteration.unpacked(machine, machine.call(rule[0], inputs), 2)
         return machine.call(rule[1], (residuals, cotangent))
 
+    def forward(inputs: tuple[Any, ...]) -> tuple[Any, Callable[[Any], Any]]:
+        output, residuals = iteration.unpacked(machine, machine.call(rule[0], inputs), 2)
+        return output, lambda cotangent: machine.call(rule[1], (residuals, cotangent))
+
     args = _by_position(machine, function, args, kwargs)
+    if derivatives.order.get() and rules.takes_results(machine, lambda: forward(args)):
+        return rules.with_forward_rule(machine, forward, args)  # or it would run again
+    if not (derivatives.order.get() or machine.is_in_rule):
+        return machine.call(function, args)
     return derivatives.with_custom_rule(machine, function, gradients, args, closed=True)
+
+
+@form(custom_jvp.__call__)
+def _call_with_tangent(machine: Machine, custom: custom_jvp, /, *args: Any, **kwargs: Any) -> Any:
+    function = get_attribute(machine, custom, "_function")
+    if (rule := get_attribute(machine, custom, "_rule")) is None:
+        raise CompileError(f"`{name_of(function)}` has no tangent yet", "Call its `defjvp` first.")
+    args = _by_position(machine, function, args, kwargs)
+    if not (derivatives.order.get() and derivatives.Leaves(machine, args, _varies).items):
+        return machine.call(function, args)
+    return rules.with_forward_rule(
+        machine, rules.transposed(machine, rule, name_of(function)), args
+    )
+
+
+def _varies(leaf: Any) -> bool:
+    return isinstance(leaf, Staged) and derivatives.is_differentiable(leaf)
 
 
 def recompute(block: Callable[..., T], *args: Any, **kwargs: Any) -> T:

@@ -197,9 +197,14 @@ def _jacfwd(
             machine, function, inputs.items, tangents, name_of(fn), repeated=True
         )[2]
 
-    columns = [
-        _for_each_element(machine, x, partial(column, k)) for k, x in enumerate(inputs.items)
-    ]
+    origin, scopes = machine.builder.origin, len(machine.scopes)
+    try:
+        with machine.transaction():
+            each = enumerate(inputs.items)
+            columns = [_for_each_element(machine, x, partial(column, k)) for k, x in each]
+    except derivatives.RunsOnce:
+        machine.builder.origin, machine.scopes[scopes:] = origin, []
+        return machine.call(_jacrev, (fn, positions, has_aux, *args), kwargs)
     output, aux = split_aux(machine.call(fn, args, kwargs), has_aux)
     output = derivatives.map_leaves(
         machine, lambda leaf: iteration.for_library(machine, leaf), output

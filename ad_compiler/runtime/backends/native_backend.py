@@ -20,14 +20,14 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, Function, Node, Var
 from ad_compiler.ir.origin import explained
 from ad_compiler.ir.types import INDEX, INT64, DType
-from ad_compiler.primitives import helpers, memory, messages, views
+from ad_compiler.primitives import callouts, helpers, memory, messages, views
 from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
 from ad_compiler.runtime import native, reports
 from ad_compiler.runtime.backends import progress
 from ad_compiler.runtime.backends.compile_lock import compiling
 from ad_compiler.runtime.backends.lowering_cache import remembered
 from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjoint_job, adjoints_of
-from ad_compiler.runtime.native.layout import ALL_REDUCE
+from ad_compiler.runtime.native.layout import ALL_REDUCE, FETCH
 from ad_compiler.transforms.autodiff.saturation import is_open
 from ad_compiler.transforms.pipeline import Calls, optimised
 
@@ -198,10 +198,15 @@ class NativeProgram:
         return results
 
     def listen(self, context: native.Context) -> None:
-        """Let the program print, and communicate."""
+        """Let the program print, communicate and call plain Python."""
         context.callback = functools.partial(self._serve, weakref.proxy(context))
 
     def _serve(self, context: native.Context, index: int) -> None:
+        if index == FETCH:
+            address, position = context.words[:2].tolist()
+            result = callouts.external_result(position)
+            ctypes.memmove(address, result.ctypes.data, result.nbytes)
+            return None
         if index != ALL_REDUCE:
             message = self.lowered.displays[index]
             return reports.display(message.template, _values(message, context))

@@ -17,6 +17,7 @@ from ad_compiler.codegen.readable.module import readable
 from ad_compiler.ir.nodes import Function, type_of
 from ad_compiler.ir.origin import CompileError, Origin, explained
 from ad_compiler.ir.types import INDEX
+from ad_compiler.primitives import callouts
 from ad_compiler.runtime import reports
 from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjoints_of, indented
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
@@ -26,6 +27,10 @@ from ad_compiler.transforms.pipeline import Calls
 @functools.cache
 def _folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="ad_compiler-", ignore_cleanup_errors=True)
+
+
+def _result(position: int) -> Any:
+    return callouts.external_result(position)[()]
 
 
 class PythonProgram:
@@ -42,7 +47,8 @@ class PythonProgram:
         self.path.write_text(source.text, encoding="utf-8")
         self.namespace: dict[str, Any] = {"__name__": self.path.stem, "__file__": str(self.path)}
         exec(compile(source.text, self.path, "exec", dont_inherit=True), self.namespace)
-        self.namespace["report_state"] = reports.receive
+        self.namespace |= {"report_state": reports.receive, "call_external": reports.call_external}
+        self.namespace |= {"hand_over": callouts.hand_over, "external_result": _result}
         for own, cls in source.exceptions.items():  # a class may want more than a message
             make = functools.partial(explained, cls, origin=None)
             self.namespace[own] = cls if issubclass(cls, Warning | CompileError) else make
@@ -97,7 +103,9 @@ class PythonProgram:
             with np.errstate(all="ignore"):
                 return self.namespace[function](*arguments)
         except Exception as error:
-            origin = None
+            origin, frames = None, traceback.walk_tb(error.__traceback__)
+            if any(frame.f_code is reports.call_external.__code__ for frame, _ in frames):
+                raise
             for frame in traceback.extract_tb(error.__traceback__):
                 if frame.filename == str(self.path) and (line := self._origin_at(frame.lineno)):
                     origin = line.called_from(origin)

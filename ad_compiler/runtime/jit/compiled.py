@@ -61,6 +61,7 @@ class _Signatures:
         self.are_careful = are_careful  # see frontend/outputs/unwinding.py
         self.added = 0
         self.latest: Guards | None = None
+        self.told: set[Any] = set()  # the warnings that have been given
 
     def __reduce__(self) -> Any:
         """`functools.wraps` copies this to functions, which may be pickled with all they hold."""
@@ -190,6 +191,11 @@ class Compiled(Wrapper):
                 executable = self._backend(program.inputs)(job)
             carefully = _careful_launcher(self._steps, self._options, known.history)
             launch = build_launcher(program, executable, len(args), bool(kwargs), carefully)
+            for text, origin in () if known.are_careful else program.notices:
+                file, line, *_ = origin.visible()[0] if origin else (__file__, 0)
+                if (text, file, line) not in known.told:
+                    known.told.add((text, file, line))
+                    warnings.warn_explicit(text, UserWarning, file, line)
             if program.failure is not None:
                 return launch  # for this call alone
             known.launchers = [launch, *known.launchers[: MOST_SIGNATURES - 1]]

@@ -10,6 +10,7 @@ import numpy as np
 from numba.core import ir
 from numba.core.dispatcher import Dispatcher
 from numba.np.numpy_support import as_dtype
+from numba.np.ufunc.dufunc import DUFunc
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.state.protocols import form
@@ -33,6 +34,34 @@ def _call_jitted(machine: Machine, jitted: Any, /, *args: Any, **kwargs: Any) ->
             f"Convert it yourself, or call `{jitted.__name__}.py_func`.",
         )
     return result
+
+
+@form(DUFunc.__call__)
+def _call_vectorized(machine: Machine, ufunc: Any, /, *args: Any) -> Any:
+    """It takes the first of its loops that the arguments fit, or compiles one for their types."""
+    arrays = [machine.call(np.asarray, (x,)) for x in args]
+    chars = "".join(x.dtype.char for x in arrays)
+    own = [] if ufunc._frozen else [f"{chars}->{'d' if 'd' in chars else '?'}"]
+    fitting = (
+        loop
+        for loop in (*ufunc.types, *own)
+        if all(np.can_cast(x.dtype, char) for x, char in zip(arrays, loop, strict=False))
+    )
+    if not (loop := next(fitting, "")).endswith("->d") or set(loop) - set("dl->"):
+        raise CompileError(
+            f"`{ufunc.__name__}` can be compiled only where numba computes it in float64",
+            "Pass float64, and give it no narrower signature.",
+        )
+    arrays = [machine.call(np.asarray, pair) for pair in zip(arrays, loop, strict=False)]
+    inputs, dispatcher = machine.inputs, ufunc._dispatcher
+    inputs.require(f"{inputs.constant(ufunc)}.types == {ufunc.types}")
+    _require_unfrozen(machine, dispatcher)
+    function = inputs.take(
+        dispatcher.py_func, inputs.root(dispatcher).then(".py_func", ufunc.__name__)
+    )
+    if not any(x.ndim for x in arrays):
+        return machine.call(np.float64, (machine.call(function, [x[()] for x in arrays]),))
+    return machine.call(machine.call(np.vectorize, (function, [float])), arrays)
 
 
 def _is_narrowed(value: Any, declared: Any) -> bool:

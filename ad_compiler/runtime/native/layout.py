@@ -31,6 +31,7 @@ PROFILE_HEADER, PROFILE_ROW = 2, 3
 
 SIGNALS = -1  # the index by which `interrupted` calls Python
 ALL_REDUCE = -2  # and that by which `all_reduce` does
+FETCH = -3  # and `fetch`
 
 # The thread pool is an array of seats, one a thread, each with its own pair of cache lines.
 MAX_THREADS = 64

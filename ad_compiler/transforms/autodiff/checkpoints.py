@@ -15,7 +15,7 @@ from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.flow import effects_of, is_memory, open_recursions
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, uses
 from ad_compiler.ir.types import INT64
-from ad_compiler.primitives import memory
+from ad_compiler.primitives import callouts, memory
 from ad_compiler.primitives.core import Primitive, is_view, root_of
 from ad_compiler.transforms.analysis.activity import Activity
 from ad_compiler.transforms.analysis.apartness import Apartness
@@ -59,6 +59,7 @@ class Checkpoints:
             and all(self._is_plain_list(var, node) for var in roots if not var.type.is_reference)
             and all(self.apartness.holds(a, b) for a, b in itertools.combinations(arrays, 2))
             and not open_recursions(node.regions[0])
+            and not any(inner.op is callouts.fetch for inner in node.walk())
         )
 
     def repeat(

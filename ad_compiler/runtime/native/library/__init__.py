@@ -48,8 +48,9 @@ _EXPORTS = {
     gemm: "gemm gemm_batched",
     masked_gemm: "mask_gemm",
     interpreter: "call_python interrupted",
-    collectives: "all_reduce",
-    elimination: "cholesky diagonalised lu_determinant lu_factor lu_solve solve_triangular",
+    collectives: "all_reduce fetch",
+    elimination: """cholesky diagonalised lu_determinant lu_factor lu_solve solve_triangular
+        tried_cholesky""",
     tiny_matrices: "tiny_cholesky tiny_lu_factor tiny_lu_solve tiny_solve_triangular",
     decompositions: "complete_q eigh lstsq pinv qr singular_basis svd svdvals",
     scans: "cumlogsumexp cummax cummin cumprod cumsum delay recurrence",

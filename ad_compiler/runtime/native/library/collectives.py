@@ -1,7 +1,7 @@
-"""Communication among processes, which Python does on behalf of native code."""
+"""What Python does on behalf of native code: communication, and giving back results."""
 
 from ..compiler.types import Ptr, Real, i64
-from ..layout import ALL_REDUCE
+from ..layout import ALL_REDUCE, FETCH
 from ..prelude.pointers import address
 from .interpreter import call_python
 from .overloads import numeric
@@ -18,3 +18,10 @@ def all_reduce(
     ctx[2] = dtype
     ctx[3] = operation
     return call_python(ctx, ALL_REDUCE)
+
+
+@numeric
+def fetch(ctx: Ptr[i64], like: Ptr[Real], result: Ptr[Real], position: i64) -> i64:
+    ctx[0] = address(result)
+    ctx[1] = position
+    return call_python(ctx, FETCH)

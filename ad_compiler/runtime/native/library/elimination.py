@@ -445,3 +445,17 @@ def cholesky(ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, c
         if status != 0:
             return status
     return 0
+
+
+_FAILED = float("-inf")
+
+
+@shared
+def tried_cholesky(
+    ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, columns: i64
+) -> i64:
+    status = cholesky(ctx, a, result, count, n, columns)
+    if status > 0:
+        result[0] = _FAILED
+        return 0
+    return status

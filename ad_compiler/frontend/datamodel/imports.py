@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
-import site
 import sys
-import sysconfig
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.source.sources import is_internal
-from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.origin import CompileError, library_module
 
 
 def imported(
@@ -40,5 +38,4 @@ def _is_library(package: str) -> bool:
     if spec is None or package in sys.stdlib_module_names:
         return True
     place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-    homes = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib"))
-    return is_internal(place) or place.startswith(homes)
+    return is_internal(place) or bool(library_module(place))
