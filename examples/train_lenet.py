@@ -6,40 +6,18 @@ and Debian's package `dataset-fashion-mnist` puts them in /usr/share/datasets/fa
 """
 
 import argparse
-import gzip
 from pathlib import Path
-
-import numpy as np
 
 import ad_compiler as ad
 from ad_compiler import nn
+from ad_compiler.dataset import FashionMnistDataset, transforms, vision
 
 
-def read_idx(path):
-    """An array of bytes: its rank is the fourth byte, and big-endian extents follow."""
-    data = path.read_bytes() if path.exists() else gzip.decompress(Path(f"{path}.gz").read_bytes())
-    if data[:3] != b"\0\0\x08":
-        raise ValueError(f"{path} is not an IDX file of bytes")
-    shape = np.frombuffer(data, ">i4", count=data[3], offset=4)
-    return np.frombuffer(data, np.uint8, offset=4 + shape.nbytes).reshape(shape)
-
-
-class Batches:
+def batches(folder, usage):
     """Images and labels, shuffled anew for each epoch."""
-
-    def __init__(self, folder, part, size):
-        self.images = read_idx(folder / f"{part}-images-idx3-ubyte")[:, None] / np.float32(128) - 1
-        self.labels = read_idx(folder / f"{part}-labels-idx1-ubyte").astype(np.int32)
-        self.size = size
-
-    def __len__(self):
-        return -(-len(self.labels) // self.size)
-
-    def __iter__(self):
-        order = np.random.permutation(len(self.labels))
-        for start in range(0, len(order), self.size):
-            rows = order[start : start + self.size]
-            yield self.images[rows], self.labels[rows]
+    rows = FashionMnistDataset(folder, usage)
+    rows = rows.map([vision.Rescale(1 / 128, -1), vision.HWC2CHW()], "image")
+    return rows.batch(50).map(transforms.TypeCast(ad.int32), "label")
 
 
 def lenet():
@@ -65,8 +43,8 @@ def main():
     args = parser.parse_args()
     ad.set_seed(0)
     try:
-        train, test = Batches(args.folder, "train", 50), Batches(args.folder, "t10k", 50)
-    except (OSError, EOFError, ValueError) as error:
+        train, test = batches(args.folder, "train"), batches(args.folder, "test")
+    except (OSError, ValueError) as error:
         parser.error(str(error))
 
     net = ad.compile(lenet())
@@ -75,7 +53,7 @@ def main():
     optimizer = nn.Adam(net.trainable_params(), schedule)
     model = ad.Model(net, nn.CrossEntropyLoss(), optimizer, metrics={"accuracy"})
     model.train(args.epochs, train)
-    print(f"accuracy on {len(test.labels)} test images: {model.eval(test)['accuracy']:.1%}")
+    print(f"accuracy on the test images: {model.eval(test)['accuracy']:.1%}")
     if args.save:
         ad.save_checkpoint(net, args.save)
 

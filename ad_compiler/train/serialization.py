@@ -78,7 +78,8 @@ def _loaded(value: Any, name: str, naming: str) -> Any:
     """A Parameter remembers how its file names things, since users build new dicts from these."""
     if isinstance(value, str):
         return value
-    parameter = Parameter(value, name)
+    parameter = Parameter(0, name)
+    parameter._data = Tensor.from_numpy(value)._data  # its constructor would make a copy
     vars(parameter)[_ORIGIN] = naming, name
     return parameter
 
@@ -174,18 +175,19 @@ def load_checkpoint(
         path = exact
     loaded = _Loaded()
     try:
-        contents = codec.decode(path.read_bytes(), crc_check)
-        if not contents.entries:
-            raise Damaged("it holds no parameters")
-        if (naming := naming or contents.naming) not in NAMINGS:
-            raise Damaged(f"its naming {naming!r} is unknown")
-        for name, stored in contents.entries.items():
-            if (
-                not (filter_prefix and name.startswith(_prefixes(filter_prefix)))
-                and (not specify_prefix or name.startswith(_prefixes(specify_prefix)))
-                and (not choice_func or choice_func(name))
-            ):
-                loaded[name] = _loaded(stored.decoded(name), name, naming)
+        with path.open("rb") as file:
+            contents = codec.decode(file, crc_check)
+            if not contents.entries:
+                raise Damaged("it holds no parameters")
+            if (naming := naming or contents.naming) not in NAMINGS:
+                raise Damaged(f"its naming {naming!r} is unknown")
+            for name, stored in contents.entries.items():
+                if (
+                    not (filter_prefix and name.startswith(_prefixes(filter_prefix)))
+                    and (not specify_prefix or name.startswith(_prefixes(specify_prefix)))
+                    and (not choice_func or choice_func(name))
+                ):
+                    loaded[name] = _loaded(stored.decoded(name), name, naming)
     except Damaged as reason:
         raise ValueError(f"cannot read the checkpoint {path}: {reason}") from None
     loaded.source = f"the checkpoint {path}"
@@ -227,6 +229,20 @@ def _check_fit(parameter: Parameter, value: Any, strict: bool, source: str) -> N
             raise RuntimeError(f"{found} with {given[is_lost][0]}, which {held.dtype} cannot hold")
 
 
+def _owner(array: Any) -> Any:
+    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
+
+
+def _assign(arrays: dict[Parameter, Any]) -> None:
+    """Only a value that may lie in the memory of one of these Parameters is copied first."""
+    targets = {id(owner): owner for owner in (_owner(np.asarray(each)) for each in arrays)}
+    for parameter, array in arrays.items():
+        if id(owner := _owner(array)) in targets or not owner.flags.owndata:
+            arrays[parameter] = array.copy()
+    for parameter, array in arrays.items():
+        parameter[...] = Tensor.from_numpy(array.reshape(parameter.shape))
+
+
 def _load(
     net: Cell, values: Mapping[str, Any], strict: bool, allow_missing: bool
 ) -> tuple[list[str], list[str]]:
@@ -248,9 +264,6 @@ def _load(
     if missing:
         names = ", ".join(repr(each.name) for each in missing[:5]) + ", ..." * (len(missing) > 5)
         warnings.warn(f"{source} has no values for {names}", stacklevel=3)
-    # A value may be one of the net's own Parameters, which is about to be overwritten.
-    arrays = {each: np.array(values[key]) for each, key in keys.items()}
-    for parameter, array in arrays.items():
-        parameter[...] = array.reshape(parameter.shape)
+    _assign({each: np.asarray(values[key]) for each, key in keys.items()})
     used = set(keys.values())
     return [each.name for each in missing], [key for key in values if key not in used]

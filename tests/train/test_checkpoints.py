@@ -5,6 +5,7 @@ import pickle
 import re
 import struct
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -262,3 +263,15 @@ def test_refusals_write_no_file(tmp_path, saved, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         save_checkpoint(saved, tmp_path / "a", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_loading_needs_little_more_memory_than_the_weights(path):
+    net = nn.Dense(2048, 2048, 1, 1)
+    save_checkpoint(net, path, crc_check=True)
+    tracemalloc.start()
+    try:
+        load_checkpoint(path, net)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.2 * path.stat().st_size

@@ -64,3 +64,11 @@ def test_transformer(run):
     output = run("train_transformer.py", ROOT / "LICENSE", "--steps", 20)
     loss, guess = map(float, re.search(r"loss: ([\d.]+) nats .* ([\d.]+)", output).groups())
     assert loss < guess - 0.5
+
+
+def test_lenet_refuses_fewer_labels_than_images(run, tmp_path, capsys):
+    write_idx(tmp_path / "train-images-idx3-ubyte.gz", np.zeros((3, 28, 28)))
+    write_idx(tmp_path / "train-labels-idx1-ubyte.gz", np.zeros(2))
+    with pytest.raises(SystemExit):
+        run("train_lenet.py", tmp_path)
+    assert "train-labels-idx1-ubyte.gz has 2 labels" in capsys.readouterr().err

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import os
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from ad_compiler.train.formats.common import (
     BFLOAT16,
@@ -15,8 +16,10 @@ from ad_compiler.train.formats.common import (
     Damaged,
     Entries,
     Stored,
+    blocks,
     checksum,
     content_of,
+    crc_of,
     optional_module,
     verify,
 )
@@ -52,7 +55,10 @@ _SCHEMA = {
 # A protobuf message holds under 2 GiB, so a large array is spread over several values.
 SLICE_BYTES = 512 * 2**20
 _CRC_MARK, _CRC_BYTES = b"crc_num", 10
-_LENGTH_DELIMITED = 2
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_PAST_ANY_FILE = 2**63
+# The keys of `value`, of its `tensor`, and of that one's `tensor_content`.
+_PATH_TO_CONTENT = tuple(number << 3 | _LENGTH_DELIMITED for number in (1, 2, 3))
 
 
 @functools.cache
@@ -99,76 +105,105 @@ def encode(entries: Entries, crc_check: bool, naming: str | None) -> Iterator[by
         yield _CRC_MARK + crc.to_bytes(_CRC_BYTES, "big")
 
 
-def _varint(data: memoryview, start: int) -> tuple[int, int]:
-    """The number at `start`, and where it ends: past the end of `data` if it is cut off."""
+def _varint(file: BinaryIO, start: int) -> tuple[int, int]:
+    """The number at `start`, and where it ends: past the end of any file if it is cut off."""
     number = 0
-    for count, byte in enumerate(data[start : start + 10]):
+    file.seek(start)
+    for count, byte in enumerate(file.read(10)):
         number |= (byte & 0x7F) << (7 * count)
         if byte < 0x80:
             return number, start + count + 1
-    return 0, len(data) + 1
+    return 0, _PAST_ANY_FILE
 
 
-def _field(data: memoryview, start: int) -> tuple[int, int, int]:
+def _field(file: BinaryIO, start: int) -> tuple[int, int, int]:
     """The key of the field at `start`, and where its content begins and ends."""
-    key, after_key = _varint(data, start)
-    length, content = _varint(data, after_key)
-    return key, content, content + length
+    key, after_key = _varint(file, start)
+    if after_key == _PAST_ANY_FILE:
+        return key, after_key, after_key
+    length, content = _varint(file, after_key)
+    return key, content, content + length * (key & 7 != _VARINT)
 
 
-def _fields(data: memoryview) -> Iterator[Any]:
-    """Parse one top-level field at a time, which has no size limit and shows where a cut is."""
-    decode_error = optional_module("google.protobuf.message", "protobuf").DecodeError
-    start = 0
-    while start < len(data):
-        key, content, end = _field(data, start)
-        if end > len(data) and key == 1 << 3 | _LENGTH_DELIMITED:
-            _, tag_start, tag_end = _field(data, content)
-            tag = bytes(data[tag_start:tag_end]).decode(errors="replace")
-            raise Damaged("it is cut off" + (f" within {tag!r:.200}" * (tag_end <= len(data))))
-        try:
-            if key & 7 != _LENGTH_DELIMITED:
-                raise decode_error
-            yield _message_class().FromString(data[start:end])
-        except decode_error:
-            raise Damaged(f"it is damaged, or not a .ckpt file (at byte {start})") from None
+def _damaged(start: int) -> Damaged:
+    return Damaged(f"it is damaged, or not a .ckpt file (at byte {start})")
+
+
+def _merge(message: Any, file: BinaryIO, start: int, end: int) -> None:
+    try:
+        message.MergeFromString(b"".join(blocks(file, [range(start, end)])))
+    except optional_module("google.protobuf.message", "protobuf").DecodeError:
+        raise _damaged(start) from None
+
+
+def _parse(message: Any, file: BinaryIO, span: range, path: tuple[int, ...]) -> range:
+    """Fill a Value or its tensor, but leave the content in the file and tell where it is."""
+    start, found = span.start, range(0)
+    while start < span.stop:
+        key, content, end = _field(file, start)
+        if end > span.stop:
+            raise _damaged(start)
+        if key != path[0]:
+            _merge(message, file, start, end)
+        elif path[1:]:
+            found = _parse(message.tensor, file, range(content, end), path[1:])
+        else:
+            found = range(content, end)
         start = end
+    return found
 
 
-def _without_crc(data: bytes, required: bool) -> memoryview:
-    size = len(data) - len(_CRC_MARK) - _CRC_BYTES
-    if data[size:-_CRC_BYTES] != _CRC_MARK:
+def _cut_off(file: BinaryIO, value_start: int, size: int) -> Damaged:
+    _, start, end = _field(file, value_start) if value_start < size else (0, 0, _PAST_ANY_FILE)
+    if end > size:
+        return Damaged("it is cut off")
+    file.seek(start)
+    tag = file.read(min(end - start, 200)).decode(errors="replace")
+    return Damaged(f"it is cut off within {tag!r}")
+
+
+def _size_without_crc(file: BinaryIO, required: bool) -> int:
+    whole = file.seek(0, os.SEEK_END)
+    size = file.seek(max(whole - len(_CRC_MARK) - _CRC_BYTES, 0))
+    if (tail := file.read())[:-_CRC_BYTES] != _CRC_MARK:
         if required:
             raise Damaged(NO_CHECKSUM)
-        return memoryview(data)
-    body = memoryview(data)[:size]
-    if zlib.crc32(body) != int.from_bytes(data[-_CRC_BYTES:], "big"):
+        return whole
+    if crc_of(blocks(file, [range(size)])) != int.from_bytes(tail[-_CRC_BYTES:], "big"):
         raise Damaged("its checksum is wrong")
-    return body
+    return size
 
 
-def _joined(name: Any, slices: list[Any]) -> Stored:
-    type_name, dims = slices[0].tensor_type, list(slices[0].dims)
-    is_alike = all((part.tensor_type, list(part.dims)) == (type_name, dims) for part in slices)
+def _joined(name: Any, file: BinaryIO, slices: list[tuple[Any, range]]) -> Stored:
+    tensors, spans = zip(*slices, strict=True)
+    type_name, dims = tensors[0].tensor_type, list(tensors[0].dims)
+    is_alike = all((part.tensor_type, list(part.dims)) == (type_name, dims) for part in tensors)
     if not (is_alike and isinstance(name, str)):  # protobuf gives bytes for bad UTF-8
         raise Damaged(f"the entry {name!r:.200} is damaged")
-    content = b"".join(part.tensor_content for part in slices)
     # Older releases of MindSpore write a scalar with the shape [0].
-    return Stored(
-        type_name, _DTYPES.get(type_name), [] if dims == [0] and content else dims, content
-    )
+    shape = [] if dims == [0] and any(spans) else dims
+    return Stored(type_name, _DTYPES.get(type_name), shape, file, spans)
 
 
-def decode(data: bytes, crc_check: bool) -> Contents:
-    notes = _message_class()()
-    slices: dict[str, list[Any]] = {}
-    for message in _fields(_without_crc(data, crc_check)):
-        for value in message.value:
-            slices.setdefault(value.tag, []).append(value.tensor)
-        if not message.value:
-            notes.MergeFrom(message)
+def decode(file: BinaryIO, crc_check: bool) -> Contents:
+    """Parse one field at a time, which has no size limit and shows where a cut is."""
+    notes, start, size = _message_class()(), 0, _size_without_crc(file, crc_check)
+    slices: dict[str, list[tuple[Any, range]]] = {}
+    while start < size:
+        key, content, end = _field(file, start)
+        if key == _PATH_TO_CONTENT[0]:
+            if end > size:
+                raise _cut_off(file, content, size)
+            value = notes.value.add()
+            span = _parse(value, file, range(content, end), _PATH_TO_CONTENT[1:])
+            slices.setdefault(value.tag, []).append((value.tensor, span))
+        elif key & 7 != _LENGTH_DELIMITED or end > size:
+            raise _damaged(start)
+        else:
+            _merge(notes, file, start, end)
+        start = end
     if lost := [name for name in notes.names if name not in slices]:
         raise Damaged(f"it is cut off before {lost[0]!r}")
-    entries = {name: _joined(name, parts) for name, parts in slices.items()}
+    entries = {name: _joined(name, file, parts) for name, parts in slices.items()}
     verify(entries, notes.checksum)
     return Contents(entries, notes.naming or ("0.1.0" if notes.names else "mindspore"))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import math
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ Entries = dict[str, NDArray[Any] | str]
 # Codes beside NumPy's.
 BFLOAT16, TEXT = "bfloat16", "utf-32-le"
 NO_CHECKSUM = "`crc_check` was asked for, but it has no checksum"
+_BLOCK_BYTES = 2**20
 
 
 class Damaged(Exception):
@@ -34,34 +35,50 @@ def little_endian(array: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(array, array.dtype.newbyteorder("<"), order="C")
 
 
+def blocks(file: BinaryIO, spans: Iterable[range]) -> Iterator[bytes]:
+    """These parts of a file, a little at a time."""
+    for span in spans:
+        file.seek(span.start)
+        for start in span[::_BLOCK_BYTES]:
+            size = min(_BLOCK_BYTES, span.stop - start)
+            if len(block := file.read(size)) < size:
+                raise Damaged("it is cut off")
+            yield block
+
+
 class Stored(NamedTuple):
-    """One entry, which is decoded only if it is wanted. `code` is None for an unknown type."""
+    """One entry, which is read only if it is wanted. `code` is None for an unknown type."""
 
     type_name: str
     code: str | None
     shape: Sequence[int]
-    content: bytes
+    file: BinaryIO
+    spans: Sequence[range]
 
     def decoded(self, name: str) -> NDArray[Any] | str:
         if self.code is None:
             raise Damaged(f"{name!r} has the type {self.type_name!r}, which is not supported")
         if self.code == TEXT:
             try:
-                return self.content.decode(TEXT).rstrip("\0")
+                return b"".join(blocks(self.file, self.spans)).decode(TEXT).rstrip("\0")
             except UnicodeDecodeError:
                 raise Damaged(f"the string {name!r} is damaged") from None
-        dtype, size = (
-            np.dtype("<u2" if self.code == BFLOAT16 else f"<{self.code}"),
-            len(self.content),
-        )
+        dtype = np.dtype("<u2" if self.code == BFLOAT16 else f"<{self.code}")
+        size = sum(map(len, self.spans))
         if min(self.shape, default=0) < 0 or size != math.prod(self.shape) * dtype.itemsize:
             raise Damaged(
                 f"{name!r} has {size} bytes, which is not {self.type_name}{list(self.shape)}"
             )
-        array = np.frombuffer(self.content, dtype)
+        array = np.empty(self.shape, dtype)
+        rest = array.reshape(-1).view(np.uint8)
+        for block in blocks(self.file, self.spans):
+            rest[: len(block)] = np.frombuffer(block, np.uint8)
+            rest = rest[len(block) :]
         if self.code == BFLOAT16:  # the upper half of a float32
-            array = (array.astype(np.uint32) << 16).view(np.float32)
-        return array.reshape(self.shape)
+            wide = array.astype(np.uint32)
+            wide <<= 16
+            return wide.view(np.float32)
+        return array
 
 
 class Contents(NamedTuple):
@@ -75,12 +92,20 @@ def content_of(value: NDArray[Any] | str) -> bytes:
     return value.encode(TEXT) if isinstance(value, str) else little_endian(value).tobytes()
 
 
+def crc_of(parts: Iterable[bytes], crc: int = 0) -> int:
+    for part in parts:
+        crc = zlib.crc32(part, crc)
+    return crc
+
+
 def checksum(entries: Mapping[str, Any]) -> str:
     """MindSpore's for safetensors: the CRC-32 of each name and its bytes, in sorted order."""
     crc = 0
     for name, value in sorted(entries.items()):
-        content = value.content if isinstance(value, Stored) else content_of(value)
-        crc = zlib.crc32(content, zlib.crc32(name.encode(), crc))
+        parts = (
+            blocks(value.file, value.spans) if isinstance(value, Stored) else [content_of(value)]
+        )
+        crc = crc_of(parts, zlib.crc32(name.encode(), crc))
     return str(crc)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from ad_compiler.train.formats.common import (
     BFLOAT16,
@@ -25,6 +26,7 @@ _DTYPES = {"BOOL": "b1", "BF16": BFLOAT16} | {
 }
 _HEADER_KEY, _NAMING_KEY = "__metadata__", "ad_compiler_naming"
 _FORMAT = {"format": "ms"}
+_MOST_HEADER_BYTES = 10**8  # the format's own limit
 
 
 def encode(entries: Entries, crc_check: bool, naming: str | None) -> Iterator[bytes]:
@@ -40,35 +42,39 @@ def encode(entries: Entries, crc_check: bool, naming: str | None) -> Iterator[by
     yield optional_module("safetensors.numpy", "safetensors").save(arrays, metadata)
 
 
-def _header(data: bytes) -> tuple[Any, int]:
+def _header(file: BinaryIO) -> tuple[Any, int]:
     """The header, and where the arrays start."""
-    start = 8 + int.from_bytes(data[:8], "little")
-    return json.loads(data[8:start]), start
+    file.seek(0)
+    length = int.from_bytes(file.read(8), "little")
+    return json.loads(file.read(min(length, _MOST_HEADER_BYTES))), 8 + length
 
 
-def _first_cut_array(data: bytes) -> str | None:
+def _first_cut_array(file: BinaryIO) -> str | None:
     """If the header is whole, it tells which array the file ends in."""
     try:
-        header, start = _header(data)
+        (header, start), size = _header(file), file.seek(0, os.SEEK_END)
         ends = {name: at["data_offsets"][1] for name, at in header.items() if name != _HEADER_KEY}
-        return min((end, name) for name, end in ends.items() if start + end > len(data))[1]
+        return min((end, name) for name, end in ends.items() if start + end > size)[1]
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
 
 
-def decode(data: bytes, crc_check: bool) -> Contents:
+def decode(file: BinaryIO, crc_check: bool) -> Contents:
     package = optional_module("safetensors", "safetensors")
     try:
-        stored = dict(package.deserialize(data))
+        # The package checks the header. It can read neither bfloat16 nor without a second copy.
+        with package.safe_open(file.name, "numpy"):
+            header, start = _header(file)
     except package.SafetensorError as error:
-        if name := _first_cut_array(data):
+        if name := _first_cut_array(file):
             raise Damaged(f"it is cut off within {name!r}") from None
         raise Damaged(f"it is damaged, or not a safetensors file ({error})") from None
-    entries = {
-        name: Stored(item["dtype"], _DTYPES.get(item["dtype"]), item["shape"], item["data"])
-        for name, item in sorted(stored.items())
-    }
-    metadata = _header(data)[0].get(_HEADER_KEY) or {}
+    metadata, entries = header.pop(_HEADER_KEY, None) or {}, {}
+    for name, item in sorted(header.items()):
+        span = range(*(start + offset for offset in item["data_offsets"]))
+        entries[name] = Stored(
+            item["dtype"], _DTYPES.get(item["dtype"]), item["shape"], file, [span]
+        )
     if crc_check and "crc_num" not in metadata:
         raise Damaged(NO_CHECKSUM)
     verify(entries, metadata.get("crc_num"))

@@ -1,0 +1,57 @@
+"""Transforms of images, which are Pillow's or arrays of [H, W] or [H, W, C]."""
+
+from ad_compiler.dataset.vision.geometry import (
+    Border,
+    CenterCrop,
+    Crop,
+    HorizontalFlip,
+    Pad,
+    RandomCrop,
+    RandomCropDecodeResize,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomRotation,
+    RandomVerticalFlip,
+    Resize,
+    VerticalFlip,
+)
+from ad_compiler.dataset.vision.pixels import (
+    HWC2CHW,
+    Decode,
+    Grayscale,
+    Normalize,
+    RandomColorAdjust,
+    Rescale,
+    ToNumpy,
+    ToPIL,
+    ToTensor,
+    ToType,
+)
+from ad_compiler.dataset.vision.resampling import Inter
+
+__all__ = [
+    "HWC2CHW",
+    "Border",
+    "CenterCrop",
+    "Crop",
+    "Decode",
+    "Grayscale",
+    "HorizontalFlip",
+    "Inter",
+    "Normalize",
+    "Pad",
+    "RandomColorAdjust",
+    "RandomCrop",
+    "RandomCropDecodeResize",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomRotation",
+    "RandomVerticalFlip",
+    "Rescale",
+    "Resize",
+    "ToNumpy",
+    "ToPIL",
+    "ToTensor",
+    "ToType",
+    "VerticalFlip",
+]
