@@ -76,7 +76,7 @@ class RunContext:
 def _moment(loop: str, short_name: str) -> Any:
     def pass_on(self: Callback, run_context: RunContext) -> None:
         # The evaluation within `fit` must not look like more steps of training.
-        if run_context.original_args().mode == loop:
+        if run_context.original_args().mode == loop and callable(getattr(self, short_name)):
             getattr(self, short_name)(run_context)
 
     return pass_on

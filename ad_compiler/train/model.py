@@ -127,7 +127,8 @@ class Model:
         progress: bool = True,
     ) -> None:
         """Pass over the batches once for each epoch from `initial_epoch` up to `epoch`."""
-        self.fit(
+        Model.fit(  # a subclass may have a `fit` of its own that calls this
+            self,
             epoch,
             train_dataset,
             callbacks=callbacks,

@@ -31,6 +31,7 @@ def model():
 class Recorder(train.Callback):
     def __init__(self):
         self.steps, self.results, self.weights = [], [], []
+        self.end = 0.0  # an attribute may have the name of a moment
 
     def step_end(self, run_context):
         self.steps.append(run_context.original_args()["cur_step_num"])
