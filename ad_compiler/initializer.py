@@ -31,6 +31,7 @@ __all__ = [
     "XavierNormal",
     "XavierUniform",
     "Zero",
+    "_calculate_fan_in_and_fan_out",
     "initializer",
 ]
 
@@ -69,6 +70,9 @@ def _initializer_in_compiled_code(
 
 class Initializer:
     """A subclass defines `_initialize`, which fills an ndarray in place."""
+
+    def __init__(self, **settings: Any) -> None:
+        """A subclass may pass its settings up, as MindSpore's do. It keeps them itself."""
 
     def _initialize(self, arr: NDArray[Any]) -> None:
         raise NotImplementedError(f"{type(self).__name__} does not define `_initialize`")
@@ -164,6 +168,13 @@ def _choice(name: str, value: str, choices: Any) -> str:
     return value
 
 
+def _calculate_fan_in_and_fan_out(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Private in MindSpore too, but initialisers of other projects import it."""
+    if len(shape) < 2:
+        raise ValueError(f"a weight with fans has at least 2 axes, not shape {shape}")
+    return shape[1] * math.prod(shape[2:]), shape[0] * math.prod(shape[2:])
+
+
 class VarianceScaling(Initializer):
     """A variance of `scale` over the fan, for a weight laid out as (outputs, inputs, ...)."""
 
@@ -180,7 +191,8 @@ class VarianceScaling(Initializer):
         if arr.ndim < 2:
             raise ValueError(f"{type(self).__name__} needs at least 2 axes, not shape {arr.shape}")
         share = _SHARE_OF_OUTPUTS[self.mode]
-        fan = (share * arr.shape[0] + (1 - share) * arr.shape[1]) * math.prod(arr.shape[2:])
+        fan_in, fan_out = _calculate_fan_in_and_fan_out(arr.shape)
+        fan = share * fan_out + (1 - share) * fan_in
         _BY_DEVIATION[self.distribution](math.sqrt(self.scale / max(fan, 1)))(arr)
 
 

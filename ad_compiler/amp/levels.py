@@ -16,12 +16,14 @@ _LEVELS = ("O0", "O1", "O2", "O3", "auto")
 
 def get_white_list() -> list[type[Cell]]:
     """The Cells that compute in float16 at level O1."""
-    return [nn.Conv1d, nn.Conv2d, nn.Dense, nn.MatMul, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
+    convolutions: list[type[Cell]] = [nn.Conv1d, nn.Conv2d, nn.Conv3d]
+    convolutions += [nn.Conv1dTranspose, nn.Conv2dTranspose, nn.Conv3dTranspose]
+    return [*convolutions, nn.Dense, nn.MatMul, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
 
 
 def get_black_list() -> list[type[Cell]]:
     """The Cells that stay in float32 at level O2."""
-    return [nn.BatchNorm1d, nn.BatchNorm2d, nn.LayerNorm]
+    return [nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LayerNorm]
 
 
 def _cells_of(network: Cell, name: str, kinds: Iterable[type[Cell]]) -> list[Cell]:

@@ -2,31 +2,59 @@
 
 from __future__ import annotations
 
-_TOP = ("ad_compiler", "ad_compiler.runtime.objects.dtypes", "ad_compiler.compat.extras")
+_COMMON = (
+    "ad_compiler",
+    "ad_compiler.runtime.objects.dtypes",
+    "ad_compiler.compat.extras",
+    "ad_compiler.compat.parallel",
+)
+_TRAIN = ("ad_compiler.amp", "ad_compiler.train")
 
 # Paths below `mindspore`. A path offers all the names of its sources, not only MindSpore's choice.
+# `path.*` stands for the path and for any module below it that has no entry of its own.
 _GROUPS: dict[tuple[str, ...], str] = {
-    _TOP: """
-        context dtype common common.api common.dtype common.mutable common.parameter common.seed
-        common.tensor
+    _COMMON: """
+        context dtype version common.* common.api common.dtype common.mutable common.parameter
+        common.seed common.tensor
     """,
-    ("ad_compiler.ops",): """
-        ops ops.composite ops.function ops.functional ops.primitive ops.operations
+    ("ad_compiler.ops", "ad_compiler.compat.hints"): """
+        ops ops.composite.* ops.function.* ops.functional ops.primitive ops.operations.*
         ops.operations.array_ops ops.operations.math_ops ops.operations.nn_ops
         ops.operations.inner_ops ops.operations._inner_ops ops.operations._grad_ops
     """,
-    ("ad_compiler.nn",): """
-        nn nn.cell nn.layer nn.layer.activation nn.layer.basic nn.loss nn.loss.loss nn.optim
-        nn.optim.adam nn.optim.momentum nn.optim.optimizer nn.wrap nn.wrap.cell_wrapper
-        nn.learning_rate_schedule
+    ("ad_compiler.nn", "ad_compiler.compat.hints"): """
+        nn nn.cell nn.layer.* nn.layer.activation nn.layer.basic nn.loss.* nn.loss.loss nn.optim.*
+        nn.optim.adam nn.optim.momentum nn.optim.optimizer nn.wrap.* nn.wrap.cell_wrapper
+        nn.learning_rate_schedule nn.dynamic_lr nn.metrics.*
     """,
-    ("ad_compiler.amp",): "amp train.amp train.loss_scale_manager",
+    ("ad_compiler.mint",): "mint mint.special",
+    ("ad_compiler.mint.linalg",): "mint.linalg",
+    ("ad_compiler.mint.nn",): "mint.nn mint.nn.layer.*",
+    ("ad_compiler.mint.nn.functional",): "mint.nn.functional",
+    ("ad_compiler.mint.optim",): "mint.optim",
+    ("ad_compiler.compat.tensor_numpy",): "numpy",
+    ("ad_compiler.compat.log",): "log",
+    ("ad_compiler.amp",): "amp",
     ("ad_compiler.communication",): "communication communication.management",
     ("ad_compiler.initializer",): "common.initializer",
-    ("ad_compiler.train",): "train train.callback train.model train.serialization",
-    ("ad_compiler.compat.extras",): "_extends _extends.parse _extends.parse.compile_config",
+    _TRAIN: """
+        train.* train.amp train.callback train.loss_scale_manager train.model train.serialization
+    """,
+    ("ad_compiler.compat.extras", "ad_compiler.compat.hints"): """
+        _extends _extends.parse _extends.parse.compile_config
+    """,
 }
 
-PATHS: dict[str, tuple[str, ...]] = {"mindspore": _TOP} | {
+_ENTRIES = {"mindspore": (*_TRAIN, *_COMMON)} | {
     f"mindspore.{path}": sources for sources, paths in _GROUPS.items() for path in paths.split()
 }
+PATHS: dict[str, tuple[str, ...]] = {
+    entry.removesuffix(".*"): sources for entry, sources in _ENTRIES.items()
+}
+
+
+def sources_of(path: str) -> tuple[str, ...]:
+    """Empty for a part of MindSpore that is not provided."""
+    parts = path.split(".")
+    families = (".".join([*parts[:count], "*"]) for count in range(len(parts) - 1, 0, -1))
+    return PATHS.get(path) or next((_ENTRIES[each] for each in families if each in _ENTRIES), ())

@@ -2,32 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from ad_compiler.compat.hints import cell_attr_register
+from ad_compiler.ops.creation import is_tensor
+from ad_compiler.runtime.jit.compiled import jit
 from ad_compiler.runtime.objects import dtypes
 from ad_compiler.runtime.objects.context import set_context
+from ad_compiler.runtime.objects.no_grad import no_grad
+from ad_compiler.runtime.objects.random import set_seed
 from ad_compiler.runtime.objects.tensor import Tensor
 
 __all__ = [
     "CHECK_BPROP",
+    "COMPATIBLE",
+    "LAX",
+    "STRICT",
     "JitConfig",
+    "Type",
+    "__version__",
+    "_no_grad",
     "_pynative_executor",
     "bool",
+    "byte",
     "cell_attr_register",
+    "float",
+    "float_",
+    "from_numpy",
+    "int",
+    "int_",
+    "is_tensor",
     "jit_class",
     "lazy_inline",
+    "long",
+    "manual_seed",
+    "ms_class",
+    "ms_function",
+    "no_inline",
     "set_device",
+    "set_recursion_limit",
+    "short",
     "tensor",
 ]
 
-bool = dtypes.bool_
+# The release that is followed, by which programs choose among their ways.
+__version__ = "2.10.0"
+
+bool, byte, short = dtypes.bool_, dtypes.int8, dtypes.int16
+int = int_ = long = dtypes.int64
+float = float_ = dtypes.float64
+Type = np.dtype
 tensor = Tensor
 
 # A switch of MindSpore's compiler, which programs read and set.
 CHECK_BPROP = ""
 # Options for that compiler, which `jit` and `set_context` ignore.
 JitConfig = dict
+STRICT, COMPATIBLE, LAX = range(3)
 
 
 class _Executor:
@@ -38,12 +71,11 @@ class _Executor:
 _pynative_executor = _Executor()
 
 
-def cell_attr_register(fn: Callable[..., Any] | None = None, attrs: Any = None) -> Any:
-    """A hint that lets MindSpore share one graph among equal Cells. It changes no result."""
-    return cell_attr_register if fn is None else fn
-
-
-lazy_inline = cell_attr_register
+lazy_inline = no_inline = cell_attr_register
+ms_function = jit
+_no_grad = no_grad
+manual_seed = set_seed
+from_numpy = Tensor.from_numpy
 
 
 def jit_class(cls: type) -> type:
@@ -51,5 +83,12 @@ def jit_class(cls: type) -> type:
     return cls
 
 
-def set_device(device_target: str) -> None:
-    set_context(device_target=device_target)
+ms_class = jit_class
+
+
+def set_device(device_target: str, device_id: Any = None) -> None:
+    set_context(device_target=device_target, device_id=device_id)
+
+
+def set_recursion_limit(recursion_limit: Any = 1000) -> None:
+    """A limit of MindSpore's compiler, which unrolls recursions. This one does not."""

@@ -16,6 +16,7 @@ from ad_compiler.runtime.objects.tensor import Tensor
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
     "CrossEntropyLoss",
     "HuberLoss",
     "KLDivLoss",
@@ -155,6 +156,27 @@ class CrossEntropyLoss(_ClassLoss):
         return ops.cross_entropy(
             logits, labels, self.weight, self.ignore_index, self.reduction, self.label_smoothing
         )
+
+
+class CTCLoss(LossBase):
+    """Of log-probabilities (time, batch, classes), or (time, classes), against padded targets."""
+
+    def __init__(
+        self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
+    ) -> None:
+        super().__init__(reduction)
+        self.blank = checks.count("blank", blank, least=0)
+        self.zero_infinity = checks.flag("zero_infinity", zero_infinity)
+
+    def construct(
+        self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any
+    ) -> Tensor:
+        options = self.blank, self.reduction, self.zero_infinity
+        if log_probs.ndim != 2:
+            return ops.ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)[0]
+        lengths = ops.ravel(input_lengths), ops.ravel(target_lengths)
+        loss = ops.ctc_loss(log_probs[:, None], targets.reshape(1, -1), *lengths, *options)[0]
+        return loss.reshape(())
 
 
 def _targets(labels: Tensor, logits: Tensor, sparse: bool) -> Tensor:

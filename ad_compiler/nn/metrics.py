@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 
 from ad_compiler.nn import checks
 
-__all__ = ["MAE", "MSE", "Accuracy", "Loss", "Metric", "TopKCategoricalAccuracy"]
+__all__ = [
+    "MAE",
+    "MSE",
+    "Accuracy",
+    "Loss",
+    "Metric",
+    "Top1CategoricalAccuracy",
+    "Top5CategoricalAccuracy",
+    "TopKCategoricalAccuracy",
+]
 
 
 class Metric:
@@ -92,6 +101,16 @@ class TopKCategoricalAccuracy(_Average):
             raise ValueError("accuracy needs a score for each of at least 2 classes, along axis 1")
         best = np.argsort(-scores, axis=1, kind="stable")[:, : self.k]
         return (best == labels[:, None]).any(axis=1)
+
+
+class Top1CategoricalAccuracy(TopKCategoricalAccuracy):
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+class Top5CategoricalAccuracy(TopKCategoricalAccuracy):
+    def __init__(self) -> None:
+        super().__init__(5)
 
 
 class Accuracy(TopKCategoricalAccuracy):

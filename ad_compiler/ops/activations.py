@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler.library import arithmetic, shapes
-from ad_compiler.library.conversion import cast
-from ad_compiler.library.neural import activations
+from ad_compiler.ir.types import FLOAT64
+from ad_compiler.library import arithmetic, reductions, shapes
+from ad_compiler.library.conversion import cast, stop_gradient
+from ad_compiler.library.neural import activations, losses
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.ops.shapes import split_evenly
-from ad_compiler.ops.table import check_choice, define, operation
+from ad_compiler.ops.table import check_choice, define, operation, require_positive
+from ad_compiler.runtime.objects.random import stream
 from ad_compiler.runtime.objects.tensor import Tensor
 
 
@@ -21,6 +23,23 @@ def softmax(input: Tensor, axis: Any = -1, dtype: Any = None) -> Tensor:
 @operation("[.]log_softmax")
 def log_softmax(logits: Tensor, axis: Any = -1) -> Tensor:
     return activations.log_softmax(logits, axis)
+
+
+@operation("softmin")
+def softmin(x: Tensor, axis: Any = -1, *, dtype: Any = None) -> Tensor:
+    return softmax(-x, axis, dtype)
+
+
+@operation("gumbel_softmax")
+def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, dim: int = -1) -> Tensor:
+    """With `hard` the value is one-hot, and the gradient still that of the softmax."""
+    require_positive("tau", tau)
+    waits = -arithmetic.log1p(-stream().uniform(logits.shape, FLOAT64))
+    soft = softmax((logits - cast(arithmetic.log(waits + 1e-300), logits.dtype)) / tau, dim)
+    if not hard:
+        return soft
+    chosen = losses.one_hot(reductions.argmax(soft, dim), soft.shape[dim], dim)
+    return cast(chosen, soft.dtype) + (soft - stop_gradient(soft))
 
 
 _GELUS = {"none": activations.gelu, "tanh": activations.tanh_gelu}
@@ -67,7 +86,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tens
     return arithmetic.minimum(arithmetic.maximum(input, min_val), max_val)
 
 
-@operation("hardshrink")
+@operation("[.]hardshrink")
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return arithmetic.where(abs(input) <= lambd, 0, input)
 

@@ -21,7 +21,9 @@ from ad_compiler.ops.table import (
     require_positive,
     tensor,
 )
+from ad_compiler.runtime.objects import context
 from ad_compiler.runtime.objects.dtypes import bool_, float16, float32, float64, int32, int64
+from ad_compiler.runtime.objects.precision import cast_floats
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.array import Array, Kind, member
 from ad_compiler.tracer.staging import checked_dtype, kind_of, require
@@ -53,9 +55,26 @@ for _name, _dtype in _CASTS.items():
     define(f".{_name}", _cast_to(_dtype))
 
 
-@operation(".type_as")
+@operation("[.]type_as")
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     return cast(input, other.dtype)
+
+
+@operation(".type")
+def type_method(input: Tensor, dtype: Any = None) -> Any:
+    """A cast, or without `dtype` the name of the Tensor's own, such as "Float32"."""
+    return input.dtype.name.title().replace("Ui", "UI") if dtype is None else cast(input, dtype)
+
+
+@operation("mixed_precision_cast")
+def mixed_precision_cast(dst_type: Any, value: Any) -> Any:
+    """A Tensor or a nest of them, with the floats in `dst_type`."""
+    return cast_floats(value, checked_dtype(dst_type))
+
+
+@operation("is_tensor")
+def is_tensor(obj: Any) -> bool:
+    return isinstance(obj, Array) and obj.kind is Kind.TENSOR
 
 
 @operation("dtype DType")
@@ -68,7 +87,7 @@ def is_floating_point(input: Tensor) -> bool:
     return input.dtype.kind == "f"
 
 
-@operation("deepcopy Identity .copy .clone .value")
+@operation("deepcopy identity Identity .copy .clone .value")
 def identity(input_x: Tensor) -> Tensor:
     """A copy."""
     return conversion.copy(input_x)
@@ -92,6 +111,7 @@ define(
 define(".init_data", lambda input: input)
 define(".tolist", lambda input: tolist(marked(input, "`.tolist()`")))
 member("data", tensor=True, attribute=True)(lambda input: marked(input, "`.data`"))
+member("device", tensor=True, attribute=True)(lambda input: context.settings["device_target"])
 
 
 @form(Tensor.from_numpy)
@@ -115,6 +135,11 @@ def fill(type: Any, shape: Any, value: Any) -> Tensor:
 @operation("full_like .fill")
 def full_like(input: Tensor, fill_value: Any, *, dtype: Any = None) -> Tensor:
     return full(input.shape, fill_value, dtype=input.dtype if dtype is None else dtype)
+
+
+@operation(".new_full")
+def new_full(input: Tensor, size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
+    return full(size, fill_value, dtype=input.dtype if dtype is None else dtype)
 
 
 def _define_filled(name: str, value: int) -> None:
@@ -162,7 +187,13 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None)
     )
 
 
-@operation("linspace")
+@operation("range Range")
+def counted(start: Any, end: Any, step: Any, *, maxlen: Any = None) -> Tensor:
+    """`arange`, in the dtype of `start` if that is a Tensor. `maxlen` only reserves memory."""
+    return arange(start, end, step, dtype=start.dtype if is_tensor(start) else None)
+
+
+@operation("linspace LinSpace")
 def linspace(start: Any, end: Any, steps: Any) -> Tensor:
     dtype = result_dtype([*operands(start, end), 0.0])
     require_positive("steps", steps)

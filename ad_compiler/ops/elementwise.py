@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, FLOAT64
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.neural import activations
-from ad_compiler.library.neural.precision import widen
+from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import elementwise, special
+from ad_compiler.library.promotion import float_dtype
 from ad_compiler.ops.lists import SEQUENCES, RunTimeList, pass_run_time_lists
 from ad_compiler.ops.table import (
     Function,
@@ -28,6 +29,12 @@ from ad_compiler.ops.table import (
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.array import OPERATORS, Kind
 from ad_compiler.tracer.staging import kind_of
+
+
+def _erfinv(x: Tensor) -> Tensor:
+    """In double, since its steps would magnify the roundings of float32."""
+    return cast(tensor(special._erfinv(cast(x, FLOAT64))), float_dtype(x.dtype, x.kind))
+
 
 UNARY: dict[str, Function] = {
     "[.]abs [.]absolute Abs": arithmetic.absolute,
@@ -57,6 +64,10 @@ UNARY: dict[str, Function] = {
     "[.]acosh [.]arccosh Acosh": arithmetic.arccosh,
     "[.]atanh [.]arctanh Atanh": arithmetic.arctanh,
     "[.]erf Erf": arithmetic.erf,
+    "[.]erfc Erfc": rounded_once(special.erfc),
+    "[.]erfinv Erfinv": _erfinv,
+    "[.]frac": lambda x: x - arithmetic.trunc(x),
+    "[.]sinc": lambda x: tensor(elementwise.sinc(elementwise.floats(x)[0])),
     "[.]floor Floor": arithmetic.floor,
     "[.]ceil Ceil": arithmetic.ceil,
     "[.]trunc Trunc": arithmetic.trunc,
@@ -76,14 +87,15 @@ UNARY: dict[str, Function] = {
     "logsigmoid": lambda x: -activations.softplus(-x),
     "tanhshrink": lambda x: x - arithmetic.tanh(x),
     "Softplus": activations.softplus,
+    "fast_gelu FastGeLU": activations.fast_gelu,
     "GeLU": activations.tanh_gelu,
 }
 
 BINARY: dict[str, Function] = {
-    "Add TensorAdd": arithmetic.add,
-    "Sub": arithmetic.subtract,
-    "[.]mul [.]multiply Mul": arithmetic.multiply,
-    "[.]true_divide Div": arithmetic.divide,
+    "tensor_add Add TensorAdd": arithmetic.add,
+    "tensor_sub Sub": arithmetic.subtract,
+    "[.]mul [.]multiply tensor_mul Mul": arithmetic.multiply,
+    "[.]true_divide tensor_div Div": arithmetic.divide,
     "[.]floor_divide floor_div FloorDiv": arithmetic.floor_divide,
     "[.]remainder floor_mod FloorMod": arithmetic.remainder,
     "[.]fmod Mod": arithmetic.fmod,
@@ -148,7 +160,7 @@ define("[.]add", _scaling(arithmetic.add))
 define("[.]sub [.]subtract", _scaling(arithmetic.subtract))
 
 
-@operation("[.]pow Pow")
+@operation("[.]pow pows tensor_pow Pow")
 def pow(input: Any, exponent: Any) -> Tensor:
     return arithmetic.power(*operands(input, exponent))
 
@@ -246,3 +258,10 @@ def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     return elementwise.isclose(input, other, rtol, atol, equal_nan)
+
+
+@operation(".allclose")
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    return arithmetic.as_python(reductions.all(isclose(input, other, rtol, atol, equal_nan)))

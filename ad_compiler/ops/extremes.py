@@ -9,7 +9,7 @@ from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import cast
 from ad_compiler.ops.indexing import gather_elements
 from ad_compiler.ops.reductions import reduced_axes
-from ad_compiler.ops.table import Function, Scalar, check_choice, operation, tensor
+from ad_compiler.ops.table import Function, Scalar, check_choice, define, operation, tensor
 from ad_compiler.runtime.objects.dtypes import int32, int64
 from ad_compiler.runtime.objects.tensor import Tensor
 
@@ -41,6 +41,8 @@ def _define(name: str, reduce: Function, locate: Function, better: Function, dty
     @operation(f"Reduce{name.title()}")
     def values_operator(x: Tensor, axis: Any = (), *, keep_dims: bool = False) -> Tensor:
         return values(x, axis, keep_dims)
+
+    define(f"reduce_{name}", lambda x, axis=(): values(x, axis))
 
     @operation(f"[.]arg{name}")
     def positions(input: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:

@@ -66,6 +66,11 @@ def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
     )
 
 
+@operation("KLDivLoss")
+def kl_div_operator(logits: Any, labels: Any, *, reduction: str = "mean") -> Tensor:
+    return kl_div(logits, labels, reduction)
+
+
 def _alike(labels: Tensor, logits: Tensor) -> Any:
     return with_extents(labels, logits.extents, "labels of shape {} do not match the input's {}")
 

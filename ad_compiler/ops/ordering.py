@@ -8,7 +8,7 @@ import numpy as np
 
 from ad_compiler.library import shapes
 from ad_compiler.library.conversion import cast, full
-from ad_compiler.library.numpy import reductions, sorting
+from ad_compiler.library.numpy import calculus, reductions, sorting
 from ad_compiler.library.numpy.basics import replaced
 from ad_compiler.library.shapes import axis_of
 from ad_compiler.ops.indexing import gather_elements, narrow
@@ -55,6 +55,12 @@ def _running_operator(running: Function, identity: int) -> Function:
 
 define("CumSum", _running_operator(cumsum, 0))
 define("CumProd", _running_operator(cumprod, 1))
+
+
+@operation("[.]diff")
+def diff(x: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    parts = [tensor(part) for part in (prepend, x, append) if part is not None]
+    return tensor(calculus.diff(shapes.concatenate(parts, axis), n, axis))
 
 
 def _order(x: Tensor, axis: int, descending: bool) -> Tensor:

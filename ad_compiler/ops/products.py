@@ -8,7 +8,8 @@ from ad_compiler.library import reductions, shapes
 from ad_compiler.library.composites import composite
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.numpy import products
-from ad_compiler.ops.table import define, operation, tensor
+from ad_compiler.library.numpy.basics import is_zero
+from ad_compiler.ops.table import check_choice, define, operation, tensor
 from ad_compiler.runtime.objects.tensor import Tensor
 
 
@@ -56,6 +57,25 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: An
     return beta * input + alpha * matrix_product(mat1, mat2)
 
 
+@operation("[.]baddbmm")
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """With a `beta` of 0, `input` is not read, and may hold anything."""
+    product = alpha * batch_matmul(batch1, batch2)
+    return product if is_zero(beta) else beta * input + product
+
+
+@operation("mv")
+def mv(mat: Tensor, vec: Tensor) -> Tensor:
+    _require_rank("mv", 2, mat)
+    _require_rank("mv", 1, vec)
+    return mat @ vec
+
+
+@operation("kron")
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    return tensor(products.kron(input, other))
+
+
 @operation("[.]outer")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     _require_rank("outer", 1, input, vec2)
@@ -80,7 +100,7 @@ def einsum(equation: str, *operands: Any) -> Tensor:
 define("Einsum", lambda x, *, equation: einsum(equation, *x))
 
 
-@operation("dense")
+@operation("dense Dense")
 def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     if weight.ndim not in (1, 2):
@@ -95,6 +115,7 @@ def _dense(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @operation("bias_add BiasAdd")
-def bias_add(input_x: Tensor, bias: Tensor) -> Tensor:
+def bias_add(input_x: Tensor, bias: Tensor, *, data_format: str = "NCHW") -> Tensor:
     """Add a vector along axis 1."""
+    check_choice("data_format", data_format, ("NCHW", "NCDHW"))
     return input_x + per_channel(bias, input_x, "the bias")

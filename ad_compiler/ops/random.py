@@ -119,6 +119,11 @@ def shuffle(x: Tensor, seed: int | None = None) -> Tensor:
     return x[argsort(stream(seed).uniform(x.shape[:1], float64))]
 
 
+@operation("randperm")
+def randperm(n: Any, seed: int | None = None, *, dtype: Any = int64) -> Tensor:
+    return cast(argsort(stream(seed).uniform((n,), float64)), checked_dtype(dtype))
+
+
 def _operator_stream(seed: int, seed2: int) -> int | None:
     """Operators take two seeds, and zeros to mean none."""
     return (seed * 2**31 + seed2) % 2**63 if seed or seed2 else None
@@ -174,3 +179,4 @@ def _channel_dropout(rank: int) -> Function:
 
 define("dropout1d", _channel_dropout(1))
 define("dropout2d", _channel_dropout(2))
+define("dropout3d", _channel_dropout(3))

@@ -97,11 +97,19 @@ def reduce_sum(
     return cast(reductions.sum(x, axis if skip_mode else reduced_axes(axis, x), keep_dims), x.dtype)
 
 
+define("reduce_sum", lambda x, axis=(): reduce_sum(x, axis))
+define("reduce_mean", lambda x, axis=(): mean(x, axis))
+
+
 def _define_spread(name: str, measure: Function, correction: int) -> None:
     @operation(name)
     def function(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
         axes = reduced_axes(axis, input)
         return rounded_once(measure)(input, axes, ddof=int(ddof), keepdims=keepdims)
+
+    @operation(f"{name}_mean")
+    def with_mean(input: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Any:
+        return function(input, axis, ddof, keepdims), mean(input, axis, keepdims)
 
     @operation(f".{name}")
     def method(input: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -135,6 +143,19 @@ def norm(
     if ord is None:
         return vector_norm(A, 2, dim, keepdim)
     return tensor(rounded_once(linalg.norm)(A, ord, dim, keepdim))
+
+
+@operation("LpNorm")
+def lp_norm(
+    input: Tensor, *, axis: Any, p: int = 2, keep_dims: bool = False, epsilon: float = 1e-12
+) -> Tensor:
+    return arithmetic.maximum(vector_norm(input, p, axis, keep_dims), epsilon)
+
+
+@operation("cdist")
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The distance of each row of `x1` from each row of `x2`."""
+    return vector_norm(x1[..., :, None, :] - x2[..., None, :, :], p, -1)
 
 
 @operation("L2Normalize")

@@ -20,7 +20,18 @@ def tile(input: Tensor, dims: Any) -> Tensor:
     return tensor(reshaping.tile(input, dims))
 
 
-define(".repeat", lambda input, *repeats: tile(input, spread(repeats)))
+@operation(".repeat")
+def repeat(input: Tensor, *counts: Any, repeats: Any = None, axis: Any = ...) -> Tensor:
+    """Tiles. With the keyword `axis` it repeats elements, as it did before MindSpore 2.5."""
+    counts = counts if repeats is None else (*counts, repeats)
+    if axis is not ...:
+        (count,) = counts
+        return repeat_interleave(input, count, axis)
+    if len(spread(counts)) < input.ndim:
+        raise ValueError(
+            f"repeat needs a count for each of {input.ndim} axes; for elements, give `axis=`"
+        )
+    return tile(input, spread(counts))
 
 
 @operation("[.]repeat_interleave")
@@ -28,10 +39,15 @@ def repeat_interleave(input: Tensor, repeats: Any, axis: Any = None) -> Tensor:
     return tensor(sorting.repeat(input, repeats, axis))
 
 
+define("repeat_elements", lambda x, rep, axis=0: repeat_interleave(x, rep, axis))
+
+
 @operation("[.]roll")
 def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     return tensor(reshaping.roll(input, shifts, dims))
 
+
+define("Roll", lambda input, *, shift, axis: roll(input, shift, axis))
 
 _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -71,6 +87,15 @@ def pad_operator(input_x: Tensor, *, paddings: Any) -> Tensor:
     return tensor(joining.pad(input_x, paddings))
 
 
+@operation("MirrorPad")
+def mirror_pad(input_x: Tensor, paddings: Any, *, mode: str = "REFLECT") -> Tensor:
+    """As `Pad`, with the mirror image. "SYMMETRIC" repeats the edge."""
+    check_choice("mode", mode, ("REFLECT", "SYMMETRIC"))
+    if len(paddings) != input_x.ndim:
+        raise ValueError(f"paddings needs a pair for each of {input_x.ndim} axes")
+    return tensor(joining.pad(input_x, [list(pair) for pair in paddings], mode.lower()))
+
+
 @operation("meshgrid")
 def meshgrid(*inputs: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
     return tuple(map(tensor, creation.meshgrid(*map(tensor, inputs), indexing=indexing)))
@@ -107,3 +132,7 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
 @operation("[.]triu")
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     return diagonals.triu(input, diagonal)
+
+
+define("Tril", lambda input, *, diagonal=0: tril(input, diagonal))
+define("Triu", lambda input, *, diagonal=0: triu(input, diagonal))

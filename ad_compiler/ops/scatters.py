@@ -91,9 +91,29 @@ def scatter_elements(
     return result
 
 
+def _leading(src: Any, index: Tensor) -> Any:
+    """A source may be larger than its index."""
+    is_alike = getattr(src, "ndim", 0) == index.ndim > 0
+    return src[tuple(slice(extent) for extent in index.shape)] if is_alike else src
+
+
 @operation("[.]scatter")
 def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor | float) -> Tensor:
-    return scatter_elements(input, index, src, axis)
+    return scatter_elements(input, index, _leading(src, index), axis)
+
+
+@operation(".scatter_add")
+def scatter_add_method(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """Unlike the function, it adds elements, to a copy."""
+    return scatter_elements(input, index, _leading(src, index), dim, "add")
+
+
+@operation(".index_add")
+def index_add_method(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1
+) -> Tensor:
+    """Unlike the function, it adds to a copy."""
+    return index_add(copy(input), index, alpha * source, dim)
 
 
 @operation("[.]index_fill")

@@ -11,10 +11,10 @@ import numpy as np
 
 from ad_compiler.library import broadcasting, shapes
 from ad_compiler.library.conversion import as_integers, copy
-from ad_compiler.library.numpy import reshaping
+from ad_compiler.library.numpy import joining, reshaping
 from ad_compiler.library.shapes import axes_of, axis_of
 from ad_compiler.ops.lists import RunTimeList
-from ad_compiler.ops.table import check_choice, define, operation, require_positive
+from ad_compiler.ops.table import check_choice, define, operation, require_positive, tensor
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.array import member
 from ad_compiler.tracer.staging import require
@@ -35,7 +35,7 @@ def shape(input_x: Tensor) -> tuple[int, ...]:
     return input_x.shape
 
 
-@operation("size Size [.]numel")
+@operation("size Size [.]numel .nelement")
 def size(input_x: Tensor) -> int:
     return input_x.size
 
@@ -229,6 +229,28 @@ def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     return split(input, max(-(-input.shape[axis_of(axis, input.ndim)] // chunks), 1), axis)
 
 
+@operation("[.]tensor_split")
+def tensor_split(input: Tensor, indices_or_sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    """Into a number of nearly equal pieces, or at the positions listed."""
+    return tuple(map(tensor, joining.array_split(input, indices_or_sections, axis)))
+
+
+@operation("hstack")
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = [x if x.ndim else x[None] for x in tensors]
+    return cat(parts, int(bool(parts) and parts[0].ndim > 1))
+
+
+@operation("vstack")
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([x if x.ndim > 1 else shapes.reshape(x, (1, x.size)) for x in tensors])
+
+
+@operation(".select")
+def select_method(input: Tensor, dim: int, index: Any) -> Tensor:
+    return input[axis_key(axis_of(dim, input.ndim), index)]
+
+
 @operation("Split")
 def split_evenly(input_x: Tensor, *, axis: int = 0, output_num: int = 1) -> tuple[Tensor, ...]:
     extent = input_x.shape[axis_of(axis, input_x.ndim)]
@@ -239,7 +261,7 @@ def split_evenly(input_x: Tensor, *, axis: int = 0, output_num: int = 1) -> tupl
     return split(input_x, [extent // output_num] * output_num, axis)
 
 
-@operation("[.]flip")
+@operation("[.]flip reverse")
 def flip(input: Tensor, dims: Any) -> Tensor:
     return copy(reshaping.flip(input, dims))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.library.conversion import asarray
@@ -88,7 +88,7 @@ _SYNONYMS = (
 )
 
 
-def _converting(definition: Function) -> Function:
+def converting(definition: Function) -> Function:
     parameters = inspect.signature(definition).parameters
     conversions = {
         name: _CONVERSIONS.get(getattr(p.annotation, "__name__", p.annotation))
@@ -146,6 +146,18 @@ class Primitive:
     def name(self) -> str:
         return type(self).__name__
 
+    def add_prim_attr(self, name: str, value: Any) -> Self:
+        """A hint for MindSpore's compiler, unless it names one of the operator's attributes."""
+        if name in vars(self) and vars(self)[name] != value:
+            setattr(self, name, value)
+        return self
+
+    def shard(self, *strategies: Any, **named_strategies: Any) -> Self:
+        """How to spread or to place an operator, or when to run it again, changes no result."""
+        return self
+
+    set_device = recompute = shard
+
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"an operator cannot be changed; make a new {self.name}")
 
@@ -189,7 +201,7 @@ def define(names: str, definition: Function) -> Function:
     class, whose attributes are the function's keyword-only parameters.
     """
     definition.__name__ = definition.__qualname__ = names.split()[0].lstrip("[.]")
-    function = _converting(definition)
+    function = converting(definition)
     for name in names.split():
         bare = name.lstrip("[.]")
         if bare != name:

@@ -48,6 +48,11 @@ def silu(x: Array) -> Any:
     return x * sigmoid(x)
 
 
+@rounded_once
+def fast_gelu(x: Array) -> Any:
+    return x * sigmoid(1.702 * x)
+
+
 @composite()
 @rounded_once
 def gelu(x: Array) -> Any:

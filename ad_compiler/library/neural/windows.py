@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ad_compiler.library import reductions, shapes
+from ad_compiler.library import indexing, reductions, shapes
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.composites import composite
-from ad_compiler.library.conversion import arange, full
+from ad_compiler.library.conversion import arange, copy, full
 from ad_compiler.library.neural.precision import rounded_once
 from ad_compiler.primitives import reductions as primitives
 from ad_compiler.tracer.array import Array
@@ -53,7 +54,8 @@ def pad(x: Array, margins: Margins, value: Any = 0) -> Any:
     return padded
 
 
-def _windows(x: Array, slides: Sequence[Slide], margins: Margins, value: Any = 0) -> Any:
+def patches(x: Array, slides: Sequence[Slide], margins: Margins, value: Any = 0) -> Any:
+    """A view as (batch, channels, *places, *window)."""
     specs = [(axis, *slide) for axis, slide in enumerate(slides, -len(slides))]
     return shapes.unfold(pad(x, margins, value), specs)
 
@@ -69,23 +71,63 @@ def convolve(
     message = f"{{}} output channels cannot be split into {groups} groups"
     require(filters % groups == 0, ValueError, message, filters)
 
-    windows = named(_windows(x, slides, margins), "windows")
+    windows = named(patches(x, slides, margins), "windows")
     places = windows.shape[2 : 2 + rank]
     # Positions go last, so that copying the patches out runs along the rows of the image.
-    patches = shapes.transpose(windows, (1, *range(-rank, 0), 0, *range(2, 2 + rank)))
+    columns = shapes.transpose(windows, (1, *range(-rank, 0), 0, *range(2, 2 + rank)))
     stack, patch_size = (groups,) if groups > 1 else (), math.prod(weight.shape[1:])
-    patches = named(
-        shapes.reshape(patches, (*stack, patch_size, math.prod((batch, *places)))), "patches"
+    columns = named(
+        shapes.reshape(columns, (*stack, patch_size, math.prod((batch, *places)))), "patches"
     )
     kernels = named(shapes.reshape(weight, (*stack, filters // groups, patch_size)), "kernels")
-    product = named(kernels @ patches, "product")
+    product = named(kernels @ columns, "product")
     return shapes.swapaxes(shapes.reshape(product, (filters, batch, *places)), 0, 1)
+
+
+def overlap_add(parts: Array, slides: Sequence[Slide], crops: Margins) -> Any:
+    """The sum of windows (batch, channels, *window, *places). A negative crop adds zeros."""
+    rank = len(slides)
+    reaches = [(n - 1) * s.stride + 1 for n, s in zip(parts.shape[-rank:], slides, strict=True)]
+    axes = list(zip(reaches, slides, crops, strict=True))
+    shape = [reach + slide.span - 1 + max(-after, 0) for reach, slide, (_, after) in axes]
+    total = named(full((*parts.shape[:2], *shape), 0, parts.dtype, parts.kind), "total")
+    for offsets in itertools.product(*(range(slide.size) for slide in slides)):
+        spans = (
+            slice(k * slide.dilation, k * slide.dilation + reach, slide.stride)
+            for k, (reach, slide, _) in zip(offsets, axes, strict=True)
+        )
+        indexing.add_at(total, (..., *spans), parts[(slice(None), slice(None), *offsets)])
+    kept = [slice(before, reach + slide.span - 1 - after) for reach, slide, (before, after) in axes]
+    for span in kept:
+        message = "the padding leaves nothing of the output"
+        require(span.start < span.stop, ValueError, message, implicit=False)
+    return total[(..., *kept)]
+
+
+@composite("transposed_convolution")
+def convolve_transposed(
+    x: Array, weight: Array, slides: Sequence[Slide], crops: Margins, groups: int
+) -> Any:
+    """One matrix product gives each position's window of the output."""
+    (batch, channels, *places), (expected, depth, *window) = x.shape, weight.shape
+    message = "the input has {} channels, but the weight expects {}"
+    require(channels == expected, ValueError, message, channels, expected)
+    message = f"{{}} input channels cannot be split into {groups} groups"
+    require(channels % groups == 0, ValueError, message, channels)
+
+    stack = (groups,) if groups > 1 else ()
+    rows = (*stack, channels // groups)
+    columns = shapes.reshape(shapes.swapaxes(x, 0, 1), (*rows, math.prod((batch, *places))))
+    kernels = named(shapes.reshape(weight, (*rows, math.prod((depth, *window)))), "kernels")
+    product = named(shapes.swapaxes(kernels, -1, -2) @ columns, "product")
+    parts = shapes.reshape(product, (groups * depth, *window, batch, *places))
+    return copy(overlap_add(shapes.moveaxis(parts, len(slides) + 1, 0), slides, crops))
 
 
 @composite()
 def max_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
     lowest = primitives.max.identity(x.dtype)
-    windows = named(_windows(x, slides, margins, lowest), "windows")
+    windows = named(patches(x, slides, margins, lowest), "windows")
     return named(reductions.max(windows, tuple(range(-len(slides), 0))), "peaks")
 
 
@@ -93,14 +135,14 @@ def max_pool_positions(x: Array, slides: Sequence[Slide], margins: Margins) -> A
     """Where the first maximum of each window stands in its flattened channel."""
     rank, axes = len(slides), tuple(range(-len(slides), 0))
     size = math.prod(x.shape[-rank:])
-    places = _windows(shapes.reshape(arange(size, x.kind), x.shape[-rank:]), slides, margins, size)
-    values = _windows(x, slides, margins)
+    places = patches(shapes.reshape(arange(size, x.kind), x.shape[-rank:]), slides, margins, size)
+    values = patches(x, slides, margins)
     is_peak = values == shapes.expand_dims(max_pool(x, slides, margins), axes)
     return reductions.min(where(is_peak | (values != values), places, size), axes)
 
 
 def sum_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
-    return reductions.sum(_windows(x, slides, margins), tuple(range(-len(slides), 0)))
+    return reductions.sum(patches(x, slides, margins), tuple(range(-len(slides), 0)))
 
 
 @composite()
@@ -113,6 +155,22 @@ def average_pool(x: Array, slides: Sequence[Slide], margins: Margins) -> Any:
     return sum_pool(x, slides, margins) / named(sum_pool(ones, slides, margins), "counts")
 
 
+def adaptive_max_positions(x: Array, sizes: Sequence[int]) -> Any:
+    """Where the first maximum of each adaptive window stands in its flattened channel."""
+    rank, size = len(sizes), math.prod(x.shape[-len(sizes) :])
+    places, axes = shapes.reshape(arange(size, x.kind), x.shape[-rank:]), tuple(range(-rank, 0))
+    found = []
+    for spans in itertools.product(*map(_spans, x.shape[-rank:], sizes)):
+        window = x[(..., *spans)]
+        is_peak = (window == reductions.max(window, axes, True)) | (window != window)
+        found.append(reductions.min(where(is_peak, places[spans], size), axes))
+    return shapes.reshape(shapes.stack(found, -1), (*x.shape[:-rank], *sizes))
+
+
+def _spans(extent: Any, size: int) -> list[slice]:
+    return [slice(k * extent // size, -(-(k + 1) * extent // size)) for k in range(size)]
+
+
 def adaptive_pool(x: Array, sizes: Sequence[int], reduce: Any) -> Any:
     """Reduce the last axes to `sizes`, over windows that are as equal as they can be."""
     for axis, size in enumerate(sizes, x.ndim - len(sizes)):
@@ -121,7 +179,7 @@ def adaptive_pool(x: Array, sizes: Sequence[int], reduce: Any) -> Any:
             split = (*x.shape[:axis], size, extent // size, *x.shape[axis + 1 :])
             x = reduce(shapes.reshape(x, split), axis + 1)
         else:
-            spans = [slice(k * extent // size, -(-(k + 1) * extent // size)) for k in range(size)]
+            spans = _spans(extent, size)
             parts = [reduce(x[(*[slice(None)] * axis, span)], axis) for span in spans]
             x = shapes.stack(parts, axis)
     return x

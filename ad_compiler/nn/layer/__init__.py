@@ -1,10 +1,12 @@
 """Layers, with MindSpore's arguments, defaults and Parameter names."""
 
+from ad_compiler.nn.layer import stateless
 from ad_compiler.nn.layer.activations import (
     CELU,
     ELU,
     GELU,
     GLU,
+    FastGelu,
     Hardtanh,
     HSigmoid,
     HSwish,
@@ -23,16 +25,13 @@ from ad_compiler.nn.layer.activations import (
     Tanh,
     get_activation,
 )
-from ad_compiler.nn.layer.attention import (
-    MultiheadAttention,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
+from ad_compiler.nn.layer.attention import MultiheadAttention
 from ad_compiler.nn.layer.basic import (
     Dense,
     Dropout,
     Dropout1d,
     Dropout2d,
+    Dropout3d,
     Embedding,
     Flatten,
     Identity,
@@ -41,19 +40,41 @@ from ad_compiler.nn.layer.basic import (
     OneHot,
 )
 from ad_compiler.nn.layer.containers import CellDict, CellList, SequentialCell
-from ad_compiler.nn.layer.convolution import Conv1d, Conv2d
-from ad_compiler.nn.layer.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
+from ad_compiler.nn.layer.convolution import (
+    Conv1d,
+    Conv1dTranspose,
+    Conv2d,
+    Conv2dTranspose,
+    Conv3d,
+    Conv3dTranspose,
+)
+from ad_compiler.nn.layer.normalization import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+)
 from ad_compiler.nn.layer.pooling import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
     AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
 )
 from ad_compiler.nn.layer.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from ad_compiler.nn.layer.stateless import *  # noqa: F403
+from ad_compiler.nn.layer.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = [
     "CELU",
@@ -63,23 +84,27 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
     "CellDict",
     "CellList",
     "Conv1d",
+    "Conv1dTranspose",
     "Conv2d",
+    "Conv2dTranspose",
+    "Conv3d",
+    "Conv3dTranspose",
     "Dense",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
+    "Dropout3d",
     "Embedding",
+    "FastGelu",
     "Flatten",
     "GRUCell",
     "GroupNorm",
@@ -87,6 +112,9 @@ __all__ = [
     "HSwish",
     "Hardtanh",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
@@ -95,6 +123,7 @@ __all__ = [
     "MatMul",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "Mish",
     "MultiheadAttention",
     "Norm",
@@ -110,7 +139,11 @@ __all__ = [
     "Softmax",
     "Softsign",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "get_activation",
 ]
+__all__ += stateless.__all__

@@ -67,6 +67,11 @@ class Softsign(Cell):
         return ops.softsign(x)
 
 
+class FastGelu(Cell):
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.fast_gelu(x)
+
+
 class _AlongAxis(Cell):
     def __init__(self, axis: Any = -1) -> None:
         super().__init__()
@@ -152,7 +157,7 @@ class PReLU(Cell):
 _BY_NAME: dict[str, type[Cell]] = {
     kind.__name__.lower(): kind
     for family in (
-        (ReLU, ReLU6, LeakyReLU, PReLU, ELU, CELU, SeLU, GELU, SiLU, Mish, HSwish),
+        (ReLU, ReLU6, LeakyReLU, PReLU, ELU, CELU, SeLU, GELU, FastGelu, SiLU, Mish, HSwish),
         (Tanh, Hardtanh, Softsign, Sigmoid, HSigmoid, LogSigmoid, Softmax, LogSoftmax),
     )
     for kind in family

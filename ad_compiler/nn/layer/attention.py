@@ -1,17 +1,13 @@
-"""Multi-head attention and the Transformer encoder."""
+"""Multi-head attention."""
 
 from __future__ import annotations
 
-import copy
-from typing import Any, Self
+from typing import Any
 
 from ad_compiler import ops
 from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.nn import checks
-from ad_compiler.nn.layer.activations import as_activation
-from ad_compiler.nn.layer.basic import Dense, Dropout
-from ad_compiler.nn.layer.containers import CellList
-from ad_compiler.nn.layer.normalization import LayerNorm
+from ad_compiler.nn.layer.basic import Dense
 from ad_compiler.nn.layer.weights import weight
 from ad_compiler.ops.table import tensor
 from ad_compiler.runtime.objects.cell import Cell
@@ -156,86 +152,3 @@ class MultiheadAttention(Cell):
         if not need_weights:
             return (output,)
         return output, ops.mean(weights, -3) if average_attn_weights else weights
-
-
-class TransformerEncoderLayer(Cell):
-    """Self-attention, then a two-layer network, each with a residual connection and a norm."""
-
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        layer = super().__new__(cls)
-        layer._arguments = (args, kwargs)
-        return layer
-
-    def __init__(
-        self,
-        d_model: int,
-        nhead: int,
-        dim_feedforward: int = 2048,
-        dropout: float = 0.1,
-        activation: Any = "relu",
-        layer_norm_eps: float = 1e-5,
-        batch_first: bool = False,
-        norm_first: bool = False,
-        dtype: Any = float32,
-    ) -> None:
-        super().__init__()
-        self.norm_first = checks.flag("norm_first", norm_first)
-        self.self_attn = MultiheadAttention(
-            d_model, nhead, dropout, batch_first=batch_first, dtype=dtype
-        )
-        self.dense1 = Dense(d_model, dim_feedforward, dtype=dtype)
-        self.dense2 = Dense(dim_feedforward, d_model, dtype=dtype)
-        self.norm1 = LayerNorm((d_model,), epsilon=layer_norm_eps, dtype=dtype)
-        self.norm2 = LayerNorm((d_model,), epsilon=layer_norm_eps, dtype=dtype)
-        self.dropout = Dropout(p=dropout)
-        # Here the name means the exact function, though `GELU()` is the approximation.
-        self.activation = ops.gelu if activation == "gelu" else as_activation(activation)
-
-    def _another(self) -> Self:
-        """A layer made with the same arguments, and so with initial weights of its own."""
-        args, kwargs = copy.deepcopy(self._arguments)
-        return type(self)(*args, **kwargs)
-
-    def _attend(self, x: Tensor, mask: Any, padding_mask: Any) -> Tensor:
-        return self.dropout(self.self_attn(x, x, x, padding_mask, False, mask)[0])
-
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        return self.dropout(self.dense2(self.dropout(self.activation(self.dense1(x)))))
-
-    def construct(
-        self,
-        src: Tensor,
-        src_mask: Tensor | None = None,
-        src_key_padding_mask: Tensor | None = None,
-    ) -> Tensor:
-        if self.norm_first:
-            x = src + self._attend(self.norm1(src), src_mask, src_key_padding_mask)
-            return x + self._feed_forward(self.norm2(x))
-        x = self.norm1(src + self._attend(src, src_mask, src_key_padding_mask))
-        return self.norm2(x + self._feed_forward(x))
-
-
-class TransformerEncoder(Cell):
-    """`num_layers` new layers like `encoder_layer`, and then `norm`."""
-
-    def __init__(
-        self, encoder_layer: TransformerEncoderLayer, num_layers: int, norm: Cell | None = None
-    ) -> None:
-        super().__init__()
-        checks.instance("encoder_layer", encoder_layer, TransformerEncoderLayer)
-        self.num_layers = checks.count("num_layers", num_layers)
-        self.layers = CellList(encoder_layer._another() for _ in range(num_layers))
-        self.norm = norm
-
-    def construct(
-        self,
-        src: Tensor,
-        src_mask: Tensor | None = None,
-        src_key_padding_mask: Tensor | None = None,
-    ) -> Tensor:
-        x = src
-        for layer in self.layers:
-            x = layer(x, src_mask, src_key_padding_mask)
-        return x if self.norm is None else self.norm(x)

@@ -18,6 +18,10 @@ from ad_compiler.runtime.objects.tensor import Tensor
 class Dense(Cell):
     """`activation(x @ weight.T + bias)`."""
 
+    # For subclasses, which know these from MindSpore.
+    matmul, bias_add, dense = ops.MatMul(transpose_b=True), ops.BiasAdd(), ops.Dense()
+    reshape, shape_op = ops.Reshape(), ops.Shape()
+
     def __init__(
         self,
         in_channels: int,
@@ -36,6 +40,7 @@ class Dense(Cell):
         self.weight = weight("weight", (out_channels, in_channels), dtype, weight_init, default)
         self.bias = weight("bias", (out_channels,), dtype, bias_init, default) if has_bias else None
         self.activation = as_activation(activation)
+        self.activation_flag = self.activation is not None
 
     def construct(self, x: Tensor) -> Tensor:
         y = ops.dense(x, self._cast(self.weight), self._cast(self.bias))
@@ -90,6 +95,14 @@ class Dropout(Cell):
             p = 1 - checks.fraction("keep_prob", checks.positive("keep_prob", keep_prob))
         self.p = checks.proper_fraction("p", 0.5 if p is None else p)
 
+    @property
+    def keep_prob(self) -> float:
+        return 1 - self.p
+
+    @keep_prob.setter
+    def keep_prob(self, value: float) -> None:
+        self.p = 1 - value
+
     def construct(self, x: Tensor) -> Tensor:
         return ops.dropout(x, self.p, self.training)
 
@@ -108,6 +121,11 @@ class Dropout1d(_ChannelDropout):
 class Dropout2d(_ChannelDropout):
     def construct(self, x: Tensor) -> Tensor:
         return ops.dropout2d(x, self.p, self.training)
+
+
+class Dropout3d(_ChannelDropout):
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.dropout3d(x, self.p, self.training)
 
 
 class Identity(Cell):

@@ -10,6 +10,8 @@ import numpy as np
 from ad_compiler import ops
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import fan_uniform, weight
+from ad_compiler.ops.patches import crops_to, transposed
+from ad_compiler.ops.windows import slides_of
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.dtypes import float32
 from ad_compiler.runtime.objects.tensor import Tensor
@@ -17,6 +19,9 @@ from ad_compiler.runtime.objects.tensor import Tensor
 
 class _Convolution(Cell):
     _rank: int
+    transposed = False
+    # For subclasses, which know it from MindSpore.
+    bias_add = ops.BiasAdd()
 
     def __init__(
         self,
@@ -46,15 +51,19 @@ class _Convolution(Cell):
         if in_channels % group or out_channels % group:
             raise ValueError(f"`group` ({group}) must divide `in_channels` and `out_channels`")
         # MindSpore's checkpoints hold a one-dimensional kernel as an image of one row.
-        shape = (out_channels, in_channels // group, *(1, *self.kernel_size)[-2:])
+        window = (1, *self.kernel_size) if self._rank == 1 else self.kernel_size
+        first, second = (
+            (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        )
+        shape = (first, second // group, *window)
         if self._rank == 1 and isinstance(weight_init, Tensor | np.ndarray):
             weight_init = weight_init[:, :, None] if weight_init.ndim == 3 else weight_init
         default = fan_uniform(math.prod(shape[1:]))
         self.weight = weight("weight", shape, dtype, weight_init, default)
         self.bias = weight("bias", (out_channels,), dtype, bias_init, default) if has_bias else None
 
-    def _convolve(self, convolution: Any, x: Tensor, kernels: Tensor) -> Tensor:
-        kernels, bias = self._cast(kernels), self._cast(self.bias)
+    def _convolve(self, convolution: Any, x: Tensor, kernels: Tensor, bias: Any) -> Tensor:
+        kernels, bias = self._cast(kernels), self._cast(bias)
         return convolution(
             x, kernels, bias, self.stride, self.pad_mode, self.padding, self.dilation, self.group
         )
@@ -66,7 +75,7 @@ class Conv1d(_Convolution):
     _rank = 1
 
     def construct(self, x: Tensor) -> Tensor:
-        return self._convolve(ops.conv1d, x, self.weight[:, :, 0])
+        return self._convolve(ops.conv1d, x, self.weight[:, :, 0], self.bias)
 
 
 class Conv2d(_Convolution):
@@ -90,11 +99,161 @@ class Conv2d(_Convolution):
         data_format: str = "NCHW",
         dtype: Any = float32,
     ) -> None:
-        checks.one_of("data_format", data_format, "NCHW")
+        self.format = checks.one_of("data_format", data_format, "NCHW")
         window = kernel_size, stride, pad_mode, padding, dilation, group
         super().__init__(
             in_channels, out_channels, *window, has_bias, weight_init, bias_init, dtype
         )
 
+    def conv2d(self, x: Tensor, weight: Tensor) -> Tensor:
+        """The convolution with another weight and no bias, for subclasses."""
+        return self._convolve(ops.conv2d, x, weight, None)
+
     def construct(self, x: Tensor) -> Tensor:
-        return self._convolve(ops.conv2d, x, self.weight)
+        return self._convolve(ops.conv2d, x, self.weight, self.bias)
+
+
+class Conv3d(_Convolution):
+    """Over (batch, channels, depth, height, width)."""
+
+    _rank = 3
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        data_format: str = "NCDHW",
+        dtype: Any = float32,
+    ) -> None:
+        window = kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(
+            in_channels, out_channels, *window, has_bias, weight_init, bias_init, dtype
+        )
+        self.format = checks.one_of("data_format", data_format, "NCDHW")
+
+    def conv3d(self, x: Tensor, weight: Tensor) -> Tensor:
+        """The convolution with another weight and no bias, for subclasses."""
+        return self._convolve(ops.conv3d, x, weight, None)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._convolve(ops.conv3d, x, self.weight, self.bias)
+
+
+def _transposed(
+    x: Tensor,
+    kernels: Tensor,
+    bias: Any,
+    stride: Any,
+    pad_mode: str,
+    padding: Any,
+    dilation: Any,
+    group: int,
+) -> Tensor:
+    """With "same" each axis grows by its stride, and with "valid" at least by that."""
+    slides = slides_of(x, kernels.ndim - 2, kernels.shape[2:], stride, dilation)
+    sizes = []
+    for k, (slide, extent) in enumerate(zip(slides, x.shape[2:], strict=True)):
+        overlap = slide.span - slide.stride
+        growths = {"same": 0, "valid": max(overlap, 0), "pad": overlap - sum(padding[2 * k :][:2])}
+        sizes.append(extent * slide.stride + growths[pad_mode])
+    return transposed(
+        x, kernels, bias, slides, crops_to(x, slides, sizes, pad_mode, padding), group
+    )
+
+
+class _Transposed(_Convolution):
+    """The gradient of a convolution by its input. The weight is (inputs, outputs / group, ...)."""
+
+    transposed = True
+
+    def _set_output_padding(self, value: Any) -> None:
+        self.output_padding = checks.counts("output_padding", value, self._rank, least=0)
+        limits = zip(self.output_padding, self.stride, self.dilation, strict=True)
+        if any(extra >= max(steps) for extra, *steps in limits):
+            raise ValueError("`output_padding` must be smaller than the stride or the dilation")
+        if any(self.output_padding) and self.pad_mode != "pad":
+            raise ValueError(f"`output_padding` needs pad_mode='pad', not {self.pad_mode!r}")
+
+
+class Conv1dTranspose(_Transposed):
+    _rank = 1
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self._convolve(_transposed, x, self.weight[:, :, 0], self.bias)
+
+
+class Conv2dTranspose(_Transposed):
+    """As in MindSpore, `output_padding` adds zeros, which do not even get the bias."""
+
+    _rank = 2
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        output_padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: Any = float32,
+    ) -> None:
+        window = kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(
+            in_channels, out_channels, *window, has_bias, weight_init, bias_init, dtype
+        )
+        self._set_output_padding(output_padding)
+
+    def construct(self, x: Tensor) -> Tensor:
+        y = self._convolve(_transposed, x, self.weight, self.bias)
+        rows, columns = self.output_padding
+        return ops.pad(y, (0, columns, 0, rows)) if rows or columns else y
+
+
+class Conv3dTranspose(_Transposed):
+    _rank = 3
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad_mode: str = "same",
+        padding: Any = 0,
+        dilation: Any = 1,
+        group: int = 1,
+        output_padding: Any = 0,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        data_format: str = "NCDHW",
+        dtype: Any = float32,
+    ) -> None:
+        window = kernel_size, stride, pad_mode, padding, dilation, group
+        super().__init__(
+            in_channels, out_channels, *window, has_bias, weight_init, bias_init, dtype
+        )
+        self.format = checks.one_of("data_format", data_format, "NCDHW")
+        self._set_output_padding(output_padding)
+
+    def construct(self, x: Tensor) -> Tensor:
+        if self.pad_mode == "same":
+            return self._convolve(_transposed, x, self.weight, self.bias)
+        kernels, bias = self._cast(self.weight), self._cast(self.bias)
+        window = self.stride, self.padding, self.output_padding, self.group, self.dilation
+        return ops.conv_transpose3d(x, kernels, bias, *window)

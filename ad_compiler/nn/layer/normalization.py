@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler import ops
+from ad_compiler.frontend.state.protocols import shown_as
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import weight
 from ad_compiler.ops.normalization import layer_norm_operator
@@ -21,7 +22,7 @@ def _scale_and_shift(
     return gamma, beta
 
 
-def _check_rank(x: Tensor, ranks: tuple[int, ...]) -> None:
+def check_rank(x: Tensor, ranks: tuple[int, ...]) -> None:
     if x.ndim not in ranks:
         raise ValueError(f"the input needs {' or '.join(map(str, ranks))} axes, not {x.ndim}")
 
@@ -63,7 +64,7 @@ class _BatchNorm(Cell):
         self.gamma, self.beta = _scale_and_shift(shape, dtype, gamma_init, beta_init, affine)
 
     def construct(self, x: Tensor) -> Tensor:
-        _check_rank(x, self._ranks)
+        check_rank(x, self._ranks)
         training = self.training if self.use_batch_statistics is None else self.use_batch_statistics
         mean, variance = self.moving_mean, self.moving_variance
         return ops.batch_norm(
@@ -77,6 +78,65 @@ class BatchNorm1d(_BatchNorm):
 
 class BatchNorm2d(_BatchNorm):
     _ranks = (4,)
+
+
+class BatchNorm3d(Cell):
+    """Takes the arguments of `BatchNorm2d`, and holds one, as MindSpore's checkpoints expect."""
+
+    def __init__(self, num_features: int, *args: Any, **options: Any) -> None:
+        super().__init__()
+        self.num_features = num_features
+        self.bn2d = BatchNorm2d(num_features, *args, **options)
+
+    def construct(self, x: Tensor) -> Tensor:
+        check_rank(x, (5,))
+        batch, channels, depth, height, width = x.shape
+        return self.bn2d(x.reshape(batch, channels, depth * height, width)).reshape(x.shape)
+
+
+class _InstanceNorm(Cell):
+    """Standardises each channel of each sample, also in inference.
+
+    The moving statistics are there for checkpoints. Nothing reads or updates them.
+    """
+
+    _rank: int
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        dtype: Any = float32,
+    ) -> None:
+        super().__init__()
+        self.num_features = checks.count("num_features", num_features)
+        self.eps = checks.nonnegative("eps", eps)
+        self.momentum = checks.fraction("momentum", momentum)
+        shape = (num_features,)
+        self.moving_mean = weight("mean", shape, dtype, "zeros")
+        self.moving_variance = weight("variance", shape, dtype, "ones")
+        self.moving_mean.requires_grad = self.moving_variance.requires_grad = False
+        self.gamma, self.beta = _scale_and_shift(shape, dtype, gamma_init, beta_init, affine)
+
+    def construct(self, x: Tensor) -> Tensor:
+        check_rank(x, (self._rank + 2,))
+        return ops.group_norm(x, self.num_features, self.gamma, self.beta, self.eps)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    _rank = 1
+
+
+class InstanceNorm2d(_InstanceNorm):
+    _rank = 2
+
+
+class InstanceNorm3d(_InstanceNorm):
+    _rank = 3
 
 
 class LayerNorm(Cell):
@@ -103,14 +163,19 @@ class LayerNorm(Cell):
         )
 
     def construct(self, x: Tensor) -> Tensor:
+        return self.layer_norm(x, self.gamma, self.beta)[0]
+
+    @shown_as("")
+    def layer_norm(self, x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, ...]:
+        """(output, mean, variance). Subclasses call it."""
         return layer_norm_operator(
             x,
-            self.gamma,
-            self.beta,
+            gamma,
+            beta,
             begin_norm_axis=self.begin_norm_axis,
             begin_params_axis=self.begin_params_axis,
             epsilon=self.epsilon,
-        )[0]
+        )
 
 
 class GroupNorm(Cell):
@@ -137,3 +202,5 @@ class GroupNorm(Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.group_norm(x, self.num_groups, self.gamma, self.beta, self.eps)
+
+    _cal_output = construct  # the name by which subclasses call it

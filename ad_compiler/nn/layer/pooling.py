@@ -1,34 +1,40 @@
-"""Pooling over the last one or two axes. The batch axis may be left out."""
+"""Pooling over the last one, two or three axes. The batch axis may be left out."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from ad_compiler import ops
+from ad_compiler.library.neural import windows
 from ad_compiler.nn import checks
+from ad_compiler.ops.table import tensor
+from ad_compiler.ops.windows import unpadded_pool
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.tensor import Tensor
 
 
-def _as_images(x: Tensor, rank: int) -> Tensor:
-    """`x` with four axes, so that one implementation serves every layout."""
+def batched(pool: Any, x: Tensor, rank: int, *options: Any) -> Any:
+    """`pool(x, *options)`, for an `x` that may lack the batch axis."""
     if x.ndim not in (rank + 1, rank + 2):
         raise ValueError(f"the input needs {rank + 1} or {rank + 2} axes, not {x.ndim}")
-    batch = x if x.ndim == rank + 2 else x[None]
-    return batch if rank == 2 else batch[:, :, None]
+    if x.ndim == rank + 2:
+        return pool(x, *options)
+    result = pool(x[None], *options)
+    return tuple(part[0] for part in result) if isinstance(result, tuple) else result[0]
 
 
-def _laid_out_like(images: Tensor, x: Tensor, rank: int) -> Tensor:
-    batch = images if rank == 2 else images[:, :, 0]
-    return batch if x.ndim == rank + 2 else batch[0]
+def _max_pool(x: Tensor, rank: int, pad_mode: str, size: Any, stride: Any, *options: Any) -> Any:
+    if pad_mode != "pad":
+        return batched(partial(unpadded_pool, windows.max_pool), x, rank, size, stride, pad_mode)
+    return batched(getattr(ops, f"max_pool{rank}d"), x, rank, size, stride, *options)
 
 
-def _pair(values: tuple[int, ...], filler: int = 1) -> tuple[int, ...]:
-    return (filler, *values)[-2:]
-
-
-def _unpadded(operator: Any, images: Tensor, size: Any, stride: Any, pad_mode: str) -> Tensor:
-    return operator(_pair(size), _pair(stride), pad_mode)(images)
+def _avg_pool(x: Tensor, rank: int, pad_mode: str, size: Any, stride: Any, *options: Any) -> Any:
+    if pad_mode != "pad":
+        pool = partial(unpadded_pool, windows.average_pool)
+        return batched(pool, x, rank, size, stride, pad_mode)
+    return batched(getattr(ops, f"avg_pool{rank}d"), x, rank, size, stride, *options)
 
 
 class _Pool(Cell):
@@ -56,15 +62,6 @@ class _Pool(Cell):
         if is_used and self.pad_mode != "pad":
             raise ValueError(f"`{name}` needs pad_mode='pad', not {self.pad_mode!r}")
 
-    def _window(self) -> tuple[Any, ...]:
-        return _pair(self.kernel_size), _pair(self.stride), _pair(self.padding, 0)
-
-    def _pool(self, images: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def construct(self, x: Tensor) -> Tensor:
-        return _laid_out_like(self._pool(_as_images(x, self._rank)), x, self._rank)
-
 
 class _MaxPool(_Pool):
     def __init__(
@@ -79,14 +76,15 @@ class _MaxPool(_Pool):
         data_format: str = "NCHW",
     ) -> None:
         super().__init__(kernel_size, stride, pad_mode, padding, ceil_mode, data_format)
-        checks.one_of("return_indices", return_indices, False)
+        self.return_indices = checks.flag("return_indices", return_indices)
+        self._needs_pad_mode("return_indices", return_indices)
         self.dilation = checks.counts("dilation", dilation, self._rank)
         self._needs_pad_mode("dilation", max(self.dilation) > 1)
 
-    def _pool(self, images: Tensor) -> Tensor:
-        if self.pad_mode != "pad":
-            return _unpadded(ops.MaxPool, images, self.kernel_size, self.stride, self.pad_mode)
-        return ops.max_pool2d(images, *self._window(), _pair(self.dilation), False, self.ceil_mode)
+    def construct(self, x: Tensor) -> Any:
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        options = self.return_indices, self.ceil_mode
+        return _max_pool(tensor(x), self._rank, self.pad_mode, *window, *options)
 
 
 class _AvgPool(_Pool):
@@ -108,12 +106,10 @@ class _AvgPool(_Pool):
             checks.count("divisor_override", divisor_override)
         self._needs_pad_mode("divisor_override", divisor_override is not None)
 
-    def _pool(self, images: Tensor) -> Tensor:
-        if self.pad_mode != "pad":
-            return _unpadded(ops.AvgPool, images, self.kernel_size, self.stride, self.pad_mode)
-        return ops.avg_pool2d(
-            images, *self._window(), self.ceil_mode, self.count_include_pad, self.divisor_override
-        )
+    def construct(self, x: Tensor) -> Tensor:
+        window = self.kernel_size, self.stride, self.padding
+        options = self.ceil_mode, self.count_include_pad, self.divisor_override
+        return _avg_pool(tensor(x), self._rank, self.pad_mode, *window, *options)
 
 
 class MaxPool1d(_MaxPool):
@@ -124,6 +120,10 @@ class MaxPool2d(_MaxPool):
     _rank = 2
 
 
+class MaxPool3d(_MaxPool):
+    _rank = 3
+
+
 class AvgPool1d(_AvgPool):
     _rank = 1
 
@@ -132,27 +132,5 @@ class AvgPool2d(_AvgPool):
     _rank = 2
 
 
-class _AdaptivePool(Cell):
-    def __init__(self, output_size: Any) -> None:
-        super().__init__()
-        self.output_size = output_size
-
-
-class AdaptiveAvgPool1d(_AdaptivePool):
-    def construct(self, x: Tensor) -> Tensor:
-        return ops.adaptive_avg_pool1d(x, self.output_size)
-
-
-class AdaptiveAvgPool2d(_AdaptivePool):
-    def construct(self, x: Tensor) -> Tensor:
-        return ops.adaptive_avg_pool2d(x, self.output_size)
-
-
-class AdaptiveMaxPool1d(_AdaptivePool):
-    def construct(self, x: Tensor) -> Tensor:
-        return ops.adaptive_max_pool1d(x, self.output_size)
-
-
-class AdaptiveMaxPool2d(_AdaptivePool):
-    def construct(self, x: Tensor) -> Tensor:
-        return ops.adaptive_max_pool2d(x, self.output_size)
+class AvgPool3d(_AvgPool):
+    _rank = 3

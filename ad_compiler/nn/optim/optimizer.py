@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ad_compiler import ops
 from ad_compiler.frontend.state.protocols import shown_as
 from ad_compiler.ir.types import accumulator_dtype
 from ad_compiler.library import reductions
@@ -15,6 +16,7 @@ from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import is_zero
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import frozen
+from ad_compiler.runtime.objects import context
 from ad_compiler.runtime.objects.cell import Cell, ParameterTuple
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 from ad_compiler.tracer.staging import require
@@ -31,6 +33,20 @@ class _RateTable(Cell):
 
     def construct(self, global_step: Any) -> Any:
         return _rate_at(self.learning_rate, global_step[0])
+
+
+class _ConstantRate(_RateTable):
+    def construct(self, global_step: Any) -> Any:
+        return self.learning_rate
+
+
+class _ScaledDecay(Cell):
+    def __init__(self, schedule: Cell, scale: float) -> None:
+        super().__init__(auto_prefix=False)
+        self.schedule, self.scale = schedule, scale
+
+    def construct(self, global_step: Any) -> Any:
+        return self.schedule(global_step) * self.scale
 
 
 def _rate_at(rates: Any, step: Any) -> Any:
@@ -132,6 +148,13 @@ class Optimizer(Cell):
 
     # Whether `_update` applies weight decay itself, rather than finding it in the gradient.
     _decouples_decay = False
+    # Whether `weight_decay` holds the factor `loss_scale` already.
+    _is_decay_scaled = False
+
+    # For subclasses that define `construct` as MindSpore's own optimizers do.
+    assignadd, hyper_map, map_ = ops.AssignAdd(), ops.HyperMap(), ops.Map()
+    hyper_map_reverse, map_reverse = ops.HyperMap(reverse=True), ops.Map(reverse=True)
+    use_parallel = False
 
     def __init__(
         self,
@@ -164,6 +187,63 @@ class Optimizer(Cell):
         )
         first: dict[Parameter | Cell, int] = {}
         self._first_with_rate = tuple(first.setdefault(each, k) for k, each in enumerate(rates))
+        self.dynamic_lr = any(isinstance(each, Cell) for each in rates)
+        self.dynamic_weight_decay = any(isinstance(each, Cell) for each in decays)
+        self.exec_weight_decay = any(isinstance(each, Cell) or each > 0 for each in decays)
+        self.param_length, self.optim_filter = len(found), (True,) * len(found)
+        self.need_scale, self.reciprocal_scale = loss_scale != 1, Tensor(1 / self.loss_scale)
+        self.global_step_increase_tensor = Tensor([1], np.int32)
+        if type(self)._update is Optimizer._update:
+            self._expose(rates, decays)
+
+    def _expose(self, rates: tuple[Any, ...], decays: tuple[Any, ...]) -> None:
+        """Hold the settings in MindSpore's forms, for a `construct` that reads them itself."""
+        scaled = tuple(
+            _ScaledDecay(each, self.loss_scale)
+            if isinstance(each, Cell)
+            else Tensor(each * self.loss_scale)
+            for each in decays
+        )
+        self.weight_decay, self._is_decay_scaled = scaled if self.is_group else scaled[0], True
+        if self.is_group:
+            self.decay_flags = tuple(isinstance(each, Cell) or each > 0 for each in decays)
+        if self.is_group_lr and self.dynamic_lr:
+            cells = {r: r if isinstance(r, Cell) else _ConstantRate(r) for r in rates}
+            self.learning_rate = tuple(cells[rate] for rate in rates)
+
+    @property
+    def _parameters(self) -> ParameterTuple:
+        return self.parameters
+
+    @property
+    def target(self) -> str:
+        """Where the update runs, which is where the step does."""
+        return context.get_context("device_target")
+
+    @target.setter
+    def target(self, value: str) -> None:
+        self._set_base_target(value)
+
+    def _set_base_target(self, value: str) -> None:
+        checks.one_of("target", value, "CPU", "GPU", "Ascend")
+
+    def _is_dynamic_lr_or_weight_decay(self) -> bool:
+        return self.dynamic_lr or self.dynamic_weight_decay
+
+    def flatten_gradients(self, gradients: Any) -> Any:
+        """Gradients are always dense and apart here, so there is nothing to prepare."""
+        return gradients
+
+    _grad_sparse_indices_deduplicate = flatten_gradients
+
+    def get_lr_parameter(self, param: Parameter | list[Parameter]) -> Any:
+        """The Parameter or the schedule that holds the learning rate of each of `param`."""
+        if isinstance(param, list):
+            return [self.get_lr_parameter(each) for each in param]
+        for weight, rate in zip(self.parameters, self._each(self.learning_rate), strict=True):
+            if weight is param:
+                return rate.learning_rate if isinstance(rate, _RateTable) else rate
+        raise ValueError(f"the optimizer does not hold {param.name}")
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         yield from super()._members()
@@ -208,7 +288,8 @@ class Optimizer(Cell):
     def decay_weight(self, gradients: Any) -> tuple[Any, ...]:
         """Gradients that are still scaled by `loss_scale`, with weight decay added."""
         triples = zip(gradients, self.parameters, self._decays(), strict=True)
-        return tuple([_decayed(g, w, d * self.loss_scale) for g, w, d in triples])
+        scale = 1 if self._is_decay_scaled else self.loss_scale
+        return tuple([_decayed(g, w, d * scale) for g, w, d in triples])
 
     def gradients_centralization(self, gradients: Any) -> tuple[Any, ...]:
         pairs = zip(gradients, self._centralizes, strict=True)

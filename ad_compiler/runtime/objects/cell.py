@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from ad_compiler.frontend.state.protocols import Versioned, structural
 from ad_compiler.ir.types import DType
 from ad_compiler.library import indexing
-from ad_compiler.runtime.objects import context
+from ad_compiler.runtime.objects import cell_state, context
+from ad_compiler.runtime.objects.hooks import Hook, HookHandle, run_hooked
 from ad_compiler.runtime.objects.names import Names
 from ad_compiler.runtime.objects.pickling import with_sources
 from ad_compiler.runtime.objects.precision import cast_floats, float_type
 from ad_compiler.runtime.objects.printing import arguments_kept, tree
-from ad_compiler.runtime.objects.tensor import UNNAMED, Parameter
+from ad_compiler.runtime.objects.tensor import UNNAMED, Parameter, Tensor
 
 # Where `compiled_cell` keeps a Cell's compiled code. It is no part of the Cell's state.
 _CACHE = "_compiled"
+_PRECISION_FLAGS = {"fp16": "float16", "fp32": "float32", "bf16": "bfloat16"}
+_RECOMPUTE_TUNING = {
+    *("early_stop", "mp_comm_recompute", "output_recompute", "parallel_optimizer_comm_recompute"),
+    *("recompute_slice_activation", "use_reentrant"),
+}
 
 
 class ParameterTuple(tuple[Parameter, ...]):
@@ -52,13 +59,17 @@ class Cell(Versioned):
     _prefixes = Names()
     # For each ParameterTuple, the names that its items had when it was assigned.
     _tuple_keys: Mapping[str, list[str]] = {}
+    # The attributes that are buffers, and whether each belongs in `state_dict`.
+    _buffers: Mapping[str, bool] = {}
+    _hooks: tuple[Hook, ...] = ()
+    _flags: Mapping[str, Any] = {}
     # Gives a Cell's compiled code. `runtime.jit` sets it, since it lies above this module.
     _compiler: ClassVar[Callable[[Cell], Any]]
 
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
-        if flags:
-            raise ValueError("Cell does not support `flags`")
         self._auto_prefix = auto_prefix
+        if flags:
+            self.add_flags(**flags)
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define `construct`")
@@ -76,10 +87,22 @@ class Cell(Versioned):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._compile_options is None and context.settings["mode"] != context.GRAPH_MODE:
-            return self._run(*args, **kwargs)
+            try:
+                if self._hooks:
+                    return run_hooked(self, self._run, args, kwargs)
+                return self._run(*args, **kwargs)
+            except ValueError as error:
+                self._note_place(error)
+                raise
         if (compiled := self.__dict__.get(_CACHE)) is None or compiled._target is not self:
             compiled = Cell._compiler(self)
         return compiled(*args, **kwargs)
+
+    def _note_place(self, error: Exception) -> None:
+        """Have an error name the innermost layer that it arose in."""
+        path, start = self._prefixes.own.removesuffix("."), "in the layer "
+        if path and not any(note.startswith(start) for note in getattr(error, "__notes__", ())):
+            error.add_note(f"{start}{path} ({self.cls_name})")
 
     def __setattr__(self, name: str, value: Any) -> None:
         held = self.__dict__.get(name)
@@ -119,8 +142,65 @@ class Cell(Versioned):
     def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
         setattr(self, child_name, child_cell)
 
-    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+    def insert_param_to_cell(
+        self, param_name: str, param: Parameter, check_name_contain_dot: bool = True
+    ) -> None:
         setattr(self, param_name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Keep a Tensor that is state, but no Parameter."""
+        if not name or "." in name or (hasattr(self, name) and name not in self._buffers):
+            raise KeyError(f"a buffer needs an unused name without dots, not {name!r}")
+        if not isinstance(tensor, Tensor | None):
+            raise TypeError(f"a buffer is a Tensor or None, not {type(tensor).__name__}")
+        self._buffers = {**self._buffers, name: persistent}
+        setattr(self, name, Tensor(tensor) if isinstance(tensor, Parameter) else tensor)
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> list[tuple[str, Tensor]]:
+        found: dict[int, tuple[str, Tensor]] = {}
+        for path, cell in self.cells_and_names(name_prefix=prefix)[: None if recurse else 1]:
+            for name in cell._buffers:
+                if (value := vars(cell).get(name)) is not None:
+                    found.setdefault(id(value), (f"{path}.{name}" if path else name, value))
+        return list(found.values())
+
+    def buffers(self, recurse: bool = True) -> list[Tensor]:
+        return [value for _, value in self.named_buffers(recurse=recurse)]
+
+    def get_sub_cell(self, target: str) -> Cell:
+        """The Cell at a path such as "blocks.0.norm"."""
+        cell = self
+        for name in target.split(".") if target else ():
+            if name not in cell.name_cells():
+                raise AttributeError(f"{cell.cls_name} has no Cell named {name!r}")
+            cell = cell.name_cells()[name]
+        return cell
+
+    def _register(self, hook: Hook, prepend: bool = False) -> HookHandle:
+        if not callable(hook.function):
+            raise TypeError(f"a hook is a function, not {type(hook.function).__name__}")
+        self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
+        return HookHandle(self, hook)
+
+    def register_forward_pre_hook(
+        self, hook_fn: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """`hook_fn(cell, inputs)` runs before `construct`, and may return other inputs."""
+        return self._register(Hook("forward_pre", hook_fn, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook_fn: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """`hook_fn(cell, inputs, output)` runs after `construct`, and may return another output."""
+        return self._register(Hook("forward", hook_fn, with_kwargs), prepend)
+
+    def register_backward_pre_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+        """`hook_fn(cell, grad_output)` runs before the adjoint, and may return other gradients."""
+        return self._register(Hook("backward_pre", hook_fn))
+
+    def register_backward_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+        """`hook_fn(cell, grad_input, grad_output)` may return another `grad_input`."""
+        return self._register(Hook("backward", hook_fn))
 
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
         """Name each Parameter by `prefix` and its path from this Cell."""
@@ -188,6 +268,12 @@ class Cell(Versioned):
 
     @structural
     def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        if recurse and (paths := cell_state.unregistered(self)):
+            warnings.warn(
+                f"the Parameters in {', '.join(paths)} are neither trained nor saved, since a "
+                "plain container does not register them; use nn.CellList, nn.CellDict or ParameterTuple",
+                stacklevel=2,
+            )
         return [each for each in self.get_parameters(recurse) if each.requires_grad]
 
     @structural
@@ -200,9 +286,15 @@ class Cell(Versioned):
         return {parameter.name: parameter for parameter in self.get_parameters(recurse)}
 
     @structural
-    def state_dict(self) -> dict[str, Parameter]:
-        """The Parameters by their paths from this Cell."""
-        return dict(self.parameters_and_names())
+    def state_dict(self, *, prefix: str = "") -> dict[str, Tensor]:
+        """The Parameters and the persistent buffers, by their paths from this Cell."""
+        return dict(cell_state.entries(self, prefix))
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> cell_state.IncompatibleKeys:
+        """Copy values in by path. With `strict`, the paths must be exactly this Cell's."""
+        return cell_state.load(self.state_dict(), state_dict, strict)
 
     def apply(self, fn: Callable[[Cell], Any]) -> Self:
         """Call `fn` on every Cell below this one, and then on this one."""
@@ -225,12 +317,35 @@ class Cell(Versioned):
             cell._result_dtype = dtype if cell.get_parameters(expand=False) else None
         return self
 
-    def recompute(self) -> Self:
+    def recompute(self, mode: bool = True, **tuning: Any) -> Self:
         """Save memory: keep only this Cell's inputs for the adjoint, which runs it again."""
-        self._recompute = True
+        if unknown := sorted(tuning.keys() - _RECOMPUTE_TUNING):
+            raise ValueError(f"recompute does not support {', '.join(unknown)}")
+        self._recompute = mode
         return self
 
-    # MindSpore needs these three calls to prepare a Cell. Here it is always prepared.
+    def add_flags(self, **flags: Any) -> Self:
+        """Set attributes. `fp16` and `fp32` choose a precision, and the rest are only hints."""
+        self._flags = {**self._flags, **flags}
+        for name, value in flags.items():
+            if value and name in _PRECISION_FLAGS:
+                self.to_float(_PRECISION_FLAGS[name])
+            setattr(self, name, value)
+        return self
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        return self.apply(lambda cell: cell.add_flags(**flags))
+
+    def get_flags(self) -> dict[str, Any]:
+        return dict(self._flags)
+
+    # MindSpore needs these calls to prepare or to tune a Cell. Here it is always prepared.
+
+    def set_jit_config(self, jit_config: Any) -> None:
+        pass
+
+    def set_comm_fusion(self, fusion_type: int, recurse: bool = True) -> Self:
+        return self
 
     def set_grad(self, requires_grad: bool = True) -> Self:
         return self
@@ -238,7 +353,7 @@ class Cell(Versioned):
     def set_inputs(self, *inputs: Any, **named_inputs: Any) -> None:
         """Nothing to declare: a size becomes a run-time value as soon as it varies."""
 
-    def init_parameters_data(self) -> dict[Parameter, Parameter]:
+    def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
         return {parameter: parameter for parameter in self.get_parameters()}
 
     @property

@@ -16,26 +16,20 @@ PYNATIVE_MODE = 1
 BACKENDS = ("numba", "python")
 
 # Accepted wherever MindSpore takes them, and ignored: they only tune its own compiler.
-TUNING_OPTIONS = frozenset(
-    [
-        "capture_mode",
-        "dynamic",
-        "enable_graph_kernel",
-        "fullgraph",
-        "graph_kernel_flags",
-        "jit_config",
-        "jit_level",
-        "jit_syntax_level",
-        "max_call_depth",
-        "pynative_synchronize",
-        "save_graphs",
-        "save_graphs_path",
-    ]
-)
+_TUNING = """
+    ascend_config capture_mode check_bprop compile_cache_path debug_level deterministic dynamic
+    enable_compile_cache enable_graph_kernel enable_reduce_precision exec_order fullgraph gpu_config
+    graph_kernel_flags inter_op_parallel_num jit_config jit_level jit_syntax_level max_call_depth
+    max_device_memory memory_offload memory_optimize_level mempool_block_size op_timeout
+    pynative_synchronize reserve_class_name_in_scope runtime_num_threads save_graphs
+    save_graphs_path variable_memory_max_size
+"""
+TUNING_OPTIONS = frozenset(_TUNING.split())
 
 _TARGETS = ["CPU", "GPU", "Ascend"]
 
 settings: dict[str, Any] = {"mode": PYNATIVE_MODE, "device_target": "CPU", "device_id": 0}
+_tuned: dict[str, Any] = dict.fromkeys(TUNING_OPTIONS)
 _opened: set[Any] = set()
 
 
@@ -62,10 +56,13 @@ def set_context(
         settings["device_target"] = device_target
     if mode is not None:
         settings["mode"] = mode
+    _tuned.update(tuning)
     Epoch.advance()  # compiled functions check these settings with their other stable guards
 
 
 def get_context(attr_key: str) -> Any:
+    if attr_key in _tuned:
+        return _tuned[attr_key]
     if attr_key not in settings:
         raise ValueError(f"get_context knows {list(settings)}, not {attr_key!r}")
     return settings[attr_key]

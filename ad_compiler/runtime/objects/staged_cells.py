@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
@@ -11,12 +12,13 @@ from ad_compiler.frontend.datamodel.instances import has_state
 from ad_compiler.frontend.datamodel.subscripts import set_item
 from ad_compiler.frontend.regions import derivatives
 from ad_compiler.frontend.state.heap import EXTERNAL
-from ad_compiler.frontend.state.protocols import form
+from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import TENSOR_CLASSES
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import conversion
 from ad_compiler.library.barriers import marked
 from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.hooks import run_hooked
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged, checked_dtype, staging
@@ -30,6 +32,22 @@ def run_cell(cell: Cell, *args: Any, **kwargs: Any) -> Any:
 
 @form(run_cell, Cell.__call__)
 def _call_cell(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        if get_attribute(machine, cell, "_hooks"):
+            return machine.call(_with_hooks, (cell, args, machine.heap.fresh(kwargs)))
+        return _construct(machine, cell, *args, **kwargs)
+    except ValueError as error:
+        cell._note_place(error)
+        raise
+
+
+@parsed
+def _with_hooks(cell: Cell, args: Any, kwargs: Any) -> Any:
+    return run_hooked(cell, functools.partial(_construct, cell), args, kwargs)
+
+
+@form()
+def _construct(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> Any:
     run = get_attribute(machine, cell, "_run")
     if (bprop := machine.call(getattr, (cell, "bprop", None))) is not None:
         if kwargs:

@@ -86,7 +86,12 @@ class Tensor(Concrete):
     __slots__ = ("__weakref__",)
 
     def __init__(
-        self, input_data: Any = None, dtype: Any = None, shape: Any = None, init: Any = None
+        self,
+        input_data: Any = None,
+        dtype: Any = None,
+        shape: Any = None,
+        init: Any = None,
+        const_arg: bool = False,
     ) -> None:
         if input_data is None and shape is not None:
             dtype = checked_dtype(np.float32 if dtype is None else dtype)
@@ -223,7 +228,15 @@ class Parameter(Versioned, Tensor):
     _names: Names | None = None
     _namesake: Parameter | None = None
 
-    def __init__(self, default_input: Any, name: str | None = None, requires_grad: bool = True):
+    def __init__(
+        self,
+        default_input: Any,
+        name: str | None = None,
+        requires_grad: bool = True,
+        layerwise_parallel: bool = False,
+        parallel_optimizer: bool = True,
+    ):
+        """The last two say how to spread a Parameter over devices, and it lies on one."""
         if type(default_input) is int:
             default_input = np.int32(default_input)
         self._data = _stored(default_input, None)
@@ -246,7 +259,7 @@ class Parameter(Versioned, Tensor):
         derived._names, derived._namesake = self._names, self
         return derived
 
-    def set_data(self, data: Any) -> Parameter:
+    def set_data(self, data: Any, slice_shape: bool = False) -> Parameter:
         """Replace the storage. Arrays that `asnumpy` gave earlier keep the old values."""
         array = _stored(data, self.dtype)
         if self.dtype.kind != "f" and not np.array_equal(array, data):
@@ -254,6 +267,16 @@ class Parameter(Versioned, Tensor):
         if array.ndim and array.shape != self.shape:
             raise ValueError(f"{self.name} has shape {self.shape}, and cannot hold {array.shape}")
         self._data = np.array(np.broadcast_to(array, self.shape), order="C")
+        return self
+
+    assign_value = set_data
+
+    def set_dtype(self, dtype: Any) -> Parameter:
+        self._data = _stored(self, dtype)
+        return self
+
+    def requires_grad_(self, requires_grad: bool = True) -> Parameter:
+        self.requires_grad = requires_grad
         return self
 
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)

@@ -1,0 +1,25 @@
+"""Decorators that advise MindSpore's compiler. None changes a result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ad_compiler.ops.higher_order import constexpr
+
+__all__ = [
+    "_primexpr",
+    "add_flags",
+    "cell_attr_register",
+    "opt_init_args_register",
+    "prim_attr_register",
+]
+
+
+def cell_attr_register(fn: Callable[..., Any] | None = None, *hints: Any, **named: Any) -> Any:
+    """The function itself, whether the decorator is given options or not."""
+    return cell_attr_register if fn is None else fn
+
+
+add_flags = opt_init_args_register = prim_attr_register = cell_attr_register
+_primexpr = constexpr

@@ -1,0 +1,122 @@
+"""The modules that stand for MindSpore's, and what they give for a name that is not provided."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import importlib
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from ad_compiler.compat.aliases import sources_of
+from ad_compiler.frontend.state.protocols import form
+
+_SPELLED = {"IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD"}
+
+
+def _lacking(path: str) -> str:
+    return f"ad_compiler does not provide {path}"
+
+
+def _require_spelled(path: str) -> None:
+    """Let only `a.name` and `from a import name` find what is not provided.
+
+    So `hasattr` and `getattr` tell the truth, and a program that asks takes its other way.
+    """
+    caller = sys._getframe(2)
+    instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
+    if instruction not in _SPELLED or path.endswith("__"):
+        raise AttributeError(_lacking(path))
+
+
+def _is_class(path: str) -> bool:
+    return path.rpartition(".")[2].lstrip("_")[:1].isupper()
+
+
+class _AbsentType(type):
+    _path: str
+
+    def __getattr__(cls, name: str) -> Any:
+        _require_spelled(f"{cls._path}.{name}")
+        return _absent(f"{cls._path}.{name}")
+
+    def __bool__(cls) -> bool:
+        """A capitalised name may be a constant, and then no answer would be right."""
+        if cls.__name__.isupper():
+            raise NotImplementedError(_lacking(cls._path))
+        return True
+
+
+class _Absent(metaclass=_AbsentType):
+    """A class that can be named, subclassed and tested for, but not used."""
+
+    _path = "mindspore"
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # Programs make operators up front, also for paths that they never take.
+        if not cls._path.startswith("mindspore.ops."):
+            raise NotImplementedError(_lacking(cls._path))
+        return super().__new__(cls)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(_lacking(type(self)._path))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(_lacking(type(self)._path))
+
+
+class Alias(ModuleType):
+    """One of MindSpore's modules, holding the public names of some of this package's.
+
+    Nothing tells an unknown module from an unknown function, so it stands for either.
+    """
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, f"Stands for MindSpore's {path}.")
+        modules = map(importlib.import_module, sources_of(path))
+        offered = {name: getattr(module, name) for module in modules for name in module.__all__}
+        vars(self).update(offered, __all__=sorted(offered))
+
+    def __getattr__(self, name: str) -> Any:
+        _require_spelled(f"{self.__name__}.{name}")
+        return _absent(f"{self.__name__}.{name}")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(_lacking(self.__name__))
+
+    def __repr__(self) -> str:
+        return f"<module {self.__name__!r}>" if self.__all__ else f"<{_lacking(self.__name__)}>"
+
+
+@form(Alias.__call__, _Absent.__call__)
+def _call_absent(machine: Any, absent: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return absent()
+
+
+@functools.cache
+def _absent(path: str) -> Any:
+    if not _is_class(path):
+        return Alias(path)
+    home, _, name = path.rpartition(".")
+    return _AbsentType(name, (_Absent,), {"_path": path, "__module__": home})
+
+
+class Finder(MetaPathFinder, Loader):
+    """Finds every module below `mindspore`."""
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if fullname.partition(".")[0] != "mindspore" or _is_class(fullname):
+            return None
+        return ModuleSpec(fullname, self, is_package=True)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return Alias(spec.name) if sources_of(spec.name) else _absent(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """An alias is whole once it is made."""

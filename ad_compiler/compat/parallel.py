@@ -1,0 +1,62 @@
+"""MindSpore's parallel context, for one device. Several processes use DistributedGradReducer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+__all__ = [
+    "ParallelMode",
+    "get_auto_parallel_context",
+    "reset_auto_parallel_context",
+    "set_auto_parallel_context",
+]
+
+
+class ParallelMode:
+    STAND_ALONE = "stand_alone"
+    DATA_PARALLEL = "data_parallel"
+    HYBRID_PARALLEL = "hybrid_parallel"
+    SEMI_AUTO_PARALLEL = "semi_auto_parallel"
+    AUTO_PARALLEL = "auto_parallel"
+
+
+# Any value of these means the same on one device.
+_FREE = {
+    "all_reduce_fusion_config": (),
+    "comm_fusion": None,
+    "dataset_strategy": "data_parallel",
+    "enable_alltoall": False,
+    "enable_parallel_optimizer": False,
+    "full_batch": False,
+    "gradient_fp32_sync": True,
+    "gradients_mean": False,
+    "parallel_mode": ParallelMode.STAND_ALONE,
+    "parameter_broadcast": False,
+    "search_mode": "recursive_programming",
+}
+_FIXED = {"device_num": 1, "global_rank": 0, "pipeline_stages": 1}
+_settings: dict[str, Any] = _FREE | _FIXED
+
+
+def set_auto_parallel_context(**options: Any) -> None:
+    for name, value in options.items():
+        if name not in _FREE and (name not in _FIXED or value != _FIXED[name]):
+            raise ValueError(
+                f"set_auto_parallel_context does not support {name}={value!r}; "
+                "for several processes, use nn.DistributedGradReducer"
+            )
+    # MindSpore would count the processes, and reduce their gradients unasked.
+    is_alone = options.get("parallel_mode", "stand_alone") == "stand_alone"
+    if not is_alone and "device_num" not in options:
+        raise ValueError(f"parallel_mode={options['parallel_mode']!r} needs device_num=1")
+    _settings.update(options)
+
+
+def get_auto_parallel_context(attr_key: str) -> Any:
+    if attr_key not in _settings:
+        raise ValueError(f"get_auto_parallel_context knows {list(_settings)}, not {attr_key!r}")
+    return _settings[attr_key]
+
+
+def reset_auto_parallel_context() -> None:
+    _settings.update(_FREE)

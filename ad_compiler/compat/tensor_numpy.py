@@ -1,0 +1,121 @@
+"""`mindspore.numpy`: the library's NumPy functions, on Tensors and with 32 bits by default."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any
+
+import numpy as np
+
+from ad_compiler import ops
+from ad_compiler.library import conversion
+from ad_compiler.library.numpy import lookup
+from ad_compiler.mint.table import Namespace
+from ad_compiler.ops.table import Function, operand, tensor
+from ad_compiler.runtime.objects import dtypes
+from ad_compiler.runtime.objects.dtypes import float32, float64, int32, int64
+from ad_compiler.tracer.array import Array, Kind
+
+entry = Namespace(globals())
+entry.share("""
+    abs absolute arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin ceil cos cosh
+    exp exp2 expm1 floor isfinite isinf isnan log log10 log1p log2 logical_not matmul negative sign
+    sin sinh sqrt square tan tanh trunc
+""")
+
+# These are NumPy's own, but for the width of their results.
+_FROM_NUMPY = """
+    amax amin append arange around array_split atleast_1d atleast_2d atleast_3d average broadcast_to
+    clip column_stack concatenate cross cumprod cumsum deg2rad diag diagonal diff dot dstack
+    expand_dims eye flip fliplr flipud full full_like hamming hanning hstack identity inner isclose
+    kron linspace logspace max meshgrid min moveaxis ones ones_like outer pad rad2deg ravel repeat
+    reshape roll rot90 round searchsorted split squeeze stack std swapaxes take_along_axis tensordot
+    tile trace transpose tri tril tril_indices triu triu_indices unique var vstack where zeros
+    zeros_like
+"""
+_BINARY = """
+    add divide=true_divide equal floor_divide fmod greater greater_equal hypot less less_equal
+    logaddexp logical_and logical_or logical_xor maximum minimum mod=remainder multiply not_equal
+    power=pow remainder subtract true_divide
+"""
+# A result of these may share memory with an argument, as in `ops`.
+_VIEWS = {"expand_dims", "moveaxis", "ravel", "reshape", "squeeze", "swapaxes", "transpose"}
+_NARROWER = {float64: float32, int64: int32}
+
+
+def _dtypes_in(value: Any) -> set[Any]:
+    """Those that the caller has chosen, as a dtype or by a Tensor."""
+    if isinstance(value, list | tuple):
+        return set().union(*map(_dtypes_in, value))
+    if isinstance(value, Array):
+        return {value.dtype} if value.kind is Kind.TENSOR else set()
+    return {value} if isinstance(value, np.dtype) else set()
+
+
+def _narrowed(result: Any, chosen: set[Any], is_view: bool = False) -> Any:
+    if isinstance(result, list | tuple):
+        return tuple(_narrowed(part, chosen, is_view) for part in result)
+    x = tensor(result)
+    x = x if x.dtype in chosen else conversion.cast(x, _NARROWER.get(x.dtype, x.dtype))
+    return x if is_view else conversion.copy(x)
+
+
+def _on_tensors(name: str) -> Function:
+    function: Any = lookup(getattr(np, name))
+    function = inspect.unwrap(function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # Python's own types mean 32 bits too, and so are no choice.
+        named = kwargs.get("dtype")
+        explicit = {np.dtype(named)} if named not in (None, int, float) else set()
+        chosen = _dtypes_in([args, list(kwargs.values())]) | explicit
+        return _narrowed(function(*args, **kwargs), chosen, name in _VIEWS)
+
+    return call
+
+
+def _binary(function: Function) -> Function:
+    def binary(x1: Any, x2: Any, dtype: Any = None) -> Any:
+        result = _narrowed(function(operand(x1), operand(x2)), _dtypes_in([x1, x2]), True)
+        return result if dtype is None else ops.cast(result, dtype)
+
+    return binary
+
+
+for _name in _FROM_NUMPY.split():
+    entry.define(_name, _on_tensors(_name))
+for _row in _BINARY.split():
+    entry.define(_row.partition("=")[0], _binary(getattr(ops, _row.rpartition("=")[2])))
+
+
+@entry("array asarray")
+def _array(obj: Any, dtype: Any = None) -> Any:
+    if dtype in (None, int, float) and not isinstance(dtype, np.dtype):
+        values = tensor(obj) if dtype is None else ops.cast(obj, dtype)
+        return _narrowed(values, _dtypes_in(obj) if dtype is None else set())
+    return ops.cast(obj, dtype)
+
+
+_ROWS: dict[str, Function] = {
+    "copy": lambda a: ops.deepcopy(a),
+    "count_nonzero": lambda x, axis=None, keepdims=False: ops.count_nonzero(x, axis, keepdims),
+    "empty": lambda shape, dtype=float32: ops.zeros(shape, dtype),
+    "empty_like": lambda prototype, dtype=None: ops.zeros_like(prototype, dtype=dtype),
+    "mean": lambda a, axis=None, keepdims=False, dtype=None: ops.mean(
+        a, axis, keepdims, dtype=dtype
+    ),
+    "norm": lambda x, ord=None, axis=None, keepdims=False: ops.norm(x, ord, axis, keepdims),
+    "rand": lambda *shape, dtype=float32: ops.rand(*shape, dtype=dtype),
+    "randn": lambda *shape, dtype=float32: ops.randn(*shape, dtype=dtype),
+    "sum": lambda a, axis=None, dtype=None, keepdims=False: ops.sum(a, axis, keepdims, dtype=dtype),
+    "take": lambda a, indices, axis=None, mode="clip": tensor(a).take(indices, axis, mode),
+}
+for _name, _definition in _ROWS.items():
+    entry.define(_name, _definition)
+
+_CONSTANTS = {"e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": None}
+_CONSTANTS |= {dtype.name: dtype for dtype in dtypes.number_type}
+_CONSTANTS |= {"bool_": dtypes.bool_, "float_": float32, "int_": int32}
+for _name, _value in _CONSTANTS.items():
+    entry.add(_name, _value)
