@@ -31,7 +31,7 @@ _FROM_NUMPY = """
     expand_dims eye flip fliplr flipud full full_like hamming hanning hstack identity inner isclose
     kron linspace logspace max meshgrid min moveaxis ones ones_like outer pad rad2deg ravel repeat
     reshape roll rot90 round searchsorted split squeeze stack std swapaxes take_along_axis tensordot
-    tile trace transpose tri tril tril_indices triu triu_indices unique var vstack where zeros
+    tile trace transpose tri tril tril_indices triu triu_indices var vstack where zeros
     zeros_like
 """
 _BINARY = """
@@ -110,6 +110,10 @@ _ROWS: dict[str, Function] = {
     "randn": lambda *shape, dtype=float32: ops.randn(*shape, dtype=dtype),
     "sum": lambda a, axis=None, dtype=None, keepdims=False: ops.sum(a, axis, keepdims, dtype=dtype),
     "take": lambda a, indices, axis=None, mode="clip": tensor(a).take(indices, axis, mode),
+    # As in MindSpore, in the order of first appearance.
+    "unique": lambda x, return_inverse=False: ops.unique(ops.ravel(x))[
+        slice(None) if return_inverse else 0
+    ],
 }
 for _name, _definition in _ROWS.items():
     entry.define(_name, _definition)

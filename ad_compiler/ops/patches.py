@@ -11,6 +11,7 @@ from ad_compiler.library.conversion import as_integers, copy
 from ad_compiler.library.neural import windows
 from ad_compiler.library.neural.normalization import per_channel
 from ad_compiler.library.neural.windows import Margins, Slide
+from ad_compiler.ops.creation import is_tensor, item
 from ad_compiler.ops.table import check_choice, operation
 from ad_compiler.ops.windows import margins_of, per_axis, slides_of
 from ad_compiler.runtime.objects.tensor import Tensor
@@ -41,13 +42,19 @@ def fold(
     if input.ndim != 3:
         raise ValueError(f"the input of fold needs 3 axes, not {input.ndim}")
     slides = slides_of(input[..., None], 2, kernel_size, stride, dilation)
-    sizes, widths = per_axis("output_size", output_size, 2), per_axis("padding", padding, 2, 0)
+    widths = per_axis("padding", padding, 2, 0)
+    if is_tensor(output_size):
+        sizes = tuple(map(item, shapes.reshape(output_size, 2)))
+    else:
+        sizes = as_integers(output_size) * (2 // len(as_integers(output_size)))
     spare = [n + 2 * w - s.span for n, w, s in zip(sizes, widths, slides, strict=True)]
     places = [n // slide.stride + 1 for n, slide in zip(spare, slides, strict=True)]
     message = "an output of that size has {} patches, not {}"
     count = math.prod(places)
     require(input.shape[2] == count, ValueError, message, count, input.shape[2], implicit=False)
-    parts = shapes.reshape(input, (input.shape[0], -1, *(slide.size for slide in slides), *places))
+    window = [slide.size for slide in slides]
+    channels = input.shape[1] // math.prod(window)
+    parts = shapes.reshape(input, (input.shape[0], channels, *window, *places))
     crops = [(w, w - n % s.stride) for n, w, s in zip(spare, widths, slides, strict=True)]
     return windows.overlap_add(parts, slides, crops)
 

@@ -11,19 +11,15 @@ from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.conversion import arange, as_integers, cast
 from ad_compiler.library.neural import resampling, windows
 from ad_compiler.library.neural.precision import rounded_once
-from ad_compiler.ops.table import check_choice, define, operation, require_positive
+from ad_compiler.library.neural.resampling import Taps
+from ad_compiler.ops.table import Function, check_choice, define, operation, require_positive
 from ad_compiler.runtime.objects.dtypes import int64
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import require
 
-# The number of axes that each mode resizes, where it is fixed, and how it weighs neighbours.
-_WEIGHTED = {
-    "linear": (1, resampling.linear),
-    "bilinear": (2, resampling.linear),
-    "trilinear": (3, resampling.linear),
-    "bicubic": (2, resampling.cubic),
-}
+# The number of axes that each of these modes resizes.
+_WEIGHTED = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
 _NEAREST = {"nearest": "starts", "nearest-exact": "centres"}
 
 
@@ -49,37 +45,45 @@ def _resized(x: Tensor, sizes: Any, grid: str, taps: Any = None, steps: Any = No
     return resize(x) if taps is None else rounded_once(resize)(x)
 
 
-@operation("interpolate upsample")
-def interpolate(
-    input: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-) -> Tensor:
-    """To `size`, or by `scale_factor`, which also spaces the samples unless it is recomputed."""
-    check_choice("mode", mode, (*_NEAREST, *_WEIGHTED, "area"))
-    if (size is None) == (scale_factor is None):
-        raise ValueError("give either `size` or `scale_factor`")
-    if align_corners is not None and mode not in _WEIGHTED:
-        raise ValueError(f"the mode {mode!r} has no `align_corners`")
-    steps = None
-    if size is None:
-        factors = list(map(float, _for_each_axis("scale_factor", scale_factor, input)))
-        pairs = zip(input.shape[2:], factors, strict=True)
-        size = [n * int(f) if f.is_integer() else math.floor(int(n) * f) for n, f in pairs]
-        if not recompute_scale_factor:
-            steps = [None if factor.is_integer() else 1 / factor for factor in factors]
-    if mode == "area":
-        sizes = list(map(int, _for_each_axis("size", size, input)))
-        return windows.adaptive_pool(input, sizes, reductions.mean)
-    if mode in _NEAREST:
-        return _resized(input, size, _NEAREST[mode], None, steps)
-    rank, taps = _WEIGHTED[mode]
-    if input.ndim != rank + 2:
-        raise ValueError(f"the mode {mode!r} needs an input of {rank + 2} axes, not {input.ndim}")
-    return _resized(input, size, "corners" if align_corners else "centres", taps, steps)
+def interpolation(on_corners: Taps, on_centres: Taps) -> Function:
+    """`ops` and `mint` differ in their cubic weights."""
+
+    def interpolate(
+        input: Tensor,
+        size: Any = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> Tensor:
+        """To `size`, or by `scale_factor`, which also spaces the samples unless recomputed."""
+        check_choice("mode", mode, (*_NEAREST, *_WEIGHTED, "area"))
+        if (size is None) == (scale_factor is None):
+            raise ValueError("give either `size` or `scale_factor`")
+        if align_corners is not None and mode not in _WEIGHTED:
+            raise ValueError(f"the mode {mode!r} has no `align_corners`")
+        steps = None
+        if size is None:
+            factors = list(map(float, _for_each_axis("scale_factor", scale_factor, input)))
+            pairs = zip(input.shape[2:], factors, strict=True)
+            size = [n * int(f) if f.is_integer() else math.floor(int(n) * f) for n, f in pairs]
+            if not recompute_scale_factor:
+                steps = [None if factor.is_integer() else 1 / factor for factor in factors]
+        if mode == "area":
+            sizes = list(map(int, _for_each_axis("size", size, input)))
+            return windows.adaptive_pool(input, sizes, reductions.mean)
+        if mode in _NEAREST:
+            return _resized(input, size, _NEAREST[mode], None, steps)
+        rank = _WEIGHTED[mode]
+        if input.ndim != rank + 2:
+            raise ValueError(f"the mode {mode!r} needs an input of {rank + 2} axes, not {input.ndim}")
+        taps = (on_corners if align_corners else on_centres) if mode == "bicubic" else resampling.linear
+        return _resized(input, size, "corners" if align_corners else "centres", taps, steps)
+
+    return interpolate
+
+
+define("interpolate upsample", interpolation(resampling.tabled_cubic, resampling.inner_cubic))
 
 
 def _grid(align_corners: bool, half_pixel_centers: bool) -> str:
@@ -131,7 +135,7 @@ def grid_sample(
         place = share * last if align_corners else share * (last + 1) - 0.5
         if padding_mode == "border":
             place = arithmetic.where(place <= 0, 0, arithmetic.where(place >= last, last, place))
-        near = resampling.linear(place) if mode == "bilinear" else [(arithmetic.rint(place), 1)]
+        near = resampling.linear(place, last + 1) if mode == "bilinear" else [(arithmetic.rint(place), 1)]
         inside = [(index >= 0) & (index <= last) for index, _ in near]
         return [
             (cast(arithmetic.where(is_in, index, 0), int64), cast(is_in, input.dtype) * weight)

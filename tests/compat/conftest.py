@@ -4,7 +4,7 @@ import pytest
 
 import ad_compiler as ad
 from ad_compiler import compat
-from ad_compiler.compat.aliases import PATHS
+from ad_compiler.compat.modules import Finder
 
 
 @pytest.fixture
@@ -14,5 +14,6 @@ def mindspore():
     mode = ad.get_context("mode")
     yield sys.modules["mindspore"]
     ad.set_context(mode=mode)
-    for path in PATHS:
+    sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, Finder)]
+    for path in [path for path in sys.modules if path.partition(".")[0] == "mindspore"]:
         del sys.modules[path]

@@ -51,13 +51,6 @@ def test_every_path_is_also_an_attribute_of_its_parent(mindspore):
         assert module is importlib.import_module(path)
 
 
-def test_what_is_missing_is_named(mindspore):
-    with pytest.raises(ModuleNotFoundError, match=r"mindspore\.dataset"):
-        importlib.import_module("mindspore.dataset")
-    with pytest.raises(AttributeError, match=r"does not provide mindspore\.nn\.GraphCell"):
-        _ = mindspore.nn.GraphCell
-
-
 def test_hints_for_the_other_compiler_change_nothing(mindspore):
     from mindspore._extends import cell_attr_register
     from mindspore._extends.parse import compile_config

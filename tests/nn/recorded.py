@@ -61,6 +61,36 @@ LAYERS = [
         MaxPool1d(3, 2, 'same'); MaxPool1d(3, 2, 'pad', 1); AvgPool1d(2, 2); MaxPool2d(2, 2)
         """,
     ),
+    *_cases(
+        "real(2, 4, 3, 4)",
+        """
+        Conv2dTranspose(4, 2, 3, 2); Conv2dTranspose(4, 2, (4, 1), 2, has_bias=True)
+        Conv2dTranspose(4, 2, (3, 1), 2, 'valid'); Conv2dTranspose(4, 6, 3, 1, dilation=2, group=2)
+        Conv2dTranspose(4, 2, 3, 2, 'pad', (1, 0, 2, 1), 1, has_bias=True); FastGelu()
+        MaxPool2d(2, 1, 'pad', 1, return_indices=True); AdaptiveMaxPool2d(2, True); Softmax2d()
+        Pad(((0, 0), (1, 0), (0, 2), (1, 1))); Pad(((0, 0), (0, 0), (0, 2), (1, 1)), 'REFLECT')
+        ConstantPad2d((1, 0, 3, 2), 0.5); ZeroPad2d(1); ReflectionPad2d((1, 2, 0, 1)); Softmin()
+        ReplicationPad2d(2); Upsample((6, 5), mode='bilinear'); PixelShuffle(2); ChannelShuffle(2)
+        Unflatten(1, (2, 2)); HShrink(); SoftShrink(0.2); Tanhshrink(); Threshold(0.1, 2.0)
+        """,
+    ),
+    *_cases(
+        "real(2, 2, 3, 4, 5)",
+        """
+        Conv3d(2, 3, (2, 3, 2), 2); Conv3d(2, 3, 2, 1, 'pad', (1, 0, 0, 1, 1, 1), has_bias=True)
+        Conv3dTranspose(2, 3, 3, 2); Conv3dTranspose(2, 1, (3, 1, 2), 2, 'valid')
+        Conv3dTranspose(2, 1, 3, 2, 'pad', 1, output_padding=1, has_bias=True)
+        MaxPool3d(2, 2); MaxPool3d(3, 2, 'same'); AvgPool3d(2, 2, 'pad', 1); AvgPool3d(3, 2, 'same')
+        AvgPool3d(3, 2, 'same', count_include_pad=False)
+        BatchNorm3d(2).set_train(); AdaptiveAvgPool3d(2); ConstantPad3d(1, 2.0)
+        """,
+    ),
+    *_cases("real(2, 4, 5)", "Conv1dTranspose(4, 2, 4, 2); Conv1dTranspose(4, 2, 3, 2, 'pad', 1)"),
+    (
+        "TransformerDecoderLayer(4, 2, 5, batch_first=True, norm_first=True)",
+        "real(2, 3, 4), real(2, 5, 4), mask(3, 3), mask(3, 5), mask(2, 3), mask(2, 5)",
+    ),
+    ("Transformer(4, 2, 1, 1, 5)", "real(3, 2, 4), real(2, 2, 4)"),
     *_cases("labels(7, 2, 4)", "Embedding(7, 3); Embedding(7, 3, True); OneHot(0, 7, 2.0, -1.0)"),
     ("MatMul(True, True)", "real(2, 3, 4), real(5, 3)"),
     *_recurrent("RNN"),

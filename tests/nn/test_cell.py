@@ -18,7 +18,7 @@ class Tree(nn.Cell):
         self.named = Parameter(1.0, name="explicit", requires_grad=False)
         self.pair = ParameterTuple([Parameter(1.0, "first"), Parameter(2.0)])
         self.shared = self.gain
-        self.unregistered = [nn.Dense(1, 1)]
+        self.unregistered = [nn.BatchNorm1d(1, affine=False)]
 
     def construct(self, x):
         return self.gain * self.body(x)

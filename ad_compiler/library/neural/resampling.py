@@ -15,8 +15,8 @@ from ad_compiler.library.numpy.basics import more, replaced
 from ad_compiler.tracer.array import Array, Kind
 from ad_compiler.tracer.staging import named
 
-# Gives the neighbours of positions, and their weights.
-Taps = Callable[[Any], list[tuple[Any, Any]]]
+# Gives the neighbours of positions on an axis of some extent, and their weights.
+Taps = Callable[[Any, Any], list[tuple[Any, Any]]]
 
 
 def _clamped(index: Any, extent: Any) -> Any:
@@ -51,7 +51,7 @@ def nearest(x: Array, axis: int, size: Any, grid: str, step: Any = None) -> Any:
     return _take(x, axis, (places + 0.5 if grid == "centres" else places) * step)
 
 
-def linear(sources: Any) -> list[tuple[Any, Any]]:
+def linear(sources: Any, extent: Any) -> list[tuple[Any, Any]]:
     low = arithmetic.floor(sources)
     return [(low, 1 - (sources - low)), (low + 1, sources - low)]
 
@@ -61,10 +61,31 @@ def _keys_kernel(distance: Any, a: float) -> Any:
     return where(distance <= 1, near, ((distance - 5) * distance + 8) * distance * a - 4 * a)
 
 
-def cubic(sources: Any) -> list[tuple[Any, Any]]:
+def cubic(sources: Any, extent: Any) -> list[tuple[Any, Any]]:
     """Keys' kernel with a slope of -0.75. The edges are repeated."""
     low = arithmetic.floor(sources)
     return [(low + k, _keys_kernel(abs(sources - low - k), -0.75)) for k in range(-1, 3)]
+
+
+def _rounded(sources: Any) -> Any:
+    """MindSpore looks its cubic weights up in a table of 1024 steps."""
+    return arithmetic.rint(sources * 1024) / 1024
+
+
+def tabled_cubic(sources: Any, extent: Any) -> list[tuple[Any, Any]]:
+    return cubic(_rounded(sources), extent)
+
+
+def inner_cubic(sources: Any, extent: Any) -> list[tuple[Any, Any]]:
+    """Keys' kernel with a slope of -0.5. Neighbours that lie inside share all the weight."""
+    sources = _rounded(sources)
+    indices = [arithmetic.floor(sources) + k for k in range(-1, 3)]
+    weights = [
+        where((index >= 0) & (index < extent), _keys_kernel(abs(sources - index), -0.5), 0)
+        for index in indices
+    ]
+    total = functools.reduce(arithmetic.add, weights)
+    return [(index, weight / total) for index, weight in zip(indices, weights, strict=True)]
 
 
 def interpolated(x: Array, axis: int, size: Any, grid: str, taps: Taps, step: Any = None) -> Any:
@@ -72,6 +93,6 @@ def interpolated(x: Array, axis: int, size: Any, grid: str, taps: Taps, step: An
     after = tuple(range(1, x.ndim - axis))
     terms = (
         _take(x, axis, index) * shapes.expand_dims(cast(weight, x.dtype), after)
-        for index, weight in taps(sources)
+        for index, weight in taps(sources, x.shape[axis])
     )
     return functools.reduce(arithmetic.add, terms)

@@ -12,6 +12,7 @@ from ad_compiler.library.arithmetic import where
 from ad_compiler.library.composites import composite
 from ad_compiler.library.conversion import arange, copy, full
 from ad_compiler.library.neural.precision import rounded_once
+from ad_compiler.library.numpy.basics import more
 from ad_compiler.primitives import reductions as primitives
 from ad_compiler.tracer.array import Array
 from ad_compiler.tracer.staging import named, require
@@ -89,7 +90,7 @@ def overlap_add(parts: Array, slides: Sequence[Slide], crops: Margins) -> Any:
     rank = len(slides)
     reaches = [(n - 1) * s.stride + 1 for n, s in zip(parts.shape[-rank:], slides, strict=True)]
     axes = list(zip(reaches, slides, crops, strict=True))
-    shape = [reach + slide.span - 1 + max(-after, 0) for reach, slide, (_, after) in axes]
+    shape = [reach + slide.span - 1 + more(-after, 0) for reach, slide, (_, after) in axes]
     total = named(full((*parts.shape[:2], *shape), 0, parts.dtype, parts.kind), "total")
     for offsets in itertools.product(*(range(slide.size) for slide in slides)):
         spans = (

@@ -8,11 +8,12 @@ from ad_compiler import ops
 from ad_compiler.library import arithmetic
 from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import cast
-from ad_compiler.library.neural import losses
+from ad_compiler.library.neural import losses, resampling
 from ad_compiler.library.neural.losses import reduce
 from ad_compiler.mint.table import Namespace
 from ad_compiler.nn.layer.pooling import batched
 from ad_compiler.ops.reductions import vector_norm
+from ad_compiler.ops.resizing import interpolation
 from ad_compiler.ops.state import store
 from ad_compiler.ops.table import Function, check_choice
 from ad_compiler.runtime.objects.dtypes import int64
@@ -23,9 +24,10 @@ entry = Namespace(globals())
 entry.share("""
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d
     adaptive_max_pool2d conv_transpose2d cross_entropy fold gelu grid_sample group_norm hardshrink
-    hardsigmoid hardswish interpolate l1_loss layer_norm linear=dense logsigmoid mish mse_loss
-    pixel_shuffle prelu selu sigmoid softplus softshrink tanh unfold upsample
+    hardsigmoid hardswish l1_loss layer_norm linear=dense logsigmoid mish mse_loss
+    pixel_shuffle prelu selu sigmoid softplus softshrink tanh unfold
 """)
+entry.define("interpolate upsample", interpolation(resampling.cubic, resampling.cubic))
 
 
 def _placed(input: Tensor, result: Tensor, inplace: bool) -> Tensor:

@@ -252,7 +252,7 @@ class Conv3dTranspose(_Transposed):
         self._set_output_padding(output_padding)
 
     def construct(self, x: Tensor) -> Tensor:
-        if self.pad_mode == "same":
+        if self.pad_mode != "pad":
             return self._convolve(_transposed, x, self.weight, self.bias)
         kernels, bias = self._cast(self.weight), self._cast(self.bias)
         window = self.stride, self.padding, self.output_padding, self.group, self.dilation

@@ -30,9 +30,16 @@ def _max_pool(x: Tensor, rank: int, pad_mode: str, size: Any, stride: Any, *opti
     return batched(getattr(ops, f"max_pool{rank}d"), x, rank, size, stride, *options)
 
 
+def _with_margins(x: Tensor, slides: Any, margins: Any) -> Tensor:
+    return windows.average_pool(windows.pad(x, margins), slides, [(0, 0)] * len(slides))
+
+
 def _avg_pool(x: Tensor, rank: int, pad_mode: str, size: Any, stride: Any, *options: Any) -> Any:
     if pad_mode != "pad":
-        pool = partial(unpadded_pool, windows.average_pool)
+        # In MindSpore the margins of "same" can count only with three axes.
+        _, _, count_include_pad, _ = options
+        mean = _with_margins if rank == 3 and count_include_pad else windows.average_pool
+        pool = partial(unpadded_pool, mean)
         return batched(pool, x, rank, size, stride, pad_mode)
     return batched(getattr(ops, f"avg_pool{rank}d"), x, rank, size, stride, *options)
 
