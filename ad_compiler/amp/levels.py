@@ -7,6 +7,7 @@ from typing import Any
 
 from ad_compiler import nn
 from ad_compiler.amp.scalers import DynamicLossScaleManager, LossScaleManager
+from ad_compiler.mint.nn import weighted as mint
 from ad_compiler.nn import checks
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.dtypes import float16, float32
@@ -16,14 +17,20 @@ _LEVELS = ("O0", "O1", "O2", "O3", "auto")
 
 def get_white_list() -> list[type[Cell]]:
     """The Cells that compute in float16 at level O1."""
-    convolutions: list[type[Cell]] = [nn.Conv1d, nn.Conv2d, nn.Conv3d]
-    convolutions += [nn.Conv1dTranspose, nn.Conv2dTranspose, nn.Conv3dTranspose]
-    return [*convolutions, nn.Dense, nn.MatMul, nn.RNNCell, nn.GRUCell, nn.LSTMCell]
+    return [
+        *(nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Dense, nn.MatMul),
+        *(nn.Conv1dTranspose, nn.Conv2dTranspose, nn.Conv3dTranspose),
+        *(nn.RNNCell, nn.GRUCell, nn.LSTMCell),
+        *(mint.Conv1d, mint.Conv2d, mint.Conv3d, mint.ConvTranspose2d, mint.Linear),
+    ]
 
 
 def get_black_list() -> list[type[Cell]]:
     """The Cells that stay in float32 at level O2."""
-    return [nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LayerNorm]
+    return [
+        *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.LayerNorm),
+        *(mint.BatchNorm1d, mint.BatchNorm2d, mint.BatchNorm3d, mint.LayerNorm),
+    ]
 
 
 def _cells_of(network: Cell, name: str, kinds: Iterable[type[Cell]]) -> list[Cell]:

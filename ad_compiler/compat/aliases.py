@@ -21,6 +21,7 @@ _GROUPS: dict[tuple[str, ...], str] = {
         ops ops.composite.* ops.function.* ops.functional ops.primitive ops.operations.*
         ops.operations.array_ops ops.operations.math_ops ops.operations.nn_ops
         ops.operations.inner_ops ops.operations._inner_ops ops.operations._grad_ops
+        ops._primitive_cache
     """,
     ("ad_compiler.nn", "ad_compiler.compat.hints"): """
         nn nn.cell nn.layer.* nn.layer.activation nn.layer.basic nn.loss.* nn.loss.loss nn.optim.*

@@ -1,4 +1,4 @@
-"""Decorators that advise MindSpore's compiler. None changes a result."""
+"""Functions that advise MindSpore's compiler or spare it work. None changes a result."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from ad_compiler.ops.higher_order import constexpr
 
 __all__ = [
+    "_get_cache_prim",
     "_primexpr",
     "add_flags",
     "cell_attr_register",
@@ -19,6 +20,11 @@ __all__ = [
 def cell_attr_register(fn: Callable[..., Any] | None = None, *hints: Any, **named: Any) -> Any:
     """The function itself, whether the decorator is given options or not."""
     return cell_attr_register if fn is None else fn
+
+
+def _get_cache_prim(cls: type) -> type:
+    """An operator costs nothing to make."""
+    return cls
 
 
 add_flags = opt_init_args_register = prim_attr_register = cell_attr_register

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from ad_compiler import ops
@@ -25,19 +27,40 @@ entry.share("""
     index_select isclose isfinite isinf isnan le lerp less less_equal linspace log log10 log1p log2
     logaddexp logical_and logical_not logical_or logical_xor logsumexp lt masked_select matmul
     maximum mean minimum mm mul mv nan_to_num narrow ne neg negative nonzero not_equal ones_like
-    outer pow prod rand_like randn_like ravel reciprocal remainder reshape roll round rsqrt scatter
+    outer pow prod ravel reciprocal remainder reshape roll round rsqrt scatter
     sigmoid sign sin sinc sinh softmax split sqrt square stack sub sum swapaxes t tan tanh tile tril
     triu trunc unbind unsqueeze vstack xlogy zeros_like
 """)
 
 
-def _on_any_device(create: Function) -> Function:
-    """A Tensor goes to whichever device computes with it."""
-    return lambda *size, dtype=None, device=None: create(spread(size), dtype=dtype)
+def _creating(names: str) -> Callable[[Function], Function]:
+    """Accepts a `device`, as a Tensor goes to whichever computes with it, and no `generator`."""
+
+    def define(definition: Function) -> Function:
+        @functools.wraps(definition)
+        def create(*args: Any, generator: Any = None, device: Any = None, **named: Any) -> Any:
+            check_choice("generator", generator, (None,))
+            return definition(*args, **named)
+
+        create.__module__ = __name__
+        return entry.define(names, create)
+
+    return define
 
 
-for _name, _create in {"empty": ops.zeros, "rand": ops.rand, "randn": ops.randn}.items():
-    entry.define(_name, _on_any_device(_create))
+_CREATORS: dict[str, Function] = {
+    "bernoulli": lambda input: ops.bernoulli(input, input),
+    "empty": lambda *size, dtype=None: ops.zeros(spread(size), dtype),
+    "empty_like": ops.zeros_like,
+    "multinomial": lambda input, num_samples, replacement=False: cast(
+        ops.multinomial(input, num_samples, replacement), int64
+    ),
+    "normal": lambda mean=0.0, std=1.0, size=(): ops.normal(size, mean, std),
+    "randperm": lambda n, *, dtype=int64: ops.randperm(n, dtype=dtype),
+    **{name: getattr(ops, name) for name in ("rand", "rand_like", "randn", "randn_like")},
+}
+for _name, _definition in _CREATORS.items():
+    _creating(_name)(_definition)
 
 _ROWS: dict[str, Function] = {
     "allclose": lambda input, *args, **options: tensor(input).allclose(*args, **options),
@@ -45,18 +68,12 @@ _ROWS: dict[str, Function] = {
     "argsort": lambda input, dim=-1, descending=False, stable=False: cast(
         ops.argsort(input, dim, descending), int64
     ),
-    "bernoulli": lambda input: ops.bernoulli(input, input),
     "count_nonzero": lambda input, dim=None: ops.count_nonzero(input, dim, dtype=int64),
     "diag": lambda input, diagonal=0: copy(tensor(diagonals.diag(tensor(input), diagonal))),
-    "empty_like": lambda input, *, dtype=None, device=None: ops.zeros_like(input, dtype=dtype),
     "flatten": lambda input, start_dim=0, end_dim=-1: tensor(input).flatten(start_dim, end_dim),
     "index_add": lambda input, *args, **options: tensor(input).index_add(*args, **options),
-    "multinomial": lambda input, num_samples, replacement=False: cast(
-        ops.multinomial(input, num_samples, replacement), int64
-    ),
     "ones": lambda size, *, dtype=None: ops.ones(size, dtype),
     "permute": lambda input, dims: ops.permute(input, dims),
-    "randperm": lambda n, *, dtype=int64: ops.randperm(n, dtype=dtype),
     "repeat_interleave": lambda input, repeats, dim=None, *, output_size=None: (
         ops.repeat_interleave(input, repeats, dim)
     ),
@@ -203,14 +220,9 @@ def _norm(
     return vector_norm(x, 2 if isinstance(p, str | None) else p, dim, keepdim)
 
 
-@entry("randint")
-def _randint(*args: Any, dtype: Any = None, device: Any = None, **named: Any) -> Tensor:
+@_creating("randint")
+def _randint(*args: Any, dtype: Any = None, **named: Any) -> Tensor:
     """`randint(high, size)` or `randint(low, high, size)`."""
     missing = [name for name in ("low", "high", "size") if name not in named]
     given = dict(zip(missing[len(missing) - len(args) :], args, strict=True))
     return ops.randint(**{"low": 0, **given, **named}, dtype=dtype)
-
-
-@entry("normal")
-def _normal(mean: Tensor | float = 0.0, std: Tensor | float = 1.0, size: Any = ()) -> Tensor:
-    return ops.normal(size, mean, std)

@@ -139,6 +139,14 @@ define(
 )
 
 
+define(
+    "UniformInt",
+    lambda shape, minval, maxval, *, seed=0, seed2=0: uniform(
+        shape, minval, maxval, _operator_stream(seed, seed2), int32
+    ),
+)
+
+
 def _drop(x: Tensor, p: Any, shape: tuple[Any, ...], seed: int | None) -> tuple[Tensor, Tensor]:
     """Zero `x` where a mask of `shape` says so, and scale the rest to keep the mean."""
     if x.dtype.kind != "f":

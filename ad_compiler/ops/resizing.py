@@ -76,8 +76,14 @@ def interpolation(on_corners: Taps, on_centres: Taps) -> Function:
             return _resized(input, size, _NEAREST[mode], None, steps)
         rank = _WEIGHTED[mode]
         if input.ndim != rank + 2:
-            raise ValueError(f"the mode {mode!r} needs an input of {rank + 2} axes, not {input.ndim}")
-        taps = (on_corners if align_corners else on_centres) if mode == "bicubic" else resampling.linear
+            raise ValueError(
+                f"the mode {mode!r} needs an input of {rank + 2} axes, not {input.ndim}"
+            )
+        taps = (
+            (on_corners if align_corners else on_centres)
+            if mode == "bicubic"
+            else resampling.linear
+        )
         return _resized(input, size, "corners" if align_corners else "centres", taps, steps)
 
     return interpolate
@@ -135,7 +141,11 @@ def grid_sample(
         place = share * last if align_corners else share * (last + 1) - 0.5
         if padding_mode == "border":
             place = arithmetic.where(place <= 0, 0, arithmetic.where(place >= last, last, place))
-        near = resampling.linear(place, last + 1) if mode == "bilinear" else [(arithmetic.rint(place), 1)]
+        near = (
+            resampling.linear(place, last + 1)
+            if mode == "bilinear"
+            else [(arithmetic.rint(place), 1)]
+        )
         inside = [(index >= 0) & (index <= last) for index, _ in near]
         return [
             (cast(arithmetic.where(is_in, index, 0), int64), cast(is_in, input.dtype) * weight)

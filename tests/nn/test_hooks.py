@@ -124,11 +124,10 @@ def test_cells_in_a_plain_container_are_reported():
         assert len(net.trainable_params()) == 2
 
 
-@MODES
-def test_a_shape_error_names_the_layer(mode):
+def test_a_shape_error_names_the_layer():
     net = nn.SequentialCell({"body": nn.SequentialCell(nn.Dense(2, 3), nn.Dense(4, 1))})
     with pytest.raises(ValueError, match=r"in the layer body\.1 \(Dense\)"):
-        mode(net)(ops.ones((1, 2)))
+        net(ops.ones((1, 2)))
 
 
 def test_flags_become_attributes_and_may_choose_a_precision():

@@ -28,7 +28,8 @@ MINDSPORE = [
         IMAGES,
         """
         ops.interpolate(x, (10, 12)); ops.upsample(x, (7, 4)); ops.interpolate(x, 3, mode='area')
-        ops.interpolate(x, (7, 12), mode='nearest-exact'); ops.interpolate(x, (8, 4), mode='bilinear')
+        ops.interpolate(x, (7, 12), mode='nearest-exact')
+        ops.interpolate(x, (8, 4), mode='bilinear')
         ops.interpolate(x, (8, 1), mode='bilinear', align_corners=True)
         ops.interpolate(x, None, 1.5, 'bilinear', None, True)
         ops.interpolate(x, (8, 11), mode='bicubic', align_corners=True)
@@ -127,7 +128,8 @@ TORCH = [
         F.normalize(x); F.linear(x, y); F.layer_norm(x, (4,), y[0]); F.embedding(i % 3, x, 1)
         F.one_hot(i); F.pad(x, (1, 0), value=2.0); F.smooth_l1_loss(2 * x, y); F.mse_loss(x, y)
         F.cross_entropy(x, i[:, 0] % 4, label_smoothing=0.1); F.nll_loss(x, i[:, 0] % 4)
-        F.kl_div(x, i / 9, reduction='batchmean'); F.kl_div(x, -i / 9, reduction='sum', log_target=True)
+        F.kl_div(x, i / 9, reduction='batchmean')
+        F.kl_div(x, -i / 9, reduction='sum', log_target=True)
         F.binary_cross_entropy_with_logits(x, i / 9, pos_weight=i[0] / 2)
         """,
     ),
@@ -138,9 +140,11 @@ TORCH = [
         F.conv1d(x[0, :, :2], y[..., 0], z, 2, 1); F.conv3d(x[None], y[..., None], padding='valid')
         F.conv_transpose2d(x, y, z, (2, 3), 1, (1, 2), 2, (2, 1)); F.avg_pool2d(x, 2)
         ops.conv_transpose1d(x[:, :, 0], y[..., 0], None, 2, 1, 1); F.avg_pool1d(x[0], 3, 2, 1)
-        ops.conv_transpose3d(x[:, :, None], y[..., None], None, 2); F.max_pool2d(x, 2, ceil_mode=True)
+        ops.conv_transpose3d(x[:, :, None], y[..., None], None, 2)
+        F.max_pool2d(x, 2, ceil_mode=True)
         F.interpolate(x, scale_factor=2.0); F.interpolate(x, scale_factor=1.7, mode='bilinear')
-        F.interpolate(x, (7, 9), mode='bicubic'); F.fold(F.unfold(x, 2, 1, 1, 2), (5, 6), 2, 1, 1, 2)
+        F.interpolate(x, (7, 9), mode='bicubic')
+        F.fold(F.unfold(x, 2, 1, 1, 2), (5, 6), 2, 1, 1, 2)
         F.adaptive_max_pool1d(x[0], 4, True); F.batch_norm(x, None, None, z, training=True)
         """,
     ),

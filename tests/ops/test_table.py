@@ -11,7 +11,8 @@ import pytest
 from ops.records import RECORDS
 
 import ad_compiler as ad
-from ad_compiler import Parameter, Tensor, ops
+from ad_compiler import Parameter, Tensor, mint, ops
+from ad_compiler.compat import tensor_numpy
 from ad_compiler.tracer.array import MEMBERS
 
 Pair = namedtuple("Pair", "first second")
@@ -26,6 +27,16 @@ def test_the_manual_lists_exactly_what_exists():
         bare = name.removeprefix("[.]")
         listed |= {name} if bare == name else {bare, f".{bare}"}
     assert listed == NAMES
+
+
+@pytest.mark.parametrize(
+    "module", [mint, mint.linalg, mint.nn, mint.nn.functional, mint.optim, tensor_numpy]
+)
+def test_the_manual_lists_the_other_namespaces(module):
+    title = module.__name__.removeprefix("ad_compiler.").replace("compat.tensor_", "mindspore.")
+    (row,) = re.findall(rf"^\| `{title}` \|(.*)", MANUAL.read_text(), re.MULTILINE)
+    offered = {name for name in module.__all__ if not inspect.ismodule(getattr(module, name))}
+    assert set(re.findall(r"`(\w+)`", row)) == offered
 
 
 def test_every_name_is_tested():
@@ -298,6 +309,14 @@ REFUSALS = [
     (lambda x: ops.unsorted_segment_sum(x, LABELS, 3), IndexError, "there are 3 segments"),
     (lambda x: ops.stack([row for row in x if row[0] > 9]), ValueError, "at least one"),
     (lambda x: ops.clip_by_value(x), ValueError, "at least one"),
+    (lambda x: x.repeat(2), ValueError, "a count for each of 2 axes"),
+    (lambda x: x.int().add_(0.5), TypeError, "cannot store a float32"),
+    (lambda x: ops.interpolate(IMAGE, 3, 2.0), ValueError, "either `size` or"),
+    (lambda x: ops.interpolate(IMAGE, 3, mode="linear"), ValueError, "an input of 3 axes"),
+    (lambda x: ops.conv_transpose2d(IMAGE, IMAGE), ValueError, "but the weight expects 1"),
+    (lambda x: ops.fold(x[None], (4, 4), (1, 2)), ValueError, "has 12 patches, not 3"),
+    (lambda x: ops.ctc_loss(x[:, None], LABELS[None], [2], [2]), ValueError, "one of the 3 cl"),
+    (lambda x: ops.MatMul().add_prim_attr("transpose_a", True), AttributeError, "be changed"),
 ]
 
 

@@ -131,6 +131,10 @@ class SequentialCell(_Sequence):
         else:
             self.extend(cells)
 
+    @property
+    def cell_list(self) -> tuple[Cell, ...]:
+        return self._cells
+
     def construct(self, input_data: Any) -> Any:
         x = input_data
         for cell in self._cells:
@@ -141,9 +145,9 @@ class SequentialCell(_Sequence):
 class CellList(_Sequence):
     """A list of Cells whose Parameters belong to the Cell that holds it."""
 
-    def __init__(self, cells: Iterable[Cell] = (), *, auto_prefix: bool = True) -> None:
+    def __init__(self, cells: Iterable[Cell] | None = None, *, auto_prefix: bool = True) -> None:
         super().__init__(auto_prefix)
-        self.extend(cells)
+        self.extend(() if cells is None else cells)
 
     def __iadd__(self, cells: Iterable[Cell]) -> CellList:
         self.extend(cells)

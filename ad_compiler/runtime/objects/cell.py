@@ -271,7 +271,7 @@ class Cell(Versioned):
         if recurse and (paths := cell_state.unregistered(self)):
             warnings.warn(
                 f"the Parameters in {', '.join(paths)} are neither trained nor saved, since a "
-                "plain container does not register them; use nn.CellList, nn.CellDict or ParameterTuple",
+                "plain container does not register them; use a CellList or a ParameterTuple",
                 stacklevel=2,
             )
         return [each for each in self.get_parameters(recurse) if each.requires_grad]
