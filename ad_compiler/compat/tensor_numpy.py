@@ -41,6 +41,8 @@ _BINARY = """
 """
 # A result of these may share memory with an argument, as in `ops`.
 _VIEWS = {"expand_dims", "moveaxis", "ravel", "reshape", "squeeze", "swapaxes", "transpose"}
+# MindSpore's names for a first argument, where NumPy has another.
+_FIRST = {"a", "arr", "arrays", "m", "x"}
 _NARROWER = {float64: float32, int64: int32}
 
 
@@ -65,7 +67,11 @@ def _on_tensors(name: str) -> Function:
     function: Any = lookup(getattr(np, name))
     function = inspect.unwrap(function)
 
+    parameters = inspect.signature(function).parameters
+
     def call(*args: Any, **kwargs: Any) -> Any:
+        if not args and (first := kwargs.keys() & _FIRST - parameters.keys()):
+            args = (kwargs.pop(first.pop()),)
         # Python's own types mean 32 bits too, and so are no choice.
         named = kwargs.get("dtype")
         explicit = {np.dtype(named)} if named not in (None, int, float) else set()
@@ -118,8 +124,8 @@ _ROWS: dict[str, Function] = {
 for _name, _definition in _ROWS.items():
     entry.define(_name, _definition)
 
-_CONSTANTS = {"e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": None}
+_CONSTANTS: dict[str, Any] = {"e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi}
 _CONSTANTS |= {dtype.name: dtype for dtype in dtypes.number_type}
-_CONSTANTS |= {"bool_": dtypes.bool_, "float_": float32, "int_": int32}
+_CONSTANTS |= {"newaxis": None, "bool_": dtypes.bool_, "float_": float32, "int_": int32}
 for _name, _value in _CONSTANTS.items():
     entry.add(_name, _value)

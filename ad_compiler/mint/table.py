@@ -16,9 +16,9 @@ class Namespace:
         self._variables = variables
         variables["__all__"] = []
 
-    def add(self, name: str, function: Function) -> None:
+    def add(self, name: str, value: Any) -> None:
         assert name not in self._variables["__all__"], f"{name} is defined twice"
-        self._variables[name] = function
+        self._variables[name] = value
         self._variables["__all__"].append(name)
 
     def share(self, names: str) -> None:

@@ -156,7 +156,7 @@ def grid_sample(
     by_place = shapes.moveaxis(input, 1, -1)
     terms = (
         by_place[(samples, *(index for index, _ in corner))]
-        * math.prod(weight for _, weight in corner)[..., None]
+        * shapes.expand_dims(math.prod(weight for _, weight in corner), -1)
         for corner in itertools.product(*map(taps, range(rank)))
     )
     return cast(shapes.moveaxis(functools.reduce(arithmetic.add, terms), -1, 1), input.dtype)

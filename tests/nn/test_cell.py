@@ -116,3 +116,14 @@ def test_printing_shows_the_tree():
         "  )",
         ")",
     ]
+
+
+def test_a_list_that_grows_after_it_is_assigned_loads_the_names_that_mindspore_guesses(tmp_path):
+    net = nn.Cell()
+    net.blocks = nn.CellList()
+    for _ in range(3):
+        net.blocks.append(nn.SequentialCell(nn.PReLU()))
+    keys = ["0.0.w", "0.1.0.w", "0.2.0.w"]  # as MindSpore 2.10 names them
+    ad.save_checkpoint({key: Tensor([k + 1.0]) for k, key in enumerate(keys)}, tmp_path / "a.ckpt")
+    ad.load_checkpoint(tmp_path / "a.ckpt", net, naming="mindspore")
+    assert [parameter.item() for parameter in net.get_parameters()] == [1, 2, 3]

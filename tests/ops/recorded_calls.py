@@ -83,6 +83,7 @@ MINDSPORE = [
         mnp.argmax(x, 1); mnp.divide(i, 2); mnp.add(i, 1.5); mnp.power(x, 2); mnp.maximum(x, y)
         mnp.dot(x, y.T); mnp.tril(x); mnp.diag(x[0]); mnp.meshgrid(x[0], y[:, 0]); mnp.norm(x)
         mnp.take(x, i * 3); mnp.ones_like(i); mnp.broadcast_to(x, (2, 3, 4)); mnp.sqrt(i)
+        mnp.split(x=x, indices_or_sections=[1, 3], axis=1)
         mnp.mod(i, 3); mnp.squeeze(x[None]); mnp.moveaxis(x, 0, 1); mnp.unique(i); mnp.diff(x)
         """,
     ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -24,8 +25,7 @@ class _Container(Cell):
     def _hold(self, children: Mapping[str, Cell], keeps_numbers: bool = False) -> None:
         for key, cell in children.items():
             checks.instance(f"{self.cls_name}[{key}]", cell, Cell)
-        if not any(cell.get_parameters() for cell in self._cells):
-            self._prefixes = self._prefixes._replace(mindspore="", sliced="")
+        self._prefixes = self._prefixes_on_change()
         pairs = zip(self._keys, self._cells, strict=True)
         before = {(key, cell): self._prefixes_below(key) for key, cell in pairs}
         self._keys, self._cells = tuple(children), tuple(children.values())
@@ -34,6 +34,12 @@ class _Container(Cell):
         for key, cell in children.items():
             if self._auto_prefix and before.get((key, cell)) != self._prefixes_below(key):
                 cell._rename(self._prefixes_below(key), set())
+
+    def _prefixes_on_change(self) -> Names:
+        """MindSpore knows a container's own name only from the Parameters that it holds."""
+        if any(cell.get_parameters() for cell in self._cells):
+            return self._prefixes
+        return self._prefixes._replace(mindspore="", sliced="")
 
     def _prefixes_below(self, key: str) -> Names:
         return self._prefixes.then(f"{key}.", f"{self._released_keys.get(key, key)}.")
@@ -44,6 +50,19 @@ class _Container(Cell):
 
     def __len__(self) -> int:
         return len(self._cells)
+
+
+def _guessed_prefix(firsts: list[tuple[str, str]]) -> str:
+    """What MindSpore takes for a list's name, from two children's keys and first Parameters.
+
+    It is what precedes both keys in the names, or else the last place where the first key occurs.
+    """
+    places = [[k for k, part in enumerate(name.split(".")) if part == key] for key, name in firsts]
+    if not places or not places[0]:
+        return ""
+    shared = [k for k in places[0] if len(places) > 1 and k in places[1]]
+    parts = firsts[0][1].split(".")[: shared[0] if shared else places[0][-1]]
+    return "".join(f"{part}." for part in parts)
 
 
 class _Sequence(_Container):
@@ -57,6 +76,17 @@ class _Sequence(_Container):
     def _hold(self, children: Mapping[str, Cell], keeps_numbers: bool = False) -> None:
         super()._hold(children, keeps_numbers)
         self._parts: dict[tuple[int | None, ...], _Sequence] = {}
+
+    def _prefixes_on_change(self) -> Names:
+        holders = (
+            (key, cell.get_parameters()) for key, cell in zip(self._keys, self._cells, strict=True)
+        )
+        firsts = list(itertools.islice(((key, held[0]) for key, held in holders if held), 2))
+
+        def guess(writer: str) -> str:
+            return _guessed_prefix([(key, getattr(p._names, writer, p.name)) for key, p in firsts])
+
+        return self._prefixes._replace(mindspore=guess("mindspore"), sliced=guess("sliced"))
 
     def _hold_numbered(self, cells: Iterable[Cell]) -> None:
         """Hold `cells` by position, keeping any names that they were given."""

@@ -42,7 +42,7 @@ def _call_cell(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> An
 
 
 @parsed
-def _with_hooks(cell: Cell, args: Any, kwargs: Any) -> Any:
+def _with_hooks(cell: Any, args: Any, kwargs: Any) -> Any:
     return run_hooked(cell, functools.partial(_construct, cell), args, kwargs)
 
 
