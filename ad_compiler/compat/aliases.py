@@ -8,7 +8,7 @@ _COMMON = (
     "ad_compiler.compat.extras",
     "ad_compiler.compat.parallel",
 )
-_TRAIN = ("ad_compiler.amp", "ad_compiler.train")
+_TRAIN = ("ad_compiler.amp", "ad_compiler.nn.metrics", "ad_compiler.train")
 
 # Paths below `mindspore`. A path offers all the names of its sources, not only MindSpore's choice.
 # `path.*` stands for the path and for any module below it that has no entry of its own.

@@ -104,7 +104,9 @@ def _absent(path: str) -> Any:
     if not _is_class(path):
         return Alias(path)
     home, _, name = path.rpartition(".")
-    return _AbsentType(name, (_Absent,), {"_path": path, "__module__": home})
+    cls = _AbsentType(name, (_Absent,), {"_path": path, "__module__": home})
+    form(cls)(lambda machine, *args, **kwargs: cls())
+    return cls
 
 
 class Finder(MetaPathFinder, Loader):

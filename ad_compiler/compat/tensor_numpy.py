@@ -47,12 +47,14 @@ _NARROWER = {float64: float32, int64: int32}
 
 
 def _dtypes_in(value: Any) -> set[Any]:
-    """Those that the caller has chosen, as a dtype or by a Tensor."""
+    """Those that the caller has chosen, as a dtype or by a Tensor. `int` and `float` are none."""
     if isinstance(value, list | tuple):
         return set().union(*map(_dtypes_in, value))
     if isinstance(value, Array):
         return {value.dtype} if value.kind is Kind.TENSOR else set()
-    return {value} if isinstance(value, np.dtype) else set()
+    is_type = isinstance(value, type) and issubclass(value, np.generic)
+    is_name = isinstance(value, str) and value in ("float64", "int64")
+    return {np.dtype(value)} if is_type or is_name or isinstance(value, np.dtype) else set()
 
 
 def _narrowed(result: Any, chosen: set[Any], is_view: bool = False) -> Any:
@@ -72,10 +74,7 @@ def _on_tensors(name: str) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if not args and (first := kwargs.keys() & _FIRST - parameters.keys()):
             args = (kwargs.pop(first.pop()),)
-        # Python's own types mean 32 bits too, and so are no choice.
-        named = kwargs.get("dtype")
-        explicit = {np.dtype(named)} if named not in (None, int, float) else set()
-        chosen = _dtypes_in([args, list(kwargs.values())]) | explicit
+        chosen = _dtypes_in([args, list(kwargs.values())])
         return _narrowed(function(*args, **kwargs), chosen, name in _VIEWS)
 
     return call
@@ -97,10 +96,8 @@ for _row in _BINARY.split():
 
 @entry("array asarray")
 def _array(obj: Any, dtype: Any = None) -> Any:
-    if dtype in (None, int, float) and not isinstance(dtype, np.dtype):
-        values = tensor(obj) if dtype is None else ops.cast(obj, dtype)
-        return _narrowed(values, _dtypes_in(obj) if dtype is None else set())
-    return ops.cast(obj, dtype)
+    values = tensor(obj) if dtype is None else ops.cast(obj, dtype)
+    return _narrowed(values, _dtypes_in(obj if dtype is None else dtype))
 
 
 _ROWS: dict[str, Function] = {

@@ -120,7 +120,8 @@ def shuffle(x: Tensor, seed: int | None = None) -> Tensor:
 
 
 @operation("randperm")
-def randperm(n: Any, seed: int | None = None, *, dtype: Any = int64) -> Tensor:
+def randperm(n: Any, seed: int | None = None, offset: int = 0, dtype: Any = int64) -> Tensor:
+    check_choice("offset", offset, (0,))
     return cast(argsort(stream(seed).uniform((n,), float64)), checked_dtype(dtype))
 
 

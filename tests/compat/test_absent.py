@@ -25,12 +25,14 @@ def test_an_absent_class_can_be_subclassed_and_tested_for():
 
 @pytest.mark.parametrize("mode", [lambda f: f, ad.compile], ids=["eager", "compiled"])
 def test_absent_functions_and_operators_refuse_at_the_call(mindspore, mode):
+    from mindspore.nn import GraphCell
     from mindspore.scipy.sparse.linalg import gmres
 
     operator, x = mindspore.ops.ROIAlign(2, 2, 0.5), ad.Tensor(1.0)
     calls = {
         r"linalg\.gmres": lambda x: gmres(x),
         r"ops\.ROIAlign": lambda x: operator(x),
+        r"nn\.GraphCell": lambda x: GraphCell(x),
         r"ops\.stft": lambda x: mindspore.ops.stft(x),
     }
     for name, call in calls.items():

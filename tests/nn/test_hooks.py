@@ -168,3 +168,14 @@ def test_a_view_without_gradient_is_refused_only_if_a_gradient_reaches_it():
     assert ad.grad(f)(Tensor([2.0, 3.0]), True).tolist() == [2, 2]
     with pytest.raises(ad.CompileError, match="_no_grad"):
         ad.grad(f)(Tensor([2.0, 3.0]), False)
+
+
+def test_a_gradient_through_what_is_overwritten_without_gradient_is_refused():
+    def f(x):
+        y = x * 1
+        with no_grad():
+            y.clamp_(0, 1)
+        return y.sum()
+
+    with pytest.raises(ad.CompileError, match="overwritten under `_no_grad`"):
+        ad.grad(f)(A)

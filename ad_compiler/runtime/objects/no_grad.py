@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, IF, LOOP, Block, Node, Var
+from ad_compiler.ir.nodes import CHECKPOINT, CUSTOM, IF, LOOP, Block, Node, Var, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import is_differentiable
-from ad_compiler.library.barriers import barrier, differentiating
+from ad_compiler.library.arithmetic import where
+from ad_compiler.library.barriers import barrier, differentiating, marked
+from ad_compiler.library.indexing import add_at
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Primitive, Role
+from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.staging import Staged
 
 _REMEDY = "Apply ops.stop_gradient to the results instead."
 # Where each context was entered: a block, and how many nodes it had.
@@ -78,7 +83,23 @@ def _detach(builder: Builder, block: Block, start: int = 0) -> None:
             else:
                 kept = int(node.op in (memory.write, memory.accumulate))
                 node.operands[kept:] = [_cut(builder, node, x) for x in node.operands[kept:]]
-            block.nodes.append(node)
+            with _overwriting(node):
+                block.nodes.append(node)
+
+
+@contextlib.contextmanager
+def _overwriting(node: Node) -> Iterator[None]:
+    """MindSpore would go on differentiating what was overwritten, so that is refused.
+
+    Zeros that seem to depend on the old content carry a barrier past the write.
+    """
+    if node.op is not memory.write or not is_differentiable(type_of(node.operands[0]).dtype):
+        yield
+        return
+    target = Staged(node.operands[0], Kind.TENSOR)
+    zeros = where(False, marked(target, "a Tensor that is overwritten under `_no_grad`"), 0)
+    yield
+    add_at(target, ..., zeros)
 
 
 def _cut(builder: Builder, node: Node, x: Any) -> Any:
