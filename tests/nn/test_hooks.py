@@ -179,3 +179,12 @@ def test_a_gradient_through_what_is_overwritten_without_gradient_is_refused():
 
     with pytest.raises(ad.CompileError, match="overwritten under `_no_grad`"):
         ad.grad(f)(A)
+
+
+def test_a_checkpoint_of_the_state_holds_buffers_and_shared_weights(tmp_path):
+    net, twin = Counter(), Counter()
+    net(A)
+    net.dense.weight.fill_(7)
+    ad.save_checkpoint(net.state_dict(), tmp_path / "state.ckpt")
+    twin.load_state_dict(ad.load_checkpoint(tmp_path / "state.ckpt"))
+    assert twin(A).item() == 27

@@ -86,12 +86,7 @@ class Tensor(Concrete):
     __slots__ = ("__weakref__",)
 
     def __init__(
-        self,
-        input_data: Any = None,
-        dtype: Any = None,
-        shape: Any = None,
-        init: Any = None,
-        const_arg: bool = False,
+        self, input_data: Any = None, dtype: Any = None, shape: Any = None, init: Any = None
     ) -> None:
         if input_data is None and shape is not None:
             dtype = checked_dtype(np.float32 if dtype is None else dtype)
