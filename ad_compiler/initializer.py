@@ -31,6 +31,7 @@ __all__ = [
     "XavierNormal",
     "XavierUniform",
     "Zero",
+    "_calculate_correct_fan",
     "_calculate_fan_in_and_fan_out",
     "initializer",
 ]
@@ -173,6 +174,11 @@ def _calculate_fan_in_and_fan_out(shape: tuple[int, ...]) -> tuple[int, int]:
     if len(shape) < 2:
         raise ValueError(f"a weight with fans has at least 2 axes, not shape {shape}")
     return shape[1] * math.prod(shape[2:]), shape[0] * math.prod(shape[2:])
+
+
+def _calculate_correct_fan(shape: tuple[int, ...], mode: str) -> int:
+    modes = ["fan_in", "fan_out"]
+    return _calculate_fan_in_and_fan_out(shape)[modes.index(_choice("mode", mode.lower(), modes))]
 
 
 class VarianceScaling(Initializer):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ad_compiler as ad
-from ad_compiler import Parameter, Tensor, mint, nn, ops
+from ad_compiler import Parameter, Tensor, initializer, mint, nn, ops
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +91,8 @@ def test_the_optimizers_of_mint_step_as_pytorchs(name, options, expected):
     for gradient in ([3.0, 0.1], [-1.0, 0.2], [0.1, -0.3]):
         step((Tensor(gradient),))
     assert weight.tolist() == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_initialiser_of_ones_own_can_ask_for_the_fans():
+    assert initializer._calculate_fan_in_and_fan_out((2, 3, 5)) == (15, 10)
+    assert initializer._calculate_correct_fan((2, 3, 5), "fan_out") == 10

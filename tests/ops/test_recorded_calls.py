@@ -15,7 +15,20 @@ NAMES |= {"mint": mint, "F": mint.nn.functional}
 CASES = MINDSPORE + TORCH
 
 
-@pytest.mark.parametrize(("expression", "shapes"), CASES, ids=[case[0] for case in CASES])
-def test_eager_value_and_compiled_gradient(expression, shapes):
-    found, wanted = answer(expression, shapes, dict(NAMES)), ANSWERS[expression]
+def each(cases):
+    return pytest.mark.parametrize(("expression", "shapes"), cases, ids=[c[0] for c in cases])
+
+
+def check(expression, shapes, **options):
+    found, wanted = answer(expression, shapes, dict(NAMES), **options), ANSWERS[expression]
     assert found == {**wanted, "sums": pytest.approx(wanted["sums"], rel=1e-4, abs=5e-5)}
+
+
+@each(CASES)
+def test_eager_value_and_compiled_gradient(expression, shapes):
+    check(expression, shapes)
+
+
+@each([case for case in CASES if not ANSWERS[case[0]]["types"].startswith("float32")])
+def test_compiled_value_where_there_is_no_gradient(expression, shapes):
+    check(expression, shapes, prepare=ad.compile)
