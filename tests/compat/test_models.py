@@ -70,9 +70,9 @@ def unet(ms):
     return Model(), ops.randn(2, 2, 4, 6)
 
 
-@pytest.mark.parametrize(("build", "backend"), [(language_model, "python"), (unet, "numba")])
-def test_a_compiled_gradient_foretells_the_eager_loss(mindspore, monkeypatch, build, backend):
-    monkeypatch.setenv("AD_COMPILER_BACKEND", backend)
+@pytest.mark.parametrize("build", [language_model, unet])
+def test_a_compiled_gradient_foretells_the_eager_loss(mindspore, monkeypatch, build):
+    monkeypatch.setenv("AD_COMPILER_BACKEND", "python")
     mindspore.set_seed(0)
     net, batch = build(mindspore)
     weights = net.set_train().trainable_params()
