@@ -119,6 +119,12 @@ def shuffle(x: Tensor, seed: int | None = None) -> Tensor:
     return x[argsort(stream(seed).uniform(x.shape[:1], float64))]
 
 
+@operation("randperm")
+def randperm(n: Any, seed: int | None = None, offset: int = 0, dtype: Any = int64) -> Tensor:
+    check_choice("offset", offset, (0,))
+    return cast(argsort(stream(seed).uniform((n,), float64)), checked_dtype(dtype))
+
+
 def _operator_stream(seed: int, seed2: int) -> int | None:
     """Operators take two seeds, and zeros to mean none."""
     return (seed * 2**31 + seed2) % 2**63 if seed or seed2 else None
@@ -131,6 +137,14 @@ define(
 define(
     "UniformReal",
     lambda shape, *, seed=0, seed2=0: uniform(shape, 0, 1, _operator_stream(seed, seed2)),
+)
+
+
+define(
+    "UniformInt",
+    lambda shape, minval, maxval, *, seed=0, seed2=0: uniform(
+        shape, minval, maxval, _operator_stream(seed, seed2), int32
+    ),
 )
 
 
@@ -174,3 +188,4 @@ def _channel_dropout(rank: int) -> Function:
 
 define("dropout1d", _channel_dropout(1))
 define("dropout2d", _channel_dropout(2))
+define("dropout3d", _channel_dropout(3))
