@@ -1,6 +1,6 @@
 """A source-to-source autodiff compiler for NumPy functions and MindSpore-style Cells."""
 
-from ad_compiler import amp, initializer, nn, ops, train
+from ad_compiler import amp, dataset, initializer, mint, nn, ops, train
 from ad_compiler.interop import as_numba, as_torch
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ops.higher_order import constexpr, mutable
@@ -62,6 +62,7 @@ __all__ = [
     "constexpr",
     "custom_jvp",
     "custom_vjp",
+    "dataset",
     "dtype_to_nptype",
     "empty_cache",
     "external",
@@ -85,6 +86,7 @@ __all__ = [
     "jvp",
     "load_checkpoint",
     "load_param_into_net",
+    "mint",
     "mutable",
     "nn",
     "ops",

@@ -35,6 +35,15 @@ _GROUPS: dict[tuple[str, ...], str] = {
     ("ad_compiler.mint.optim",): "mint.optim",
     ("ad_compiler.compat.tensor_numpy",): "numpy",
     ("ad_compiler.compat.log",): "log",
+    ("ad_compiler.dataset",): "dataset dataset.engine.*",
+    ("ad_compiler.dataset.vision",): """
+        dataset.vision dataset.vision.c_transforms dataset.vision.transforms dataset.vision.utils
+    """,
+    ("ad_compiler.dataset.transforms",): """
+        dataset.transforms dataset.transforms.c_transforms dataset.transforms.transforms
+    """,
+    ("ad_compiler.dataset.text",): "dataset.text",
+    ("ad_compiler.dataset.config",): "dataset.config",
     ("ad_compiler.amp",): "amp",
     ("ad_compiler.communication",): "communication communication.management",
     ("ad_compiler.initializer",): "common.initializer",

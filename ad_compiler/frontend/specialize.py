@@ -127,7 +127,10 @@ def _deferrable(error: Exception, assumed: Assumptions) -> Origin | None:
 
 def _located(error: Exception, machine: Interpreter) -> BaseException:
     if not isinstance(error, CompileError):
-        return explained(type(error), str(error), _origin(machine))
+        located = explained(type(error), str(error), _origin(machine))
+        for note in getattr(error, "__notes__", ()):
+            located.add_note(note)
+        return located
     return CompileError(error.cause, error.remedy, error.origin or _origin(machine))
 
 

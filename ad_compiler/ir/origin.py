@@ -131,7 +131,8 @@ def _in_library(origin: Origin, cause: str) -> str | None:
     if not own:
         return None
     here, called = chain[0], chain[own - 1]
-    name = f"{library_module(called.file)}.{called.function}"
+    public = (x for x in str(library_module(called.file)).split(".") if not x.startswith("_"))
+    name = ".".join([*public, called.function])
     lines = [
         chain[own].explain(f"`{name}` cannot be compiled"),
         f"The cause is in {library_module(here.file)}, line {here.line}: {here.text}",

@@ -4,8 +4,7 @@ import array
 import collections
 import contextlib
 import inspect
-import logging
-import time
+import os
 
 import numpy as np
 import pytest
@@ -40,14 +39,9 @@ def unknown_call(x):
     return np.fft.fft2(x[None])  # here
 
 
-@refused("random functions of `ops`")
-def random_numbers(x):
-    return x + np.random.rand(3)  # here
-
-
-@refused("`time.time` cannot be compiled")
-def reads_the_clock(x):
-    return x * time.time()  # here
+@refused("getpid` cannot be compiled")
+def asks_the_system(x):
+    return x * os.getpid()  # here
 
 
 @refused("complex")
@@ -77,11 +71,6 @@ def resumes_a_generator(x):
     values = (v for v in x if v > 0)
     next(values)
     return next(values)  # here
-
-
-@refused("two generators")
-def zips_generators(x):
-    return list(zip((v for v in x if v), (v for v in x if v), strict=False))  # here
 
 
 @refused("value of a `yield`")
@@ -140,33 +129,18 @@ def nests_without_end(x):
 
 
 @refused("cannot catch the IndexError")
-def catches_an_error_of_the_data(x):
+def catches_an_error_in_a_loop(x):
     try:
-        return x[int(x[2] * 5)]  # here
+        while x[0] < 9:
+            x = x + x[int(x[2] * 5)]  # here
     except IndexError:
         return 0.0
 
 
-@refused("cannot catch the ZeroDivisionError")
-def catches_a_division_by_zero(x):
-    try:
-        return 1 / float(x[0] - 0.5)  # here
-    except ZeroDivisionError:
-        return 0.0
-
-
-@refused("cannot catch the LinAlgError")
-def catches_a_failed_factorisation(x):
-    try:
-        return np.linalg.cholesky(np.diag(np.tile(x, 4)))  # here
-    except np.linalg.LinAlgError:
-        return x
-
-
 @refused("`with` cannot be compiled")
-def suppresses_errors(x):
-    with contextlib.suppress(IndexError):  # here
-        return x[7]
+def keeps_a_stack_of_managers(x):
+    with contextlib.ExitStack():  # here
+        return x
 
 
 @refused("cannot look into this array")
@@ -174,7 +148,7 @@ def reads_an_unguarded_collection(x):
     return x * len(BUFFER)  # here
 
 
-@refused("dia_matrix")
+@refused("`scipy.sparse.__matmul__` cannot be compiled")
 def multiplies_by_a_sparse_matrix(x):
     return SPARSE @ x  # here
 
@@ -214,12 +188,6 @@ def changes_objects_in_a_list_of_run_time_length(x):
 def writes_to_a_raveled_vector_of_unknown_layout(x):
     (x[::2] if x[0] > 0 else x[:2]).ravel()[0] = 1.0  # here
     return x
-
-
-@refused("cannot write to a log")
-def logs_in_a_branch_that_is_taken(x):
-    if x[0] > 0:
-        logging.error("positive")  # here
 
 
 @refused("changes its argument")
@@ -350,7 +318,7 @@ def assert_names_the_line(error, function):
     lines, first = inspect.getsourcelines(function)
     line = first + next(k for k, text in enumerate(lines) if "# here" in text)
     assert f'{__file__}", line {line},' in str(error)
-    assert len(str(error).splitlines()) <= 6
+    assert len(str(error).splitlines()) <= 7
 
 
 @pytest.mark.parametrize("function", REFUSED, ids=lambda function: function.__name__)

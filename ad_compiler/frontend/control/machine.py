@@ -116,7 +116,7 @@ class Machine(Stage):
         self.unwinds = True
         self.read_only: set[Any] = set()  # the arrays that the program has made so
         self.function_attributes: dict[Any, Variables] = {}  # by closure
-        self.enclosed: dict[Var, Any] = {}  # what each parameter of a derivative's region is
+        self.enclosed: dict[Any, Any] = {}  # what each parameter of a derivative's region is
         self.calls_python = False
         self.slots: list[Any] = []  # the objects that calls of plain Python are given
         self.is_in_rule = False  # a custom gradient, which may run after the call has returned

@@ -64,6 +64,7 @@ def note_flat_inputs(machine: Machine, region: Block, count: int, outputs: Seque
     """For the first `count` parameters of a derivative's region."""
     inputs = [x for x in region.params[:count] if _has_slope(x)]
     tests = [node for node in region.walk() if node.op in COMPARISONS] if inputs else []
+    tests = [x for x in tests if x.origin and not x.origin.visible()[0].internal]
     if not tests:
         return
     graph, results = _dependences(region), {region.results[k] for k in outputs}

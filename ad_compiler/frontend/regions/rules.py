@@ -29,8 +29,7 @@ Forward = Callable[[tuple[Any, ...]], tuple[Any, Callable[[Any], Any]]]
 
 def takes_results(machine: Machine, action: Callable[[], Any]) -> bool:
     """Whether `action` takes a result from plain Python."""
-    state = machine.builder.origin, machine.is_in_rule, list(machine.scopes)
-    machine.is_in_rule = False
+    state = machine.builder.origin, list(machine.scopes)
     try:
         with (
             derivatives.at_order(0),
@@ -40,7 +39,7 @@ def takes_results(machine: Machine, action: Callable[[], Any]) -> bool:
         ):
             action()
     finally:
-        machine.builder.origin, machine.is_in_rule, machine.scopes[:] = state
+        machine.builder.origin, machine.scopes[:] = state
     return derivatives.receives(block)
 
 

@@ -27,7 +27,7 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.tracer.array import Concrete
 
 # They change nothing and are quick, so each call of the program asks them again.
-for _asked in (os.getenv, os.getcwd, os.cpu_count, np.geterr, sys.getrecursionlimit):
+for _asked in (os.getenv, os.getcwd, os.cpu_count, sys.getrecursionlimit):
     form(_asked)(
         functools.partial(lambda f, m, /, *a, **kw: folding.by_guards(m, f, a, kw), _asked)
     )

@@ -107,7 +107,8 @@ def _call_custom(machine: Machine, custom: custom_vjp, /, *args: Any, **kwargs: 
         return output, lambda cotangent: machine.call(rule[1], (residuals, cotangent))
 
     args = _by_position(machine, function, args, kwargs)
-    if derivatives.order.get() and rules.takes_results(machine, lambda: forward(args)):
+    is_derived = derivatives.order.get() and not machine.is_in_rule
+    if is_derived and rules.takes_results(machine, lambda: forward(args)):
         return rules.with_forward_rule(machine, forward, args)  # or it would run again
     if not (derivatives.order.get() or machine.is_in_rule):
         return machine.call(function, args)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import random
 import secrets
 from typing import Any
 
@@ -102,11 +103,12 @@ def stream(seed: int | None = None) -> Stream:
 
 
 def set_seed(seed: int) -> None:
-    """Make all random numbers from here on repeatable, `numpy.random`'s too."""
+    """Make all random numbers from here on repeatable, those of `random` and NumPy too."""
     global _seed
     for own_seed, existing in _streams.items():
         existing.restart(seed if own_seed is None else own_seed)
     np.random.seed(seed % 2**32)
+    random.seed(seed)
     _seed = seed
 
 

@@ -248,7 +248,7 @@ def test_a_handled_error_is_guarded():
         check_call(fast, function, np.arange(size, dtype=float))
 
 
-def test_a_logger_that_is_turned_on_is_noticed():
+def test_a_logger_that_is_turned_on_is_noticed(caplog):
     logger = logging.getLogger(__name__)
 
     @compiled
@@ -259,8 +259,7 @@ def test_a_logger_that_is_turned_on_is_noticed():
     logger.setLevel(logging.ERROR)
     assert function(X) == 1.0
     logger.setLevel(logging.DEBUG)
-    with pytest.raises(ad.CompileError, match="log"):
-        function(X)
+    assert function(X) == 1.0 and caplog.messages == [f"x is {X}"]
 
 
 class Net(nn.Cell):

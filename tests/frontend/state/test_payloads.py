@@ -146,9 +146,7 @@ def test_an_exception_with_a_payload_does_not_escape_its_handler():
             x = -x
         return x
 
-    assert ad.compile(caught)(-1.0) == -1.0
-    with pytest.raises(ad.CompileError, match="cannot catch the KeyError"):
-        ad.compile(caught)(1.0)
+    assert [ad.compile(caught)(x) for x in (-1.0, 2.0)] == [-1.0, -2.0]
 
 
 def test_a_message_crosses_to_another_process():

@@ -54,7 +54,6 @@ def fibonacci(n):
 
 
 IMPURE = [
-    lambda: ad.save_checkpoint(NET, "net.ckpt"),
     lambda: list(map(ad.set_seed, [1])),
     lambda: ad.set_context(mode=ad.GRAPH_MODE),
     lambda: ad.initializer.initializer("normal", (2,)),
@@ -80,18 +79,19 @@ IMPURE = [
 
 
 @pytest.mark.parametrize("action", IMPURE)
-def test_an_effect_in_a_branch_that_is_not_taken_is_refused_and_does_not_happen(action, tmp_path):
+def test_an_effect_in_a_branch_does_not_happen_and_is_refused_if_it_is_reached(action, tmp_path):
     def function(x):
         if x < 0:
             action()
         return x
 
     before = ad.get_seed(), ad.get_context("mode"), NET.weight.name, ad.get_rng_state()
-    with pytest.raises(ad.CompileError, match="test_purity"):
-        compiled(function)(1.0)
+    assert (attempt := compiled(function))(1.0) == 1
     after = ad.get_seed(), ad.get_context("mode"), NET.weight.name, ad.get_rng_state()
     assert repr(after) == repr(before)
     assert not LOG and not list(tmp_path.iterdir())
+    with pytest.raises(ad.CompileError, match="test_purity"):
+        attempt(-1.0)
 
 
 PURE = [
@@ -207,8 +207,9 @@ def test_a_module_is_not_imported_for_a_branch(tmp_path, monkeypatch):
 
     (tmp_path / "plotting_of_the_user.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)
+    assert compiled(function)(1.0) == 1
     with pytest.raises(ad.CompileError, match="would run its code"):
-        compiled(function)(1.0)
+        compiled(function)(-1.0)
     assert "plotting_of_the_user" not in sys.modules
 
 

@@ -70,4 +70,4 @@ def test_a_new_type_in_every_call_is_refused():
         return v.sum() if depth <= 0 else function(v[None], depth - 1)
 
     with pytest.raises(ad.CompileError, match="change type with every call"):
-        ad.compile(function, backend="python")(np.ones(2), np.int64(3))
+        ad.compile(function, backend="python")(np.ones(2), np.int64(300))
