@@ -130,7 +130,9 @@ def _in_library(origin: Origin, cause: str) -> str | None:
     own = next((k for k, each in enumerate(chain) if not library_module(each.file)), 0)
     if not own:
         return None
-    here, called = chain[0], chain[own - 1]
+    # A decorator's wrapper may stand between the user's line and the function that it names.
+    named = (each for each in chain[own - 1 :: -1] if f"{each.function}(" in chain[own].text)
+    here, called = chain[0], next(named, chain[own - 1])
     public = (x for x in str(library_module(called.file)).split(".") if not x.startswith("_"))
     name = ".".join([*public, called.function])
     lines = [

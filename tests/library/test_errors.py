@@ -59,7 +59,6 @@ MISTAKES = {
 REFUSALS = {
     "mean": lambda m, i: np.var(m, mean=0.0),
     "order": lambda m, i: m.ravel("K"),
-    "mode": lambda m, i: np.pad(m, 1, "median"),
     "method": lambda m, i: np.quantile(m, 0.5, method="hazen"),
     "casting": lambda m, i: np.add(m, 1, casting="no"),
     "positional arguments": lambda m, i: np.unique(m, False, False, False, 0),
@@ -89,7 +88,20 @@ def test_a_mistake_raises_numpys_error(name):
 def test_a_refusal_names_its_cause(cause):
     with pytest.raises(ad.CompileError) as refusal:
         ad.compile(REFUSALS[cause])(*arguments())
-    assert cause in refusal.value.cause + refusal.value.remedy
+    headline = str(refusal.value).partition("\n")[0]
+    assert cause in headline + refusal.value.cause + refusal.value.remedy
+
+
+def test_a_refusal_names_the_function_behind_a_decorator():
+    with pytest.raises(ad.CompileError, match=r"`scipy\.linalg\.clarkson_woodruff_transform` can"):
+        ad.compile(lambda m, i: scipy.linalg.clarkson_woodruff_transform(m, 1))(*arguments())
+
+
+def test_an_option_that_no_rule_has_is_compiled_from_numpys_source():
+    m, _ = arguments()
+    np.testing.assert_allclose(
+        ad.compile(lambda m: np.pad(m, 1, "median"))(m), np.pad(m, 1, "median")
+    )
 
 
 def test_a_complex_argument_is_refused():

@@ -105,7 +105,8 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return instances.new_object(machine, callee, args, kwargs)
     if methods.is_container_method(callee):
         return methods.call(machine, callee, args, kwargs)
-    if not isinstance(callee, type) and (method := special_method(machine, callee, "__call__")):
+    is_direct = isinstance(callee, type) or numpy_library.lookup(callee)
+    if not is_direct and (method := special_method(machine, callee, "__call__")):
         return call(machine, method, args, kwargs)
     if not callable(callee):
         raise TypeError(f"{type_name(callee)!r} object is not callable")

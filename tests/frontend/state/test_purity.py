@@ -60,7 +60,7 @@ IMPURE = [
     lambda: nn.SequentialCell([NET]),
     lambda: scipy.io.savemat("a.mat", {"a": 1.0}),
     lambda: scipy.special.seterr(all="raise"),
-    lambda: scipy.linalg.clarkson_woodruff_transform([[1.0], [2.0]], 1),
+    lambda: scipy.linalg.clarkson_woodruff_transform(np.ones((2, 1)), 1),
     lambda: np.float64(1).tofile("a.bin"),
     lambda: np.lib.format.open_memmap("a.npy", "w+", float, (1,)),
     lambda: np.setbufsize(4096),

@@ -67,7 +67,17 @@ def test_they_compile_natively():
 
 def test_a_new_type_in_every_call_is_refused():
     def function(v, depth):
-        return v.sum() if depth <= 0 else function(v[None], depth - 1)
+        return len(v) if depth <= 0 else function((v,), depth - 1)
 
     with pytest.raises(ad.CompileError, match="change type with every call"):
         ad.compile(function, backend="python")(np.ones(2), np.int64(300))
+
+
+def test_a_new_axis_in_every_call_goes_as_far_as_numpy_does():
+    def function(v, depth):
+        return v.sum() if depth <= 0 else function(v[None], depth - 1)
+
+    compiled = ad.compile(function, backend="python")
+    assert compiled(np.ones(2), np.int64(5)) == 2
+    with pytest.raises(IndexError, match="number of dimensions"):
+        compiled(np.ones(2), np.int64(300))

@@ -36,7 +36,7 @@ def _outer(names):
 TABLE = {
     """absolute arcsinh arctan cbrt ceil conjugate cos cosh deg2rad degrees exp exp2 expm1 fabs fix
     floor isfinite isinf isnan isneginf isposinf logical_not negative positive rad2deg radians rint
-    sign signbit sin sinh square tan tanh trunc modf""": (
+    sign signbit sin sinh square tan tanh trunc modf iscomplex isreal""": (
         lambda f, v, signed, edges: (f(v), f(signed), f(edges), f(v[0]))
     ),
     "arccosh log log10 log1p log2 reciprocal sqrt": (
@@ -91,7 +91,7 @@ TABLE = {
     ): lambda f, s: (f(s), f(0.5)),
     "math.acosh": lambda f, positive: f(positive[0]),
     "math.log": lambda f, s, count: (f(s), f(count, s), f(8, 2)),
-    _math("atan2 copysign fmod nextafter pow isclose"): lambda f, s, scalar: f(s, scalar),
+    _math("atan2 copysign fmod nextafter pow isclose remainder"): lambda f, s, scalar: f(s, scalar),
     "math.hypot": lambda f, s, scalar: (f(s, scalar), f(s, 2, scalar), f(scalar)),
     "math.ldexp": lambda f, s, count: f(s, count),
     "math.dist": lambda f, v, w: f(v, w),
