@@ -86,7 +86,8 @@ def test_an_effect_in_a_branch_does_not_happen_and_is_refused_if_it_is_reached(a
         return x
 
     before = ad.get_seed(), ad.get_context("mode"), NET.weight.name, ad.get_rng_state()
-    assert (attempt := compiled(function))(1.0) == 1
+    attempt = compiled(function)
+    assert attempt(1.0) == 1
     after = ad.get_seed(), ad.get_context("mode"), NET.weight.name, ad.get_rng_state()
     assert repr(after) == repr(before)
     assert not LOG and not list(tmp_path.iterdir())
