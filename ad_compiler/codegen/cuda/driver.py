@@ -365,7 +365,11 @@ class _Driver(Lines):
             pairs = zip([*operands, result], step.types, strict=True)
             arrays = [(x, repr(kind.dtype.name), kind.shape) for x, kind in pairs]
             failure = f"failures + {self.message(step)}" if step.op.failure else None
-            self.add(f"run.on_host({name!r}, {step.attrs}, {failure}, {self.spelled(arrays)})")
+            attrs = ", ".join(
+                f"{key}={self.extent(x) if isinstance(x, sizes.Size) else repr(x)}"
+                for key, x in step.attrs.items()
+            )
+            self.add(f"run.on_host({name!r}, dict({attrs}), {failure}, {self.spelled(arrays)})")
 
     def _shown(self, step: ir.Check | ir.Display) -> str:
         texts = []

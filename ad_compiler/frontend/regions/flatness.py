@@ -14,7 +14,7 @@ from ad_compiler.primitives.core import Role, is_view, role_of
 from ad_compiler.tracer.staging import COMPARISONS
 
 _NOTICE = (
-    "the gradient by `{}` is exactly zero, because the result depends on it only through "
+    "the gradient by {} is exactly zero, because the result depends on it only through "
     "comparisons such as this one. If the code searches for a root, end it with a Newton step, or "
     "give it a gradient with `ad.custom_vjp`."
 )
@@ -72,4 +72,5 @@ def note_flat_inputs(machine: Machine, region: Block, count: int, outputs: Seque
         if results.isdisjoint(varied := _reached(graph, [param], _has_slope)):
             own = (node for node in tests if not varied.isdisjoint(node.operands))
             if test := next((x for x in own if results & _reached(graph, x.results)), None):
-                machine.notices[_NOTICE.format(param.name or "an input"), test.origin] = None
+                name = f"`{param.name}`" if param.name else "an input"
+                machine.notices[_NOTICE.format(name), test.origin] = None
