@@ -65,7 +65,6 @@ REFUSALS = {
     "raw": lambda m, i: np.linalg.qr(m, "raw"),
     "complex": lambda m, i: m * 1j,
     "complex128": lambda m, i: np.zeros(3, complex),
-    "fft": lambda m, i: np.fft.fft(m),
     "floats to int64": lambda m, i: np.add.at(i, 0, m[0, 0]),
     "strides": lambda m, i: m.strides,
 }
@@ -88,8 +87,13 @@ def test_a_mistake_raises_numpys_error(name):
 def test_a_refusal_names_its_cause(cause):
     with pytest.raises(ad.CompileError) as refusal:
         ad.compile(REFUSALS[cause])(*arguments())
-    headline = str(refusal.value).partition("\n")[0]
-    assert cause in headline + refusal.value.cause + refusal.value.remedy
+    assert cause in refusal.value.cause + refusal.value.remedy
+
+
+def test_a_refusal_from_numpys_source_names_the_function_and_the_cause():
+    with pytest.raises(ad.CompileError, match=r"^`numpy\.fft\.fft` cannot be compiled") as refusal:
+        ad.compile(lambda m, i: np.fft.fft(m))(*arguments())
+    assert "complex128" in refusal.value.cause
 
 
 def test_a_refusal_names_the_function_behind_a_decorator():
