@@ -14,6 +14,7 @@ from ad_compiler.ir.sizes import Shape, Size
 from ad_compiler.ir.types import BOOL, DType, Type, accumulator_dtype
 
 PRIMITIVES: dict[str, Primitive] = {}
+LETTERS = "abcdefgh"  # what the text of a routine calls its operands
 
 
 class Role(enum.Enum):
@@ -68,7 +69,7 @@ class Primitive(Op):
 class Routine(Primitive):
     """A primitive that native code runs by calling the support library.
 
-    `python` is NumPy text over the operands a, b and c and the attributes. The native call is
+    `python` is NumPy text over the operands a, b, ... and the attributes. The native call is
     `native(ctx, *operands, result, *extents(*types, **attrs))`, on C-contiguous arrays. It returns
     zero, a negative number if memory ran out, or a positive one to raise `failure`.
     """
@@ -78,10 +79,23 @@ class Routine(Primitive):
     extents: Callable[..., Shape]
     failure: tuple[type[Exception], str] | None = None
 
+    @property
+    def raises(self) -> tuple[type[Exception], ...]:
+        """What `evaluate` signals its `failure` with."""
+        return self.failure[:1] if self.failure else ()
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.failure:
             object.__setattr__(self, "effects", self.effects | Effect.MAY_FAIL)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class HostRoutine(Routine):
+    """A routine that every back end runs by having Python `evaluate` it, on arrays in place.
+
+    It is for SciPy's kernels. An exception of the class of its `failure` is reported as that.
+    """
 
 
 def role_of(op: Op) -> Role | None:

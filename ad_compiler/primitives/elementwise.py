@@ -57,7 +57,7 @@ def _infer(predicate: bool, flags: int) -> Callable[..., Type]:
 def _evaluator(python: str) -> Callable[..., Any]:
     @functools.cache
     def function() -> Callable[..., Any]:
-        namespace = {**vars(helpers)}
+        namespace = {**helpers.NAMESPACE}
         if "special." in python:
             from scipy import special  # slow to import, and rarely needed
 

@@ -1,12 +1,13 @@
 """The NumPy meaning of primitives that NumPy has no short spelling for.
 
-Readable source carries a copy of each one it uses, so these may refer to nothing but `np`, one
-another and `CompileError`, for which it has a stand-in.
+Readable source carries a copy of each one it uses, so these may refer to nothing but `np`, `scipy`,
+one another and `CompileError`, for which it has a stand-in. Other files add theirs to `NAMESPACE`.
 """
 
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ad_compiler.ir.origin import CompileError
 
@@ -201,3 +202,9 @@ def int64(exact: int) -> Any:
     if not -(2**63) <= exact < 2**63:
         raise OverflowError("a Python int outgrew 64 bits")
     return np.int64(exact)
+
+
+# What the NumPy text of a primitive may mention.
+NAMESPACE: dict[str, Any] = {"np": np, "scipy": scipy} | {
+    name: value for name, value in globals().items() if getattr(value, "__module__", "") == __name__
+}

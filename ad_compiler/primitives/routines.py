@@ -7,28 +7,53 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import INT64, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import helpers, memory
-from ad_compiler.primitives.core import Routine, Term
+from ad_compiler.primitives.core import LETTERS, HostRoutine, Routine, Term
 from ad_compiler.primitives.elementwise import define, where
 from ad_compiler.primitives.reductions import flipped, is_first
 
 Tangents = Sequence[Any]  # of Term, or None for zero
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _evaluator(name: str, python: str) -> Callable[..., Any]:
+    code = compile(python, f"<{name}>", "eval")
+
+    def evaluate(*arrays: Any, **attrs: Any) -> Any:
+        return eval(code, helpers.NAMESPACE, dict(zip(LETTERS, arrays, strict=False), **attrs))
+
+    return evaluate
 
 
 def routine(name: str, python: str, **fields: Any) -> Routine:
     """The support library's function has the routine's name."""
-    code = compile(python, f"<{name}>", "eval")
+    return Routine(name, python=python, native=name, evaluate=_evaluator(name, python), **fields)
 
-    def evaluate(*arrays: Any, **attrs: Any) -> Any:
-        return eval(code, {**vars(helpers), **dict(zip("abc", arrays, strict=False)), **attrs})
 
-    return Routine(name, python=python, native=name, evaluate=evaluate, **fields)
+def host_routine(name: str, python: str, cost: int = 100, **fields: Any) -> HostRoutine:
+    """`python` is pure, and changes no operand. An attribute may be a size, but not hold one."""
+    return HostRoutine(
+        name,
+        python=python,
+        native="on_host",
+        evaluate=_evaluator(name, python),
+        extents=lambda *_, **attrs: tuple(x for x in attrs.values() if isinstance(x, sizes.Size)),
+        cost=cost,
+        **fields,
+    )
+
+
+def helper(function: F) -> F:
+    """Let the text of a primitive call `function`, on the terms that `helpers.py` states."""
+    assert function.__name__ not in helpers.NAMESPACE, "two helpers have one name"
+    helpers.NAMESPACE[function.__name__] = function
+    return function
 
 
 def like_last(*types: Type, **_: Any) -> Type:

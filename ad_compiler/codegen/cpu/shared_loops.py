@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ad_compiler.codegen.cpu.totals import Totals, on_stack, spare_copies, use_own_copies
@@ -24,7 +24,16 @@ from ad_compiler.codegen.kernels.nests import nests_in, parts, steps
 from ad_compiler.ir import sizes
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.sizes import Extent
+from ad_compiler.primitives.core import HostRoutine
 from ad_compiler.primitives.elementwise import add
+
+
+def _reached(inner: Sequence[Any]) -> Iterator[Any]:
+    """These steps, and those of the functions that they call."""
+    for step in inner:
+        yield step
+        if isinstance(step, ir.Call):
+            yield from _reached(list(steps(step.function.items)))
 
 
 def is_worth_sharing(writer: Writer, loop: ir.ParallelLoop) -> bool:
@@ -33,6 +42,8 @@ def is_worth_sharing(writer: Writer, loop: ir.ParallelLoop) -> bool:
     recurs = any(isinstance(step, ir.Recursion | ir.Recur) for step in inner)
     if writer.in_shared_loop or Effect.ORDERED in effects or recurs:
         return False
+    if any(isinstance(getattr(step, "op", None), HostRoutine) for step in _reached(inner)):
+        return False  # the threads would queue for the interpreter
     if Effect.MAY_FAIL in effects and writer.changes_arguments(loop.body):
         return False  # the caller would see what later iterations wrote
     is_few = isinstance(loop.trips, int) and loop.trips < FEW_TRIPS

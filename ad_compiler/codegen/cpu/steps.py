@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from ad_compiler.codegen.cpu.tuning import TINY_SIDE
-from ad_compiler.codegen.cpu.writer import Writer, writes
+from ad_compiler.codegen.cpu.writer import HostCall, Writer, writes
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.records import SEQUENCE_WORDS, WORD
 from ad_compiler.codegen.kernels.scalars import batches
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Const
+from ad_compiler.ir.sizes import Size
+from ad_compiler.primitives.core import HostRoutine
 
 _WITH_TINY_FORM = ("cholesky", "lu_factor", "lu_solve", "solve_triangular")
 
@@ -151,10 +153,28 @@ def _is_tiny(step: ir.RoutineCall) -> bool:
     return step.op.native in _WITH_TINY_FORM and is_small
 
 
+def _host_table(writer: Writer, step: ir.RoutineCall) -> str:
+    """Its first word is the number of the call, and then the status."""
+    lines, calls, table = writer.lines, writer.lowered.host_calls, writer.lines.fresh("arrays")
+    sized = [key for key, value in step.attrs.items() if isinstance(value, Size)]
+    fixed = {key: value for key, value in step.attrs.items() if key not in sized}
+    words = [str(len(calls))]
+    calls.append(HostCall(step.op.name, [(t.dtype, t.rank) for t in step.types], fixed, sized))
+    for address, kind in zip((*step.operands, *step.outputs), step.types, strict=True):
+        words += [f"address({lines.address(address)})", *map(lines.extent, kind.shape)]
+    words += map(lines.extent, step.extents)
+    lines.add(f"{table} = stack({len(words)}, i64)")
+    for place, word in enumerate(words):
+        lines.add(f"{table}[{place}] = {word}")
+    return table
+
+
 @writes(ir.RoutineCall)
 def _routine(writer: Writer, step: ir.RoutineCall) -> None:
     lines, op, status = writer.lines, step.op, writer.lines.fresh("status")
     texts = [*map(lines.address, (*step.operands, *step.outputs)), *map(lines.extent, step.extents)]
+    if isinstance(op, HostRoutine):
+        texts, writer.lowered.calls_python = [_host_table(writer, step)], True
     native = f"tiny_{op.native}" if _is_tiny(step) else op.native
     lines.add(f"{status} = {native}(ctx, {', '.join(texts)})")
     writer.lowered.calls_python |= Effect.ORDERED in op.effects

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.deferral import Deferral, deferrable_checks
@@ -42,7 +42,7 @@ from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
-from ad_compiler.ir.types import Type
+from ad_compiler.ir.types import DType, Type
 
 # How each class of step is written: `rule(writer, step)`. That of `Nest` also serves a `Store`.
 RULES: dict[type, Callable[..., None]] = {}
@@ -59,6 +59,16 @@ def writes(*kinds: type) -> Callable[[Any], Any]:
     return register
 
 
+class HostCall(NamedTuple):
+    """A call of a `HostRoutine`. Its table has an address and the extents of each of `arrays`,
+    which end with the result, and then the attributes that are `sized`."""
+
+    name: str
+    arrays: list[tuple[DType, int]]  # with their ranks
+    attrs: dict[str, Any]
+    sized: list[str]
+
+
 @dataclass
 class Lowered:
     """The table of `entry` holds a word for each of `inputs`, `constants` and `outputs`."""
@@ -71,6 +81,7 @@ class Lowered:
     outputs: list[Output] = field(default_factory=list)
     failures: list[Message] = field(default_factory=list)
     displays: list[Message] = field(default_factory=list)
+    host_calls: list[HostCall] = field(default_factory=list)
     calls_python: bool = False
 
 

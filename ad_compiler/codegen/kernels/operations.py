@@ -17,7 +17,7 @@ from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import INT64, DType
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Routine
+from ad_compiler.primitives.core import HostRoutine, Routine
 
 RULES: dict[Any, Callable[..., Any]] = {}
 
@@ -161,7 +161,7 @@ def _nonzero(emitter: Emitter, node: Node) -> Array:
     return found
 
 
-@_lowers(Routine)
+@_lowers(Routine, HostRoutine)
 def _routine(emitter: Emitter, node: Node) -> Array:
     op: Any = node.op
     operands = [emitter.dense(emitter.array(x)).address for x in node.operands]

@@ -30,9 +30,6 @@ from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import SEQUENCE
 from ad_compiler.primitives import helpers, memory
 
-_HELPERS = {key: value for key, value in vars(helpers).items() if inspect.isfunction(value)}
-
-
 # The back end that runs a module gives it these.
 _SUPPLIED = ("call_external", "external_result", "hand_over", "report_state")
 _UNNAMED = "unnamed"
@@ -68,7 +65,7 @@ class Readable:
 class Module:
     def __init__(self, prune: Any) -> None:
         self.prune = prune
-        self.names = {"math", "np", "special", "warnings", "_", *_HELPERS, *_SUPPLIED}
+        self.names = {"math", "special", "warnings", "_", *helpers.NAMESPACE, *_SUPPLIED}
         self.tables: dict[memory.Literal, str] = {}
         self.exceptions: dict[type, str] = {}
         self.captions: dict[str, Origin] = {}
@@ -199,16 +196,22 @@ class Module:
         return "\n".join(lines) + "\n"
 
     def preamble(self) -> list[str]:
-        direct = [_HELPERS[key] for key in _HELPERS if key in self.mentions]
-        used = self.mentions.union(*(helper.__code__.co_names for helper in direct))
+        used = set(self.mentions)
+        texts: dict[str, str] = {}
+        functions = {key: x for key, x in helpers.NAMESPACE.items() if inspect.isfunction(x)}
+        while missing := used.intersection(functions).difference(texts):
+            for key in missing:
+                texts[key] = _without_annotations(functions[key])
+                used.update(x.id for x in gast.walk(gast.parse(texts[key])) if _is_read(x))
         if "CompileError" in used:
             self.exception(CompileError)
         standard = "".join(
             f"import {module}\n" for module in ("math", "warnings") if module in used
         )
-        imports = "import numpy as np\n" + "from scipy import special\n" * ("special" in used)
+        imports = "import numpy as np\n" + "import scipy\n" * ("scipy" in used)
+        imports += "from scipy import special\n" * ("special" in used)
         parts = ["\n".join(filter(None, [standard, imports]))]
-        parts += (_without_annotations(_HELPERS[key]) for key in _HELPERS if key in used)
+        parts += (texts[key] for key in functions if key in texts)
         for error, own in self.exceptions.items():
             base = "Warning" if issubclass(error, Warning) else "Exception"
             parts.append(f"class {own}({base}):\n    pass\n")
@@ -271,11 +274,15 @@ def _with_extents_read(
     return passed
 
 
+def _is_read(tree: Tree) -> bool:
+    return isinstance(tree, gast.Name) and isinstance(tree.ctx, gast.Load)
+
+
 def _without_annotations(function: Any) -> str:
     (tree,) = gast.parse(inspect.getsource(function)).body
     for node in gast.walk(tree):
         if isinstance(node, gast.FunctionDef):
-            node.returns = None
+            node.returns, node.decorator_list = None, []
         elif isinstance(node, gast.Name):
             node.annotation = None
     return (

@@ -17,7 +17,7 @@ from ad_compiler.ir.sizes import Extent, Shape, Size
 from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Routine
+from ad_compiler.primitives.core import LETTERS, Routine
 from ad_compiler.primitives.views import At, Span
 
 # These may give back an operand as it is, so a constant there needs its own dtype.
@@ -93,7 +93,7 @@ class Speller:
             return method(node, *operands)
         template = op.python if isinstance(op, Routine) else _TEMPLATES[op]
         attrs = {key: self.attribute(value) for key, value in node.attrs.items()}
-        return expression(template, **dict(zip("abc", operands, strict=False)), **attrs)
+        return expression(template, **dict(zip(LETTERS, operands, strict=False)), **attrs)
 
     def _elementwise(self, node: Node, op: ew.Elementwise) -> Tree:
         is_scalar = not node.result.type.shape

@@ -22,7 +22,10 @@ from ad_compiler.tracer.staging import current
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
 
 # Names are bound to objects only once the user has imported their module: SciPy is slow to import.
-_SCIPY_MODULES = ("integrate", "linalg", "spatial", "special", "stats")
+_SCIPY_MODULES = (
+    *("fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal"),
+    *("sparse.linalg", "sparse", "spatial", "special", "stats"),
+)
 _unbound: dict[str, list[str]] = {
     module: [] for module in ("numpy", "math", *(f"scipy.{name}" for name in _SCIPY_MODULES))
 }

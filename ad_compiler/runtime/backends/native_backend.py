@@ -25,9 +25,10 @@ from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
 from ad_compiler.runtime import native, reports
 from ad_compiler.runtime.backends import progress
 from ad_compiler.runtime.backends.compile_lock import compiling
+from ad_compiler.runtime.backends.host_calls import run_host_call
 from ad_compiler.runtime.backends.lowering_cache import remembered
 from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjoint_job, adjoints_of
-from ad_compiler.runtime.native.layout import ALL_REDUCE, FETCH
+from ad_compiler.runtime.native.layout import ALL_REDUCE, FETCH, HOST_TABLES
 from ad_compiler.transforms.autodiff.saturation import is_open
 from ad_compiler.transforms.pipeline import Calls, optimised
 
@@ -202,6 +203,8 @@ class NativeProgram:
         context.callback = functools.partial(self._serve, weakref.proxy(context))
 
     def _serve(self, context: native.Context, index: int) -> None:
+        if index >= HOST_TABLES:
+            return run_host_call(self.lowered.host_calls, index - HOST_TABLES)
         if index == FETCH:
             address, position = context.words[:2].tolist()
             result = callouts.external_result(position)

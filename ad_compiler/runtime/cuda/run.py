@@ -82,17 +82,16 @@ class Run:
 
     def on_host(self, name: str, attrs: Any, failure: int | None, arrays: Sequence[Any]) -> None:
         """A routine that has no kernel. `arrays` describe its operands, and then its result."""
-        *operands, (result, dtype, _) = arrays
-        values, evaluate = [self.read(*x) for x in operands], PRIMITIVES[name].evaluate
-        assert evaluate is not None
+        *operands, (result, dtype, shape) = arrays
+        op: Any = PRIMITIVES[name]
+        values = [self.read(*x) for x in operands]
         try:
             with np.errstate(all="ignore"):
-                value = evaluate(*values, **attrs)
-        except np.linalg.LinAlgError:
-            if failure is None:
-                raise
+                value = op.evaluate(*values, **attrs)
+        except op.raises:
+            assert failure is not None
             raise error_of(self.device.messages[failure - 1], []) from None
-        self.device.upload(result, np.asarray(value, dtype, order="C"))
+        self.device.upload(result, np.asarray(np.broadcast_to(value, shape), dtype, order="C"))
 
     def choose(
         self,

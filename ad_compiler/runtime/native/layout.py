@@ -32,6 +32,7 @@ PROFILE_HEADER, PROFILE_ROW = 2, 3
 SIGNALS = -1  # the index by which `interrupted` calls Python
 ALL_REDUCE = -2  # and that by which `all_reduce` does
 FETCH = -3  # and `fetch`
+HOST_TABLES = 1 << 60  # `on_host` adds the address of its table to this
 
 # The thread pool is an array of seats, one a thread, each with its own pair of cache lines.
 MAX_THREADS = 64

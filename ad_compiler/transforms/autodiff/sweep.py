@@ -179,7 +179,7 @@ class Sweep:
         d = MaskedTerm(self.builder, d.operand) if is_masked else d
         share = node.op.vjp(position, d, y, first, *others, **node.attrs)
         batch = first.shape[:-2]
-        is_stack = isinstance(node.op, Routine) and batch and "axis" not in node.attrs
+        is_stack = type(node.op) is Routine and batch and "axis" not in node.attrs
         if not (is_masked and is_stack and share and d.shape[: len(batch)] == batch):
             return share
         # Each matrix of a stack is a problem of its own, which may be discarded whole.

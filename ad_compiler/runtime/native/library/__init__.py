@@ -48,7 +48,7 @@ _EXPORTS = {
     gemm: "gemm gemm_batched",
     masked_gemm: "mask_gemm",
     interpreter: "call_python interrupted",
-    collectives: "all_reduce fetch",
+    collectives: "all_reduce fetch on_host",
     elimination: """cholesky diagonalised lu_determinant lu_factor lu_solve solve_triangular
         tried_cholesky""",
     tiny_matrices: "tiny_cholesky tiny_lu_factor tiny_lu_solve tiny_solve_triangular",

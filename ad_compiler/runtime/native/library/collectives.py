@@ -1,7 +1,8 @@
-"""What Python does on behalf of native code: communication, and giving back results."""
+"""What Python does on behalf of native code: communication, results, and host routines."""
 
+from ..compiler.functions import shared
 from ..compiler.types import Ptr, Real, i64
-from ..layout import ALL_REDUCE, FETCH
+from ..layout import ALL_REDUCE, FETCH, HOST_TABLES
 from ..prelude.pointers import address
 from .interpreter import call_python
 from .overloads import numeric
@@ -25,3 +26,10 @@ def fetch(ctx: Ptr[i64], like: Ptr[Real], result: Ptr[Real], position: i64) -> i
     ctx[0] = address(result)
     ctx[1] = position
     return call_python(ctx, FETCH)
+
+
+@shared
+def on_host(ctx: Ptr[i64], table: Ptr[i64]) -> i64:
+    if call_python(ctx, address(table) + HOST_TABLES) != 0:
+        return -1
+    return table[0]
