@@ -62,7 +62,7 @@ def _evaluator(python: str) -> Callable[..., Any]:
             from scipy import special  # slow to import, and rarely needed
 
             namespace["special"] = special
-        return eval(f"lambda a, b=None, c=None: {python}", namespace)
+        return eval(f"lambda a, b=None, c=None, d=None: {python}", namespace)
 
     return lambda *arrays: function()(*arrays)
 
@@ -93,7 +93,7 @@ def define(
     flags: int = 0,
     **fields: Any,
 ) -> Elementwise:
-    """Texts call the operands a, b and c. The first `flags` operands are booleans."""
+    """Texts call the operands a to d. The first `flags` operands are booleans."""
     if fields.get("cost", 1) > 1 and not name.startswith("rounded_"):
         partials = tuple(partial and _widened(name, partial) for partial in partials)
     return Elementwise(

@@ -33,7 +33,7 @@ _SIZE_FUNCTIONS = {
     "wrap": "select({0} < 0, {0} + {1}, {0})",
     "stretch": "select({0} == 1, {1}, {0})",
 }
-_PLACEHOLDER = re.compile(r"\b(a|b|c|zero|one)\b")
+_PLACEHOLDER = re.compile(r"\b(a|b|c|d|zero|one)\b")
 # A longer expression gets a line of its own, since parsers limit how deeply one may nest.
 _MOST_PARENTHESES = 48
 # As for `pow`, the roots of -0.0 and -inf are positive.
@@ -219,7 +219,7 @@ class Lines:
             template = re.sub(r"\bpow\(", "vector_pow(", template)
         placeholders = _PLACEHOLDER.findall(template)
         texts = {"zero": literal(0, source), "one": literal(1, source)}
-        for key, operand in zip("abc", operands, strict=False):
+        for key, operand in zip("abcd", operands, strict=False):
             is_repeated = placeholders.count(key) > 1 or operands.count(operand) > 1
             texts[key] = self.atom(operand) if is_repeated else self.scalar(operand)
         return rounded(filled(template, texts), dtype)

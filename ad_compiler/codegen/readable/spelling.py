@@ -104,7 +104,7 @@ class Speller:
         template = op.scalar if is_scalar and op.scalar else op.python
         if op in (ew.times, ew.over) and len(node.operands) == 3:  # see `masks.py`
             template = f"{op.name}(a, b, used=c)"
-        tree = expression(template, **dict(zip("abc", operands, strict=False)))
+        tree = expression(template, **dict(zip(LETTERS, operands, strict=False)))
         if op is ew.negative and _is_negated(tree.operand):
             return tree.operand.operand
         is_share = node.result.name.lstrip(OPTIONAL).startswith("d_")
