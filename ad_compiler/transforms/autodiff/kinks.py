@@ -14,6 +14,7 @@ operations, views and joins, and gets its terms where it is used in any other wa
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -27,6 +28,7 @@ import numpy as np
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import CALL, JVP, VJP, Block, Const, Node, Op, Operand, Var, type_of
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Primitive, Term
@@ -131,11 +133,14 @@ class _Terms(Rewriter):
             return
         nodes = self.builder.block.nodes
         start, (y, *terms) = len(nodes), map(self.term, (node.result, *node.operands))
-        shares = [
-            slope.astype(y.dtype) if node.op is ew.cast else node.op.partials[k](slope, y, *terms)
-            for k in differentiable_positions(node)
-            if (slope := slopes.get(node.operands[k]))
-        ]
+        shares = []
+        for k in differentiable_positions(node):
+            if (slope := slopes.get(node.operands[k])) and node.op is ew.cast:
+                shares.append(slope.astype(y.dtype))
+            elif slope:
+                # If an operand without a rule is active, the derivative itself will refuse it.
+                with contextlib.suppress(CompileError):
+                    shares.append(node.op.partials[k](slope, y, *terms))
         if shares:
             slopes[node.result] = functools.reduce(operator.add, shares)
         for made in nodes[start:]:
