@@ -17,6 +17,7 @@ from .compiler.types import Ptr, f32, f64, i64, int64
 from .compiler.unit import Specialisation, lower_units
 from .host import default_thread_count
 from .library import PRELUDE
+from .prelude.scipy_special import kernels_called_in
 
 _FILENAME = "<native>"
 # A first call waits for these, and they have no loop that LLVM's costlier passes would improve.
@@ -84,7 +85,7 @@ class Build(contextlib.ExitStack):
 
 def _define_functions(source: str) -> Function:
     """Run the `def` statements of a module and return its entry."""
-    namespace: dict[str, Any] = dict(PRELUDE)
+    namespace: dict[str, Any] = PRELUDE | kernels_called_in(source)
     try:
         trees = {x.name: x for x in ast.parse(source, _FILENAME).body if type(x) is ast.FunctionDef}
         exec(compile(source, _FILENAME, "exec", dont_inherit=True), namespace)

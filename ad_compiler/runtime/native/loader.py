@@ -4,6 +4,7 @@ The name of an imported symbol says where it comes from:
 
     library:memory:alloc       a function of the support library `memory`, itself cached
     scipy:cython_blas:dgemm    a function that `scipy.linalg.cython_blas` exports
+    scipy:cython_special:jv.dd the variant of `jv` with these parameters: see `_parameter_codes`
     malloc                     anything else is already in the process: libc, libm, Python
 """
 
@@ -14,6 +15,7 @@ import functools
 import importlib
 import itertools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -160,9 +162,33 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=processor().has_jit_link)
 
 
-def _scipy_address(module: str, name: str) -> int:
-    capsule = importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__[name]
+def _capsule_signature(capsule: Any) -> bytes:
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    return get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+
+
+def _parameter_codes(capsule: Any) -> str:
+    """A letter for each parameter but Cython's own: a double, an integer, or a result's place."""
+    listed = _capsule_signature(capsule).decode().partition("(")[2].rstrip(")").split(", ")
+    codes = {"double": "d", "long": "l", "Py_ssize_t": "l", "double *": "p"}
+    return "".join(codes.get(each, "?") for each in listed if not re.search("_dispatch|_opt", each))
+
+
+def _special_capsule(name: str, codes: str) -> Any:
+    """Cython numbers the variants of a function, and the numbers change with SciPy's releases."""
+    for key, capsule in importlib.import_module(
+        "scipy.special.cython_special"
+    ).__pyx_capi__.items():
+        if re.sub(r"^__pyx_fuse_[\d_]+", "", key) == name and _parameter_codes(capsule) == codes:
+            return capsule
+    raise RuntimeError(f"this release of SciPy has no compiled `{name}`")
+
+
+def _scipy_address(module: str, name: str) -> int:
+    if module == "cython_special":
+        capsule = _special_capsule(*name.split("."))
+    else:
+        capsule = importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__[name]
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    signature = _capsule_signature(capsule)
     return get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
