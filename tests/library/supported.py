@@ -1,6 +1,7 @@
 """Run this file to write docs/supported.md from the compiler's own tables."""
 
 import inspect
+import re
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -93,6 +94,8 @@ def _listed(names):
 def _library_sections():
     sections = defaultdict(lambda: defaultdict(list))
     for name, function in IMPLEMENTATIONS.items():
+        if re.search(r"\._[a-z]", name):  # one of SciPy's private steps
+            continue
         module = inspect.unwrap(function).__module__
         module = "ad_compiler.library.numpy.special" if "scipy.special" in name else module
         module = module.replace("basics", "reshaping")

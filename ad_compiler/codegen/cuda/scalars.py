@@ -87,7 +87,7 @@ class Lines(scalars.Lines):
 
     def _computed(self, compute: Compute) -> str:
         op, source = compute.op, compute.source
-        if op.name in _UNSUPPORTED:
+        if op.name in _UNSUPPORTED or op.name.startswith("scipy.special."):
             origin = compute.node.origin if compute.node else self.origin
             remedy = 'Call it outside the compiled function, or compile that with device="cpu".'
             raise CompileError(f"`{op.name}` has no CUDA kernel", remedy, origin)

@@ -25,6 +25,7 @@ IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
 _SCIPY_MODULES = (
     *("fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal"),
     *("sparse.linalg", "sparse", "spatial", "special", "stats"),
+    *("_lib._array_api", "_lib._util", "_lib.array_api_extra"),
 )
 _unbound: dict[str, list[str]] = {
     module: [] for module in ("numpy", "math", *(f"scipy.{name}" for name in _SCIPY_MODULES))

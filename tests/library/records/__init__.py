@@ -15,7 +15,7 @@ import scipy
 
 from ad_compiler.library.numpy.registry import IMPLEMENTATIONS
 
-from . import arranging, elementwise, indexing, linear, reducing
+from . import arranging, elementwise, indexing, linear, reducing, special_functions
 from .samples import SAMPLES
 
 
@@ -55,8 +55,8 @@ def _bound(call, function):
     return lambda *samples: call(function, *samples)
 
 
-def _records():
-    for module in (elementwise, arranging, indexing, reducing, linear):
+def _records(*modules):
+    for module in modules:
         for names, calls in module.TABLE.items():
             for name in map(_full_name, names.split()):
                 if (function := _original(name)) is None:  # this release of NumPy lacks it
@@ -64,6 +64,9 @@ def _records():
                 for number, call in enumerate(calls if isinstance(calls, list) else [calls]):
                     label = f"{name}-{number}" if number else name
                     yield Record(name, label, call, _bound(call, function), _samples(call, 1))
+
+
+def _syntax():
     for label, call in indexing.SYNTAX.items():
         yield Record("syntax", label, call, call, _samples(call, 0))
 
@@ -72,10 +75,13 @@ def _code_run_by(record):
     return record.call, inspect.unwrap(IMPLEMENTATIONS.get(record.name, record.call))
 
 
-RECORDS = {record.label: record for record in _records()}
+_TABLES = (elementwise, arranging, indexing, reducing, linear)
+RECORDS = {record.label: record for record in (*_records(*_TABLES), *_syntax())}
 # Without the records that only spell another's function differently, such as `.sum` for `sum`.
 DISTINCT = list({_code_run_by(record): label for label, record in RECORDS.items()}.values())
+# These are checked with `-m thorough`.
+THOROUGH = {record.label: record for record in _records(special_functions)}
 
 
 def has_record(name):
-    return name in RECORDS or _original(name) is None
+    return name in RECORDS or name in THOROUGH or _original(name) is None
