@@ -7,7 +7,7 @@ from ad_compiler.ops.higher_order import constexpr, mutable
 from ad_compiler.runtime.api.checking import check_grad
 from ad_compiler.runtime.api.externals import external
 from ad_compiler.runtime.api.gradients import get_grad, grad, value_and_grad
-from ad_compiler.runtime.api.jvp_vjp import jvp, vjp
+from ad_compiler.runtime.api.jvp_vjp import hvp, jvp, vjp
 from ad_compiler.runtime.api.profiling import profile
 from ad_compiler.runtime.api.rules import checkpointed, custom_jvp, custom_vjp, recompute
 from ad_compiler.runtime.api.source import source
@@ -75,6 +75,7 @@ __all__ = [
     "get_seed",
     "grad",
     "hessian",
+    "hvp",
     "initializer",
     "int8",
     "int16",

@@ -12,6 +12,7 @@ from ad_compiler.transforms.autodiff.expand import expand
 from ad_compiler.transforms.autodiff.kinks import complete_kinks
 from ad_compiler.transforms.autodiff.markers import remove_markers
 from ad_compiler.transforms.autodiff.saturation import choose_slopes
+from ad_compiler.transforms.autodiff.variation import answer_variation
 from ad_compiler.transforms.calls.policy import Calls, choose_calls
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.cleanup.inline import Inliner, is_whole_call
@@ -33,6 +34,7 @@ from ad_compiler.transforms.optimise.rematerialise import rematerialise
 from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
 from ad_compiler.transforms.optimise.vectorise import vectorise_maps
+from ad_compiler.transforms.sparsity.graphs import record_graph
 from ad_compiler.transforms.tuning import CPU, GPU
 
 __all__ = ["Calls", "differentiated", "optimised"]
@@ -51,9 +53,10 @@ def differentiated(body: Block, calls: Calls) -> Block:
     choose = functools.partial(choose_calls, wanted=calls)
     derive = functools.partial(expand, is_for_reader=calls is Calls.ALL)
     body = body if calls is Calls.ALL else unname_views(body)
-    body = _run(body, remove_dead_code, resolve_references, choose, simplify, choose_slopes)
+    body = _run(body, remove_dead_code, resolve_references, answer_variation)
+    body = _run(body, choose, simplify, choose_slopes)
     body = _run(body, lists_to_arrays, complete_kinks, *[name_values] * (calls is Calls.ALL))
-    return _run(body, derive, remove_markers, remove_dead_code)
+    return _run(body, derive, remove_markers, remove_dead_code, record_graph)
 
 
 def optimised(body: Block, on_gpu: bool = False) -> Block:

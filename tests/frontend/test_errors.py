@@ -148,9 +148,9 @@ def reads_an_unguarded_collection(x):
     return x * len(BUFFER)  # here
 
 
-@refused("`scipy.sparse.__matmul__` cannot be compiled")
-def multiplies_by_a_sparse_matrix(x):
-    return SPARSE @ x  # here
+@refused("`offsets` of this dia_matrix cannot be compiled")
+def reads_what_a_model_lacks(x):
+    return x * SPARSE.offsets  # here
 
 
 @refused("cannot return a function")

@@ -33,6 +33,8 @@ EXCUSED = {
     r"select, uint8": "NumPy raises another error for a negative default",
     r"mean-1, u?int8": "NumPy's total wraps round in `out`",
     r"(logsumexp|nanquantile|nanpercentile|scipy.linalg.norm), empty": "theirs is an accident",
+    r"sparse.(dia_|block_diag).*, float16|sparse.diags.*, bool": "SciPy checks the dtype at times",
+    r"sparse.kron, float32, zeros": "SciPy forgets the dtype of an empty factor",
     r"(ptp|median|norm.*|[cp]dist), orders": "it is smooth only along a line",
 }
 

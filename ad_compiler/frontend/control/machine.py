@@ -115,6 +115,7 @@ class Machine(Stage):
         self.cleanups: list[Callable[[BaseException], None]] = []
         self.unwinds = True
         self.read_only: set[Any] = set()  # the arrays that the program has made so
+        self.detached: set[Any] = set()  # copies of what plain Python has as part of an object
         self.function_attributes: dict[Any, Variables] = {}  # by closure
         self.enclosed: dict[Any, Any] = {}  # what each parameter of a derivative's region is
         self.calls_python = False

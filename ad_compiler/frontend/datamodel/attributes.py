@@ -30,6 +30,7 @@ from ad_compiler.frontend.state.values import (
     Deque,
     LongTuple,
     Lookup,
+    Model,
     StagedParameter,
     Text,
     Variables,
@@ -345,7 +346,8 @@ def _from_outside(machine: Machine, owner: Any, name: str) -> Any:
 
 def _instance_attribute(machine: Machine, owner: Any, name: str) -> Any:
     fields = machine.heap.fields[id(owner)]
-    if name in fields or fields is owner or machine.heap.birth(owner) != EXTERNAL:
+    is_whole = fields is owner or isinstance(owner, Model)
+    if name in fields or is_whole or machine.heap.birth(owner) != EXTERNAL:
         return fields.get(name, UNBOUND)
     member = class_member(type(owner), name)[1]
     in_slot = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
@@ -399,6 +401,13 @@ def special_method(machine: Machine, value: Any, name: str) -> Any:
             "Make a number or an array of it outside.",
         )
     return None
+
+
+def exported(machine: Machine, model: Model) -> tuple[Any, tuple[Any, ...]]:
+    """A function of plain Python and its arguments, which give the object that `model` is for."""
+    if not hasattr(type(model), "_exported"):
+        raise model.refusal("handing plain Python")
+    return machine.call(get_attribute(machine, model, "_exported", is_own=True))
 
 
 def is_overridden(value: Any, name: str) -> bool:
@@ -455,6 +464,8 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
         place = machine.inputs.root(type(owner)).then(f".{name}.fset")
         machine.call(machine.inputs.take(member.fset, place), (owner, value))
         return
+    if isinstance(owner, Model) and name not in machine.heap.fields[id(owner)]:
+        raise owner.refusal(f"setting `{name}` of")
     if _sets_by_itself(member) and value is not UNBOUND:
         machine.call(
             special_method(machine, _descriptor(machine, type(owner), name), "__set__"),
@@ -464,7 +475,9 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
     fields = machine.heap.fields.get(id(owner))
     is_closed = is_stand_in(owner) and not python_type(owner).__dictoffset__
     if type(owner) in _BUILT_IN or (
-        is_closed and not isinstance(owner, Lookup) and not stand_ins.has(machine, owner, name)
+        is_closed
+        and not isinstance(owner, Lookup | Model)
+        and not stand_ins.has(machine, owner, name)
     ):
         raise AttributeError(_missing(owner, name))
     is_field = isinstance(owner, tuple) and name in getattr(owner, "_fields", ())
@@ -488,7 +501,7 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
 def plain_attributes(machine: Machine, value: Any) -> Variables | None:
     """All the attributes of an object of a user's class that is not a Cell."""
     fields = machine.heap.fields.get(id(value))
-    if fields is None or machine.heap.birth(value) != EXTERNAL:
+    if fields is None or machine.heap.birth(value) != EXTERNAL or isinstance(value, Model):
         return fields
     is_opaque = isinstance(value, Versioned | types.FunctionType) or is_package_object(value)
     is_foreign = (

@@ -26,6 +26,7 @@ from ad_compiler.frontend.state.values import (
     Counted,
     LongTuple,
     Lookup,
+    Model,
     OneShot,
     Range,
     Variables,
@@ -326,6 +327,8 @@ def for_library(machine: Machine, value: Any, dtype: Any = None) -> Any:
         return value.start + value.step * arange(integer(_counted_range(value).length))
     if dtype is None and isinstance(value, list) and (cases := mixed_lists.variant_cases(value)):
         dtype = np.result_type(*(case.dtype for case in cases))
+    if (state := grown(value)) and issubclass(getattr(state.element, "type", list), Model):
+        return value
     if grown(value):
         return lists.stacked(
             machine, value, lambda item: asarray(for_library(machine, item, dtype))

@@ -33,6 +33,7 @@ from ad_compiler.frontend.state.values import (
     Deque,
     LongTuple,
     Lookup,
+    Model,
     OneShot,
     Range,
     Text,
@@ -187,6 +188,8 @@ def _on_objects(machine: Machine, name: str, a: Any, b: Any) -> Any:
         return NotImplemented
     for lookup in (x for x in objects if isinstance(x, Lookup)):
         raise lookup.refusal("an operator on it")
+    for model in (x for x in objects if isinstance(x, Model)):
+        raise model.refusal(f"the operator `{name}` on")
     if name == "ne" and any(special_method(machine, x, "__eq__") for x in objects):
         return negated(truth(machine, binary(machine, "eq", a, b)))
     is_equality = name in ("eq", "ne")

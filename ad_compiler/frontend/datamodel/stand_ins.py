@@ -15,6 +15,7 @@ from ad_compiler.frontend.state.protocols import FORMS
 from ad_compiler.frontend.state.values import (
     Closure,
     Lookup,
+    Model,
     OneShot,
     Range,
     Remote,
@@ -54,6 +55,8 @@ def class_of(machine: Machine, value: Any) -> type:
 
 
 def exact_class(machine: Machine, value: Any) -> type:
+    if isinstance(value, Model) and len(value.classes) > 1:
+        raise value.refusal("asking for the class, which SciPy chooses by the data, of")
     if (cls := class_of(machine, value)) in (abc.Iterator, abc.MappingView):
         raise CompileError(
             f"the class of this {cls.__name__} is not known in compiled code",
@@ -70,6 +73,8 @@ def iterator_class(maker: Any) -> type:
 
 def has(machine: Machine, value: Any, name: str) -> bool:
     """Whether the class of the real value gives it this attribute."""
+    if isinstance(value, Model):
+        return value.has(name)
     if isinstance(value, Staged) and value.kind is Kind.TENSOR:
         if name == "__cuda_array_interface__":  # only while its data is on the GPU
             raise refusal(machine, value, name)
@@ -91,6 +96,8 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
         return types.MethodType(_SPECIAL[name], value)
     if isinstance(value, Staged):
         return _of_array(machine, value, name)
+    if isinstance(value, Model) and (not hasattr(type(value), name) or hasattr(Model, name)):
+        raise value.refusal(f"`{name}` of")
     if isinstance(value, Text):
         raise NeedsConstant(
             "this string depends on the data, so its methods cannot be compiled", "Only print it."

@@ -16,13 +16,14 @@ import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration
-from ad_compiler.frontend.datamodel.attributes import get_attribute
+from ad_compiler.frontend.datamodel.attributes import exported, get_attribute
 from ad_compiler.frontend.source.bytecode import nested
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.frontend.state.values import (
     UNBOUND,
     Closure,
+    Model,
     Range,
     Remote,
     Scope,
@@ -131,6 +132,9 @@ class Exporter:
             return self._made(getattr, owner, value.__name__)
         if is_tuple(value):
             return self._made(lambda *items: rebuild_tuple(value, items), *value)
+        if isinstance(value, Model) and hasattr(type(value), "_exported"):
+            function, arguments = exported(self.machine, value)
+            return self._made(function, *arguments)
         if heap.birth(value) == EXTERNAL and not self._has_changed(value):
             return self._from_outside(value)
         if isinstance(value, functools.partial):

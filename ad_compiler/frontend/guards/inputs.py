@@ -24,7 +24,8 @@ from ad_compiler.frontend.guards.watching import Watchlist
 from ad_compiler.frontend.source.sources import is_internal
 from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider
 from ad_compiler.frontend.state.heap import EXTERNAL, Heap
-from ad_compiler.frontend.state.protocols import Versioned
+from ad_compiler.frontend.state.merging import hollow
+from ad_compiler.frontend.state.protocols import MODELS, Versioned
 from ad_compiler.frontend.state.values import (
     IMMUTABLE,
     LABEL_KINDS,
@@ -164,6 +165,13 @@ class Inputs:
             source = self._typed(value, source)
             self._equal(value.__name__, source.then(".__name__"))
             return getattr(self.take(value.__self__, source.then(".__self__")), value.__name__)
+        if isinstance(value, _BOUND) and _model_of(value.__self__):
+            source = self._typed(value, source)
+            self._equal(value.__name__, source.then(".__name__"))
+            owner = self.take(value.__self__, source.then(".__self__"))
+            return types.MethodType(getattr(type(owner), value.__name__), owner)
+        if model := _model_of(value):
+            return self._modelled(value, source, *model)
         if type(value) in _DICT_VIEWS:
             entries = self.take(
                 value.mapping.copy(), self._typed(value, source).then(".mapping.copy()")
@@ -309,6 +317,20 @@ class Inputs:
         else:
             self._typed(value, source)
             self.heap.fresh_object(value, EXTERNAL)
+        return taken
+
+    def _modelled(self, value: Any, source: Source, cls: type, fields_of: Any) -> Any:
+        source = self._typed(value, self._unstable(source))
+        if id(value) in self._by_id:
+            _, taken, first = self._by_id[id(value)]
+            self.require(f"{source.text} is {first.text}")
+            return taken
+        taken = self.heap.fresh_object(hollow(cls), EXTERNAL)
+        self._by_id[id(value)], self.sources[id(taken)] = (value, taken, source), source
+        fields = self._bind(source._replace(text=f"{self.constant(fields_of)}({source.text})"))
+        for name, field in fields_of(value).items():
+            place = fields.then(f"[{name!r}]", f"{source.name or 'matrix'}{name}")
+            self.heap.fields[id(taken)][name] = self.take(field, place)
         return taken
 
     def _is_column(self, value: Any, source: Source) -> bool:
@@ -498,6 +520,10 @@ class Inputs:
         if isinstance(value, dict):
             return self.heap.fresh({key: self._rooted(item) for key, item in value.items()})
         return self.take(value, self.root(value)) if isinstance(value, Versioned) else value
+
+
+def _model_of(value: Any) -> Any:
+    return next(filter(None, (find(value) for find in MODELS)), None)
 
 
 def _is_mutable_key(key: Any) -> bool:

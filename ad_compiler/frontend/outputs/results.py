@@ -14,6 +14,7 @@ import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration, lists, sequences
+from ad_compiler.frontend.datamodel.attributes import exported
 from ad_compiler.frontend.datamodel.dynamic_dicts import View
 from ad_compiler.frontend.guards.containers import contents_of
 from ad_compiler.frontend.outputs import finding, updates
@@ -33,6 +34,7 @@ from ad_compiler.frontend.state.values import (
     Deque,
     Grown,
     Lookup,
+    Model,
     OneShot,
     Range,
     Text,
@@ -170,7 +172,8 @@ class Results:
             for name, old in changed.get(id(fields), {}).items():
                 if not identical(old, new := fields.get(name, UNBOUND)):
                     owner, text = heap.container(identity), inputs.sources[identity].text
-                    self._change(owner, [self._update(_setter_of(owner), text, name, old, new)])
+                    key = owner.real_name(name) if isinstance(owner, Model) else name
+                    self._change(owner, [self._update(_setter_of(owner), text, key, old, new)])
 
     def _change(self, owner: Any, statements: list[str]) -> None:
         if id(owner) not in self._changed:
@@ -289,6 +292,9 @@ class Results:
         constant = self.inputs.constant
         if isinstance(value, list | dict | set):
             return f"{constant(_maker_of(value))}({self._contents(value)})"
+        if isinstance(value, Model):
+            function, arguments = exported(self.machine, value)
+            return f"{constant(function)}{self._items(arguments)}"
         fields = self.machine.heap.fields[id(value)]
         if isinstance(value, Lookup):
             lists = (field for name, field in fields.items() if name != "chains")
@@ -396,7 +402,7 @@ class Results:
         is_record = isinstance(element, Group) and (
             element.members or issubclass(element.type, tuple)
         )
-        if is_record and element.keys and not issubclass(element.type, Lookup):
+        if is_record and element.keys and not issubclass(element.type, Lookup | Model):
             parts: Any = machine.merger().parts
             columns = (column(lambda x, key=key: parts(x)[key]) for key in element.keys)
             maker = constant(functools.partial(_record, element.type, element.keys))

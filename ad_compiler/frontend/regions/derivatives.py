@@ -23,6 +23,7 @@ from ad_compiler.frontend.state.values import (
     NUMBERS,
     Choice,
     Lookup,
+    Model,
     StagedParameter,
     grown,
     is_special_number,
@@ -109,8 +110,14 @@ def map_leaves(
     if parts is None:
         return function(value)
     mapped = {key: map_leaves(machine, function, part, shares) for key, part in parts.items()}
+    if isinstance(value, Model) and not shares:  # its derivative has the same structure
+        mapped = {key: mapped[key] if _is_floating(x) else x for key, x in parts.items()}
     is_same = shares and all(mapped[key] is part for key, part in parts.items())
     return value if is_same else merger.rebuilt(value, mapped)
+
+
+def _is_floating(value: Any) -> bool:
+    return isinstance(value, Staged) and types.is_differentiable(value.dtype)
 
 
 def is_array(value: Any) -> bool:

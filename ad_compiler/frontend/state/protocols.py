@@ -9,6 +9,7 @@ from ad_compiler.tracer.array import parsed
 
 __all__ = [
     "FORMS",
+    "MODELS",
     "SHOWN_AS",
     "STRUCTURAL",
     "Epoch",
@@ -50,6 +51,8 @@ class Versioned:
 STRUCTURAL: set[Any] = set()
 FORMS: dict[Any, Callable[..., Any]] = {}
 SHOWN_AS: dict[Any, str] = {}
+# Each gives for an object of SciPy's None, or its `Model` and a function from it to the fields.
+MODELS: list[Callable[[Any], Any]] = []
 
 
 def structural(function: F) -> F:

@@ -24,7 +24,7 @@ from ad_compiler.ir.nodes import Const, Operand
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import INT64
-from ad_compiler.tracer.array import Kind
+from ad_compiler.tracer.array import Kind, parsed
 from ad_compiler.tracer.staging import NeedsConstant, Staged, current, extent_of, facts, integer
 
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
@@ -143,6 +143,43 @@ class Lookup:
             f"the keys of this {self.stands_for.__name__} depend on the data, so {use} cannot be "
             "compiled",
             "Use a loop, or keep lists or arrays instead.",
+        )
+
+
+class Model:
+    """Stands in for an object of a library's class, with fields and methods of its own.
+
+    The methods are compiled from their source. What the real object has besides is refused.
+    """
+
+    stands_for: ClassVar[type]
+    classes: ClassVar[tuple[type, ...]] = ()  # if only the data tells which of them it is
+
+    def __init_subclass__(cls) -> None:
+        for member in vars(cls).values():
+            is_property = isinstance(member, property)
+            for function in (member.fget, member.fset) if is_property else (member,):
+                if isinstance(function, types.FunctionType):
+                    parsed(function)
+
+    @classmethod
+    def has(cls, name: str) -> bool:
+        """Whether the real object has this attribute."""
+        return hasattr(cls.stands_for, name)
+
+    @classmethod
+    def refusal(cls, use: str) -> CompileError:
+        return CompileError(
+            f"{use} this {cls.stands_for.__name__} cannot be compiled",
+            "docs/sparse.md lists what can be.",
+        )
+
+    @classmethod
+    def real_name(cls, field: str) -> str:
+        """The attribute of the caller's object that takes a new value of this field."""
+        raise CompileError(
+            f"compiled code cannot make this change to a {cls.stands_for.__name__} from outside",
+            "Change a copy of it.",
         )
 
 
@@ -291,7 +328,7 @@ def rebuild_tuple(like: Any, items: Any) -> Any:
 
 def python_type(value: Any) -> type:
     """The class that `value` has in plain Python."""
-    if isinstance(value, Deque | LongTuple | Lookup | OneShot | Remote):
+    if isinstance(value, Deque | LongTuple | Lookup | Model | OneShot | Remote):
         return value.stands_for
     if not isinstance(value, Staged):
         return _STANDS_FOR.get(type(value), type(value))

@@ -17,7 +17,7 @@ from ad_compiler.frontend.control.machine import Machine, negated
 from ad_compiler.frontend.datamodel import attributes, exceptions, operators, stand_ins, text
 from ad_compiler.frontend.datamodel.identity import is_same
 from ad_compiler.frontend.state.forms import ABSENT, typed_form
-from ad_compiler.frontend.state.values import is_stand_in
+from ad_compiler.frontend.state.values import Model, is_stand_in
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.numpy import inquiries as library
 from ad_compiler.tracer.array import MEMBERS, Kind
@@ -47,6 +47,8 @@ def _isinstance(machine: Machine, value: Any, classes: Any) -> Any:
     if _is_several(classes):
         return _either(machine, isinstance, value, classes)
     cls = stand_ins.class_of(machine, value)
+    if isinstance(value, Model) and len({issubclass(x, classes) for x in value.classes}) > 1:
+        stand_ins.exact_class(machine, value)
     if cls is classes:
         return True
     if hook := attributes.hook_of_class(machine, classes, "__instancecheck__"):

@@ -8,6 +8,7 @@ from typing import Any
 
 import gast
 
+from ad_compiler.frontend import sparse
 from ad_compiler.frontend.control.machine import Machine, Path, everything
 from ad_compiler.frontend.datamodel import attributes
 from ad_compiler.frontend.datamodel.iteration import one_shot
@@ -45,6 +46,7 @@ __all__ = [
     "memory_layout",
     "queues",
     "reflection",
+    "sparse",
     "utilities",
 ]
 

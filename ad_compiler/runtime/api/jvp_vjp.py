@@ -55,6 +55,28 @@ def _jvp_inside(machine: Machine, fn: Any, inputs: Any, v: Any, has_aux: bool = 
     return machine.call(_jvp, (fn, has_aux, inputs, v))
 
 
+@staged_form
+def _hvp(machine: Machine, fn: Any, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def gradient(point: Any) -> Any:
+        call = Linearisation(machine, fn, (point, *args), kwargs, (0,), None, False)
+        return call.gradients(call.ones())[0][0]
+
+    leaves = derivatives.differentiable_arguments(machine, (x,), (0,))
+    outputs, _, moved = derivatives.jvp(
+        machine,
+        lambda given: (gradient(*leaves.replaced(given)), None),
+        leaves.items,
+        leaves.matching((v,), "`v`"),
+        name=name_of(fn),
+    )
+    return outputs.replaced(moved, keep_others=False)
+
+
+def hvp(fn: Any) -> Any:
+    """`hvp(fn)(x, v, *args)` is the Hessian of `fn(x, *args)` by `x`, applied to `v`."""
+    return transformed(fn, _hvp)
+
+
 def _linearised(
     machine: Machine, fn: Any, inputs: Any, weights: Any, has_aux: bool
 ) -> Linearisation:

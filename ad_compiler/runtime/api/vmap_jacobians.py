@@ -11,13 +11,12 @@ from functools import partial
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import iteration, lists
+from ad_compiler.frontend.datamodel import iteration
 from ad_compiler.frontend.regions import derivatives
 from ad_compiler.frontend.regions.derivatives import Leaves
-from ad_compiler.frontend.state.values import Counted, grown
 from ad_compiler.ir import sizes
 from ad_compiler.library import shapes
-from ad_compiler.library.conversion import arange, asarray, cast, copy
+from ad_compiler.library.conversion import arange, cast, copy
 from ad_compiler.runtime.api.gradients import (
     Linearisation,
     checked_positions,
@@ -25,28 +24,10 @@ from ad_compiler.runtime.api.gradients import (
     staged_form,
     with_aux,
 )
+from ad_compiler.runtime.api.rows import stacked_rows
+from ad_compiler.runtime.api.sparse_jacobians import SparseJacobian
 from ad_compiler.runtime.jit.compiled import name_of, transformed
 from ad_compiler.tracer.staging import Staged, extent_of, integer, require
-
-
-def _rows(machine: Machine, count: Any, row: Callable[[Any], Sequence[Any]]) -> list[Staged]:
-    """For each item that `row` gives, an array whose first axis runs over `range(count)`."""
-    widths = []
-
-    def items(index: Any) -> tuple[Any, ...]:
-        widths.append(len(found := row(index)))
-        return tuple(asarray(item) for item in found)
-
-    if isinstance(count, int) and count == 1:
-        return [copy(shapes.expand_dims(item, 0)) for item in items(0)]
-    require(count > 0, ValueError, "there are no rows to map over", implicit=False)
-    rows: list[Any] = machine.heap.fresh([])
-    iteration.extend(
-        machine, rows, iteration.one_shot(machine, Counted(0, extent_of(count), 1, items))
-    )
-    if not grown(rows):  # it had to be unrolled
-        return [shapes.stack(column) for column in zip(*rows, strict=True)]
-    return [lists.stacked(machine, rows, operator.itemgetter(k)) for k in range(widths[-1])]
 
 
 def _axes_of_leaves(machine: Machine, value: Any, axes: Any) -> list[Any]:
@@ -114,7 +95,7 @@ def _vmap(
         outputs.append(Leaves(machine, output, derivatives.is_array))
         return outputs[-1].items
 
-    stacked = _rows(machine, count, row)
+    stacked = stacked_rows(machine, count, row)
     placed = zip(stacked, _axes_of_leaves(machine, outputs[-1].value, out_axes), strict=True)
     return outputs[-1].replaced(
         [_common_row(x) if axis is None else shapes.moveaxis(x, 0, axis) for x, axis in placed]
@@ -139,9 +120,9 @@ def _for_each_element(machine: Machine, x: Staged, row: Callable[[Any], Any]) ->
     """Unlike a slice, a basis vector exists even if `x` is empty: so one row can give the types."""
     is_filled = x.size > 0
     if machine.decide(is_filled.operand) if isinstance(is_filled, Staged) else is_filled:
-        return _rows(machine, x.size, row)
+        return stacked_rows(machine, x.size, row)
     at_least_one = integer(sizes.maximum(extent_of(x.size), 1))
-    return [block[: x.size] for block in _rows(machine, at_least_one, row)]
+    return [block[: x.size] for block in stacked_rows(machine, at_least_one, row)]
 
 
 def _basis(arrays: Sequence[Staged], chosen: int, index: Any) -> list[Any]:
@@ -215,16 +196,23 @@ def _jacfwd(
     return _jacobian(Leaves(machine, output, derivatives.is_array), inputs, blocks, aux)
 
 
-def jacrev(fn: Any, grad_position: Any = 0, has_aux: bool = False) -> Any:
-    """The Jacobian, of shape `output.shape + input.shape`, by one adjoint per output element."""
+def jacrev(fn: Any, grad_position: Any = 0, has_aux: bool = False, *, sparse: bool = False) -> Any:
+    """The Jacobian, of shape `output.shape + input.shape`, by one adjoint per output element.
+
+    With `sparse` it is a SciPy array of shape `(output.size, input.size)`, by one for each colour.
+    """
+    if sparse:
+        return SparseJacobian(fn, checked_positions(grad_position), has_aux, is_forward=False)
     return transformed(fn, _jacrev, checked_positions(grad_position), has_aux)
 
 
-def jacfwd(fn: Any, grad_position: Any = 0, has_aux: bool = False) -> Any:
-    """The same Jacobian as `jacrev`, by one forward derivative for each input element."""
+def jacfwd(fn: Any, grad_position: Any = 0, has_aux: bool = False, *, sparse: bool = False) -> Any:
+    """The same Jacobian as `jacrev`, by one forward derivative for each input element or colour."""
+    if sparse:
+        return SparseJacobian(fn, checked_positions(grad_position), has_aux, is_forward=True)
     return transformed(fn, _jacfwd, checked_positions(grad_position), has_aux)
 
 
-def hessian(fn: Any, grad_position: Any = 0, has_aux: bool = False) -> Any:
+def hessian(fn: Any, grad_position: Any = 0, has_aux: bool = False, *, sparse: bool = False) -> Any:
     """All second derivatives, by forward mode over reverse mode."""
-    return jacfwd(jacrev(fn, grad_position, has_aux), grad_position, has_aux)
+    return jacfwd(jacrev(fn, grad_position, has_aux), grad_position, has_aux, sparse=sparse)

@@ -55,6 +55,9 @@ class Pairing(Rewriter):
     def stored_type(self, sequence: Any, value: Type) -> Type:
         raise NotImplementedError
 
+    def partner_type(self, value: Type) -> Type:
+        return value
+
     def pair(self, var: Var, partner: Operand) -> None:
         if isinstance(partner, Var) and not partner.name:
             partner.name = derived_name(var, self.prefix)
@@ -63,13 +66,13 @@ class Pairing(Rewriter):
     def partner(self, operand: Operand) -> Operand:
         if operand in self.partners:
             return self.partners[operand]
-        return zeros(self.builder, type_of(self.operand(operand)))
+        return zeros(self.builder, self.partner_type(type_of(self.operand(operand))))
 
     def _declare(self, variables: Sequence[Var], flags: Sequence[bool]) -> list[Var]:
         fresh = twins(variables, self.mapping)
         for var, twin, flag in zip(variables, list(fresh), flags, strict=True):
             if flag:
-                self.pair(var, Var(twin.type))
+                self.pair(var, Var(self.partner_type(twin.type)))
                 fresh.append(self.partners[var])  # type: ignore[arg-type]
         return fresh
 

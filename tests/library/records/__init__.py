@@ -15,7 +15,7 @@ import scipy
 
 from ad_compiler.library.numpy.registry import IMPLEMENTATIONS
 
-from . import arranging, elementwise, indexing, linear, reducing, special_functions
+from . import arranging, elementwise, indexing, linear, reducing, sparse, special_functions
 from .samples import SAMPLES
 
 

@@ -1,0 +1,8 @@
+"""`scipy.sparse` in compiled code: models of its classes, and its functions.
+
+Nothing here imports SciPy's sparse modules before the program has.
+"""
+
+from ad_compiler.frontend.sparse import construction, linalg, outside
+
+__all__ = ["construction", "linalg", "outside"]

@@ -1,0 +1,1 @@
+"""Finds which elements of a result depend on which elements of an input."""

@@ -1,0 +1,33 @@
+"""Every objective as machine code and to second order, and the example."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from frontend.sparse.differences import check_gradient, check_second_order
+from frontend.sparse.objectives import OBJECTIVES
+
+import ad_compiler as ad
+
+pytestmark = pytest.mark.thorough
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_native_gradient(name, monkeypatch):
+    monkeypatch.setenv("AD_COMPILER_BACKEND", "numba")
+    check_gradient(OBJECTIVES[name])
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_second_order(name, monkeypatch):
+    monkeypatch.setenv("AD_COMPILER_BACKEND", "python")
+    check_second_order(OBJECTIVES[name])
+
+
+def test_the_topology_example():
+    example = runpy.run_path(Path(__file__).parents[3] / "examples" / "optimise_topology.py")
+    ad.check_grad(example["Cantilever"](6, 4).compliance, np.linspace(0.3, 0.9, 24))
+    image, history = example["optimise"](steps=12)
+    assert image.shape == (50, 100) and np.isclose(image.mean(), example["VOLUME"])
+    assert history[-1] < history[0] / 4
