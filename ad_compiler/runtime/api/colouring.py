@@ -80,10 +80,10 @@ def pattern_of(recorded: Any) -> Any:
 
 
 class Sweeps(NamedTuple):
-    """The results of `count` sweeps, laid end to end, have the pattern's `entries` at `places`."""
+    """The results of `length` sweeps, laid end to end, have the pattern's `entries` at `places`."""
 
     is_forward: bool
-    count: int
+    length: int
     colours: Any
     places: Any
     entries: Any

@@ -152,7 +152,7 @@ class SparseJacobian:
             graph, _ = self._dependences(room := max(count, 1), *args, **kwargs)
             count = int(graph[0, 0])
         graph = np.ascontiguousarray(graph[:, : count + 1])
-        digest = hashlib.sha256(graph).digest()
+        digest = hashlib.sha256(graph.data).digest()
         is_old = known and known.digest == digest
         pattern = known.pattern if is_old else colouring.pattern_of(graph)
         is_old = is_old or (known and _are_alike(pattern, known.pattern))
@@ -165,7 +165,7 @@ class SparseJacobian:
         # Only reverse sweeps have the function's effects, so those come after any forward ones.
         parts, is_alone = {}, len(known.sweeps) == 1
         for each in sorted(known.sweeps, key=lambda sweeps: not sweeps.is_forward):
-            plan = each.count, each.colours, each.places, is_alone
+            plan = each.length, each.colours, each.places, is_alone
             parts[each.is_forward], aux = self._sweeps[each.is_forward](plan, *args, **kwargs)
         pattern, values = known.pattern, np.asarray(parts[self._is_forward])
         if not is_alone:

@@ -75,7 +75,7 @@ def _code_run_by(record):
     return record.call, inspect.unwrap(IMPLEMENTATIONS.get(record.name, record.call))
 
 
-_TABLES = (elementwise, arranging, indexing, reducing, linear)
+_TABLES = (elementwise, arranging, indexing, reducing, linear, sparse)
 RECORDS = {record.label: record for record in (*_records(*_TABLES), *_syntax())}
 # Without the records that only spell another's function differently, such as `.sum` for `sum`.
 DISTINCT = list({_code_run_by(record): label for label, record in RECORDS.items()}.values())

@@ -72,7 +72,7 @@ def test_a_full_row_and_a_full_column_take_few_sweeps(transform, monkeypatch):
     monkeypatch.setattr(colouring, "plan", lambda *args: plans.append(plan(*args)) or plans[0])
     found, aux = transform(arrow, has_aux=True, sparse=True)(x)
     assert_exact(found, ad.jacrev(arrow, has_aux=True)(x)[0], 100)
-    assert aux == 1 and sum(sweeps.count for sweeps in plans[0]) <= 5
+    assert aux == 1 and sum(sweeps.length for sweeps in plans[0]) <= 5
 
 
 def test_the_function_has_its_effects_once(capsys):
