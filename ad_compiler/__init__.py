@@ -23,6 +23,8 @@ from ad_compiler.runtime.objects.context import (
 )
 from ad_compiler.runtime.objects.dtypes import (
     bool_,
+    complex64,
+    complex128,
     dtype_to_nptype,
     float16,
     float32,
@@ -59,6 +61,8 @@ __all__ = [
     "checkpointed",
     "communication",
     "compile",
+    "complex64",
+    "complex128",
     "constexpr",
     "custom_jvp",
     "custom_vjp",

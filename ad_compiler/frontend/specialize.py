@@ -13,6 +13,7 @@ import numpy as np
 from ad_compiler.frontend.datamodel import lists
 from ad_compiler.frontend.guards.error_state import CallersState
 from ad_compiler.frontend.guards.inputs import Inputs
+from ad_compiler.frontend.outputs.guesses import can_start_over, can_tell
 from ad_compiler.frontend.outputs.reshapes import settle_reshapes
 from ad_compiler.frontend.outputs.results import Results
 from ad_compiler.frontend.outputs.sharing import Sharing
@@ -48,6 +49,7 @@ class Program:
     reports: dict[int, Results]
     unreported: tuple[type[BaseException], ...]
     notices: tuple[tuple[str, Origin | None], ...]  # warnings, each with its line
+    guesses: dict[Any, tuple[bool, str]]  # those after whose failure the call may start over
 
 
 @contextlib.contextmanager
@@ -92,7 +94,9 @@ def specialize(
             raise
         except Exception as raised:
             error = screened(raised)
-            if machine.inputs.columns:
+            if machine.is_in_doubt:
+                assumed.guesses_dtypes = True
+            elif machine.inputs.columns:
                 assumed.separate_floats = True
             elif isinstance(error, CompileError) and machine.inputs.made_floats_vary:
                 assumed.constant_floats = True  # the program may need them as constants
@@ -177,6 +181,9 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
             results.collect(value)
     lists.confirm_shared_writes(machine)
     body.params, body.results = list(inputs.parameters), list(results.outputs)
+    if machine.is_in_doubt and (machine.reads_complex_dtype or failure or can_tell(body)):
+        assumed.guesses_dtypes = True
+        raise Reconsider
     sharing = Sharing(body)
     if is_careless := builder.is_exposed and not assumed.careful and sharing.is_seen_outside():
         assumed.careful = True  # it cannot be run again after a failure
@@ -192,7 +199,10 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
     for size, relation in machine.facts.conditions:
         inputs.require(f"{inputs.spell(size)} {relation} 0")
     unwinding = builder.reports_in(body), tuple(builder.unreported), tuple(machine.notices)
-    return Program(body, inputs, results, failure, builder.is_exposed, assumed.careful, *unwinding)
+    guesses = machine.guesses if machine.guesses and can_start_over(body) else {}
+    return Program(
+        body, inputs, results, failure, builder.is_exposed, assumed.careful, *unwinding, guesses
+    )
 
 
 def _must_run(machine: Interpreter, error: Exception) -> bool:

@@ -13,7 +13,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.sizes import Extent, Size
-from ad_compiler.ir.types import FLOAT64, INDEX, INT64, DType, Type
+from ad_compiler.ir.types import FLOAT64, INDEX, INT64, DType, Type, converted
 
 # Starts the name of a variable that readable source should show only if it needs one.
 OPTIONAL = "?"
@@ -65,7 +65,7 @@ class Const:
     def __init__(self, value: Any, dtype: DType) -> None:
         if not (type(value) is float and dtype == FLOAT64):
             with np.errstate(all="ignore"):
-                value = np.asarray(value).astype(dtype).item()
+                value = converted(value, dtype).item()
         self.value, self.type = value, Type(dtype)
         self._text = f"{value!r}:{dtype.char}"
 

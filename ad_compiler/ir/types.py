@@ -17,6 +17,8 @@ UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
 
 
 class Format(NamedTuple):
@@ -42,6 +44,8 @@ FORMATS = {
         Format(FLOAT16, FLOAT32, FLOAT32, FLOAT16),
         Format(FLOAT32, FLOAT32, FLOAT32, FLOAT32),
         Format(FLOAT64, FLOAT64, FLOAT64, FLOAT64),
+        Format(COMPLEX64, FLOAT32, COMPLEX64, COMPLEX64),
+        Format(COMPLEX128, FLOAT64, COMPLEX128, COMPLEX128),
     )
 }
 DTYPES = frozenset(FORMATS)
@@ -54,6 +58,22 @@ def is_differentiable(dtype: DType) -> bool:
 
 def accumulator_dtype(dtype: DType) -> DType:
     return FORMATS[dtype].accumulator
+
+
+def real_dtype(dtype: DType) -> DType:
+    """That of the real part."""
+    return FORMATS[dtype].register if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The narrowest that holds a float."""
+    return np.promote_types(dtype, COMPLEX64)
+
+
+def converted(x: Any, dtype: DType) -> Any:
+    """As an ndarray of `dtype`. A number that is not complex takes the real part, unwarned."""
+    x = np.asarray(x)
+    return (x if dtype.kind in "bc" else x.real).astype(dtype)
 
 
 # Arrays up to this many elements live on the stack, where LLVM can turn them into registers.
@@ -89,6 +109,10 @@ class Type(NamedTuple):
     @property
     def is_scalar(self) -> bool:
         return self.storage is Storage.VALUE and not self.shape
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
 
     @property
     def is_tiny(self) -> bool:

@@ -12,12 +12,12 @@ import numpy as np
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import BOOL, FLOAT64, INT64, DType
+from ad_compiler.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, DType, complex_dtype, real_dtype
 from ad_compiler.library.broadcasting import align
-from ad_compiler.library.conversion import asarray, cast, copy
+from ad_compiler.library.conversion import asarray, cast, copy, full, retag
 from ad_compiler.library.promotion import default_float, dtype_of, float_dtype, result_dtype
+from ad_compiler.primitives import complexes, reductions
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import reductions
 from ad_compiler.primitives.elementwise import Elementwise
 from ad_compiler.tracer.array import OPERATORS, Array, Kind
 from ad_compiler.tracer.staging import (
@@ -65,11 +65,11 @@ def _signed(dtype: DType, kind: Kind) -> DType:
 
 
 def _quotient(dtype: DType, kind: Kind) -> DType:
-    return dtype if dtype.kind == "f" else default_float(kind)
+    return dtype if dtype.kind in "fc" else default_float(kind)
 
 
 def _bits(dtype: DType, kind: Kind) -> DType:
-    if dtype.kind == "f":
+    if dtype.kind in "fc":
         raise TypeError(f"bitwise operations need integers or booleans, not {dtype}")
     return dtype
 
@@ -81,7 +81,8 @@ def _truth(dtype: DType, kind: Kind) -> DType:
 def operands_of(values: tuple[Any, ...]) -> tuple[list[Any], Kind]:
     """Arrays and numbers, which keep their weak types, and the kind of a result made of them."""
     operands = [
-        x if isinstance(x, Array | np.generic | int | float) else asarray(x) for x in values
+        x if isinstance(x, Array | np.generic | int | float | complex) else asarray(x)
+        for x in values
     ]
     return operands, max(map(kind_of, operands))
 
@@ -91,15 +92,72 @@ def _elementwise(primitive: Elementwise, rule: Rule = _any_dtype) -> Callable[..
         operands, kind = operands_of(values)
         kind = max(kind, Kind.SCALAR)
         dtype = rule(result_dtype(operands), kind)
-        if primitive in COMPARISONS and all(dtype_of(x).kind != "f" for x in operands):
+        if primitive in COMPARISONS and all(dtype_of(x).kind in "biu" for x in operands):
             # An integer that is out of an array's range still compares correctly.
             weak = any(kind_of(x) is Kind.PYTHON for x in operands)
             dtype = INT64 if weak or dtype.kind in "bf" else dtype
         chosen = _ON_BOOLEANS.get(primitive, primitive) if dtype == BOOL else primitive
-        return apply(chosen, *align([cast(x, dtype) for x in operands]), kind=kind)
+        arrays = align([cast(x, dtype) for x in operands])
+        if dtype.kind == "c" and primitive in _ON_COMPLEX:
+            return _ON_COMPLEX[primitive](*(retag(x, max(x.kind, Kind.SCALAR)) for x in arrays))
+        return apply(chosen, *arrays, kind=kind)
 
     function.__name__ = primitive.name
     return function
+
+
+def real(x: Any) -> Any:
+    """A view, as is the next. The other part of a real array is a new one."""
+    return apply(complexes.real, x) if (x := asarray(x)).dtype.kind == "c" else x
+
+
+def imag(x: Any) -> Any:
+    x = asarray(x)
+    return apply(complexes.imag, x) if x.dtype.kind == "c" else full(x.shape, 0, x.dtype, x.kind)
+
+
+def conj(x: Any) -> Any:
+    return apply(complexes.conj, x) if (x := asarray(x)).dtype.kind == "c" else x
+
+
+def from_parts(a: Any, b: Any) -> Any:
+    """Of two real arrays."""
+    operands, kind = operands_of((a, b))
+    dtype = real_dtype(complex_dtype(float_dtype(result_dtype(operands), kind)))
+    parts = align([cast(x, dtype) for x in operands])
+    return apply(complexes.complex_of, *parts, kind=max(kind, Kind.SCALAR))
+
+
+def squared_modulus(x: Any) -> Any:
+    return apply(complexes.squared_modulus, x) if x.dtype.kind == "c" else square(x)
+
+
+def _in_order(last: Elementwise, strict: Elementwise) -> Callable[[Any, Any], Any]:
+    """NumPy orders complex numbers by their real parts, and then by the imaginary ones."""
+
+    def compared(a: Any, b: Any) -> Any:
+        is_decided = apply(strict, real(a), real(b)) & ~(isnan(imag(a)) | isnan(imag(b)))
+        return is_decided | ((real(a) == real(b)) & apply(last, imag(a), imag(b)))
+
+    return compared
+
+
+def _phase_factor(z: Any) -> Any:
+    return where(z == 0, 0, z / where(z == 0, 1, abs(z)))
+
+
+# What these primitives mean for complex numbers, where that is no primitive.
+_ON_COMPLEX: dict[Elementwise, Callable[..., Any]] = {
+    ew.absolute: lambda z: apply(complexes.modulus, z),
+    ew.sign: _phase_factor,
+    ew.rint: lambda z: from_parts(apply(ew.rint, real(z)), apply(ew.rint, imag(z))),
+    ew.less: _in_order(ew.less, ew.less),
+    ew.less_equal: _in_order(ew.less_equal, ew.less),
+    ew.greater: _in_order(ew.greater, ew.greater),
+    ew.greater_equal: _in_order(ew.greater_equal, ew.greater),
+    ew.maximum: lambda a, b: where((a != a) | (a >= b), a, b),
+    ew.minimum: lambda a, b: where((a != a) | (a <= b), a, b),
+}
 
 
 def _floating(primitive: Elementwise) -> Callable[..., Any]:
@@ -108,7 +166,7 @@ def _floating(primitive: Elementwise) -> Callable[..., Any]:
 
 def _rounding(primitive: Elementwise) -> Callable[[Any], Any]:
     on_floats = _elementwise(primitive)
-    return lambda x: on_floats(x) if asarray(x).dtype.kind == "f" else copy(asarray(x))
+    return lambda x: on_floats(x) if asarray(x).dtype.kind in "fc" else copy(asarray(x))
 
 
 add = _elementwise(ew.add)
@@ -170,7 +228,7 @@ def positive(x: Any) -> Any:
 
 def fmod(a: Any, b: Any) -> Any:
     """The remainder with the sign of `a`."""
-    if result_dtype(operands_of((a, b))[0]).kind == "f":
+    if result_dtype(operands_of((a, b))[0]).kind in "fc":
         return _fmod(a, b)
     rest = remainder(a, b)
     return where((rest != 0) & (less(a, 0) != less(b, 0)), subtract(rest, b), rest)
@@ -178,7 +236,7 @@ def fmod(a: Any, b: Any) -> Any:
 
 def power(base: Any, exponent: Any) -> Any:
     operands, kind = operands_of((base, exponent))
-    if result_dtype(operands).kind == "f":
+    if result_dtype(operands).kind in "fc":
         return _power(base, exponent)
     base, exponent = operands
     negatives = exponent < 0
@@ -206,7 +264,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 def as_python(x: Any) -> Any:
     """A rank-0 array as the Python number that `item()` gives."""
-    x = cast(x, {"f": FLOAT64, "b": BOOL}.get(x.dtype.kind, INT64))
+    x = cast(x, {"f": FLOAT64, "c": COMPLEX128, "b": BOOL}.get(x.dtype.kind, INT64))
     if x.kind >= Kind.NDARRAY:
         x = copy(x)
     return staged(x.operand, Kind.PYTHON) if isinstance(x, Staged) else x._data.item()
@@ -280,6 +338,10 @@ def _compared_exactly(function: Callable[..., Any], a: Any, b: Any) -> Any:
     return where(equal(a, b), tie, function(a, b))
 
 
+_OF_PYTHONS_COMPLEX = {ew.add, ew.subtract, ew.multiply, ew.divide, ew.power}
+_OF_PYTHONS_COMPLEX |= {ew.equal, ew.not_equal, ew.negative, ew.absolute}
+
+
 def _python_operation(primitive: Elementwise, function: Callable[..., Any], *values: Any) -> Any:
     """An operator between Python numbers, at least one of them staged."""
     dtypes = {dtype_of(x) for x in values}
@@ -287,6 +349,10 @@ def _python_operation(primitive: Elementwise, function: Callable[..., Any], *val
         for known, other in (values, values[::-1]):
             if isinstance(known, bool) and primitive is not ew.bitwise_xor:
                 return known if known == (primitive is ew.bitwise_or) else other
+        return as_python(function(*values))
+    if COMPLEX128 in dtypes:
+        if primitive not in _OF_PYTHONS_COMPLEX:
+            raise TypeError(f"`{primitive.name}` is not supported for Python's complex numbers")
         return as_python(function(*values))
     values = tuple(as_python(cast(x, INT64)) if dtype_of(x) == BOOL else x for x in values)
     if dtypes == {FLOAT64, INT64} and primitive in COMPARISONS:

@@ -9,8 +9,8 @@ import numpy as np
 
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.sizes import Extent, Shape
-from ad_compiler.ir.types import BOOL, INT64, DType
-from ad_compiler.library.promotion import default_float, dtype_of, result_dtype
+from ad_compiler.ir.types import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT64, DType
+from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.tracer.array import Array, Concrete, Kind
@@ -29,6 +29,9 @@ from ad_compiler.tracer.staging import (
     require,
 )
 
+# What Python's numbers become in a Tensor.
+FOR_TENSORS = {FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
+
 
 def retag(x: Array, kind: Kind) -> Any:
     """The same memory, seen as another Python type."""
@@ -42,13 +45,13 @@ def asarray(x: Any, kind: Kind | None = None) -> Any:
     if not isinstance(x, Array):
         if not isinstance(x, np.ndarray | np.generic | int | float | complex | range):
             raise TypeError(f"expected an array or a number, not {type(x).__name__}")
-        if kind is Kind.TENSOR and type(x) is float:
-            x = np.float32(x)
+        if kind is Kind.TENSOR and type(x) in (float, complex):
+            x = FOR_TENSORS[dtype_of(x)].type(x)
         x = constant(x, max(kind_of(x), Kind.SCALAR))
     if isinstance(x, Concrete) and active() is not None:
         x = current().capture(x)
-    if kind is Kind.TENSOR and x.kind is Kind.PYTHON and x.dtype.kind == "f":
-        x = cast(x, default_float(kind))
+    if kind is Kind.TENSOR and x.kind is Kind.PYTHON:
+        x = cast(x, FOR_TENSORS.get(x.dtype, x.dtype))
     if kind is None or (kind is Kind.NDARRAY and x.kind <= Kind.SCALAR):
         kind = max(x.kind, Kind.SCALAR)
     return x if x.kind is kind else retag(x, kind)
@@ -64,8 +67,8 @@ def _from_sequence(items: Sequence[Any], kind: Kind) -> Any:
     leaves = _leaves(items)
     if not any(isinstance(leaf, Array) for leaf in leaves):
         data = np.array(items)
-        narrows = kind is Kind.TENSOR and data.dtype == np.float64
-        return copy(constant(data.astype(np.float32) if narrows else data, kind))
+        narrows = kind is Kind.TENSOR and data.dtype in FOR_TENSORS
+        return copy(constant(data.astype(FOR_TENSORS[data.dtype]) if narrows else data, kind))
     dtype = result_dtype([asarray(leaf, kind) for leaf in leaves])
 
     def build(item: Any) -> Array:
@@ -103,11 +106,17 @@ def _require_range(number: Any, dtype: DType) -> None:
     require(fits, OverflowError, f"this float is out of bounds for {dtype}", implicit=False)
 
 
+def _is_pythons_complex(x: Any) -> bool:
+    return kind_of(x) is Kind.PYTHON and dtype_of(x) == COMPLEX128
+
+
 def cast(x: Any, dtype: DType) -> Any:
     """`x` with this dtype: the same array if it already has it."""
     if kind_of(x) is Kind.PYTHON and not isinstance(x, Array):
         with np.errstate(all="ignore"):
             return constant(np.array(x, dtype), Kind.PYTHON)
+    if dtype.kind not in "bc" and any(map(_is_pythons_complex, _leaves(x))):
+        raise TypeError("a real number is needed, not 'complex'")
     x = x if isinstance(x, Array) else asarray(x)
     if x.dtype == dtype:
         return x

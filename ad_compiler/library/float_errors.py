@@ -10,10 +10,10 @@ from typing import Any
 
 from ad_compiler.ir.nodes import OPTIONAL
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import BOOL, FLOAT64
+from ad_compiler.ir.types import BOOL, COMPLEX128, FLOAT64
 from ad_compiler.library import arithmetic
 from ad_compiler.library.arithmetic import as_python
-from ad_compiler.library.conversion import cast
+from ad_compiler.library.conversion import asarray, cast
 from ad_compiler.library.intervals import interval_of
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.primitives.memory import Checked
@@ -25,8 +25,8 @@ _ZERO_BASE = ZeroDivisionError, "0.0 cannot be raised to a negative power"
 _TOO_LARGE = OverflowError, "Numerical result out of range"
 _COMPLEX = (
     CompileError,
-    "a negative number to a fractional power is complex, which cannot be compiled\n"
-    "Take the power of its absolute value.",
+    "a negative number to a fractional power is complex, and a float was expected\n"
+    "Convert the base with `complex`, or take the power of its absolute value.",
 )
 
 _SIMPLER_POWERS = {2: "square", 0.5: "sqrt"}  # what simplification makes of these exponents
@@ -91,6 +91,9 @@ def finite(result: Any, *operands: Any, failure: Failure = RANGE, of: Checked | 
 
 def _dividing(operation: Callable[[Any, Any], Any], message: str) -> Callable[[Any, Any], Any]:
     def divide(a: Any, b: Any) -> Any:
+        if COMPLEX128 in (dtype_of(a), dtype_of(b)) and operation is operator.truediv:
+            forbid((ZeroDivisionError, "complex division by zero"), lambda: b == 0)
+            return a / b
         of_floats = FLOAT64 in (dtype_of(a), dtype_of(b))
         if of_floats or operation is operator.truediv:  # the others check ints by themselves
             failure = ZeroDivisionError, message if of_floats else "division by zero"
@@ -120,6 +123,16 @@ def power(
     is_small |= exponent.low >= 0 and exponent.high <= 1
     is_small |= exponent.high <= 0 and base.low >= 1
     return result if is_small else finite(result, a, b, failure=too_large, of=of)
+
+
+def complex_power(a: Any, b: Any) -> Any:
+    exponent = asarray(cast(b, COMPLEX128))
+    is_negative = as_python((arithmetic.real(exponent) < 0) | (arithmetic.imag(exponent) != 0))
+    failure = ZeroDivisionError, "0.0 to a negative or complex power"
+    forbid(failure, lambda: is_negative, lambda: a == 0)
+    result = as_python(arithmetic.power(a, b))
+    forbid((OverflowError, "complex exponentiation"), lambda: as_python(arithmetic.isinf(result)))
+    return result
 
 
 # The operators that may raise, for Python numbers of which at least one is known only at run time.

@@ -132,7 +132,7 @@ def _normalized(key: Any) -> Any:
         key = np.zeros(0, np.int64)
     if not isinstance(key, Array):
         key = asarray(key) if not isinstance(key, float | str) else asarray(0.0)
-    if key.dtype.kind == "f":
+    if key.dtype.kind in "fc":
         raise IndexError("only integers, slices, `...`, None and integer or boolean arrays index")
     return key
 

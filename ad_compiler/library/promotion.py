@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, complex_dtype
 from ad_compiler.tracer.array import Array, Kind
 from ad_compiler.tracer.staging import PYTHON_DTYPES, checked_dtype, kind_of
 
-_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
+_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def dtype_of(value: Any) -> DType:
@@ -27,8 +27,8 @@ def default_float(kind: Kind) -> DType:
 
 def _promote_tensors(a: DType, b: DType) -> DType:
     """An integer never widens a float."""
-    if (a.kind == "f") != (b.kind == "f"):
-        return a if a.kind == "f" else b
+    if (a.kind in "fc") != (b.kind in "fc"):
+        return a if a.kind in "fc" else b
     return np.promote_types(a, b)
 
 
@@ -40,14 +40,16 @@ def result_dtype(operands: Sequence[Any]) -> DType:
     promote = _promote_tensors if kind is Kind.TENSOR else np.promote_types
     dtype = functools.reduce(promote, strong)
     category = max(_CATEGORY[dtype_of(x).kind] for x in operands)
-    return (
-        dtype if category <= _CATEGORY[dtype.kind] else (INT64, default_float(kind))[category - 1]
-    )
+    if category <= _CATEGORY[dtype.kind]:
+        return dtype
+    if category == _CATEGORY["c"]:
+        return complex_dtype(dtype if dtype.kind == "f" else default_float(kind))
+    return (INT64, default_float(kind))[category - 1]
 
 
 def float_dtype(dtype: DType, kind: Kind) -> DType:
     """What a function such as `sqrt` computes in."""
-    if dtype.kind == "f":
+    if dtype.kind in "fc":
         return dtype
     return (
         np.promote_types(dtype, FLOAT16)

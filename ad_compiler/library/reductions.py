@@ -30,7 +30,7 @@ def total_dtype(x: Array, dtype: Any) -> DType:
         return checked_dtype(dtype)
     if x.dtype.kind == "u" and x.kind is not Kind.TENSOR:
         return UINT64
-    return x.dtype if x.dtype.kind == "f" else INT64
+    return x.dtype if x.dtype.kind in "fc" else INT64
 
 
 def sum(x: Any, axis: Any = None, keepdims: Any = False, dtype: Any = None) -> Any:
@@ -52,7 +52,7 @@ def count(x: Array, axis: Any = None) -> Any:
 
 def mean(x: Any, axis: Any = None, keepdims: Any = False, dtype: Any = None) -> Any:
     x = asarray(x)
-    natural = x.dtype if x.dtype.kind == "f" else default_float(x.kind)
+    natural = x.dtype if x.dtype.kind in "fc" else default_float(x.kind)
     dtype = natural if dtype is None else checked_dtype(dtype)
     return cast(sum(x, axis, keepdims, accumulator_dtype(dtype)) / count(x, axis), dtype)
 
@@ -62,7 +62,23 @@ def _extreme(numeric: Reduction, logical: Reduction, x: Any, axis: Any, keepdims
     message = f"zero-size array to reduction operation {numeric.combine.name} which has no identity"
     for k in axes_of(axis, x.ndim):
         require(x.shape[k] > 0, ValueError, message)
+    if x.dtype.kind == "c":
+        return _last_in_order(numeric, x, axis, keepdims)
     return _reduce(logical if x.dtype == BOOL else numeric, x, axis, keepdims, x.dtype)
+
+
+def _last_in_order(extreme: Reduction, z: Any, axis: Any, keepdims: Any) -> Any:
+    """By the real parts, and then by the imaginary ones. Equal elements share the derivative."""
+
+    def kept(part: Any, flags: Any) -> Any:
+        return arithmetic.where(flags, part, extreme.identity(part.dtype))
+
+    def among(part: Any, flags: Any) -> Any:
+        return flags & (part == _reduce(extreme, kept(part, flags), axis, True, part.dtype))
+
+    wins = among(arithmetic.imag(z), among(arithmetic.real(z), True)) | arithmetic.isnan(z)
+    parts = (kept(part(z), wins) for part in (arithmetic.real, arithmetic.imag))
+    return arithmetic.from_parts(*(_reduce(extreme, x, axis, keepdims, x.dtype) for x in parts))
 
 
 def max(x: Any, axis: Any = None, keepdims: Any = False) -> Any:
@@ -89,7 +105,7 @@ def _first_position(extreme: Any, x: Any, axis: Any, keepdims: Any) -> Any:
         return reshape(position, (1,) * x.ndim) if keepdims else position
     axis = axis_of(axis, x.ndim)
     hits = x == extreme(x, axis, keepdims=True)
-    if x.dtype.kind == "f":
+    if x.dtype.kind in "fc":
         hits = hits | arithmetic.isnan(x)
     positions = expand_dims(arange(x.shape[axis], x.kind), tuple(range(1, x.ndim - axis)))
     return min(arithmetic.where(hits, positions, x.shape[axis]), axis, keepdims)

@@ -15,6 +15,7 @@ from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.neural import activations
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import elementwise, special
+from ad_compiler.library.numpy.basics import real_only
 from ad_compiler.library.promotion import float_dtype
 from ad_compiler.ops.lists import SEQUENCES, RunTimeList, pass_run_time_lists
 from ad_compiler.ops.table import (
@@ -33,7 +34,7 @@ from ad_compiler.tracer.staging import kind_of
 
 def _erfinv(x: Tensor) -> Tensor:
     """In double, since its steps would magnify the roundings of float32."""
-    return cast(tensor(special._erfinv(cast(x, FLOAT64))), float_dtype(x.dtype, x.kind))
+    return cast(tensor(special._erfinv(cast(real_only(x), FLOAT64))), float_dtype(x.dtype, x.kind))
 
 
 UNARY: dict[str, Function] = {
@@ -168,7 +169,7 @@ def pow(input: Any, exponent: Any) -> Tensor:
 @operation("[.]round")
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Halves go to the even neighbour."""
-    if input.dtype.kind != "f" and decimals >= 0:
+    if input.dtype.kind not in "fc" and decimals >= 0:
         return copy(input)
     if not decimals:
         return arithmetic.rint(input)

@@ -55,7 +55,7 @@ def mean(x: Tensor, axis: Any = None, keep_dims: bool = False, *, dtype: Any = N
     if x.dtype.kind == "b":
         raise TypeError("the mean of booleans needs a dtype; cast them first")
     axis = reduced_axes(axis, x)
-    if x.dtype.kind == "f":
+    if x.dtype.kind in "fc":
         return reductions.mean(x, axis, keep_dims)
     total = reductions.sum(x, axis, keep_dims)
     count = cast(reductions.count(x, axis), total.dtype)
@@ -160,7 +160,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
 
 @operation("L2Normalize")
 def l2_normalize(x: Tensor, *, axis: Any = 0, epsilon: float = 1e-4) -> Tensor:
-    squares = sum(arithmetic.square(widen(x)), axis, keepdim=True)
+    squares = sum(arithmetic.squared_modulus(widen(x)), axis, keepdim=True)
     return cast(x / arithmetic.sqrt(arithmetic.maximum(squares, epsilon)), x.dtype)
 
 
@@ -184,7 +184,7 @@ def clip_by_global_norm(x: Any, clip_norm: Scalar = 1.0, use_norm: Any = None) -
     if not isinstance(x, SEQUENCES):
         return clip_by_global_norm([x], clip_norm)[0]
     x = list(map(tensor, x))
-    squares = (sum(arithmetic.square(widen(part))) for part in x)
+    squares = (sum(arithmetic.squared_modulus(widen(part))) for part in x)
     total = arithmetic.norm_root(functools.reduce(arithmetic.add, squares, tensor(0.0)))
     scale = named(clip_norm / arithmetic.maximum(named(total, "global_norm"), clip_norm), "scale")
     return tuple(cast(part * scale, part.dtype) for part in x)

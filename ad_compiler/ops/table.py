@@ -88,6 +88,15 @@ _SYNONYMS = (
 )
 
 
+# The topics whose formulas would mean nothing for complex numbers.
+_ONLY_REAL = """activations collectives division extremes losses normalization ordering random
+    recurrent resizing special updates windows"""
+
+
+def _is_complex(value: Any) -> bool:
+    return isinstance(value, Array) and value.dtype.kind == "c"
+
+
 def converting(definition: Function) -> Function:
     parameters = inspect.signature(definition).parameters
     conversions = {
@@ -105,6 +114,8 @@ def converting(definition: Function) -> Function:
         for other in group - parameters.keys()
     }
 
+    takes_complex = definition.__module__.rpartition(".")[2] not in _ONLY_REAL.split()
+
     @functools.wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
         values, keywords = list(args), {}
@@ -117,6 +128,8 @@ def converting(definition: Function) -> Function:
                 raise TypeError(f"{definition.__name__}() got multiple values for {name!r}")
             conversion = conversions.get(name)
             keywords[name] = conversion(value) if conversion else value
+        if not takes_complex and any(_is_complex(x) for x in (*values, *keywords.values())):
+            raise TypeError(f"`{definition.__name__}` does not take complex numbers")
         return definition(*values, **keywords)
 
     if _tensors in conversions.values():

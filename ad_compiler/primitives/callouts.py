@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ad_compiler.ir.effects import Effect
+from ad_compiler.primitives.complexes import as_pairs
 from ad_compiler.primitives.core import Role, Routine
 
 # With this template the values wait for the next call, whose own did not all fit.
@@ -62,13 +63,18 @@ def external_result(position: int) -> Any:
     return _exchange.results[position]
 
 
+def _fetched(like: Any, position: int) -> Any:
+    result = external_result(position)
+    return as_pairs(result) if result.ndim < like.ndim else result
+
+
 # One result of the latest call. The operand only gives its type.
 fetch = Routine(
     "fetch",
     role=Role.EFFECT,
     effects=Effect.ORDERED,
     infer=lambda like, position: like.as_value(),
-    evaluate=lambda like, position: external_result(position),
+    evaluate=_fetched,
     python="external_result(position)",
     native="fetch",
     extents=lambda like, position: (position,),

@@ -11,7 +11,7 @@ from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Const, Op, Operand, Var, as_operand, type_of
 from ad_compiler.ir.sizes import Shape, Size
-from ad_compiler.ir.types import BOOL, DType, Type, accumulator_dtype
+from ad_compiler.ir.types import BOOL, DType, Type, accumulator_dtype, real_dtype
 
 PRIMITIVES: dict[str, Primitive] = {}
 LETTERS = "abcdefgh"  # what the text of a routine calls its operands
@@ -57,7 +57,7 @@ class Primitive(Op):
         builder.add(self, operands, attrs, results)
         return results[0] if results else None
 
-    def __call__(self, *arguments: Term | float, **attrs: Any) -> Term:
+    def __call__(self, *arguments: Term | complex, **attrs: Any) -> Term:
         """Emit from a rule. A number takes the dtype of the last term."""
         terms = [argument for argument in arguments if isinstance(argument, Term)]
         builder, dtype = terms[-1].builder, terms[-1].dtype
@@ -140,6 +140,10 @@ class Term:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
@@ -152,7 +156,7 @@ class Term:
     def __neg__(self) -> Term:
         return PRIMITIVES["negative"](self)
 
-    def constant(self, value: float | Size) -> Term:
+    def constant(self, value: complex | Size) -> Term:
         """A scalar of this term's dtype."""
         if isinstance(value, Size):
             return Term(self.builder, as_operand(value)).astype(self.dtype)
@@ -165,6 +169,8 @@ class Term:
         return self
 
     def astype(self, dtype: DType) -> Term:
+        if self.is_complex and dtype == real_dtype(self.dtype):
+            return PRIMITIVES["real"](self)
         return self if dtype == self.dtype else PRIMITIVES["cast"](self, dtype=dtype)
 
     def reshape(self, shape: Shape) -> Term:

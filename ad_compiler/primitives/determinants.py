@@ -10,11 +10,13 @@ from ad_compiler.ir.nodes import IF, Block, Var, type_of
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import BOOL, INT64
 from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives.complexes import holomorphic
 from ad_compiler.primitives.core import Routine, Term
 from ad_compiler.primitives.elementwise import absolute, stop_gradient, where
 from ad_compiler.primitives.markers import marker
 from ad_compiler.primitives.matrices import (
     diagonal_as_row,
+    inv,
     matrix_routine,
     offsets,
     per_matrix,
@@ -33,7 +35,7 @@ MOST_CANCELLED = 64
 Grid = list[list[Term]]
 
 
-def _elements(a: Term) -> Grid:
+def elements(a: Term) -> Grid:
     batch, n = whole(a.shape[:-2]), a.shape[-1]
     assert isinstance(n, int)
     return [[index(a, items=(*batch, At(i), At(j))) for j in range(n)] for i in range(n)]
@@ -112,7 +114,7 @@ def is_unrolled(a: Term) -> bool:
 
 def unrolled_determinant(a: Term) -> Term:
     """In element-wise arithmetic, which fuses and runs on every device."""
-    if len(rows := _elements(a)) == 1:
+    if len(rows := elements(a)) == 1:
         return rows[0][0]
     if a.rank > 2:
         return _carefully(rows)
@@ -135,7 +137,7 @@ def _small_cofactors(a: Term) -> Term:
             value = det(_matrix(minor)) if len(minor) > 2 else minor[0][0]
         return -value if (i + j) % 2 else value
 
-    if len(rows := _elements(a)) == 1:
+    if len(rows := elements(a)) == 1:
         return a.constant(1).broadcast_to(a.shape)
     return _matrix([[cofactor(i, j) for j in range(len(rows))] for i in range(len(rows))])
 
@@ -180,6 +182,8 @@ def cofactors(a: Term) -> Term:
     """The gradient of the determinant."""
     if isinstance(n := a.shape[-1], int) and 1 <= n <= LARGEST_UNROLLED + 1:
         return _small_cofactors(a)
+    if a.is_complex:  # which raises if the matrix is singular
+        return expand(det(a), (a.rank - 2, a.rank - 1)) * T(inv(a))
     left, row, right = _factors(a, balanced=False)
     return _cofactors((T(left) * _product_without(row, pairs=False)) @ right, a)
 
@@ -225,3 +229,4 @@ det: Routine = matrix_routine(
     jvp=lambda tangents, y, a: (tangents[0] * cofactors(a)).sum((a.rank - 2, a.rank - 1)),
     noun="determinant",
 )
+holomorphic(det)

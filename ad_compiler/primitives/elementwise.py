@@ -16,7 +16,7 @@ import numpy as np
 
 from ad_compiler.ir.nodes import OPTIONAL, Const, Operand
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType, Type
+from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType, Type, converted
 from ad_compiler.primitives import helpers
 from ad_compiler.primitives.core import PRIMITIVES, MaskedTerm, Primitive, Term
 
@@ -166,6 +166,8 @@ def _extremum(beats: Callable[[Term, Term], Term]) -> tuple[Partial, Partial]:
 
 
 def _power_by_base(d: Term, y: Term, a: Term, b: Term) -> Term:
+    if a.is_complex:
+        return d * times(b, a ** (b - 1))
     if a.dtype.kind != "f":
         return d * times(b, a ** maximum(b - 1, 0))
     is_cheap = isinstance(b.operand, Const) and (2 * b.operand.value).is_integer()
@@ -173,7 +175,7 @@ def _power_by_base(d: Term, y: Term, a: Term, b: Term) -> Term:
 
 
 def _power_by_exponent(d: Term, y: Term, a: Term, b: Term) -> Term:
-    return d * times(y, log(a)) if a.dtype.kind == "f" else d * 0
+    return d * times(y, log(a)) if a.dtype.kind in "fc" else d * 0
 
 
 def _nonzero(x: Term) -> Term:
@@ -323,8 +325,13 @@ log1p = _unary("log1p", "log1p", lambda d, y, a: d / (1 + a))
 sin = _unary("sin", "sin", lambda d, y, a: d * cos(a))
 cos: Elementwise = _unary("cos", "cos", lambda d, y, a: -d * sin(a))
 tan = _unary("tan", "tan", lambda d, y, a: d * (1 + square(y)), cost=30)
-arcsin = _unary("arcsin", "asin", lambda d, y, a: d / sqrt((1 - a) * (1 + a)), cost=30)
-arccos = _unary("arccos", "acos", lambda d, y, a: -d / sqrt((1 - a) * (1 + a)), cost=30)
+# On a branch cut, only the result tells which root the slope has.
+arcsin = _unary(
+    "arcsin", "asin", lambda d, y, a: d / (cos(y) if a.is_complex else sqrt((1 - a) * (1 + a))), 30
+)
+arccos = _unary(
+    "arccos", "acos", lambda d, y, a: -d / (sin(y) if a.is_complex else sqrt((1 - a) * (1 + a))), 30
+)
 arctan = _unary("arctan", "atan", lambda d, y, a: d / (1 + square(a)), cost=30)
 sinh = _unary("sinh", "sinh", lambda d, y, a: d * cosh(a), cost=30)
 cosh: Elementwise = _unary("cosh", "cosh", lambda d, y, a: d * sinh(a), cost=30)
@@ -338,8 +345,15 @@ tanh_slope: Elementwise = define(
     cost=15,
     noun="slope",
 )
-arcsinh = _unary("arcsinh", "asinh", lambda d, y, a: d / hypot(a, 1), cost=30)
-arccosh = _unary("arccosh", "acosh", lambda d, y, a: d / (sqrt(a - 1) * sqrt(a + 1)), cost=30)
+arcsinh = _unary(
+    "arcsinh", "asinh", lambda d, y, a: d / (cosh(y) if a.is_complex else hypot(a, 1)), 30
+)
+arccosh = _unary(
+    "arccosh",
+    "acosh",
+    lambda d, y, a: d / (sinh(y) if a.is_complex else sqrt(a - 1) * sqrt(a + 1)),
+    30,
+)
 arctanh = _unary("arctanh", "atanh", lambda d, y, a: d / ((1 - a) * (1 + a)), cost=30)
 arctan2 = define(
     "arctan2",
@@ -444,7 +458,7 @@ def _infer_cast(x: Type, *, dtype: DType) -> Type:
 
 def _cast_back(d: Term, dtype: DType) -> Term:
     share = d.astype(dtype)
-    if dtype.kind in "iu" and d.dtype.kind == "f":
+    if dtype.kind in "iu" and d.dtype.kind in "fc":
         require_exact(share.astype(d.dtype).equals(d))
     return share
 
@@ -452,7 +466,7 @@ def _cast_back(d: Term, dtype: DType) -> Term:
 cast = Primitive(
     "cast",
     infer=_infer_cast,
-    evaluate=lambda x, dtype: np.asarray(x).astype(dtype),
+    evaluate=converted,
     vjp=lambda _, d, y, x, dtype: _cast_back(d, x.dtype),
     linear=True,
     noun="converted",

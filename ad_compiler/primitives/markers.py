@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ad_compiler.primitives import memory, reductions
+from ad_compiler.primitives.complexes import with_complex_rules
 from ad_compiler.primitives.core import Primitive, Term
 from ad_compiler.primitives.elementwise import stop_gradient
 from ad_compiler.primitives.routines import Tangents, plus
@@ -74,3 +75,8 @@ def _tripwire_jvp(tangents: Tangents, y: Term, is_safe: Term, _: Term, *, failur
 
 # tripwire(x, is_safe, source) is `x`. Its derivative by `source` raises `failure` unless `is_safe`.
 tripwire = marker("tripwire", _tripwire_vjp, _tripwire_jvp)
+
+# The identity on complex numbers that NumPy would give as real ones if they all were.
+perhaps_real = marker("perhaps_real", lambda *_: None, lambda *_: None)
+
+with_complex_rules(linked, tripwire, perhaps_real)

@@ -1,4 +1,4 @@
-"""Solving and factorising stacks of float64 matrices with equal batch axes.
+"""Solving and factorising stacks of float64 or complex128 matrices with equal batch axes.
 
 A primitive has one result, so a factorisation stacks its factors as the rows of one matrix.
 """
@@ -14,8 +14,10 @@ from numpy.linalg import LinAlgError
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import Type
+from ad_compiler.primitives.complexes import hermitian as H
+from ad_compiler.primitives.complexes import holomorphic, magnitude, real_part, with_complex_rules
 from ad_compiler.primitives.core import Routine, Term
-from ad_compiler.primitives.elementwise import absolute, logical_not, not_equal, where
+from ad_compiler.primitives.elementwise import logical_not, not_equal, where
 from ad_compiler.primitives.markers import marker, require
 from ad_compiler.primitives.reductions import expand
 from ad_compiler.primitives.reductions import swap_last as T
@@ -135,6 +137,15 @@ logabsdet = matrix_routine(
     jvp=_log_determinant_jvp,
     noun="logdet",
 )
+# Of a complex matrix.
+logdet = matrix_routine(
+    "logdet",
+    "(np.log(np.linalg.slogdet(a)[0]) + np.linalg.slogdet(a)[1])",
+    infer=per_matrix,
+    vjp=_log_determinant_vjp,
+    jvp=_log_determinant_jvp,
+    noun="logdet",
+)
 detsign = matrix_routine("detsign", "np.linalg.slogdet(a)[0]", infer=per_matrix, noun="sign")
 
 
@@ -165,13 +176,14 @@ lu_determinant = matrix_routine(
 
 
 def _from_lower(x: Term) -> Term:
-    """The symmetric matrix that a routine which reads only the lower triangle takes `x` for."""
-    return where(offsets(x) < 0, T(x), x)
+    """The Hermitian matrix that a routine which reads only the lower triangle takes `x` for."""
+    mirrored = where(offsets(x) < 0, H(x), x)
+    return where(offsets(x).equals(0), real_part(x), mirrored) if x.is_complex else mirrored
 
 
 def _onto_lower(d: Term) -> Term:
     """The transpose of `_from_lower`."""
-    return where(offsets(d) > 0, d + T(d), where(offsets(d) < 0, 0, d))
+    return where(offsets(d) > 0, d + H(d), where(offsets(d) < 0, 0, real_part(d)))
 
 
 def _lower_half(x: Term) -> Term:
@@ -179,15 +191,15 @@ def _lower_half(x: Term) -> Term:
 
 
 def _between_inverses(factor: Term, x: Term, lower: bool) -> Term:
-    """`inv(factor) @ x @ inv(factor).T`."""
+    """`inv(factor) @ x @ inv(factor).conj().T`."""
     left = solve_triangular(factor, x, lower=lower)
-    return T(solve_triangular(factor, T(left), lower=lower))
+    return H(solve_triangular(factor, H(left), lower=lower))
 
 
 cholesky = matrix_routine(
     "cholesky",
     "np.linalg.cholesky(a)",
-    vjp=lambda _, d, y, a: _onto_lower(_between_inverses(T(y), _lower_half(T(y) @ d), False)),
+    vjp=lambda _, d, y, a: _onto_lower(_between_inverses(H(y), _lower_half(H(y) @ d), False)),
     jvp=lambda tangents, y, a: (
         y @ _lower_half(_between_inverses(y, _from_lower(tangents[0]), True))
     ),
@@ -211,24 +223,24 @@ def diagonal_as_row(x: Term) -> Term:
 
 def _is_dependent(r: Term) -> Term:
     """The columns that the earlier ones span. Dividing by their remainders spoils later columns."""
-    size = absolute(r).sum((r.rank - 2,), keepdims=True)
+    size = magnitude(r).sum((r.rank - 2,), keepdims=True)
     is_early = arange(r, r.shape[-1]) < arange(r, r.shape[-1]).constant(r.shape[-1] - 1)
-    return (absolute(diagonal_as_row(r)) < 1e-14 * size) & is_early
+    return (magnitude(diagonal_as_row(r)) < 1e-14 * size) & is_early
 
 
 def _qr_vjp(_: int, d: Term, y: Term, a: Term) -> Term:
     (q, r), (d_q, d_r) = (rows_of(x, *a.shape[-2:]) for x in (y, d))
-    mixed = d_q + q @ _from_lower(r @ T(d_r) - T(d_q) @ q)
-    is_used = absolute(mixed).sum((a.rank - 2,), keepdims=True) > 0
+    mixed = d_q + q @ _from_lower(r @ H(d_r) - H(d_q) @ q)
+    is_used = magnitude(mixed).sum((a.rank - 2,), keepdims=True) > 0
     require(logical_not(_is_dependent(r) & is_used), _DEPENDENT)
-    return T(solve_triangular(r, T(mixed), lower=False))
+    return H(solve_triangular(r, H(mixed), lower=False))
 
 
 def _qr_jvp(tangents: Sequence[Term], y: Term, a: Term) -> Term:
     q, r = rows_of(y, *a.shape[-2:])
     require(logical_not(_is_dependent(r)), _DEPENDENT)
     moved = T(solve_triangular(T(r), T(tangents[0]), lower=True))
-    upper = T(_onto_lower(T(q) @ moved))
+    upper = H(_onto_lower(H(q) @ moved))
     return packed(moved - q @ upper, upper @ r)
 
 
@@ -275,3 +287,6 @@ def _completion_jvp(tangents: Sequence[Term], y: Term, q: Term) -> Term:
 
 # completion(rest, q): the columns that `complete_q` has after those of `q`.
 completion = marker("completion", _completion_vjp, _completion_jvp)
+
+holomorphic(solve, solve_transposed, solve_triangular, inv, logdet)
+with_complex_rules(detsign, cholesky, tried_cholesky, qr, complete_q)

@@ -149,14 +149,19 @@ check = Primitive(
     role=Role.EFFECT,
     effects=Effect.MAY_FAIL,
 )
-# display(*values) prints `template.format(*values)`.
+# display(*values) prints `template.format(*values)`. `pairs` is as for `complexes.as_complex`.
 display = Primitive(
-    "display", infer=lambda *_, template: None, role=Role.EFFECT, effects=Effect.ORDERED
+    "display", infer=lambda *_, template, pairs=(): None, role=Role.EFFECT, effects=Effect.ORDERED
 )
-# Native code hands over so many words at a time: one for a number, and 1 + rank for an array.
+# Native code hands over so many words at a time.
 MOST_WORDS = 60
 # With this template it prints nothing, and hands the values to the launcher.
 REPORT = "{!report}"
+
+
+def words_of(value: Type) -> int:
+    """A number, or an address and the extents. A complex value is an array of pairs."""
+    return 1 + value.rank + value.is_complex
 
 
 def is_report(node: Node) -> bool:

@@ -97,8 +97,8 @@ def _tie_weights(y: Term, x: Term, axes: Axes) -> Term:
 
 def _product_weights(y: Term, x: Term, axes: Axes) -> Term:
     """The product of the other elements. Dividing by the element would fail near a zero."""
-    others = _other_factors(x if x.dtype.kind == "f" else x.astype(INT64), axes).astype(x.dtype)
-    if x.dtype.kind != "f":
+    others = _other_factors(x if x.dtype.kind in "fc" else x.astype(INT64), axes).astype(x.dtype)
+    if x.dtype.kind not in "fc":
         return others
     # The product of what follows an element may leave the range although the whole does not.
     is_lost = _is_ordinary(y) & ew.logical_not(_is_ordinary(others))
@@ -157,7 +157,7 @@ def swap_last(x: Term) -> Term:
 
 
 def masked_product(a: Term, b: Term, masked: int | None) -> Term:
-    return a @ b if masked is None or a.dtype.kind != "f" else matmul(a, b, masked=masked)
+    return a @ b if masked is None or a.dtype.kind not in "fc" else matmul(a, b, masked=masked)
 
 
 def _matmul_vjp(

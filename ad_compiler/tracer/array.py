@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Kind(enum.IntEnum):
     """The Python type that a value would have had. The largest kind among operands wins."""
 
-    PYTHON = 0  # int, float or bool
+    PYTHON = 0  # int, float, complex or bool
     SCALAR = 1  # a NumPy scalar
     NDARRAY = 2
     TENSOR = 3

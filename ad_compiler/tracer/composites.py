@@ -79,7 +79,7 @@ def _key(value: Any) -> Any:
         return type(value), *map(_key, value)
     if isinstance(value, Array):
         raise _Unsuitable
-    return type(value), float(value).hex() if isinstance(value, float) else value
+    return type(value), repr(complex(value)) if isinstance(value, float | complex) else value
 
 
 def _is_array(value: Any) -> bool:
@@ -87,7 +87,7 @@ def _is_array(value: Any) -> bool:
     is_plain = isinstance(value, Concrete) or hasattr(value, "original") or type(value) is Staged
     if not is_plain or not isinstance(getattr(value, "operand", None), Var | None):
         return False
-    return bool(value.ndim) or value.dtype.kind == "f"
+    return bool(value.ndim) or value.dtype.kind in "fc"
 
 
 def _axis_names(argument: str, rank: int, is_later: int) -> list[str]:

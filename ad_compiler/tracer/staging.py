@@ -16,14 +16,16 @@ from ad_compiler.ir.facts import Facts
 from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, as_operand, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import BOOL, DTYPES, FLOAT64, INT64, DType
+from ad_compiler.ir.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType
+from ad_compiler.primitives import complexes, memory
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Primitive, Role
 from ad_compiler.tracer import unsigned
 from ad_compiler.tracer.array import Array, Concrete, Kind
 
-PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+
+_POINTWISE = (ew.cast, complexes.real, complexes.imag, complexes.complex_of, complexes.modulus)
 
 # comparison -> (relation to zero, sign of a - b, offset, whether the answer is negated)
 COMPARISONS = {
@@ -55,6 +57,7 @@ class Stage:
         # What casts to a dtype are known to give.
         self.conversions: dict[tuple[Operand, DType], Operand] = {}
         self.numbers: set[Operand] = set()  # results that no write can change
+        self.reads_complex_dtype = False  # whether the program has asked, and got that answer
 
     def capture(self, tensor: Concrete) -> Staged:
         """Stage a Tensor that library code holds."""
@@ -179,7 +182,7 @@ class Staged(Array):
     def __float__(self) -> float:
         if isinstance(self.operand, Const):
             return float(self.operand.value)
-        return self._needed_early() if self.dtype.kind == "f" else float(self.__index__())
+        return self._needed_early() if self.dtype.kind in "fc" else float(self.__index__())
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         self._needed_early()
@@ -228,7 +231,7 @@ def checked_dtype(dtype: Any) -> DType:
     if native not in DTYPES:
         raise CompileError(
             f"the dtype {native} is not supported",
-            "Use float16, float32, float64, bool or an integer type.",
+            "Use float16, float32, float64, complex64, complex128, bool or an integer type.",
         )
     return np.dtype(native.str)
 
@@ -249,7 +252,7 @@ def kind_of(value: Any) -> Kind:
         return value.kind
     if isinstance(value, np.generic):
         return Kind.SCALAR
-    return Kind.PYTHON if isinstance(value, int | float) else Kind.NDARRAY
+    return Kind.PYTHON if isinstance(value, int | float | complex) else Kind.NDARRAY
 
 
 def operand_of(array: Array) -> Operand:
@@ -261,6 +264,8 @@ def operand_of(array: Array) -> Operand:
 
 def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attrs: Any) -> Any:
     """Run or stage one primitive. The result has `kind`, or else the largest of the operands'."""
+    if primitive not in complexes.CONJUGATES and any(x.dtype.kind == "c" for x in arrays):
+        raise TypeError(f"`{primitive.name}` does not take complex numbers")
     stage = active()
     if stage is None:
         assert primitive.evaluate is not None
@@ -287,7 +292,7 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
 
 
 def fold(primitive: Primitive, operands: Sequence[Operand], attrs: dict[str, Any]) -> Const | None:
-    foldable = isinstance(primitive, ew.Elementwise) or primitive is ew.cast
+    foldable = isinstance(primitive, ew.Elementwise) or primitive in _POINTWISE
     return ew.fold_constants(primitive, operands, attrs) if foldable else None
 
 

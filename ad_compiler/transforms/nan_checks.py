@@ -41,14 +41,14 @@ class _Checker(Rewriter):
     def visit(self, node: Node) -> None:
         copy = self.copy(node)
         computes = role_of(node.op) is Role.PURE and any(isinstance(x, Var) for x in node.operands)
-        if not computes or node.result.type.dtype.kind != "f":
+        if not computes or node.result.type.dtype.kind not in "fc":
             return
         result = Term(self.builder, copy.result)
         self._forbid(ew.isnan(result), node, "NaN")
         is_new = ew.isinf(result)
         # An inf that the user supplied, as in a mask, is not a fault.
         for operand in copy.operands:
-            if type_of(operand).dtype.kind == "f":
+            if type_of(operand).dtype.kind in "fc":
                 is_inf = ew.isinf(Term(self.builder, operand))
                 is_aligned = isinstance(node.op, ew.Elementwise)
                 is_new &= ew.logical_not(is_inf) if is_aligned else _none(is_inf)

@@ -17,7 +17,7 @@ from ad_compiler.transforms.calls.policy import Calls, choose_calls
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.cleanup.inline import Inliner, is_whole_call
 from ad_compiler.transforms.cleanup.names import name_values, unname_views
-from ad_compiler.transforms.cleanup.simplify import simplify
+from ad_compiler.transforms.cleanup.simplify import reads_signs, simplify
 from ad_compiler.transforms.memory.lists import lists_to_arrays, tapes_to_arrays
 from ad_compiler.transforms.memory.references import resolve_references
 from ad_compiler.transforms.optimise.accumulators import accumulate_sums
@@ -35,6 +35,7 @@ from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
 from ad_compiler.transforms.optimise.vectorise import vectorise_maps
 from ad_compiler.transforms.sparsity.graphs import record_graph
+from ad_compiler.transforms.pairs.splitting import has_complex, split_complex
 from ad_compiler.transforms.tuning import CPU, GPU
 
 __all__ = ["Calls", "differentiated", "optimised"]
@@ -50,6 +51,8 @@ def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
 
 def differentiated(body: Block, calls: Calls) -> Block:
     """From the frontend's IR to calls of forward functions and adjoints."""
+    if calls is Calls.REPEATED and has_complex(body) and any(map(reads_signs, body.walk())):
+        calls = Calls.NONE  # a function does not know that its caller reads the sign of a zero
     choose = functools.partial(choose_calls, wanted=calls)
     derive = functools.partial(expand, is_for_reader=calls is Calls.ALL)
     body = body if calls is Calls.ALL else unname_views(body)
@@ -62,8 +65,9 @@ def differentiated(body: Block, calls: Calls) -> Block:
 def optimised(body: Block, on_gpu: bool = False) -> Block:
     """From `differentiated` to what native code is made from: a derivative has no call left."""
     if not switches.optimizes():
-        return _run(body, _inlined, factorise, remove_dead_code)
-    body = _run(body, use_reciprocals, _inlined, factorise, fold_tables, simplify)
+        return _run(body, _inlined, split_complex, _callees, factorise, remove_dead_code)
+    body = _run(body, use_reciprocals, _inlined, split_complex, _callees, factorise)
+    body = _run(body, fold_tables, simplify)
     if any(node.op is LOOP for node in body.walk()):
         body = _run(body, accumulate_sums, simplify, free_ends, simplify)
         while fuse_loops(body):
@@ -88,8 +92,11 @@ def _privatised(body: Block) -> Block:
 
 
 def _inlined(body: Block) -> Block:
+    return Inliner(lambda x: x.op in (CUSTOM, CHECKPOINT) or is_whole_call(x)).region(body)
+
+
+def _callees(body: Block) -> Block:
     """The calls that stay get optimised functions."""
-    body = Inliner(lambda x: x.op in (CUSTOM, CHECKPOINT) or is_whole_call(x)).region(body)
     for node in (node for node in body.walk() if node.op is CALL):
         function = node.attrs["function"]
         if "optimised" not in function.derived:

@@ -41,8 +41,8 @@ def test_absent_functions_and_operators_refuse_at_the_call(mindspore, mode):
 
 
 def test_an_absent_dtype_or_constant_is_no_value(mindspore):
-    with pytest.raises(TypeError, match=r"does not provide mindspore\.complex64"):
-        ad.Tensor(1.0, mindspore.complex64)
+    with pytest.raises(TypeError, match=r"does not provide mindspore\.qint4x2"):
+        ad.Tensor(1.0, mindspore.qint4x2)
     with pytest.raises(NotImplementedError, match=r"mindspore\.SUCCESS"):
         bool(mindspore.SUCCESS)
 

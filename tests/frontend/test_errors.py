@@ -34,9 +34,9 @@ def defines_a_class(x):
         pass
 
 
-@refused("`numpy.fft.fft2` cannot be compiled")
+@refused("`numpy.packbits` cannot be compiled")
 def unknown_call(x):
-    return np.fft.fft2(x[None])  # here
+    return np.packbits(x > 0)  # here
 
 
 @refused("getpid` cannot be compiled")
@@ -46,7 +46,7 @@ def asks_the_system(x):
 
 @refused("complex")
 def complex_numbers(x):
-    return x * 1j  # here
+    return np.searchsorted(x * 1j, 1)  # here
 
 
 @refused("source of `<lambda>` cannot be found")

@@ -148,7 +148,7 @@ def by_source(x):
 
 
 def rare_branch(x):
-    return np.sum(x**2) if x[0] < 100 else abs(np.fft.fft(x)[1])
+    return np.sum(x**2) if x[0] < 100 else np.packbits(x > 0)[0] * x[0]
 
 
 PROGRAMS = [by_signature, by_text, by_dispatch, by_containers, by_overrides, by_layout, by_flags]
@@ -160,7 +160,7 @@ def test_program(function):
 
 
 def test_a_refusal_in_a_branch_waits_until_that_is_taken():
-    with pytest.raises(ad.CompileError, match="fft"):
+    with pytest.raises(ad.CompileError, match="packbits"):
         ad.compile(rare_branch, backend="python")(POINTS[0] + 100)
 
 

@@ -32,7 +32,7 @@ def assert_same(got, want):
         assert type(actual) is type(expected), f"result {path}"
         if expected is not None:
             dtype = np.asarray(expected).dtype
-            error = {"e": 2e-3, "f": 2e-6, "d": 1e-11}.get(dtype.char, 0)
+            error = {"e": 2e-3, "f": 2e-6, "d": 1e-11, "F": 2e-6, "D": 1e-11}.get(dtype.char, 0)
             np.testing.assert_allclose(
                 actual, expected, error, error / 10, err_msg=f"result {path}", strict=True
             )

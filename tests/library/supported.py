@@ -26,7 +26,7 @@ its source, if it has any.
 
 | Topic | What works |
 |---|---|
-| Dtypes | `bool`, `int8` to `int64`, `uint8` to `uint64`, `float16`, `float32`, `float64`. Complex numbers are refused, and so is comparing, dividing or converting a `uint64` of 2**63 or more. |
+| Dtypes | `bool`, `int8` to `int64`, `uint8` to `uint64`, `float16`, `float32`, `float64`, [`complex64`, `complex128`](complex.md). Comparing, dividing or converting a `uint64` of 2**63 or more is refused. |
 | Layouts | Strided, transposed, Fortran-ordered, read-only, other byte order, 0-d, empty, NumPy scalars. |
 | Operators | All of them, also in place. `shape`, `ndim`, `size` and `dtype`. |
 | Indexing | Integers, slices, `None`, `...`, integer arrays and boolean masks, to read and to write. |

@@ -63,8 +63,8 @@ REFUSALS = {
     "casting": lambda m, i: np.add(m, 1, casting="no"),
     "positional arguments": lambda m, i: np.unique(m, False, False, False, 0),
     "raw": lambda m, i: np.linalg.qr(m, "raw"),
-    "complex": lambda m, i: m * 1j,
-    "complex128": lambda m, i: np.zeros(3, complex),
+    "complex": lambda m, i: np.searchsorted(m[0] * 1j, 1),
+    "datetime64": lambda m, i: m.astype("datetime64[s]"),
     "floats to int64": lambda m, i: np.add.at(i, 0, m[0, 0]),
     "strides": lambda m, i: m.strides,
 }
@@ -91,9 +91,11 @@ def test_a_refusal_names_its_cause(cause):
 
 
 def test_a_refusal_from_numpys_source_names_the_function_and_the_cause():
-    with pytest.raises(ad.CompileError, match=r"^`numpy\.fft\.fft` cannot be compiled") as refusal:
-        ad.compile(lambda m, i: np.fft.fft(m))(*arguments())
-    assert "complex128" in refusal.value.cause
+    with pytest.raises(
+        ad.CompileError, match=r"^`numpy\.histogramdd` cannot be compiled"
+    ) as refusal:
+        ad.compile(lambda m, i: np.histogramdd(m))(*arguments())
+    assert "XXX" in refusal.value.cause
 
 
 def test_a_refusal_names_the_function_behind_a_decorator():
@@ -108,6 +110,6 @@ def test_an_option_that_no_rule_has_is_compiled_from_numpys_source():
     )
 
 
-def test_a_complex_argument_is_refused():
-    with pytest.raises(ad.CompileError, match="complex"):
-        ad.compile(lambda x: x + 1)(np.ones(2, complex))
+def test_an_argument_of_records_is_refused():
+    with pytest.raises(ad.CompileError, match="dtype"):
+        ad.compile(lambda x: x["a"] + 1)(np.ones(2, [("a", float)]))

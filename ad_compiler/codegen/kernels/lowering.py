@@ -363,6 +363,7 @@ class Lowerer(Emitter):
     def _display(self, node: Node) -> None:
         types = tuple(map(type_of, node.operands))
         message = Message(None, node.attrs["template"], types, node.origin)
+        message = message._replace(pairs=node.attrs.get("pairs", ()))
         self.add(steps.Display(self._shown(node.operands), message))
 
 

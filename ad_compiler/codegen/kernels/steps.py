@@ -45,6 +45,7 @@ class Message(NamedTuple):
     types: Sequence[Type]
     origin: Origin | None
     call_sites: tuple[Origin | None, ...] = ()
+    pairs: Sequence[bool] = ()  # which values stand for complex ones
 
     def full_origin(self) -> Origin | None:
         origin = self.origin

@@ -29,6 +29,7 @@ from ad_compiler.ir.nodes import (
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import SEQUENCE
 from ad_compiler.primitives import helpers, memory
+from ad_compiler.primitives.complexes import as_pairs
 
 # The back end that runs a module gives it these.
 _SUPPLIED = ("call_external", "external_result", "hand_over", "report_state")
@@ -291,6 +292,8 @@ def _without_annotations(function: Any) -> str:
 
 
 def _array_text(array: Any) -> str:
+    if array.dtype.kind == "c":  # Python reads no literal of an infinite part, or of a -0.0
+        return f"{_array_text(as_pairs(array))}.view(np.{array.dtype.name})[..., 0]"
     items = (
         ", ".join(map(repr, array.ravel().tolist()))
         .replace("nan", "np.nan")

@@ -6,8 +6,8 @@ from typing import Any
 
 from ad_compiler.ir.nodes import CALL, Function, Node, Var
 from ad_compiler.ir.sizes import Size
+from ad_compiler.primitives import complexes, memory, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of
 
 # Their NumPy spelling may share the memory of the operand.
@@ -17,6 +17,8 @@ SHARING = (
     views.reshape,
     views.broadcast,
     views.unfold,
+    complexes.real,
+    complexes.imag,
     ew.stop_gradient,
     ew.alias,
 )

@@ -14,9 +14,9 @@ from ad_compiler.codegen.readable.syntax import Tree, expression, one_or_tuple, 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import OPTIONAL, Const, Node, Operand, Var, type_of
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.ir.types import FLOAT64, INT64, real_dtype
+from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import LETTERS, Routine
 from ad_compiler.primitives.views import At, Span
 
@@ -100,7 +100,9 @@ class Speller:
         values = node.operands[1:] if op is ew.where else node.operands[:2]
         has_dtype = any(isinstance(x, Var) for x in values)
         stays_weak = has_dtype and op not in _PASSING and not (op is ew.where and is_scalar)
-        operands = map(self.weak if stays_weak else self.operand, node.operands)
+        operands: Iterable[Tree] = map(self.weak if stays_weak else self.operand, node.operands)
+        if node.result.type.is_complex and op in (ew.add, ew.subtract, ew.multiply, ew.divide):
+            operands = _with_one_left_real(node, list(operands))
         template = op.scalar if is_scalar and op.scalar else op.python
         if op in (ew.times, ew.over) and len(node.operands) == 3:  # see `masks.py`
             template = f"{op.name}(a, b, used=c)"
@@ -119,6 +121,8 @@ class Speller:
         template = "x.astype(dtype)" if node.result.type.shape else "dtype(x)"
         if not node.result.type.shape and node.attrs["dtype"].kind in "iu":
             template = "np.array(x).astype(dtype)[()]"  # wraps, where the scalar type would raise
+        if type_of(node.operands[0]).is_complex and node.attrs["dtype"].kind not in "bc":
+            x = expression("x.real", x=x)
         return expression(template, x=x, dtype=node.attrs["dtype"])
 
     def _matmul(self, node: Node, a: Tree, b: Tree) -> Tree:
@@ -150,7 +154,7 @@ class Speller:
 
     def filled(self, value: Const, shape: Shape) -> Tree:
         dtype, size = value.type.dtype, self.shape(shape)
-        if repr(value.value) in ("0", "0.0", "False") or value.value == 1:
+        if repr(value.value) in ("0", "0.0", "0j", "False") or value.value == 1:
             maker = "np.ones(shape)" if value.value else "np.zeros(shape)"
             return syntax.with_dtype(expression(maker, shape=size), dtype)
         call = expression("np.full(shape, value)", shape=size, value=syntax.number(value))
@@ -213,6 +217,19 @@ class Speller:
         if step == 1:  # NumPy clamps a constant bound by itself
             start, stop = (_unclamped(x, extent) for x in (start, stop))
         return gast.Slice(bound(start, 0), bound(stop, extent), stride)
+
+
+def _with_one_left_real(node: Node, trees: list[Tree]) -> list[Tree]:
+    """NumPy makes a real operand complex by itself, if the other one is."""
+    for k, (own, other) in enumerate((node.operands, node.operands[::-1])):
+        cast = getattr(own, "node", None)
+        if cast is None or cast.op is not ew.cast or not isinstance(call := trees[k], gast.Call):
+            continue
+        is_exact = type_of(cast.operands[0]).dtype == real_dtype(node.result.type.dtype)
+        if is_exact and (isinstance(other, Var) or other.value.imag):  # type: ignore[union-attr]
+            trees[k] = call.func.value if call.func.attr == "astype" else call.args[0]
+            break
+    return trees
 
 
 def _is_negated(tree: Tree) -> bool:
@@ -289,7 +306,7 @@ def _reduction(node: Node, x: Tree) -> Tree:
     options |= {"keepdims": tree_of(True)} if node.attrs["keepdims"] else {}
     if (
         node.op in (reductions.sum, reductions.prod)
-        and source.dtype.kind != "f"
+        and source.dtype.kind not in "fc"
         and source.dtype != INT64
     ):
         options["dtype"] = tree_of(source.dtype)
@@ -308,6 +325,11 @@ def _reduction(node: Node, x: Tree) -> Tree:
 
 
 _TEMPLATES = {
+    complexes.real: "a.real",
+    complexes.imag: "a.imag",
+    complexes.complex_of: "from_parts(a, b)",
+    complexes.modulus: "np.abs(a)",
+    complexes.squared_modulus: "np.abs(a) ** 2",
     views.unbroadcast: "unbroadcast(a, shape)",
     views.unfold: "unfold(a, windows)",
     views.pad: "np.pad(a, widths)",

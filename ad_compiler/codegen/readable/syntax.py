@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import copy
 import functools
 import math
@@ -62,11 +63,24 @@ def tree_of(value: Any) -> Tree:
         return gast.List(list(map(tree_of, value)), gast.Load())
     if isinstance(value, np.dtype):
         return expression(f"np.{value.name}")
+    if isinstance(value, complex):
+        return _complex_literal(value)
     if isinstance(value, float) and not math.isfinite(value):
         return expression("np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf")
     if isinstance(value, int | float) and math.copysign(1, value) < 0:
         return gast.UnaryOp(gast.USub(), gast.Constant(-value, None))  # else -2 ** x
     return gast.Constant(value, None)
+
+
+def _complex_literal(z: complex) -> Tree:
+    """As `a + bj` where that gives the very number, with the signs of its zeros."""
+    re, im = (int(x) if x.is_integer() and abs(x) < 1e6 else x for x in (z.real, z.imag))
+    spellings = {f"{re}": complex(re), f"{im}j": complex(0, im) if im >= 0 else -complex(0, -im)}
+    spellings[f"{re} {'-' if im < 0 else '+'} {abs(im)}j"] = re + complex(0, im)
+    for text, value in spellings.items() if cmath.isfinite(z) else ():
+        if repr(value) == repr(z):
+            return expression(text)
+    return expression("complex(a, b)", a=z.real, b=z.imag)
 
 
 def one_or_tuple(items: Iterable[Any]) -> Tree:

@@ -21,7 +21,7 @@ from ad_compiler.frontend.state.abstract_values import (
     opened,
     walk,
 )
-from ad_compiler.frontend.state.assumptions import Assumptions, History, reconsider_with
+from ad_compiler.frontend.state.assumptions import Assumptions, History, WrongGuess, reconsider_with
 from ad_compiler.frontend.state.failures import screened
 from ad_compiler.frontend.state.heap import CONTENTS, COPIED, EXTERNAL, Heap, Place
 from ad_compiler.frontend.state.limits import DEEPEST_BRANCHES, TooLarge
@@ -119,6 +119,8 @@ class Machine(Stage):
         self.function_attributes: dict[Any, Variables] = {}  # by closure
         self.enclosed: dict[Any, Any] = {}  # what each parameter of a derivative's region is
         self.calls_python = False
+        self.is_in_doubt = False  # whether some complex array may have been real
+        self.guesses: dict[Any, tuple[bool, str]] = {}  # by site, with the message of its failure
         self.slots: list[Any] = []  # the objects that calls of plain Python are given
         self.is_in_rule = False  # a custom gradient, which may run after the call has returned
         # Is told of each node that raises unless a flag holds. See datamodel/exceptions.py.
@@ -222,6 +224,26 @@ class Machine(Stage):
         """Whether plain Python raises this error too."""
         is_ours = isinstance(error, _NEVER_DEFERRED) or screened(error) is not error
         return id(error) in self.awaited or not is_ours
+
+    def guess(self, is_real: Any, exactly: bool = False) -> bool | None:
+        """Whether to compile for real arrays, or None for complex ones that may stand for them."""
+        if not (exactly or self.assumed.guesses_dtypes):
+            self.is_in_doubt = True
+            return None
+        lines = tuple(each.frame for each in self.builder.origin.chain())  # type: ignore[union-attr]
+        earlier = (
+            node for node in self.builder.block.nodes if node.attrs.get("error") is WrongGuess
+        )
+        site = lines, sum(1 for _ in earlier)
+        message = (
+            f"whether array {len(self.guesses) + 1} is real or complex depends on the data, and "
+            "changes within this call or after an effect\nUse only its real part, its imaginary "
+            "part or its absolute value."
+        )
+        chosen = self.inputs.history.guesses.get(site, True)
+        chosen, message = self.guesses.setdefault(site, (chosen, message))
+        require(is_real == chosen, WrongGuess, message, implicit=False)
+        return chosen
 
     def refuse_if_reached(self, cause: str, remedy: str) -> NoReturn:
         """For what programs mostly do when things go wrong, such as writing to a log."""

@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import operator
 import types
 import weakref
 from decimal import Decimal
@@ -65,9 +66,17 @@ _CODE = (types.FunctionType, property)
 
 # Their values are fixed, but an instance of a subclass may have attributes too.
 _CONSTANTS = (enum.Enum, tuple, frozenset, *NUMBERS, *IMMUTABLE)
-_BUILT_IN = frozenset([bool, int, float, str, list, tuple, dict, range, types.NoneType])
+_BUILT_IN = frozenset([bool, int, float, complex, str, list, tuple, dict, range, types.NoneType])
 # These give a plain value, so code in C could bake in what an object holds today.
-_CONVERSIONS = {"__abs__", "__bool__", "__float__", "__index__", "__int__", "__invert__"}
+_CONVERSIONS = {
+    "__abs__",
+    "__bool__",
+    "__complex__",
+    "__float__",
+    "__index__",
+    "__int__",
+    "__invert__",
+}
 _CONVERSIONS |= {"__neg__", "__pos__", "__round__"}
 
 _PARTS_OF_FUNCTIONS = ("__code__", "__defaults__", "__dict__", "__kwdefaults__")
@@ -471,6 +480,11 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
             special_method(machine, _descriptor(machine, type(owner), name), "__set__"),
             (owner, value),
         )
+        return
+    if name in ("real", "imag") and isinstance(owner, Staged) and owner.kind is Kind.NDARRAY:
+        if name == "imag" and owner.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        machine.call(operator.setitem, (stand_ins.attribute(machine, owner, name), ..., value))
         return
     fields = machine.heap.fields.get(id(owner))
     is_closed = is_stand_in(owner) and not python_type(owner).__dictoffset__

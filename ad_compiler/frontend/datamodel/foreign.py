@@ -6,8 +6,6 @@ import operator
 import types
 from typing import Any, NoReturn
 
-import numpy as np
-
 from ad_compiler.frontend.control import rehearsal
 from ad_compiler.frontend.control.machine import Machine, negated
 from ad_compiler.frontend.datamodel.identity import is_same
@@ -17,28 +15,24 @@ from ad_compiler.library import conversion
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged
 
-_NUMERIC = (Staged, *NUMBERS, np.complex64, list, tuple, range, Range)
+_NUMERIC = (Staged, *NUMBERS, list, tuple, range, Range)
 
 
 def refuse_operator(machine: Machine, name: str, a: Any, b: Any, *_: Any) -> NoReturn:
     machine.refuse_if_reached(
         f"`{name.rstrip('_')}` cannot be compiled for this {type_name(a)} and this {type_name(b)}",
-        "Use real numbers or arrays of them, or do it outside.",
+        "Use numbers or arrays of them, or do it outside.",
     )
 
 
 def compared(machine: Machine, name: str, a: Any, b: Any) -> Any:
-    """`==` or `!=` of a staged value and something that is neither a real number nor an array."""
+    """`==` or `!=` of a staged value and something that is neither a number nor an array."""
     value, other = (a, b) if isinstance(a, Staged) else (b, a)
     if name not in ("eq", "ne") or not isinstance(value, Staged) or isinstance(other, _NUMERIC):
         return NotImplemented
-    if isinstance(other, complex) and other.imag == 0:
-        return machine.call(getattr(operator, name), (value, other.real))
     if value.kind is Kind.NDARRAY and value.ndim:
         return conversion.full(value.shape, name == "ne", BOOL)
-    sample = other if isinstance(other, complex | str) else None
-    if value.kind is Kind.TENSOR and isinstance(other, complex):
-        refuse_operator(machine, name, a, b)
+    sample = other if isinstance(other, str) else None
     return rehearsal.rehearsed(machine, getattr(operator, name), (value, sample), {})
 
 

@@ -40,7 +40,7 @@ def static_key(machine: Machine, key: Any) -> Any:
     if isinstance(key, Text):
         return text.constant(key)
     if isinstance(key, Staged | Choice):
-        if isinstance(key, Choice) or key.ndim or key.dtype.kind == "f":
+        if isinstance(key, Choice) or key.ndim or key.dtype.kind in "fc":
             raise NeedsConstant(*_UNKNOWN)
         try:
             return bool(key) if key.dtype == BOOL else operator.index(key)

@@ -32,7 +32,9 @@ def variant_cases(value: Any) -> Cases:
 def with_dtype(machine: Machine, items: Any, action: Callable[[DType], Any]) -> Any:
     """`action(dtype)`, with the dtype that the variants among `items` are promoted to."""
     dtypes = {case.dtype for case in variant_cases(items)}
-    ordered = sorted(dtypes, key=lambda dtype: (dtype.kind == "f", dtype.itemsize, dtype.kind))
+    ordered = sorted(
+        dtypes, key=lambda dtype: (dtype.kind == "c", dtype.kind == "f", dtype.itemsize, dtype.kind)
+    )
 
     def among(found: list[DType], rest: list[DType]) -> Any:
         dtype = np.result_type(*found, *rest)

@@ -44,7 +44,7 @@ from ad_compiler.frontend.state.values import (
     type_name,
 )
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import BOOL, FLOAT64
+from ad_compiler.ir.types import BOOL, COMPLEX128, FLOAT64
 from ad_compiler.library import arithmetic, float_errors, indexing, shapes
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.array import Kind
@@ -150,6 +150,8 @@ def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
 
 def _on_staged(machine: Machine, name: str, a: Any, b: Any) -> Any:
     are_pythons = all(kind_of(x) is Kind.PYTHON for x in (a, b))
+    if are_pythons and name == "pow" and COMPLEX128 in (dtype_of(a), dtype_of(b)):
+        return float_errors.complex_power(a, b)
     if are_pythons and name == "pow" and FLOAT64 not in (dtype_of(a), dtype_of(b)):
         return _power_of_ints(machine, *(x + 0 if dtype_of(x) == BOOL else x for x in (a, b)))
     if are_pythons and name in float_errors.OPERATORS:

@@ -24,13 +24,15 @@ from ad_compiler.frontend.state.values import (
     python_type,
 )
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.library import conversion
+from ad_compiler.library import arithmetic, conversion
 from ad_compiler.tracer.array import MEMBERS, OPERATORS, Array, Kind
 from ad_compiler.tracer.staging import NeedsConstant, Staged
 
 # The special methods that do what a function does.
 _SPECIAL: dict[str, Any] = {
-    **{f"__{each.__name__}__": each for each in (abs, bool, float, format, int, iter, len)},
+    **{
+        f"__{each.__name__}__": each for each in (abs, bool, complex, float, format, int, iter, len)
+    },
     **{f"__{each.__name__}__": each for each in (next, repr, reversed, round, str)},
     **{f"__{name}__": getattr(operator, name) for name in ("index", "invert", "neg", "pos")},
     **{f"__{name}__": getattr(operator, name) for name in ("call", "getitem", "setitem")},
@@ -40,6 +42,7 @@ _BINARY = {
     f"__{name.rstrip('_')}__": getattr(operator, name)
     for name in OPERATORS.keys() & vars(operator).keys()
 }
+_OF_COMPLEX = {"real": arithmetic.real, "imag": arithmetic.imag, "conjugate": arithmetic.conj}
 # By name: what gives an attribute of an ndarray that is about its memory.
 ARRAY_ATTRIBUTES: dict[str, Any] = {}
 # What every kind of array has as a field or a property, and the real one has too.
@@ -115,6 +118,14 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
 
 def _of_array(machine: Machine, value: Staged, name: str) -> Any:
     is_tensor, cls = value.kind is Kind.TENSOR, python_type(value)
+    if value.dtype.kind == "c" and value.kind is Kind.PYTHON and name in _OF_COMPLEX:
+        own = arithmetic.as_python(_OF_COMPLEX[name](value))
+        return types.MethodType(operator.pos, own) if name == "conjugate" else own
+    if value.dtype.kind == "c" and name in ("real", "imag") and not is_tensor:
+        return _OF_COMPLEX[name](value)
+    if value.dtype.kind == "c" and name == "dtype":  # NumPy's own code only passes it on
+        module = getattr(machine.scopes[-1].function, "__module__", None) or ""
+        machine.reads_complex_dtype |= not module.startswith("numpy.")
     if not is_tensor and name in ("real", "numerator"):
         return +value if cls is bool else value
     if not is_tensor and name in ARRAY_ATTRIBUTES:

@@ -33,7 +33,7 @@ _NO_RULE = (
 
 
 def _carried_as(dtype: DType) -> DType:
-    return FLOAT32 if dtype == FLOAT16 else dtype if dtype.kind == "f" else INT64
+    return FLOAT32 if dtype == FLOAT16 else dtype if dtype.kind in "fc" else INT64
 
 
 class _Expected:
@@ -95,7 +95,7 @@ def _part(whole: Any, dtype: DType, path: Any, shape: tuple[int, ...]) -> np.nda
         if not is_alike:
             raise TypeError("another structure")
     array = np.asarray(whole)
-    casting: Any = "same_kind" if type(whole) in (int, float) else "safe"
+    casting: Any = "same_kind" if type(whole) in (int, float, complex) else "safe"
     if not np.can_cast(array.dtype, dtype, casting):
         raise TypeError(f"the dtype {array.dtype} in place of {dtype}")
     if array.shape != shape:
@@ -116,7 +116,7 @@ def _send(machine: Machine, values: Sequence[Staged], callout: callouts.Callout)
     machine.calls_python = True
     operands: list[Any] = []
     for value in values:
-        if sum(1 + type_of(x).rank for x in (*operands, value.operand)) > memory.MOST_WORDS:
+        if sum(memory.words_of(type_of(x)) for x in (*operands, value.operand)) > memory.MOST_WORDS:
             memory.display.emit(machine.builder, *operands, template=callouts.HAND_OVER)
             operands = []
         operands.append(value.operand)

@@ -386,14 +386,18 @@ class Inputs:
                 "of its own",
                 "Convert it with `float` or `int` first.",
             )
-        is_float = isinstance(value, float | np.floating)
+        is_float = isinstance(value, float | complex | np.inexact)
         varies = source.is_argument or self.history.varies(source.key, value, source.name)
         if is_float and self.assumed.constant_floats and not source.is_argument:
             varies = False
-        varies = varies or math.isnan(value) if is_float else varies and abs(int(value)) < 2**63
+        varies = varies or value != value if is_float else varies and abs(int(value)) < 2**63
         if not varies or (is_special_number(value) and value == value):
             self._equal(value, source)
-            if is_float and value == 0:
+            if isinstance(value, complex | np.complexfloating) and not (value.real and value.imag):
+                self.require(
+                    f"repr(complex({source.text})) == {repr(complex(value))!r}", source.stable
+                )
+            elif is_float and value == 0:
                 sign = f"{self.constant(math.copysign)}(1, {source.text})"
                 self.require(f"{sign} == {math.copysign(1, value)}", source.stable)
             return value
@@ -406,6 +410,9 @@ class Inputs:
         elif not is_float:
             self.require(f"-2 ** 63 <= {source.text} < 2 ** 63")
         entry = Input(source.text, source.text, False, value)
+        if dtype_of(value).kind == "c":  # a back end takes a pair only as an array
+            array = self._bind(source._replace(text=f"np.array({source.text})"))
+            entry = Input(array.text, array.text, False, np.array(value))
         return Staged(self._parameter(Type(dtype_of(value)), source.name, entry), kind_of(value))
 
     def _symbol(self, value: int, source: Source, is_extent: bool) -> Extent:

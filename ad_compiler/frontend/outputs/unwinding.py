@@ -189,9 +189,9 @@ class Unwinder(Builder):
         parts: list[list[Operand]] = [[Const(len(self.reports), INT64)]]
         words = 0
         for operand in report.outputs:
-            if (words := words + 1 + type_of(operand).rank) > memory.MOST_WORDS:
+            if (words := words + memory.words_of(type_of(operand))) > memory.MOST_WORDS:
                 parts.append([Const(-1, INT64)])
-                words = 1 + type_of(operand).rank
+                words = memory.words_of(type_of(operand))
             parts[-1].append(operand)
         for operands in parts:
             memory.display.emit(self, *operands, template=memory.REPORT)

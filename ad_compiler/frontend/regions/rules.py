@@ -71,7 +71,7 @@ def with_forward_rule(machine: Machine, forward: Forward, args: tuple[Any, ...])
             operand = tripwire.emit(builder, *operands, failure=(CompileError, _HIDDEN))
         return Staged(operand, leaf.kind)
 
-    results = Leaves(machine, result, lambda x: isinstance(x, Staged) and x.dtype.kind == "f")
+    results = Leaves(machine, result, lambda x: isinstance(x, Staged) and x.dtype.kind in "fc")
     return results.replaced(list(map(guarded, results.items)))
 
 

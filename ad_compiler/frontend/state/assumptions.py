@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ad_compiler.frontend.state.values import identical
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 
 
@@ -16,6 +17,7 @@ class History:
 
     first_seen: dict[Any, Any] = field(default_factory=dict)
     varying: dict[Any, str] = field(default_factory=dict)
+    guesses: dict[Any, bool] = field(default_factory=dict)  # by site: see outputs/guesses.py
 
     def varies(self, key: Any, value: Any, name: str) -> bool:
         if not identical(self.first_seen.setdefault(key, value), value):
@@ -38,6 +40,7 @@ class Assumptions:
     careful: bool = False  # a failure runs the cleanups and reports the state: see unwinding.py
     is_rerun: bool = False  # the program serves only calls that have failed once
     unroll_short_loops: bool = False
+    guesses_dtypes: bool = False
     views_apart: bool = False  # a view of a whole array is another object, for `is` to find
     # What carries a stamp, for the launcher to find: see provenance.py.
     stamps_objects: bool = False
@@ -58,7 +61,18 @@ class Assumptions:
     def about_inputs(self, **others: Any) -> Assumptions:
         """For another way of compiling, in which what was found about the rest may not hold."""
         kept = self.bindings, self.unshared, self.constant_floats, self.separate_floats
-        return Assumptions(*kept, self.careful, self.is_rerun, deferred=self.deferred, **others)
+        return Assumptions(
+            *kept,
+            self.careful,
+            self.is_rerun,
+            deferred=self.deferred,
+            guesses_dtypes=self.guesses_dtypes,
+            **others,
+        )
+
+
+class WrongGuess(CompileError):
+    """Raised at run time by a program that was compiled for another dtype."""
 
 
 class Reconsider(BaseException):

@@ -18,7 +18,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Node, Var, type_of
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.library import arithmetic
-from ad_compiler.primitives import views
+from ad_compiler.primitives import complexes, views
 from ad_compiler.tracer.staging import extent_of, integer
 
 UNKNOWN = 0  # the stamp of what is taken to be no other object
@@ -95,6 +95,8 @@ class Provenance:
 
 def _through(view: Node, address: Address) -> Address:
     before, after = type_of(view.operands[0]).shape, view.result.type.shape
+    if view.op in (complexes.real, complexes.imag):  # its elements are not those of the whole
+        return Address(UNKNOWN, strides=dense_strides(after))
     if view.op is not views.reshape:
         offset, strides = view_strides(view, address.strides)
         return address._replace(offset=address.offset + offset, strides=strides)

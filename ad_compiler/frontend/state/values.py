@@ -27,13 +27,12 @@ from ad_compiler.ir.types import INT64
 from ad_compiler.tracer.array import Kind, parsed
 from ad_compiler.tracer.staging import NeedsConstant, Staged, current, extent_of, facts, integer
 
-NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
+NUMBERS = (bool, int, float, complex, np.bool_, np.integer, np.inexact)
 # Beside numbers, the values that hold nothing and never change.
 IMMUTABLE: tuple[type, ...] = (
     str,
     bytes,
     range,
-    complex,
     np.dtype,
     datetime.date,
     datetime.timedelta,

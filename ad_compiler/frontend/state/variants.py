@@ -67,6 +67,8 @@ def common_dtype(cases: Cases) -> DType:
 
 
 def _is_in_range(constant: Const, dtype: DType) -> bool:
+    if constant.type.is_complex or dtype.kind == "c":
+        return dtype.kind == "c"
     if dtype.kind == "f" or constant.type.dtype == BOOL:
         return True
     if constant.type.dtype.kind == "f" or dtype == BOOL:
@@ -125,7 +127,7 @@ class Variant(Staged):
         return Staged(operand, case.kind)
 
     def as_integer(self) -> Staged:
-        integers = [case for case in self.cases if case.dtype.kind != "f"]
+        integers = [case for case in self.cases if case.dtype.kind not in "fc"]
         if not integers or self.dtype.kind in "iu":
             return self
         if len(integers) < len(self.cases):
@@ -182,7 +184,7 @@ def converted(number: Any, dtype: DType) -> Operand:
             exact = Const(case.constant.value, dtype)
             if Const(Const(case.constant.value, number.dtype).value, dtype) != exact:
                 operand = chosen(number.is_one_of([case]), exact, operand)
-        elif case in _kept_apart(number.cases) and (case.is_array or dtype.kind != "f"):
+        elif case in _kept_apart(number.cases) and (case.is_array or dtype.kind not in "fc"):
             own = _cast(number.option(case).operand, dtype)
             operand = chosen(number.is_one_of([case]), own, operand)
     return operand

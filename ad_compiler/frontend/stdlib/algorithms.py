@@ -89,13 +89,18 @@ def _extreme(pick: Any, beats: Any, items: Any, key: Any = None, default: Any = 
     return present(best, ABSENT, ValueError, "min() or max() of an empty sequence")
 
 
+def _is_real_number(x: Any) -> bool:
+    is_number = isinstance(x, NUMBERS) or (isinstance(x, Staged) and not x.ndim)
+    return is_number and dtype_of(x).kind != "c"
+
+
 def _extremum(builtin: Any, beats: str, primitive: ew.Elementwise) -> None:
     @dispatched
     def of_two(machine: Machine, a: Any, b: Any) -> Any:
         if isinstance(a, NUMBERS) and isinstance(b, NUMBERS):
             return builtin(a, b)
         cases: variants.Cases = ()
-        if all(isinstance(x, NUMBERS) or (isinstance(x, Staged) and not x.ndim) for x in (a, b)):
+        if all(_is_real_number(x) for x in (a, b)):
             if (dtype_of(a), kind_of(a)) == (dtype_of(b), kind_of(b)):
                 return OPERATORS[builtin.__name__](a, b)
             if not any(type(x) is int and abs(x) >= 2**63 for x in (a, b)):

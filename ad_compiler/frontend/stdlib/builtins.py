@@ -29,9 +29,10 @@ from ad_compiler.frontend.state.values import (
 )
 from ad_compiler.frontend.stdlib import inquiries, zipping
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.ir.types import COMPLEX128, FLOAT64, INT64
 from ad_compiler.library import arithmetic, conversion, decimals, shapes
 from ad_compiler.library.barriers import marked
+from ad_compiler.library.promotion import dtype_of
 from ad_compiler.primitives import memory
 from ad_compiler.tracer.array import OPERATORS, Kind
 from ad_compiler.tracer.staging import Staged, extent_of, integer, require
@@ -145,7 +146,30 @@ def _float(machine: Machine, value: Any = 0.0) -> Any:
     if not isinstance(value, Staged):
         method = _conversion(machine, value, "__float__")
         return _float(machine, machine.call(method)) if method else float(_plain(value))
+    if value.dtype.kind == "c" and value.kind is not Kind.SCALAR:
+        raise TypeError("float() argument must be a string or a real number, not 'complex'")
     return arithmetic.as_python(conversion.cast(_single(marked(value, "`float()`")), FLOAT64))
+
+
+@typed_form(complex)
+def _complex(machine: Machine, real: Any = 0, imag: Any = None) -> Any:
+    def number(value: Any) -> Any:
+        if isinstance(value, Staged):
+            return arithmetic.as_python(_single(marked(value, "`complex()`")))
+        method = attributes.special_method(machine, value, "__complex__")
+        method = method or _conversion(machine, value, "__float__")
+        return machine.call(method) if method else _plain(value)
+
+    parts = list(map(number, [real] if imag is None else [real, imag]))
+    if not any(isinstance(part, Staged) for part in parts):
+        return complex(*parts)
+    if imag is None:
+        return arithmetic.as_python(conversion.cast(parts[0], COMPLEX128))
+    if COMPLEX128 in map(dtype_of, parts):
+        return parts[0] + 1j * parts[1]
+    return arithmetic.as_python(
+        arithmetic.from_parts(*(conversion.cast(x, FLOAT64) for x in parts))
+    )
 
 
 @typed_form(int)
@@ -154,7 +178,7 @@ def _int(machine: Machine, value: Any = 0, *base: Any) -> Any:
         method = _conversion(machine, value, "__int__")
         return machine.call(method) if method else int(_plain(value), *base)
     value = _single(value)
-    if value.dtype.kind == "f":
+    if value.dtype.kind in "fc":
         value = conversion.cast(value, FLOAT64)
         require(value == value, ValueError, "cannot convert float NaN to integer", implicit=False)
         require(abs(value) < 2.0**63, OverflowError, "the float is too large", implicit=False)

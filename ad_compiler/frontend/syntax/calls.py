@@ -41,6 +41,7 @@ from ad_compiler.frontend.state.forms import accepts, binds
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import FORMS, STRUCTURAL, Versioned
 from ad_compiler.frontend.state.values import (
+    NUMBERS,
     Choice,
     Closure,
     OneShot,
@@ -52,8 +53,10 @@ from ad_compiler.frontend.syntax import activations
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
-from ad_compiler.library.numpy.registry import UnknownOption
+from ad_compiler.library.numpy.registry import UnknownOption, refuse, takes_complex
+from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.array import MEMBERS, PARSED
+from ad_compiler.tracer.staging import Staged
 
 # These have source, but a refusal at the call says more than one from deep inside them.
 _IMPURE_PACKAGES = frozenset(["random", "os", "logging", "warnings", "time", "numba"])
@@ -290,10 +293,25 @@ def _method_of_arrays(implementation: Any) -> Any:
     return method
 
 
+def _holds_complex(values: Sequence[Any]) -> bool:
+    return any(
+        _holds_complex(x)
+        if type(x) in (list, tuple)
+        else isinstance(x, (Staged, *NUMBERS)) and dtype_of(x).kind == "c"
+        for x in values
+    )
+
+
 def _call_library(
     machine: Machine, original: Any, implementation: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
     args, kwargs = _for_library(machine, args, kwargs)
+    if not takes_complex(implementation) and _holds_complex([*args, *kwargs.values()]):
+        if folding.can_fold(original, args, kwargs):
+            return folding.fold(machine, original, args, kwargs)
+        with contextlib.suppress(rehearsal.NoExample):
+            rehearsal.rehearsed(machine, original, args, kwargs)
+        refuse(f"`{folding.spelling(original)}` of complex numbers", "Give it their two parts.")
     if implementation in PARSED:
         if not binds(implementation, args, kwargs):
             return _unheeded(machine, original, args, kwargs, TypeError("an unknown argument"))

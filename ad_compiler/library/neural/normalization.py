@@ -27,7 +27,7 @@ def standardize(x: Array, axes: tuple[int, ...], epsilon: Any) -> tuple[Any, Any
     """The standardised values, the mean and the biased variance. The last two keep their axes."""
     mean = named(reductions.mean(x, axes, keepdims=True), "mean")
     centered = named(x - mean, "centered")
-    variance = named(reductions.mean(arithmetic.square(centered), axes, True), "variance")
+    variance = named(reductions.mean(arithmetic.squared_modulus(centered), axes, True), "variance")
     return _scaled(centered, variance, epsilon), mean, variance
 
 

@@ -2,12 +2,14 @@
 
 from ad_compiler.library.numpy import (
     calculus,
+    complex_numbers,
     convolution,
     creation,
     diagonals,
     distances,
     distributions,
     elementwise,
+    fourier,
     inquiries,
     joining,
     linalg,
@@ -28,12 +30,14 @@ from ad_compiler.library.numpy.registry import lookup
 
 __all__ = [
     "calculus",
+    "complex_numbers",
     "convolution",
     "creation",
     "diagonals",
     "distances",
     "distributions",
     "elementwise",
+    "fourier",
     "inquiries",
     "joining",
     "linalg",

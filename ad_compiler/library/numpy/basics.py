@@ -42,13 +42,25 @@ def unboxed(x: Any) -> Any:
 
 def weak(x: Any) -> Any:
     """An array, or a Python number, which adapts to the dtype of what it meets."""
-    return x if isinstance(x, Array | int | float) else asarray(x)
+    return x if isinstance(x, Array | int | float | complex) else asarray(x)
 
 
 def inexact(x: Any) -> Any:
-    """An array of floats: integers become float64."""
+    """An array of floats or complex numbers: integers become float64."""
     x = asarray(x)
-    return x if x.dtype.kind == "f" else cast(x, FLOAT64)
+    return x if x.dtype.kind in "fc" else cast(x, FLOAT64)
+
+
+def doubled(x: Any) -> Any:
+    """In double precision, real or complex."""
+    x = asarray(x)
+    return cast(x, np.promote_types(x.dtype, FLOAT64))
+
+
+def real_only(x: Any) -> Any:
+    if dtype_of(x := weak(x)).kind == "c":
+        raise TypeError("this argument must be real")
+    return x
 
 
 def widened(x: Any) -> Any:
@@ -63,13 +75,13 @@ def promoted(*values: Any) -> list[Any]:
 
 def as_indices(x: Any) -> Any:
     is_empty_list = isinstance(x, list | tuple) and not x
-    if not is_empty_list and dtype_of(x := asarray(x)).kind == "f":
+    if not is_empty_list and dtype_of(x := asarray(x)).kind in "fc":
         raise TypeError(f"indices must be integers, not {x.dtype}")
     return cast(asarray(x), INT64)
 
 
 def rank_of(x: Any) -> int:
-    return 0 if isinstance(x, int | float) else asarray(x).ndim
+    return 0 if isinstance(x, int | float | complex) else asarray(x).ndim
 
 
 def fewer(a: Any, b: Any) -> Any:

@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, FLOAT64
+from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import (
     check,
+    doubled,
     inexact,
     lying_along,
     more,
     pick,
     rank_of,
+    real_only,
     replaced,
     span,
     weak,
@@ -115,7 +117,15 @@ def _trapezia(y: Any, x: Any, dx: Any, axis: Any) -> Any:
     return dx * (later + earlier) / 2.0
 
 
-@provides("trapezoid scipy.integrate.trapezoid")
+@provides("scipy.integrate.trapezoid")
+def _scipy_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    """Releases differ in whether they keep the imaginary part that only the steps have."""
+    if asarray(y).dtype.kind != "c":
+        real_only(dx if x is None else x)
+    return trapezoid(y, x, dx, axis)
+
+
+@provides("trapezoid")
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     return reductions.sum(_trapezia(y, x, dx, axis), axis)
 
@@ -136,7 +146,7 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
-    x, xp, fp = (cast(asarray(each), FLOAT64) for each in (x, xp, fp))
+    x, xp, fp = doubled(real_only(x)), doubled(real_only(xp)), doubled(fp)
     if xp.ndim != 1:
         raise ValueError("Data points must be 1-D sequences")
     fp = with_extents(fp, xp.extents, "fp and xp are not of the same length: {} and {}")

@@ -60,4 +60,4 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
 @parsed
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = np.atleast_1d(a, v)
-    return _convolution(a, v[::-1], mode, fewer(a.size, v.size - 1) // 2)
+    return _convolution(a, v[::-1].conj(), mode, fewer(a.size, v.size - 1) // 2)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import DTYPES, FLOAT16, FLOAT64, INT64, DType
+from ad_compiler.ir.types import COMPLEX128, DTYPES, FLOAT16, FLOAT64, INT64, DType
 from ad_compiler.library import arithmetic, conversion, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import as_integers, asarray, cast, retag
@@ -25,7 +25,7 @@ from ad_compiler.library.numpy.basics import (
     weak,
     with_rank,
 )
-from ad_compiler.library.numpy.registry import option, provides
+from ad_compiler.library.numpy.registry import option, provides, refuse
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import checked_dtype
@@ -65,7 +65,7 @@ def array(
 ) -> Any:
     if isinstance(copy, enum.Enum):
         copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
-    source = weak(object)
+    source = object if isinstance(object, list | tuple) and dtype is not None else weak(object)
     result = asarray(converted(source, dtype))
     is_same = result is object and result.kind is Kind.NDARRAY
     if copy is False and not is_same:
@@ -116,7 +116,11 @@ def astype(
 
 
 def _scalar_type(dtype: DType) -> Callable[..., Any]:
-    def convert(value: Any = 0, /) -> Any:
+    def convert(value: Any = 0, imaginary: Any = None, /) -> Any:
+        if imaginary is not None:
+            if dtype != COMPLEX128:
+                raise TypeError(f"{dtype} takes one number")
+            value = value + 1j * imaginary
         return unboxed(asarray(cast(weak(value), dtype)))
 
     return convert
@@ -194,6 +198,8 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         start, stop = 0, start
     start, step = 0 if start is None else start, 1 if step is None else step
     check(step != 0, "division by zero", error=ZeroDivisionError)
+    if any(dtype_of(x).kind == "c" for x in (start, stop, step)):
+        refuse("`np.arange` of complex numbers")
     is_whole = all(dtype_of(x).kind != "f" for x in (start, stop, step))
     start, stop, step = (
         arithmetic.as_python(cast(x, INT64 if is_whole else FLOAT64)) for x in (start, stop, step)
@@ -257,7 +263,7 @@ def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype:
     check(reductions.all((start != 0) & (stop != 0)), "Geometric sequence cannot include zero")
     # In decades, which meet the powers of ten exactly.
     sign, num = arithmetic.sign(start), length(num, "Number of samples must be non-negative.")
-    decades = arithmetic.log10(start * sign), arithmetic.log10(stop * sign)
+    decades = arithmetic.log10(start / sign), arithmetic.log10(stop / sign)
     samples = sign * logspace(*decades, num, endpoint)
     place = lying_along(conversion.arange(num), 0, start.ndim + 1)
     samples = arithmetic.where(place == num - 1, stop, samples) if endpoint else samples

@@ -24,7 +24,6 @@ from ad_compiler.library.numpy.basics import (
     weak,
     widened,
 )
-from ad_compiler.library.numpy.creation import zeros_like
 from ad_compiler.library.numpy.registry import provides, store
 from ad_compiler.library.promotion import dtype_of, float_dtype, result_dtype
 from ad_compiler.primitives import routines
@@ -48,7 +47,7 @@ logaddexp = on_floats(routines.logaddexp)
 
 
 def _logaddexp2(a: Any, b: Any) -> Any:
-    a, b = floats(a, b)
+    a, b = reals(a, b)
     high, low = widened(where(a > b, a, b)), widened(where(a > b, b, a))
     is_infinite = isinf(high) & (high == low)
     power = arithmetic.exp2(where(is_infinite, 0, low - high))
@@ -68,11 +67,26 @@ def _positive(x: Any) -> Any:
 
 def _reciprocal(x: Any) -> Any:
     x = _numbers(x)
-    return 1 / x if x.dtype.kind == "f" else where(abs(x) == 1, x, ZERO)
+    return 1 / x if x.dtype.kind in "fc" else where(abs(x) == 1, x, ZERO)
+
+
+def reals(*values: Any) -> list[Any]:
+    if (operands := floats(*values))[0].dtype.kind == "c":
+        raise TypeError("this ufunc does not take complex numbers")
+    return operands
+
+
+def _real(x: Any) -> Any:
+    return reals(x)[0]
+
+
+def _float_power(a: Any, b: Any) -> Any:
+    dtype = np.result_type(dtype_of(a), dtype_of(b), FLOAT64)
+    return arithmetic.power(cast(weak(a), dtype), cast(weak(b), dtype))
 
 
 def _heaviside(x: Any, at_zero: Any) -> Any:
-    x, at_zero = floats(x, at_zero)
+    x, at_zero = reals(x, at_zero)
     return where(x == 0, at_zero, arithmetic.maximum(arithmetic.sign(x), 0))
 
 
@@ -81,10 +95,10 @@ def _ignoring_nan(extreme: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _ldexp(x: Any, exponent: Any) -> Any:
-    if dtype_of(exponent).kind == "f":
+    if dtype_of(exponent).kind in "fc":
         raise TypeError("the exponent of `ldexp` must be an integer")
     # In three steps, as 2 ** exponent alone may overflow where the product does not.
-    (x,), exponent = floats(x), clip(cast(asarray(exponent), FLOAT64), -2200, 2200)
+    (x,), exponent = reals(x), clip(cast(asarray(exponent), FLOAT64), -2200, 2200)
     third = arithmetic.trunc(exponent / 3)
     scaled = cast(x, FLOAT64) * arithmetic.exp2(third) * arithmetic.exp2(third)
     return cast(scaled * arithmetic.exp2(exponent - 2 * third), x.dtype)
@@ -99,11 +113,11 @@ _SAME_NAME = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctan
 
 UFUNCS: dict[str, Callable[..., Any]] = {
     **{name: getattr(arithmetic, name) for name in _SAME_NAME.split()},
-    "conjugate": lambda x: arithmetic.positive(_numbers(x)),
-    "deg2rad": lambda x: floats(x)[0] * (math.pi / 180),
-    "degrees": lambda x: floats(x)[0] * (180 / math.pi),
-    "fabs": lambda x: abs(floats(x)[0]),
-    "float_power": lambda a, b: arithmetic.power(cast(weak(a), FLOAT64), cast(weak(b), FLOAT64)),
+    "conjugate": lambda x: arithmetic.positive(arithmetic.conj(_numbers(x))),
+    "deg2rad": lambda x: _real(x) * (math.pi / 180),
+    "degrees": lambda x: _real(x) * (180 / math.pi),
+    "fabs": lambda x: abs(_real(x)),
+    "float_power": _float_power,
     "fmax": _ignoring_nan(arithmetic.maximum),
     "fmin": _ignoring_nan(arithmetic.minimum),
     "heaviside": _heaviside,
@@ -111,8 +125,8 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "logaddexp": logaddexp,
     "logaddexp2": _logaddexp2,
     "positive": _positive,
-    "rad2deg": lambda x: floats(x)[0] * (180 / math.pi),
-    "radians": lambda x: floats(x)[0] * (math.pi / 180),
+    "rad2deg": lambda x: _real(x) * (180 / math.pi),
+    "radians": lambda x: _real(x) * (math.pi / 180),
     "reciprocal": _reciprocal,
 }
 
@@ -126,7 +140,7 @@ def as_ufunc(function: Callable[..., Any], arity: int) -> Callable[..., Any]:
         operands, out = [weak(each) for each in x[:arity]], x[arity] if len(x) > arity else out
         if dtype is not None and (dtype := checked_dtype(dtype)) != BOOL:
             for each in operands:
-                is_weak_int = kind_of(each) is Kind.PYTHON and dtype_of(each).kind != "f"
+                is_weak_int = kind_of(each) is Kind.PYTHON and dtype_of(each).kind in "bi"
                 if not (is_weak_int or np.can_cast(dtype_of(each), dtype, "same_kind")):
                     raise TypeError(f"cannot cast an input from {dtype_of(each)} to {dtype}")
             operands = [asarray(cast(each, dtype)) for each in operands]
@@ -180,6 +194,9 @@ def _round(a: Any, decimals: Any = 0) -> Any:
         if decimals:
             raise TypeError("booleans cannot be rounded to decimals")
         return arithmetic.rint(a)
+    if a.dtype.kind == "c":
+        parts = (_round(part(a), decimals) for part in (arithmetic.real, arithmetic.imag))
+        return arithmetic.from_parts(*parts)
     if a.dtype.kind != "f" and decimals >= 0:
         return unboxed(copy(a))
     scale = 10.0 ** abs(decimals)
@@ -201,23 +218,6 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     return a if high is None else arithmetic.minimum(a, high)
 
 
-@provides("real")
-def real(val: Any) -> Any:
-    return weak(val)
-
-
-provides(".real", attribute=True)(real)
-provides(".conj .conjugate")(real)
-
-
-@provides("imag")
-def imag(val: Any) -> Any:
-    return unboxed(zeros_like(val))
-
-
-provides(".imag", attribute=True)(imag)
-
-
 @provides("sinc")
 def sinc(x: Any) -> Any:
     # Near zero the series keeps the derivatives, which the quotient loses to cancellation.
@@ -232,12 +232,12 @@ def sinc(x: Any) -> Any:
 
 @provides("isposinf", out=1)
 def isposinf(x: Any) -> Any:
-    return arithmetic.equal(x, np.inf)
+    return arithmetic.equal(_real(x), np.inf)
 
 
 @provides("isneginf", out=1)
 def isneginf(x: Any) -> Any:
-    return arithmetic.equal(x, -np.inf)
+    return arithmetic.equal(_real(x), -np.inf)
 
 
 @provides("nan_to_num")
@@ -246,6 +246,9 @@ def nan_to_num(
 ) -> Any:
     x = asarray(x)
     result = +x
+    if x.dtype.kind == "c":
+        parts = (part(x) for part in (arithmetic.real, arithmetic.imag))
+        result = arithmetic.from_parts(*(nan_to_num(y, True, nan, posinf, neginf) for y in parts))
     if x.dtype.kind == "f":
         largest = float(np.finfo(x.dtype).max)
         for mask, value in (

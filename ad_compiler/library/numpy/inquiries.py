@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic, shapes
-from ad_compiler.library.conversion import asarray, full
+from ad_compiler.library.conversion import asarray
 from ad_compiler.library.numpy.basics import (
     check,
+    unboxed,
 )
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.tracer.array import Array, Kind
-from ad_compiler.tracer.staging import kind_of
+from ad_compiler.tracer.staging import current, kind_of
 
 
 @provides("shape")
@@ -45,7 +45,9 @@ def iterable(y: Any) -> bool:
 
 @provides("iscomplexobj")
 def iscomplexobj(x: Any) -> bool:
-    return not isinstance(x, Array) and asarray(x).dtype.kind == "c"
+    if is_complex := asarray(x).dtype.kind == "c":
+        current().reads_complex_dtype = True
+    return is_complex
 
 
 @provides("isrealobj")
@@ -55,7 +57,7 @@ def isrealobj(x: Any) -> bool:
 
 @provides("iscomplex")
 def iscomplex(x: Any) -> Any:
-    return full(asarray(x).shape, False, BOOL)[()]
+    return unboxed(arithmetic.imag(x) != 0)
 
 
 @provides("isreal")

@@ -182,7 +182,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         return _inserted_at_each(arr, obj, values, axis)
     extent, message = arr.shape[axis], "index {} is out of bounds for axis {} with size {}"
     check((obj >= -extent) & (obj <= extent), message, obj, axis, extent, error=IndexError)
-    values = shapes.moveaxis(with_rank(cast(asarray(values), arr.dtype), arr.ndim), 0, axis)
+    values = shapes.moveaxis(with_rank(cast(values, arr.dtype), arr.ndim), 0, axis)
     values = broadcast_to(values, replaced(arr.shape, axis, values.shape[axis]))
     before = along(arr, axis, slice(obj))
     after = span(arr, axis, before.shape[axis], extent - before.shape[axis])
@@ -196,7 +196,7 @@ def _inserted_at_each(arr: Any, obj: Any, values: Any, axis: int) -> Any:
     if asarray(obj).dtype == BOOL:
         refuse("`np.insert` at a mask", "Pass np.flatnonzero(mask).")
     places = as_indices(obj)
-    values = with_rank(cast(asarray(values), arr.dtype), arr.ndim)
+    values = with_rank(cast(values, arr.dtype), arr.ndim)
     inside = reductions.all((places >= -extent) & (places <= extent))
     check(inside, "an index is out of bounds for size {}", extent, error=IndexError)
     (count,) = common_shape(places, arange(values.shape[axis]))  # one place takes any number

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64
+from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, complex_dtype, real_dtype
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient, with_extents
 from ad_compiler.library.numpy.basics import (
     check,
+    doubled,
     fewer,
     fresh,
     inexact,
@@ -22,17 +23,19 @@ from ad_compiler.library.numpy.basics import (
     more,
     promoted,
     rank_of,
+    real_only,
     span,
     unboxed,
     with_rank,
 )
+from ad_compiler.library.numpy.complex_numbers import real_where_possible
 from ad_compiler.library.numpy.creation import diagonal_offsets, eye
 from ad_compiler.library.numpy.polynomials import vander
 from ad_compiler.library.numpy.reductions import largest
-from ad_compiler.library.numpy.registry import constant_of, option, provides
+from ad_compiler.library.numpy.registry import constant_of, option, provides, refuse
 from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import axes_of
-from ad_compiler.primitives import determinants, least_squares, matrices, spectra
+from ad_compiler.primitives import determinants, eigen, least_squares, matrices, spectra
 from ad_compiler.primitives.core import Routine
 from ad_compiler.tracer.array import Array, Kind
 from ad_compiler.tracer.staging import apply, extent_of, integer
@@ -47,6 +50,11 @@ class SlogdetResult(NamedTuple):
 
 
 class EighResult(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
+
+
+class EigResult(NamedTuple):
     eigenvalues: Any
     eigenvectors: Any
 
@@ -79,7 +87,7 @@ def square_matrices(a: Any) -> Any:
 
 def in_double(routine: Routine, *operands: Any, **attrs: Any) -> Any:
     """As in NumPy, float32 is computed in float64 and rounded once."""
-    return cast(apply(routine, *(cast(x, FLOAT64) for x in operands), **attrs), operands[0].dtype)
+    return cast(apply(routine, *map(doubled, operands), **attrs), operands[0].dtype)
 
 
 def _rows(x: Any, start: Any, count: Any) -> Any:
@@ -98,6 +106,26 @@ def symmetric_from(a: Any, lower: Any) -> Any:
     """The symmetric matrix that one triangle stands for."""
     offsets = diagonal_offsets(a.shape[-1])
     return arithmetic.where(offsets < 0 if lower else offsets > 0, a, matrix_transpose(a))
+
+
+def hermitian(a: Any) -> Any:
+    return matrix_transpose(arithmetic.conj(a))
+
+
+def hermitian_from(a: Any, lower: Any) -> Any:
+    offsets = diagonal_offsets(a.shape[-1])
+    mirrored = arithmetic.where(offsets < 0 if lower else offsets > 0, a, hermitian(a))
+    return arithmetic.where(offsets == 0, arithmetic.real(a), mirrored)
+
+
+def _as_real_matrix(a: Any) -> Any:
+    """It does to the real parts of a vector, above the imaginary ones, what `a` does."""
+    re, im = arithmetic.real(a), arithmetic.imag(a)
+    return shapes.concatenate([shapes.concatenate(row, -1) for row in ([re, -im], [im, re])], -2)
+
+
+def _from_halves(x: Any, rows: Any) -> Any:
+    return arithmetic.from_parts(_rows(x, 0, rows), _rows(x, rows, rows))
 
 
 def solved(a: Any, b: Any, solver: Callable[[Any, Any], Any]) -> Any:
@@ -131,6 +159,10 @@ def det(a: Any) -> Any:
 @provides("linalg.slogdet")
 def slogdet(a: Any) -> Any:
     a = square_matrices(a)
+    if a.dtype.kind == "c":
+        whole = in_double(matrices.logdet, a)
+        size, sign = arithmetic.real(whole), arithmetic.exp(1j * arithmetic.imag(whole))
+        return SlogdetResult(unboxed(arithmetic.where(size == -np.inf, 0, sign)), +size)
     return SlogdetResult(
         in_double(matrices.detsign, stop_gradient(a)), in_double(matrices.logabsdet, a)
     )
@@ -153,6 +185,10 @@ def _eigh(a: Any, UPLO: Any, only_values: bool) -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     lower, n = UPLO.upper() == "L", a.shape[-1]
+    if a.dtype.kind == "c":
+        packed = apply(eigen.hermitian_eig, hermitian_from(doubled(a), lower), lower=lower)
+        values = _result(packed[..., 0, :], real_dtype(a.dtype))
+        return EighResult(values, _result(_rows(packed, 1, n), a.dtype))
     wide = symmetric_from(cast(a, FLOAT64), lower)
     packed = apply(
         spectra.eigh, wide, lower=lower, only_values=only_values, single=a.dtype == FLOAT32
@@ -172,10 +208,51 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Any:
     return _eigh(a, UPLO, only_values=True).eigenvalues
 
 
+def complex_eig(a: Any) -> tuple[Any, Any]:
+    """The values and the vectors, complex even if they need not be."""
+    a = square_matrices(a)
+    message = "Array must not contain infs or NaNs"
+    check(reductions.all(arithmetic.isfinite(a)), message, error=LinAlgError)
+    packed, dtype = apply(eigen.eig, doubled(a)), complex_dtype(a.dtype)
+    return _result(packed[..., 0, :], dtype), _result(_rows(packed, 1, a.shape[-1]), dtype)
+
+
+# Some releases of NumPy give real results where they can.
+_IS_EIG_COMPLEX = np.linalg.eigvals(np.eye(1)).dtype.kind == "c"
+
+
+@provides("linalg.eig")
+def eig(a: Any) -> Any:
+    values, vectors = complex_eig(a)
+    if _IS_EIG_COMPLEX or asarray(a).dtype.kind == "c":
+        return EigResult(values, vectors)
+    is_real = reductions.all(arithmetic.imag(values) == 0)
+    return EigResult(*real_where_possible(is_real, values, vectors))
+
+
+@provides("linalg.eigvals")
+def eigvals(a: Any) -> Any:
+    return eig(a).eigenvalues
+
+
+def _complex_svd(a: Any, full_matrices: Any) -> SVDResult:
+    (m, n), wide = a.shape[-2:], doubled(a)
+    packed = apply(eigen.complex_svd, wide, is_tall=(is_tall := bool(m >= n)))
+    bases = [_rows(packed, 0, m), _rows(packed, m + 1, n)]
+    if full_matrices and m != n:
+        whole, count = apply(eigen.complex_basis, wide, is_tall=is_tall), packed.shape[-1]
+        rest = apply(eigen.arbitrary, _columns(whole, count, whole.shape[-1] - count), wide)
+        bases[not is_tall] = shapes.concatenate([bases[not is_tall], rest], -1)
+    values = _result(packed[..., m, :], real_dtype(a.dtype))
+    return SVDResult(_result(bases[0], a.dtype), values, _result(hermitian(bases[1]), a.dtype))
+
+
 @provides("linalg.svd")
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     a = _matrices(a)
     check(~reductions.any(arithmetic.isnan(a)), "SVD did not converge", error=LinAlgError)
+    if a.dtype.kind == "c":
+        return _complex_svd(a, full_matrices) if compute_uv else _complex_svd(a, False).S
     (m, n), wide, single = a.shape[-2:], cast(a, FLOAT64), a.dtype == FLOAT32
     k = fewer(m, n)
     packed = apply(spectra.svd, wide, count=extent_of(k), single=single)
@@ -205,15 +282,16 @@ def svdvals(x: Any, /) -> Any:
 @provides("linalg.qr")
 def qr(a: Any, mode: Any = "reduced") -> Any:
     a, mode = _matrices(a), option("mode", mode, "reduced", "complete", "r")
-    (m, n), wide = a.shape[-2:], cast(a, FLOAT64)
+    (m, n), wide = a.shape[-2:], doubled(a)
     if m < n:
         q, r = qr(_columns(wide, 0, m))
-        r = shapes.concatenate([r, matrix_transpose(q) @ _columns(wide, m, n - m)], -1)
+        r = shapes.concatenate([r, hermitian(q) @ _columns(wide, m, n - m)], -1)
     else:
         packed = apply(matrices.qr, wide)
         q, r = _rows(packed, 0, m), _rows(packed, m, n)
     if mode == "complete" and m > n:
-        rest = apply(matrices.completion, _columns(apply(matrices.complete_q, wide), n, m - n), q)
+        rest = _columns(apply(matrices.complete_q, wide), n, m - n)
+        rest = apply(eigen.arbitrary if a.dtype.kind == "c" else matrices.completion, rest, q)
         q = shapes.concatenate([q, rest], -1)
         r = shapes.concatenate([r, full((*a.shape[:-2], m - n, n), 0, FLOAT64)], -2)
     return _result(r, a.dtype) if mode == "r" else QRResult(*(_result(x, a.dtype) for x in (q, r)))
@@ -230,6 +308,9 @@ def pinv(a: Any, rcond: Any = None, *, rtol: Any = ...) -> Any:
         rcond = 1e-15 if rtol is ... else _rounding_level(a) if rtol is None else rtol
     elif rtol is not ...:
         raise ValueError("`rtol` and `rcond` can't be both set.")
+    if a.dtype.kind == "c":
+        (m, n), inverse = a.shape[-2:], pinv(_as_real_matrix(a), rcond)
+        return _from_halves(_columns(inverse, 0, m), n)
     cutoffs = broadcast_to(cast(stop_gradient(rcond), FLOAT64)[..., None], (*a.shape[:-2], 1))
     return in_double(least_squares.pinv, a, cutoffs, count=extent_of(fewer(*a.shape[-2:])))
 
@@ -257,20 +338,28 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     check(m == b.shape[0], "Incompatible dimensions", error=LinAlgError)
     message = "SVD did not converge in Linear Least Squares"
     check(reductions.all(arithmetic.isfinite(a)), message, error=LinAlgError)
-    a, columns = cast(a, FLOAT64), cast(b[:, None] if b.ndim == 1 else b, FLOAT64)
+    a, columns = (doubled(cast(x, dtype)) for x in (a, b[:, None] if b.ndim == 1 else b))
     columns = with_extents(columns, (a.extents[0], columns.extents[1]), "Incompatible dimensions")
     cutoff = cast(stop_gradient(_rounding_level(a) if rcond is None else rcond), FLOAT64)
     # LAPACK reads any other cutoff as the unit roundoff.
     cutoff = arithmetic.where((cutoff > 0) & (cutoff < 1), cutoff, np.finfo(float).epsneg)
-    x = apply(least_squares.lstsq, a, columns, cutoff[None], count=extent_of(fewer(m, n)))
+    system = [a, columns]
+    if dtype.kind == "c":
+        system = [_as_real_matrix(a), _columns(_as_real_matrix(columns), 0, columns.shape[1])]
+    count = extent_of(fewer(*system[0].shape))
+    x = apply(least_squares.lstsq, *system, cutoff[None], count=count)
+    x = _from_halves(x, n) if dtype.kind == "c" else x
     values = svdvals(a)
     rank = reductions.sum(values > cutoff * largest(values, -1, initial=0))
-    residuals = reductions.sum(arithmetic.square(columns - a @ x), 0)
+    residuals = reductions.sum(arithmetic.squared_modulus(columns - a @ x), 0)
     residuals = residuals[: ((rank == n) & (m > n)) * residuals.size]
-    x, residuals, values = (
-        _result(y, dtype) for y in (x[:, 0] if b.ndim == 1 else x, residuals, values)
+    residuals, values = (_result(y, real_dtype(dtype)) for y in (residuals, values))
+    return (
+        _result(x[:, 0] if b.ndim == 1 else x, dtype),
+        residuals,
+        cast(rank, np.dtype("i4")),
+        values,
     )
-    return x, residuals, cast(rank, np.dtype("i4")), values
 
 
 @provides("polyfit")
@@ -278,6 +367,8 @@ def polyfit(
     x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False
 ) -> Any:
     x, y, order = inexact(x), inexact(y), (int(deg) if isinstance(deg, float) else deg) + 1
+    if x.dtype.kind == "c":
+        refuse("`np.polyfit` at complex points")
     check(order > 0, "expected deg >= 0")
     if x.ndim != 1 or y.ndim not in (1, 2):
         raise TypeError("expected a 1D vector for x, and a 1D or 2D array for y")
@@ -285,7 +376,7 @@ def polyfit(
     check(x.size == y.shape[0], "expected x and y to have same length", error=TypeError)
     powers = vander(x, order)
     if w is not None:
-        if (w := inexact(w)).ndim != 1:
+        if (w := inexact(real_only(w))).ndim != 1:
             raise TypeError("expected a 1-d array for weights")
         check(w.size == x.size, "expected w and y to have the same length", error=TypeError)
         powers, y = powers * w[:, None], cast(y * (w[:, None] if y.ndim > 1 else w), y.dtype)
@@ -310,7 +401,7 @@ def polyfit(
 @provides("linalg.matrix_power")
 def matrix_power(a: Any, n: Any) -> Any:
     a, n = asarray(a), operator.index(n)
-    square_matrices(cast(a, np.dtype(float)))
+    square_matrices(doubled(a))
     if n == 0:
         return fresh(broadcast_to(eye(a.shape[-1], dtype=a.dtype), a.shape))
     if n < 0:
@@ -333,18 +424,18 @@ def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
         return result
     ord = 2 if ord is None else constant_of(ord)
     if ord == 2:
-        return arithmetic.norm_root(reductions.sum(arithmetic.square(x), axis, keepdims))
+        return arithmetic.norm_root(reductions.sum(arithmetic.squared_modulus(x), axis, keepdims))
     if ord == np.inf:
         return largest(abs(x), axis, keepdims, initial=0)
     if ord == -np.inf:
         return reductions.min(abs(x), axis, keepdims)
     if ord in (0, 1):
-        return reductions.sum(abs(x) if ord else cast(x != 0, x.dtype), axis, keepdims)
+        return reductions.sum(abs(x) if ord else cast(x != 0, real_dtype(x.dtype)), axis, keepdims)
     return _power_norm(x, ord, axis, keepdims)
 
 
 def _power_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
-    ord = cast(ord, x.dtype)
+    ord = cast(ord, real_dtype(x.dtype))
     total = reductions.sum(abs(x) ** ord, axis, keepdims)
     return arithmetic.where(total == 0, 0, total ** (1 / ord))
 
@@ -398,10 +489,10 @@ def cond(x: Any, p: Any = None) -> Any:
         most, least = reductions.max(values, -1), reductions.min(values, -1)
         result = most / least if p == 2 else least / most
     else:
-        wide = cast(square_matrices(x), FLOAT64)
+        wide = doubled(square_matrices(x))
         is_singular = apply(matrices.detsign, wide) == 0
         inverse = inv(arithmetic.where(is_singular[..., None, None], eye(x.shape[-1]), wide))
-        result = cast(matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p), x.dtype)
+        result = cast(matrix_norm(x, ord=p) * matrix_norm(inverse, ord=p), real_dtype(x.dtype))
         result = arithmetic.where(is_singular, np.nan, result)
     has_nan = reductions.any(arithmetic.isnan(x), (-2, -1))
     return unboxed(arithmetic.where(arithmetic.isnan(result) & ~has_nan, np.inf, result))

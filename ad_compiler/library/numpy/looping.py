@@ -40,6 +40,8 @@ def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
             if otypes:
                 if np.dtype(otypes[number]).kind == "i":  # which raises for inf and NaN
                     values = [int(value) for value in values]
+                if np.dtype(otypes[number]).kind == "f":  # which raises for a complex number
+                    values = [float(value) for value in values]
                 return np.array(values, otypes[number]).reshape(shape)
             model = first[number] if isinstance(first, tuple) else first
             return np.array(values).astype(np.asarray(model).dtype).reshape(shape)

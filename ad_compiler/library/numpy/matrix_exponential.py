@@ -14,7 +14,7 @@ DEGREE = 15  # of a Taylor polynomial that is exact to rounding up to a norm of 
 
 @parsed
 def _exponential(a: Any) -> Any:
-    """Of a stack of float64 matrices, each scaled by its own norm.
+    """Of a stack of matrices in double precision, each scaled by its own norm.
 
     A slow rate beside a fast one is lost if it is added to one after scaling. So the diagonal is
     kept apart, both as it is and less one, and each form is used where it is the more accurate.
@@ -45,10 +45,10 @@ def _exponential(a: Any) -> Any:
 def expm(A: Any) -> Any:
     a = np.asarray(A)
     if a.ndim < 2 and a.size == 1:
-        return np.exp(a.astype(np.float64)).reshape(1, 1)
+        return np.exp(a.astype(np.promote_types(a.dtype, np.float64))).reshape(1, 1)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    wide = a.astype(np.float64)
+    wide = a.astype(np.promote_types(a.dtype, np.float64))
     result = _exponential(wide)
     # An infinity in a triangular matrix spoils neither the diagonal nor the other triangle.
     above = np.arange(a.shape[-1]) - np.arange(a.shape[-1])[:, None]
@@ -58,4 +58,4 @@ def expm(A: Any) -> Any:
     is_spoilt = is_known & ~np.all(np.isfinite(result), (-2, -1), keepdims=True)
     known = np.where(above == 0, np.exp(np.where(is_spoilt & (above == 0), wide, 0)), 0)
     result = np.where(is_spoilt, known, result)
-    return result.astype(np.float32 if a.dtype in (np.float16, np.float32) else np.float64)
+    return result.astype(np.promote_types(a.dtype, np.float32 if a.dtype.kind in "fc" else float))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ad_compiler.library import reductions, shapes
+from ad_compiler.library.arithmetic import conj
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.numpy.basics import (
@@ -63,7 +64,7 @@ def dot(a: Any, b: Any) -> Any:
 
 @provides("vdot")
 def vdot(a: Any, b: Any, /) -> Any:
-    return shapes.ravel(a) @ shapes.ravel(b)
+    return conj(shapes.ravel(a)) @ shapes.ravel(b)
 
 
 @provides("inner")
@@ -81,12 +82,12 @@ def outer(a: Any, b: Any) -> Any:
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     a, b = (shapes.moveaxis(x, axis, -1) for x in promoted(x1, x2))
     b = with_extents(b, (*b.extents[:-1], a.extents[-1]), "vecdot: shape {} should be {}")
-    products = widened(a) * widened(b)
+    products = widened(conj(a)) * widened(b)
     return cast(reductions.sum(products, -1, dtype=products.dtype), a.dtype)
 
 
 provides("matvec", out=2)(lambda x1, x2, /: (asarray(x1) @ asarray(x2)[..., None])[..., 0])
-provides("vecmat", out=2)(lambda x1, x2, /: (asarray(x1)[..., None, :] @ asarray(x2))[..., 0, :])
+provides("vecmat", out=2)(lambda x1, x2, /: (conj(x1)[..., None, :] @ asarray(x2))[..., 0, :])
 
 
 @provides("linalg.multi_dot", out=1)

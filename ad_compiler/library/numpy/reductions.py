@@ -22,7 +22,7 @@ from ad_compiler.library.numpy.basics import (
     widened,
 )
 from ad_compiler.library.numpy.creation import converted
-from ad_compiler.library.numpy.elementwise import floats
+from ad_compiler.library.numpy.elementwise import floats, reals
 from ad_compiler.library.numpy.registry import BY_KEYWORD, provides
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.primitives import routines
@@ -135,7 +135,7 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 def without_nan(a: Any, neutral: Any) -> Any:
     a = asarray(a)
-    return arithmetic.where(arithmetic.isnan(a), neutral, a) if a.dtype.kind == "f" else a
+    return arithmetic.where(arithmetic.isnan(a), neutral, a) if a.dtype.kind in "fc" else a
 
 
 @provides("nansum", out=3)
@@ -151,7 +151,7 @@ def nanprod(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) 
 def _nan_extreme(reduce: Callable[..., Any], neutral: float) -> Callable[..., Any]:
     def extreme(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
         result = reduce(without_nan(a, neutral), axis, keepdims)
-        if result.dtype.kind != "f":
+        if result.dtype.kind not in "fc":
             return result
         return arithmetic.where(reductions.all(arithmetic.isnan(a), axis, keepdims), np.nan, result)
 
@@ -183,7 +183,7 @@ def exponential_peak(a: Any, axis: Any) -> tuple[Any, Any]:
 
 
 def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
-    (a,) = floats(a)
+    (a,) = reals(a)
     wide = widened(a)
     peak, shift = exponential_peak(wide, axis)
     # The ones of the largest terms would round the others away, so they are counted apart. A row
@@ -231,8 +231,8 @@ for _name, _reduce in {
 
 
 def routine_dtype(dtype: DType) -> DType:
-    """Routines take float32, float64 and int64."""
-    return accumulator_dtype(dtype) if dtype.kind == "f" else INT64
+    """Routines take float32, float64 and int64, and a few of them complex numbers."""
+    return accumulator_dtype(dtype) if dtype.kind in "fc" else INT64
 
 
 def _scan(routine: Primitive, a: Any, axis: Any, dtype: Any) -> Any:

@@ -28,7 +28,8 @@ _SCIPY_MODULES = (
     *("_lib._array_api", "_lib._util", "_lib.array_api_extra"),
 )
 _unbound: dict[str, list[str]] = {
-    module: [] for module in ("numpy", "math", *(f"scipy.{name}" for name in _SCIPY_MODULES))
+    module: []
+    for module in ("numpy", "math", "cmath", *(f"scipy.{name}" for name in _SCIPY_MODULES))
 }
 
 BY_KEYWORD = sys.maxsize  # as the position of an `out` that has none
@@ -64,6 +65,31 @@ _ACCUMULATING = {
 _UNCAST = {"dot", "multi_dot"}
 
 
+# The files in which every rule takes complex numbers, or fails as the original does. The others
+# name such rules to `take_complex`.
+_WITH_COMPLEX = """calculus complex_numbers convolution creation diagonals elementwise fourier
+    inquiries joining linalg looping matrix_exponential polynomials products reductions reshaping
+    scipy_linalg selection sorting statistics"""
+
+
+def take_complex(names: str) -> None:
+    """After `provides`, for rules that are right for complex arguments too."""
+    for name in names.split():
+        IMPLEMENTATIONS[_full_name(name)].__dict__["takes_complex"] = True
+
+
+def takes_complex(rule: Callable[..., Any]) -> bool:
+    return getattr(rule, "takes_complex", False)
+
+
+def _module_of(name: str) -> str | None:
+    return next((module for module in _unbound if name.startswith(f"{module}.")), None)
+
+
+def _full_name(name: str) -> str:
+    return name if _module_of(name) else f"ndarray{name}" if name[0] == "." else f"numpy.{name}"
+
+
 def lookup(original: Any) -> Callable[..., Any] | None:
     """What compiled code calls in place of `original`, if anything."""
     for module, names in _unbound.items():
@@ -91,6 +117,7 @@ def _call_vectorized(original: np.vectorize) -> Callable[..., Any] | None:
         vectorized = stage.call(np.vectorize, (original.pyfunc, original.otypes), {})
         return stage.call(vectorized, args, kwargs)
 
+    call.__dict__["takes_complex"] = True
     return call if original.signature is None and not original.excluded else None
 
 
@@ -102,12 +129,15 @@ def provides(names: str, out: int | None = None, attribute: bool = False) -> Cal
     position of that one, and the result is stored there.
     """
 
+    home = sys._getframe(1).f_globals["__name__"].removeprefix(f"{__package__}.")
+
     def register(function: F) -> F:
         for name in names.split():
-            module = next((m for m in _unbound if name.startswith(f"{m}.")), None)
-            name = name if module else f"ndarray{name}" if name[0] == "." else f"numpy.{name}"
+            module, name = _module_of(name), _full_name(name)
             entry = function if function in PARSED else _entry_point(name, function, out)
             IMPLEMENTATIONS[name] = entry
+            if home in _WITH_COMPLEX.split():
+                entry.__dict__["takes_complex"] = True
             if name.startswith("ndarray."):
                 member(name.removeprefix("ndarray."), ndarray=True, attribute=attribute)(entry)
             else:
@@ -129,7 +159,7 @@ def constant_of(value: Any) -> Any:
     """An argument that decides which code is compiled, as a plain Python value."""
     if not isinstance(value, Array):
         return value
-    return {"f": float, "b": bool}.get(value.dtype.kind, int)(value)
+    return {"f": float, "c": float, "b": bool}.get(value.dtype.kind, int)(value)
 
 
 def option(name: str, value: Any, *supported: Any) -> Any:

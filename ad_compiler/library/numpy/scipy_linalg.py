@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT32, FLOAT64
+from ad_compiler.ir.types import FLOAT32, FLOAT64, real_dtype
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient
 from ad_compiler.library.numpy import linalg
 from ad_compiler.library.numpy.basics import (
     check,
+    doubled,
     inexact,
     matrix_transpose,
     pick,
@@ -37,16 +38,16 @@ def _finite(*arrays: Any, wanted: Any) -> None:
 def _for_lapack(x: Any) -> Any:
     """SciPy takes the narrowest type of LAPACK's that holds the numbers."""
     x = asarray(x)
-    return cast(x, FLOAT32 if np.can_cast(x.dtype, FLOAT32) else FLOAT64)
+    return cast(x, np.promote_types(x.dtype, FLOAT32))
 
 
 def _length(x: Any) -> Any:
     """Scaled by a power of two, so that no square overflows or underflows."""
-    wide = cast(x, FLOAT64)
+    wide = doubled(x)
     size = stop_gradient(largest(abs(wide), initial=0))
     unit = arithmetic.where(size < 2.0**-400, 2.0**600, 1.0)
     unit = arithmetic.where(size > 2.0**400, 2.0**-600, unit)
-    return cast(linalg.norm(wide * unit) / unit, x.dtype)
+    return cast(linalg.norm(wide * unit) / unit, real_dtype(x.dtype))
 
 
 @provides("scipy.linalg.norm")
@@ -56,7 +57,7 @@ def norm(
     _finite(a, wanted=check_finite)
     a = asarray(a)
     result = linalg.norm(a, ord, axis, keepdims)
-    if a.dtype not in (FLOAT32, FLOAT64) or axis is not None or keepdims:
+    if real_dtype(a.dtype) not in (FLOAT32, FLOAT64) or axis is not None or keepdims:
         return result
     if isinstance(ord, Array) and ord.dtype.kind == "f" and a.ndim == 1:
         return unboxed(arithmetic.where(ord == 2, _length(a), result))
@@ -96,7 +97,7 @@ def solve_triangular(
     if unit_diagonal:
         a = arithmetic.where(eye(a.shape[-1], dtype=bool), 1, a)
     if option("trans", trans, 0, 1, 2, "N", "T", "C") not in (0, "N"):
-        a, lower = matrix_transpose(a), not lower
+        a, lower = (linalg.hermitian if trans in (2, "C") else matrix_transpose)(a), not lower
     return solved(
         a, b, lambda *operands: in_double(matrices.solve_triangular, *operands, lower=lower)
     )
@@ -105,8 +106,8 @@ def solve_triangular(
 @provides("scipy.linalg.cho_solve")
 def cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Any:
     factor, lower = c_and_lower
-    half = solve_triangular(factor, b, int(not lower), lower, check_finite=check_finite)
-    return solve_triangular(factor, half, int(bool(lower)), lower, check_finite=False)
+    half = solve_triangular(factor, b, 2 * (not lower), lower, check_finite=check_finite)
+    return solve_triangular(factor, half, 2 * bool(lower), lower, check_finite=False)
 
 
 @provides("scipy.linalg.block_diag")
@@ -143,12 +144,12 @@ def inv(a: Any, *, check_finite: Any = True) -> Any:
 @provides("scipy.linalg.det")
 def det(a: Any, *, check_finite: Any = True) -> Any:
     _finite(a, wanted=check_finite)
-    return linalg.det(cast(a, FLOAT64))
+    return linalg.det(doubled(a))
 
 
 @provides("scipy.linalg.toeplitz")
 def toeplitz(c: Any, r: Any = None) -> Any:
-    column, row = promoted(with_rank(c, 1), with_rank(c if r is None else r, 1))
+    column, row = promoted(with_rank(c, 1), with_rank(arithmetic.conj(c) if r is None else r, 1))
     if column.ndim > 1 or row.ndim > 1:
         refuse("`toeplitz` of a batch", "Pass vectors.")
     values = shapes.concatenate([column[::-1], row[1:]])

@@ -18,6 +18,7 @@ from ad_compiler.library.numpy.basics import (
     flat_or_axis,
     lying_along,
     positions,
+    real_only,
     span,
     weak,
     with_rank,
@@ -208,7 +209,7 @@ def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 
 @provides("putmask")
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
-    values = cast(cycled(values, a.size), a.dtype)
+    values = cast(cycled(values if a.dtype.kind == "c" else real_only(values), a.size), a.dtype)
     values = shapes.reshape(values, a.shape) if values.ndim else values
     a[...] = arithmetic.where(shapes.reshape(mask, a.shape), values, a)
 
@@ -230,8 +231,8 @@ def _at(subtracts: bool) -> Callable[..., None]:
     def at(a: Any, indices: Any, b: Any, /) -> None:
         if not isinstance(a, Array) or a.kind < Kind.NDARRAY:
             raise TypeError("first operand must be array")
-        b = asarray(b)
-        if a.dtype.kind != "f" and b.dtype.kind == "f":
+        b = asarray(b if a.dtype.kind == "c" else real_only(b))
+        if a.dtype.kind not in "fc" and b.dtype.kind == "f":
             refuse(f"adding floats to {a.dtype} with `at`", "Convert the array or the values.")
         if a.dtype != BOOL:
             indexing.add_at(a, indices, -cast(b, a.dtype) if subtracts else b)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.ir.types import COMPLEX64, COMPLEX128, FLOAT64, INT64
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import arange, asarray, cast, full, stop_gradient
@@ -13,6 +13,7 @@ from ad_compiler.library.numpy.basics import (
     along,
     as_indices,
     check,
+    doubled,
     flat_or_axis,
     fresh,
     length,
@@ -20,6 +21,7 @@ from ad_compiler.library.numpy.basics import (
     pick,
     promoted,
     rank_of,
+    real_only,
     replaced,
     span,
     with_rank,
@@ -42,6 +44,9 @@ def _keys(a: Any) -> Any:
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     option("kind", kind, *_KINDS)
     a, axis = flat_or_axis(with_rank(a, 1), axis)
+    if a.dtype.kind == "c":
+        parts = arithmetic.imag(a), arithmetic.real(a)
+        return lexsort([*parts, *map(arithmetic.isnan, parts)], axis)
     order = apply(routines.argsort, shapes.moveaxis(_keys(a), axis, -1))
     return fresh(shapes.moveaxis(order, -1, axis))
 
@@ -50,6 +55,13 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a, axis = flat_or_axis(a, axis)
     return pick(a, *along_axis_key(a, argsort(a, axis, kind), axis))
+
+
+@provides("sort_complex")
+def sort_complex(a: Any) -> Any:
+    ordered = sort(a)
+    is_short = ordered.dtype.kind in "iu" and ordered.dtype.itemsize <= 2
+    return cast(ordered, COMPLEX64 if is_short or ordered.dtype == COMPLEX64 else COMPLEX128)
 
 
 @provides(".sort")
@@ -114,7 +126,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if weights is not None:
         same = rank_of(weights) == 1 and asarray(weights).size == x.size
         check(same, "The weights and list don't have the same length.")
-    indexing.add_at(counts, x, 1 if weights is None else weights)
+    indexing.add_at(counts, x, 1 if weights is None else real_only(weights))
     return counts
 
 
@@ -209,8 +221,8 @@ def _add_reduceat(array: Any, indices: Any, axis: Any = 0) -> Any:
     counts = arithmetic.maximum(ends - starts, 1)
     segment = repeat(arange(starts.size), counts)
     shifts = starts - (cumsum(counts) - counts)
-    is_float = rows.dtype.kind == "f"
-    totals = full((starts.size, *rows.shape[1:]), 0, FLOAT64 if is_float else INT64)
+    dtype = doubled(rows).dtype if rows.dtype.kind in "fc" else INT64
+    totals = full((starts.size, *rows.shape[1:]), 0, dtype)
     indexing.add_at(totals, segment, pick(rows, arange(segment.size) + pick(shifts, segment)))
     return shapes.moveaxis(cast(totals, reductions.total_dtype(rows, None)), 0, axis)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, FLOAT64, INT64, accumulator_dtype
+from ad_compiler.ir.types import BOOL, FLOAT64, INT64, accumulator_dtype, real_dtype
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
@@ -16,6 +16,7 @@ from ad_compiler.library.conversion import asarray, cast, full, stop_gradient, w
 from ad_compiler.library.numpy.basics import (
     ZERO,
     check,
+    doubled,
     fresh,
     inexact,
     is_positive,
@@ -23,6 +24,7 @@ from ad_compiler.library.numpy.basics import (
     positions,
     promoted,
     rank_of,
+    real_only,
     unboxed,
     weak,
     widened,
@@ -70,10 +72,10 @@ def _spread(finish: Callable[[Any], Any], without_freedom: float = 0.0) -> Calla
         a = converted(inexact(a), dtype)
         wide = widened(a)
         deviations = masked(wide - mean(wide, axis, keepdims=True, where=where), where, 0)
-        squares = reductions.sum(arithmetic.square(deviations), axis, keepdims)
+        squares = reductions.sum(arithmetic.squared_modulus(deviations), axis, keepdims)
         freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
         divisor = arithmetic.where(freedom > 0, freedom, without_freedom)
-        return cast(finish(squares / cast(divisor, wide.dtype)), a.dtype)
+        return cast(finish(squares / cast(divisor, squares.dtype)), real_dtype(a.dtype))
 
     return spread
 
@@ -88,7 +90,7 @@ def _skipping_nan(finish: Callable[[Any], Any]) -> Callable[..., Any]:
     def nan_spread(
         a: Any, axis: Any = None, dtype: Any = None, ddof: Any = 0, keepdims: Any = False
     ) -> Any:
-        spread = _spread(finish, np.nan if asarray(a).dtype.kind == "f" else 0.0)
+        spread = _spread(finish, np.nan if asarray(a).dtype.kind in "fc" else 0.0)
         return spread(a, axis, dtype, ddof, keepdims, where=_not_nan(a, dtype))
 
     return nan_spread
@@ -151,9 +153,13 @@ def cov(
 ) -> Any:
     rows = [_observations(each, rowvar) for each in (m, y) if each is not None]
     x = rows[0] if y is None else shapes.concatenate(rows)
-    x = converted(x, FLOAT64 if dtype is None else dtype)
+    x = doubled(x) if dtype is None else converted(x, dtype)
     ddof = (0 if bias else 1) if ddof is None else ddof
-    given = [cast(asarray(each), x.dtype) for each in (fweights, aweights) if each is not None]
+    given = [
+        cast(asarray(real_only(each)), real_dtype(x.dtype))
+        for each in (fweights, aweights)
+        if each is not None
+    ]
     for each in given:
         check(~reductions.any(each < 0), "weights cannot be negative")
     if fweights is not None:
@@ -168,8 +174,8 @@ def cov(
         freedom = total - ddof * (
             1 if aweights is None else reductions.sum(weights * given[-1]) / total
         )
-    scale = cast(arithmetic.maximum(freedom, 0), x.dtype)
-    return fresh(shapes.squeeze(weighted @ shapes.transpose(centred) / scale))
+    scale = cast(arithmetic.maximum(freedom, 0), real_dtype(x.dtype))
+    return fresh(shapes.squeeze(weighted @ shapes.transpose(arithmetic.conj(centred)) / scale))
 
 
 @provides("corrcoef")
@@ -177,10 +183,11 @@ def corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) ->
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
-    deviations = arithmetic.sqrt(diagonal(c))
+    deviations = arithmetic.sqrt(arithmetic.real(diagonal(c)))
     r = c / deviations[:, None] / deviations
     # Clipping removes only rounding error, so it must not cut the derivative.
-    return r + stop_gradient(clip(r, -1, 1) - r)
+    real = arithmetic.real(r)
+    return r + stop_gradient(clip(real, -1, 1) - real)
 
 
 # Where each method looks between two neighbours, given the lower one's index and the exact place.
@@ -206,7 +213,7 @@ def _middle(below: Any, above: Any) -> Any:
 
 def _quantile(a: Any, q: Any, axis: Any, method: str | None, keepdims: Any, skips_nan: bool) -> Any:
     """`method` is None for a median."""
-    a, blend = asarray(a), _METHODS[method or "linear"]
+    a, q, blend = asarray(real_only(a)), real_only(q), _METHODS[method or "linear"]
     interpolates = method in ("linear", "midpoint")
     if interpolates and a.dtype == BOOL:
         raise TypeError("booleans cannot be subtracted, so none lies between two")
@@ -296,7 +303,7 @@ def histogram(
     count, inside = edges.size - 1, (a >= edges[0]) & (a <= edges[-1])
     places = clip(searchsorted(edges, a, "right") - 1, 0, count - 1)
     amounts = where(inside, 1 if weights is None else weights, ZERO)
-    totals = full(count, 0, FLOAT64 if amounts.dtype.kind == "f" else amounts.dtype)
+    totals = full(count, 0, doubled(amounts).dtype if amounts.dtype.kind in "fc" else amounts.dtype)
     indexing.add_at(totals, places, amounts)
     totals = cast(totals, amounts.dtype)
     if density:

@@ -98,6 +98,11 @@ def _settings_by_parameter(
         for parameter in group["params"]:
             if checks.instance("each of `params`", parameter, Parameter) in found:
                 raise ValueError(f"the optimizer was given {parameter.name} twice")
+            if parameter.dtype.kind == "c":
+                raise TypeError(
+                    f"{parameter.name} is complex; train its two parts as Parameters of their own, "
+                    "and join them with `ops.complex`"
+                )
             found[parameter] = settings
     if not found:
         raise ValueError("the optimizer was given no Parameters")

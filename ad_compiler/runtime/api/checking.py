@@ -23,7 +23,7 @@ MOST_ELEMENTS = 32
 MOST_REPORTED = 8
 
 Path = tuple[Any, ...]
-_ARRAYS = (np.ndarray, np.generic, Tensor, int, float)
+_ARRAYS = (np.ndarray, np.generic, Tensor, int, float, complex)
 
 
 def _parts(value: Any) -> dict[Any, Any]:
@@ -54,6 +54,10 @@ def _floats(value: Any) -> dict[Path, np.ndarray[Any, Any]]:
     return {path: array for path, array in found.items() if is_differentiable(array.dtype)}
 
 
+def _doubled(x: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return x.astype(np.promote_types(x.dtype, float))
+
+
 def _like(original: Any, values: Any) -> Any:
     if isinstance(original, Tensor):
         return Tensor(np.asarray(values))
@@ -79,6 +83,8 @@ class _Check:
             path: self.random.uniform(0.5, 1.5, x.shape).astype(x.dtype) if x.ndim else 1.0
             for path, x in _floats(output).items()
         }
+        for path in (path for path, x in _floats(output).items() if x.dtype.kind == "c"):
+            self.seeds[path] = self.seeds[path] * (0.8 + 0.6j)
         if not self.seeds:
             raise TypeError(f"`{name_of(f)}` returns no float, so there is no gradient to check")
         self.gradients = pullback(_mapped(lambda path, _: self.seeds.get(path), output))
@@ -126,19 +132,19 @@ class _Check:
         """How much larger the weighted sum of the outputs is than at the centre."""
         outputs = _floats(output)
         return sum(
-            np.sum(seed * (outputs[path].astype(float) - self.centre[path]))
+            np.vdot(seed, _doubled(outputs[path]) - self.centre[path]).real
             for path, seed in self.seeds.items()
         )
 
     def faults(self, variable: _Variable, rtol: float | None, atol: float) -> Iterator[str]:
         values, outputs = variable.values, self.centre.values()
         eps = max(float(np.finfo(x.dtype).eps) for x in (values, *outputs))
-        rounding = 4 * eps * sum(float(np.linalg.norm(x.astype(float))) for x in outputs)
-        scale = eps ** (1 / 3) * np.maximum(np.abs(values.astype(float)), 0.1)
-        for place, direction in self.directions(values.shape):
-            move = (values + scale * direction).astype(values.dtype).astype(float) - values
+        rounding = 4 * eps * sum(float(np.linalg.norm(_doubled(x))) for x in outputs)
+        scale = eps ** (1 / 3) * np.maximum(np.abs(_doubled(values)), 0.1)
+        for place, direction in self.directions(values):
+            move = _doubled((values + scale * direction).astype(values.dtype)) - values
             step = float(np.max(np.abs(move)))
-            found = float(np.sum(variable.gradient * move, where=move != 0)) / step
+            found = float(np.sum(np.conj(variable.gradient) * move, where=move != 0).real) / step
             after, before = (
                 variable.call((values + s * move).astype(values.dtype)) for s in (1, -1)
             )
@@ -151,7 +157,13 @@ class _Check:
                     f"but finite differences give {(low + high) / 2:.7g}"
                 )
 
-    def directions(self, shape: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    def directions(self, values: np.ndarray[Any, Any]) -> Iterator[tuple[str, Any]]:
+        for place, direction in self.real_directions(values.shape):
+            yield place, direction
+            if values.dtype.kind == "c":
+                yield f"{place}, imaginary part", 1j * direction
+
+    def real_directions(self, shape: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
         size = int(np.prod(shape))
         for position in sorted(self.random.permutation(size)[:MOST_ELEMENTS]):
             unit = np.zeros(shape)

@@ -13,13 +13,14 @@ from ad_compiler.frontend.regions.derivatives import Leaves, Pullback
 from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import StagedParameter
+from ad_compiler.frontend.state.variants import Variant, cases_of
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.library.conversion import full, stop_gradient
+from ad_compiler.library.conversion import asarray, full, stop_gradient
 from ad_compiler.runtime.jit.compiled import name_of, transformed
 from ad_compiler.runtime.objects import context
 from ad_compiler.runtime.objects.tensor import Parameter
 from ad_compiler.tracer.array import Array, Kind
-from ad_compiler.tracer.staging import kind_of
+from ad_compiler.tracer.staging import kind_of, require
 
 
 def staged_form(handler: Callable[..., Any]) -> Callable[..., Any]:
@@ -99,6 +100,14 @@ def _refuse_lookalikes(machine: Machine, node: Any, weights: Sequence[Any]) -> N
         )
 
 
+def _require_real(output: Any) -> None:
+    cases = [case for case in cases_of(output) if case.dtype.kind == "c"]
+    if cases:
+        is_real = isinstance(output, Variant) and ~asarray(output.is_one_of(cases))
+        message = "a complex result has no gradient; return its real part or its absolute value"
+        require(is_real, TypeError, message, implicit=False)
+
+
 class Linearisation:
     """A call that has been staged for reverse mode."""
 
@@ -135,6 +144,8 @@ class Linearisation:
         _refuse_lookalikes(machine, self.pullback.link.node, listed)
 
     def ones(self) -> list[Any]:
+        for output in self.outputs.items:
+            _require_real(output)
         return [full(x.shape, 1, x.dtype, max(x.kind, Kind.NDARRAY)) for x in self.outputs.items]
 
     def arranged(self, gradients: Sequence[Any]) -> tuple[tuple[Any, ...], Any]:

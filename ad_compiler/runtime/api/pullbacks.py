@@ -128,8 +128,8 @@ def _conformed(cotangent: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray
     if cotangent is None:
         return np.zeros(shape, dtype)
     array = np.asarray(cotangent)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"a cotangent holds real numbers, not {array.dtype}")
+    if array.dtype.kind not in "biuf" + dtype.kind:
+        raise TypeError(f"a cotangent of {dtype} cannot be of {array.dtype}")
     array = array.astype(dtype, order="C")
     if array.shape != shape and (shape or array.size != 1):
         raise ValueError(

@@ -15,8 +15,9 @@ from ad_compiler.frontend.datamodel import iteration
 from ad_compiler.frontend.regions import derivatives
 from ad_compiler.frontend.regions.derivatives import Leaves
 from ad_compiler.ir import sizes
-from ad_compiler.library import shapes
-from ad_compiler.library.conversion import arange, cast, copy
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.library import arithmetic, shapes
+from ad_compiler.library.conversion import arange, asarray, cast, copy
 from ad_compiler.runtime.api.gradients import (
     Linearisation,
     checked_positions,
@@ -125,11 +126,25 @@ def _for_each_element(machine: Machine, x: Staged, row: Callable[[Any], Any]) ->
     return [block[: x.size] for block in stacked_rows(machine, at_least_one, row)]
 
 
-def _basis(arrays: Sequence[Staged], chosen: int, index: Any) -> list[Any]:
-    """Zeros, but for a one at a flat position of one of the arrays."""
+def _basis(arrays: Sequence[Staged], chosen: int, index: Any, unit: complex) -> list[Any]:
+    """Zeros, but for `unit` at a flat position of one of the arrays."""
     like = arrays[chosen]
-    unit = shapes.reshape(cast(arange(like.size) == index, like.dtype), like.shape)
-    return [unit if position == chosen else None for position in range(len(arrays))]
+    vector = shapes.reshape(cast(arange(like.size) == index, like.dtype), like.shape)
+    vector = vector if unit == 1 else vector * unit
+    return [vector if position == chosen else None for position in range(len(arrays))]
+
+
+def _along_both_axes(like: Staged, derivatives: Callable[[complex], Any]) -> Any:
+    """From the derivatives along the real and the imaginary unit, if `like` has both."""
+    along_real = derivatives(1)
+    if like.dtype.kind != "c":
+        return along_real
+    if any(x.dtype.kind == "c" for x in along_real):
+        raise CompileError(
+            "a complex result has no single Jacobian by a complex input",
+            "Take or give the real and the imaginary part, or use `jvp` or `vjp`.",
+        )
+    return list(map(arithmetic.from_parts, along_real, derivatives(1j)))
 
 
 def _jacobian(outputs: Leaves, inputs: Leaves, blocks: Sequence[Sequence[Staged]], aux: Any) -> Any:
@@ -154,7 +169,10 @@ def _jacrev(
         call.pullback.link.node.attrs["selective"] = True  # type: ignore[union-attr]
 
     def row(chosen: int, index: Any) -> list[Staged]:
-        return call.pullback.gradients(_basis(outputs, chosen, index))
+        return _along_both_axes(
+            outputs[chosen],
+            lambda unit: call.pullback.gradients(_basis(outputs, chosen, index, unit)),
+        )
 
     blocks = [_for_each_element(machine, x, partial(row, k)) for k, x in enumerate(outputs)]
     return _jacobian(call.outputs, call.inputs, blocks, call.aux)
@@ -173,10 +191,13 @@ def _jacfwd(
             return split_aux(output, has_aux)
 
         # A `repeated` call's writes are undone, so that only the plain call below has effects.
-        tangents = _basis(inputs.items, chosen, index)
-        return derivatives.jvp(
-            machine, function, inputs.items, tangents, name_of(fn), repeated=True
-        )[2]
+        def along(unit: complex) -> list[Staged]:
+            tangents = _basis(inputs.items, chosen, index, unit)
+            return derivatives.jvp(
+                machine, function, inputs.items, tangents, name_of(fn), repeated=True
+            )[2]
+
+        return _along_both_axes(inputs.items[chosen], along)
 
     origin, scopes = machine.builder.origin, len(machine.scopes)
     try:

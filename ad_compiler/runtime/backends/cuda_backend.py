@@ -13,8 +13,8 @@ from ad_compiler.codegen.cuda.library import is_product
 from ad_compiler.codegen.cuda.tuning import BLOCK_THREADS
 from ad_compiler.codegen.kernels.lowering import lower
 from ad_compiler.frontend.guards.access_paths import Input
-from ad_compiler.ir.nodes import Block, Function
-from ad_compiler.ir.types import DType
+from ad_compiler.ir.nodes import Block, Function, type_of
+from ad_compiler.ir.types import DType, Type
 from ad_compiler.runtime.backends import progress
 from ad_compiler.runtime.backends.aliasing import write_back
 from ad_compiler.runtime.backends.compile_lock import compiling
@@ -56,7 +56,14 @@ def lowered(
     stable = [param for param, entry in entries.items() if entry.stable]
     order = list(dict.fromkeys([*stable, *flat.params]))
     result = cuda_source(lower(flat, arrays), order, threads)
-    return result, [flat.params.index(param) for param in result.inputs]
+    positions = [flat.params.index(param) for param in result.inputs]
+    for k, kind in enumerate(body.params[position].type for position in positions):
+        if kind.is_complex:
+            result.array_dtypes[k] = kind.dtype
+    for k, kind in enumerate(map(type_of, body.results)):
+        if kind.is_complex:
+            result.outputs[k] = result.outputs[k]._replace(type=Type(kind.dtype, (0,) * kind.rank))
+    return result, positions
 
 
 def _lowered_once(job: Job, threads: int) -> tuple[Lowered, list[int], Interface]:
@@ -230,6 +237,7 @@ class CudaProgram:
         ]
 
     def _result(self, block: Address, shape: Any, dtype: DType, is_shared: bool) -> DeviceArray:
+        shape = shape[:-1] if dtype.kind == "c" else shape
         if is_shared:
             nbytes = math.prod(shape) * dtype.itemsize
             block, source = self.device.pool.empty(nbytes), block

@@ -15,13 +15,14 @@ import numpy as np
 
 from ad_compiler.codegen.cpu.driver import Lowered, native_source
 from ad_compiler.codegen.kernels.lowering import lower
-from ad_compiler.codegen.kernels.steps import Kernels, Message
+from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, Function, Node, Var
 from ad_compiler.ir.origin import explained
-from ad_compiler.ir.types import INDEX, INT64, DType
+from ad_compiler.ir.types import INDEX, INT64, DType, Type
 from ad_compiler.primitives import callouts, helpers, memory, messages, views
 from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
+from ad_compiler.primitives.complexes import as_complex
 from ad_compiler.runtime import native, reports
 from ad_compiler.runtime.backends import progress
 from ad_compiler.runtime.backends.compile_lock import compiling
@@ -53,10 +54,14 @@ def lowered(
     interface, body = Interface.of(body), optimised(body)
     positions = {param: k for k, param in enumerate(body.params)}
     entries = list(zip(body.params, job.inputs, strict=False))
-    strided = [x for x, entry in entries if entry.has_gaps and _is_read_in_part(x, body)]
+    gapped = (x for x, entry in entries if entry.has_gaps and _is_read_in_part(x, body))
+    strided = [x for x in gapped if not interface.parameters[positions[x]].is_complex]
     instrument(kernels := lower(body, [x for x, entry in entries if entry.is_array], strided))
     stable = [param for param, entry in entries if entry.stable]
     result = native_source(kernels, list(dict.fromkeys([*stable, *body.params])))
+    for k in (k for k, kind in enumerate(interface.results) if kind.is_complex):
+        (_, shape, _), is_known = result.outputs[k]
+        result.outputs[k] = Output(Type(interface.results[k].dtype, shape[:-1]), is_known)
     return result, [positions[param] for param in result.inputs], interface
 
 
@@ -90,6 +95,10 @@ class _Residuals:
         weakref.finalize(self, _recycle, self.context).atexit = False
 
 
+def _is_array(cotangent: Any) -> bool:
+    return bool(cotangent.ndim) or cotangent.dtype.kind == "c"
+
+
 def _recycle(context: native.Context) -> None:
     context.reset()
     _spare_contexts.append(context)
@@ -104,7 +113,7 @@ def _values(message: Message, context: native.Context) -> list[Any]:
         values.append(
             copied_block(first, shape, kind.dtype) if shape else number.astype(kind.dtype)
         )
-    return values
+    return as_complex(values, message.pairs)
 
 
 class NativeProgram:
@@ -144,7 +153,7 @@ class NativeProgram:
         words += [str(id(array)) for array in lowered.constants]
         names = dict(zip(lowered.parameters, site.texts, strict=True))
         for k, (kind, is_known) in enumerate(lowered.outputs):
-            dtype, shape, _ = kind if is_known else INDEX.with_shape((1 + kind.rank,))
+            dtype, shape, _ = kind if is_known else INDEX.with_shape((memory.words_of(kind),))
             extents = "".join(f"{sizes.spell(extent, names.__getitem__)}, " for extent in shape)
             lines.append(f"o{k} = empty(({extents}), {constant(dtype)})")
             words.append(f"id(o{k})")
@@ -159,7 +168,8 @@ class NativeProgram:
         lines.append(f"if status: {constant(self)}.fail(context, status)")
         reported = {k: kind for k, (kind, is_known) in enumerate(lowered.outputs) if not is_known}
         for k, kind in reported.items():
-            value = f"{constant(copied_block)}(o{k}[0], o{k}[1:].tolist(), {constant(kind.dtype)})"
+            extents = f"o{k}[1:{1 + kind.rank}].tolist()"
+            value = f"{constant(copied_block)}(o{k}[0], {extents}, {constant(kind.dtype)})"
             if not kind.is_value:
                 lines.append(f"residuals.address = int(o{k}[0])")
                 value = f"residuals, {constant(self)}, {constant(self.adjoints[k])}"
@@ -172,7 +182,7 @@ class NativeProgram:
                 self._adjoint_programs.setdefault(adjoint, NativeProgram(adjoint_job(adjoint)))
         given = [saved.address]
         for array in cotangents:
-            given += [*array.shape, id(array) if array.ndim else array.item()]
+            given += [*array.shape, id(array) if _is_array(array) else array.item()]
         return self._adjoint_programs[adjoint]._run(given)
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
@@ -183,7 +193,7 @@ class NativeProgram:
         results = [
             np.empty(tuple(map(extent, kind.shape)), kind.dtype)
             if is_known
-            else np.empty(1 + kind.rank, INT64)
+            else np.empty(memory.words_of(kind), INT64)
             for kind, is_known in lowered.outputs
         ]
         words = [given[k] for k in self.positions]
@@ -194,7 +204,8 @@ class NativeProgram:
             self.fail(context, status)
         for k, (kind, is_known) in enumerate(lowered.outputs):
             if not is_known:
-                results[k] = copied_block(results[k][0], results[k][1:].tolist(), kind.dtype)
+                first, *shape = results[k][: 1 + kind.rank].tolist()
+                results[k] = copied_block(first, shape, kind.dtype)
         context.reset()
         return results
 

@@ -14,6 +14,7 @@ import numpy as np
 from ad_compiler.codegen.cuda.library import TILE
 from ad_compiler.codegen.cuda.maps import EARLIEST
 from ad_compiler.codegen.cuda.tuning import GUESSED_ROOM, MAP_SCRATCH, ROOM_GROWTH
+from ad_compiler.primitives.complexes import as_complex
 from ad_compiler.primitives.core import PRIMITIVES
 from ad_compiler.runtime import reports
 from ad_compiler.runtime.cuda import memory, proofs
@@ -75,10 +76,10 @@ class Run:
     def _typed(self, number: int, values: Sequence[Any]) -> list[Any]:
         """A message's values, once it is certain that no earlier check has failed."""
         self.read(self.status, np.int64)
-        pairs = zip(values, self.device.messages[number - 1].types, strict=True)
-        return [
-            value if kind.shape else np.array(value).astype(kind.dtype)[()] for value, kind in pairs
-        ]
+        message = self.device.messages[number - 1]
+        given = zip(values, message.types, strict=True)
+        typed = [x if kind.shape else np.array(x).astype(kind.dtype)[()] for x, kind in given]
+        return as_complex(typed, message.pairs)
 
     def on_host(self, name: str, attrs: Any, failure: int | None, arrays: Sequence[Any]) -> None:
         """A routine that has no kernel. `arrays` describe its operands, and then its result."""

@@ -6,6 +6,7 @@ A call costs only what this function does, so it is straight-line code with no l
 from __future__ import annotations
 
 import marshal
+import threading
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
@@ -17,6 +18,7 @@ from ad_compiler.frontend.outputs.unwinding import LOST
 from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.frontend.specialize import Program
 from ad_compiler.frontend.state import payloads
+from ad_compiler.frontend.state.assumptions import WrongGuess
 from ad_compiler.frontend.state.protocols import Epoch
 from ad_compiler.ir.nodes import type_of
 from ad_compiler.ir.origin import CompileError
@@ -187,4 +189,40 @@ def build_launcher(
         text = "\n".join([f"def {header}:", *indented(lines)])
         is_kept = executable.has_machine_code and len(lines) > MOST_UNCACHED_LINES
         exec(_cached_code(text) if is_kept else _code(text), namespace)
-    return namespace["launch"]  # type: ignore[return-value]
+    launch: Any = namespace["launch"]
+    return _guessing(launch, program) if program.guesses else launch
+
+
+class _Attempts(threading.local):
+    """The guesses that have failed in the call that has this very dict of keyword arguments."""
+
+    call: Any = None
+    failed: list[dict[Any, bool]]
+
+
+_attempts = _Attempts()
+
+
+def _guessing(launch: Launcher, program: Program) -> Launcher:
+    """A wrong guess is a miss, after which the next specialisation makes the other."""
+    own = {site: guess for site, (guess, _) in program.guesses.items()}
+
+    def guessing(args: tuple[Any, ...], kwargs: dict[str, Any], target: Any) -> Any:
+        try:
+            return launch(args, kwargs, target)
+        except WrongGuess as error:
+            wrong = [
+                site
+                for site, (_, text) in program.guesses.items()
+                if text.split("\n")[0] in str(error)
+            ]
+            if _attempts.call is not kwargs:
+                _attempts.call, _attempts.failed = kwargs, []
+            _attempts.failed.append(own)
+            other = own | {site: not own[site] for site in wrong}
+            if other in _attempts.failed:
+                raise
+            program.inputs.history.guesses.update(other)
+            return MISS
+
+    return guessing

@@ -39,7 +39,7 @@ def load(own: Mapping[str, Tensor], given: Mapping[str, Any], strict: bool) -> I
             faults.append(f"{key} is a {type(value).__name__}, not a Tensor")
         elif value.shape != target.shape:
             faults.append(f"{key} has shape {target.shape}, not {value.shape}")
-        elif value.dtype.kind == "f" != target.dtype.kind:
+        elif value.dtype.kind in "fc" and not np.can_cast(value.dtype, target.dtype, "same_kind"):
             faults.append(f"{key} has dtype {target.dtype}, not {value.dtype}")
     if faults:
         raise RuntimeError(f"cannot load the state: {'; '.join(faults)}")

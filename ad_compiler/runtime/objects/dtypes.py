@@ -12,6 +12,9 @@ from ad_compiler.tracer.staging import checked_dtype
 __all__ = [
     "all_types",
     "bool_",
+    "complex64",
+    "complex128",
+    "complex_type",
     "double",
     "dtype_to_nptype",
     "float16",
@@ -39,6 +42,7 @@ int8, int16, int32, int64 = int_type = tuple(map(np.dtype, ["i1", "i2", "i4", "i
 uint8, uint16, uint32, uint64 = uint_type = tuple(map(np.dtype, ["u1", "u2", "u4", "u8"]))
 float16, float32, float64 = float_type = tuple(map(np.dtype, ["f2", "f4", "f8"]))
 half, single, double = float_type
+complex64, complex128 = complex_type = tuple(map(np.dtype, ["c8", "c16"]))
 
 number_type = (*int_type, *uint_type, *float_type)
 all_types = (bool_, *number_type)

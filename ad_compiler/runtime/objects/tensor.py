@@ -10,6 +10,7 @@ import numpy as np
 
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.library import indexing
+from ad_compiler.library.conversion import FOR_TENSORS
 from ad_compiler.runtime.objects import context
 from ad_compiler.runtime.objects.names import Names
 from ad_compiler.tracer.array import MEMBERS, Concrete
@@ -28,11 +29,11 @@ def _stored(data: Any, dtype: Any) -> np.ndarray[Any, Any]:
         data = data._data
     with np.errstate(over="ignore", invalid="ignore"):
         array = np.array(data, order="C")
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"a Tensor holds real numbers, not {array.dtype} ({data!r:.60})")
+        if array.dtype.kind not in "biufc":
+            raise TypeError(f"a Tensor holds numbers, not {array.dtype} ({data!r:.60})")
         if dtype is None:
             is_python = not isinstance(data, np.ndarray | np.generic)
-            dtype = np.float32 if is_python and array.dtype == np.float64 else array.dtype
+            dtype = FOR_TENSORS.get(array.dtype, array.dtype) if is_python else array.dtype
         return array.astype(checked_dtype(dtype), copy=False)
 
 
@@ -58,7 +59,7 @@ def _initialized(init: Any, shape: Any, dtype: Any) -> np.ndarray[Any, Any]:
                 f"`init` fills an array in place, as Normal() does, but {init!r} returned "
                 f"a {type(result).__name__} instead"
             )
-    elif isinstance(init, int | float | np.number):
+    elif isinstance(init, int | float | complex | np.number):
         array.fill(init)
     else:
         raise TypeError(f"`init` is an Initializer, a name or a number, not {type(init).__name__}")
@@ -159,6 +160,9 @@ class Tensor(Concrete):
     def __int__(self) -> int:
         return int(self._data.item())
 
+    def __complex__(self) -> complex:
+        return complex(self._data.item())
+
     def __float__(self) -> float:
         return float(self._data.item())
 
@@ -257,7 +261,7 @@ class Parameter(Versioned, Tensor):
     def set_data(self, data: Any, slice_shape: bool = False) -> Parameter:
         """Replace the storage. Arrays that `asnumpy` gave earlier keep the old values."""
         array = _stored(data, self.dtype)
-        if self.dtype.kind != "f" and not np.array_equal(array, data):
+        if self.dtype.kind not in "fc" and not np.array_equal(array, data):
             raise TypeError(f"{self.name} has dtype {self.dtype}, and cannot hold these values")
         if array.ndim and array.shape != self.shape:
             raise ValueError(f"{self.name} has shape {self.shape}, and cannot hold {array.shape}")

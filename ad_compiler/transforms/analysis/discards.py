@@ -58,7 +58,7 @@ _BOUNDED |= {ew.sin, ew.cos, ew.absolute, ew.copysign, ew.arcsinh, *_DISCARDING}
 
 def is_steep(node: Node) -> bool:
     exponent = node.operands[1] if node.op is ew.power else None
-    return node.op in _STEEP and not (isinstance(exponent, Const) and exponent.value >= 1)
+    return node.op in _STEEP and not (isinstance(exponent, Const) and exponent.value.real >= 1)
 
 
 def is_mean(node: Node) -> bool:
@@ -78,6 +78,8 @@ def has_pole(node: Node) -> bool:
 
 
 def is_bounded(node: Node) -> bool:
+    if type_of(node.operands[-1]).is_complex:
+        return node.op in _DISCARDING
     return node.op in _BOUNDED or not isinstance(node.op, ew.Elementwise)
 
 
@@ -85,7 +87,7 @@ def _saturates(source: Any, node: Node) -> bool:
     if node.op in (ew.divide, ew.over):
         return source is node.operands[1]
     if node.op is ew.power:
-        return not isinstance(exponent := node.operands[1], Const) or exponent.value < 0
+        return not isinstance(exponent := node.operands[1], Const) or exponent.value.real < 0
     return node.op in _SATURATING
 
 

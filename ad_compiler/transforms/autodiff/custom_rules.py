@@ -29,16 +29,18 @@ from ad_compiler.ir.nodes import (
     type_of,
     uses,
 )
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import BOOL, INDEX, is_differentiable
 from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
+from ad_compiler.primitives import complexes, matrices, memory, reductions, routines, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import matrices, memory, reductions, routines, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
 from ad_compiler.primitives.masking import is_present, scaled
 from ad_compiler.transforms.analysis.activity import Activity
 
 _SUMS = (ew.add, ew.subtract, ew.negative, ew.where, views.concatenate, views.stack)
+_SUMS += (complexes.conj, complexes.complex_of)  # type: ignore[assignment]
 # By primitive: the operands that it is linear in, one at a time.
 _LINEAR_IN: dict[Any, tuple[int, ...]] = {
     **dict.fromkeys((ew.multiply, ew.times, scaled, reductions.matmul), (0, 1)),
@@ -106,6 +108,13 @@ class Rule:
     @contextmanager
     def _each_unit(self, output: Var) -> Iterator[tuple[Any, list[Term]]]:
         """In a loop over the elements of an output: its item, and the rule at its unit vector."""
+        if output.type.is_complex:
+            raise CompileError(
+                "a custom gradient of a complex result is not linear in its cotangent, so it "
+                "serves only for a first derivative in reverse mode",
+                "Return the real and the imaginary part.",
+                self.builder.origin,
+            )
         builder, size, index = self.builder, sizes.product(output.type.shape), Var(INDEX)
         with builder.inside(Block([index])) as body:
             positions = Term(builder, memory.arange.emit(builder, length=size))
@@ -143,7 +152,7 @@ class Rule:
             tangent = memory.new(Term(self.builder, flat))
             with self._each_unit(output) as (items, shares):
                 pairs = zip(given, shares, strict=True)
-                terms = (ew.times(Term(self.builder, t), share) for t, share in pairs)
+                terms = (ew.times(complexes.conjugate(Term(self.builder, t)), x) for t, x in pairs)
                 total = functools.reduce(
                     operator.add, (x.sum(range(x.rank)).astype(dtype) for x in terms)
                 )

@@ -29,8 +29,8 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import CALL, JVP, VJP, Block, Const, Node, Op, Operand, Var, type_of
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Primitive, Term
 from ad_compiler.transforms.analysis.activity import differentiable_positions
 from ad_compiler.transforms.cleanup.algebra import made_by
@@ -251,7 +251,9 @@ def _side_tests(op: Any, operands: list[Operand]) -> Iterator[tuple[int, Operand
 
 
 def _is_short(node: Node) -> bool:
-    """Whether it takes an extreme of at most two elements, or sums one."""
+    """Whether it takes a modulus or an extreme of at most two elements, or sums one."""
+    if node.op is complexes.modulus:
+        return True
     if node.op not in _LONGEST or node.result.type.dtype.kind != "f":
         return False
     shape = type_of(node.operands[0]).shape
@@ -263,7 +265,7 @@ def _is_short(node: Node) -> bool:
 
 
 class _Unreducing(Rewriter):
-    """Writes reductions as element-wise operations, through which kinks can be followed."""
+    """Writes reductions and moduli as element-wise operations, whose kinks can be followed."""
 
     def __init__(self, chosen: set[Node]) -> None:
         super().__init__()
@@ -274,6 +276,9 @@ class _Unreducing(Rewriter):
             self.copy(node)
             return
         x, parts = Term(self.builder, self.operand(node.operands[0])), []
+        if node.op is complexes.modulus:
+            self.mapping[node.result] = ew.hypot(complexes.real(x), complexes.imag(x)).operand
+            return
         for position in np.ndindex(*(x.shape[axis] for axis in node.attrs["axes"])):
             items = views.whole(x.shape)
             for axis, k in zip(node.attrs["axes"], position, strict=True):

@@ -65,7 +65,7 @@ def _work(node: Node) -> float:
         inner = type_of(node.operands[0]).shape[-1:]
         return typical_size(node.result.type.shape + inner) / (1 if node.result.type.is_tiny else 2)
     exponent = node.operands[1] if node.op is elementwise.power else None
-    if isinstance(exponent, Const) and exponent.value % 1 == 0:
+    if isinstance(exponent, Const) and exponent.value.real % 1 == 0:
         return 3 * typical_size(node.result.type.shape)  # a few products
     largest = max(
         (typical_size(type_of(x).shape) for x in (*node.operands, *node.results)), default=1

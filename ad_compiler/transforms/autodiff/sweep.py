@@ -31,8 +31,8 @@ from ad_compiler.ir.nodes import (
     type_of,
 )
 from ad_compiler.ir.types import INDEX, INT64, Type, is_differentiable
+from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, is_view
 from ad_compiler.primitives.masking import InnerSaturatedCotangent, SaturatedCotangent, is_present
 from ad_compiler.transforms.analysis.activity import differentiable_positions
@@ -52,6 +52,7 @@ from ad_compiler.transforms.autodiff.tapes import (
     return_kept,
 )
 from ad_compiler.transforms.autodiff.usage import Usages, Uses, needs_trace, share_where_used
+from ad_compiler.transforms.cleanup.algebra import made_by
 
 _FIRST, _ONCE = Const(0, INT64), Const(1, INT64)
 # With more residuals, an arm of readable source has a tape, so that the other need not make zeros.
@@ -161,9 +162,18 @@ class Sweep:
                 else:
                     self.give(node.operands[k], self._share(node, k, d))
 
+    def _primals(self, node: Node) -> list[Term]:
+        """What a rule is given. Their conjugates make it that of a holomorphic function."""
+        terms = list(map(self.term, (node.result, *node.operands)))
+        if not complexes.CONJUGATES.get(node.op):
+            return terms
+        is_rational = node.op in (ew.multiply, ew.divide, ew.times, reductions.matmul)
+        is_rational |= node.op is ew.power and not complexes.has_cut(node)
+        return [x if is_rational and _is_real(x.operand) else complexes.conjugate(x) for x in terms]
+
     def _elementwise_share(self, node: Node, position: int, d: Term) -> Term:
         def partial(d: Term) -> Term:
-            return node.op.partials[position](d, *map(self.term, (node.result, *node.operands)))
+            return node.op.partials[position](d, *self._primals(node))
 
         discards, result = self.discards, node.result
         if discards.needs_mask(node):
@@ -174,7 +184,7 @@ class Sweep:
         return partial(saturated(self.builder, d.operand) if is_saturated else d)
 
     def _share(self, node: Node, position: int, d: Term) -> Term | None:
-        y, first, *others = map(self.term, (node.result, *node.operands))
+        y, first, *others = self._primals(node)
         is_masked = self.discards.needs_mask(node)
         d = MaskedTerm(self.builder, d.operand) if is_masked else d
         share = node.op.vjp(position, d, y, first, *others, **node.attrs)
@@ -403,6 +413,14 @@ class Sweep:
         else:
             node.regions = [untouched]
             self.checkpoints.repeat(self.builder, node, region, adjoint, self._emit_before)
+
+
+def _is_real(x: Any) -> bool:
+    """Whether it is known to be its own conjugate, but for the sign of a zero."""
+    if isinstance(x, Const):
+        return not x.value.imag
+    widened = made_by(x, ew.cast)
+    return not type_of(widened.operands[0] if widened else x).is_complex
 
 
 def _only_reshapes(node: Node) -> bool:

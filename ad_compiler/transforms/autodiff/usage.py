@@ -23,12 +23,13 @@ from ad_compiler.ir.nodes import (
     Var,
     label,
     mentioned,
+    type_of,
     uses,
 )
 from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import INT64, Type
+from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import MaskedTerm, Role, Term, is_view, role_of, zeros
 from ad_compiler.primitives.masking import is_present
 from ad_compiler.transforms.analysis.activity import differentiable_positions
@@ -78,13 +79,19 @@ def is_length(node: Node) -> bool:
         if op in (ew.multiply, reductions.matmul):
             return operands[0] is operands[1] and (op is ew.multiply or not x.type.shape)
         is_sum = op in (ew.add, ew.cast, reductions.sum)
-        return op is ew.square or (is_sum and all(is_squares(y, depth + 1) for y in operands))
+        return op in (ew.square, complexes.squared_modulus) or (
+            is_sum and all(is_squares(y, depth + 1) for y in operands)
+        )
 
-    return node.op is ew.sqrt and is_squares(node.operands[0], 0)
+    return (
+        node.op is ew.sqrt and not node.result.type.is_complex and is_squares(node.operands[0], 0)
+    )
 
 
 def _is_positive(x: Any, is_strict: bool, depth: int = 0) -> bool:
     """Whether it is above zero, or unless `is_strict` not below, wherever it is not NaN."""
+    if type_of(x).is_complex:
+        return False
     if isinstance(x, Const):
         return x.value > 0 or (x.value == 0 and not is_strict)
     if not isinstance(x, Var) or x.node is None or depth > LONGEST_TRACE // 3:

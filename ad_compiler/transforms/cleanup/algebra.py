@@ -6,15 +6,15 @@ None. A replacement may have fewer elements than the result, and is then broadca
 
 from __future__ import annotations
 
-import math
+import cmath
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from ad_compiler.ir.nodes import Const, Operand, Var, type_of
 from ad_compiler.ir.types import BOOL, Type
+from ad_compiler.primitives import complexes, reductions, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import reductions, views
 from ad_compiler.primitives.core import Primitive
 from ad_compiler.primitives.masking import scaled
 from ad_compiler.primitives.views import At, Span, whole
@@ -91,6 +91,18 @@ def _divide(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
     return a if _is(b, 1) else None
 
 
+@_rule(complexes.conj)
+def _conjugate_twice(emit: Emit, result: Type, z: Operand) -> Operand | None:
+    return (inner := made_by(z, complexes.conj)) and inner.operands[0]
+
+
+@_rule(ew.square)
+def _squared_modulus(emit: Emit, result: Type, a: Operand) -> Operand | None:
+    return (inner := made_by(a, complexes.modulus)) and emit(
+        complexes.squared_modulus, *inner.operands
+    )
+
+
 @_rule(ew.negative, ew.logical_not)
 def _involution(emit: Emit, result: Type, a: Operand) -> Operand | None:
     inner = made_by(a, ew.logical_not if result.dtype == BOOL else ew.negative)
@@ -113,7 +125,7 @@ def _opposite(emit: Emit, result: Type, a: Operand) -> Operand | None:
 
 @_rule(ew.equal)
 def _itself(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
-    return Const(True, result.dtype) if a == b and type_of(a).dtype.kind != "f" else None
+    return Const(True, result.dtype) if a == b and type_of(a).dtype.kind not in "fc" else None
 
 
 @_rule(ew.power)
@@ -129,8 +141,8 @@ def _unmasking(plain: Primitive) -> Rule:
     def rule(emit: Emit, result: Type, d: Operand, factor: Operand) -> Operand | None:
         if _is(d, 0):
             return d
-        is_harmless = isinstance(factor, Const) and math.isfinite(factor.value) and factor.value
-        if isinstance(d, Const) or is_harmless or result.dtype.kind != "f":
+        is_harmless = isinstance(factor, Const) and cmath.isfinite(factor.value) and factor.value
+        if isinstance(d, Const) or is_harmless or result.dtype.kind not in "fc":
             return emit(
                 plain, *((factor, d) if is_harmless and plain is ew.multiply else (d, factor))
             )
@@ -140,8 +152,8 @@ def _unmasking(plain: Primitive) -> Rule:
 
 
 def _scaling(emit: Emit, result: Type, t: Operand, factor: Operand) -> Operand | None:
-    is_finite = isinstance(factor, Const) and math.isfinite(factor.value)
-    return emit(ew.multiply, factor, t) if is_finite or result.dtype.kind != "f" else None
+    is_finite = isinstance(factor, Const) and cmath.isfinite(factor.value)
+    return emit(ew.multiply, factor, t) if is_finite or result.dtype.kind not in "fc" else None
 
 
 RULES[ew.times].append(_unmasking(ew.multiply))

@@ -74,7 +74,7 @@ _ROLES = {
 }
 _NO_LAYERS = "weight", "bias", "random"  # how a caller's own state and the generator's begin
 _NUMBERS = {0: "zero", 1: "one", 2: "two", 0.5: "half"}
-_DTYPE_KINDS = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+_DTYPE_KINDS = {"c": "complex", "f": "float", "i": "int", "u": "int", "b": "bool"}
 
 
 def _text(operand: Operand) -> str:

@@ -30,8 +30,8 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.sizes import Size
+from ad_compiler.primitives import complexes, matrices, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import matrices, memory, reductions, views
 from ad_compiler.primitives.core import (
     Primitive,
     Role,
@@ -48,6 +48,12 @@ from ad_compiler.transforms.tuning import LOOK_BACK, MOST_ROUNDS, SPECULATED_COS
 _TOTAL = (views.transpose, reductions.matmul, reductions.sum, matrices.lu_factor)
 # These tell -0.0 from the 0.0 that adding zero makes of it.
 _SIGN_READERS = (ew.arctan2, ew.copysign, ew.signbit)
+# Their rules could flip the sign of a zero part, and so move a complex number across a branch cut.
+_LOSING_SIGNS = (ew.add, ew.multiply, ew.divide)
+
+
+def reads_signs(node: Node) -> bool:
+    return node.op in _SIGN_READERS or complexes.has_cut(node)
 
 
 def _is_pointwise(op: Op) -> bool:
@@ -64,7 +70,7 @@ def _cannot_fail(op: Op, operands: Sequence[Operand], attrs: dict[str, Any]) -> 
     if any(isinstance(atom, sizes.Apply) for atoms, _ in terms for atom in atoms):
         return False  # it may divide by zero
     if op in (ew.floor_divide, ew.remainder, ew.power):
-        return type_of(operands[0]).dtype.kind == "f"
+        return type_of(operands[0]).dtype.kind in "fc"
     shapes = [type_of(operand).shape for operand in operands]
     is_static = op is not memory.gather and not any(mentioned([*shapes, *attrs.values()]))
     return op in _TOTAL or _is_pointwise(op) or (is_static and not isinstance(op, Routine))
@@ -105,7 +111,7 @@ class _Simplifier(Rewriter):
         super().__init__()
         self.aliases = Aliases(block, outside)
         self.uses = block.use_counts()
-        self.reads_signs = any(node.op in _SIGN_READERS for node in block.walk())
+        self.reads_signs = any(map(reads_signs, block.walk()))
         self.visible = self.aliases.reachable(self.aliases.outer)
         self.has_more = False  # another round would find a loop that carries too much
         self.scopes: list[_Scope] = []
@@ -147,6 +153,7 @@ class _Simplifier(Rewriter):
             operands = tuple(map(unstretched, operands))
         found: Any = ew.fold_constants(op, operands, attrs) if _is_pointwise(op) else None
         is_kept = op is ew.add and self.reads_signs and result.dtype.kind == "f"
+        is_kept |= result.is_complex and op in _LOSING_SIGNS
         for rule in () if is_kept else RULES.get(op, ()):
             found = found or rule(self.emit, result, *operands, **attrs)
         found = found or self._shared(op, operands, attrs)
@@ -305,7 +312,10 @@ class _Simplifier(Rewriter):
         if op is memory.write and before == value:
             return
         if op is memory.accumulate and before is not None and not (was_read or indices):
-            op, value = memory.write, self.emit(ew.add, before, value)
+            is_first = type_of(value).is_complex and unstretched(before) == Const(
+                0, type_of(value).dtype
+            )
+            op, value = memory.write, value if is_first else self.emit(ew.add, before, value)
         elif op is memory.write and was_read and self.uses[node.operands[1]] == 1:
             op, value = self._as_update(before, value)
         known.clear()
@@ -346,7 +356,7 @@ class _Simplifier(Rewriter):
             return self.bind(node.results, self.splice(node.regions[not truth]))
         inner = [each for region in node.regions for each in region.nodes]
         results = [result.type for result in node.results]
-        is_small = len(inner) <= 6 and all(t.dtype.kind != "f" or not inner for t in results)
+        is_small = len(inner) <= 6 and all(t.dtype.kind not in "fc" or not inner for t in results)
         if (
             is_small
             and all(t.is_scalar for t in results)

@@ -4,6 +4,7 @@ A table maps names of functions to one call or several. A call gets each functio
 argument, and the samples that its other parameters name. Plain NumPy says what it must give.
 """
 
+import cmath
 import functools
 import inspect
 import math
@@ -37,12 +38,12 @@ def _original(name):
         (member,) = path
         is_method = callable(getattr(np.ndarray, member))
         return _method(member) if is_method else lambda a: getattr(a, member)
-    modules = {"numpy": np, "math": math, "scipy": scipy}
+    modules = {"numpy": np, "math": math, "cmath": cmath, "scipy": scipy}
     return functools.reduce(lambda owner, part: getattr(owner, part, None), path, modules[root])
 
 
 def _full_name(name):
-    if name.startswith(("math.", "scipy.")):
+    if name.startswith(("math.", "cmath.", "scipy.")):
         return name
     return f"ndarray{name}" if name.startswith(".") else f"numpy.{name}"
 

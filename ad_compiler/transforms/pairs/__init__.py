@@ -1,0 +1,1 @@
+"""Writes complex arithmetic in reals, for the back ends."""
