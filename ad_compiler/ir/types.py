@@ -49,6 +49,7 @@ FORMATS = {
     )
 }
 DTYPES = frozenset(FORMATS)
+REAL_DTYPES = frozenset(x for x in DTYPES if x.kind != "c")  # all that a back end sees
 
 
 def is_differentiable(dtype: DType) -> bool:
@@ -68,6 +69,11 @@ def real_dtype(dtype: DType) -> DType:
 def complex_dtype(dtype: DType) -> DType:
     """The narrowest that holds a float."""
     return np.promote_types(dtype, COMPLEX64)
+
+
+def bits_dtype(dtype: DType) -> DType:
+    """A view in it compares elements bit for bit."""
+    return np.dtype(f"{'u' if dtype.itemsize <= 8 else 'V'}{dtype.itemsize}")
 
 
 def converted(x: Any, dtype: DType) -> Any:

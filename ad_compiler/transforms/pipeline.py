@@ -34,8 +34,8 @@ from ad_compiler.transforms.optimise.rematerialise import rematerialise
 from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
 from ad_compiler.transforms.optimise.vectorise import vectorise_maps
-from ad_compiler.transforms.sparsity.graphs import record_graph
 from ad_compiler.transforms.pairs.splitting import has_complex, split_complex
+from ad_compiler.transforms.sparsity.graphs import record_graph
 from ad_compiler.transforms.tuning import CPU, GPU
 
 __all__ = ["Calls", "differentiated", "optimised"]

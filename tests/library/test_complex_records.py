@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from library import checks
-from library.records import DISTINCT, RECORDS
+from library.records import DISTINCT, RECORDS, THOROUGH
 from library.records.samples import SAMPLES
 
 import ad_compiler as ad
@@ -60,6 +60,13 @@ def _is_wanted(record):
     return any(map(_is_real, record.samples)) and (rule is None or takes_complex(rule))
 
 
+WANTED = {
+    record.label: record
+    for record in (*map(RECORDS.get, DISTINCT), *THOROUGH.values())
+    if _is_wanted(record)
+}
+
+
 def test_covariance():
     record = RECORDS["numpy.cov"]._replace(
         program=lambda m, positive: np.cov(m, aweights=positive[:4]),
@@ -70,14 +77,14 @@ def test_covariance():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("label", [label for label in DISTINCT if _is_wanted(RECORDS[label])])
+@pytest.mark.parametrize("label", WANTED)
 def test_with_complex_samples(label):
-    reals = tuple(k for k, sample in enumerate(RECORDS[label].samples) if _is_real(sample))
-    record = with_complex(RECORDS[label], reals)
+    reals = tuple(k for k, sample in enumerate(WANTED[label].samples) if _is_real(sample))
+    record = with_complex(WANTED[label], reals)
     if not _fails(record):
         _check(record)
     for k in reals if len(reals) > 1 else ():
-        if not _fails(single := with_complex(RECORDS[label], (k,))):
+        if not _fails(single := with_complex(WANTED[label], (k,))):
             try:
                 checks.check_values([single])
             except ad.CompileError:

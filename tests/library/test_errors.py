@@ -92,10 +92,10 @@ def test_a_refusal_names_its_cause(cause):
 
 def test_a_refusal_from_numpys_source_names_the_function_and_the_cause():
     with pytest.raises(
-        ad.CompileError, match=r"^`numpy\.histogramdd` cannot be compiled"
+        ad.CompileError, match=r"^`numpy\.ma\.masked_invalid` cannot be compiled"
     ) as refusal:
-        ad.compile(lambda m, i: np.histogramdd(m))(*arguments())
-    assert "XXX" in refusal.value.cause
+        ad.compile(lambda m, i: np.ma.masked_invalid(m))(*arguments())
+    assert "a view of another dtype or class" in refusal.value.cause
 
 
 def test_a_refusal_names_the_function_behind_a_decorator():

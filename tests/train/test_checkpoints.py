@@ -70,11 +70,9 @@ def test_a_ckpt_as_mindspore_lays_it_out(tmp_path):
         "w": [1, 2],
         "old_scalar": 7,
     }
-    path.write_bytes(
-        value(b"w", [], b"BFloat16", b"\x20\xc0") + value(b"n", [], b"Complex64", bytes(8))
-    )
+    path.write_bytes(value(b"w", [], b"BFloat16", b"\x20\xc0") + value(b"n", [], b"Int4", bytes(8)))
     assert load_checkpoint(path, filter_prefix="n")["w"].item() == -2.5
-    with pytest.raises(ValueError, match="'n' has the type 'Complex64'"):
+    with pytest.raises(ValueError, match="'n' has the type 'Int4'"):
         load_checkpoint(path)
 
 

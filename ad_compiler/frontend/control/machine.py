@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ad_compiler.frontend.control import lockstep
 from ad_compiler.frontend.control.effort import Effort
 from ad_compiler.frontend.control.narrowing import Findings, Narrowing
@@ -119,6 +121,10 @@ class Machine(Stage):
         self.function_attributes: dict[Any, Variables] = {}  # by closure
         self.enclosed: dict[Any, Any] = {}  # what each parameter of a derivative's region is
         self.calls_python = False
+        # NumPy's error state: the caller's, and as `np.seterr` has left it at the cursor.
+        self.callers_modes = np.geterr()
+        self.error_modes = self.heap.fresh(dict(self.callers_modes))
+        self.open_errstates = 0
         self.is_in_doubt = False  # whether some complex array may have been real
         self.guesses: dict[Any, tuple[bool, str]] = {}  # by site, with the message of its failure
         self.slots: list[Any] = []  # the objects that calls of plain Python are given

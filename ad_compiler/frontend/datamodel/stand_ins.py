@@ -42,7 +42,11 @@ _BINARY = {
     f"__{name.rstrip('_')}__": getattr(operator, name)
     for name in OPERATORS.keys() & vars(operator).keys()
 }
-_OF_COMPLEX = {"real": arithmetic.real, "imag": arithmetic.imag, "conjugate": arithmetic.conj}
+_OF_PYTHONS: dict[str, Any] = {
+    "real": lambda z: arithmetic.as_python(arithmetic.real(z)),
+    "imag": lambda z: arithmetic.as_python(arithmetic.imag(z)),
+    "conjugate": lambda z: arithmetic.as_python(arithmetic.conj(z)),
+}
 # By name: what gives an attribute of an ndarray that is about its memory.
 ARRAY_ATTRIBUTES: dict[str, Any] = {}
 # What every kind of array has as a field or a property, and the real one has too.
@@ -118,11 +122,11 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
 
 def _of_array(machine: Machine, value: Staged, name: str) -> Any:
     is_tensor, cls = value.kind is Kind.TENSOR, python_type(value)
-    if value.dtype.kind == "c" and value.kind is Kind.PYTHON and name in _OF_COMPLEX:
-        own = arithmetic.as_python(_OF_COMPLEX[name](value))
-        return types.MethodType(operator.pos, own) if name == "conjugate" else own
+    if value.dtype.kind == "c" and value.kind is Kind.PYTHON and name in _OF_PYTHONS:
+        method = types.MethodType(_OF_PYTHONS[name], value)
+        return method if name == "conjugate" else method()
     if value.dtype.kind == "c" and name in ("real", "imag") and not is_tensor:
-        return _OF_COMPLEX[name](value)
+        return getattr(arithmetic, name)(value)
     if value.dtype.kind == "c" and name == "dtype":  # NumPy's own code only passes it on
         module = getattr(machine.scopes[-1].function, "__module__", None) or ""
         machine.reads_complex_dtype |= not module.startswith("numpy.")

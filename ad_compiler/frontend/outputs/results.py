@@ -140,6 +140,11 @@ class Results:
         self._find_shared(result)
         self.value, self.has_value = self._text(result), result is not None
         self._collect_changes()
+        if not identical(
+            tuple((modes := self.machine.error_modes).values()),
+            tuple(self.machine.callers_modes.values()),
+        ):
+            self.statements.append(f"np.seterr(**{self._text(modes)})")
         if "known" in self._built:
             entries = ", ".join(f"{stamp}: {text}" for stamp, text in self._known.items())
             self.statements.insert(0, f"known = {{{entries}}}")

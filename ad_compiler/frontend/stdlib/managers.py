@@ -97,7 +97,46 @@ def _holding(lock: Any) -> Iterator[bool]:
 @form(np.errstate)
 def _errstate(machine: Machine, **modes: Any) -> Manager:
     error_state.require_quiet(modes.values())
-    return Manager(lambda body: body(None))
+
+    def run(body: Callable[[Any], None]) -> None:
+        machine.open_errstates += 1
+        try:
+            body(None)
+        finally:
+            machine.open_errstates -= 1
+
+    return Manager(run)
+
+
+@form(np.geterr)
+def _geterr(machine: Machine) -> dict[str, Any]:
+    if machine.open_errstates:
+        raise CompileError(
+            "NumPy's error state cannot be read or set inside `np.errstate`",
+            "Use another `np.errstate`.",
+        )
+    constant = machine.inputs.constant
+    machine.inputs.require(f"{constant(np.geterr)}() == {constant(machine.callers_modes)}")
+    return machine.heap.fresh(dict(machine.error_modes))
+
+
+@form(np.seterr)
+def _seterr(
+    machine: Machine,
+    all: Any = None,
+    divide: Any = None,
+    over: Any = None,
+    under: Any = None,
+    invalid: Any = None,
+) -> dict[str, Any]:
+    """Compiled code is silent in any case. The launcher passes on what the call leaves."""
+    modes = {"all": all, "divide": divide, "over": over, "under": under, "invalid": invalid}
+    error_state.require_quiet(modes.values())
+    before = _geterr(machine)
+    for kind, old in before.items():
+        if (new := modes[kind] or all or old) is not old:
+            machine.change(machine.error_modes, kind, new)
+    return before
 
 
 class _Recorded:

@@ -129,7 +129,8 @@ def _conformed(cotangent: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray
         return np.zeros(shape, dtype)
     array = np.asarray(cotangent)
     if array.dtype.kind not in "biuf" + dtype.kind:
-        raise TypeError(f"a cotangent of {dtype} cannot be of {array.dtype}")
+        kind = "complex" if dtype.kind == "c" else "real"
+        raise TypeError(f"a cotangent of {dtype} holds {kind} numbers, not {array.dtype}")
     array = array.astype(dtype, order="C")
     if array.shape != shape and (shape or array.size != 1):
         raise ValueError(

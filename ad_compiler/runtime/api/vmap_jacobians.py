@@ -17,7 +17,7 @@ from ad_compiler.frontend.regions.derivatives import Leaves
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import arithmetic, shapes
-from ad_compiler.library.conversion import arange, asarray, cast, copy
+from ad_compiler.library.conversion import arange, cast, copy
 from ad_compiler.runtime.api.gradients import (
     Linearisation,
     checked_positions,

@@ -10,11 +10,12 @@ import numpy as np
 
 from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import bits_dtype
 
 
 def write_back(target: Any, before: np.ndarray[Any, Any], after: np.ndarray[Any, Any]) -> None:
     """Store only the elements that the call changed, since another thread may own the rest."""
-    bits = f"u{after.itemsize}"
+    bits = bits_dtype(after.dtype)
     is_changed = before.view(bits) != after.view(bits)
     if not isinstance(target, np.ndarray):  # the storage of a Tensor that has been on a GPU
         target = np.asarray(target)

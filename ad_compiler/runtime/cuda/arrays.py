@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.state.protocols import Epoch
-from ad_compiler.ir.types import DType
+from ad_compiler.ir.types import DType, bits_dtype
 from ad_compiler.runtime.cuda.device import Array, Device, Era
 from ad_compiler.runtime.cuda.memory import Address, Borrowed
 
@@ -102,7 +102,7 @@ class DeviceArray:
         self.require_valid()
 
     def _merge(self, mirror: Array, merged: Array) -> None:
-        bits = f"u{self.dtype.itemsize}"
+        bits = bits_dtype(self.dtype)
         written = mirror.view(bits) != merged.view(bits)
         self._download(merged)
         if written.any():

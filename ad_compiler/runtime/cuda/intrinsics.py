@@ -13,7 +13,7 @@ from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
 from ad_compiler.codegen.kernels.scalars import type_name
-from ad_compiler.ir.types import BOOL, DTYPES, FLOAT16, DType
+from ad_compiler.ir.types import BOOL, FLOAT16, REAL_DTYPES, DType
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -271,7 +271,7 @@ _TESTS: dict[str, Emit] = {
 
 
 def _define_all() -> None:
-    for dtype in DTYPES:
+    for dtype in REAL_DTYPES:
         _Element(dtype).define()
     for arity, names in _LIBDEVICE.items():
         for name in names.split():

@@ -15,7 +15,7 @@ from numba.cuda import simulator
 
 from ad_compiler.codegen.cuda.driver import REPORT_WORDS
 from ad_compiler.codegen.kernels.scalars import type_name
-from ad_compiler.ir.types import DTYPES, DType
+from ad_compiler.ir.types import REAL_DTYPES, DType
 from ad_compiler.runtime.cuda import emulation
 from ad_compiler.runtime.cuda.device import Array, Command, Device
 
@@ -36,7 +36,7 @@ class Simulator(Device):
         self._functions: dict[str, Any] = {}
         self._numbers, self._atomic = itertools.count(1), threading.Lock()
         self._words_of_kernels = emulation.WORDS | {"np": np, "cuda": cuda, "turns": self._atomic}
-        for dtype in DTYPES:
+        for dtype in REAL_DTYPES:
             self._words_of_kernels |= self._accessors(dtype)
         report = self.allocate(8 * REPORT_WORDS)
         assert report is not None

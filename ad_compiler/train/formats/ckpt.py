@@ -30,6 +30,7 @@ _DTYPES = {"Bool": "b1", "BFloat16": BFLOAT16, "str": TEXT} | {
         ("Int", "i", (1, 2, 4, 8)),
         ("UInt", "u", (1, 2, 4, 8)),
         ("Float", "f", (2, 4, 8)),
+        ("Complex", "c", (8, 16)),
     ]
     for size in sizes
 }

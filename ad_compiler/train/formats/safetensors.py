@@ -22,7 +22,7 @@ from ad_compiler.train.formats.common import (
 
 _DTYPES = {"BOOL": "b1", "BF16": BFLOAT16} | {
     f"{code[0].upper()}{8 * int(code[1])}": code
-    for code in ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+    for code in ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8"]
 }
 _HEADER_KEY, _NAMING_KEY = "__metadata__", "ad_compiler_naming"
 _FORMAT = {"format": "ms"}

@@ -189,7 +189,8 @@ def _arccosh(z: Pair) -> Pair:
 def _arctanh(z: Pair) -> Pair:
     x, y = z.filled()
     gap = ew.hypot(1 - absolute(x), y)
-    re = copysign(0.25 * ew.log1p(4 * absolute(x) / gap / gap), x)
+    near_pole = 0.5 * (ew.log(ew.hypot(1 + absolute(x), y)) - ew.log(gap))
+    re = copysign(where(gap < 0.5, near_pole, 0.25 * ew.log1p(4 * absolute(x) / gap / gap)), x)
     return Pair(re, 0.5 * ew.arctan2(2 * y, (1 - x) * (1 + x) - y * y))
 
 

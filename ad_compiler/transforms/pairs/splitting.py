@@ -125,7 +125,7 @@ class _Splitter(Rewriter):
         """The attributes, for operands and a result that have one more axis."""
         attrs = self.attrs(node)
         changes: dict[str, Any] = {
-            "type": paired,
+            "type": lambda kind: paired(kind) if isinstance(kind, Type) else kind,
             "layout": lambda fields: memory.layout_of(list(map(paired, fields))),
             "function": _split_function,
             "adjoint": lambda function: function and _split_function(function),

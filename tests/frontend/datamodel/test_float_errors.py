@@ -150,3 +150,19 @@ def decorated(x, modes):
 def test_the_programs_error_state_is_refused(function):
     with pytest.raises(CompileError):
         ad.compile(function, backend="python")(np.array([-1.0]), {"invalid": "raise"})
+
+
+def test_numpys_error_state_is_left_as_the_program_leaves_it():
+    def quietly(x, restores):
+        before = np.seterr(divide="ignore")
+        y = np.log(x)
+        if restores:
+            np.seterr(**before)
+        return y, before["divide"]
+
+    compiled = ad.compile(quietly, backend="python")
+    with np.errstate(divide="warn"):
+        assert compiled(np.ones(1), True) == (0, "warn")
+        assert compiled(np.ones(1), False) == (0, "warn")
+        assert np.geterr()["divide"] == "ignore"
+        assert compiled(np.ones(1), True) == (0, "ignore")

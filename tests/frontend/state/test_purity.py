@@ -64,7 +64,7 @@ IMPURE = [
     lambda: np.float64(1).tofile("a.bin"),
     lambda: np.lib.format.open_memmap("a.npy", "w+", float, (1,)),
     lambda: np.setbufsize(4096),
-    lambda: np.geterr(),
+    lambda: np.getbufsize(),
     lambda: np.datetime64("now"),
     lambda: NOISY_UFUNC(1),
     lambda: NOISY_UFUNC.outer([1], [1]),

@@ -16,7 +16,16 @@ import scipy
 
 from ad_compiler.library.numpy.registry import IMPLEMENTATIONS
 
-from . import arranging, elementwise, indexing, linear, reducing, sparse, special_functions
+from . import (
+    arranging,
+    complex_numbers,
+    elementwise,
+    indexing,
+    linear,
+    reducing,
+    sparse,
+    special_functions,
+)
 from .samples import SAMPLES
 
 
@@ -81,7 +90,7 @@ RECORDS = {record.label: record for record in (*_records(*_TABLES), *_syntax())}
 # Without the records that only spell another's function differently, such as `.sum` for `sum`.
 DISTINCT = list({_code_run_by(record): label for label, record in RECORDS.items()}.values())
 # These are checked with `-m thorough`.
-THOROUGH = {record.label: record for record in _records(special_functions)}
+THOROUGH = {record.label: record for record in _records(complex_numbers, special_functions)}
 
 
 def has_record(name):
