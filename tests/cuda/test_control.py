@@ -202,6 +202,8 @@ def test_running_out_of_memory_is_an_exception():
 def test_what_has_no_kernel_is_refused():
     with pytest.raises(ad.CompileError, match=r"`ndtri` has no CUDA kernel[\s\S]*special.ndtri"):
         ad.compile(lambda p: special.ndtri(p))(np.full(20, 0.3))
+    with pytest.raises(ad.CompileError, match=r"`scipy.special.j0` has no CUDA kernel"):
+        ad.compile(lambda x: special.j0(x))(np.full(20, 0.3))
 
 
 def test_a_gaussian_process_likelihood():

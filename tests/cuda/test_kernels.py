@@ -197,7 +197,9 @@ def test_scans_and_sorting(n):
 def test_every_primitive_on_floats_is_spelled_in_words_that_kernels_have():
     x, missing = Var(Type(FLOAT64)), {}
     for name, op in PRIMITIVES.items():
-        if isinstance(op, Elementwise) and not re.search("shift|ndtri|polygamma", name):
+        if isinstance(op, Elementwise) and not re.search(
+            "shift|ndtri|polygamma|scipy.special", name
+        ):
             text = Lines().scalar(Compute(op, FLOAT64, FLOAT64, (x, x, x)))
             missing[name] = set(re.findall(r"(\w+)\(", text)) - emulation.WORDS.keys()
     assert len(missing) > 60 and not any(missing.values())
