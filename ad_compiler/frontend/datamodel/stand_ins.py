@@ -123,8 +123,8 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
 def _of_array(machine: Machine, value: Staged, name: str) -> Any:
     is_tensor, cls = value.kind is Kind.TENSOR, python_type(value)
     if value.dtype.kind == "c" and value.kind is Kind.PYTHON and name in _OF_PYTHONS:
-        method = types.MethodType(_OF_PYTHONS[name], value)
-        return method if name == "conjugate" else method()
+        bound = types.MethodType(_OF_PYTHONS[name], value)
+        return bound if name == "conjugate" else bound()
     if value.dtype.kind == "c" and name in ("real", "imag") and not is_tensor:
         return getattr(arithmetic, name)(value)
     if value.dtype.kind == "c" and name == "dtype":  # NumPy's own code only passes it on
