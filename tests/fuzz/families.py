@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fuzz import calculus, checks, extremes, layers, semantics, surroundings, twins
+from fuzz import calculus, checks, extremes, layers, semantics, surroundings, twins, waves
 from fuzz.dialects import Dialect, random_source, usual_surroundings
 from fuzz.programs import random_program
 from fuzz.twins import Standard
@@ -104,6 +104,7 @@ FAMILIES = {
     "discards": _by_differences(
         5, _writer(calculus.DISCARDS, ["reverse"] * 5 + _MODES, [calculus.RULES], calls=2)
     ),
+    "waves": _by_differences(6, _writer(waves.WAVES, ["reverse"] * 3 + _MODES, calls=2)),
     "zeros": _by_differences(
         4, _writer(calculus.ZEROS, [*_MODES, "third"], calls=1, s=calculus.ORIGIN), may_raise=True
     ),

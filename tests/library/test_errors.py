@@ -99,8 +99,8 @@ def test_a_refusal_from_numpys_source_names_the_function_and_the_cause():
 
 
 def test_a_refusal_names_the_function_behind_a_decorator():
-    with pytest.raises(ad.CompileError, match=r"`scipy\.linalg\.clarkson_woodruff_transform` can"):
-        ad.compile(lambda m, i: scipy.linalg.clarkson_woodruff_transform(m, 1))(*arguments())
+    with pytest.raises(ad.CompileError, match=r"`scipy\.linalg\.hessenberg` can"):
+        ad.compile(lambda m, i: scipy.linalg.hessenberg(m[:, :3]))(*arguments())
 
 
 def test_an_option_that_no_rule_has_is_compiled_from_numpys_source():

@@ -26,7 +26,7 @@ from ad_compiler.primitives.complexes import as_complex
 from ad_compiler.runtime import native, reports
 from ad_compiler.runtime.backends import progress
 from ad_compiler.runtime.backends.compile_lock import compiling
-from ad_compiler.runtime.backends.host_calls import run_host_call
+from ad_compiler.runtime.backends.host_calls import HostCalls
 from ad_compiler.runtime.backends.lowering_cache import remembered
 from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjoint_job, adjoints_of
 from ad_compiler.runtime.native.layout import ALL_REDUCE, FETCH, HOST_TABLES
@@ -129,6 +129,7 @@ class NativeProgram:
         module = native.load(self.lowered.source)
         self.module, self.entry, self.from_disk = module, module.entry, module.from_disk
         self._adjoint_programs: dict[Function, NativeProgram] = {}
+        self._host_calls = HostCalls(self.lowered.host_calls)
 
     def prepared(self, job: Job) -> tuple[Lowered, list[int], Interface]:
         return _lowered_once(job)
@@ -215,7 +216,7 @@ class NativeProgram:
 
     def _serve(self, context: native.Context, index: int) -> None:
         if index >= HOST_TABLES:
-            return run_host_call(self.lowered.host_calls, index - HOST_TABLES)
+            return self._host_calls.run(index - HOST_TABLES)
         if index == FETCH:
             address, position = context.words[:2].tolist()
             result = callouts.external_result(position)

@@ -11,12 +11,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ad_compiler.ir.nodes import Const
+from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.primitives import complexes, determinants, masking, matrices, reductions, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Term
 from ad_compiler.primitives.elementwise import absolute, copysign, where
 
 LARGEST_MULTIPLIED_POWER = 100  # as in NumPy
+# Beyond what size a square leaves the range, and the factors for a larger and a smaller number.
+_SCALES = {FLOAT32: (1e18, 2.0**-70, 2.0**90), FLOAT64: (1e150, 2.0**-600, 2.0**600)}
 
 
 class Pair(NamedTuple):
@@ -84,7 +87,15 @@ _ZERO = Pair(None, None)
 
 
 def _modulus(z: Pair) -> Term:
-    return ew.hypot(*z) if z.re and z.im else absolute(z.re or z.im)
+    """Unlike the C library's `hypot`, this can be vectorised."""
+    if not (z.re and z.im):
+        return absolute(z.re or z.im)
+    x, y = z
+    size, (limit, down, up) = absolute(x) + absolute(y), _SCALES[x.dtype]
+    scale = where(size > limit, down, where(size < 1 / limit, up, x.constant(1)))
+    back = where(size > limit, 1 / down, where(size < 1 / limit, 1 / up, x.constant(1)))
+    length = ew.sqrt(ew.square(x * scale) + ew.square(y * scale)) * back
+    return where(_is_infinite(z), math.inf, length)
 
 
 def _exp(z: Pair) -> Pair:
@@ -105,13 +116,13 @@ def _log(z: Pair) -> Pair:
     x, y = z.filled()
     long, short = ew.maximum(absolute(x), absolute(y)), ew.minimum(absolute(x), absolute(y))
     near_one = 0.5 * ew.log1p((long - 1) * (long + 1) + short * short)
-    size = where((long > 0.7) & (long < 1.5), near_one, ew.log(ew.hypot(x, y)))
+    size = where((long > 0.7) & (long < 1.5), near_one, ew.log(_modulus(z)))
     return Pair(size, ew.arctan2(y, x))
 
 
 def _sqrt(z: Pair) -> Pair:
     x, y = z.filled()
-    long = ew.sqrt(0.5 * absolute(x) + ew.hypot(0.5 * x, 0.5 * y))
+    long = ew.sqrt(0.5 * absolute(x) + _modulus(_scaled(z, 0.5)))
     short = where(ew.isinf(y), math.inf, ew.over(absolute(y), 2 * long))
     return Pair(where(x < 0, short, long), copysign(where(x < 0, long, short), y))
 

@@ -18,6 +18,7 @@ import scipy.integrate
 import scipy.interpolate
 import scipy.io
 import scipy.linalg
+import scipy.optimize
 import scipy.special
 from frontend.agreement import check_call
 
@@ -60,7 +61,7 @@ IMPURE = [
     lambda: nn.SequentialCell([NET]),
     lambda: scipy.io.savemat("a.mat", {"a": 1.0}),
     lambda: scipy.special.seterr(all="raise"),
-    lambda: scipy.linalg.clarkson_woodruff_transform(np.ones((2, 1)), 1),
+    lambda: scipy.optimize.dual_annealing(abs, [(0, 1)]),
     lambda: np.float64(1).tofile("a.bin"),
     lambda: np.lib.format.open_memmap("a.npy", "w+", float, (1,)),
     lambda: np.setbufsize(4096),
