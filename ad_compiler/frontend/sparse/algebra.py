@@ -87,6 +87,23 @@ def _extreme(function: Any) -> Any:
     return method
 
 
+def _choice(name: str) -> Any:
+    choose = getattr(np, name)
+
+    def method(self: Any, other: Any) -> Any:
+        other = operand(other)
+        if is_sparse(other):
+            a, b = entries.aligned(self._entries(), other._entries())
+            a = entries.with_values(a, choose(a.values, b.values))
+        elif is_number(other) and choose(0, other) == 0:
+            a = entries.with_values(a := self._distinct(), choose(a.values, other))
+        else:
+            refuse(f"this `{name}` of a sparse matrix is dense", _DENSE_FIRST)
+        return summed(result_of(name, self, self)[0], a, False, self._is_wide)
+
+    return method
+
+
 class Algebra(Storage):
     def _mapped(self, name: Any, a: Any) -> Any:
         """From new values for the distinct entries."""
@@ -179,7 +196,7 @@ class Algebra(Storage):
             return self._like(self._scaled("multiply", other))
         kind, _ = result_of("multiply", self, other)
         factor = other._entries() if is_sparse(other) else np.atleast_2d(other)
-        a = entries.multiplied(self._entries(), factor)
+        a = entries.multiplied(self._entries(), factor, (self._is_faithful, is_sparse(other) and other._is_faithful))
         if is_sparse(other) or kind.format in _TRANSPOSED:
             return summed(kind, a, False, self._is_wide)
         is_faithful = self._is_faithful & (self._kind.format == "csr" and kind.format == "coo")
@@ -214,13 +231,13 @@ class Algebra(Storage):
         is_matrix, other = is_model(other, dense.Matrix), operand(other)
         if is_sparse(other):
             kind, _ = result_of("__matmul__", self, other)
-            product = entries.times_sparse(self._entries(), other._entries())
+            product = entries.times_sparse(self._entries(), other._entries(), (self._is_faithful, other._is_faithful))
             return summed(kind, product, False, self._is_wide | other._is_wide)
         if is_number(other):
             raise ValueError("Scalar operands are not allowed, use '*' instead")
         if other.ndim > 2:
             refuse("a product of a sparse matrix and a stack cannot be compiled", "Use a loop.")
-        product = entries.times_dense(self._entries(), other)
+        product = entries.times_dense(self._entries(), other, self._is_faithful)
         return self._dense(product) if is_matrix else product
 
     def __rmatmul__(self, other: Any) -> Any:
@@ -252,7 +269,7 @@ class Algebra(Storage):
             raise ValueError("exponent must be >= 0")
         a = identity(self._height, self.dtype)
         for _ in range(n):
-            a = entries.merged(entries.times_sparse(a, self._entries()), False)
+            a = entries.merged(entries.times_sparse(a, self._entries(), (False, False)), False)
         return made(Kind(None, self._kind.is_array), a)
 
     def __pow__(self, n: Any) -> Any:
@@ -264,6 +281,7 @@ class Algebra(Storage):
     __lt__, __gt__, __ne__ = map(_comparison, ("__lt__", "__gt__", "__ne__"))
     __le__, __ge__, __eq__ = map(_comparison, ("__le__", "__ge__", "__eq__"))
     __hash__ = object.__hash__
+    maximum, minimum = map(_choice, ("maximum", "minimum"))
     max, min = map(_extreme, (np.max, np.min))
 
     def sum(self, axis: Any = None, dtype: Any = None) -> Any:

@@ -17,6 +17,8 @@ from ad_compiler.frontend.state.values import Model
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.library.sparse import entries, solving
 
+# The exponential's first term that is left out is below 2**26 / 26!, or 2e-19.
+_LONGEST_STEP, _TERMS = 2, 26
 _ORDERINGS = ("COLAMD", "MMD_ATA", "MMD_AT_PLUS_A", "NATURAL")
 
 
@@ -235,6 +237,24 @@ def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     sizes = np.abs(a.values)
     totals = entries.scattered(a.height, sizes.astype(sizes.sum().dtype), a.rows)
     return totals.max() if axis is None else totals
+
+
+@provides("scipy.sparse.linalg.expm_multiply")
+@parsed
+def expm_multiply(A: Any, B: Any) -> Any:
+    """Taylor's series, in steps that are short enough for its terms not to cancel."""
+    A, x = as_sparse(A), B.toarray() if is_sparse(B) else np.asarray(B)
+    solving.require_square(A._entries())
+    dtype, shift = np.result_type(A.dtype, x.dtype, 1.0), A.trace() / max(len(x), 1)
+    A = A - shift * made(A._kind, identity(A._height, dtype))
+    steps, x = max(int(np.ceil(norm(A, 1) / _LONGEST_STEP)), 1), x.astype(dtype)
+    for _ in range(steps):
+        term = x
+        for k in range(1, _TERMS):
+            term = (A @ term / (k * steps)).astype(dtype)
+            x = x + term
+        x = (x * np.exp(shift / steps)).astype(dtype)
+    return made(Kind(None, B._kind.is_array), entries.of_dense(x)) if is_sparse(B) else x
 
 
 @provides("scipy.sparse.linalg.matrix_power")

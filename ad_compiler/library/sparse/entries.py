@@ -16,7 +16,7 @@ from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import arange, asarray, cast, copy, full, with_extents
 from ad_compiler.library.numpy.basics import check, fewer, more, pick, promoted, span
 from ad_compiler.library.numpy.reductions import largest
-from ad_compiler.primitives import memory, sparse
+from ad_compiler.primitives import elementwise, memory, sparse
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import apply, extent_of, integer, named, new_extent
 
@@ -167,18 +167,32 @@ def _require_product(a: Entries, shape: tuple[Any, ...]) -> None:
     check(a.width == shape[0], message, (a.height, a.width), shape)
 
 
-def times_dense(a: Entries, x: Any) -> Any:
+def _times(values: Any, factors: Any, is_faithful: Any) -> Any:
+    """A zero that SciPy may not have stored must not make NaN of an infinite factor."""
+    values, factors = promoted(values, factors)
+    if is_faithful is True or values.dtype.kind != "f":
+        return values * factors
+    return apply(elementwise.times, values, factors)
+
+
+def _times_entries(left: Any, right: Any, are_faithful: tuple[Any, Any]) -> Any:
+    if are_faithful[1] is not True:
+        left = arithmetic.where((right != 0) | arithmetic.isfinite(left), left, False)
+    return _times(left, right, are_faithful[0])
+
+
+def times_dense(a: Entries, x: Any, is_faithful: Any) -> Any:
     """`a @ x`, for a vector or a matrix."""
     _require_product(a, x.shape)
-    values, x = promoted(a.values, x)
-    terms = (values[:, None] if x.ndim > 1 else values) * named(pick(x, a.columns), "gathered")
+    gathered = named(pick(x, a.columns), "gathered")
+    terms = _times(a.values[:, None] if x.ndim > 1 else a.values, gathered, is_faithful)
     return named(scattered((a.height, *x.shape[1:]), terms, a.rows), "product")
 
 
-def times_sparse(a: Entries, b: Entries) -> Entries:
+def times_sparse(a: Entries, b: Entries, are_faithful: tuple[Any, Any]) -> Entries:
     _require_product(a, (b.height, b.width))
     left, right = matches(a.columns, b.rows)
-    values = pick(a.values, left) * pick(b.values, right)
+    values = _times_entries(pick(a.values, left), pick(b.values, right), are_faithful)
     return Entries(pick(a.rows, left), pick(b.columns, right), values, a.height, b.width)
 
 
@@ -191,16 +205,16 @@ def stretched(a: Entries, height: Any, width: Any) -> Entries:
     return a
 
 
-def multiplied(a: Entries, other: Any) -> Entries:
+def multiplied(a: Entries, other: Any, are_faithful: tuple[Any, Any]) -> Entries:
     """The element-wise product with a dense matrix or with other entries."""
     if isinstance(other, Entries):
         a, other = stretched(a, other.height, other.width), stretched(other, a.height, a.width)
         require_shape(a, other.height, other.width)
         own, found = located(other, a.rows, a.columns)
         a = taken(a, own)
-        return with_values(a, a.values * pick(other.values, found))
+        return with_values(a, _times_entries(a.values, pick(other.values, found), are_faithful))
     a = stretched(a, *other.shape)
-    return with_values(a, a.values * sampled(a, other))
+    return with_values(a, _times(a.values, sampled(a, other), are_faithful[0]))
 
 
 def sampled(a: Entries, array: Any) -> Any:
@@ -226,6 +240,20 @@ def with_columns(a: Entries, chosen: Any) -> Entries:
 
 def are_distinct(positions: Any) -> Any:
     return apply(sparse.count_pairs, positions, positions) == positions.size
+
+
+def aligned(a: Entries, b: Entries) -> tuple[Entries, Entries]:
+    """Both with the same distinct positions, which are those that either has."""
+    require_shape(a, b.height, b.width)
+    left, right = (
+        merged(joined(parts, a.height, a.width), False)
+        for parts in ((a, _cleared(b)), (_cleared(a), b))
+    )
+    return left, with_values(left, span(right.values, 0, 0, left.values.size))
+
+
+def _cleared(a: Entries) -> Entries:
+    return with_values(a, full(a.values.size, 0, a.values.dtype))
 
 
 def diagonal(a: Entries, k: Any) -> Any:

@@ -145,7 +145,7 @@ class SparseJacobian:
         # With the compiled function, so that another Jacobian of the same function finds it.
         table = vars(self._dependences).setdefault("_patterns", {})
         known, (_, key) = table.get(self._is_forward), self._dependences(0, *args, **kwargs)
-        if known and np.array_equal(key, known.key, equal_nan=True):
+        if known and np.array_equal(key.view(np.int64), known.key.view(np.int64)):
             return known
         count, room = known.edges if known else 1, -1
         while count > room:

@@ -45,5 +45,6 @@ TABLE = {
         _symmetric(definite), row, rtol=1e-13
     ),
     _named("linalg.", "norm"): lambda f, m: (f(sp.csr_array(m)), f(sp.coo_array(m), np.inf)),
+    _named("linalg.", "expm_multiply"): lambda f, square, row: f(sp.csr_array(square), row),
     _named("linalg.", "matrix_power"): lambda f, square: f(sp.csr_array(square), 2).toarray(),
 }
