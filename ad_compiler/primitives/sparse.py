@@ -14,6 +14,7 @@ import scipy
 from ad_compiler.ir.types import BOOL, FLAG, INDEX, INT64, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
+from ad_compiler.primitives.complexes import conjugate, with_complex_rules
 from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, zeros
 from ad_compiler.primitives.markers import marker
 from ad_compiler.primitives.masking import is_present
@@ -119,7 +120,9 @@ def _solve_vjp(
     if position in (1, 2):
         return None
     rows_of_d, rows_of_x = (columns, rows) if attrs["transposed"] else (rows, columns)
-    d_b = solve(values, rows, columns, d, **attrs | {"transposed": not attrs["transposed"]})
+    # To conjugate the vectors, and not the matrix, keeps its factors in use.
+    flipped = attrs | {"transposed": not attrs["transposed"]}
+    d_b = conjugate(solve(values, rows, columns, conjugate(d), **flipped))
     if isinstance(d, MaskedTerm):  # a failed solve whose result is discarded contributes nothing
         is_used = is_present(d).astype(INT64).sum((0,)) > 0
         d_b = ew.where(ew.bitwise_or(is_used, ew.isfinite(d_b)), d_b, 0)
@@ -127,7 +130,7 @@ def _solve_vjp(
     if position:
         return d_b
     product = ew.times if isinstance(d, MaskedTerm) else ew.multiply
-    terms = product(memory.gather(d_b, rows_of_d), memory.gather(x, rows_of_x))
+    terms = product(memory.gather(d_b, rows_of_d), memory.gather(conjugate(x), rows_of_x))
     return -terms.named("outer_product").sum(range(1, x.rank))
 
 
@@ -187,3 +190,5 @@ iterate = host_routine(
     cost=2000,
     noun="outcome",
 )
+
+with_complex_rules(is_varied, solve, is_singular, solution, iterate)

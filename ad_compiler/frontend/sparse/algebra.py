@@ -137,11 +137,13 @@ class Algebra(Storage):
 
     @property
     def real(self) -> Any:
-        return self._like(entries.with_values(self._entries(), self._entries().values.real))
+        whole = self.tocsr() if self._kind.format == "lil" else self
+        return whole._like(entries.with_values(a := whole._entries(), a.values.real))
 
     @property
     def imag(self) -> Any:
-        return self._like(entries.with_values(self._entries(), self._entries().values.imag))
+        whole = self.tocsr() if self._kind.format == "lil" else self
+        return whole._like(entries.with_values(a := whole._entries(), a.values.imag))
 
     def reshape(self, *shape: Any) -> Any:
         shape = shape[0] if len(shape) == 1 else shape

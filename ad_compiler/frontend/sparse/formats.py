@@ -137,6 +137,15 @@ def _example(cls: type, dtype: Any, shape: tuple[int, ...]) -> Any:
     return cls(np.ones(shape, dtype))
 
 
+def shares_with_coo(kind: Kind, by_constructor: bool) -> bool:
+    """Whether a conversion to COO that asks for no copy makes none. That varies by release too."""
+    if kind.format not in OPEN_FORMATS:
+        return False
+    source = _example(real_class(kind.format, kind.is_array), np.float64, (2, 2))
+    converted = scipy.sparse.coo_array(source) if by_constructor else source.tocoo()
+    return np.shares_memory(source.data, converted.data)
+
+
 def _examples(machine: Machine, value: Any, keeps_ones: bool) -> Any:
     def small(shape: Any) -> tuple[int, ...]:
         return tuple(1 if keeps_ones and isinstance(n, int) and n == 1 else 2 for n in shape)

@@ -15,6 +15,7 @@ from ad_compiler.frontend.sparse.formats import (
     detached,
     made,
     real_class,
+    shares_with_coo,
 )
 from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.library.sparse import building, entries
@@ -115,7 +116,7 @@ class Storage(Stored):
         return self.asformat("csc", copy)
 
     def tocoo(self, copy: Any = None) -> Any:
-        return self.asformat("coo", self._kind.format != "coo" if copy is None else copy)
+        return self.asformat("coo", not shares_with_coo(self._kind, False) if copy is None else copy)
 
     def tolil(self, copy: Any = False) -> Any:
         return self.asformat("lil", copy)

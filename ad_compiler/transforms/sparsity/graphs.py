@@ -19,7 +19,7 @@ from ad_compiler.ir.nodes import (
     free_variables,
 )
 from ad_compiler.ir.types import FLOAT64, INT64, Type
-from ad_compiler.primitives import memory, patterns, views
+from ad_compiler.primitives import complexes, memory, patterns, views
 from ad_compiler.primitives.core import Term, zeros
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.cleanup.inline import inline
@@ -64,7 +64,7 @@ def _key(builder: Builder, body: Block, inputs: list[Var]) -> Operand:
         if value.dtype == INT64:  # in two halves, since a float has too few digits
             parts += [value.astype(FLOAT64), value & (2**32 - 1)]
         else:
-            parts.append(value)
+            parts += [complexes.real(value), complexes.imag(value)] if value.is_complex else [value]
     flat = (x.astype(FLOAT64).reshape((sizes.product(x.shape),)) for x in parts)
     return views.concatenate(*flat, axis=0).operand
 

@@ -16,7 +16,7 @@ from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, as_extent, as_operand, type_of
 from ad_compiler.ir.types import BOOL, INT64, Type, is_differentiable
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, patterns, reductions, routines, views
+from ad_compiler.primitives import complexes, memory, patterns, reductions, routines, views
 from ad_compiler.primitives.core import Role, Routine, Term, role_of, zeros
 from ad_compiler.transforms.analysis.activity import Activity
 from ad_compiler.transforms.autodiff.pairing import Pairing
@@ -24,6 +24,9 @@ from ad_compiler.transforms.autodiff.pairing import Pairing
 # Their first operands hold the elements, and any others say where those go.
 _MOVING = (memory.gather, memory.read, memory.new, memory.copy, routines.delay)
 _MOVING += (views.broadcast, views.unfold, views.pad)  # type: ignore[assignment]
+# The two parts of a complex number have one vertex.
+_PARTS = (complexes.real, complexes.imag)
+_POINTWISE = (ew.cast, complexes.complex_of, complexes.modulus, complexes.squared_modulus)
 _SCANS = (routines.cumsum, routines.recurrence)
 
 
@@ -57,6 +60,8 @@ class Vertices(Pairing):
         read = getattr(point, "node", None)
         points = read.operands[:1] if read and read.op is memory.read else [point]
         self.moving = _Dependence(body, aliases, [*points, seed.result], []).varied
+        # Where a write may be to one part alone, the other keeps its dependences.
+        self.split = {self.activity.key(x.result) for x in body.walk() if x.op in _PARTS}
         self.builder, self.edges, self.count = builder, edges, count
         self.inputs = as_operand(sizes.product(seed.result.type.shape))
 
@@ -116,11 +121,15 @@ class Vertices(Pairing):
         return self.activity.key(operand) not in self.moving
 
     def visit(self, node: Node) -> None:
-        if node.op is not patterns.seed:
-            return super().visit(node)
-        result = self.term(zeros(self.builder, type_of(self.operand(node.operands[0]))))
-        self.mapping[node.result] = (result + 1).operand
-        self.pair(node.result, (self.numbered(result.shape) + 1).operand)
+        if node.op is patterns.seed:
+            result = self.term(zeros(self.builder, type_of(self.operand(node.operands[0]))))
+            self.mapping[node.result] = (result + 1).operand
+            self.pair(node.result, (self.numbered(result.shape) + 1).operand)
+        elif node.op in _PARTS and self.is_paired(node.result):
+            self.copy(node)
+            self.pair(node.result, self.partner(node.operands[0]))
+        else:
+            super().visit(node)
 
     def primitive(self, node: Node, copy: Node) -> None:
         if node.op in (memory.write, memory.accumulate):
@@ -134,7 +143,7 @@ class Vertices(Pairing):
 
     def _store(self, node: Node, copy: Node) -> None:
         (target, value), places = map(self.partner, node.operands[:2]), copy.operands[2:]
-        if node.op is memory.write:
+        if node.op is memory.write and self.activity.key(node.operands[0]) not in self.split:
             memory.write.emit(self.builder, target, value, *places)
         elif node.operands[1] in self.partners:
             old = self.term(memory.read.emit(self.builder, target, *places))
@@ -157,7 +166,7 @@ class Vertices(Pairing):
         if op is ew.where and self._is_fixed(node.operands[0]):
             arms = map(self.partner, node.operands[1:])
             return self.term(op.emit(builder, copy.operands[0], *arms))
-        if isinstance(op, ew.Elementwise) or op is ew.cast:
+        if isinstance(op, ew.Elementwise) or op in _POINTWISE:
             sources = list({x.operand: x for x in sources}.values())
             return sources[0] if len(sources) == 1 else self.joined(shape, *sources)
         if op is reductions.matmul:

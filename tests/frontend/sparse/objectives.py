@@ -16,6 +16,7 @@ CSR, CSC, COO = sp.csr_matrix(DENSE), sp.csc_array(DENSE), sp.coo_array(DENSE)
 SECOND = sp.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(N, N))
 TALL = sp.random(9, N, 0.5, "csr", random_state=1)
 FACTORS, SOLVE = spla.splu(CSC), spla.factorized(CSC)
+WAVES = CSR * (0.3 - 0.2j)
 EDGES = np.array([[0, 1], [1, 2], [2, 3], [3, 4], [4, 5], [5, 1]])
 SPRING = np.array([[1.0, -1.0], [-1.0, 1.0]])
 
@@ -288,6 +289,21 @@ def krylov(x):
 def several_right_sides(x):
     matrix = (CSC + sp.diags_array(x)).tocsc()
     return weighed(spla.spsolve(matrix, np.outer(x, x[:2]))) + weighed(spla.inv(matrix))
+
+
+@objective
+def helmholtz(x):
+    matrix = (SECOND.tocsr() - sp.diags(x**2 * (1 + 0.1j)) + WAVES.conj().T * x[0]).tocsc()
+    field = spla.spsolve(matrix, LOAD) + spla.splu(matrix).solve(x + 1j, "H") + WAVES @ x
+    field = field + spla.gmres(matrix, 1j * x, rtol=1e-13)[0] + spla.expm_multiply(-1j * matrix, x)
+    return weighed(np.abs(field)) + weighed(abs(matrix)) + matrix.imag.sum()
+
+
+@objective
+def heat_kernel(w):
+    half = sp.csr_matrix((w, EDGES.T), shape=(N, N))
+    graph = half.maximum(0.7 * half.T)
+    return weighed(spla.expm_multiply(-2 * csgraph.laplacian(graph), LOAD))
 
 
 @dataclasses.dataclass

@@ -80,7 +80,8 @@ def test_an_operation(name, source):
     np.testing.assert_allclose(found.toarray(), expected.toarray(), rtol=1e-6, strict=True)
 
     def arrays(a):
-        copies = [x.copy() for x in shown(result := operation(a))]
+        result = operation(a)
+        copies = [x.copy() for x in shown(result)]
         result.data[:] = 7
         return copies
 

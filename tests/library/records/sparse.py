@@ -8,8 +8,8 @@ def _named(prefix, names):
     return " ".join(f"scipy.sparse.{prefix}{name}" for name in names.split())
 
 
-def _symmetric(definite):
-    return sp.csr_array(definite + definite.T)
+def _hermitian(definite):
+    return sp.csr_array(definite + definite.conj().T)
 
 
 TABLE = {
@@ -42,7 +42,7 @@ TABLE = {
         sp.csr_array(np.tril(definite)), row
     ),
     _named("linalg.", "bicgstab cg gmres minres"): lambda f, definite, row: f(
-        _symmetric(definite), row, rtol=1e-13
+        _hermitian(definite), row, rtol=1e-13
     ),
     _named("linalg.", "norm"): lambda f, m: (f(sp.csr_array(m)), f(sp.coo_array(m), np.inf)),
     _named("linalg.", "expm_multiply"): lambda f, square, row: f(sp.csr_array(square), row),

@@ -54,6 +54,13 @@ def overwrites(x):
     return y
 
 
+def complex_parts(x):
+    z = x[:4] * np.exp(1j * x[4:8])
+    z.imag = z.imag + x[8:]
+    z.imag *= 2
+    return np.append(np.abs(z), np.fft.fft(x[:3] * x[3])[1].real)
+
+
 @ad.custom_vjp
 def rounded(x):
     return np.round(x)
@@ -64,6 +71,7 @@ rounded.defvjp(lambda x: (rounded(x), None), lambda _, d: (d[::-1],))
 FUNCTIONS = {
     **{f.__name__: f for f in (stencil, scalar_loop, scatter, listed, steps, overwrites)},
     "recursive": recursive,
+    "complex parts": complex_parts,
     "rule": lambda x: rounded(x) * x,
     "reductions": lambda x: x.reshape(3, 4).sum(1) * np.prod(x.reshape(4, 3), axis=0),
     "scan": lambda x: np.cumsum(x.reshape(3, 4) ** 2, axis=1),
