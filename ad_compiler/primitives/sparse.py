@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import BOOL, FLAG, INDEX, INT64, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
@@ -114,6 +115,14 @@ def sparse_solve(values: Any, rows: Any, columns: Any, b: Any, method: str, tran
     return x * (scale if np.abs(matrix @ x - b / scale).max() <= eps**0.25 else np.nan)
 
 
+def product(values: Term, rows: Term, columns: Term, x: Term, shape: Shape) -> Term:
+    """For a rule: the matrix times `x`, which has this shape."""
+    total = memory.new(Term(x.builder, zeros(x.builder, Type(x.dtype, shape))))
+    terms = (expand(values, (1,)) if x.rank > 1 else values) * memory.gather(x, columns)
+    memory.accumulate.emit(x.builder, total.operand, terms.operand, rows.operand)
+    return memory.read(total)
+
+
 def _solve_vjp(
     position: int, d: Term, x: Term, values: Term, rows: Term, columns: Term, _: Term, **attrs: Any
 ) -> Term | None:
@@ -129,8 +138,8 @@ def _solve_vjp(
     d_b.named("d_right_side")
     if position:
         return d_b
-    product = ew.times if isinstance(d, MaskedTerm) else ew.multiply
-    terms = product(memory.gather(d_b, rows_of_d), memory.gather(conjugate(x), rows_of_x))
+    multiply = ew.times if isinstance(d, MaskedTerm) else ew.multiply
+    terms = multiply(memory.gather(d_b, rows_of_d), memory.gather(conjugate(x), rows_of_x))
     return -terms.named("outer_product").sum(range(1, x.rank))
 
 
@@ -140,11 +149,7 @@ def _solve_jvp(
     moved = None
     if tangents[0]:
         targets, sources = (columns, rows) if attrs["transposed"] else (rows, columns)
-        factors = expand(tangents[0], (1,)) if x.rank > 1 else tangents[0]
-        total = memory.new(Term(x.builder, zeros(x.builder, Type(x.dtype, x.shape))))
-        terms = factors * memory.gather(x, sources)
-        memory.accumulate.emit(x.builder, total.operand, terms.operand, targets.operand)
-        moved = -memory.read(total)
+        moved = -product(tangents[0], targets, sources, x, x.shape)
     return solve(values, rows, columns, plus(tangents[3], moved), **attrs)
 
 

@@ -3,6 +3,6 @@
 Nothing here imports SciPy's sparse modules before the program has.
 """
 
-from ad_compiler.frontend.sparse import construction, linalg, outside
+from ad_compiler.frontend.sparse import construction, iterations, linalg, outside
 
-__all__ = ["construction", "linalg", "outside"]
+__all__ = ["construction", "iterations", "linalg", "outside"]

@@ -198,7 +198,9 @@ class Algebra(Storage):
             return self._like(self._scaled("multiply", other))
         kind, _ = result_of("multiply", self, other)
         factor = other._entries() if is_sparse(other) else np.atleast_2d(other)
-        a = entries.multiplied(self._entries(), factor, (self._is_faithful, is_sparse(other) and other._is_faithful))
+        a = entries.multiplied(
+            self._entries(), factor, (self._is_faithful, is_sparse(other) and other._is_faithful)
+        )
         if is_sparse(other) or kind.format in _TRANSPOSED:
             return summed(kind, a, False, self._is_wide)
         is_faithful = self._is_faithful & (self._kind.format == "csr" and kind.format == "coo")
@@ -233,7 +235,9 @@ class Algebra(Storage):
         is_matrix, other = is_model(other, dense.Matrix), operand(other)
         if is_sparse(other):
             kind, _ = result_of("__matmul__", self, other)
-            product = entries.times_sparse(self._entries(), other._entries(), (self._is_faithful, other._is_faithful))
+            product = entries.times_sparse(
+                self._entries(), other._entries(), (self._is_faithful, other._is_faithful)
+            )
             return summed(kind, product, False, self._is_wide | other._is_wide)
         if is_number(other):
             raise ValueError("Scalar operands are not allowed, use '*' instead")

@@ -9,7 +9,14 @@ import numpy as np
 
 from ad_compiler.frontend.sparse.algebra import identity as unit_entries
 from ad_compiler.frontend.sparse.algebra import summed
-from ad_compiler.frontend.sparse.formats import Kind, each, is_sparse, made, result_of, shares_with_coo
+from ad_compiler.frontend.sparse.formats import (
+    Kind,
+    each,
+    is_sparse,
+    made,
+    result_of,
+    shares_with_coo,
+)
 from ad_compiler.frontend.sparse.matrix import as_sparse
 from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
@@ -75,7 +82,9 @@ def _class(kind: Kind) -> None:
             source = source.astype(dtype, copy=False)
         if kind.format == "csr" and not is_sparse(arg1):  # it is in order already
             return made(kind, source._entries(), True, source._is_faithful)
-        return source._as(kind, copy or (kind.format == "coo" and not shares_with_coo(source._kind, True)))
+        return source._as(
+            kind, copy or (kind.format == "coo" and not shares_with_coo(source._kind, True))
+        )
 
 
 for _format in ("coo", "csc", "csr", "dia", "dok", "lil"):

@@ -116,7 +116,9 @@ class Storage(Stored):
         return self.asformat("csc", copy)
 
     def tocoo(self, copy: Any = None) -> Any:
-        return self.asformat("coo", not shares_with_coo(self._kind, False) if copy is None else copy)
+        return self.asformat(
+            "coo", not shares_with_coo(self._kind, False) if copy is None else copy
+        )
 
     def tolil(self, copy: Any = False) -> Any:
         return self.asformat("lil", copy)

@@ -152,7 +152,7 @@ def joined(parts: Any, height: Any, width: Any) -> Entries:
     """The sum of the parts, as all their entries."""
     rows, columns, values = (
         shapes.concatenate(each) if len(parts) > 1 else copy(each[0])
-        for each in list(zip(*parts, strict=True))[:3]
+        for each in zip(*(part[:3] for part in parts), strict=True)
     )
     return Entries(rows, columns, values, height, width)
 

@@ -15,8 +15,8 @@ from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, as_extent, as_operand, type_of
 from ad_compiler.ir.types import BOOL, INT64, Type, is_differentiable
-from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import complexes, memory, patterns, reductions, routines, views
+from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Role, Routine, Term, role_of, zeros
 from ad_compiler.transforms.analysis.activity import Activity
 from ad_compiler.transforms.autodiff.pairing import Pairing

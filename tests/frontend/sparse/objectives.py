@@ -286,6 +286,35 @@ def krylov(x):
 
 
 @objective
+def matrix_free(x):
+    def apply(v):
+        result = SECOND @ v + x * v
+        result[0] = v[0]  # so it is not symmetric
+        return result
+
+    operator = spla.LinearOperator((N, N), apply, dtype=float)
+    return weighed(spla.cg(operator, LOAD * x * (np.arange(N) > 0), rtol=1e-13)[0])
+
+
+@objective
+def preconditioned(x):
+    matrix, steps = SECOND + sp.diags(x), []
+    inverse = spla.LinearOperator((N, N), lambda v: SOLVE(v), dtype=float)
+    jacobi = spla.LinearOperator((N, N), lambda v: v / matrix.diagonal(), dtype=float)
+    first, _ = spla.cg(matrix, LOAD, rtol=1e-13, M=jacobi, callback=lambda _: steps.append(1))
+    second, _ = spla.bicgstab(matrix + CSR, first, rtol=1e-13, M=inverse)
+    return weighed(100 * second) + len(steps)
+
+
+@objective
+def fits(x):
+    damped = spla.lsqr(TALL @ sp.diags(x), np.arange(9.0), x[0], atol=1e-14, btol=1e-14)[0]
+    slopes = sp.diags(x) @ sp.csr_array(np.eye(N)[EDGES[:, 0]] - np.eye(N)[EDGES[:, 1]])
+    heights, *_ = spla.lsmr(slopes @ sp.diags(x), LOAD * x, atol=1e-14, btol=1e-14)  # of rank 5
+    return weighed(damped) + weighed(heights)
+
+
+@objective
 def several_right_sides(x):
     matrix = (CSC + sp.diags_array(x)).tocsc()
     return weighed(spla.spsolve(matrix, np.outer(x, x[:2]))) + weighed(spla.inv(matrix))

@@ -185,7 +185,8 @@ REFUSED = {
     "`np.dot` cannot": [lambda x: np.dot(CSR, x)],
     "`cumsum` cannot be compiled for an `np.matrix`": [lambda x: np.cumsum(CSR.sum(0))],
     "not triangular": [lambda x: spla.spsolve_triangular(CSR, x)],
-    "cg": [lambda x: spla.cg(CSR, x, callback=print)],
+    "LinearOperator": [lambda x: spla.lsqr(spla.aslinearoperator(CSR), x)],
+    "no derivative": [ad.grad(lambda x: spla.lsqr(CSR, x)[3])],
 }
 
 

@@ -44,6 +44,9 @@ TABLE = {
     _named("linalg.", "bicgstab cg gmres minres"): lambda f, definite, row: f(
         _hermitian(definite), row, rtol=1e-13
     ),
+    _named("linalg.", "lsmr lsqr"): lambda f, m, triple: f(
+        sp.csr_array(m), triple, 0, 1e-14, 1e-14
+    )[:3],
     _named("linalg.", "norm"): lambda f, m: (f(sp.csr_array(m)), f(sp.coo_array(m), np.inf)),
     _named("linalg.", "expm_multiply"): lambda f, square, row: f(sp.csr_array(square), row),
     _named("linalg.", "matrix_power"): lambda f, square: f(sp.csr_array(square), 2).toarray(),
