@@ -175,7 +175,9 @@ def _listed(module: types.ModuleType, words: list[str]) -> Iterator[Any]:
         if f"-{name}" not in words and callable(member := namespace.get(name)):
             yield member
             for base in member.__mro__ if isinstance(member, type) else ():
-                members = (getattr(each, "fget", each) for each in vars(base).values())
+                # What `__new__` gives has yet to be filled in, which compiled code must see.
+                own = (each for name, each in vars(base).items() if name != "__new__")
+                members = (getattr(each, "fget", each) for each in own)
                 functions = (getattr(each, "__func__", each) for each in members)
                 yield from filter(inspect.isfunction, functions)
     if module is np:
