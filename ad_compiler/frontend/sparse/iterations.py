@@ -14,7 +14,7 @@ from ad_compiler.frontend.sparse.matrix import as_sparse
 from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.library.conversion import full, stop_gradient
-from ad_compiler.library.numpy.registry import provides
+from ad_compiler.library.numpy.registry import provides, take_complex
 from ad_compiler.library.sparse import entries, solving
 
 
@@ -79,8 +79,9 @@ def _adjoint_solution(method: Any, A: Any, d: Any, status: Any) -> Any:
     scale = stop_gradient(np.abs(d).max())
     scale, options = np.where(scale > 0, scale, 1), {"rtol": float(np.finfo(d.dtype).eps ** 0.75)}
     x, own = _matrix_free(method, adjoint, d / scale, None, options)
-    if own != 0 and method == "cg":
-        x, own = _matrix_free("bicgstab", adjoint, d / scale, None, options)
+    if own != 0:  # a start without structure avoids the breakdowns that a sparse `d` invites
+        start = np.sin(np.arange(1, len(d) + 1) ** 2).astype(d.dtype)
+        x, own = _matrix_free("bicgstab", adjoint, d / scale, start, options)
     return x * np.where((own == 0) & ((status == 0) | ~np.any(d)), scale, np.nan)
 
 
@@ -161,6 +162,9 @@ def minres(
     return _iterate(
         "minres", A, b, x0, {"rtol": rtol, "maxiter": maxiter, "M": M, "callback": None}
     )
+
+
+take_complex(" ".join(f"scipy.sparse.linalg.{x}" for x in ("bicgstab", "cg", "gmres", "minres")))
 
 
 @parsed

@@ -70,8 +70,7 @@ _UNCAST = {"dot", "multi_dot"}
 _WITH_COMPLEX = """calculus complex_numbers convolution creation diagonals elementwise fourier
     inquiries joining linalg looping matrix_exponential polynomials products reductions reshaping
     scipy_linalg selection sorting statistics
-    ad_compiler.frontend.sparse.construction ad_compiler.frontend.sparse.linalg
-    ad_compiler.frontend.sparse.iterations"""
+    ad_compiler.frontend.sparse.construction ad_compiler.frontend.sparse.linalg"""
 
 
 def take_complex(names: str) -> None:

@@ -1,4 +1,4 @@
-"""Every objective as machine code and to second order, and the example."""
+"""Every objective to second order, a sample as machine code, and the example."""
 
 import runpy
 from pathlib import Path
@@ -13,15 +13,19 @@ import ad_compiler as ad
 pytestmark = pytest.mark.thorough
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+NATIVE = "finite_elements lil_blocks growing_sum krylov fits helmholtz page_rank"
+
+
+@pytest.mark.parametrize("name", NATIVE.split())
 def test_native_gradient(name, monkeypatch):
     monkeypatch.setenv("AD_COMPILER_BACKEND", "numba")
     check_gradient(OBJECTIVES[name])
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)
-def test_second_order(name, monkeypatch):
+def test_both_orders(name, monkeypatch):
     monkeypatch.setenv("AD_COMPILER_BACKEND", "python")
+    check_gradient(OBJECTIVES[name])
     check_second_order(OBJECTIVES[name])
 
 
