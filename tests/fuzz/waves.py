@@ -28,7 +28,7 @@ def turned(z, angle):
             *["np.fft.fft({wave})", "np.fft.ifft({wave}, norm='ortho')", "np.fft.fftshift({wave})"],
             *["np.cumsum({wave})", "{wave}[index]", "np.roll({wave}, 1)"],
             *["({nm} @ ({wave} @ {nm}))", "np.array([z * z for z in {wave}])"],
-            "np.linalg.solve(np.outer(bounded({wave} + 3), np.ones(n)) + 2 * n * np.eye(n), {wave})",
+            "np.linalg.solve(np.outer(bounded({wave} + 3), np.ones(n)) + 2*n * np.eye(n), {wave})",
         ],
         "phasor": [
             *["np.sum({wave})", "np.vdot({wave}, {wave})", "np.mean({wave})", "({wave} @ {n})"],
