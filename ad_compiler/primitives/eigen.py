@@ -11,6 +11,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.linalg import LinAlgError
 
 from ad_compiler.ir.sizes import Extent
@@ -39,7 +40,7 @@ from ad_compiler.primitives.matrices import (
 )
 from ad_compiler.primitives.reductions import expand
 from ad_compiler.primitives.reductions import swap_last as T
-from ad_compiler.primitives.routines import Tangents, arange, helper, host_routine
+from ad_compiler.primitives.routines import Tangents, arange, helper, host_routine, plus
 
 REPEATED = 1e-11  # a gap, in units of the largest value
 SMALLEST_PIVOT = 1e-7  # dividing by less would cost more than half of the digits
@@ -50,6 +51,11 @@ _REPEATED = (
     "Write the function with solve, expm or matrix products, or move the values apart",
 )
 _DEFECTIVE = LinAlgError, "a repeated eigenvalue has too few eigenvectors, and so no derivative"
+_PENCIL = (
+    LinAlgError,
+    "of a generalised eigenproblem, only a finite eigenvalue that does not repeat has a derivative, "
+    "and only a first one. Use eigh, or eig(solve(b, a))",
+)
 _PHASE = LinAlgError, "no derivative: the result depends on the phase that was chosen for a vector"
 
 
@@ -188,6 +194,55 @@ eig = _eigen("eig", "packed_eig(a)", is_hermitian=False)
 hermitian_eig = _eigen("hermitian_eig", "packed_eigh(a, lower, False)", is_hermitian=True)
 
 
+@helper
+def packed_pencil(a: Any, b: Any) -> Any:
+    """A row of generalised eigenvalues, the left vectors and the right ones, always complex."""
+    values, left, right = scipy.linalg.eig(a, b, left=True, check_finite=False)
+    return np.vstack([values, left, right]).astype(complex)
+
+
+def _pencil_parts(y: Term, b: Term) -> tuple[Term, Term, Term, Term]:
+    """The values, whether each is finite and simple, and vectors with `H(left) @ b @ right == 1`."""
+    values, left, right = rows_of(y, 1, n := y.shape[-1], n)
+    is_finite = modulus(values) < math.inf
+    values = where(is_finite, values, 0)
+    gaps = ew.less_equal(modulus(values - T(values)), math.sqrt(REPEATED) * modulus(values))
+    is_simple = is_finite & logical_not(
+        _any_down(gaps & T(is_finite) & ew.not_equal(offsets(gaps), 0))
+    )
+    norms = where(is_simple, _down(conj(left) * (b.astype(COMPLEX128) @ right)), 1)
+    return values, is_simple, left, right / norms
+
+
+def _pencil_vjp(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
+    (values, is_simple, left, right), n = _pencil_parts(y, b), y.shape[-1]
+    d_values, d_vectors = rows_of(d, 1, 2 * n)
+    require(d_vectors.equals(0), _PENCIL)
+    require(ew.bitwise_or(is_simple, d_values.equals(0)), _PENCIL)
+    weights = -conj(values) * d_values if position else d_values
+    return ((left * weights) @ H(right)).astype(a.dtype)
+
+
+def _pencil_jvp(tangents: Tangents, y: Term, a: Term, b: Term) -> Term:
+    (values, is_simple, left, right), nan = _pencil_parts(y, b), complex(math.nan, math.nan)
+    by_a, by_b = (t and _down(conj(left) * (t.astype(COMPLEX128) @ right)) for t in tangents)
+    unknown = y.constant(nan).broadcast_to(left.shape)
+    return packed(where(is_simple, plus(by_a, by_b and -values * by_b), nan), unknown, unknown)
+
+
+# The solutions of `a @ v == w * b @ v`. Only the values have a derivative, and only a first one.
+pencil = host_routine(
+    "pencil",
+    "packed_pencil(a, b)",
+    cost=1000,
+    infer=lambda a, b: Type(COMPLEX128, (2 * a.shape[0] + 1, a.shape[0])),
+    vjp=_pencil_vjp,
+    jvp=_pencil_jvp,
+    failure=(LinAlgError, "generalized eig algorithm (ggev) did not converge"),
+    noun="eigen",
+)
+
+
 def _is_degenerate(s: Term, gaps: _Gaps) -> Term:
     is_zero = ew.less_equal(modulus(s), REPEATED * _largest(modulus(s), -1))
     return ew.bitwise_or(gaps.is_repeated(), is_zero)
@@ -257,4 +312,4 @@ arbitrary = marker(
     lambda _, y, a: y.constant(complex(math.nan, math.nan)).broadcast_to(y.shape),
 )
 
-with_complex_rules(eig, hermitian_eig, complex_svd, complex_basis, arbitrary)
+with_complex_rules(eig, pencil, hermitian_eig, complex_svd, complex_basis, arbitrary)

@@ -4,6 +4,7 @@ import cmath
 
 import numpy as np
 import pytest
+import scipy.linalg
 from library.complex_programs import PROGRAMS, X, Z, size
 
 import ad_compiler as ad
@@ -195,6 +196,23 @@ def test_repeated_eigenvalues():
         ad.grad(lambda a: abs(np.linalg.eigh(a)[1][0, 0]))(degenerate)
     with pytest.raises(np.linalg.LinAlgError, match="too few eigenvectors"):
         ad.grad(lambda a: np.sum(np.linalg.eigvals(a).real ** 2))(np.array([[1.0, 1], [0, 1]]))
+
+
+def test_generalised_eigenvalues_beside_an_infinite_one(target):
+    def growth(a, masses):
+        values = scipy.linalg.eigvals(a, np.diag(masses * np.array([1, 1, 1, 0])))
+        return size(values[np.isfinite(values)])
+
+    ad.check_grad(growth, X[:16].reshape(4, 4), X[16:])
+    with pytest.raises(np.linalg.LinAlgError, match="generalised"):
+        ad.grad(lambda a: size(scipy.linalg.eig(a, a.T)[1]))(X[:16].reshape(4, 4))
+
+
+def test_a_logarithm_on_its_cut_has_no_derivative():
+    logarithm, a = ad.compile(lambda a: scipy.linalg.logm(a)), np.array([[-2.0, 1], [0.5, 3]])
+    np.testing.assert_allclose(logarithm(a), scipy.linalg.logm(a), strict=True)
+    with pytest.raises(np.linalg.LinAlgError, match="zero or negative"):
+        ad.grad(lambda a: size(logarithm(a)))(a)
 
 
 class Spectral(nn.Cell):

@@ -30,12 +30,12 @@ from ad_compiler.primitives import matrices
 from ad_compiler.tracer.array import Array, Kind
 
 
-def _finite(*arrays: Any, wanted: Any) -> None:
+def check_finite_if(wanted: Any, *arrays: Any) -> None:
     for array in arrays if wanted else ():
         check(reductions.all(arithmetic.isfinite(array)), "array must not contain infs or NaNs")
 
 
-def _for_lapack(x: Any) -> Any:
+def for_lapack(x: Any) -> Any:
     """SciPy takes the narrowest type of LAPACK's that holds the numbers."""
     x = asarray(x)
     return cast(x, np.promote_types(x.dtype, FLOAT32))
@@ -54,7 +54,7 @@ def _length(x: Any) -> Any:
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True
 ) -> Any:
-    _finite(a, wanted=check_finite)
+    check_finite_if(check_finite, a)
     a = asarray(a)
     result = linalg.norm(a, ord, axis, keepdims)
     if real_dtype(a.dtype) not in (FLOAT32, FLOAT64) or axis is not None or keepdims:
@@ -69,8 +69,8 @@ def norm(
 
 @provides("scipy.linalg.cholesky")
 def cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
-    _finite(a, wanted=check_finite)
-    return linalg.cholesky(with_rank(_for_lapack(a), 2), upper=not lower)
+    check_finite_if(check_finite, a)
+    return linalg.cholesky(with_rank(for_lapack(a), 2), upper=not lower)
 
 
 @provides("scipy.linalg.cho_factor")
@@ -92,8 +92,8 @@ def solve_triangular(
     *,
     check_finite: Any = True,
 ) -> Any:
-    _finite(a, b, wanted=check_finite)
-    a, b, lower = square_matrices(_for_lapack(a)), _for_lapack(b), bool(lower)
+    check_finite_if(check_finite, a, b)
+    a, b, lower = square_matrices(for_lapack(a)), for_lapack(b), bool(lower)
     if unit_diagonal:
         a = arithmetic.where(eye(a.shape[-1], dtype=bool), 1, a)
     if option("trans", trans, 0, 1, 2, "N", "T", "C") not in (0, "N"):
@@ -126,24 +126,27 @@ def block_diag(*arrs: Any) -> Any:
 def solve(
     a: Any, b: Any, lower: Any = False, *, check_finite: Any = True, assume_a: Any = None
 ) -> Any:
-    _finite(a, b, wanted=check_finite)
-    a, b = (_for_lapack(inexact(x)) for x in promoted(a, b))
-    if option("assume_a", assume_a, None, "gen", "general", "sym", "pos") == "pos":
+    check_finite_if(check_finite, a, b)
+    a, b = (for_lapack(inexact(x)) for x in promoted(a, b))
+    kinds = ("gen", "general", "sym", "symmetric", "her", "hermitian", "pos", "positive definite")
+    kind = (option("assume_a", assume_a, None, *kinds) or "gen")[:3]
+    if kind == "pos":
         return cho_solve(cho_factor(a, lower, check_finite=False), b, check_finite=False)
-    if assume_a == "sym":
-        a = linalg.symmetric_from(square_matrices(a), lower)
+    if kind != "gen":
+        mirrored = linalg.symmetric_from if kind == "sym" else linalg.hermitian_from
+        a = mirrored(square_matrices(a), lower)
     return linalg.solve(a, b)
 
 
 @provides("scipy.linalg.inv")
 def inv(a: Any, *, check_finite: Any = True) -> Any:
-    _finite(a, wanted=check_finite)
-    return linalg.inv(_for_lapack(a))
+    check_finite_if(check_finite, a)
+    return linalg.inv(for_lapack(a))
 
 
 @provides("scipy.linalg.det")
 def det(a: Any, *, check_finite: Any = True) -> Any:
-    _finite(a, wanted=check_finite)
+    check_finite_if(check_finite, a)
     return linalg.det(doubled(a))
 
 

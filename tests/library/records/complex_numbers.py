@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.fft
+import scipy.linalg
 import scipy.signal  # noqa: F401
 
 NORMS = (None, "ortho", "forward")
@@ -62,5 +63,24 @@ TABLE = {
     ],
     "linalg.eigvals": lambda f, square, definite, stack: parts(f(square), f(definite), f(stack)),
     "linalg.eig": [lambda f, square: parts(*f(square)), lambda f, definite: f(definite)[:]],
+    "scipy.linalg.eigvals": lambda f, square, definite: parts(f(square), f(definite)),
+    "scipy.linalg.eig": [lambda f, square: parts(*f(square)), lambda f, definite: f(definite)],
+    "scipy.linalg.svd": lambda f, square, tall: (f(square), f(tall, False), f(tall, False, False)),
+    "scipy.linalg.svdvals": lambda f, m, tall: (f(m), f(tall)),
+    "scipy.linalg.qr": lambda f, m, tall: (f(m), f(tall, mode="economic"), f(tall, mode="r")),
+    "scipy.linalg.pinv": lambda f, m, tall: (f(m), f(tall, atol=1e-9, return_rank=True)),
+    "scipy.linalg.pinvh": lambda f, definite: (f(definite), f(definite, 1e-9, lower=False)),
+    "scipy.linalg.lstsq": lambda f, tall, row, square, m: (
+        f(tall, row),
+        f(tall, square, 1e-9),
+        f(m, row[:3]),
+    ),
+    "scipy.linalg.logm": [
+        lambda f, definite: f(definite),
+        lambda f, s, square: f(np.eye(4) + (s - 0.37) * square),
+    ],
+    "scipy.linalg.fractional_matrix_power": lambda f, definite: (f(definite, 0.3), f(definite, -2)),
+    "scipy.linalg.circulant": lambda f, v, long: (f(v), f(long)),
+    "scipy.linalg.hankel": lambda f, v, triple, long: (f(v), f(v, triple), f(triple, long)),
 }
 MODES = ("full", "same", "valid")
