@@ -53,8 +53,8 @@ _REPEATED = (
 _DEFECTIVE = LinAlgError, "a repeated eigenvalue has too few eigenvectors, and so no derivative"
 _PENCIL = (
     LinAlgError,
-    "of a generalised eigenproblem, only a finite eigenvalue that does not repeat has a derivative, "
-    "and only a first one. Use eigh, or eig(solve(b, a))",
+    "of a generalised eigenproblem, only a finite eigenvalue that does not repeat has a "
+    "derivative, and only a first one. Use eigh, or eig(solve(b, a))",
 )
 _PHASE = LinAlgError, "no derivative: the result depends on the phase that was chosen for a vector"
 
@@ -202,7 +202,7 @@ def packed_pencil(a: Any, b: Any) -> Any:
 
 
 def _pencil_parts(y: Term, b: Term) -> tuple[Term, Term, Term, Term]:
-    """The values, whether each is finite and simple, and vectors with `H(left) @ b @ right == 1`."""
+    """The values, whether each is finite and simple, and vectors of unit product through `b`."""
     values, left, right = rows_of(y, 1, n := y.shape[-1], n)
     is_finite = modulus(values) < math.inf
     values = where(is_finite, values, 0)

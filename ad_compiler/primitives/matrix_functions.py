@@ -1,7 +1,7 @@
 """Logarithms and powers of complex matrices.
 
-A function of `[[a, e], [0, a]]` has the derivative along `e` in its upper right block. That holds at
-repeated eigenvalues too, and can be differentiated again.
+A function of `[[a, e], [0, a]]` has the derivative along `e` in its upper right block. That holds
+at repeated eigenvalues too, and can be differentiated again.
 """
 
 from __future__ import annotations

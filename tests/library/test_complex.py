@@ -1,6 +1,8 @@
 """Complex numbers on each target, and where they meet the caller."""
 
 import cmath
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -213,6 +215,12 @@ def test_a_logarithm_on_its_cut_has_no_derivative():
     np.testing.assert_allclose(logarithm(a), scipy.linalg.logm(a), strict=True)
     with pytest.raises(np.linalg.LinAlgError, match="zero or negative"):
         ad.grad(lambda a: size(logarithm(a)))(a)
+
+
+def test_the_example_retrieves_the_phase():
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "retrieve_phase.py")
+    truth, found, _ = example["retrieve"](32)
+    assert np.nanstd(found - truth) < 1e-3 * np.nanstd(truth)
 
 
 class Spectral(nn.Cell):

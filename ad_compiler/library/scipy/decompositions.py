@@ -10,7 +10,16 @@ from ad_compiler.ir.types import COMPLEX128, complex_dtype
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.conversion import asarray, cast, full, stop_gradient
 from ad_compiler.library.numpy import linalg
-from ad_compiler.library.numpy.basics import check, doubled, fresh, more, pick, promoted, span, with_rank
+from ad_compiler.library.numpy.basics import (
+    check,
+    doubled,
+    fresh,
+    more,
+    pick,
+    promoted,
+    span,
+    with_rank,
+)
 from ad_compiler.library.numpy.complex_numbers import real_where_possible
 from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.library.numpy.registry import constant_of, option, provides, refuse, take_complex
