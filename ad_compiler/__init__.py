@@ -41,6 +41,7 @@ from ad_compiler.runtime.objects.dtypes import (
 )
 from ad_compiler.runtime.objects.random import get_seed, set_seed
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
+from ad_compiler.solvers import implicit
 from ad_compiler.train import Model, load_checkpoint, load_param_into_net, save_checkpoint
 from ad_compiler.train.random_state import get_rng_state, set_rng_state
 
@@ -80,6 +81,7 @@ __all__ = [
     "grad",
     "hessian",
     "hvp",
+    "implicit",
     "initializer",
     "int8",
     "int16",

@@ -22,7 +22,7 @@ _NOTICE = (
 Graph = dict[Any, list[Any]]
 
 
-def _reached(graph: Graph, starts: Iterable[Any], passes: Any = lambda _: True) -> set[Any]:
+def reached(graph: Graph, starts: Iterable[Any], passes: Any = lambda _: True) -> set[Any]:
     seen, pending = set(), list(starts)
     while pending:
         if (var := pending.pop()) not in seen:
@@ -35,7 +35,7 @@ def _changed(node: Node) -> list[Any]:
     return node.operands[:1] if role_of(node.op) is Role.STORE else []
 
 
-def _dependences(body: Block) -> Graph:
+def dependences(body: Block) -> Graph:
     """From each variable to those that it may influence. It errs towards more."""
     graph: Graph = defaultdict(list)
     for source, target, *_ in transfers(body):
@@ -56,21 +56,21 @@ def _dependences(body: Block) -> Graph:
     return graph
 
 
-def _has_slope(var: Any) -> bool:
+def has_slope(var: Any) -> bool:
     return not isinstance(var, Var) or not var.type.is_value or is_differentiable(var.type.dtype)
 
 
 def note_flat_inputs(machine: Machine, region: Block, count: int, outputs: Sequence[int]) -> None:
     """For the first `count` parameters of a derivative's region."""
-    inputs = [x for x in region.params[:count] if _has_slope(x)]
+    inputs = [x for x in region.params[:count] if has_slope(x)]
     tests = [node for node in region.walk() if node.op in COMPARISONS] if inputs else []
     tests = [x for x in tests if x.origin and not x.origin.visible()[0].internal]
     if not tests:
         return
-    graph, results = _dependences(region), {region.results[k] for k in outputs}
+    graph, results = dependences(region), {region.results[k] for k in outputs}
     for param in inputs:
-        if results.isdisjoint(varied := _reached(graph, [param], _has_slope)):
+        if results.isdisjoint(varied := reached(graph, [param], has_slope)):
             own = (node for node in tests if not varied.isdisjoint(node.operands))
-            if test := next((x for x in own if results & _reached(graph, x.results)), None):
+            if test := next((x for x in own if results & reached(graph, x.results)), None):
                 name = f"`{param.name}`" if param.name else "an input"
                 machine.notices[_NOTICE.format(name), test.origin] = None

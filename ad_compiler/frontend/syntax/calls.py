@@ -53,7 +53,7 @@ from ad_compiler.frontend.syntax import activations
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
-from ad_compiler.library.numpy.registry import UnknownOption, refuse, takes_complex
+from ad_compiler.library.numpy.registry import SOLVERS, UnknownOption, refuse, takes_complex
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.array import MEMBERS, PARSED
 from ad_compiler.tracer.staging import Staged
@@ -211,8 +211,11 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
     if (result := overrides.applied(machine, callee, args, kwargs)) is not NotImplemented:
         return result
     if (implementation := numpy_library.lookup(callee)) is not None:
-        if _has_labels(args) and folding.can_fold(callee, args, kwargs):
+        is_solver = implementation in SOLVERS
+        if (is_solver or _has_labels(args)) and folding.can_fold(callee, args, kwargs):
             return folding.fold(machine, callee, args, kwargs)
+        if is_solver and binds(implementation, args, kwargs):
+            return machine.invoke(implementation, args, kwargs)
         return _by_rule_or_source(machine, callee, implementation, args, kwargs)
     if (source := _source_of(callee)) is None or folding.can_fold(callee, args, kwargs):
         return folding.fold(machine, callee, args, kwargs)

@@ -15,11 +15,12 @@ from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.indexing import assign
 from ad_compiler.library.shapes import as_new_view
-from ad_compiler.tracer.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member
+from ad_compiler.tracer.array import FUNCTIONS, PARSED, Array, F, Kind, implements, member, parsed
 from ad_compiler.tracer.staging import current
 
 # By full name, such as "numpy.linalg.norm", "math.sin" or "ndarray.sum".
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
+SOLVERS: set[Callable[..., Any]] = set()  # those of them that take callbacks
 
 # Names are bound to objects only once the user has imported their module: SciPy is slow to import.
 _SCIPY_MODULES = (
@@ -144,6 +145,16 @@ def provides(names: str, out: int | None = None, attribute: bool = False) -> Cal
             else:
                 _unbound[module or "numpy"].append(name)
         return function
+
+    return register
+
+
+def solver(names: str) -> Callable[[F], F]:
+    """As `provides`, for a parsed function that hands arguments on to a callback, as they are."""
+
+    def register(function: F) -> F:
+        SOLVERS.add(function)
+        return provides(names)(parsed(function))
 
     return register
 

@@ -1,0 +1,175 @@
+"""Minimisation."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+import scipy
+
+from ad_compiler.frontend.state.forms import refuse
+from ad_compiler.frontend.state.protocols import parsed
+from ad_compiler.library.numpy.registry import solver
+from ad_compiler.solvers.callbacks import compiled, quietly, require_pure
+from ad_compiler.solvers.equations import as_tuple, evaluated, number, slack
+from ad_compiler.solvers.host import MATRIX, VECTOR, hosted, other_fields, result
+from ad_compiler.solvers.optimality import constrained_minimum_of, minimum_of
+from ad_compiler.solvers.steering import from_source, held, order
+from ad_compiler.solvers.systems import COUNTS, for_scipy, in_double, without_callback
+
+_MINIMUM = (("x", VECTOR), ("fun", 0.0), ("success", False), ("jac", VECTOR), ("hess_inv", MATRIX))
+# SciPy warns that these ignore bounds and constraints.
+_FREE_METHODS = ("bfgs", "cg", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov")
+_CONSTRAINED_METHODS = ("slsqp", "cobyla", "cobyqa", "trust-constr")
+
+
+@parsed
+def spread(limit: Any, like: Any) -> Any:
+    return np.broadcast_to(np.asarray(limit, np.float64), like.shape)
+
+
+@parsed
+def _limits(bounds: Any, x: Any) -> Any:
+    if isinstance(bounds, scipy.optimize.Bounds):
+        return spread(bounds.lb, x), spread(bounds.ub, x)
+    lower = [-np.inf if pair[0] is None else pair[0] for pair in bounds]
+    upper = [np.inf if pair[1] is None else pair[1] for pair in bounds]
+    return spread(lower, x), spread(upper, x)
+
+
+@solver("scipy.optimize.LinearConstraint")
+def linear_constraint(A: Any, lb: Any = -np.inf, ub: Any = np.inf, keep_feasible: Any = False) -> Any:
+    """SciPy's own code turns warnings into errors, which cannot be compiled."""
+    made = object.__new__(scipy.optimize.LinearConstraint)
+    made.A = np.atleast_2d(A).astype(np.float64)
+    made.lb, made.ub = spread(lb, made.A[:, 0]), spread(ub, made.A[:, 0])
+    made.keep_feasible = spread(keep_feasible, made.A[:, 0]) != 0
+    return made
+
+
+@parsed
+def _compiled_constraint(constraint: Any, x: Any) -> Any:
+    if isinstance(constraint, dict):
+        args = constraint.get("args", ())
+        functions = {k: for_scipy(constraint[k], args, x) for k in ("fun", "jac") if k in constraint}
+        return {"type": constraint["type"], **functions}
+    if isinstance(constraint, scipy.optimize.LinearConstraint):
+        return constraint
+    if callable(constraint.hess):
+        refuse("a constraint's `hess` cannot be compiled", "Leave it out.")
+    functions = for_scipy(constraint.fun, (), x), for_scipy(constraint.jac, (), x)
+    options = constraint.keep_feasible, constraint.finite_diff_rel_step
+    return "nonlinear", functions[0], constraint.lb, constraint.ub, functions[1], None, *options
+
+
+@parsed
+def _margins(constraint: Any, x: Any) -> Any:
+    """What must not be negative, and which of it must be zero."""
+    if isinstance(constraint, dict):
+        values = np.ravel(constraint["fun"](x, *constraint.get("args", ())))
+        return values, np.full(len(values), constraint["type"].lower() == "eq")
+    is_linear = isinstance(constraint, scipy.optimize.LinearConstraint)
+    values = np.ravel(constraint.A @ x if is_linear else constraint.fun(x))
+    lower, upper = spread(constraint.lb, values), spread(constraint.ub, values)
+    margins = np.concatenate([values - lower, np.where(lower == upper, np.inf, upper - values)])
+    return margins, np.concatenate([lower == upper, np.full(len(values), False)])
+
+
+def _minimize(*args: Any, bounds: Any, constraints: Any, **options: Any) -> Any:
+    made = [
+        scipy.optimize.NonlinearConstraint(*x[1:]) if type(x) is tuple else x for x in constraints
+    ]
+    # SciPy broadcasts the attributes of a `Bounds` in place.
+    return scipy.optimize.minimize(*args, bounds=copy.copy(bounds), constraints=made, **options)
+
+
+@solver("scipy.optimize.minimize")
+def minimize(
+    fun: Any,
+    x0: Any,
+    args: Any = (),
+    method: Any = None,
+    jac: Any = None,
+    hess: Any = None,
+    hessp: Any = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    tol: Any = None,
+    callback: Any = None,
+    options: Any = None,
+) -> Any:
+    without_callback(callback)
+    if not (method is None or isinstance(method, str)):
+        refuse("a `method` of one's own cannot be compiled", "Call it under `ad.implicit`.")
+    start, args = np.atleast_1d(in_double(x0)), as_tuple(args)
+    if not isinstance(constraints, (list, tuple)):
+        constraints = () if constraints is None else (constraints,)
+
+    def cost(x: Any) -> Any:
+        return number(fun(x, *args)[0] if jac is True else fun(x, *args))
+
+    def cost_and_slope(x: Any) -> Any:
+        value, slope = fun(x, *args)
+        return number(value), np.asarray(slope)
+
+    found, has = hosted(
+        "scipy.optimize.minimize",
+        _minimize,
+        _MINIMUM + COUNTS,
+        compiled(cost_and_slope if jac is True else cost, start),
+        start,
+        method=method,
+        jac=for_scipy(jac, args, start),
+        hess=for_scipy(hess, args, start),
+        hessp=for_scipy(hessp, args, start, start),
+        bounds=bounds,
+        constraints=[_compiled_constraint(each, start) for each in constraints],
+        tol=tol,
+        options=options,
+    )
+    x, name = found["x"].reshape(start.shape), (method or "slsqp").lower()
+    longest = slack(x, found["success"])
+    limits = None if bounds is None or name in _FREE_METHODS else _limits(bounds, x)
+    if order() and constraints and name in _CONSTRAINED_METHODS:
+
+        def margins(x: Any, part: int = 0) -> Any:
+            return np.concatenate([_margins(each, x)[part] for each in constraints])
+
+        limits = limits or (spread(-np.inf, x), spread(np.inf, x))
+        x = constrained_minimum_of(cost, margins, quietly(margins, x, 1), x, limits, longest)
+    else:
+        x = minimum_of(cost, x, limits, longest)
+    return result(
+        "`minimize`'s result",
+        other_fields(found, has, x, "x", "fun", "success"),
+        x=x,
+        fun=evaluated(np.float64(found["fun"]), cost, x),
+        success=found["success"],
+    )
+
+
+@solver("scipy.optimize.minimize_scalar")
+def minimize_scalar(
+    fun: Any,
+    bracket: Any = None,
+    bounds: Any = None,
+    args: Any = (),
+    method: Any = None,
+    tol: Any = None,
+    options: Any = None,
+) -> Any:
+    given = "scipy.optimize.minimize_scalar", fun, bracket, bounds, args, method, tol, options
+    if not order():
+        return from_source(*given)
+
+    def cost(x: Any) -> Any:
+        return number(fun(x[0], *as_tuple(args)))
+
+    require_pure(cost, np.zeros(1))
+    found = held(from_source, *given)
+    x = np.array([found.x], np.float64)
+    limits = None if bounds is None else (spread(bounds[0], x), spread(bounds[1], x))
+    x = minimum_of(cost, x, limits, slack(x, found.success))
+    found.x, found.fun = x[0], evaluated(found.fun, cost, x)
+    return found
