@@ -6,6 +6,8 @@ block's free variables.
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Sequence
@@ -13,6 +15,7 @@ from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration
+from ad_compiler.frontend.effects.exports import Exporter
 from ad_compiler.frontend.regions import derivatives
 from ad_compiler.frontend.regions.barriers import WithoutBarriers
 from ad_compiler.frontend.regions.flatness import dependences, has_slope, reached
@@ -21,7 +24,7 @@ from ad_compiler.frontend.state.heap import COPIED
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import Closure
 from ad_compiler.ir.builder import substitute, with_extents
-from ad_compiler.ir.nodes import Block, Node, Var, as_operand, free_variables, type_of
+from ad_compiler.ir.nodes import JVP, LOOP, RECURSIVE, VJP, Block, Node, Var, as_operand, free_variables, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import INDEX, is_differentiable
 from ad_compiler.library import arithmetic, conversion, shapes
@@ -34,10 +37,13 @@ from ad_compiler.tracer.staging import Staged, Unreachable, extent_of
 
 # The calls of plain Python that solvers make have names that begin so. They have no effects.
 SCIPY = "scipy."
+_LONGEST_LIGHT_LOOP = 32
 _GOLDEN = 0.6180339887498949
 # These are constant between the places where they jump.
 _STEPS = {"less", "less_equal", "greater", "greater_equal", "floor", "ceil", "rint", "trunc"}
 _STEPS |= {"sign", "copysign", "floor_divide", "remainder", "fmod", "argmax", "argmin"}
+# The slopes of these are.
+_KINKS = {"absolute", "maximum", "minimum", "max", "min", "relu"}
 
 
 class Callback:
@@ -180,10 +186,7 @@ def _as_program(machine: Machine, _: Any, callback: Callback, /, *values: Any) -
     return tuple(results) if isinstance(callback.outputs.value, tuple) else results[0]
 
 
-@form()
-def compiled(machine: Machine, function: Any, *args: Any) -> Any:
-    """For SciPy to call: `function` as a program of its own, for arguments like these."""
-    callback = Callback(machine, function, args, 0)
+def _program(callback: Callback) -> Any:
     _refuse_effects(callback)
     if not all(x.type.is_value for x in callback.free):
         raise CompileError(
@@ -191,6 +194,43 @@ def compiled(machine: Machine, function: Any, *args: Any) -> Any:
         )
     captured = (Staged(x, Kind.NDARRAY if x.type.shape else Kind.SCALAR) for x in callback.free)
     return functools.partial(Compiled(_as_program, ((_as_program, callback),)), *captured)
+
+
+@form()
+def compiled(machine: Machine, function: Any, *args: Any) -> Any:
+    """For SciPy to call: `function` as a program of its own, for arguments like these."""
+    return _program(Callback(machine, function, args, 0))
+
+
+def _is_light(node: Node) -> bool:
+    """Whether plain Python runs it about as fast as SciPy's own code runs between two calls."""
+    if node.op is LOOP:
+        return isinstance(stop := node.attrs["stop"], int) and stop <= _LONGEST_LIGHT_LOOP
+    return node.op not in (RECURSIVE, memory.display, VJP, JVP)
+
+
+def _rounded_as(plain: Any, program: Any, *args: Any) -> Any:
+    """Plain Python may read something that compiled code has changed, so the program decides."""
+    value = program(*args)
+    with contextlib.suppress(Exception):
+        own = plain(*copy.deepcopy(args))
+        if own.shape == value.shape and abs(own - value).max() <= 1e-13 * (1 + abs(value).max()):
+            return own
+    return value
+
+
+@form()
+def rounded_as_python(machine: Machine, function: Any, *args: Any) -> Any:
+    """As `compiled`, for a search that takes differences of one array, or compares its values.
+
+    Those magnify the last bit 10**8 times. So that comes from plain Python, where this is cheap.
+    """
+    program = _program(callback := Callback(machine, function, args, 0))
+    if all(map(_is_light, callback.block.walk())):
+        with contextlib.suppress(CompileError), machine.transaction():
+            Exporter(machine)(function)
+            return functools.partial(_rounded_as, function, program)
+    return program
 
 
 @form()
@@ -225,12 +265,13 @@ def probed(machine: Machine, function: Any, args: Any, tangents: Any) -> Any:
 def _is_step(node: Node) -> bool:
     if node.op is ew.cast:
         return node.result.type.dtype.kind in "iu"
-    return node.op.name in _STEPS or node.op is routines.searchsorted
+    is_kink = node.op.name in _KINKS and derivatives.order.get() > 1
+    return is_kink or node.op.name in _STEPS or node.op is routines.searchsorted
 
 
 @form()
 def switches(machine: Machine, function: Any, *args: Any) -> tuple[tuple[Staged, ...], bool]:
-    """What decides for which first argument `function` may jump.
+    """What decides for which first argument `function`, or beyond first order its slope, may jump.
 
     It is these captured values, and perhaps the other arguments.
     """

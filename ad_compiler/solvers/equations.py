@@ -35,6 +35,15 @@ def regular(matrix: Any) -> Any:
 
 
 @parsed
+def refined(found: Any, residual: Any, inverse: Any) -> Any:
+    """The constant `found` as a root, where `inverse` applies the inverse of the Jacobian there."""
+    x = found
+    for _ in orders():
+        x = linked(found, x - inverse(residual(x)))
+    return x
+
+
+@parsed
 def _linearised(residual: Any, x: Any, longest: Any) -> Any:
     jacobian, is_regular = regular(quietly(jacfwd(residual), x))
     step = np.linalg.solve(jacobian, quietly(residual, x))
@@ -49,18 +58,15 @@ def root_of(residual: Any, x: Any, longest: Any) -> Any:
     """
     if not order():
         return x
-    x = found = frozen(x)
-    jacobian, validity = held(_linearised, residual, found, longest)
-    for _ in orders():
-        x = linked(found, (x - np.linalg.solve(jacobian, quietly(residual, x))) * validity)
-    return x
+    jacobian, validity = held(_linearised, residual, frozen(x), longest)
+    return quietly(refined, frozen(x), residual, lambda r: np.linalg.solve(jacobian, r) * validity)
 
 
 @parsed
 def _slopes(residual: Any, x: Any, longest: Any) -> Any:
     value, slope = quietly(jvp, residual, (x,), (np.ones_like(x),))
     is_valid = (np.abs(value / slope) <= longest) & np.isfinite(slope)
-    return np.where(is_valid, slope, 1.0)[()], np.where(is_valid, 1.0, np.nan)[()]
+    return np.where(is_valid, slope, np.nan)[()]
 
 
 @parsed
@@ -68,11 +74,8 @@ def roots_of(residual: Any, x: Any, longest: Any) -> Any:
     """As `root_of`, for a number, or for an array whose elements have an equation each."""
     if not order():
         return x
-    x = found = frozen(x)
-    slope, validity = held(_slopes, residual, found, longest)
-    for _ in orders():
-        x = linked(found, (x - quietly(residual, x) / slope) * validity)
-    return x
+    slope = held(_slopes, residual, frozen(x), longest)
+    return quietly(refined, frozen(x), residual, lambda r: r / slope)
 
 
 @parsed

@@ -11,7 +11,7 @@ from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.runtime.api.vmap_jacobians import jacfwd
-from ad_compiler.solvers.callbacks import compiled, parameter_count
+from ad_compiler.solvers.callbacks import parameter_count, rounded_as_python
 from ad_compiler.solvers.equations import as_tuple, evaluated, regular, slack
 from ad_compiler.solvers.host import MATRIX, VECTOR, hosted, other_fields, result
 from ad_compiler.solvers.minima import spread
@@ -64,7 +64,7 @@ def least_squares(
 
     slopes = for_scipy((lambda x: jac(x, *args, **kwargs)) if callable(jac) else jac, (), start)
     cost, region = _cost_of(residual, options), (-np.inf, np.inf) if bounds is None else bounds
-    given = compiled(residual, start), start, slopes, region, method
+    given = rounded_as_python(residual, start), start, slopes, region, method
     found, has = hosted("scipy.optimize.least_squares", None, _FIT + COUNTS, *given, **options)
     x = found["x"].reshape(start.shape)
     x = minimum_of(cost, x, _limits(bounds, x), slack(x, found["success"]))
@@ -119,7 +119,7 @@ def leastsq(
     def residual(x: Any) -> Any:
         return np.ravel(func(x, *args))
 
-    given = compiled(residual, start), start, (), for_scipy(Dfun, args, start), full_output
+    given = rounded_as_python(residual, start), start, (), for_scipy(Dfun, args, start), full_output
     found, has = hosted("scipy.optimize.leastsq", _leastsq, _MINPACK + COUNTS, *given, **options)
     x = found["x"].reshape(start.shape)
     x = minimum_of(_cost_of(residual, {}), x, None, slack(x, found["status"] <= 4))
@@ -170,7 +170,7 @@ def curve_fit(
 
     slopes = for_scipy((lambda x: jac(xdata, *x)) if callable(jac) else jac, (), start)
     cost, region = _cost_of(residual, options), (-np.inf, np.inf) if bounds is None else bounds
-    given = compiled(model, start), slopes, xdata if isinstance(xdata, np.ndarray) else None, ydata
+    given = rounded_as_python(model, start), slopes, xdata if isinstance(xdata, np.ndarray) else None, ydata
     given += start, sigma, absolute_sigma, check_finite, region, method
     found, has = hosted("scipy.optimize.curve_fit", _curve_fit, _MINPACK + COUNTS, *given, **options)
     x = found["x"].reshape(start.shape)

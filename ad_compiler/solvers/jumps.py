@@ -9,7 +9,8 @@ import numpy as np
 from ad_compiler.frontend.state.protocols import parsed
 
 MOVING_JUMP = (
-    "a differentiated value moves a jump of the function that is integrated\n"
+    "a differentiated value moves a jump of the function that is integrated, or for a second "
+    "derivative a kink\n"
     "End one integration at the jump, by a limit or an event, and start another there."
 )
 

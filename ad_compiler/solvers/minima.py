@@ -11,11 +11,11 @@ import scipy
 from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
-from ad_compiler.solvers.callbacks import compiled, quietly, require_pure
+from ad_compiler.solvers.callbacks import compiled, quietly, rounded_as_python
 from ad_compiler.solvers.equations import as_tuple, evaluated, number, slack
 from ad_compiler.solvers.host import MATRIX, VECTOR, hosted, other_fields, result
 from ad_compiler.solvers.optimality import constrained_minimum_of, minimum_of
-from ad_compiler.solvers.steering import from_source, held, order
+from ad_compiler.solvers.steering import from_source, order
 from ad_compiler.solvers.systems import COUNTS, for_scipy, in_double, without_callback
 
 _MINIMUM = (("x", VECTOR), ("fun", 0.0), ("success", False), ("jac", VECTOR), ("hess_inv", MATRIX))
@@ -49,16 +49,21 @@ def linear_constraint(A: Any, lb: Any = -np.inf, ub: Any = np.inf, keep_feasible
 
 
 @parsed
+def _values(function: Any, args: Any, x: Any) -> Any:
+    return rounded_as_python(lambda x: np.asarray(function(x, *args))[()], x)
+
+
+@parsed
 def _compiled_constraint(constraint: Any, x: Any) -> Any:
     if isinstance(constraint, dict):
         args = constraint.get("args", ())
-        functions = {k: for_scipy(constraint[k], args, x) for k in ("fun", "jac") if k in constraint}
-        return {"type": constraint["type"], **functions}
+        made = {"type": constraint["type"], "fun": _values(constraint["fun"], args, x)}
+        return made | ({"jac": for_scipy(constraint["jac"], args, x)} if "jac" in constraint else {})
     if isinstance(constraint, scipy.optimize.LinearConstraint):
         return constraint
     if callable(constraint.hess):
         refuse("a constraint's `hess` cannot be compiled", "Leave it out.")
-    functions = for_scipy(constraint.fun, (), x), for_scipy(constraint.jac, (), x)
+    functions = _values(constraint.fun, (), x), for_scipy(constraint.jac, (), x)
     options = constraint.keep_feasible, constraint.finite_diff_rel_step
     return "nonlinear", functions[0], constraint.lb, constraint.ub, functions[1], None, *options
 
@@ -117,7 +122,7 @@ def minimize(
         "scipy.optimize.minimize",
         _minimize,
         _MINIMUM + COUNTS,
-        compiled(cost_and_slope if jac is True else cost, start),
+        compiled(cost_and_slope, start) if jac is True else rounded_as_python(cost, start),
         start,
         method=method,
         jac=for_scipy(jac, args, start),
@@ -140,13 +145,13 @@ def minimize(
         x = constrained_minimum_of(cost, margins, quietly(margins, x, 1), x, limits, longest)
     else:
         x = minimum_of(cost, x, limits, longest)
-    return result(
-        "`minimize`'s result",
-        other_fields(found, has, x, "x", "fun", "success"),
-        x=x,
-        fun=evaluated(np.float64(found["fun"]), cost, x),
-        success=found["success"],
-    )
+    return _minimum("`minimize`'s result", found, has, cost, x)
+
+
+@parsed
+def _minimum(what: Any, found: Any, has: Any, cost: Any, x: Any) -> Any:
+    others, fun = other_fields(found, has, x, "x", "fun", "success"), np.float64(found["fun"])
+    return result(what, others, x=x, fun=evaluated(fun, cost, x), success=found["success"])
 
 
 @solver("scipy.optimize.minimize_scalar")
@@ -159,17 +164,16 @@ def minimize_scalar(
     tol: Any = None,
     options: Any = None,
 ) -> Any:
-    given = "scipy.optimize.minimize_scalar", fun, bracket, bounds, args, method, tol, options
+    name = "scipy.optimize.minimize_scalar"
     if not order():
-        return from_source(*given)
+        return from_source(name, fun, bracket, bounds, args, method, tol, options)
 
     def cost(x: Any) -> Any:
-        return number(fun(x[0], *as_tuple(args)))
+        return number(fun(x, *as_tuple(args)))
 
-    require_pure(cost, np.zeros(1))
-    found = held(from_source, *given)
-    x = np.array([found.x], np.float64)
+    given = rounded_as_python(cost, np.float64(0)), bracket, bounds, (), method, tol, options
+    found, has = hosted(name, None, (("x", 0.0), *_MINIMUM[1:3], *COUNTS), *given)
+    x = np.array([found["x"]])
     limits = None if bounds is None else (spread(bounds[0], x), spread(bounds[1], x))
-    x = minimum_of(cost, x, limits, slack(x, found.success))
-    found.x, found.fun = x[0], evaluated(found.fun, cost, x)
-    return found
+    x = minimum_of(lambda x: cost(x[0]), x, limits, slack(x, found["success"]))[0]
+    return _minimum("`minimize_scalar`'s result", found, has, cost, x)

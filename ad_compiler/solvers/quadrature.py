@@ -54,14 +54,18 @@ def _mesh(g: Any) -> Any:
     totals, errors = np.zeros((_MOST_PANELS, 4)), np.zeros((_MOST_PANELS, 2))
     widths[0], count, worst, shares = 1.0, 1, 0, np.ones(1)
     while count < _MOST_PANELS and np.sum(shares) > _TOLERANCE and widths[worst] > 1e-14 * starts[worst]:
-        whole = totals[worst, :2].copy()
+        whole = totals[worst].copy()
         widths[worst] /= 2
         starts[count], widths[count] = starts[worst] + widths[worst], widths[worst]
         for half in range(2):
             k = count if half else worst
             totals[k] = _panel(g, starts[k], widths[k])
         # At first nothing is known of the whole, so both halves are split again.
-        change = np.abs(totals[worst, :2] + totals[count, :2] - whole) + (count == 1)
+        change = np.abs(totals[worst, :2] + totals[count, :2] - whole[:2]) + (count == 1)
+        # The probe may move a pole off its end of the interval, as no real derivative does.
+        is_at_end = starts[worst] == 0 or starts[count] + widths[count] == 1
+        if is_at_end and widths[count] < 1 / 64 and max(totals[worst, 3], totals[count, 3]) > 0.99 * whole[3]:
+            change[1] = 0
         errors[worst] = errors[count] = change / 2
         count += 1
         shares = np.sum(errors[:count] / (np.sum(totals[:count, 2:], 0) + 1e-300), 1)
@@ -77,12 +81,13 @@ def _is_harmless(g: Any, u: Any) -> Any:
 
 
 @parsed
-def _has_jump(g: Any, starts: Any, widths: Any) -> Any:
+def _has_jump(g: Any, starts: Any, widths: Any, or_kink: Any) -> Any:
+    watched = (lambda u: np.array(probed(g, (u,), (None,)))) if or_kink else g
     for k in range(len(starts)):
         first, last = starts[k], starts[k] + widths[k]
         # The ends of the whole are left out: the limits move a jump there along.
         ends = first or widths[k] * NODES[0], last if last < 1 else 1 - widths[k] * NODES[0]
-        if jumps_between(g, *ends):
+        if jumps_between(watched, *ends):
             return True
     return False
 
@@ -99,9 +104,9 @@ def _piece(f: Any, a: Any, b: Any) -> Any:
             u = starts[i] + widths[i] * NODES[k]
             if np.isfinite(b - a) or held(_is_harmless, g, u):
                 total += WEIGHTS[k] * widths[i] * g(u)
-    if switches(f, 0.0)[0]:
-        is_smooth = not held(_has_jump, g, starts, widths)
-        total = unless(is_smooth, total, switches(f, 0.0)[0], MOVING_JUMP)
+    if movers := switches(f, 0.0)[0]:
+        is_smooth = not held(_has_jump, g, starts, widths, order() > 1)
+        total = unless(is_smooth, total, movers, MOVING_JUMP)
     return linked(total, total * (1.0 if is_resolved else np.nan))
 
 

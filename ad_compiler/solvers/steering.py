@@ -15,7 +15,7 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL, is_differentiable
 from ad_compiler.library.conversion import asarray, cast, stop_gradient, with_extents
 from ad_compiler.primitives import markers
-from ad_compiler.tracer.staging import Staged, apply
+from ad_compiler.tracer.staging import Staged, apply, extent_of
 
 
 @form()
@@ -75,6 +75,13 @@ def unless(machine: Machine, is_safe: Any, value: Any, sources: Any, message: st
         result = apply(markers.tripwire, *operands, failure=(CompileError, message))
         value = Staged(result.operand, value.kind)
     return value
+
+
+@form()
+def primitive(machine: Machine, op: Any, /, *arrays: Any, **attrs: Any) -> Any:
+    """One node. An integer attribute may be known only at run time."""
+    sized = {key: extent_of(x) for key, x in attrs.items() if isinstance(x, Staged)}
+    return apply(op, *(_staged(machine, x) for x in arrays), **attrs | sized)
 
 
 @form()

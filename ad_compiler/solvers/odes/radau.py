@@ -12,6 +12,7 @@ import numpy as np
 
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.runtime.api.vmap_jacobians import jacfwd
+from ad_compiler.solvers.equations import refined
 from ad_compiler.solvers.odes.paths import (
     Path,
     polynomial,
@@ -20,7 +21,7 @@ from ad_compiler.solvers.odes.paths import (
     starting_step,
     state_at,
 )
-from ad_compiler.solvers.steering import frozen, held, linked, orders
+from ad_compiler.solvers.steering import frozen, held
 
 _EPS = float(np.finfo(float).eps)
 _MOST_ITERATIONS = 6
@@ -175,8 +176,8 @@ def _linearised(f: Any, path: Any, i: Any, t: Any, h: Any) -> Any:
 def step(f: Any, t: Any, y: Any, h: Any, path: Any, i: Any) -> Any:
     """A part of step `i` of `path`, with the derivatives of the collocation equations."""
     found, matrix = held(_linearised, f, path, i, frozen(t), frozen(h))
-    points = found
-    for _ in orders():
-        defect = (points - y - h * (WEIGHTS @ _slopes(f, t, h, points))).ravel()
-        points = linked(found, points - np.linalg.solve(matrix, defect).reshape(found.shape))
-    return points[2]
+    return refined(
+        found,
+        lambda points: points - y - h * (WEIGHTS @ _slopes(f, t, h, points)),
+        lambda defect: np.linalg.solve(matrix, defect.ravel()).reshape(found.shape),
+    )[2]

@@ -7,6 +7,7 @@ input moves. Those steps are then taken as constants, and differentiated.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ad_compiler.solvers.callbacks import probed, quietly, scattered, switches
 from ad_compiler.solvers.jumps import MOVING_JUMP, jumps_between
 from ad_compiler.solvers.odes import explicit, radau
 from ad_compiler.solvers.odes.paths import Control, Path, state_at, step_at
-from ad_compiler.solvers.steering import frozen, held, linked, unless
+from ad_compiler.solvers.steering import frozen, held, linked, order, unless
 
 # A gradient gains nothing from a lower rtol. Radau's estimate of its error is far too high there.
 _FINEST_EXPLICIT, _FINEST_IMPLICIT = 1e-9, 1e-7
@@ -52,9 +53,13 @@ def _resolving_path(f: Any, span: Any, y0: Any, seen: Any, control: Any, tableau
 
 
 @parsed
-def _has_jump(f: Any, path: Any) -> Any:
+def _has_jump(f: Any, path: Any, or_kink: Any) -> Any:
+    def slope(i: Any, t: Any) -> Any:
+        y = state_at(path, i, t)
+        return np.concatenate(probed(f, (t, y), (None, scattered(y)))) if or_kink else f(t, y)
+
     for i in range(1, len(path.terms)):
-        if jumps_between(lambda t, i=i: f(t, state_at(path, i, t)), path.times[i], path.times[i + 1]):
+        if jumps_between(partial(slope, i), path.times[i], path.times[i + 1]):
             return True
     return False
 
@@ -81,7 +86,7 @@ def flow(f: Any, span: Any, y0: Any, seen: Any, control: Any, method: Any, is_va
         y = linked(path.states[i + 1], advanced(i, y, times[i + 1]))
     margin = 1e-9 * np.abs(path.times[-1] - path.times[0])
     movers, is_by_state = switches(f, path.times[0], path.states[0])
-    is_smooth = not (movers or is_by_state) or not held(quietly, _has_jump, f, path)
+    is_smooth = not (movers or is_by_state) or not held(quietly, _has_jump, f, path, order() > 1)
 
     def state(t: Any) -> Any:
         i = step_at(path, frozen(t))
