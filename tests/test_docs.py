@@ -31,7 +31,9 @@ def output_of(page, folder):
     return done.stdout.decode()
 
 
-@pytest.mark.parametrize("page", ["api.md", "data.md", "operators.md", "sparse.md", "training.md"])
+@pytest.mark.parametrize(
+    "page", ["api.md", "data.md", "operators.md", "solvers.md", "sparse.md", "training.md"]
+)
 def test_snippets(page, tmp_path):
     assert blocks(page, "python")
     output_of(page, tmp_path)

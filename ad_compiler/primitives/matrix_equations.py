@@ -1,4 +1,4 @@
-"""SciPy's solvers of matrix equations, for float64.
+"""SciPy's solvers of matrix equations, in double precision.
 
 Those that give a solution have no derivative. Those that are linear in their first operand serve as
 the inverse Jacobians from which `solvers/matrices.py` makes one. They cannot fail, so a forward
@@ -15,6 +15,7 @@ from numpy.linalg import LinAlgError
 
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import Type
+from ad_compiler.primitives.complexes import holomorphic
 from ad_compiler.primitives.core import HostRoutine
 from ad_compiler.primitives.matrices import with_rows
 from ad_compiler.primitives.reductions import swap_last as T
@@ -37,16 +38,17 @@ def _inverse(name: str, python: str, vjp: Any) -> HostRoutine:
 @helper
 def solve_band(b: Any, band: Any, below: int, transposed: bool, must_solve: bool = False) -> Any:
     """`band` is as `scipy.linalg.solve_banded` takes it."""
-    above, lapack = len(band) - below - 1, scipy.linalg.lapack
+    above = len(band) - below - 1
+    gtsv, gbtrf, gbtrs = scipy.linalg.get_lapack_funcs(("gtsv", "gbtrf", "gbtrs"), (b,))
     if not b.size:
         return b
     if below == above == 1 and len(b) > 1:
         ends = (band[0, 1:], band[2, :-1]) if transposed else (band[2, :-1], band[0, 1:])
-        *_, x, failed = lapack.dgtsv(ends[0], band[1], ends[1], b)
+        *_, x, failed = gtsv(ends[0], band[1], ends[1], b)
     else:
         room = np.zeros((below, len(b)))
-        factors, pivots, failed = lapack.dgbtrf(np.vstack([room, band]), below, above)
-        x = lapack.dgbtrs(factors, below, above, b, pivots, transposed)[0]
+        factors, pivots, failed = gbtrf(np.vstack([room, band]), below, above)
+        x = gbtrs(factors, below, above, b, pivots, transposed)[0]
     if failed and must_solve:
         raise np.linalg.LinAlgError("singular matrix")
     return x * np.nan if failed else x
@@ -121,7 +123,7 @@ stein_inverse: HostRoutine = _inverse(
 # L and U, above a row of LAPACK's pivots.
 pivoted_lu = host_routine(
     "pivoted_lu",
-    "np.vstack(scipy.linalg.lapack.dgetrf(a)[:2])",
+    "np.vstack(scipy.linalg.get_lapack_funcs('getrf', (a,))(a)[:2])",
     200,
     infer=lambda a: with_rows(a, a.shape[0] + 1, a.shape[0]),
     noun="factors",
@@ -129,19 +131,23 @@ pivoted_lu = host_routine(
 
 
 @helper
-def scipy_eigenvectors(like: Any, a: Any, b: Any, kind: str, first: int, driver: Any) -> Any:
+def scipy_eigenvectors(like: Any, a: Any, b: Any, problem: str, first: int, driver: Any) -> Any:
     wanted = None if like.shape[1] == len(a) else (first, first + like.shape[1] - 1)
-    if kind == "tridiagonal":
+    if problem == "tridiagonal":
         return scipy.linalg.eigh_tridiagonal(a, b, False, "i" if wanted else "a", wanted, False)[1]
     options = {"subset_by_index": wanted, "driver": driver, "check_finite": False}
-    return scipy.linalg.eigh(a, b if "general" in kind else None, lower="lower" in kind, **options)[1]
+    return scipy.linalg.eigh(
+        a, b if "general" in problem else None, lower="lower" in problem, **options
+    )[1]
 
 
 # The signs that SciPy's drivers give the vectors are not those of NumPy's.
 eigenvectors = host_routine(
     "eigenvectors",
-    "scipy_eigenvectors(a, b, c, kind, first, driver)",
+    "scipy_eigenvectors(a, b, c, problem, first, driver)",
     200,
     infer=_like_first,
     noun="vectors",
 )
+
+holomorphic(banded, banded_inverse, pivoted_lu, eigenvectors)

@@ -8,4 +8,13 @@ from ad_compiler.solvers import fitting, matrices, minima, quadrature, scalar_ro
 from ad_compiler.solvers.decorator import implicit
 from ad_compiler.solvers.odes import interface
 
-__all__ = ["fitting", "implicit", "interface", "matrices", "minima", "quadrature", "scalar_roots", "systems"]
+__all__ = [
+    "fitting",
+    "implicit",
+    "interface",
+    "matrices",
+    "minima",
+    "quadrature",
+    "scalar_roots",
+    "systems",
+]

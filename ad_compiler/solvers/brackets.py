@@ -66,7 +66,7 @@ def _hyperbolic(f_best: Any, f_last: Any, f_far: Any, near_slope: Any, far_slope
 
 @parsed
 def _dekker(curve: Any, f: Any, ends: Any, xtol: Any, rtol: Any, maxiter: Any) -> Any:
-    """The root stays between `best` and `far`. An interpolation that gains too little is dropped."""
+    """The root stays between `best` and `far`. A step that gains too little is dropped."""
     last, f_last, best, f_best = ends
     far, f_far = last, f_last
     step = earlier = best - last

@@ -21,10 +21,20 @@ from ad_compiler.frontend.regions.barriers import WithoutBarriers
 from ad_compiler.frontend.regions.flatness import dependences, has_slope, reached
 from ad_compiler.frontend.state import layouts
 from ad_compiler.frontend.state.heap import COPIED
-from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import Closure
 from ad_compiler.ir.builder import substitute, with_extents
-from ad_compiler.ir.nodes import JVP, LOOP, RECURSIVE, VJP, Block, Node, Var, as_operand, free_variables, type_of
+from ad_compiler.ir.nodes import (
+    JVP,
+    LOOP,
+    RECURSIVE,
+    VJP,
+    Block,
+    Node,
+    Var,
+    as_operand,
+    free_variables,
+    type_of,
+)
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import INDEX, is_differentiable
 from ad_compiler.library import arithmetic, conversion, shapes
@@ -32,6 +42,7 @@ from ad_compiler.primitives import callouts, memory, routines
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.runtime.api.gradients import staged_form
 from ad_compiler.runtime.jit.compiled import Compiled
+from ad_compiler.solvers.steering import intrinsic
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged, Unreachable, extent_of
 
@@ -100,7 +111,7 @@ def _calls_python(node: Node) -> bool:
     return bool(callee and not callee[0].startswith(SCIPY))
 
 
-@form()
+@intrinsic
 def effects_of(machine: Machine, function: Any, *args: Any) -> str:
     """It "changes" something, or only "shows" text, or else has none."""
     callback = Callback(machine, function, args, 0)
@@ -109,7 +120,12 @@ def effects_of(machine: Machine, function: Any, *args: Any) -> str:
     return "shows" if any(map(_shows, callback.block.walk())) else ""
 
 
-@form()
+@intrinsic
+def captured_by(machine: Machine, function: Any, *args: Any) -> tuple[Staged, ...]:
+    return tuple(Staged(x, Kind.NDARRAY) for x in Callback(machine, function, args, 0).floats)
+
+
+@intrinsic
 def parameter_count(machine: Machine, function: Any) -> int:
     """Of those that can be given by position."""
     if isinstance(function, Closure):
@@ -128,14 +144,14 @@ def _refuse_effects(callback: Callback) -> None:
         )
 
 
-@form()
+@intrinsic
 def require_pure(machine: Machine, function: Any, *args: Any) -> None:
     """Before a search in compiled code. What a callback leaves behind would have no derivative."""
     if derivatives.order.get():
         _refuse_effects(Callback(machine, function, args, 0))
 
 
-@form()
+@intrinsic
 def quietly(machine: Machine, function: Any, *args: Any) -> Any:
     """A call that plain Python does not make, so it neither prints nor warns."""
     nodes = machine.builder.block.nodes
@@ -196,7 +212,7 @@ def _program(callback: Callback) -> Any:
     return functools.partial(Compiled(_as_program, ((_as_program, callback),)), *captured)
 
 
-@form()
+@intrinsic
 def compiled(machine: Machine, function: Any, *args: Any) -> Any:
     """For SciPy to call: `function` as a program of its own, for arguments like these."""
     return _program(Callback(machine, function, args, 0))
@@ -219,7 +235,7 @@ def _rounded_as(plain: Any, program: Any, *args: Any) -> Any:
     return value
 
 
-@form()
+@intrinsic
 def rounded_as_python(machine: Machine, function: Any, *args: Any) -> Any:
     """As `compiled`, for a search that takes differences of one array, or compares its values.
 
@@ -233,14 +249,16 @@ def rounded_as_python(machine: Machine, function: Any, *args: Any) -> Any:
     return program
 
 
-@form()
+@intrinsic
 def scattered(machine: Machine, like: Any, seed: int = 0) -> Any:
     """Numbers between 1/2 and 3/2 that follow no pattern which a model is likely to share."""
     count = conversion.arange(like.size) + (1 + 97 * seed)
-    return conversion.cast(shapes.reshape(count * count * _GOLDEN % 1 + 0.5, like.shape), like.dtype)
+    return conversion.cast(
+        shapes.reshape(count * count * _GOLDEN % 1 + 0.5, like.shape), like.dtype
+    )
 
 
-@form()
+@intrinsic
 def probed(machine: Machine, function: Any, args: Any, tangents: Any) -> Any:
     """`function(*args)`, and its derivative along `tangents` as all that it has captured moves too.
 
@@ -255,7 +273,9 @@ def probed(machine: Machine, function: Any, args: Any, tangents: Any) -> Any:
     ]
 
     def run(given: list[Staged]) -> tuple[Any, None]:
-        return _spliced(machine, callback, [*callback.block.params, *callback.floats], given)[0], None
+        return _spliced(machine, callback, [*callback.block.params, *callback.floats], given)[
+            0
+        ], None
 
     inputs = [*callback.args, *captured]
     outputs, _, moved = derivatives.jvp(machine, run, inputs, [*tangents, *moves], "probe")
@@ -269,7 +289,7 @@ def _is_step(node: Node) -> bool:
     return is_kink or node.op.name in _STEPS or node.op is routines.searchsorted
 
 
-@form()
+@intrinsic
 def switches(machine: Machine, function: Any, *args: Any) -> tuple[tuple[Staged, ...], bool]:
     """What decides for which first argument `function`, or beyond first order its slope, may jump.
 

@@ -15,8 +15,8 @@ from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.runtime.objects.pickling import Wrapper
 from ad_compiler.solvers.callbacks import Callback, require_pure
-from ad_compiler.solvers.equations import root_of
-from ad_compiler.solvers.steering import held, linked
+from ad_compiler.solvers.equations import joined, root_of, split
+from ad_compiler.solvers.steering import held, intrinsic, linked
 
 
 class _Implicit(Wrapper):
@@ -74,27 +74,28 @@ def _for_effects(search: Any) -> None:
     search()
 
 
-@form()
+@intrinsic
 def _floats(machine: Machine, value: Any) -> tuple[Any, ...]:
     return tuple(derivatives.Leaves(machine, value, derivatives.is_differentiable).items)
 
 
-@form()
+@intrinsic
 def _replaced(machine: Machine, value: Any, items: Any) -> Any:
     return derivatives.Leaves(machine, value, derivatives.is_differentiable).replaced(items)
 
 
 @parsed
 def _flattened(value: Any) -> Any:
-    return np.concatenate([np.ravel(x) for x in _floats(value)]).astype(np.float64)
+    return np.concatenate([split(np.ravel(x)) for x in _floats(value)]).astype(np.float64)
 
 
 @parsed
 def _shaped_like(found: Any, flat: Any) -> Any:
     items, start = [], 0
     for x in _floats(found):
-        items.append(linked(x, flat[start : start + np.size(x)].reshape(np.shape(x))))
-        start += np.size(x)
+        stop = start + split(np.ravel(x)).size
+        items.append(linked(x, joined(flat[start:stop], np.ravel(x)).reshape(np.shape(x))))
+        start = stop
     return _replaced(found, items)
 
 

@@ -13,15 +13,15 @@ import numpy as np
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.runtime.api.jvp_vjp import jvp
 from ad_compiler.runtime.api.vmap_jacobians import jacfwd
-from ad_compiler.solvers.callbacks import quietly
-from ad_compiler.solvers.steering import frozen, held, linked, order, orders
+from ad_compiler.solvers.callbacks import captured_by, quietly
+from ad_compiler.solvers.steering import frozen, held, linked, order, orders, refuse
 
 
 @parsed
 def slack(x: Any, has_converged: Any) -> Any:
     """How long a Newton step from a solution may be.
 
-    A solver may report failure at a solution that it cannot improve, and success at a jump or a kink.
+    A solver may report failure at a solution that it cannot improve, and success at a kink.
     """
     size = np.max(np.abs(x), initial=0.0)
     return 1e-2 * (1 + size) if has_converged else 1e-6 * size + 1e-10
@@ -44,6 +44,15 @@ def refined(found: Any, residual: Any, inverse: Any) -> Any:
 
 
 @parsed
+def _spoilt(x: Any, residual: Any, validity: Any) -> Any:
+    """At a jump, `x` also moves with values that the residual only compares."""
+    if np.any(np.isnan(validity)):
+        total = sum([np.sum(np.real(value)) for value in captured_by(residual, x)])
+        x = linked(x, x + np.where(np.isnan(validity), total * np.nan, 0.0))
+    return x
+
+
+@parsed
 def _linearised(residual: Any, x: Any, longest: Any) -> Any:
     jacobian, is_regular = regular(quietly(jacfwd(residual), x))
     step = np.linalg.solve(jacobian, quietly(residual, x))
@@ -59,7 +68,8 @@ def root_of(residual: Any, x: Any, longest: Any) -> Any:
     if not order():
         return x
     jacobian, validity = held(_linearised, residual, frozen(x), longest)
-    return quietly(refined, frozen(x), residual, lambda r: np.linalg.solve(jacobian, r) * validity)
+    x = quietly(refined, frozen(x), residual, lambda r: np.linalg.solve(jacobian, r) * validity)
+    return _spoilt(x, residual, validity)
 
 
 @parsed
@@ -75,7 +85,7 @@ def roots_of(residual: Any, x: Any, longest: Any) -> Any:
     if not order():
         return x
     slope = held(_slopes, residual, frozen(x), longest)
-    return quietly(refined, frozen(x), residual, lambda r: r / slope)
+    return _spoilt(quietly(refined, frozen(x), residual, lambda r: r / slope), residual, slope)
 
 
 @parsed
@@ -92,4 +102,18 @@ def as_tuple(args: Any) -> Any:
 @parsed
 def number(value: Any) -> Any:
     """What a callback gave for a float."""
+    if np.iscomplexobj(value):
+        refuse("a solver's callback gives a complex number for a float", "Give one of its parts.")
     return np.asarray(value, np.float64).reshape(())[()]
+
+
+@parsed
+def split(x: Any) -> Any:
+    """Real parts and then imaginary parts along the last axis, if there are any."""
+    return np.concatenate([np.real(x), np.imag(x)], -1) if np.iscomplexobj(x) else x
+
+
+@parsed
+def joined(x: Any, like: Any) -> Any:
+    """The inverse of `split`."""
+    return x[..., : like.size] + 1j * x[..., like.size :] if np.iscomplexobj(like) else x

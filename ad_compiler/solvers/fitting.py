@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.runtime.api.vmap_jacobians import jacfwd
@@ -16,9 +15,10 @@ from ad_compiler.solvers.equations import as_tuple, evaluated, regular, slack
 from ad_compiler.solvers.host import MATRIX, VECTOR, hosted, other_fields, result
 from ad_compiler.solvers.minima import spread
 from ad_compiler.solvers.optimality import minimum_of
+from ad_compiler.solvers.steering import refuse
 from ad_compiler.solvers.systems import COUNTS, for_scipy, in_double, without_callback
 
-_FIT = (("x", VECTOR), ("fun", VECTOR), ("cost", 0.0), ("success", False), ("jac", MATRIX))
+_FIT: Any = (("x", VECTOR), ("fun", VECTOR), ("cost", 0.0), ("success", False), ("jac", MATRIX))
 _FIT += (("grad", VECTOR), ("optimality", 0.0))
 _MINPACK = (("x", VECTOR), ("cov", MATRIX), ("fvec", VECTOR))
 
@@ -170,9 +170,16 @@ def curve_fit(
 
     slopes = for_scipy((lambda x: jac(xdata, *x)) if callable(jac) else jac, (), start)
     cost, region = _cost_of(residual, options), (-np.inf, np.inf) if bounds is None else bounds
-    given = rounded_as_python(model, start), slopes, xdata if isinstance(xdata, np.ndarray) else None, ydata
+    given: Any = (
+        rounded_as_python(model, start),
+        slopes,
+        xdata if isinstance(xdata, np.ndarray) else None,
+        ydata,
+    )
     given += start, sigma, absolute_sigma, check_finite, region, method
-    found, has = hosted("scipy.optimize.curve_fit", _curve_fit, _MINPACK + COUNTS, *given, **options)
+    found, has = hosted(
+        "scipy.optimize.curve_fit", _curve_fit, _MINPACK + COUNTS, *given, **options
+    )
     x = found["x"].reshape(start.shape)
     x = minimum_of(cost, x, _limits(bounds, x), slack(x, True))
     if options.get("loss", "linear") == "linear":
@@ -188,5 +195,7 @@ def _inside(bounds: Any, ones: Any) -> Any:
     if bounds is None:
         return ones
     lower, upper = _limits(bounds, ones)
-    one_sided = np.where(np.isfinite(lower), lower + 1, np.where(np.isfinite(upper), upper - 1, 1.0))
+    one_sided = np.where(
+        np.isfinite(lower), lower + 1, np.where(np.isfinite(upper), upper - 1, 1.0)
+    )
     return np.where(np.isfinite(lower) & np.isfinite(upper), (lower + upper) / 2, one_sided)

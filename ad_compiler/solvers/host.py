@@ -16,11 +16,11 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel.attributes import store_attribute
 from ad_compiler.frontend.effects.door import call_out
-from ad_compiler.frontend.state.forms import refuse
-from ad_compiler.frontend.state.protocols import form, parsed
+from ad_compiler.frontend.state.forms import written_in_python
+from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.barriers import marking
 from ad_compiler.library.conversion import full
-from ad_compiler.solvers.steering import frozen, unless
+from ad_compiler.solvers.steering import frozen, intrinsic, refuse, unless
 
 _waiting = threading.local()  # the arrays of a result, until compiled code has room for them
 
@@ -35,9 +35,11 @@ VECTOR, MATRIX = Floats(1), Floats(2)
 def _unpacked(found: Mapping[str, Any], layout: Mapping[str, Any]) -> Any:
     numbers, has, _waiting.arrays = {}, {}, {}
     for key, like in layout.items():
-        value = np.asarray(found[key] if key in found else None)
+        value = np.asarray(found.get(key))
         is_array = isinstance(like, Floats)
-        has[key] = value.dtype.kind in "biuf" and (value.ndim == like if is_array else value.size == 1)
+        has[key] = value.dtype.kind in "biuf" and (
+            value.ndim == like if is_array else value.size == 1
+        )
         if is_array:
             _waiting.arrays[key] = value.astype(float) if has[key] else np.zeros((0,) * like)
             numbers[key] = _waiting.arrays[key].shape
@@ -50,8 +52,10 @@ def _arrays() -> Any:
     return vars(_waiting).pop("arrays")
 
 
-@form()
-def hosted(machine: Machine, name: str, solve: Any, layout: Any, /, *args: Any, **kwargs: Any) -> Any:
+@intrinsic
+def hosted(
+    machine: Machine, name: str, solve: Any, layout: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     """The fields of `solve(*args, **kwargs)`, as constants, and whether each was there.
 
     `solve` calls SciPy's function `name`, or is None for that function itself.
@@ -82,6 +86,8 @@ class Result:
 
     @parsed
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # such as the hooks of `copy`, `pickle` and NumPy
+            raise AttributeError(name)
         if name in self._optional:
             value, is_there = self._optional[name]
             if is_there:
@@ -101,8 +107,21 @@ class Result:
         refuse(f"{self._what} cannot be compiled as a whole", "Use its numbers and arrays.")
 
     __contains__ = __iter__ = __len__ = __eq__ = __ne__ = _as_a_whole
-    __str__ = __repr__ = __format__ = __add__ = __radd__ = _as_a_whole
+    __add__ = __radd__ = _as_a_whole
     __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        fields = [f"{name}={x!r}" for name, x in vars(self).items() if not name.startswith("_")]
+        return f"<{self._what}: {', '.join(fields)}>"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    def __str__(self) -> str:
+        return repr(self)
+
+
+written_in_python(Result.__repr__, Result.__format__, Result.__str__)(Result._as_a_whole)
 
 
 def _new_object(cls: type, machine: Machine, what: str, optional: Any = None, **fields: Any) -> Any:
@@ -112,7 +131,7 @@ def _new_object(cls: type, machine: Machine, what: str, optional: Any = None, **
     return made
 
 
-result = form()(functools.partial(_new_object, Result))
+result = intrinsic(functools.partial(_new_object, Result))
 
 
 @parsed

@@ -8,29 +8,29 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.primitives import matrix_equations as kernels
 from ad_compiler.solvers.equations import refined
-from ad_compiler.solvers.steering import frozen, order, primitive
+from ad_compiler.solvers.steering import frozen, order, primitive, refuse
 
 
 @parsed
-def _double(a: Any, check_finite: Any = False) -> Any:
+def _double(a: Any, check_finite: Any = False, or_complex: Any = False) -> Any:
     a = np.asarray(a)
-    if not (a.dtype == np.float64 or (a.dtype.kind in "iu" and a.dtype.itemsize >= 4)):
+    dtype = np.complex128 if or_complex and a.dtype.kind == "c" else np.float64
+    if not (a.dtype == dtype or (a.dtype.kind in "iu" and a.dtype.itemsize >= 4)):
         refuse(f"this solver cannot be compiled for {a.dtype}", "Convert the arrays to float64.")
     if a.ndim > 2:
         refuse("this solver cannot be compiled for a batch", "Loop over the matrices.")
     if check_finite and not np.all(np.isfinite(a)):
         raise ValueError("array must not contain infs or NaNs")
-    return np.asarray(a, np.float64)
+    return np.asarray(a, dtype)
 
 
 @parsed
-def _square(a: Any, check_finite: Any = False) -> Any:
-    a = np.atleast_2d(_double(a, check_finite))
+def _square(a: Any, check_finite: Any = False, or_complex: Any = False) -> Any:
+    a = np.atleast_2d(_double(a, check_finite, or_complex))
     if a.shape[0] != a.shape[1]:
         raise ValueError("expected square matrix")
     return a[:, : len(a)]
@@ -50,12 +50,17 @@ def _band_solution(found: Any, band: Any, below: Any, b: Any) -> Any:
         for row in range(len(band)):
             shift = row - (len(band) - below - 1)  # from an element's column to its row
             first, count = min(max(-shift, 0), n), max(n - abs(shift), 0)
-            part, to = band[row, first : first + count, None] * x[first : first + count], max(shift, 0)
+            part, to = (
+                band[row, first : first + count, None] * x[first : first + count],
+                max(shift, 0),
+            )
             total[to : to + count] += part
         return total
 
     def inverse(defect: Any) -> Any:
-        return primitive(kernels.banded_inverse, defect, frozen(band), below=below, transposed=False)
+        return primitive(
+            kernels.banded_inverse, defect, frozen(band), below=below, transposed=False
+        )
 
     return refined(found, residual, inverse)
 
@@ -69,7 +74,8 @@ def solve_banded(
     overwrite_b: Any = False,
     check_finite: Any = True,
 ) -> Any:
-    (below, above), ab, b = l_and_u, _double(ab, check_finite), _double(b, check_finite)
+    (below, above), ab, b = l_and_u, _double(ab, check_finite, True), _double(b, check_finite, True)
+    ab, b = np.asarray(ab, np.result_type(ab, b)), np.asarray(b, np.result_type(ab, b))
     if below + above + 1 != len(ab):
         raise ValueError("invalid values for the number of lower and upper diagonals")
     columns = _columns(b, ab.shape[1])
@@ -212,11 +218,11 @@ def _triangles(lu: Any) -> Any:
 
 @solver("scipy.linalg.lu_factor")
 def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    a = _double(a, check_finite)
+    a = _double(a, check_finite, True)
     if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.size:
         refuse("`lu_factor` cannot be compiled for this shape", "Pass a square matrix.")
     packed = primitive(kernels.pivoted_lu, frozen(a[:, : len(a)]))
-    found, pivots = packed[:-1].copy(), packed[-1].astype(np.int32)
+    found, pivots = packed[:-1].copy(), packed[-1].real.astype(np.int32)
     is_singular = np.any(np.diagonal(found) == 0)
     if is_singular:
         warnings.warn("Singular matrix.", scipy.linalg.LinAlgWarning, stacklevel=2)
@@ -228,7 +234,9 @@ def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any
         lower, upper = _triangles(np.where(is_singular, np.eye(len(a)), found))
         half = scipy.linalg.solve_triangular(lower, defect, lower=True, check_finite=False)
         inner = scipy.linalg.solve_triangular(upper, half.T, "T", check_finite=False).T
-        return (lower @ np.tril(inner, -1) + np.triu(inner) @ upper) * (np.nan if is_singular else 1.0)
+        return (lower @ np.tril(inner, -1) + np.triu(inner) @ upper) * (
+            np.nan if is_singular else 1.0
+        )
 
     return refined(found, residual, inverse), pivots
 
@@ -237,7 +245,7 @@ def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any
 def lu_solve(
     lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, check_finite: Any = True
 ) -> Any:
-    lu, b = _square(lu_and_piv[0]), _double(b, check_finite)
+    lu, b = _square(lu_and_piv[0], False, True), _double(b, check_finite, True)
     x, rows = _columns(b, len(lu)), _row_order(lu_and_piv[1])
     if np.any(np.diagonal(lu) == 0):
         refuse("`lu_solve` cannot be compiled for a singular matrix", "Test the diagonal first.")
@@ -261,12 +269,13 @@ def _chosen(indices: Any, n: Any) -> Any:
 @parsed
 def _with_scipys_signs(vectors: Any, a: Any, b: Any, **options: Any) -> Any:
     theirs = primitive(kernels.eigenvectors, *frozen((vectors, a, b)), **options)
-    return vectors * np.where(np.sum(frozen(vectors) * theirs, 0) < 0, -1.0, 1.0)
+    return vectors * np.where(np.sum(frozen(vectors).conj() * theirs, 0).real < 0, -1.0, 1.0)
 
 
 @parsed
-def _symmetric(a: Any, lower: Any) -> Any:
-    return np.tril(a) + np.tril(a, -1).T if lower else np.triu(a) + np.triu(a, 1).T
+def _hermitian(a: Any, lower: Any) -> Any:
+    half = np.tril(a, -1) if lower else np.triu(a, 1)
+    return half + half.conj().T + np.diag(np.diagonal(a).real)
 
 
 @solver("scipy.linalg.eigh")
@@ -280,26 +289,37 @@ def eigh(
     subset_by_index: Any = None,
     driver: Any = None,
 ) -> Any:
-    reduced = a = _symmetric(_square(a, check_finite), lower)
+    reduced = a = _hermitian(_square(a, check_finite, True), lower)
     first, stop = _chosen(subset_by_index, len(a))
     if b is not None:
-        b = _symmetric(_square(b, check_finite), lower)
+        b = _hermitian(_square(b, check_finite, True), lower)
         factor = np.linalg.cholesky(b)
         half = scipy.linalg.solve_triangular(factor, a, lower=True, check_finite=False)
-        reduced = scipy.linalg.solve_triangular(factor, half.T, lower=True, check_finite=False)
+        reduced = scipy.linalg.solve_triangular(
+            factor, half.conj().T, lower=True, check_finite=False
+        )
     if eigvals_only:
         return np.linalg.eigvalsh(reduced)[first:stop]
-    values, vectors = np.linalg.eigh(reduced)
+    values, vectors = np.linalg.eigh(reduced, "L" if lower else "U")
     vectors, kind = vectors[:, first:stop], "lower" if lower else "upper"
     if b is not None:
-        vectors = scipy.linalg.solve_triangular(factor, vectors, "T", True, check_finite=False)
-    options = {"kind": kind if b is None else f"general {kind}", "first": first, "driver": driver}
+        vectors = scipy.linalg.solve_triangular(factor, vectors, "C", True, check_finite=False)
+    options = {
+        "problem": kind if b is None else f"general {kind}",
+        "first": first,
+        "driver": driver,
+    }
     return values[first:stop], _with_scipys_signs(vectors, a, a if b is None else b, **options)
 
 
 @solver("scipy.linalg.eigvalsh")
 def eigvalsh(
-    a: Any, b: Any = None, *, lower: Any = True, check_finite: Any = True, subset_by_index: Any = None
+    a: Any,
+    b: Any = None,
+    *,
+    lower: Any = True,
+    check_finite: Any = True,
+    subset_by_index: Any = None,
 ) -> Any:
     options = {"lower": lower, "check_finite": check_finite, "subset_by_index": subset_by_index}
     return eigh(a, b, eigvals_only=True, **options)
@@ -319,7 +339,7 @@ def eigh_tridiagonal(
     if eigvals_only:
         return np.linalg.eigvalsh(matrix)[first:stop]
     values, vectors = np.linalg.eigh(matrix)
-    options = {"kind": "tridiagonal", "first": first, "driver": None}
+    options = {"problem": "tridiagonal", "first": first, "driver": None}
     return values[first:stop], _with_scipys_signs(vectors[:, first:stop], d, e, **options)
 
 

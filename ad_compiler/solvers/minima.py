@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.solvers.callbacks import compiled, quietly, rounded_as_python
 from ad_compiler.solvers.equations import as_tuple, evaluated, number, slack
 from ad_compiler.solvers.host import MATRIX, VECTOR, hosted, other_fields, result
 from ad_compiler.solvers.optimality import constrained_minimum_of, minimum_of
-from ad_compiler.solvers.steering import from_source, order
+from ad_compiler.solvers.steering import from_source, order, refuse
 from ad_compiler.solvers.systems import COUNTS, for_scipy, in_double, without_callback
 
 _MINIMUM = (("x", VECTOR), ("fun", 0.0), ("success", False), ("jac", VECTOR), ("hess_inv", MATRIX))
@@ -39,7 +38,9 @@ def _limits(bounds: Any, x: Any) -> Any:
 
 
 @solver("scipy.optimize.LinearConstraint")
-def linear_constraint(A: Any, lb: Any = -np.inf, ub: Any = np.inf, keep_feasible: Any = False) -> Any:
+def linear_constraint(
+    A: Any, lb: Any = -np.inf, ub: Any = np.inf, keep_feasible: Any = False
+) -> Any:
     """SciPy's own code turns warnings into errors, which cannot be compiled."""
     made = object.__new__(scipy.optimize.LinearConstraint)
     made.A = np.atleast_2d(A).astype(np.float64)
@@ -58,7 +59,9 @@ def _compiled_constraint(constraint: Any, x: Any) -> Any:
     if isinstance(constraint, dict):
         args = constraint.get("args", ())
         made = {"type": constraint["type"], "fun": _values(constraint["fun"], args, x)}
-        return made | ({"jac": for_scipy(constraint["jac"], args, x)} if "jac" in constraint else {})
+        return made | (
+            {"jac": for_scipy(constraint["jac"], args, x)} if "jac" in constraint else {}
+        )
     if isinstance(constraint, scipy.optimize.LinearConstraint):
         return constraint
     if callable(constraint.hess):

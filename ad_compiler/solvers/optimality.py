@@ -82,7 +82,9 @@ def constrained_minimum_of(
 
     def conditions(unknowns: Any) -> Any:
         x, multipliers = unknowns[:count], unknowns[count:]
-        slope = grad(lambda x: cost(x) - np.sum(multipliers * np.where(is_active, margins(x), 0)))(x)
+        slope = grad(lambda x: cost(x) - np.sum(multipliers * np.where(is_active, margins(x), 0)))(
+            x
+        )
         stationarity = _stationarity(slope, x, limits, at_lower, at_upper)
         return np.concatenate([stationarity, np.where(is_active, margins(x), multipliers)])
 

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.solvers.callbacks import compiled, probed, quietly, switches
 from ad_compiler.solvers.equations import as_tuple, number
 from ad_compiler.solvers.host import hosted, other_fields, result
 from ad_compiler.solvers.jumps import MOVING_JUMP, jumps_between
-from ad_compiler.solvers.steering import frozen, held, linked, order, unless
+from ad_compiler.solvers.steering import frozen, held, linked, order, refuse, unless
 
 _nodes, _weights = np.polynomial.legendre.leggauss(15)
 NODES, WEIGHTS = (_nodes + 1) / 2, _weights / 2
@@ -25,7 +24,7 @@ _LAYOUT = (("value", 0.0), ("error", 0.0), ("neval", 0), ("last", 0))
 
 @parsed
 def _substituted(f: Any, a: Any, b: Any, u: Any) -> Any:
-    """The integrand over 0 < u < 1, for `a < b`. It dwells at a finite end, to smooth a pole there."""
+    """The integrand over 0 < u < 1, for `a < b`. Dwelling at an end smooths a pole there."""
     if np.isfinite(a) and np.isfinite(b):
         rest = 1 - u
         x = a + (b - a) * u**2 * (3 - 2 * u) if u < 0.5 else b - (b - a) * rest**2 * (3 - 2 * rest)
@@ -53,7 +52,11 @@ def _mesh(g: Any) -> Any:
     starts, widths = np.zeros(_MOST_PANELS), np.zeros(_MOST_PANELS)
     totals, errors = np.zeros((_MOST_PANELS, 4)), np.zeros((_MOST_PANELS, 2))
     widths[0], count, worst, shares = 1.0, 1, 0, np.ones(1)
-    while count < _MOST_PANELS and np.sum(shares) > _TOLERANCE and widths[worst] > 1e-14 * starts[worst]:
+    while (
+        count < _MOST_PANELS
+        and np.sum(shares) > _TOLERANCE
+        and widths[worst] > 1e-14 * starts[worst]
+    ):
         whole = totals[worst].copy()
         widths[worst] /= 2
         starts[count], widths[count] = starts[worst] + widths[worst], widths[worst]
@@ -64,7 +67,11 @@ def _mesh(g: Any) -> Any:
         change = np.abs(totals[worst, :2] + totals[count, :2] - whole[:2]) + (count == 1)
         # The probe may move a pole off its end of the interval, as no real derivative does.
         is_at_end = starts[worst] == 0 or starts[count] + widths[count] == 1
-        if is_at_end and widths[count] < 1 / 64 and max(totals[worst, 3], totals[count, 3]) > 0.99 * whole[3]:
+        if (
+            is_at_end
+            and widths[count] < 1 / 64
+            and max(totals[worst, 3], totals[count, 3]) > 0.99 * whole[3]
+        ):
             change[1] = 0
         errors[worst] = errors[count] = change / 2
         count += 1
@@ -161,8 +168,14 @@ def quad(
     func: Any, a: Any, b: Any, args: Any = (), full_output: Any = 0, *more: Any, **options: Any
 ) -> Any:
     options.update(dict(zip(("epsabs", "epsrel", "limit", "points"), more, strict=False)))
-    if options.get("complex_func") or len(more) > 4:
-        refuse("this call of `quad` cannot be compiled", "Use a real function, and keywords.")
+    if len(more) > 4 or (options.get("complex_func") and full_output):
+        refuse("this call of `quad` cannot be compiled", "Use keywords, and no `full_output`.")
+    if options.pop("complex_func", False):
+        real, imag = [
+            quad(lambda x, part=part: part(func(x, *as_tuple(args))), a, b, **options)
+            for part in (np.real, np.imag)
+        ]
+        return real[0] + 1j * imag[0], real[1] + 1j * imag[1]
 
     def f(x: Any) -> Any:
         return number(func(x, *as_tuple(args)))
@@ -178,7 +191,9 @@ def quad(
         return pair
     if found["parts"] > 3:
         refuse("`quad` has a message to report", "Leave out `full_output`, and it is a warning.")
-    return *pair, result("`quad`'s report", other_fields(found, has, pair[0], "value", "error", "parts"))
+    return *pair, result(
+        "`quad`'s report", other_fields(found, has, pair[0], "value", "error", "parts")
+    )
 
 
 def _dblquad(*args: Any) -> Any:

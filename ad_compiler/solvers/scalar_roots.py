@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.runtime.api.jvp_vjp import jvp
 from ad_compiler.solvers import brackets
 from ad_compiler.solvers.callbacks import compiled, quietly, require_pure, scattered
-from ad_compiler.solvers.equations import as_tuple, number, root_of, roots_of, slack
+from ad_compiler.solvers.equations import as_tuple, joined, number, root_of, roots_of, slack, split
 from ad_compiler.solvers.host import hosted, result
-from ad_compiler.solvers.steering import from_source, held, order
+from ad_compiler.solvers.steering import from_source, held, linked, order, refuse
 
 XTOL, RTOL = 2e-12, 4 * float(np.finfo(float).eps)
 _REPORT = (("root", 0.0), ("iterations", 0), ("function_calls", 0), ("converged", False))
@@ -44,10 +43,10 @@ def _between(search: Any, f: Any, a: Any, b: Any, xtol: Any, rtol: Any, maxiter:
         return value
 
     f_a, f_b = checked(a), checked(b)
+    if np.sign(f_a) * np.sign(f_b) > 0:  # outside any other branch, so that `try` can catch it
+        raise ValueError("f(a) and f(b) must have different signs")
     if f_a == 0 or f_b == 0:
         return a if f_a == 0 else b, 0, 0, True
-    if (f_a < 0) == (f_b < 0):
-        raise ValueError("f(a) and f(b) must have different signs")
     return search(checked, (a, f_a, b, f_b), xtol, rtol, maxiter)
 
 
@@ -189,7 +188,8 @@ def root_scalar(
     maxiter: Any = None,
     options: Any = None,
 ) -> Any:
-    args, settings = as_tuple(args), {"full_output": True, "disp": False}
+    args = as_tuple(args)
+    settings: dict[str, Any] = {"full_output": True, "disp": False}
     for name, value in (("xtol", xtol), ("rtol", rtol), ("maxiter", maxiter)):
         if value is not None:
             settings[name] = value
@@ -245,6 +245,8 @@ def fixed_point(
     found = np.asarray(held(from_source, *given))
 
     def residual(flat: Any) -> Any:
-        return np.ravel(func(flat.reshape(found.shape), *args)) - flat
+        x = joined(flat, found).reshape(found.shape)
+        return split(np.ravel(func(x, *args) - x))
 
-    return root_of(residual, found.ravel(), slack(found, True)).reshape(found.shape)[()]
+    flat = root_of(residual, split(found.ravel()).astype(np.float64), slack(found, True))
+    return linked(found[()], joined(flat, found).reshape(found.shape))

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.runtime.api.gradients import grad
 from ad_compiler.solvers.callbacks import compiled
 from ad_compiler.solvers.equations import as_tuple, evaluated, root_of, slack
 from ad_compiler.solvers.host import MATRIX, VECTOR, hosted, other_fields, result
+from ad_compiler.solvers.steering import refuse
 
 COUNTS = (("status", 0), ("nfev", 0), ("njev", 0), ("nit", 0))
 _FSOLVE = (("x", VECTOR), ("fvec", VECTOR), ("fjac", MATRIX), ("r", VECTOR), ("qtf", VECTOR))
@@ -50,7 +50,13 @@ def _fsolve(*args: Any, **options: Any) -> Any:
 
 @solver("scipy.optimize.fsolve")
 def fsolve(
-    func: Any, x0: Any, args: Any = (), fprime: Any = None, full_output: Any = 0, *more: Any, **options: Any
+    func: Any,
+    x0: Any,
+    args: Any = (),
+    fprime: Any = None,
+    full_output: Any = 0,
+    *more: Any,
+    **options: Any,
 ) -> Any:
     start, args = in_double(x0).ravel(), as_tuple(args)
 

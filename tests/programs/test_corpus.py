@@ -15,6 +15,7 @@ import ad_compiler as ad
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 PATHS = {p.stem: p for p in [*HERE.glob("corpus/[a-z]*.py"), *EXAMPLES.glob("fit_*.py")]}
+del PATHS["fit_kinetics"]  # in tests/solvers: differences would see its solver change its steps
 NATIVE = ["fit_kalman_filter", "phylogeny"]
 STEP = 1e-6
 

@@ -11,8 +11,9 @@ from numpy.polynomial import polynomial
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel.attributes import adopt
-from ad_compiler.frontend.state.protocols import form, parsed
+from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.solvers.odes.paths import Path, rms, shortest_step, starting_step
+from ad_compiler.solvers.steering import intrinsic
 
 METHODS = ("RK23", "RK45", "DOP853")
 
@@ -35,12 +36,15 @@ def _tableau(name: str) -> Tableau:
     weights = np.zeros((len(nodes), len(nodes)))
     weights[:last, : method.A.shape[1]], weights[last, :last] = method.A, method.B
     if name != "DOP853":
-        return Tableau(weights, nodes, last, method.E[None], method.error_estimator_order, method.P.T)
+        return Tableau(
+            weights, nodes, last, method.E[None], method.error_estimator_order, method.P.T
+        )
     weights[last + 1 :] = method.A_EXTRA
     # Its interpolant is in the basis x, x (1 - x), x**2 (1 - x), and so on.
     whole, first, final = weights[last], *np.eye(len(nodes))[[0, last]]
     rows = np.vstack([whole, first - whole, 2 * whole - first - final, method.D])
-    basis, product = np.zeros((len(rows), len(rows))), np.ones(1)
+    basis = np.zeros((len(rows), len(rows)))
+    product: Any = [1.0]
     for k in range(len(rows)):
         product = polynomial.polymul(product, [1, -1] if k % 2 else [0, 1])
         basis[: k + 1, k] = product[1:]
@@ -48,14 +52,14 @@ def _tableau(name: str) -> Tableau:
     return Tableau(weights, nodes, last, errors, method.error_estimator_order, basis @ rows)
 
 
-@form()
+@intrinsic
 def tableau_of(machine: Machine, name: str) -> Tableau:
     return adopt(machine, _tableau(name))
 
 
 @parsed
 def _combined(weights: Any, stages: Any, count: Any) -> Any:
-    total = np.zeros(stages.shape[1])
+    total = np.zeros(stages.shape[1], stages.dtype)
     for k in range(count):
         total = total + weights[k] * stages[k]
     return total
@@ -66,7 +70,7 @@ def _error(tableau: Any, stages: Any, h: Any, scale: Any) -> Any:
     estimates = [_combined(row, stages, tableau.last + 1) / scale for row in tuple(tableau.errors)]
     if len(estimates) == 1:
         return np.abs(h) * rms(estimates[0])
-    fifth, third = np.mean(estimates[0] ** 2), np.mean(estimates[1] ** 2)
+    fifth, third = rms(estimates[0]) ** 2, rms(estimates[1]) ** 2
     return fifth if fifth + third == 0 else np.abs(h) * fifth / np.sqrt(fifth + third / 100)
 
 
@@ -75,7 +79,7 @@ def integrate(f: Any, span: Any, y: Any, control: Any, tableau: Any) -> Any:
     t, end = span
     direction, slope = np.sign(end - t), f(t, y)
     length = starting_step(f, span, y, slope, tableau.error_order, control)
-    times, states, terms = [t, t], [y, y], [np.zeros((len(tableau.dense), len(y)))]
+    times, states, terms = [t, t], [y, y], [np.zeros((len(tableau.dense), len(y)), y.dtype)]
     is_retry = False
     while t != end:
         shortest = shortest_step(t, direction)
@@ -85,7 +89,7 @@ def integrate(f: Any, span: Any, y: Any, control: Any, tableau: Any) -> Any:
             break
         t_new = end if direction * (t + direction * length - end) > 0 else t + direction * length
         h, y_new = t_new - t, y
-        stages = np.zeros((len(tableau.nodes), len(y)))
+        stages = np.zeros((len(tableau.nodes), len(y)), y.dtype)
         stages[0] = slope
         for k in range(1, len(tableau.nodes)):
             point = y + _combined(tableau.weights[k], stages, k) * h

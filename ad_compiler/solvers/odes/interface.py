@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
-from ad_compiler.solvers.callbacks import compiled, effects_of, switches
-from ad_compiler.solvers.equations import number, roots_of
+from ad_compiler.solvers.callbacks import compiled, effects_of
+from ad_compiler.solvers.equations import joined, number, roots_of, split
 from ad_compiler.solvers.host import MATRIX, VECTOR, Floats, hosted, result
 from ad_compiler.solvers.odes import explicit, radau
 from ad_compiler.solvers.odes.paths import Control, Path, state_at, step_at
 from ad_compiler.solvers.odes.sensitivities import flow
-from ad_compiler.solvers.steering import from_source, frozen, held, linked, order
+from ad_compiler.solvers.steering import from_source, frozen, held, linked, order, refuse
 from ad_compiler.solvers.systems import for_scipy
 
 _LEAST_RTOL = 100 * float(np.finfo(float).eps)
@@ -29,14 +28,12 @@ _DENSE = (("times", VECTOR), ("states", MATRIX), ("terms", Floats(3)))
 
 @parsed
 def _start(y0: Any) -> Any:
-    if np.asarray(y0).dtype.kind == "c":
-        refuse("complex states cannot be compiled", "Integrate the real and the imaginary parts.")
-    return np.array(y0, np.float64)
+    return np.array(y0, np.complex128 if np.iscomplexobj(np.asarray(y0)) else np.float64)
 
 
 @parsed
 def _like(state: Any, slope: Any) -> Any:
-    return np.broadcast_to(np.asarray(slope, np.float64), state.shape).copy()
+    return np.broadcast_to(np.asarray(slope, state.dtype), state.shape).copy()
 
 
 @parsed
@@ -57,7 +54,11 @@ def _check(span: Any, y0: Any, t_eval: Any, control: Any) -> None:
         raise ValueError("`first_step` must be positive, and within the bounds.")
     if t_eval is not None and np.any((t_eval < min(span)) | (t_eval > max(span))):
         raise ValueError("Values in `t_eval` are not within `t_span`.")
-    if t_eval is not None and span[0] != span[1] and np.any(np.diff(t_eval) * (span[1] - span[0]) <= 0):
+    if (
+        t_eval is not None
+        and span[0] != span[1]
+        and np.any(np.diff(t_eval) * (span[1] - span[0]) <= 0)
+    ):
         raise ValueError("Values in `t_eval` are not properly sorted.")
 
 
@@ -72,13 +73,14 @@ def _natively(f: Any, span: Any, y0: Any, method: Any, t_eval: Any, control: Any
         path = radau.integrate(f, span, y0, control, jac)
     else:
         path = explicit.integrate(f, span, y0, control, explicit.tableau_of(method))
+        path = path._replace(states=split(path.states), terms=split(path.terms))
     if t_eval is None:
         first = int(span[0] != span[1])
         t, y = path.times[first:].copy(), path.states[first:].copy()
     else:
         is_reached = (path.times[-1] - t_eval) * (span[1] - span[0]) >= 0
         t = t_eval[: np.count_nonzero(is_reached) * (len(path.terms) > 1)].copy()
-        y = _at_each(lambda t: state_at(path, step_at(path, t), t), t, len(y0))
+        y = _at_each(lambda t: state_at(path, step_at(path, t), t), t, path.states.shape[1])
     found = {"t": t, "y": y, "status": 0 if path.is_complete else -1}
     return found | {"times": path.times, "states": path.states, "terms": path.terms}
 
@@ -100,21 +102,22 @@ def _solve_ivp(f: Any, span: Any, y0: Any, events: Any, wants_terms: bool, **opt
     found = {"t": sol.t, "y": np.reshape(np.transpose(sol.y), (-1, len(y0))), "status": sol.status}
     if options["t_eval"] is None:
         latest[:] = sol.t[-1], sol.y[:, -1]
-    ends = []
+    ends: list[Any] = []
     for k, times in enumerate(sol.t_events[: len(events)] if events else ()):
         found[f"t{k}"], found[f"y{k}"] = times, np.reshape(sol.y_events[k], (-1, len(y0)))
         ends += zip(times[-1:], sol.y_events[k][-1:], strict=True)
     if sol.status == 1:
         latest[:] = max(ends, key=lambda end: abs(end[0] - span[0]))
     found |= {"times": [latest[0]], "states": [latest[1]]}
-    return found | (_as_path(sol.sol, y0) if wants_terms else {})
+    found |= _as_path(sol.sol, y0) if wants_terms else {}
+    return {key: split(np.asarray(x)) for key, x in found.items()}
 
 
 def _as_path(solution: Any, y0: Any) -> Any:
     """The polynomials of SciPy's dense output, found from samples."""
     x = (1 - np.cos(np.linspace(0, np.pi, _HIGHEST_DEGREE + 1))) / 2
     times, powers = np.r_[solution.ts[0], solution.ts], np.vander(x, increasing=True)[1:, 1:]
-    states, terms = [y0], [np.zeros((_HIGHEST_DEGREE, len(y0)))]
+    states, terms = [y0], [np.zeros((_HIGHEST_DEGREE, len(y0)), y0.dtype)]
     for start, end, piece in zip(times[1:], times[2:], solution.interpolants, strict=False):
         samples = piece(start + x * (end - start)).T
         states.append(samples[0])
@@ -140,10 +143,10 @@ def _event(event: Any, args: Any) -> Any:
 
 
 @parsed
-def _event_times(event: Any, state: Any, found: Any) -> Any:
+def _event_times(event: Any, state: Any, y0: Any, found: Any) -> Any:
     times = np.zeros(len(found))
     for k in range(len(found)):
-        times[k] = roots_of(lambda t: event(t, state(t)), found[k], np.inf)
+        times[k] = roots_of(lambda t: event(t, joined(state(t), y0)), found[k], np.inf)
     return times
 
 
@@ -166,7 +169,7 @@ def solve_ivp(
             refuse("a `method` of one's own cannot be compiled", "Use one of SciPy's.")
         method = method.__name__
     (t0, t1), y0, args = t_span, _start(y0), () if args is None else tuple(args)
-    span, n = (np.float64(t0), np.float64(t1)), y0.size
+    span, n = (np.float64(t0), np.float64(t1)), split(y0.ravel()).size
     t_eval = None if t_eval is None else np.asarray(t_eval, np.float64)
     if y0.ndim != 1 or (t_eval is not None and t_eval.ndim != 1):
         raise ValueError("`y0` and `t_eval` must be 1-dimensional.")
@@ -185,7 +188,7 @@ def solve_ivp(
     control = Control(*tolerances, options.get("first_step"), options.get("max_step", np.inf))
     known = (*_CONTROLS, "jac") if method == "Radau" else _CONTROLS
     is_plain = not (effects or watched or [name for name in options if name not in known])
-    if is_plain and method in (*explicit.METHODS, "Radau"):
+    if is_plain and (method in explicit.METHODS or (method == "Radau" and n == len(y0))):
         jac = options.get("jac")
         slopes = (lambda t, y: jac(t, y, *args)) if callable(jac) else jac
         found = held(_natively, f, span, y0, method, t_eval, control, slopes)
@@ -199,10 +202,12 @@ def solve_ivp(
     y_events = [found[f"y{k}"].reshape(len(t_events[k]), n) for k in range(len(watched))]
     if order():
         end, seen = found["times"][-1], np.concatenate([y, found["states"][-1].reshape(1, n)])
-        state = flow(f, (span[0], end), y0, seen, control, method, status >= 0)
+        control = control._replace(atol=np.resize(control.atol, n))
+        given = (span[0], end), split(y0), seen, control, method, status >= 0
+        state = flow(lambda t, y: split(f(t, joined(y, y0))), *given)
         end = linked(end, np.where(status == 0, span[1], 0.0))
         for k, (event, *_) in enumerate(watched):
-            t_events[k] = times = _event_times(event, state, t_events[k])
+            t_events[k] = times = _event_times(event, state, y0, t_events[k])
             y_events[k] = linked(y_events[k], _at_each(state, times, n))
             is_last = (status == 1) & (times == end)
             end = linked(end, np.sum(np.where(is_last, times, 0.0)) if np.any(is_last) else end)
@@ -214,18 +219,21 @@ def solve_ivp(
         y = linked(y, _at_each(state, t, n))
 
     def sol(times: Any) -> Any:
-        path, flat = Path(found["times"], found["states"], found["terms"], True), np.ravel(times) * 1.0
+        path, flat = (
+            Path(found["times"], found["states"], found["terms"], True),
+            np.ravel(times) * 1.0,
+        )
         rows = _at_each(lambda t: state_at(path, step_at(path, t), t), frozen(flat), n)
         rows = linked(rows, _at_each(state, flat, n)) if order() else rows
-        return rows.T if np.ndim(times) else rows[0]
+        return joined(rows, y0).T if np.ndim(times) else joined(rows[0], y0)
 
     return result(
         "`solve_ivp`'s result",
         t=t,
-        y=y.T,
+        y=joined(y, y0).T,
         sol=sol if dense_output else None,
         t_events=None if events is None else t_events,
-        y_events=None if events is None else y_events,
+        y_events=None if events is None else [joined(y, y0) for y in y_events],
         status=status,
         success=status >= 0,
     )
@@ -233,7 +241,11 @@ def solve_ivp(
 
 def _odeint(*args: Any, **options: Any) -> Any:
     y, report = scipy.integrate.odeint(*args, full_output=True, **options)
-    return {"y": y, "success": report["message"] in ("Integration successful.", "Nothing was done; the integration time was 0.")}
+    return {
+        "y": y,
+        "success": report["message"]
+        in ("Integration successful.", "Nothing was done; the integration time was 0."),
+    }
 
 
 @solver("scipy.integrate.odeint")
@@ -251,6 +263,8 @@ def odeint(
     if not isinstance(args, tuple):
         raise TypeError("Extra arguments must be in a tuple.")
     y0, t = np.atleast_1d(_start(y0)), np.asarray(t, np.float64)
+    if np.iscomplexobj(y0):
+        raise TypeError("`odeint` cannot take a complex `y0`")
 
     def ordered(function: Any, time: Any, y: Any) -> Any:
         return function(time, y, *args) if tfirst else function(y, time, *args)
@@ -264,8 +278,8 @@ def odeint(
     y = found["y"].reshape(len(t), len(y0))
     if order():
         asked = [options.get(name) for name in ("rtol", "atol")]
-        tolerances = [np.asarray(_ODEINT_TOLERANCE if x is None else x) for x in asked]
-        control = Control(*tolerances, None, options.get("hmax", 0.0) or np.inf)
+        rtol, atol = [np.asarray(_ODEINT_TOLERANCE if x is None else x) for x in asked]
+        control = Control(rtol, atol, None, options.get("hmax", 0.0) or np.inf)
         state = flow(f, (t[0], t[-1]), y0, y, control, "LSODA", found["success"])
         y = linked(y, _at_each(state, t, len(y0)))
     return (y, result("`odeint`'s report")) if full_output else y

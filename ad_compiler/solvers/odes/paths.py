@@ -20,7 +20,7 @@ class Control(NamedTuple):
 
 
 class Path(NamedTuple):
-    """Step `i` goes from `times[i]` to `times[i + 1]`. Step 0 has no length, so there is always one.
+    """Step `i` goes from `times[i]` to `times[i + 1]`. There is always a step 0, of no length.
 
     At the fraction `x` of a step, the state is `states[i] + sum(terms[i, k] * x ** (k + 1))`.
     """

@@ -53,7 +53,9 @@ def _differences(f: Any, t: Any, y: Any, slope: Any, atol: Any, shares: Any) -> 
             row = np.argmax(np.abs(other - slope))
             change, size = abs(other[row] - slope[row]), max(abs(other[row]), abs(slope[row]))
             if attempt or not change < _EPS**0.875 * size:  # else rounding has swallowed it
-                factor = 10 if change < _EPS**0.75 * size else 0.1 if change > _EPS**0.25 * size else 1
+                factor = (
+                    10 if change < _EPS**0.75 * size else 0.1 if change > _EPS**0.25 * size else 1
+                )
                 shares[k] = min(max(shares[k] * factor, 1e3 * _EPS), 1.0)
                 break
             shares[k] *= 10
@@ -78,7 +80,9 @@ def _slopes(f: Any, t: Any, h: Any, points: Any) -> Any:
 
 
 @parsed
-def _collocated(f: Any, t: Any, y: Any, h: Any, increments: Any, inverses: Any, control: Any) -> Any:
+def _collocated(
+    f: Any, t: Any, y: Any, h: Any, increments: Any, inverses: Any, control: Any
+) -> Any:
     """By simplified Newton steps. Also how many those were, or 0 if they failed, and their rate."""
     scale, rtol = control.atol + np.abs(y) * control.rtol, np.min(control.rtol)
     tolerance = np.maximum(10 * _EPS / rtol, np.minimum(0.03, np.sqrt(rtol)))

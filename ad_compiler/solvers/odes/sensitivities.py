@@ -91,7 +91,9 @@ def flow(f: Any, span: Any, y0: Any, seen: Any, control: Any, method: Any, is_va
     def state(t: Any) -> Any:
         i = step_at(path, frozen(t))
         is_inside = min(times[0], times[-1]) - margin <= t <= max(times[0], times[-1]) + margin
-        y = advanced(i, states[i], t) * (1.0 if is_valid and path.is_complete and is_inside else np.nan)
+        y = advanced(i, states[i], t) * (
+            1.0 if is_valid and path.is_complete and is_inside else np.nan
+        )
         return unless(is_smooth, y, (y,) if is_by_state else movers, MOVING_JUMP)
 
     return state

@@ -23,6 +23,7 @@ from . import (
     indexing,
     linear,
     reducing,
+    solvers,
     sparse,
     special_functions,
 )
@@ -90,7 +91,9 @@ RECORDS = {record.label: record for record in (*_records(*_TABLES), *_syntax())}
 # Without the records that only spell another's function differently, such as `.sum` for `sum`.
 DISTINCT = list({_code_run_by(record): label for label, record in RECORDS.items()}.values())
 # These are checked with `-m thorough`.
-THOROUGH = {record.label: record for record in _records(complex_numbers, special_functions)}
+THOROUGH = {
+    record.label: record for record in _records(complex_numbers, solvers, special_functions)
+}
 
 
 def has_record(name):
