@@ -401,7 +401,7 @@ class Inputs:
                 sign = f"{self.constant(math.copysign)}(1, {source.text})"
                 self.require(f"{sign} == {math.copysign(1, value)}", source.stable)
             return value
-        self.made_floats_vary |= is_float and not source.is_argument
+        self.made_floats_vary |= is_float and not source.is_argument and not math.isnan(value)
         source = self._typed(value, self._unstable(source))
         if not is_float and abs(int(value)) < ENTRY_LIMIT:
             self.require(f"-{ENTRY_LIMIT} < {source.text} < {ENTRY_LIMIT}")
