@@ -21,7 +21,7 @@ def blocks(page, language):
 
 def output_of(page, folder):
     """A page's snippets are one script. It has a process of its own, as some change the package."""
-    script = folder / page.replace(".md", ".py")
+    script = folder / page.replace(".md", ".py").replace("scipy", "with_scipy")  # not to hide it
     script.write_text("\n\n".join(blocks(page, "python")), "utf-8")
     settings = {"AD_COMPILER_BACKEND": "python", "PYTHONPATH": str(Path(ad.__file__).parents[1])}
     done = subprocess.run(
@@ -32,7 +32,8 @@ def output_of(page, folder):
 
 
 @pytest.mark.parametrize(
-    "page", ["api.md", "data.md", "operators.md", "solvers.md", "sparse.md", "training.md"]
+    "page",
+    ["api.md", "data.md", "operators.md", "scipy.md", "solvers.md", "sparse.md", "training.md"],
 )
 def test_snippets(page, tmp_path):
     assert blocks(page, "python")

@@ -56,6 +56,8 @@ def with_complex(record, chosen):
 
 
 def _is_wanted(record):
+    if record.name.startswith("scipy.interpolate"):  # only values may be complex, as records show
+        return False
     rule = IMPLEMENTATIONS.get(record.name)
     return any(map(_is_real, record.samples)) and (rule is None or takes_complex(rule))
 

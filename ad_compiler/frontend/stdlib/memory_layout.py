@@ -16,7 +16,7 @@ from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.layouts import dense_strides, view_chain, view_strides
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.ir.nodes import Node, Var, type_of
-from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.origin import CompileError, library_module
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Primitive
 from ad_compiler.tracer.array import Kind
@@ -102,11 +102,19 @@ def _is_contiguous(machine: Machine, x: Staged, is_fortran: bool) -> Any:
     return answer | (x.size == 0)
 
 
+def _only_copies(machine: Machine) -> bool:
+    """Whether `scipy.ndimage` asks. It only wants to make a copy for a kernel that has a rule."""
+    lines = machine.builder.origin.visible() if machine.builder.origin else []
+    return bool(lines) and str(library_module(lines[0].file)).startswith("scipy.ndimage.")
+
+
 @form()
 def _flag(machine: Any, x: Any, name: Any = "") -> Any:
     if name == "fnc":
         return _flag(machine, x, "f") & negated(_flag(machine, x, "c"))
     flag, (root, chain) = _FLAGS.get(text.constant(name).lower()), _views_of(machine, x.operand)
+    if flag == "c_contiguous" and _only_copies(machine):
+        return True
     is_argument = root in machine.inputs.parameters and machine.inputs.parameters[root].is_array
     if flag is None or not (is_argument or _is_made_here(root)):
         _unknown(f"the flag `{name}` of this array")

@@ -102,7 +102,7 @@ def _times_power(base: Any, power: Any, logarithm: Any) -> tuple[Any, Any]:
     return factor, where(is_factor & (power > _LOW_POWER), 0, rest)
 
 
-def _trials(hits: Any, misses: Any, p: Any, log_ways: Any) -> Any:
+def trials(hits: Any, misses: Any, p: Any, log_ways: Any) -> Any:
     """`p ** hits * (1 - p) ** misses * exp(log_ways)`, where the ways are those to order them."""
     is_low = p < 0.5
     rare, rare_count = where(is_low, p, 1 - p), where(is_low, hits, misses)
@@ -142,17 +142,17 @@ for _name, _standard in {
     _density(_name)(_without_shape(_standard))
 
 
-def _beta_density(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Any:
+def beta_density(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Any:
     def standard(z: Any, a: Any, b: Any) -> Any:
         is_outside, is_large = (z < 0) | (z > 1), (a > 2) & (b > 2)
         count = where(is_large, a + b - 1, 1)
-        inside = _trials(a - 1, b - 1, where(is_outside, 0.5, z), -log_beta(a, b) - log(count))
+        inside = trials(a - 1, b - 1, where(is_outside, 0.5, z), -log_beta(a, b) - log(count))
         return where(is_outside, 0, count * inside)
 
     return _scaled(standard, x, loc, scale, a, b, is_log=False)
 
 
-@_density("beta", direct=_beta_density)
+@_density("beta", direct=beta_density)
 def _beta(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Any:
     def standard(z: Any, a: Any, b: Any) -> Any:
         inside = xlogy(a - 1, z) + xlog1py(b - 1, -z) - log_beta(a, b)
@@ -224,14 +224,14 @@ def _if_binomial(n: Any, p: Any, result: Any) -> Any:
     return where(~_is_outside(n) & (n == n) & (p >= 0) & (p <= 1), result, np.nan)
 
 
-def _binomial_mass(k: Any, n: Any, p: Any) -> Any:
+def binomial_mass(k: Any, n: Any, p: Any) -> Any:
     k, n, p = _doubles(k, n, p)
     hits = where(_is_outside(k, n), 0, k)
-    inside = _trials(hits, n - hits, p, _log_ways(hits, n))
+    inside = trials(hits, n - hits, p, _log_ways(hits, n))
     return _if_binomial(n, p, where(_is_outside(k, n), 0, inside))
 
 
-@_density("binom", "pmf", _binomial_mass)
+@_density("binom", "pmf", binomial_mass)
 def _binomial(k: Any, n: Any, p: Any) -> Any:
     k, n, p = _doubles(k, n, p)
     inside = _log_ways(k, n) + xlogy(k, p) + xlog1py(n - k, -p)

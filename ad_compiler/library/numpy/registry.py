@@ -38,7 +38,7 @@ BY_KEYWORD = sys.maxsize  # as the position of an `out` that has none
 # Keyword arguments that cannot change a result while they have one of these values. What an
 # input holds after it may have been overwritten is left open.
 _NEUTRAL = {
-    "casting": ("same_kind",),
+    "casting": ("same_kind", "unsafe"),
     "device": (None, "cpu"),
     "like": (None,),
     "order": (None,),
@@ -105,10 +105,21 @@ def lookup(original: Any) -> Callable[..., Any] | None:
             names.clear()
     if isinstance(original, np.vectorize):
         return _call_vectorized(original)
+    if _sorts_arguments(original):
+        return original
     try:
         return FUNCTIONS.get(original)
     except TypeError:  # unhashable
         return None
+
+
+def _sorts_arguments(original: Any) -> bool:
+    """SciPy generates these methods for each distribution. They only name what they are given."""
+    if not inspect.ismethod(original) or "scipy.stats" not in sys.modules:
+        return False
+    stats, name = sys.modules["scipy.stats"], getattr(original, "__name__", "")
+    is_distribution = isinstance(original.__self__, stats.rv_continuous | stats.rv_discrete)
+    return is_distribution and name in ("_parse_args", "_parse_args_stats")
 
 
 def _call_vectorized(original: np.vectorize) -> Callable[..., Any] | None:

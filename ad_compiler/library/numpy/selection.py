@@ -214,6 +214,12 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
     a[...] = arithmetic.where(shapes.reshape(mask, a.shape), values, a)
 
 
+@provides("place")
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    chosen = cast(shapes.reshape(asarray(mask), arr.shape), BOOL)
+    arr[chosen] = cast(cycled(vals, reductions.sum(chosen)), arr.dtype)
+
+
 @provides("copyto")
 def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
     src = weak(src)

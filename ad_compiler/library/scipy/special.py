@@ -42,6 +42,10 @@ def with_derivative_of(value: Any, formula: Any) -> Any:
     return apply(linked, stop_gradient(value), broadcast_to(formula, value.shape))
 
 
+def by_formula(value: Function, formula: Function) -> Function:
+    return lambda *x: with_derivative_of(value(*x), formula(*doubles(*x)))
+
+
 def scipys_dtype(name: str, *values: Any) -> Any:
     """Which loop a narrow dtype takes differs among SciPy's functions and releases."""
     ones = [dtype_of(x).type(1) for x in values]
@@ -70,8 +74,8 @@ def _is_number(x: Any) -> bool:
 _PLAIN = {
     cylinders: """bei beip ber berp i0 i1 iv j0 j1 jv k0 k0e k1 k1e kei keip ker kerp kv kve
         modstruve struve y0 y1 yv""",
-    probabilities: """betainc betaincc betainccinv betaincinv chndtr dawsn erfcx erfi gammainc
-        gammaincc gammainccinv gammaincinv ndtri_exp owens_t stdtr stdtrit""",
+    probabilities: """betainc betaincc betainccinv betaincinv chndtr chndtrix dawsn erfcx erfi
+        gammainc gammaincc gammainccinv gammaincinv ndtri_exp owens_t stdtr stdtrit""",
     elliptic: "ellipe ellipeinc ellipk ellipkinc ellipkm1 elliprc elliprd elliprf elliprg elliprj",
     hypergeometric: "exp1 expi exprel hyp0f1 hyp1f1 hyp2f1 hyperu spence wrightomega",
 }
@@ -127,10 +131,12 @@ for _parts in (
     provides(f"scipy.special.{_parts[0].noun}")(_several(_parts))
 
 
-def _spherical(primitive: Primitive, below: int, above: int) -> Function:
+def spherical(name: str, value: Function) -> Function:
+    below, above = cylinders.SPHERICAL_SIGNS[name]
+
     def function(n: Any, z: Any, derivative: Any = False) -> Any:
-        n, z, value = cast(asarray(n), INT64), asarray(z), applied(primitive)
-        dtype = scipys_dtype(primitive.noun, n, z)
+        n, z = cast(asarray(n), INT64), asarray(z)
+        dtype = scipys_dtype(name, n, z)
         if not constant_of(derivative):
             return unboxed(cast(value(n, z), dtype))
         lower = where(n == 0, 0, below * n * value(n - 1, z))
@@ -139,8 +145,8 @@ def _spherical(primitive: Primitive, below: int, above: int) -> Function:
     return function
 
 
-for _name, _signs in cylinders.SPHERICAL_SIGNS.items():
-    provides(f"scipy.special.{_name}")(_spherical(getattr(cylinders, _name), *_signs))
+for _name in cylinders.SPHERICAL_SIGNS:
+    provides(f"scipy.special.{_name}")(spherical(_name, applied(getattr(cylinders, _name))))
 
 
 @provides("i0")

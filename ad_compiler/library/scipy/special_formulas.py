@@ -21,10 +21,10 @@ from ad_compiler.library.scipy.special import (
     FUNCTIONS,
     Function,
     applied,
+    by_formula,
     doubles,
     scipys_dtype,
     ufunc,
-    with_derivative_of,
 )
 from ad_compiler.primitives.markers import tripwire
 from ad_compiler.primitives.special.kernels import kernel, on_host
@@ -156,16 +156,10 @@ _FORMULAS: dict[str, Function] = {
 }
 
 
-def _by_formula(value: Function, formula: Function) -> Function:
-    return lambda *x: with_derivative_of(value(*x), formula(*doubles(*x)))
-
-
 for _key, _formula in _FORMULAS.items():
     _name, _, _codes = _key.partition(" ")
     _arity = len(inspect.signature(_formula).parameters)
-    ufunc(
-        _name, _arity, _by_formula(applied(kernel(_name, codes=_codes or "d" * _arity)), _formula)
-    )
+    ufunc(_name, _arity, by_formula(applied(kernel(_name, codes=_codes or "d" * _arity)), _formula))
 ufunc("gammasgn", 1, _gamma_sign)
 
 
@@ -189,8 +183,11 @@ def _hurwitz_of_positive(s: Any, q: Any) -> Any:
 
 
 _ZETAS = (
-    _by_formula(applied(on_host("zeta", "scipy.special.zeta(a)")), _riemann),
-    _by_formula(applied(on_host("zeta.hurwitz", "scipy.special.zeta(a, b)")), _hurwitz_of_positive),
+    by_formula(applied(on_host("zeta", "scipy.special.zeta(a)")), _riemann),
+    by_formula(
+        applied(on_host("zeta", "scipy.special.zeta(a, b)", variant="hurwitz")),
+        _hurwitz_of_positive,
+    ),
 )
 
 

@@ -124,7 +124,10 @@ def _struve(name: str, sign: int) -> Primitive:
     def slope(y: Term, v: Term, x: Term) -> Term:
         power = (0.5 * x) ** v / (math.sqrt(math.pi) * gamma(v + 1.5))
         power = where(_is_whole(v + 1.5) & (v < -1), 0, power)
-        return 0.5 * (primitive(v - 1, x) + sign * primitive(v + 1, x) + power)
+        general = 0.5 * (primitive(v - 1, x) + sign * primitive(v + 1, x) + power)
+        # At the origin the derivatives of those terms have poles, and the series has none.
+        series = power * (v + 1 + sign * (v + 3) * x * x / (6 * v + 9))
+        return where((ew.absolute(x) < 1e-4) & (v > -1), series, general)
 
     primitive: Primitive = kernel(name, _ORDER, slope)
     return primitive

@@ -20,9 +20,9 @@ from ad_compiler.primitives.markers import require
 from ad_compiler.primitives.routines import gammaln, polygamma
 
 # The double exponential rule, for an integrand on (0, inf) that falls off within some tens.
-_STEPS = np.arange(-30, 38) / 8
+_STEPS = np.arange(-58, 70) / 16
 _DISTANCES = np.exp(_STEPS - np.exp(-_STEPS))
-_WEIGHTS = _DISTANCES * (1 + np.exp(-_STEPS)) / 8
+_WEIGHTS = _DISTANCES * (1 + np.exp(-_STEPS)) / 16
 
 
 def _table(like: Term, values: Any) -> Term:
@@ -109,15 +109,16 @@ def poisson_mixture_by_shape(a: Term, x: Term, mean: Term) -> Term:
 
 
 def log_iv_by_order(v: Term, x: Term) -> Term:
-    """From the power series, whose terms are all positive."""
-    cause = "`scipy.special.iv` cannot be differentiated by an order of -1 or less"
-    _refuse_where(ew.less_equal(v, -1), cause)
+    """From the power series, whose terms are positive once `k + v` is."""
+    cause = "`scipy.special.iv` cannot be differentiated by its order at a negative integer"
+    _refuse_where((v < 0) & v.equals(ew.floor(v)), cause)
     peak = ew.floor(0.5 * (ew.hypot(v, x) - v))
     k = _counts_around(peak, 1 / (1 / peak + 1 / (peak + v + 1)))
     log_half, shifted = log(0.5 * x), k + _each(v + 1)
     largest = stop_gradient(gammaln(peak + 1) + gammaln(peak + v + 1))
     powers = 2 * (k - _each(peak)) * _each(log_half)
     weights = exp(powers + _each(largest) - gammaln(k + 1) - gammaln(shifted))
+    weights = where((shifted < 0) & ew.remainder(ew.floor(shifted), 2).equals(1), -weights, weights)
     return log_half - _total(weights * polygamma(0, shifted)) / _total(weights)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives.complexes import conjugate
 from ad_compiler.primitives.core import LETTERS, Primitive, Term
 from ad_compiler.primitives.routines import Tangents, host_routine, plus
 
@@ -58,15 +59,23 @@ def kernel(
     )
 
 
-def on_host(name: str, python: str, slopes: Sequence[Slope] = ()) -> Primitive:
-    """As `kernel`, for a function that native code cannot call. Python runs it on whole arrays."""
+def on_host(name: str, python: str, slopes: Sequence[Slope] = (), variant: str = "") -> Primitive:
+    """As `kernel`, for a function that native code cannot call. Python runs it on whole arrays.
+
+    The result has the dtype of the last operand. If that is complex, the function is holomorphic.
+    """
+
+    def conjugated(slope: Slope) -> Slope:
+        return (lambda *terms: conjugate(slope(*terms))) if callable(slope) else slope
+
     partials = [_partial(name, slope) for slope in slopes]
+    adjoints = [_partial(name, conjugated(slope)) for slope in slopes]
 
     def infer(*types: Type) -> Type:
         return Type(types[-1].dtype, ew.broadcast_shapes(*(each.shape for each in types)))
 
     def vjp(position: int, d: Term, y: Term, *operands: Term) -> Term | None:
-        partial = partials[position]
+        partial = adjoints[position]
         return partial and partial(d, y, *operands).sum_to(operands[position].shape)
 
     def jvp(tangents: Tangents, y: Term, *operands: Term) -> Term | None:
@@ -74,4 +83,5 @@ def on_host(name: str, python: str, slopes: Sequence[Slope] = ()) -> Primitive:
         return functools.reduce(plus, [f(t, y, *operands) for f, t in pairs if f and t], None)
 
     rules: dict[str, Any] = {"vjp": vjp, "jvp": jvp} if slopes else {}
-    return host_routine(f"scipy.special.{name}", python, _COST, infer=infer, noun=name, **rules)
+    full_name = f"scipy.special.{name}.{variant}".rstrip(".")
+    return host_routine(full_name, python, _COST, infer=infer, noun=name, **rules)

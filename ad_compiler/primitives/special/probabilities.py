@@ -112,25 +112,41 @@ def _noncentral_density(x: Term, df: Term, shift: Term) -> Term:
     return 0.5 * where(is_far, far, near)
 
 
+def _noncentral_by_df(x: Term, df: Term, shift: Term) -> Term:
+    return 0.5 * poisson_mixture_by_shape(0.5 * df, 0.5 * x, 0.5 * shift)
+
+
 chndtr = kernel(
     "chndtr",
     lambda y, x, df, shift: _noncentral_density(x, df, shift),
-    lambda y, x, df, shift: 0.5 * poisson_mixture_by_shape(0.5 * df, 0.5 * x, 0.5 * shift),
+    lambda y, x, df, shift: _noncentral_by_df(x, df, shift),
     lambda y, x, df, shift: -_noncentral_density(x, df + 2, shift),
+)
+chndtrix = kernel(
+    "chndtrix",
+    lambda y, p, df, shift: 1 / _noncentral_density(y, df, shift),
+    lambda y, p, df, shift: -_noncentral_by_df(y, df, shift) / _noncentral_density(y, df, shift),
+    lambda y, p, df, shift: (
+        _noncentral_density(y, df + 2, shift) / _noncentral_density(y, df, shift)
+    ),
 )
 
 
-def _without_cancelling(y: Term, x: Term, sign: int, near: Term) -> Term:
-    """The slope of erfcx or Dawson's integral. Far out, the terms of `near` cancel.
+def laplace_tail(x: Term, sign: int) -> Term:
+    """The `r` with which erfcx is a multiple of `1 / (x + r)`, for an `x` of size 8 or more.
 
-    There `y` is Laplace's continued fraction, and the slope is a multiple of its tail.
+    With a `sign` of -1, Dawson's and Faddeeva's functions are multiples of `1 / (x - r)`. The slope
+    of each is `-2 * r` times its value, and has no terms that cancel.
     """
-    is_far = (x if sign > 0 else ew.absolute(x)) > 8
-    far = where(is_far, x, 8)
-    tail = 7 / far
+    tail = 7 / x
     for k in range(13, 0, -1):
-        tail = 0.5 * k / (far + tail if sign > 0 else far - tail)
-    return where(is_far, -2 * tail * y, near)
+        tail = 0.5 * k / (x + tail if sign > 0 else x - tail)
+    return tail
+
+
+def _without_cancelling(y: Term, x: Term, sign: int, near: Term) -> Term:
+    is_far = (x if sign > 0 else ew.absolute(x)) > 8
+    return where(is_far, -2 * laplace_tail(where(is_far, x, 8), sign) * y, near)
 
 
 erfcx = kernel("erfcx", lambda y, x: _without_cancelling(y, x, 1, 2 * x * y - 2 / _ROOT_PI))

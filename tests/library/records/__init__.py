@@ -19,8 +19,11 @@ from ad_compiler.library.numpy.registry import IMPLEMENTATIONS
 from . import (
     arranging,
     complex_numbers,
+    distributions,
     elementwise,
+    filters,
     indexing,
+    interpolators,
     linear,
     reducing,
     solvers,
@@ -91,9 +94,8 @@ RECORDS = {record.label: record for record in (*_records(*_TABLES), *_syntax())}
 # Without the records that only spell another's function differently, such as `.sum` for `sum`.
 DISTINCT = list({_code_run_by(record): label for label, record in RECORDS.items()}.values())
 # These are checked with `-m thorough`.
-THOROUGH = {
-    record.label: record for record in _records(complex_numbers, solvers, special_functions)
-}
+_SCIPY = (special_functions, distributions, filters, interpolators)
+THOROUGH = {record.label: record for record in _records(complex_numbers, solvers, *_SCIPY)}
 
 
 def has_record(name):

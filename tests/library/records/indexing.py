@@ -135,7 +135,7 @@ TABLE = {
     "unravel_index": lambda f, i, m: (f(i, (2, 3)), f(np.argmax(m), m.shape)),
     "ravel_multi_index": lambda f, i, j: (f((i, j), (5, 4)), f((i, j), (2, 3), "wrap")),
     "put .put": lambda f, m, i, triple: _in_place(f, m.T, i - 2, triple),
-    "putmask": lambda f, m, grid, v: _in_place(f, m, grid, v),
+    "place putmask": lambda f, m, grid, v: _in_place(f, m, grid, v),
     "copyto": lambda f, m, n, row, grid: (_in_place(f, m, row, where=grid), _in_place(f, n, 2)),
     "s_.__getitem__": lambda f, m, count: m[f((slice(1, count), -1))],
     ".flat": _flat,

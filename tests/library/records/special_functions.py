@@ -7,6 +7,10 @@ def _special(names):
     return " ".join(f"scipy.special.{name}" for name in names.split())
 
 
+def _parts(z):
+    return z.real, z.imag
+
+
 TABLE = {
     # `with_zeros` is at the origin, where recurrences that divide by `x` fail.
     _special("""bei beip ber berp cosdg cosm1 dawsn erfcx erfi exp10 exp2 exprel i0 i1 j0 j1 rgamma
@@ -45,6 +49,7 @@ TABLE = {
     _special("owens_t stdtr"): lambda f, positive, with_zeros: f(positive, with_zeros),
     _special("""betainc betaincc betainccinv betaincinv chndtr elliprd elliprf elliprg fdtr fdtrc
         gdtr gdtrc gdtrix"""): lambda f, positive, s, unit: f(positive, 3 * s, unit),
+    _special("chndtrix"): lambda f, unit, positive, s: f(unit, positive, s),
     _special("fdtri"): lambda f, positive, unit: f(positive, 9, unit),
     _special("bdtr bdtrc nbdtr nbdtrc"): lambda f, i, unit: f(i, 4, unit),
     _special("pdtr pdtrc"): lambda f, i, positive: f(i, positive),
@@ -80,5 +85,26 @@ TABLE = {
     _special("lpmv"): lambda f, i, unit: (f(i - 2, 3, unit), f(1, 2.5, unit)),
     _special("zetac"): lambda f, positive, with_zeros: (f(positive + 1), f(with_zeros - 2)),
     _special("zeta"): lambda f, positive, unit: (f(positive + 1), f(positive + 1, unit + 1)),
+    _special("hankel1 hankel1e hankel2 hankel2e"): lambda f, i, positive: _parts(
+        f(i / 2, positive + 1)
+    ),
+    _special("wofz"): lambda f, with_zeros, unit: (
+        *_parts(f(with_zeros)),
+        *_parts(f(30 * unit + 1j)),
+    ),
+    _special("lambertw"): lambda f, with_zeros, unit, single: (
+        *_parts(f(with_zeros)),
+        *_parts(f(-unit / 3, -1)),
+        f(single),
+    ),
+    _special("voigt_profile"): lambda f, v, positive, unit: (
+        f(v, positive, unit),
+        f(v, unit / 99, positive),
+        f(v, 0, unit),
+        f(v, positive, 0),
+    ),
+    _special("sph_harm_y"): lambda f, i, positive, v: _parts(
+        f(i, [[-1], [0], [1], [2]], 2 * positive, v)
+    ),
     "scipy._lib._array_api.array_namespace": lambda f, v: f(v).sin(v),
 }
