@@ -217,6 +217,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 @provides("place")
 def place(arr: Any, mask: Any, vals: Any) -> None:
     chosen = cast(shapes.reshape(asarray(mask), arr.shape), BOOL)
+    vals = vals if arr.dtype.kind == "c" else real_only(vals)
     arr[chosen] = cast(cycled(vals, reductions.sum(chosen)), arr.dtype)
 
 

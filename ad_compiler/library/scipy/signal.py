@@ -262,7 +262,10 @@ def convolve2d(
 def correlate2d(
     in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill", fillvalue: Any = 0
 ) -> Any:
-    return _slid2d(in1, np.asarray(in2).conj(), mode, boundary, fillvalue, 1)
+    x, weights = np.asarray(in1), np.asarray(in2)
+    y = _slid2d(x, weights.conj(), mode, boundary, fillvalue, 1)
+    # Where SciPy swaps its inputs, it takes the conjugate of the other one.
+    return y.conj() if mode == "valid" and x.size < weights.size else y
 
 
 @provides("scipy.signal.detrend")
