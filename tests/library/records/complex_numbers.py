@@ -35,6 +35,7 @@ def _names(names, modules=("fft", "scipy.fft")):
 
 
 TABLE = {
+    "complex64 complex128": lambda f, s: f(s + 2j),
     "angle": lambda f, v, w, i, s: (f(v + 1j * w), f(v * 1j, deg=True), f(v), f(i), f(s + 1j)),
     "sort_complex": lambda f, v, i, j: parts(f(i + 1j * v), f(j)),
     "real_if_close": lambda f, v, w: parts(f(v + 1e-20j), f(v + 1j * w), f(v)),
