@@ -32,12 +32,11 @@ def output_of(page, folder):
 
 
 @pytest.mark.parametrize(
-    "page",
-    ["api.md", "data.md", "operators.md", "scipy.md", "solvers.md", "sparse.md", "training.md"],
+    "page", ["api", "complex", "data", "operators", "scipy", "solvers", "sparse", "training"]
 )
 def test_snippets(page, tmp_path):
-    assert blocks(page, "python")
-    output_of(page, tmp_path)
+    assert blocks(f"{page}.md", "python")
+    output_of(f"{page}.md", tmp_path)
 
 
 @pytest.mark.parametrize(("page", "count"), [("tutorial.md", 3), ("architecture.md", 4)])

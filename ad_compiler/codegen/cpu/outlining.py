@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ad_compiler.codegen.cpu import loops, summation
 from ad_compiler.codegen.cpu.any_size import KernelLines
-from ad_compiler.codegen.cpu.totals import spare_copies, use_own_copies
+from ad_compiler.codegen.cpu.totals import in_strips, long_array_sums, spare_copies, use_own_copies
 from ad_compiler.codegen.cpu.tuning import LEAST_SHARED_WORK
 from ad_compiler.codegen.cpu.work import work
 from ad_compiler.codegen.cpu.writer import Writer, writes
@@ -73,7 +73,9 @@ def _totals(nest: Nest, shrunk: Collection[Buffer]) -> dict[Buffer, Op] | None:
     return totals
 
 
-def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]], lines: KernelLines) -> Kernel:
+def _outline(
+    writer: Writer, nest: Nest, shrunk: dict[Buffer, tuple[int, int]], lines: KernelLines
+) -> Kernel:
     is_slight = isinstance(amount := work(nest), int) and amount < LEAST_SHARED_WORK
     totals = None if is_slight else _totals(nest, shrunk)
     measured = by_buffer(nest) if lines.checks_memory else totals or ()
@@ -86,11 +88,11 @@ def _outline(nest: Nest, shrunk: dict[Buffer, tuple[int, int]], lines: KernelLin
     ]
     header = ["piece: i64", "first: i64", "last: i64"] if totals is not None else []
     header += ["ctx: Ptr[i64]"] * lines.checks_memory + lines.declarations(arguments)
-    header += use_own_copies(lines, totals or {})
+    header += use_own_copies(writer, totals or {})
     loops.declare_shrunk(lines, shrunk)
-    sums = summation.long_array_sums(nest, totals or {})
+    sums = long_array_sums(nest, totals or {})
     span = ("0", lines.extent(nest.extent)) if totals is None else ("first", "last")
-    with summation.in_strips(lines, sums, span, header) as strip:
+    with in_strips(writer, sums, span, header) as strip:
         loops.write_item(lines, nest, {}, strip)
     text = lines.function([*header, *lines.size_parameters()], "None")
     return Kernel(text, arguments, totals is not None, totals or {}, sums, lines.size_arguments())
@@ -129,7 +131,9 @@ def _launcher(writer: Writer, kernel: Kernel, function: str, lines: KernelLines)
             lines.add(f"release_all(ctx, {', '.join(wide)})")
         lines.add("return 0")
     writer.failures = failures
-    return writer.function("launch", lines.function([*header, *lines.size_parameters()], "i64"))
+    name = writer.function("launch", lines.function([*header, *lines.size_parameters()], "i64"))
+    writer.module.drivers |= {name} if writer.is_driver else set()
+    return name
 
 
 @writes(Nest)
@@ -146,7 +150,8 @@ def _nest(
         loops.declare_shrunk(lines, shrunk)
         return loops.write_item(lines, nest, {})
     lifts = writer.module.has_calls and writer.is_driver
-    kernel = _outline(nest, shrunk, KernelLines(nest, lifts))
+    with writer.new_function(own := KernelLines(nest, lifts)):
+        kernel = _outline(writer, nest, shrunk, own)
     function = writer.function("kernel", kernel.text)
     names = [*map(lines.name, kernel.arguments), *map(str, kernel.sizes)]
     context = ["ctx"] * lines.checks_memory

@@ -136,7 +136,7 @@ def _piece_function(
     with writer.new_function() as lines:
         header = [f"{name}: i64" for name in ("piece", "_first", "_last", "pieces", "count")]
         header += ["leader: Ptr[i64]", *map(lines.declaration, free)]
-        header += use_own_copies(lines, summed)
+        header += use_own_copies(writer, summed)
         lines.add("ctx = crew_member(leader, piece)")
         lines.add(f"size = floordiv(count - 1, {chunks} * pieces) + 1")
         with lines.under("for first in range(piece * size, count, pieces * size):"):

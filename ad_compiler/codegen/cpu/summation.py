@@ -6,11 +6,11 @@ are added in a higher precision.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ad_compiler.codegen.kernels.nests import Buffer, Nest, Store
-from ad_compiler.codegen.kernels.scalars import Lines, literal, type_name
+from ad_compiler.codegen.kernels.scalars import Lines, literal
 from ad_compiler.ir.nodes import Op
 from ad_compiler.ir.types import FLOAT32, FLOAT64
 from ad_compiler.primitives.elementwise import add
@@ -21,7 +21,7 @@ STRIP = 1024  # rows that are added to an array of sums
 Bounds = tuple[str, str]
 
 
-def _is_sum(combine: Op | None, buffer: Buffer) -> bool:
+def is_sum(combine: Op | None, buffer: Buffer) -> bool:
     return combine is add and buffer.dtype in (FLOAT32, FLOAT64)
 
 
@@ -33,7 +33,7 @@ class Total:
         self.register = lines.fresh("total")
         self.cut: Nest | None = None  # the loop that runs in blocks
         self.terms = 1  # in one iteration of it
-        for loop in reversed(loops) if _is_sum(store.combine, store.target.buffer) else ():
+        for loop in reversed(loops) if is_sum(store.combine, store.target.buffer) else ():
             if not isinstance(loop.extent, int) or self.terms * loop.extent > BLOCK:
                 self.cut = loop
                 break
@@ -71,7 +71,7 @@ class Total:
 
 
 @contextmanager
-def _stepping(lines: Lines, bounds: Bounds, step: int) -> Iterator[Bounds]:
+def stepping(lines: Lines, bounds: Bounds, step: int) -> Iterator[Bounds]:
     (first, last), start = bounds, lines.fresh("start")
     with lines.under(f"for {start} in range({first}, {last}, {step}):"):
         yield start, f"minimum({start} + {step}, {last})"
@@ -85,46 +85,9 @@ def in_blocks(
     if not (cut := [total for total in totals if total.cut is loop]):
         yield bounds
         return
-    with _stepping(lines, bounds, BLOCK // max(total.terms for total in cut)) as block:
+    with stepping(lines, bounds, BLOCK // max(total.terms for total in cut)) as block:
         for total in cut:
             total.begin_block()
         yield block
         for total in cut:
             total.end_block()
-
-
-def long_array_sums(nest: Nest, totals: Mapping[Buffer, Op]) -> list[Buffer]:
-    """Those of the totals of the outer loop that are too large for a register."""
-    if isinstance(nest.extent, int) and nest.extent <= 4 * STRIP:
-        return []
-    return [x for x, combine in totals.items() if _is_sum(combine, x) and x.size != 1]
-
-
-@contextmanager
-def in_strips(
-    lines: Lines, sums: Sequence[Buffer], bounds: Bounds, parameters: list[str]
-) -> Iterator[Bounds]:
-    """Around the outer loop of a `piece`, which moves each of `sums` to a wide copy now and then.
-
-    Adds a parameter for the copies of all pieces. It is not looked at if one strip is enough.
-    """
-    if not sums:
-        yield bounds
-        return
-    copies = {buffer: lines.fresh("wide") for buffer in sums}
-    parameters += (f"{copy}: Unique[f64]" for copy in copies.values())
-
-    def for_each_element(*statements: str) -> None:
-        with lines.under(f"if {bounds[1]} - {bounds[0]} > {STRIP}:"):
-            for buffer, copy in copies.items():
-                size = lines.extent(buffer.size)
-                parts = {"own": f"{lines.name(buffer)}[k]", "wide": f"{copy}[piece * ({size}) + k]"}
-                with lines.under(f"for k in range({size}):"):
-                    for statement in statements:
-                        lines.add(statement.format(narrow=type_name(buffer.dtype), **parts))
-
-    for_each_element("{wide} = 0.0")
-    with _stepping(lines, bounds, STRIP) as strip:
-        yield strip
-        for_each_element("{wide} = {wide} + f64({own})", "{own} = {narrow}(0)")
-    for_each_element("{own} = {narrow}({wide})")

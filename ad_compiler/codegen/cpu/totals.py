@@ -6,14 +6,16 @@ combined in a fixed order, so a thread count always gives the same bits.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from ad_compiler.codegen.cpu.loops import combined
+from ad_compiler.codegen.cpu.summation import STRIP, Bounds, is_sum, stepping
 from ad_compiler.codegen.cpu.writer import Writer
-from ad_compiler.codegen.kernels.nests import Buffer
+from ad_compiler.codegen.kernels.nests import Buffer, Nest
 from ad_compiler.codegen.kernels.scalars import Lines, literal, type_name
+from ad_compiler.ir.types import FLOAT64
 from ad_compiler.primitives import reductions
 
 # The operation that combines into each buffer.
@@ -25,18 +27,18 @@ def _distance(lines: Lines, buffer: Buffer) -> str:
     return f"({lines.extent(buffer.size + 64 // buffer.dtype.itemsize)})"
 
 
-def use_own_copies(lines: Lines, totals: Totals) -> list[str]:
+def use_own_copies(writer: Writer, totals: Totals) -> list[str]:
     """Begin a function that runs one `piece`. Gives the parameters through which copies arrive."""
-    parameters = []
+    parameters, lines = [], writer.lines
     for buffer, op in totals.items():
         spare, own = lines.fresh("spare"), lines.fresh("own")
         parameters.append(f"{spare}: Unique[{type_name(buffer.dtype)}]")
         place = f"{spare} + (piece - 1) * {_distance(lines, buffer)}"
         lines.add(f"{own} = select(piece == 0, {lines.name(buffer)}, {place})")
-        with lines.under(f"for k in range(select(piece == 0, 0, {lines.extent(buffer.size)})):"):
-            lines.add(
-                f"{own}[k] = {literal(reductions.IDENTITIES[op](buffer.dtype), buffer.dtype)}"
-            )
+        identity = literal(reductions.IDENTITIES[op](buffer.dtype), buffer.dtype)
+        with lines.under("if piece != 0:"):
+            arrays = [(own, buffer.dtype)]
+            writer.for_each_element(lines.extent(buffer.size), arrays, f"a[k] = {identity}")
         lines.names[buffer] = own
     return parameters
 
@@ -52,14 +54,52 @@ def spare_copies(writer: Writer, totals: Totals, pieces: str) -> Iterator[list[s
             writer.allocate(copy, buffer, f"({pieces} - 1) * {_distance(lines, buffer)}")
     yield list(copies.values())
     for buffer, copy in copies.items():
-        total, share = f"{lines.name(buffer)}[k]", f"{copy}[piece * {_distance(lines, buffer)} + k]"
+        share, dtype = f"{copy} + piece * {_distance(lines, buffer)}", buffer.dtype
+        statement = f"a[k] = {combined(totals[buffer], 'a[k]', 'b[k]', dtype, False)}"
         with lines.under(f"if {pieces} > 1:"):
-            inner = f"for k in range({lines.extent(buffer.size)}):"
-            with lines.under(f"for piece in range({pieces} - 1):"), lines.under(inner):
-                lines.add(
-                    f"{total} = {combined(totals[buffer], total, share, buffer.dtype, False)}"
-                )
+            with lines.under(f"for piece in range({pieces} - 1):"):
+                arrays = [(lines.name(buffer), dtype), (share, dtype)]
+                writer.for_each_element(lines.extent(buffer.size), arrays, statement)
             lines.add(f"release_all(ctx, {copy})")
+
+
+def long_array_sums(nest: Nest, totals: Totals) -> list[Buffer]:
+    """Those of the totals of the outer loop that are too large for a register."""
+    if isinstance(nest.extent, int) and nest.extent <= 4 * STRIP:
+        return []
+    return [x for x, combine in totals.items() if is_sum(combine, x) and x.size != 1]
+
+
+@contextmanager
+def in_strips(
+    writer: Writer, sums: Sequence[Buffer], bounds: Bounds, parameters: list[str]
+) -> Iterator[Bounds]:
+    """Around the outer loop of a `piece`, which moves each of `sums` to a wide copy now and then.
+
+    Adds a parameter for the copies of all pieces. It is not looked at if one strip is enough.
+    """
+    if not sums:
+        yield bounds
+        return
+    lines = writer.lines
+    copies = {buffer: lines.fresh("wide") for buffer in sums}
+    parameters += (f"{copy}: Unique[f64]" for copy in copies.values())
+
+    def for_each_element(*statements: str) -> None:
+        with lines.under(f"if {bounds[1]} - {bounds[0]} > {STRIP}:"):
+            for buffer, copy in copies.items():
+                size, narrow = lines.extent(buffer.size), type_name(buffer.dtype)
+                arrays = [
+                    (lines.name(buffer), buffer.dtype),
+                    (f"{copy} + piece * ({size})", FLOAT64),
+                ]
+                writer.for_each_element(size, arrays, *(x.format(narrow) for x in statements))
+
+    for_each_element("b[k] = 0.0")
+    with stepping(lines, bounds, STRIP) as strip:
+        yield strip
+        for_each_element("b[k] = b[k] + f64(a[k])", "a[k] = {}(0)")
+    for_each_element("a[k] = {}(b[k])")
 
 
 @contextmanager

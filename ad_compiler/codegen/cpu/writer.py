@@ -161,6 +161,17 @@ class Writer:
         functions = self.module.functions
         return functions.setdefault(text, f"{stem}{len(functions)}")
 
+    def for_each_element(self, count: str, arrays: Sequence[tuple[str, DType]], *body: str) -> None:
+        """Run statements on `a[k]` and `b[k]`, in a function that all such loops share."""
+        pairs = zip("ab", arrays, strict=False)
+        header = [f"{name}: Unique[{type_name(dtype)}]" for name, (_, dtype) in pairs]
+        lines = Lines()
+        with lines.under("for k in range(count):"):
+            for statement in body:
+                lines.add(statement)
+        function = self.function("each", lines.function(["count: i64", *header], "None"))
+        self.lines.add(f"{function}({count}, {', '.join(pointer for pointer, _ in arrays)})")
+
     def callee(self, kernels: Kernels) -> tuple[str, list[Message]]:
         """The name of a function that the program calls, and the ways in which it may fail."""
         module = self.module
@@ -281,12 +292,15 @@ class Writer:
     def allocate(self, name: str, buffer: Buffer, count: str | None = None) -> None:
         lines, itemsize = self.lines, buffer.dtype.itemsize
         nbytes = f"({count}) * {itemsize}" if count else lines.extent(buffer.size * itemsize)
-        factors = [f"f64({lines.extent(n)})" for n in buffer.shape if not isinstance(n, int)]
+        factors = [lines.extent(n) for n in buffer.shape if not isinstance(n, int)]
         static = sizes.static_size(tuple(n for n in buffer.shape if isinstance(n, int))) or 0
         if static >= 2**50:
             nbytes = "-1"
-        elif factors and not count:  # the product of extents may overflow
-            nbytes = f"select({' * '.join(factors)} * {static}.0 < 1e15, {nbytes}, -1)"
+        elif len(factors) == 1 and static and not count:  # the product of extents may overflow
+            nbytes = f"minimum({factors[0]}, {2**52 // static}) * {static * itemsize}"
+        elif factors and not count:
+            product = " * ".join(f"f64({factor})" for factor in factors)
+            nbytes = f"select({product} * {static}.0 < 1e15, {nbytes}, -1)"
         block = self.present(f"alloc(ctx, {nbytes})")
         lines.add(f"{name} = cast({block}, {type_name(buffer.dtype)})")
 

@@ -35,7 +35,7 @@ from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import Block, Const, Node, Op, Operand, Var, captured, type_of, uses
 from ad_compiler.ir.origin import Origin
-from ad_compiler.ir.sizes import Shape
+from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import TINY, DType
 from ad_compiler.primitives import views
 from ad_compiler.primitives.elementwise import Elementwise, cast
@@ -201,11 +201,24 @@ class Emitter:
         cost = sum(part.op.cost for part in parts(store) if isinstance(part, Compute))
         short_penalty = max(SHORT_PENALTY, cost // 2)
 
+        strides = {
+            axis: [sizes.coefficient(element.offset, counter) for element in elements]
+            for axis, counter in zip(order, COUNTERS, strict=False)
+        }
+
+        def run(axis: int) -> Extent:
+            """The iterations of a loop, with those round it that walk memory as one with it."""
+            length = shape[axis]
+            for outer in reversed(order[:-1]) if axis == order[-1] else ():
+                pairs = zip(strides[outer], strides[axis], strict=True)
+                if any(b is None or a != b * length for a, b in pairs):
+                    break
+                length *= shape[outer]
+            return length
+
         def penalty(axis: int) -> int:
-            counter = COUNTERS[order.index(axis)]
-            strides = (sizes.coefficient(element.offset, counter) for element in elements)
-            jumps = sum(stride not in (0, 1, -1) for stride in strides)
-            is_short = isinstance(extent := shape[axis], int) and extent < SHORT_LOOP
+            jumps = sum(stride not in (0, 1, -1) for stride in strides[axis])
+            is_short = isinstance(extent := run(axis), int) and extent < SHORT_LOOP
             return JUMP_PENALTY * jumps + short_penalty * is_short
 
         best = min(reversed(order), key=penalty)

@@ -497,11 +497,11 @@ class Machine(Stage):
 
     def dispatch(self, function: Callable[..., Any], *values: Any) -> Any:
         """`function(*values)`, evaluated for each option of any `Choice` or `Variant`."""
-        varies = (type(value) in (Choice, Variant) for value in values)
-        position = next((k for k, flag in enumerate(varies) if flag), None)
-        if position is None:
+        for choice in values:
+            if type(choice) is Choice or type(choice) is Variant:
+                break
+        else:
             return function(*values)
-        choice = values[position]
 
         def with_option(known: Any) -> Any:
             return self.dispatch(function, *(known if x is choice else x for x in values))

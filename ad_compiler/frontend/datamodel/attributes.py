@@ -123,8 +123,8 @@ def class_member(cls: type, name: str, after: type | None = None) -> tuple[type 
     """The class that defines `name`, and the raw member."""
     order = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     for base in order:
-        if name in base.__dict__:
-            return base, base.__dict__[name]
+        if name in (members := base.__dict__):
+            return base, members[name]
     return None, UNBOUND
 
 

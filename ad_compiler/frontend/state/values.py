@@ -325,9 +325,12 @@ def rebuild_tuple(like: Any, items: Any) -> Any:
     return tuple.__new__(like if isinstance(like, type) else type(like), items)
 
 
+_MODELS = (Deque, LongTuple, Lookup, Model, OneShot, Remote)
+
+
 def python_type(value: Any) -> type:
     """The class that `value` has in plain Python."""
-    if isinstance(value, Deque | LongTuple | Lookup | Model | OneShot | Remote):
+    if isinstance(value, _MODELS):
         return value.stands_for
     if not isinstance(value, Staged):
         return _STANDS_FOR.get(type(value), type(value))
@@ -339,7 +342,7 @@ def python_type(value: Any) -> type:
 
 def is_stand_in(value: Any) -> bool:
     """Whether plain Python would have an object of another class in place of `value`."""
-    return isinstance(value, Choice | Staged) or python_type(value) is not type(value)
+    return isinstance(value, (Choice, Staged)) or python_type(value) is not type(value)
 
 
 def type_name(value: Any) -> str:
