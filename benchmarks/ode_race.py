@@ -2,13 +2,16 @@
 
     python benchmarks/ode_race.py
 
-Both get the example's tolerances. diffrax runs each of its stiff methods, and the fastest counts.
-Errors are relative to a solution with tolerances 10,000 times as tight.
+Both get the example's tolerances. diffrax runs its stiff methods in both modes; the fastest counts.
+Errors are relative to SciPy's LSODA at an rtol of 1e-12, and to its central differences.
 """
 
 import argparse
+import itertools
+import os
 import runpy
 import statistics
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,6 +19,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.integrate import odeint
 
 import ad_compiler as ad
 from harness import machine, print_table
@@ -25,9 +29,10 @@ EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fit_kinet
 METHODS = ("Kvaerno3", "Kvaerno4", "Kvaerno5")
 
 
-def with_diffrax(method, tightening=1.0):
+def with_diffrax(method, mode):
+    is_forward = mode == "forward"
     term = diffrax.ODETerm(lambda t, y, rates: jnp.stack(EXAMPLE["reactions"](t, y, rates)))
-    control = diffrax.PIDController(EXAMPLE["RTOL"] / tightening, EXAMPLE["ATOL"] / tightening)
+    control = diffrax.PIDController(EXAMPLE["RTOL"], EXAMPLE["ATOL"])
 
     def misfit(log_rates, measured):
         found = diffrax.diffeqsolve(
@@ -40,11 +45,25 @@ def with_diffrax(method, tightening=1.0):
             jnp.exp(log_rates),
             saveat=diffrax.SaveAt(ts=EXAMPLE["TIMES"]),
             stepsize_controller=control,
+            adjoint=diffrax.ForwardMode() if is_forward else diffrax.RecursiveCheckpointAdjoint(),
         )
         return jnp.sum((found.ys / EXAMPLE["UNITS"] - measured) ** 2)
 
-    compiled = jax.jit(jax.value_and_grad(misfit))
+    def by_forward_mode(*args):
+        return jax.jacfwd(lambda *args: (misfit(*args),) * 2, has_aux=True)(*args)[::-1]
+
+    compiled = jax.jit(by_forward_mode if is_forward else jax.value_and_grad(misfit))
     return lambda *args: jax.block_until_ready(compiled(*args))
+
+
+def reference(log_rates, measured, step=1e-4):
+    def misfit(shift):
+        rates, times = np.exp(log_rates + shift), np.r_[0, EXAMPLE["TIMES"]]
+        options = {"rtol": 1e-12, "atol": 1e-18, "mxstep": 10**5, "tfirst": True}
+        path = odeint(EXAMPLE["reactions"], EXAMPLE["START"], times, (rates,), **options)
+        return np.sum((path[1:] / EXAMPLE["UNITS"] - measured) ** 2)
+
+    return misfit(0), np.array([misfit(x) - misfit(-x) for x in step * np.eye(3)]) / (2 * step)
 
 
 def timed(function, args):
@@ -61,12 +80,13 @@ def main():
     print(machine(), end="\n\n")
     args = np.log(EXAMPLE["GUESS"]), EXAMPLE["measurements"]()
     runners = {"ad_compiler, Radau": ad.value_and_grad(EXAMPLE["misfit"])}
-    runners |= {f"diffrax, {method}": with_diffrax(method) for method in options.methods}
+    for method, mode in itertools.product(options.methods, ("reverse", "forward")):
+        runners[f"diffrax, {method}, {mode}"] = with_diffrax(method, mode)
     firsts = {name: timed(runner, args) for name, runner in runners.items()}
     # They take turns, so that a change in the machine's load meets all alike.
     rounds = [[timed(x, args)[0] for x in runners.values()] for _ in range(options.rounds)]
     medians = list(map(statistics.median, zip(*rounds, strict=True)))
-    value, gradient = with_diffrax("Kvaerno5", 1e4)(*args)
+    value, gradient = reference(*args)
     rows = [
         (
             name,
@@ -84,4 +104,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as empty:  # so that the first call compiles
+        os.environ["AD_COMPILER_CACHE_DIR"] = empty
+        main()

@@ -176,7 +176,82 @@ def minimize_scalar(
 
     given = rounded_as_python(cost, np.float64(0)), bracket, bounds, (), method, tol, options
     found, has = hosted(name, None, (("x", 0.0), *_MINIMUM[1:3], *COUNTS), *given)
-    x = np.array([found["x"]])
-    limits = None if bounds is None else (spread(bounds[0], x), spread(bounds[1], x))
-    x = minimum_of(lambda x: cost(x[0]), x, limits, slack(x, found["success"]))[0]
+    x = _scalar_minimum(cost, found["x"], bounds, found["success"])
     return _minimum("`minimize_scalar`'s result", found, has, cost, x)
+
+
+@parsed
+def _scalar_minimum(cost: Any, found: Any, bounds: Any, has_converged: Any) -> Any:
+    x = np.array([found])
+    limits = None if bounds is None else (spread(bounds[0], x), spread(bounds[1], x))
+    return minimum_of(lambda x: cost(x[0]), x, limits, slack(x, has_converged))[0]
+
+
+def _fminbound(*args: Any) -> Any:
+    return dict(zip(("x", "fun", "status", "nfev"), scipy.optimize.fminbound(*args), strict=True))
+
+
+@solver("scipy.optimize.fminbound")
+def fminbound(
+    func: Any,
+    x1: Any,
+    x2: Any,
+    args: Any = (),
+    xtol: Any = 1e-5,
+    maxfun: Any = 500,
+    full_output: Any = False,
+    disp: Any = 1,
+) -> Any:
+    def cost(x: Any) -> Any:
+        return number(func(x, *args))
+
+    given = rounded_as_python(cost, np.float64(0)), x1, x2, (), xtol, maxfun, True, disp
+    layout = ("x", 0.0), ("fun", 0.0), *COUNTS[:2]
+    found, _ = hosted("scipy.optimize.fminbound", _fminbound, layout, *given)
+    x = _scalar_minimum(cost, found["x"], (x1, x2), found["status"] == 0)
+    fun = evaluated(np.float64(found["fun"]), cost, x)
+    return (x, fun, found["status"], found["nfev"]) if full_output else x
+
+
+def _only_x(name: str, *args: Any, **options: Any) -> Any:
+    return {"x": np.ravel(getattr(scipy.optimize, name)(*args, **options))}
+
+
+@parsed
+def _by_old_name(name: Any, given: Any, options: Any) -> Any:
+    without_callback(options.get("callback"))
+    if options.get("full_output") or options.get("retall"):
+        refuse(f"`{name}` can be compiled only for the minimum", "Use `minimize` for the rest.")
+    layout = _MINIMUM[:1]
+    return hosted(f"scipy.optimize.{name}", _only_x, layout, name, *given, **options)[0]["x"]
+
+
+def _register_scalar(name: str) -> None:
+    @solver(f"scipy.optimize.{name}")
+    def search(func: Any, args: Any = (), brack: Any = None, **options: Any) -> Any:
+        def cost(x: Any) -> Any:
+            return number(func(x, *args))
+
+        found = _by_old_name(name, (rounded_as_python(cost, np.float64(0)), (), brack), options)
+        return _scalar_minimum(cost, found[0], None, True)
+
+
+def _register_unbounded(name: str) -> None:
+    @solver(f"scipy.optimize.{name}")
+    def search(func: Any, x0: Any, *, args: Any = (), **options: Any) -> Any:
+        def cost(x: Any) -> Any:
+            return number(func(x, *args))
+
+        start = in_double(x0).ravel()
+        if "fprime" in options:
+            options["fprime"] = for_scipy(options["fprime"], args, start)
+        x = _by_old_name(name, (rounded_as_python(cost, start), start), options).reshape(
+            start.shape
+        )
+        return minimum_of(cost, x, None, slack(x, True))
+
+
+for _name in ("brent", "golden"):
+    _register_scalar(_name)
+for _name in ("fmin", "fmin_bfgs", "fmin_cg", "fmin_powell"):
+    _register_unbounded(_name)

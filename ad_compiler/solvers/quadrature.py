@@ -9,7 +9,8 @@ import scipy
 
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
-from ad_compiler.solvers.callbacks import compiled, probed, quietly, switches
+from ad_compiler.solvers import kronrod
+from ad_compiler.solvers.callbacks import compiled, effects_of, probed, quietly, switches
 from ad_compiler.solvers.equations import as_tuple, number
 from ad_compiler.solvers.host import hosted, other_fields, result
 from ad_compiler.solvers.jumps import MOVING_JUMP, jumps_between
@@ -19,6 +20,7 @@ _nodes, _weights = np.polynomial.legendre.leggauss(15)
 NODES, WEIGHTS = (_nodes + 1) / 2, _weights / 2
 _TOLERANCE = 1e-10
 _MOST_PANELS = 2000
+_CONTROLS = ("epsabs", "epsrel", "limit")
 _LAYOUT = (("value", 0.0), ("error", 0.0), ("neval", 0), ("last", 0))
 
 
@@ -146,6 +148,15 @@ def _with_formula(found: Any, has: Any, formula: Any) -> Any:
     return value, other_fields(found, has, value)["error"][0]
 
 
+@parsed
+def _if_easy(f: Any, a: Any, b: Any, options: Any) -> Any:
+    a, b = np.float64(a), np.float64(b)
+    controls = options.get("epsabs", 1.49e-8), options.get("epsrel", 1.49e-8)
+    limits = np.minimum(a, b), np.maximum(a, b)
+    value, error, is_done = kronrod.integrate(f, *limits, *controls, options.get("limit", 50))
+    return float(value if a < b else -value), float(error), is_done
+
+
 def _quad(*args: Any, **options: Any) -> Any:
     value, error, *rest = scipy.integrate.quad(*args, **options)
     return {"value": value, "error": error, "parts": 2 + len(rest), **(rest[0] if rest else {})}
@@ -167,7 +178,7 @@ def _weight(name: Any, parameters: Any, a: Any, b: Any, x: Any) -> Any:
 def quad(
     func: Any, a: Any, b: Any, args: Any = (), full_output: Any = 0, *more: Any, **options: Any
 ) -> Any:
-    options.update(dict(zip(("epsabs", "epsrel", "limit", "points"), more, strict=False)))
+    options.update(dict(zip((*_CONTROLS, "points"), more, strict=False)))
     if len(more) > 4 or (options.get("complex_func") and full_output):
         refuse("this call of `quad` cannot be compiled", "Use keywords, and no `full_output`.")
     if options.pop("complex_func", False):
@@ -184,8 +195,19 @@ def quad(
         name = options.get("weight")
         return f(x) if name is None else f(x) * _weight(name, options.get("wvar"), a, b, x)
 
-    given = compiled(f, 0.0), a, b, (), full_output
-    found, has = hosted("scipy.integrate.quad", _quad, (*_LAYOUT, ("parts", 0)), *given, **options)
+    def by_scipy(layout: Any) -> Any:
+        given = compiled(f, 0.0), a, b, (), full_output
+        return hosted("scipy.integrate.quad", _quad, layout, *given, **options)
+
+    others = [name for name in options if name not in _CONTROLS and options[name] is not None]
+    if full_output or others or effects_of(f, 0.0):
+        found, has = by_scipy((*_LAYOUT, ("parts", 0)))
+    else:
+        value, error, is_done = held(_if_easy, f, a, b, options)
+        if not is_done:
+            found, _ = by_scipy(_LAYOUT[:2])
+            value, error = found["value"], found["error"]
+        found, has = {"value": value, "error": error}, {"value": True, "error": True}
     pair = _with_formula(found, has, lambda: integral(weighted, a, b, options.get("points")))
     if not full_output:
         return pair

@@ -30,11 +30,16 @@ def in_double(x0: Any) -> Any:
 
 
 @parsed
+def dense(matrix: Any) -> Any:
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)[()]
+
+
+@parsed
 def for_scipy(function: Any, args: Any, *examples: Any) -> Any:
     """An optional callback with its `args`, compiled. An option in its place stays what it is."""
     if not callable(function):
         return function
-    return compiled(lambda *given: np.asarray(function(*given, *args))[()], *examples)
+    return compiled(lambda *given: dense(function(*given, *args)), *examples)
 
 
 @parsed

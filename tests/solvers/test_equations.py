@@ -142,6 +142,16 @@ def test_a_bound_holds_only_where_it_pushes(method):
     assert_allclose(by_bound, [1, 0], atol=1e-9)
 
 
+def test_searches_that_only_compare_values():
+    def lowest(a):
+        def cost(x):
+            return np.sum(np.cosh(x - a**2))
+
+        return optimize.golden(cost) + optimize.fmin(cost, [0], disp=False)[0]
+
+    assert ad.grad(lowest)(1.5) == pytest.approx(6)
+
+
 def test_the_projection_onto_a_ball():
     def projected(a):
         ball = {"type": "ineq", "fun": lambda x: 1 - x @ x}

@@ -62,6 +62,22 @@ def test_a_switch_may_not_move():
         ad.grad(dosed)(1.0)
 
 
+@pytest.mark.parametrize("limits", [(0, 3), (5, -1), (1, np.inf), (-np.inf, np.inf)])
+@pytest.mark.filterwarnings("ignore")
+def test_the_integral_and_its_error_are_quadpacks(limits, native):
+    def both(width, rate, a, b):
+        return quad(lambda x: np.cos(rate * x) * np.exp(-x * x / 9) / (width + x * x), a, b)
+
+    compiled, random = ad.compile(both), np.random.default_rng(0)
+    for width, rate in zip(
+        10 ** random.uniform(-4, 1, 300), random.exponential(4, 300), strict=True
+    ):
+        given = width, rate, *map(float, limits)
+        (value, error), (expected, their_error) = compiled(*given), both(*given)
+        assert value == pytest.approx(expected, rel=1e-12, abs=1e-13)
+        assert error == pytest.approx(their_error, rel=1e-3, abs=1e-13)
+
+
 def test_a_moving_kink_has_one_derivative_only():
     def payoff(strike):
         return quad(lambda x: np.maximum(x - strike, 0), 0, 1)[0]

@@ -17,7 +17,7 @@ from ad_compiler.solvers.odes import explicit, radau
 from ad_compiler.solvers.odes.paths import Control, Path, state_at, step_at
 from ad_compiler.solvers.odes.sensitivities import flow
 from ad_compiler.solvers.steering import from_source, frozen, held, linked, order, refuse
-from ad_compiler.solvers.systems import for_scipy
+from ad_compiler.solvers.systems import dense, for_scipy
 
 _LEAST_RTOL = 100 * float(np.finfo(float).eps)
 _ODEINT_TOLERANCE = 1.49012e-8
@@ -190,7 +190,8 @@ def solve_ivp(
     is_plain = not (effects or watched or [name for name in options if name not in known])
     if is_plain and (method in explicit.METHODS or (method == "Radau" and n == len(y0))):
         jac = options.get("jac")
-        slopes = (lambda t, y: jac(t, y, *args)) if callable(jac) else jac
+        matrix = None if jac is None or callable(jac) else dense(jac)
+        slopes = (lambda t, y: dense(jac(t, y, *args))) if callable(jac) else matrix
         found = held(_natively, f, span, y0, method, t_eval, control, slopes)
     else:
         options.update(method=method, t_eval=t_eval)

@@ -28,6 +28,10 @@ def _bowl(x, triple):
     return np.sum(x**4 / 4 + x**2 + x * x[::-1] / 4 - triple * x)
 
 
+def _valley(x, s):
+    return np.exp(s * x) + x**2
+
+
 def _pendulum(t, y, s):
     return [y[1], -s * np.sin(y[0]) - t * y[1]]
 
@@ -87,7 +91,16 @@ _ROOTS = {
         f(_bowl, np.zeros(3), triple, "trust-exact", _coupled, _coupled_slopes, tol=1e-13).fun
     ),
     "LinearConstraint": _in_a_plane,
-    "minimize_scalar": lambda f, s: f(lambda x: np.exp(s * x) + x**2).fun,
+    "minimize_scalar": lambda f, s: f(_valley, args=s).fun,
+    "fminbound": lambda f, s: f(_valley, -1, 1, (s,), full_output=True)[1:],
+    # These give only where the minimum is, to half the digits. Its height has them all.
+    "brent golden": lambda f, s: _valley(f(_valley, (s,)), s),
+    "fmin fmin_powell": lambda f, triple: _bowl(
+        f(_bowl, np.zeros(3), args=(triple,), xtol=1e-9, ftol=1e-15, disp=False), triple
+    ),
+    "fmin_bfgs fmin_cg": lambda f, triple: _bowl(
+        f(_bowl, np.zeros(3), fprime=_coupled, args=(triple,), gtol=1e-8, disp=False), triple
+    ),
     "least_squares": lambda f, triple: f(_coupled, np.zeros(3), args=(triple,), **EXACT).x,
     "leastsq": lambda f, triple: f(_coupled, np.zeros(3), triple, xtol=1e-14)[0],
     "curve_fit": lambda f, rising, s, scalar: f(
