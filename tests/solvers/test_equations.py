@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg, optimize
+from scipy import interpolate, linalg, optimize
 
 import ad_compiler as ad
 
@@ -86,6 +86,14 @@ def test_a_failure_that_the_program_discards_spoils_nothing():
 
     assert ad.grad(loss)(0.3) == 3
     assert ad.grad(loss)(-4.0) == pytest.approx(-0.25)
+
+
+def test_the_root_of_a_spline_that_is_built_from_differentiated_data():
+    def crossing(heights):
+        spline = interpolate.CubicSpline([0, 1, 2], heights)
+        return optimize.brentq(lambda x: spline(x) - spline(0.0) - 0.5, 0, 2)
+
+    assert_allclose(ad.grad(crossing)(np.arange(3.0)), [0.625, -0.75, 0.125])
 
 
 def test_scipys_warning_comes_through():

@@ -82,7 +82,9 @@ def can_fold(callee: Any, args: Any, kwargs: dict[str, Any]) -> bool:
 
 def can_fold_early(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     """For what has source too: a function of the standard library, or a spline or its like."""
-    is_candidate = purity.is_standard(callee) or purity.is_pure_object(callee)
+    # The attributes of an object that compiled code has made are in the heap, and not on it.
+    is_made = id(callee) in machine.heap.fields and machine.heap.birth(callee) != EXTERNAL
+    is_candidate = purity.is_standard(callee) or (purity.is_pure_object(callee) and not is_made)
     return is_candidate and can_fold(callee, args, kwargs)
 
 
