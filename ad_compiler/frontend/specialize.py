@@ -112,6 +112,9 @@ def specialize(
                 refusal, first_error = refusal or _located(error, machine), None
                 assumed.deferred.add(line)
                 assumed = assumed.about_inputs(lookups=assumed.lookups)
+            elif _may_need_tables(error, machine.inputs):
+                assumed = Assumptions(careful=careful, is_rerun=careful, constant_tables=True)
+                first_error = refusal = None
             else:
                 raise (refusal or _located(error, machine)).with_traceback(None) from None
     raise CompileError(
@@ -119,6 +122,11 @@ def specialize(
         "Use arrays in place of lists that are changed, or compile parts of it separately.",
         _origin(machine),
     )
+
+
+def _may_need_tables(error: Exception, inputs: Inputs) -> bool:
+    is_untried = inputs.has_tables and not inputs.assumed.constant_tables
+    return is_untried and isinstance(error, NeedsConstant)
 
 
 def _deferrable(error: Exception, assumed: Assumptions) -> Origin | None:

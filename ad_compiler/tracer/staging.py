@@ -63,6 +63,10 @@ class Stage:
         """Stage a Tensor that library code holds."""
         raise NotImplementedError
 
+    def known(self, operand: Operand) -> Any:
+        """The elements of `operand` as an ndarray, if no input reaches them."""
+        return None
+
     def tells_views_apart(self) -> bool:
         """Whether the program could tell a view of a whole array from that array."""
         return False
@@ -288,7 +292,23 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
         kind = Kind.SCALAR
     if kind <= Kind.SCALAR:
         stage.numbers.add(result)
+    is_value = kind <= Kind.SCALAR or (kind is Kind.NDARRAY and type_of(result).shape)
+    if is_value and primitive.role is Role.PURE and isinstance(result, Var):
+        result = _settled(stage, result, operands)
     return Staged(result, kind)
+
+
+def _settled(stage: Stage, result: Var, operands: Sequence[Operand]) -> Operand:
+    """A constant for a number that is known already."""
+    if (data := stage.known(result)) is None:
+        return result
+    if not data.ndim:
+        return Const(data.item(), data.dtype) if np.isfinite(data) else result
+    # Sizes may follow from a mask, so a back end that rounds otherwise must not get another one.
+    if data.dtype.kind not in "fc" and any(type_of(x).dtype.kind in "fc" for x in operands):
+        table = memory.constant.emit(stage.builder, literal=memory.Literal(data))
+        return memory.copy.emit(stage.builder, table)
+    return result
 
 
 def fold(primitive: Primitive, operands: Sequence[Operand], attrs: dict[str, Any]) -> Const | None:

@@ -149,6 +149,7 @@ class _Lockstep:
                 if old != new and not (takes_values and is_scalar_value and (k or twin.results)):
                     raise _Diverges
                 twin.operands[k] = self._chosen(case, new, old)
+        self.stage.arrays.forget_since(self.horizon)
         return block.nodes
 
     def _chosen(self, case: Case, own: Operand, other: Operand) -> Operand:

@@ -26,6 +26,7 @@ from ad_compiler.frontend.state.abstract_values import (
 from ad_compiler.frontend.state.assumptions import Assumptions, History, WrongGuess, reconsider_with
 from ad_compiler.frontend.state.failures import screened
 from ad_compiler.frontend.state.heap import CONTENTS, COPIED, EXTERNAL, Heap, Place
+from ad_compiler.frontend.state.known_arrays import KnownArrays
 from ad_compiler.frontend.state.limits import DEEPEST_BRANCHES, TooLarge
 from ad_compiler.frontend.state.merging import Merger, collector
 from ad_compiler.frontend.state.values import (
@@ -39,7 +40,7 @@ from ad_compiler.frontend.state.values import (
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.facts import Facts
-from ad_compiler.ir.nodes import IF, Block, Const, Node, Var, mentioned
+from ad_compiler.ir.nodes import IF, Block, Const, Node, Operand, Var, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic
@@ -88,7 +89,8 @@ class Machine(Stage):
         super().__init__(Facts())
         self.assumed = assumed
         self.heap = Heap(lambda: self.builder.origin)
-        self.inputs = Inputs(self.heap, self.facts, history, assumed)
+        self.arrays = KnownArrays(self.numbers)
+        self.inputs = Inputs(self.heap, self.facts, history, assumed, self.arrays)
         self.scopes: list[Scope] = []  # of the calls in progress
         self.named_by_user: set[Var] = set()
         self.namespaces: dict[int, Any] = {}  # see `objects.globals_of`
@@ -151,6 +153,9 @@ class Machine(Stage):
 
     def capture(self, tensor: Concrete) -> Staged:
         return self.inputs.capture(tensor)
+
+    def known(self, operand: Operand) -> Any:
+        return self.arrays.of(operand)
 
     def tells_views_apart(self) -> bool:
         self.has_whole_views = True
@@ -262,7 +267,7 @@ class Machine(Stage):
         """Leave no trace unless the code ends, or ends in an error of the program."""
         nodes, count = self.builder.block.nodes, len(self.builder.block.nodes)
         raised: BaseException | None = None
-        known = self.narrowing.known
+        known, start = self.narrowing.known, sizes.now()
         try:
             with self.heap.episode(keep=True):
                 try:
@@ -275,6 +280,7 @@ class Machine(Stage):
             if isinstance(error, CompileError) and error.origin is None:
                 error.origin = self.builder.origin
             del nodes[count:]
+            self.arrays.forget_since(start)
             self.narrowing.known = known
             raise
         if raised is not None:
@@ -370,7 +376,7 @@ class Machine(Stage):
         merger = self.merger()
         implied = (self.narrowing.implied(flag, outcome) for outcome in (True, False))
         arms = (functools.partial(self._arm, action) for action in actions)
-        paths = [self.explore(arm, given=next(implied)) for arm in arms]
+        paths = [self.explore(arm, self.arrays.arm(), next(implied)) for arm in arms]
         if any(path.changes is None for path in paths):
             return self._continue_on_one(flag, paths)
         places = self.changed_places(paths, live)

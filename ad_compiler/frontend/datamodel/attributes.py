@@ -29,6 +29,7 @@ from ad_compiler.frontend.state.values import (
     Choice,
     Closure,
     Deque,
+    Labelled,
     LongTuple,
     Lookup,
     Model,
@@ -267,6 +268,8 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
             return owner.wrapped
         if name in functools.WRAPPER_ASSIGNMENTS or not stand_ins.has(machine, owner, name):
             return get_attribute(machine, owner.wrapped, name)
+    if isinstance(owner, Labelled):
+        return machine.call(Labelled._attribute, (owner, name))
     if is_stand_in(owner) and not is_own:
         found = stand_ins.attribute(machine, owner, name)
         if found is not NotImplemented:

@@ -20,6 +20,7 @@ from ad_compiler.ir.nodes import Block, Const, free_variables
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import numpy as numpy_library
 from ad_compiler.primitives import memory
+from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import NeedsConstant, Staged, staging
 
 
@@ -97,10 +98,14 @@ def fold(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> An
             return by_guards(machine, callee, args, kwargs)
     if isinstance(owner := getattr(callee, "__self__", None), slice):
         callee = getattr(as_constant(owner, callee), callee.__name__)
-    before = as_constant((tuple(args), kwargs), callee)
+    arrays: list[tuple[Any, Any]] = []
+    before = as_constant(_with_known_arrays(machine, (tuple(args), kwargs), arrays), callee)
     given = as_constant(before, callee)
     result = _called(callee, *given)
-    if not same_structure(given, before):  # it has changed a copy of the program's list or dict
+    if arrays and not _is_apart(result, [copy for copy, _ in arrays]):
+        as_constant((tuple(args), kwargs), callee)  # refuses the arrays
+    has_written = any(copy.tobytes() != known.tobytes() for copy, known in arrays)
+    if has_written or not same_structure(given, before):  # it has changed only a copy
         raise CompileError(
             f"`{spelling(callee)}` changes its argument, which cannot be compiled",
             "Make the change with assignments.",
@@ -108,6 +113,28 @@ def fold(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> An
     if isinstance(taken := iteration.drained(machine, result), OneShot):
         taken.stands_for = type(result)
     return taken
+
+
+def _with_known_arrays(machine: Machine, value: Any, arrays: list[tuple[Any, Any]]) -> Any:
+    """With a copy of each array that no input reaches. `arrays` gets those and their originals."""
+    if type(value) in (list, tuple):
+        return type(value)(_with_known_arrays(machine, item, arrays) for item in value)
+    if type(value) is dict:
+        return {key: _with_known_arrays(machine, item, arrays) for key, item in value.items()}
+    is_array = type(value) is Staged and value.kind is Kind.NDARRAY
+    if not is_array or (known := machine.known(value.operand)) is None:
+        return value
+    arrays.append((known.copy(), known))
+    return arrays[-1][0]
+
+
+def _is_apart(result: Any, arrays: list[Any]) -> bool:
+    """Whether a later write to one of `arrays` is sure not to show in `result`."""
+    if isinstance(result, list | tuple):
+        return all(_is_apart(item, arrays) for item in result)
+    if isinstance(result, np.ndarray):
+        return not any(np.may_share_memory(result, array) for array in arrays)
+    return isinstance(result, CONSTANTS)
 
 
 def _called(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:

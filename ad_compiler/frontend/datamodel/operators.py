@@ -31,6 +31,7 @@ from ad_compiler.frontend.state.values import (
     NUMBERS,
     Closure,
     Deque,
+    Labelled,
     LongTuple,
     Lookup,
     Model,
@@ -287,6 +288,7 @@ def equal_items(machine: Machine, a: Any, b: Any) -> Any:
 def in_place(machine: Machine, name: str, target: Any, other: Any) -> Any:
     """What `target <name>= other` binds."""
     if isinstance(target, Staged) and target.kind >= Kind.NDARRAY:
+        other = iteration.for_library(machine, other) if isinstance(other, Labelled) else other
         return indexing.update(functools.partial(binary, machine, name), target, other)
     if isinstance(target, LongTuple):
         return binary(machine, name, target, other)

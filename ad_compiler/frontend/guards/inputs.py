@@ -24,12 +24,15 @@ from ad_compiler.frontend.guards.watching import Watchlist
 from ad_compiler.frontend.source.sources import is_internal
 from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider
 from ad_compiler.frontend.state.heap import EXTERNAL, Heap
+from ad_compiler.frontend.state.known_arrays import KnownArrays
+from ad_compiler.frontend.state.limits import LARGEST_KNOWN
 from ad_compiler.frontend.state.merging import hollow
 from ad_compiler.frontend.state.protocols import MODELS, Versioned
 from ad_compiler.frontend.state.values import (
     IMMUTABLE,
     LABEL_KINDS,
     NUMBERS,
+    Labelled,
     StagedParameter,
     as_labels,
     is_special_number,
@@ -66,7 +69,11 @@ def is_package_object(value: Any) -> bool:
 
 
 class Inputs:
-    def __init__(self, heap: Heap, facts: Facts, history: History, assumed: Assumptions) -> None:
+    def __init__(
+        self, heap: Heap, facts: Facts, history: History, assumed: Assumptions, arrays: KnownArrays
+    ) -> None:
+        self.arrays = arrays
+        self.has_tables = False  # small captured arrays of integers or flags
         self.heap, self.facts, self.history, self.assumed = heap, facts, history, assumed
         self.parameters: dict[Any, Input] = {}
         self.constants: dict[str, Any] = {}
@@ -79,6 +86,7 @@ class Inputs:
         self.made_floats_vary = False
         # Long lists of floats arrive as arrays. By id: the list that stands for one, and its array.
         self.columns: dict[int, tuple[list[Any], Staged]] = {}
+        self.labelled: dict[str, tuple[Any, Source]] = {}  # by the text of the source
         self._extents: dict[Any, Extent] = {}
         self._shared: dict[Any, Var] = {}
         self._by_text: dict[str, Any] = {}
@@ -172,6 +180,8 @@ class Inputs:
             return types.MethodType(getattr(type(owner), value.__name__), owner)
         if model := _model_of(value):
             return self._modelled(value, source, *model)
+        if Labelled.suits(value):
+            return self.take_labelled(value, source)
         if type(value) in _DICT_VIEWS:
             entries = self.take(
                 value.mapping.copy(), self._typed(value, source).then(".mapping.copy()")
@@ -333,6 +343,21 @@ class Inputs:
             self.heap.fields[id(taken)][name] = self.take(field, place)
         return taken
 
+    def take_labelled(self, value: Any, source: Source) -> Any:
+        """A stand-in for an object that only the guards look into."""
+        if (text := source.text) in self._by_text:
+            return self._by_text[text]
+        source = self._typed(value, self._unstable(source))
+        if id(value) in self._by_id:
+            _, taken, first = self._by_id[id(value)]
+            self.require(f"{source.text} is {first.text}")
+            return taken
+        taken = self.heap.fresh_object(hollow(Labelled.standing_for(type(value))), EXTERNAL)
+        self.heap.fields[id(taken)].update(_place=source.text, _values=None)
+        self._by_id[id(value)], self.sources[id(taken)] = (value, taken, source), source
+        self.labelled[source.text], self._by_text[text] = (value, source), taken
+        return taken
+
     def _is_column(self, value: Any, source: Source) -> bool:
         is_long = type(value) is list and len(value) > TINY and not self.assumed.separate_floats
         is_direct = source.is_argument and len(source.key) == 1
@@ -468,10 +493,20 @@ class Inputs:
             entry = Input(array.text, holder.text, array.stable, value)
             var = self._parameter(array_type, holder.name, entry)
             self._by_id[id(data)] = value, var, array
+            if not (is_tensor or source.is_argument) and array_type.shape == data.shape:
+                self._note_table(var, data, array)
         if is_tensor and value.is_parameter:
             self.sources[id(value)] = holder
             return StagedParameter(var, value)
         return Staged(var, Kind.TENSOR if is_tensor else Kind.NDARRAY)
+
+    def _note_table(self, var: Var, data: np.ndarray[Any, Any], array: Source) -> None:
+        """Integers and flags often describe a model, so a program may need them as constants."""
+        if data.dtype.kind in "biu" and data.size <= LARGEST_KNOWN:
+            self.has_tables = True
+            if self.assumed.constant_tables:
+                self.require(f"{array.text}.tobytes() == {self.constant(data.tobytes())}")
+                self.arrays.enter(var, data)
 
     def _shape(
         self, data: np.ndarray[Any, Any], array: Source, is_tensor: bool

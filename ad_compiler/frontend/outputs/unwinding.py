@@ -95,9 +95,15 @@ class Unwinder(Builder):
             if machine.assumed.careful:
                 self._before_routine(op, operands, Exception, "")
         node = super().add(op, operands, attrs, results, regions)
+        machine.arrays.note(node, self.block)
         if op is memory.check:
             machine.on_failure_point(node)
         return node
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        with self.machine.arrays.inside(block), super().inside(block):
+            yield block
 
     def _require_writable(self, target: Operand) -> None:
         inputs, provenance = self.machine.inputs, self.machine.heap.provenance

@@ -37,6 +37,7 @@ class Kind(NamedTuple):
 class Stored(Model):
     """The fields of a sparse matrix. Their names are private, since a program sees the others."""
 
+    manual = "docs/sparse.md"
     _kind: ClassVar[Kind]
     _rows: Any
     _columns: Any

@@ -67,6 +67,7 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: Any = True) -> 
 class Factors(Model):
     """What `splu` gives. The factors themselves stay with the routine that solves."""
 
+    manual = "docs/sparse.md"
     _matrix: Any
     _ordering: Any
 

@@ -41,6 +41,7 @@ class Assumptions:
     is_rerun: bool = False  # the program serves only calls that have failed once
     unroll_short_loops: bool = False
     guesses_dtypes: bool = False
+    constant_tables: bool = False  # small captured arrays of integers are guarded by their content
     views_apart: bool = False  # a view of a whole array is another object, for `is` to find
     # What carries a stamp, for the launcher to find: see provenance.py.
     stamps_objects: bool = False
@@ -67,6 +68,7 @@ class Assumptions:
             self.is_rerun,
             deferred=self.deferred,
             guesses_dtypes=self.guesses_dtypes,
+            constant_tables=self.constant_tables,
             **others,
         )
 

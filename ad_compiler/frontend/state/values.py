@@ -152,6 +152,7 @@ class Model:
     """
 
     stands_for: ClassVar[type]
+    manual: ClassVar[str] = "docs/language.md"
     classes: ClassVar[tuple[type, ...]] = ()  # if only the data tells which of them it is
 
     def __init_subclass__(cls) -> None:
@@ -170,7 +171,7 @@ class Model:
     def refusal(cls, use: str) -> CompileError:
         return CompileError(
             f"{use} this {cls.stands_for.__name__} cannot be compiled",
-            "docs/sparse.md lists what can be.",
+            f"{cls.manual} lists what can be.",
         )
 
     @classmethod
@@ -180,6 +181,23 @@ class Model:
             f"compiled code cannot make this change to a {cls.stands_for.__name__} from outside",
             "Change a copy of it.",
         )
+
+
+class Labelled(Model):
+    """Stands in for an array with labels, or a table of such. See models/labelled.py."""
+
+    _attribute: ClassVar[Any]
+    _place: Any  # where the guards have the object whose labels it has
+    _values: Any  # None if it is that very object
+
+    @staticmethod
+    def suits(value: Any) -> bool:
+        return all(hasattr(type(value), name) for name in ("__array__", "keys", "to_numpy"))
+
+    @staticmethod
+    @functools.cache
+    def standing_for(real: type) -> type[Labelled]:
+        return type(real.__name__, (Labelled,), {"stands_for": real, "__module__": __name__})
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import gast
 
-from ad_compiler.frontend import sparse
+from ad_compiler.frontend import models, sparse
 from ad_compiler.frontend.control.machine import Machine, Path, everything
 from ad_compiler.frontend.datamodel import attributes
 from ad_compiler.frontend.datamodel.iteration import one_shot
@@ -44,6 +44,7 @@ __all__ = [
     "algorithms",
     "builtins",
     "memory_layout",
+    "models",
     "queues",
     "reflection",
     "sparse",

@@ -13,7 +13,7 @@ from ad_compiler.library.numpy.basics import (
     unboxed,
 )
 from ad_compiler.library.numpy.registry import provides
-from ad_compiler.tracer.array import Array, Kind
+from ad_compiler.tracer.array import Array, Kind, parsed
 from ad_compiler.tracer.staging import current, kind_of
 
 
@@ -95,5 +95,6 @@ def item(a: Any, *position: Any) -> Any:
 
 
 @provides(".tolist")
+@parsed
 def tolist(a: Any) -> Any:
     return [tolist(row) for row in a] if a.ndim else arithmetic.as_python(a)

@@ -32,8 +32,8 @@ from ad_compiler.library.numpy.reshaping import axes_for_3d, flip
 from ad_compiler.library.numpy.sorting import argsort
 from ad_compiler.library.promotion import result_dtype
 from ad_compiler.library.shapes import axis_of
-from ad_compiler.tracer.array import Array, Kind
-from ad_compiler.tracer.staging import extent_of, facts
+from ad_compiler.tracer.array import Array, Kind, parsed
+from ad_compiler.tracer.staging import Staged, current, extent_of, facts
 
 
 @provides("concatenate", out=2)
@@ -131,12 +131,28 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     ary = asarray(ary, Kind.NDARRAY)
     axis = axis_of(axis, ary.ndim)
     if rank_of(indices_or_sections):
+        if isinstance(indices_or_sections, Staged):
+            count = indices_or_sections.extents[0]
+            if facts().example(count) is None:
+                stage: Any = current()
+                return stage.invoke(_split_at, (ary, indices_or_sections, axis), {})
         cuts = [None, *indices_or_sections, None]
         return [along(ary, axis, slice(*cuts[k : k + 2])) for k in range(len(cuts) - 1)]
     count = _section_count(indices_or_sections)
     size, longer = ary.shape[axis] // count, ary.shape[axis] % count
     starts = [k * size + fewer(k, longer) for k in range(count + 1)]
     return [span(ary, axis, starts[k], starts[k + 1] - starts[k]) for k in range(count)]
+
+
+@parsed
+def _split_at(ary: Any, cuts: Any, axis: int) -> Any:
+    """For a number of cuts that depends on the data."""
+    parts, start = [], 0
+    for cut in cuts:
+        parts.append(along(ary, axis, slice(start, int(cut))))
+        start = int(cut)
+    parts.append(along(ary, axis, slice(start, None)))
+    return parts
 
 
 def _section_count(sections: Any) -> int:
