@@ -19,7 +19,7 @@ from ad_compiler.frontend.outputs.results import Results
 from ad_compiler.frontend.outputs.sharing import Sharing
 from ad_compiler.frontend.outputs.stamping import needs_more_stamps
 from ad_compiler.frontend.source.sources import caller_origin
-from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider
+from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider, reconsider_with
 from ad_compiler.frontend.state.failures import screened
 from ad_compiler.frontend.state.limits import MOST_ATTEMPTS, MOST_DEFERRED, TooLarge
 from ad_compiler.frontend.syntax.interpreter import Interpreter
@@ -112,8 +112,8 @@ def specialize(
                 refusal, first_error = refusal or _located(error, machine), None
                 assumed.deferred.add(line)
                 assumed = assumed.about_inputs(lookups=assumed.lookups)
-            elif _may_need_tables(error, machine.inputs):
-                assumed = Assumptions(careful=careful, is_rerun=careful, constant_tables=True)
+            elif isinstance(error, NeedsConstant) and (kinds := _more_tables(machine.inputs)):
+                assumed = Assumptions(careful=careful, is_rerun=careful, constant_tables=kinds)
                 first_error = refusal = None
             else:
                 raise (refusal or _located(error, machine)).with_traceback(None) from None
@@ -124,9 +124,10 @@ def specialize(
     )
 
 
-def _may_need_tables(error: Exception, inputs: Inputs) -> bool:
-    is_untried = inputs.has_tables and not inputs.assumed.constant_tables
-    return is_untried and isinstance(error, NeedsConstant)
+def _more_tables(inputs: Inputs) -> str:
+    """Integers and flags are tried as constants first, since floats are more likely to change."""
+    untried = {x.type.dtype.kind for x in inputs.tables} - set(inputs.assumed.constant_tables)
+    return next((kinds for kinds in ("biu", "biufc") if untried & set(kinds)), "")
 
 
 def _deferrable(error: Exception, assumed: Assumptions) -> Origin | None:
@@ -193,6 +194,9 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
         assumed.guesses_dtypes = True
         raise Reconsider
     sharing = Sharing(body)
+    for var in sharing.written() & inputs.tables.keys() if assumed.constant_tables else ():
+        if var.type.dtype.kind in assumed.constant_tables:
+            reconsider_with(assumed.written_tables, [inputs.tables[var]])
     if is_careless := builder.is_exposed and not assumed.careful and sharing.is_seen_outside():
         assumed.careful = True  # it cannot be run again after a failure
     if needs_more_stamps(machine, results, sharing) or is_careless:

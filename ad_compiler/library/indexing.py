@@ -16,12 +16,13 @@ from ad_compiler.ir.types import BOOL, INT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.broadcasting import broadcast_to, fit, joint_shape
-from ad_compiler.library.conversion import asarray, cast, copy, retag
+from ad_compiler.library.conversion import asarray, cast, copy
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives import reductions as reduce
 from ad_compiler.primitives.views import At, Span, whole
 from ad_compiler.tracer.array import OPERATORS, Array, Concrete, Kind
 from ad_compiler.tracer.staging import (
+    Staged,
     apply,
     extent_of,
     facts,
@@ -29,6 +30,7 @@ from ad_compiler.tracer.staging import (
     kind_of,
     new_extent,
     require,
+    settled,
 )
 
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis {} with size {}"
@@ -220,7 +222,9 @@ def getitem(x: Any, key: Any) -> Any:
     if selection.base.ndim or any(part is Ellipsis for part in parts):
         return shapes.as_new_view(selection.base, x)
     element = copy(selection.base)
-    return element if x.kind is Kind.TENSOR else retag(element, Kind.SCALAR)
+    if x.kind is Kind.TENSOR or not isinstance(element, Staged):
+        return element
+    return Staged(settled(element.operand), Kind.SCALAR)
 
 
 def _store(primitive: Any, x: Array, key: Any, value: Any) -> None:

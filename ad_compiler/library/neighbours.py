@@ -33,7 +33,9 @@ def count_within(tree: Any, x: Any, r: Any, p: Any, eps: Any) -> Any:
 
 def within(tree: Any, x: Any, r: Any, p: Any, eps: Any, counts: Any, in_order: Any) -> Any:
     count = new_extent(reductions.sum(counts), _MOST_FOUND)
-    return _search(neighbours.within, tree, x, r, p=p, eps=eps, count=count, in_order=bool(in_order))
+    return _search(
+        neighbours.within, tree, x, r, p=p, eps=eps, count=count, in_order=bool(in_order)
+    )
 
 
 def close(tree: Any, r: Any, p: Any, eps: Any, as_set: bool) -> Any:

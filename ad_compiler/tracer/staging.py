@@ -292,20 +292,23 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
         kind = Kind.SCALAR
     if kind <= Kind.SCALAR:
         stage.numbers.add(result)
-    is_value = kind <= Kind.SCALAR or (kind is Kind.NDARRAY and type_of(result).shape)
-    if is_value and primitive.role is Role.PURE and isinstance(result, Var):
-        result = _settled(stage, result, operands)
+    # A copy may be of an array without axes, which needs memory of its own.
+    is_value = primitive.role is Role.PURE and primitive is not memory.copy
+    if is_value and kind is not Kind.TENSOR:
+        result = settled(result)
     return Staged(result, kind)
 
 
-def _settled(stage: Stage, result: Var, operands: Sequence[Operand]) -> Operand:
-    """A constant for a number that is known already."""
-    if (data := stage.known(result)) is None:
+def settled(result: Operand) -> Operand:
+    """A constant in place of a new number that no input reaches."""
+    stage = current()
+    if not isinstance(result, Var) or result.node is None or (data := stage.known(result)) is None:
         return result
     if not data.ndim:
         return Const(data.item(), data.dtype) if np.isfinite(data) else result
     # Sizes may follow from a mask, so a back end that rounds otherwise must not get another one.
-    if data.dtype.kind not in "fc" and any(type_of(x).dtype.kind in "fc" for x in operands):
+    has_floats = any(type_of(x).dtype.kind in "fc" for x in result.node.operands)
+    if has_floats and data.dtype.kind not in "fc":
         table = memory.constant.emit(stage.builder, literal=memory.Literal(data))
         return memory.copy.emit(stage.builder, table)
     return result

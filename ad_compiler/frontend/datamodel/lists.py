@@ -37,6 +37,7 @@ from ad_compiler.tracer.staging import Staged, extent_of, integer, named, requir
 
 # A run-time position among this many items or fewer is a chain of branches.
 _LONGEST_CHAIN = 4
+_MOST_NAMES = 64  # what follows a choice among strings is evaluated for each of them
 
 
 def length(items: Sequence[Any]) -> Any:
@@ -105,6 +106,10 @@ def item_at(machine: Machine, items: Sequence[Any], index: Any) -> Any:
     position = checked_position(machine, index, length(items), "list index out of range")
     if not items or (state and state.element == NOTHING):
         machine.fail(IndexError, "list index out of range")
+    may_unroll = machine.kept_short_loop and not machine.assumed.unroll_short_loops
+    if may_unroll and len(items) > _MOST_NAMES and all(type(x) is str for x in items):
+        machine.assumed.unroll_short_loops = True  # the position may then be a constant
+        raise Reconsider
     if state is None:
         return machine.dispatch(lambda item: item, Choice(integer(position), tuple(items)))
     return records.read(machine.merger(), state, position)

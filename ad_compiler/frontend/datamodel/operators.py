@@ -288,7 +288,11 @@ def equal_items(machine: Machine, a: Any, b: Any) -> Any:
 def in_place(machine: Machine, name: str, target: Any, other: Any) -> Any:
     """What `target <name>= other` binds."""
     if isinstance(target, Staged) and target.kind >= Kind.NDARRAY:
-        other = iteration.for_library(machine, other) if isinstance(other, Labelled) else other
+        if isinstance(other, Labelled):  # which would give the variable its labels
+            raise CompileError(
+                f"an array cannot be updated in place with a {type_name(other)} in compiled code",
+                "Take the values first, with `.to_numpy()`.",
+            )
         return indexing.update(functools.partial(binary, machine, name), target, other)
     if isinstance(target, LongTuple):
         return binary(machine, name, target, other)

@@ -16,12 +16,16 @@ def stores_of(value: Any) -> tuple[Any, Any]:
     return value, getattr(value, "__dict__", value)
 
 
+def has_own_lookup(container: Any) -> bool:
+    return type(container).__getitem__ not in (dict.__getitem__, list.__getitem__)
+
+
 def twin_of(container: Any) -> Any:
     if type(container) is deque:
         return Deque.limited_to(container.maxlen)(container)
     if type(container).__module__ in ("builtins", "collections"):
         return container.copy()
-    if type(container).__getitem__ not in (dict.__getitem__, list.__getitem__):
+    if has_own_lookup(container):
         raise CompileError(
             f"a {type(container).__name__} looks up its items in a way of its own",
             "Pass a plain list or dict.",

@@ -19,7 +19,13 @@ import numpy as np
 
 from ad_compiler.frontend.guards.access_paths import Input, Source
 from ad_compiler.frontend.guards.batches import batch_sizes
-from ad_compiler.frontend.guards.containers import contents_of, same_structure, stores_of, twin_of
+from ad_compiler.frontend.guards.containers import (
+    contents_of,
+    has_own_lookup,
+    same_structure,
+    stores_of,
+    twin_of,
+)
 from ad_compiler.frontend.guards.watching import Watchlist
 from ad_compiler.frontend.source.sources import is_internal
 from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider
@@ -73,7 +79,7 @@ class Inputs:
         self, heap: Heap, facts: Facts, history: History, assumed: Assumptions, arrays: KnownArrays
     ) -> None:
         self.arrays = arrays
-        self.has_tables = False  # small captured arrays of integers or flags
+        self.tables: dict[Var, Any] = {}  # the small captured arrays, with their sources' keys
         self.heap, self.facts, self.history, self.assumed = heap, facts, history, assumed
         self.parameters: dict[Any, Input] = {}
         self.constants: dict[str, Any] = {}
@@ -268,6 +274,10 @@ class Inputs:
                 self.take(key, self.root(key))
 
     def _object(self, value: Any, source: Source) -> Any:
+        if isinstance(value, list) and has_own_lookup(value) and not list.__len__(value):
+            source = self._typed(value, self._unstable(source))  # it has no items to look up
+            self.require(f"not list.__len__({source.text})")
+            return value
         has_attributes = hasattr(value, "__dict__") or hasattr(type(value), "__slots__")
         is_container = isinstance(value, list | dict | set) or type(value) is deque
         is_foreign = type(value).__module__.partition(".")[0] in ("numpy", "scipy", "numba")
@@ -501,10 +511,10 @@ class Inputs:
         return Staged(var, Kind.TENSOR if is_tensor else Kind.NDARRAY)
 
     def _note_table(self, var: Var, data: np.ndarray[Any, Any], array: Source) -> None:
-        """Integers and flags often describe a model, so a program may need them as constants."""
-        if data.dtype.kind in "biu" and data.size <= LARGEST_KNOWN:
-            self.has_tables = True
-            if self.assumed.constant_tables:
+        """A small captured array often describes a model, so it may be needed as a constant."""
+        if data.size <= LARGEST_KNOWN and array.key not in self.assumed.written_tables:
+            self.tables[var] = array.key
+            if data.dtype.kind in self.assumed.constant_tables:
                 self.require(f"{array.text}.tobytes() == {self.constant(data.tobytes())}")
                 self.arrays.enter(var, data)
 

@@ -36,16 +36,13 @@ _REDUCTIONS: dict[str, dict[str, int]] = {
     **{name: {} for name in ("all", "any", "max", "mean", "median", "min", "prod", "sum")},
     **{name: {"ddof": 1} for name in ("std", "var")},
 }
-# The methods that the guards may call, since they only read.
-_READERS = {
-    *_REDUCTIONS,
-    *"""abs astype copy count cumsum diff get head isna item keys notna quantile shift tail to_list
-    to_numpy tolist""".split(),
-}
+# Beside those, the methods that the guards may call, since they only read.
+_READERS = """abs astype copy count cumsum diff get head isna item keys notna quantile shift tail
+    to_list to_numpy tolist"""
 # NumPy's functions that take the values, and give no labels back.
-_UNLABELLING = """allclose atleast_1d atleast_2d average broadcast_arrays column_stack concatenate
-    diff dot einsum full_like hstack interp lstsq nanmean nansum ndim norm ones_like outer shape size
-    solve stack vstack where zeros_like""".split()
+_UNLABELLING = """allclose average broadcast_arrays column_stack concatenate diff dot einsum
+    full_like hstack interp lstsq ndim norm ones_like outer shape size solve stack vstack where
+    zeros_like atleast_1d atleast_2d nanmean nansum"""
 
 
 class _NotConstant(Exception):
@@ -216,7 +213,7 @@ def _attribute(machine: Machine, column: Labelled, name: str) -> Any:
     member = getattr(column.stands_for, name, None)
     if name == "__class__":
         return column.stands_for
-    if name in _READERS and callable(member):
+    if name in (*_REDUCTIONS, *_READERS.split()) and callable(member):
         return types.MethodType(types.MethodType(_method, name), column)
     if isinstance(member, types.FunctionType):
         _refuse(f"`{name}` of", column)
@@ -275,7 +272,7 @@ def _ufunc(machine: Machine, column: Labelled, ufunc: Any, how: str, *args: Any,
 @_special("__array_function__")
 def _function(machine: Machine, column: Labelled, function: Any, _: Any, *call: Any) -> Any:
     (args, options), name = call, function.__name__
-    if name in _UNLABELLING:
+    if name in _UNLABELLING.split():
         named = {key: _values(machine, value) for key, value in options.items()}
         return machine.call(function, _values(machine, args), named)
     if name in _REDUCTIONS and len(args) == 1 and options.keys() <= _REDUCTIONS[name].keys():

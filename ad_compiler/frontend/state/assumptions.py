@@ -41,7 +41,9 @@ class Assumptions:
     is_rerun: bool = False  # the program serves only calls that have failed once
     unroll_short_loops: bool = False
     guesses_dtypes: bool = False
-    constant_tables: bool = False  # small captured arrays of integers are guarded by their content
+    # The kinds of dtype for which a small captured array is guarded by its content.
+    constant_tables: str = ""
+    written_tables: set[Any] = field(default_factory=set)  # the sources of those that cannot be
     views_apart: bool = False  # a view of a whole array is another object, for `is` to find
     # What carries a stamp, for the launcher to find: see provenance.py.
     stamps_objects: bool = False
@@ -69,6 +71,7 @@ class Assumptions:
             deferred=self.deferred,
             guesses_dtypes=self.guesses_dtypes,
             constant_tables=self.constant_tables,
+            written_tables=self.written_tables,
             **others,
         )
 

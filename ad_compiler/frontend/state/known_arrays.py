@@ -38,7 +38,8 @@ class KnownArrays:
         root = root_of(operand)
         if root not in self._arrays:
             return None
-        if self._horizon is not None and root.serial < self._horizon and root not in self._numbers:
+        is_older = self._horizon is not None and root.serial < self._horizon
+        if is_older and root not in self._numbers and not root.is_input:
             return None
         return self._viewed(operand, root, self._arrays[root][0])
 
@@ -51,16 +52,16 @@ class KnownArrays:
         return None if base is None else _evaluated(view, [base])
 
     def enter(self, parameter: Var, data: Any) -> None:
-        """An input whose elements are guarded."""
+        """An input whose elements are guarded, and which the program is taken not to write to."""
         self._arrays[parameter] = np.array(data), None
 
     def note(self, node: Node, block: Block) -> None:
         """Follow a node that has just been appended to `block`."""
         role = role_of(node.op)
         if role is Role.PURE:
-            if (values := self._all(node.operands)) is not None:
-                if (data := _evaluated(node, values)) is not None:
-                    self._arrays[node.result] = data, block
+            values = self._all(node.operands)
+            if values is not None and (data := _evaluated(node, values)) is not None:
+                self._arrays[node.result] = data, block
         elif node.op in _STORES:
             self._store(node, block)
         elif role is not Role.VIEW and node.op not in (memory.check, memory.display):

@@ -23,5 +23,7 @@ class TooLarge(BaseException):
 
     def __init__(self, cause: str, remedy: str) -> None:
         self.cause, self.remedy = cause, remedy
+
+
 # The elements of an array that is followed while compiling, if no input reaches it.
 LARGEST_KNOWN = 256

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import numbers
 import sys
 import types
@@ -14,7 +15,14 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine, negated
-from ad_compiler.frontend.datamodel import attributes, exceptions, operators, stand_ins, text
+from ad_compiler.frontend.datamodel import (
+    attributes,
+    exceptions,
+    folding,
+    operators,
+    stand_ins,
+    text,
+)
 from ad_compiler.frontend.datamodel.identity import is_same
 from ad_compiler.frontend.state.forms import ABSENT, typed_form
 from ad_compiler.frontend.state.values import Model, is_stand_in
@@ -115,6 +123,24 @@ def _hasattr(machine: Machine, owner: Any, name: Any) -> Any:
     if is_stand_in(owner) and stand_ins.has(machine, owner, name):
         return True
     return negated(is_same(machine, _getattr(machine, owner, name, ABSENT), ABSENT))
+
+
+@typed_form(inspect.getattr_static)
+def _static_attribute(machine: Machine, obj: Any, attr: Any, default: Any = ABSENT) -> Any:
+    name = text.constant(attr)
+    if not is_stand_in(obj) and (fields := machine.attributes(obj)) is not None:
+        member = attributes.class_member(type(obj), name)[1]
+        if name in fields and not inspect.isdatadescriptor(member):
+            return attributes.get_attribute(machine, obj, name)
+    elif name in getattr(obj if not is_stand_in(obj) else None, "__dict__", ()):
+        raise CompileError("`getattr_static` cannot be compiled for this object", "Use `getattr`.")
+    cls = obj if isinstance(obj, type) else stand_ins.exact_class(machine, obj)
+    found = folding.by_guards(machine, inspect.getattr_static, (cls, name, None), {})
+    if attributes.class_member(cls, name)[0] or (obj is cls and found is not None):
+        return found
+    if default is ABSENT:
+        raise AttributeError(name)
+    return default
 
 
 @typed_form(np.isscalar)

@@ -9,12 +9,19 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from numpy.exceptions import ComplexWarning, VisibleDeprecationWarning
+
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import text
+from ad_compiler.frontend.datamodel.attributes import FIXED_PACKAGES, package_of
 from ad_compiler.frontend.state.protocols import form
+from ad_compiler.ir.nodes import Block, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.primitives import memory, messages
 
+# `catching` looks for what may give the first, and no function with a rule gives the second.
+_FORESEEN = (ComplexWarning, VisibleDeprecationWarning)
+_NO_ERRORS = "compiled code cannot turn warnings into errors", "Test with `if`."
 _OUTSIDE = "Set the filter around the call of the compiled function."
 
 
@@ -56,12 +63,17 @@ def catching(
     machine: Machine, *, record: bool = False, action: Any = None, category: Any = Warning, **_: Any
 ) -> Iterator[None]:
     """`with warnings.catch_warnings()`."""
-    outer = machine.warning_filters
-    machine.warning_filters = [*outer, (machine.depth, [])]
+    outer, filters = machine.warning_filters, list[Any]()
+    machine.warning_filters = [*outer, (machine.depth, filters)]
+    nodes, start = machine.builder.block.nodes, len(machine.builder.block.nodes)
     try:
         if record or action is not None:  # what is recorded under no name is lost
             _filter(machine, action or "ignore", category=category)
         yield
+        if any(kind is ComplexWarning and not ignores for ignores, kind, _ in filters):
+            operands = (x for node in Block(nodes=nodes[start:]).walk() for x in node.operands)
+            if any(type_of(x).is_complex for x in operands):  # a cast would drop a part in silence
+                raise CompileError(*_NO_ERRORS)
     finally:
         machine.warning_filters = outer
 
@@ -76,8 +88,9 @@ def _filter(
     lineno: int = 0,
     append: bool = False,
 ) -> None:
-    if action == "error":
-        raise CompileError("compiled code cannot turn warnings into errors", "Test with `if`.")
+    # Compiled code gives none of NumPy's and SciPy's warnings, and so would miss their errors.
+    if action == "error" and package_of(category) in FIXED_PACKAGES and category not in _FORESEEN:
+        raise CompileError(*_NO_ERRORS)
     if not machine.warning_filters:
         machine.refuse_if_reached(
             "compiled code cannot change the filters of the process",

@@ -13,6 +13,7 @@ from numba.np.numpy_support import as_dtype
 from numba.np.ufunc.dufunc import DUFunc
 
 from ad_compiler.frontend.control.machine import Machine
+from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import identical
 from ad_compiler.ir.origin import CompileError
@@ -36,7 +37,7 @@ def _call_jitted(machine: Machine, jitted: Any, /, *args: Any, **kwargs: Any) ->
     return result
 
 
-@form(DUFunc.__call__)
+@typed_form(DUFunc.__call__)
 def _call_vectorized(machine: Machine, ufunc: Any, /, *args: Any) -> Any:
     """It takes the first of its loops that the arguments fit, or compiles one for their types."""
     arrays = [machine.call(np.asarray, (x,)) for x in args]

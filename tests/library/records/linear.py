@@ -74,6 +74,11 @@ TABLE = {
     "scipy.linalg.toeplitz": lambda f, v, triple: (f(v), f(v, triple)),
     "scipy.spatial.distance.cdist": lambda f, m, square: (f(m, square), f(m, square, "cityblock")),
     "scipy.spatial.distance.pdist": lambda f, m: (f(m, "sqeuclidean"), f(m, "chebyshev")),
+    "scipy.spatial.distance.squareform": lambda f, triple, square: (
+        f(triple),
+        f(square, checks=False),
+    ),
+    "scipy.spatial.KDTree scipy.spatial.cKDTree": lambda f, m, square: f(square).query(m, 2),
     "scipy.stats.multivariate_normal.logpdf scipy.stats.multivariate_normal.pdf": (
         lambda f, m, row, definite, s: (f(m, row, definite), f(row, m[0], s), f(m, cov=definite))
     ),
