@@ -1,5 +1,5 @@
 """A partial evaluator from Python source to the typed IR. `specialize` is the way in.
 
 Each folder imports only those before it: source, state, guards, control, datamodel, effects,
-stdlib with sparse and models, outputs, and then syntax and regions.
+stdlib, outputs, regions, sparse and models, and syntax.
 """

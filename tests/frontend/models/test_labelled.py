@@ -98,7 +98,7 @@ def test_a_changed_frame_is_seen_without_a_compile():
         assert compiled(2.0, data) == pytest.approx(weighted(2.0, data))
         data.columns["t"][0] += 1
         data.columns["y"] = data.columns["y"] * 2
-    assert len(compiled.signatures) == 1
+    assert ad.cache_info(compiled).compiles == 1
 
 
 def test_a_nan_that_a_sum_would_skip_is_refused():
