@@ -21,6 +21,7 @@ from ad_compiler.frontend.outputs.stamping import needs_more_stamps
 from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider, reconsider_with
 from ad_compiler.frontend.state.failures import screened
+from ad_compiler.frontend.state.known_arrays import NeedsKnownArray
 from ad_compiler.frontend.state.limits import MOST_ATTEMPTS, MOST_DEFERRED, TooLarge
 from ad_compiler.frontend.syntax.interpreter import Interpreter
 from ad_compiler.ir import sizes
@@ -112,7 +113,7 @@ def specialize(
                 refusal, first_error = refusal or _located(error, machine), None
                 assumed.deferred.add(line)
                 assumed = assumed.about_inputs(lookups=assumed.lookups)
-            elif isinstance(error, NeedsConstant) and (kinds := _more_tables(machine.inputs)):
+            elif kinds := _more_tables(error, machine.inputs):
                 assumed = Assumptions(careful=careful, is_rerun=careful, constant_tables=kinds)
                 first_error = refusal = None
             else:
@@ -124,8 +125,10 @@ def specialize(
     )
 
 
-def _more_tables(inputs: Inputs) -> str:
+def _more_tables(error: Exception, inputs: Inputs) -> str:
     """Integers and flags are tried as constants first, since floats are more likely to change."""
+    if not isinstance(error, NeedsConstant | NeedsKnownArray):
+        return ""
     untried = {x.type.dtype.kind for x in inputs.tables} - set(inputs.assumed.constant_tables)
     return next((kinds for kinds in ("biu", "biufc") if untried & set(kinds)), "")
 

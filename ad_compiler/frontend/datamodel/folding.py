@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from ad_compiler.frontend.datamodel import iteration
 from ad_compiler.frontend.guards.containers import same_structure
 from ad_compiler.frontend.state import failures, layouts, purity
 from ad_compiler.frontend.state.heap import COPIED, EXTERNAL
+from ad_compiler.frontend.state.known_arrays import NeedsKnownArray
 from ad_compiler.frontend.state.values import OneShot, Range, Text
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Block, Const, free_variables
@@ -48,6 +50,8 @@ def as_constant(value: Any, callee: Any) -> Any:
     """A copy of an argument that `callee` can be given."""
     if isinstance(value, CONSTANTS) or (callable(value) and is_pure(value)):
         return value
+    if isinstance(value, types.FunctionType) and hasattr(callee, "cache_info"):
+        return value  # which `from_cache` has pinned
     if type(value) in (list, tuple, set, frozenset):
         return type(value)(as_constant(item, callee) for item in value)
     if isinstance(value, dict):
@@ -59,7 +63,8 @@ def as_constant(value: Any, callee: Any) -> Any:
         return value.dtype.type(value.operand.value)
     if _is_integer(value):
         return value.__index__()
-    raise (NeedsConstant if isinstance(value, Text) else CompileError)(
+    errors = {Text: NeedsConstant, Staged: NeedsKnownArray}
+    raise errors.get(type(value), CompileError)(
         f"`{spelling(callee)}` cannot be compiled",
         "Write it with the functions that docs/supported.md lists, or call it as plain Python with "
         "`ad.external`.",
@@ -166,6 +171,11 @@ def from_cache(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any])
             "Call the function without its cache.",
         )
     args, kwargs = as_constant((tuple(args), kwargs), callee)
+    for part in machine.heap.reachable([args, kwargs]).values():
+        if isinstance(part, types.FunctionType) and (
+            source := machine.inputs.sources.get(id(part))
+        ):
+            machine.inputs.require(f"{source.text} is {machine.inputs.constant(part)}")
     body = functools.partial(machine.call, callee.__wrapped__, args, kwargs)
     is_on_trial = any(scope.function is callee.__wrapped__ for scope in machine.scopes)
     if machine.depth and not (is_on_trial or is_harmless(machine, body)):

@@ -149,7 +149,9 @@ def _of_array(machine: Machine, value: Staged, name: str) -> Any:
     is_field = name in _FIELDS or (is_tensor and name in _FIELDS_OF_TENSORS)
     if is_field or (is_tensor, name) in MEMBERS or (is_reflected and hasattr(Array, name)):
         return NotImplemented
-    if isinstance(method := getattr(cls, name, None), abc.Hashable) and method in FORMS:
+    if isinstance(method := getattr(cls, name, None), abc.Hashable) and (
+        method in FORMS or method is np.ndarray.tobytes
+    ):
         return types.MethodType(method, value)  # type: ignore[arg-type]
     raise refusal(machine, value, name)
 

@@ -23,7 +23,7 @@ from ad_compiler.frontend.guards.access_paths import Source
 from ad_compiler.frontend.state import failures
 from ad_compiler.frontend.state.layouts import view_chain
 from ad_compiler.frontend.state.protocols import form
-from ad_compiler.frontend.state.values import Labelled
+from ad_compiler.frontend.state.values import NUMBERS, Choice, Labelled, is_scalar
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import BOOL, FLOAT64, INT64
 from ad_compiler.tracer.staging import NeedsConstant, Staged, require, staging
@@ -62,7 +62,9 @@ def _outside(machine: Machine, column: Labelled) -> tuple[Any, Source]:
 
 
 def _computed(machine: Machine, column: Labelled) -> Any:
-    return machine.heap.fields[id(column)]["_values"]
+    if isinstance(values := machine.heap.fields[id(column)]["_values"], Choice):
+        _refuse("choosing at run time the values of", column)
+    return values
 
 
 def _spelled(machine: Machine, value: Any) -> tuple[Any, str]:
@@ -125,6 +127,15 @@ def _has_same_labels(a: Any, b: Any) -> bool:
     return first is second or np.array_equal(first, second)
 
 
+def _require_same_labels(machine: Machine, a: Labelled, b: Labelled) -> None:
+    (first, source), (second, place) = _outside(machine, a), _outside(machine, b)
+    if not _has_same_labels(first, second):
+        _refuse("aligning other labels with those of", a)
+    if place.text != source.text:
+        check = machine.inputs.constant(_has_same_labels)
+        machine.inputs.require(f"{check}({source.text}, {place.text})")
+
+
 def _values(machine: Machine, value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_values(machine, item) for item in value)
@@ -160,19 +171,15 @@ def _elementwise(machine: Machine, function: Any, *args: Any) -> Any:
     except _NotConstant:
         operands = [_operand(machine, x) for x in args]
     first, *others = (x for x in args if isinstance(x, Labelled))
-    real, source = _outside(machine, first)
-    for other, place in (_outside(machine, x) for x in others):
-        if not _has_same_labels(real, other):
-            _refuse("aligning other labels with those of", first)
-        if place.text != source.text:
-            check = machine.inputs.constant(_has_same_labels)
-            machine.inputs.require(f"{check}({source.text}, {place.text})")
+    for other in others:
+        _require_same_labels(machine, first, other)
     result = machine.call(function, operands)
     if not isinstance(result, Staged) or result.ndim != 1 or result.dtype.kind == "c":
         _refuse("this operation on", first)
     count = _operand(machine, first).shape[0]
     require(result.shape[0] == count, ValueError, "the values and the labels differ in length")
-    return machine.merger().new_object(type(first), {"_place": source.text, "_values": result})
+    fields = {"_place": _outside(machine, first)[1].text, "_values": result}
+    return machine.merger().new_object(type(first), fields)
 
 
 def _reduced(machine: Machine, function: Any, column: Labelled, options: dict[str, Any]) -> Any:
@@ -199,10 +206,31 @@ def _method(machine: Machine, name: str, column: Labelled, /, *args: Any, **opti
     _refuse(f"`{name}` of", column)
 
 
+def _dispatched(handler: Any, machine: Machine, /, *args: Any, **options: Any) -> Any:
+    """Call `handler` for each thing that a branch or a loop may have left in a column."""
+    for column in (x for x in args if isinstance(x, Labelled)):
+        fields = machine.heap.fields[id(column)]
+        if any(isinstance(x, Choice) for x in fields.values()):
+            break
+    else:
+        return handler(machine, *args, **options)
+
+    def with_known(place: str, values: Any) -> Any:
+        known = machine.merger().new_object(type(column), {"_place": place, "_values": values})
+        return _dispatched(
+            handler, machine, *(known if x is column else x for x in args), **options
+        )
+
+    return machine.dispatch(with_known, fields["_place"], fields["_values"])
+
+
 def _special(*names: str) -> Callable[[Any], Any]:
     def register(handler: Any) -> Any:
+        def method(machine: Machine, /, *args: Any, **options: Any) -> Any:
+            return _dispatched(handler, machine, *args, **options)
+
         for name in names:
-            setattr(Labelled, name, form()(handler))
+            setattr(Labelled, name, form()(method))
         return handler
 
     return register
@@ -275,6 +303,10 @@ def _function(machine: Machine, column: Labelled, function: Any, _: Any, *call: 
     if name in _UNLABELLING.split():
         named = {key: _values(machine, value) for key, value in options.items()}
         return machine.call(function, _values(machine, args), named)
+    if name == "clip" and not options and len(args) == 3 and args[0] is column:
+        if any(x is not None and not (isinstance(x, NUMBERS) and x == x) for x in args[1:]):
+            _refuse("`np.clip` with such bounds of", column)  # a NaN may mean no bound
+        return _elementwise(machine, function, *args)
     if name in _REDUCTIONS and len(args) == 1 and options.keys() <= _REDUCTIONS[name].keys():
         try:
             return _read(machine, function, column, **options)
@@ -283,7 +315,28 @@ def _function(machine: Machine, column: Labelled, function: Any, _: Any, *call: 
     _refuse(f"`np.{name}` of", column)
 
 
-@_special("__bool__", "__setitem__", *(f"__i{name}__" for name in _ARITHMETIC))
+@_special("__setitem__")
+def _set_where(machine: Machine, column: Labelled, mask: Any, value: Any) -> None:
+    """`column[mask] = number`, for floats that compiled code has computed and not handed out."""
+    values = _computed(machine, column)
+    is_own = values is not None and view_chain(values.operand)[0] not in machine.read_only
+    if not (is_own and values.dtype == FLOAT64 and is_scalar(value)):
+        _refuse("this assignment to", column)
+    if isinstance(mask, Labelled):
+        _require_same_labels(machine, column, mask)
+    if not isinstance(mask := _operand(machine, mask), Staged) or mask.dtype != BOOL:
+        _refuse("this assignment to", column)
+    machine.call(operator.setitem, (values, mask, value))
+
+
+@_special("__setattr__")
+def _set_name(machine: Machine, column: Labelled, name: str, value: Any) -> None:
+    """Compiled code cannot ask for the name of what it has computed, so that need not be kept."""
+    if name != "name" or _computed(machine, column) is None:
+        _refuse(f"setting `{name}` of", column)
+
+
+@_special("__bool__", *(f"__i{name}__" for name in _ARITHMETIC))
 def _otherwise(machine: Machine, column: Labelled, *_: Any) -> NoReturn:
     _refuse("a change to or a test of", column)
 

@@ -222,7 +222,11 @@ def _single_type(machine: Machine, leaf: Any) -> Any:
 
     if isinstance(leaf, Choice):
         leaf = machine.dispatch(checked, leaf)
-    return iteration.for_library(machine, leaf)
+    try:
+        return iteration.for_library(machine, leaf)
+    except CompileError as error:  # the function has returned, so the cursor is past its lines
+        error.origin = error.origin or machine.returned_at
+        raise
 
 
 def _type_only(output: Staged) -> Variant | None:

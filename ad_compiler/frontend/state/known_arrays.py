@@ -15,10 +15,15 @@ import numpy as np
 from ad_compiler.frontend.state.limits import LARGEST_KNOWN
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, mentioned
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, is_view, role_of, root_of
 
 _STORES = (memory.write, memory.accumulate)
+
+
+class NeedsKnownArray(CompileError):
+    """A refusal that taking captured arrays as constants may cure."""
 
 
 class KnownArrays:

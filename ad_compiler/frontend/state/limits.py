@@ -26,4 +26,4 @@ class TooLarge(BaseException):
 
 
 # The elements of an array that is followed while compiling, if no input reaches it.
-LARGEST_KNOWN = 256
+LARGEST_KNOWN = 512

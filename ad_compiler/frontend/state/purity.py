@@ -84,7 +84,8 @@ _METHODS = {
     np.generic: """__getitem__ all any argmax argmin as_integer_ratio astype bit_count clip conj
         conjugate copy cumprod cumsum flatten fromhex hex is_integer item max mean min nonzero prod
         ravel repeat reshape round squeeze std sum take tobytes tolist transpose var view""",
-    np.ndarray: "__getitem__ astype copy flatten item ravel reshape squeeze tolist transpose",
+    np.ndarray: """__getitem__ astype copy flatten item ravel reshape squeeze tobytes tolist
+        transpose""",
     datetime.date: _DATES + " strftime",
     np.ufunc: "accumulate outer reduce reduceat resolve_dtypes",
     type: "mro",

@@ -25,6 +25,9 @@ class Column(np.lib.mixins.NDArrayOperatorsMixin):
     def std(self):
         return np.nanstd(self.values, ddof=1)
 
+    def __setitem__(self, mask, value):
+        self.values[mask.values] = value
+
     def __array__(self, dtype=None, copy=None):
         return self.values
 
@@ -83,7 +86,17 @@ def reductions(x):
     return (DATA.t * x[0]).std() + DATA.y.std() * np.sum(np.where(DATA.t > x[1], DATA.y, x[0]))
 
 
-@pytest.mark.parametrize("program", [residuals, as_arrays, reductions])
+def through_branches(x):
+    column = DATA.t
+    if x[1] > 0:
+        column = column * x[0]
+    for _ in range(5):
+        column = column * x[1] + DATA.y
+    column[column > 9] = x[0]
+    return column.sum()
+
+
+@pytest.mark.parametrize("program", [residuals, as_arrays, reductions, through_branches])
 def test_columns_are_arrays(program):
     check_program(program, POINTS)
 
