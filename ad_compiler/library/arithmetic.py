@@ -32,6 +32,7 @@ from ad_compiler.tracer.staging import (
     integer,
     kind_of,
     require,
+    settled,
     staged,
 )
 
@@ -267,7 +268,7 @@ def as_python(x: Any) -> Any:
     x = cast(x, {"f": FLOAT64, "c": COMPLEX128, "b": BOOL}.get(x.dtype.kind, INT64))
     if x.kind >= Kind.NDARRAY:
         x = copy(x)
-    return staged(x.operand, Kind.PYTHON) if isinstance(x, Staged) else x._data.item()
+    return staged(settled(x.operand), Kind.PYTHON) if isinstance(x, Staged) else x._data.item()
 
 
 _TOO_LARGE = "a Python int outgrew 64 bits"

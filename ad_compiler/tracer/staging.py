@@ -281,7 +281,8 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
     operands = [operand_of(array) for array in arrays]
     if kind is None:
         kind = max((array.kind for array in arrays), default=Kind.NDARRAY)
-    if (result := fold(primitive, operands, attrs)) is None:
+    result: Any = fold(primitive, operands, attrs)
+    if result is None:
         result = primitive.emit(stage.builder, *operands, **attrs)
         unsigned.check_range(stage.builder, primitive, operands, result)
     if result is None:

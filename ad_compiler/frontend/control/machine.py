@@ -348,10 +348,12 @@ class Machine(Stage):
         """`then() if flag else otherwise()`, for a flag that may be known only at run time."""
         if not isinstance(flag, Staged):
             return then() if flag else otherwise()
+        if (known := self.known(flag.operand)) is not None:
+            return then() if known else otherwise()
         origin = self.builder.origin
         from_sizes = self.decide(flag.operand, speculate=False) is not None
         # A guard costs a compile for each outcome, so users' conditions get one only if they must.
-        if not (from_sizes and (isinstance(flag.operand, Const) or (origin and origin.internal))):
+        if not (from_sizes and origin and origin.internal):
             try:
                 with self.transaction():
                     return self._fork(flag, (then, otherwise), live, from_sizes)

@@ -362,7 +362,8 @@ class Inputs:
             _, taken, first = self._by_id[id(value)]
             self.require(f"{source.text} is {first.text}")
             return taken
-        taken = self.heap.fresh_object(hollow(Labelled.standing_for(type(value))), EXTERNAL)
+        real: Any = type(value)
+        taken = self.heap.fresh_object(hollow(Labelled.standing_for(real)), EXTERNAL)
         self.heap.fields[id(taken)].update(_place=source.text, _values=None)
         self._by_id[id(value)], self.sources[id(taken)] = (value, taken, source), source
         self.labelled[source.text], self._by_text[text] = (value, source), taken

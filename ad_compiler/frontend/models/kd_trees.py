@@ -91,7 +91,7 @@ class Tree(Model):
     ) -> Any:
         rows = self._rows(x := _real(x))
         if np.min(k) < 1:
-            refuse("`k` must be at least 1 in compiled code")
+            refuse("a search for no neighbours cannot be compiled", "Make `k` at least 1.")
         found = neighbours.nearest(self._parts(p), rows, k, distance_upper_bound, p, eps)
         gaps = rows[:, None] - self._points[np.minimum(found, self.n - 1)]
         if self._box is not None:

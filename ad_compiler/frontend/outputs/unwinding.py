@@ -29,7 +29,7 @@ from ad_compiler.ir.types import INT64
 from ad_compiler.primitives import callouts, markers, matrices, memory
 from ad_compiler.primitives.core import Role, Term, role_of
 from ad_compiler.tracer.array import Kind
-from ad_compiler.tracer.staging import Staged, integer, require
+from ad_compiler.tracer.staging import Staged, integer, require, settled
 
 # The values and statements of all the reports of one program, which bounds its growth.
 MOST_REPORTED = 6000
@@ -116,7 +116,7 @@ class Unwinder(Builder):
 
     def _before_check(self, operands: Sequence[Operand], attrs: dict[str, Any]) -> dict[str, Any]:
         """Emit the branch, and give the attributes that the check then has."""
-        flag, *details = (Staged(operand, Kind.SCALAR) for operand in operands)
+        flag, *details = (Staged(settled(operand), Kind.SCALAR) for operand in operands)
         message = Text(attrs["message"], tuple(details)) if details else attrs["message"].format()
         if (block := self._unwound(attrs["error"], message)) is None:
             return _refusing(attrs)

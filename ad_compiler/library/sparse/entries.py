@@ -68,7 +68,7 @@ def filtered(a: Entries, mask: Any) -> Entries:
 
 def matters(values: Any) -> Any:
     """Which must be stored. The derivative by a zero need not be zero."""
-    is_nonzero = values != 0
+    is_nonzero = (values := asarray(values)) != 0
     if not is_differentiable(values.dtype):
         return is_nonzero
     return is_nonzero | apply(sparse.is_varied, values)
