@@ -20,14 +20,17 @@ OPTIONAL = "?"
 
 
 class Var(sizes.Symbol):
-    """Assigned once. `name` is the user's name for it, if it has one."""
+    """Assigned once. `name` is the user's name for it, if it has one.
 
-    __slots__ = ("ancestor", "name", "node", "type")
+    `meaning` is the text of the user's expression that it is the value of, if that is short.
+    """
+
+    __slots__ = ("ancestor", "meaning", "name", "node", "type")
 
     def __init__(self, type: Type, name: str = "") -> None:
         super().__init__()
         self.type = type
-        self.name = name
+        self.name, self.meaning = name, ""
         self.node: Node | None = None  # None for a block's parameter
         self.ancestor = self.serial  # of the frontend's variable that this one is a copy of
 
@@ -40,7 +43,7 @@ class Var(sizes.Symbol):
         return Var(type or self.type).standing_for(self)
 
     def standing_for(self, other: Var) -> Var:
-        self.name, self.ancestor = other.name, other.ancestor
+        self.name, self.meaning, self.ancestor = other.name, other.meaning, other.ancestor
         return self
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from numpy.linalg import LinAlgError
 
 from ad_compiler.ir import sizes
+from ad_compiler.ir.nodes import OPTIONAL
 from ad_compiler.ir.sizes import Extent, Shape
 from ad_compiler.ir.types import Type
 from ad_compiler.primitives.complexes import hermitian as H
@@ -43,7 +44,8 @@ def matrix_routine(name: str, python: str, **fields: Any) -> Routine:
 
 def offsets(x: Term) -> Term:
     """Row minus column, for each element of a matrix."""
-    return expand(arange(x, x.shape[-2]), (1,)) - arange(x, x.shape[-1])
+    rows = arange(x, x.shape[-2]).named(f"{OPTIONAL}positions")
+    return (expand(rows, (1,)) - arange(x, x.shape[-1])).named(f"{OPTIONAL}row_minus_column")
 
 
 def _triangle(x: Term, lower: bool) -> Term:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import gast
 import numpy as np
 
-from ad_compiler.codegen.readable import grouping, naming, syntax
+from ad_compiler.codegen.readable import glosses, grouping, naming, syntax
 from ad_compiler.codegen.readable.checks import without_implicit_checks
 from ad_compiler.codegen.readable.masks import with_flags_as_arguments
 from ad_compiler.codegen.readable.statements import Writer, definition, is_spelt
@@ -38,6 +38,7 @@ _LEGEND = '''"""`f_forward` computes `f`, and gives in `saved` what `f_adjoint` 
 
 `f_adjoint` goes through the same lines backwards. `d_x` is the gradient by `x`, and
 `x_is_used` tells a gradient that came out as zero from that of a value which was discarded.
+`times(d, a)` is `d * a`, and `over(d, a)` is `d / a`, but a zero in `d` wins over inf and NaN.
 """
 '''
 
@@ -122,7 +123,8 @@ class Module:
         trees: dict[Function, Tree] = {}
         for each in reversed(pair):  # a forward function saves only what its adjoint uses
             trees[each] = self._definition(each, is_main)
-        texts = [self._text(trees[each]) for each in pair]
+        meanings = glosses.meanings(each.body for each in pair)
+        texts = [self._text(trees[each], meanings if each.is_adjoint else {}) for each in pair]
         stem = function.name.removesuffix("_forward") if function.adjoint else function.name
         suffixes = ["_forward", "_adjoint"] if function.adjoint else [""]
         key = stem, is_main, *texts
@@ -180,8 +182,8 @@ class Module:
         self.signatures[function] = Signature("", positions[len(saved) :], saved)
         return definition(_UNNAMED, parameters, lines)
 
-    def _text(self, tree: Tree) -> str:
-        naming.give_names(tree, self.names)
+    def _text(self, tree: Tree, meanings: dict[str, str]) -> str:
+        glosses.explain(tree, naming.give_names(tree, self.names), meanings)
         grouping.roll_calls(tree, lambda callee: self.parameters.get(callee, ()))
         grouping.star_runs(tree)
         self.mentions.update(x.id for x in gast.walk(tree) if isinstance(x, gast.Name))

@@ -126,17 +126,17 @@ def unused_name(wanted: str, taken: Collection[str]) -> str:
 def _preference(var: Var) -> tuple[int, str]:
     """Names that were given come first, then those that describe an operation."""
     if text := label(var):
-        return (text[0] == OPTIONAL) + (not var.name), text
+        return (text[0] == OPTIONAL) + (not var.name or text == f"{OPTIONAL}saved"), text
     scalar = {"i": "n", "b": "flag"}.get(var.type.dtype.kind, "value")
     return 3, "x" if var.type.shape else scalar
 
 
-def give_names(function: Tree, reserved: Collection[str]) -> None:
+def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
     liveness, groups = _Liveness(), Partition()
     parameters = list(variables(function.args))
     liveness.define(parameters, liveness.before(function.body, set(), set()))
     members: dict[Var, set[Var]] = {var: {var} for var in variables(function)}
-    conflicts = liveness.conflicts
+    conflicts, everyone = liveness.conflicts, list(members)
     for pair in liveness.copies:
         a, b = map(groups.find, pair)
         names = {v.name for v in members[a] | members[b] if v.name[:1] not in OPTIONAL}
@@ -166,15 +166,17 @@ def give_names(function: Tree, reserved: Collection[str]) -> None:
         )
         # A name stands for one thing: only what was given the same name may share one.
         taken.update(text for text, meaning in meanings.items() if meaning != stem or not is_given)
-        is_share = (
-            stem.startswith("d_") and is_given and stem in taken
-        )  # `d_x_2` would be the gradient by `x_2`
-        names_of[group] = unused_name(f"{stem}_share" if is_share else stem, taken)
+        # A number would make it a version of the user's variable, or the gradient by one.
+        if is_given and stem in taken and stem not in fixed:
+            stem = f"{stem}_share" if stem.startswith("d_") else f"{stem}_new"
+        names_of[group] = unused_name(stem, taken)
+        stem = identifier(wanted)
         meanings[names_of[group]] = stem
     for node in gast.walk(function):
         if isinstance(node, gast.Name) and isinstance(node.id, Var):
             node.id = names_of[groups.find(node.id)]
     edit_blocks(function.body, _tidied)
+    return {var: names_of[groups.find(var)] for var in everyone}
 
 
 def _in_text_order(node: Any) -> Iterator[Var]:

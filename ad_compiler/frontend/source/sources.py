@@ -23,6 +23,7 @@ from ad_compiler.frontend.source.elif_chains import in_runs
 from ad_compiler.ir.origin import Activation, CompileError, Origin
 
 _PACKAGE = str(Path(os.path.abspath(__file__)).parents[2]) + os.sep
+_LONGEST_EXCERPT = 70
 _MOST_BAD_LINES = 20
 
 Lines = tuple[str, ...]
@@ -42,6 +43,14 @@ class Definition(NamedTuple):
     @property
     def name(self) -> str:
         return getattr(self.node, "name", "<lambda>")
+
+    def excerpt(self, node: Any) -> str:
+        """The text of an expression, if it is on one line and short enough for a comment."""
+        start, stop = node.col_offset, node.end_col_offset  # in bytes
+        if node.end_lineno != node.lineno or stop - start > _LONGEST_EXCERPT:
+            return ""
+        line = "".join(self.lines[node.lineno - 1 : node.lineno]).lstrip("\ufeff")
+        return line.encode(errors="replace")[start:stop].decode(errors="replace")
 
     def origin(self, line: int, caller: Origin | None, call: Activation | None) -> Origin:
         text = self.lines[line - 1].strip() if line <= len(self.lines) else ""

@@ -15,6 +15,7 @@ from ad_compiler.frontend.state.protocols import SHOWN_AS, Versioned
 from ad_compiler.ir.nodes import Node, Var
 from ad_compiler.ir.origin import Activation, Origin
 from ad_compiler.ir.types import INDEX
+from ad_compiler.primitives.elementwise import Elementwise
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged
 
@@ -67,7 +68,8 @@ def note_library_call(
     """Put the nodes that a function of NumPy or SciPy has emitted into a call of their own."""
     name = getattr(original, "__qualname__", getattr(original, "__name__", "")).rpartition(".")[2]
     if (
-        len(nodes) < 2
+        not nodes
+        or (len(nodes) == 1 and isinstance(nodes[0].op, Elementwise))
         or (site := nodes[0].origin) is None
         or any(x.origin is not site or x.regions for x in nodes)
     ):

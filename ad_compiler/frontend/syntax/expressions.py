@@ -86,6 +86,9 @@ class Evaluator:
             raise CompileError(f"{what} cannot be compiled", remedy)
         start, value = sizes.now(), method(node)
         machine = self.machine
+        var = value.operand if not self.is_internal and isinstance(value, Staged) else None
+        if type(var) is Var and var.serial > start and type(node) is not gast.Name:
+            var.meaning = var.meaning or self.definition.excerpt(node)
         if machine.numpy_used_at is None and is_numpys(value):
             origin = machine.builder.origin
             machine.numpy_used_at = origin if origin and not origin.internal else None

@@ -167,7 +167,8 @@ class Interpreter(Machine):
             )
         for name, value in zip(scoping.parameters(definition.node), arguments, strict=True):
             # A parameter would be a poor name for what its caller has computed.
-            is_computed = isinstance(value, Staged) and getattr(value.operand, "node", None)
+            operand = value.operand if isinstance(value, Staged) else None
+            is_computed = isinstance(operand, Var) and (operand.node or not operand.is_input)
             if executor.is_internal or (
                 is_computed and caller and not caller.visible()[0].internal
             ):

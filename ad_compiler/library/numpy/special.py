@@ -30,7 +30,7 @@ from ad_compiler.library.numpy.registry import provides
 from ad_compiler.library.promotion import dtype_of, result_dtype
 from ad_compiler.primitives import routines
 from ad_compiler.tracer.array import Kind
-from ad_compiler.tracer.staging import kind_of
+from ad_compiler.tracer.staging import kind_of, named
 
 erfc, ndtri = on_floats(routines.erfc), on_floats(routines.ndtri)
 _gamma, gammaln = on_floats(routines.gamma), on_floats(routines.gammaln)
@@ -291,7 +291,7 @@ def logsumexp(
 @provides("scipy.special.softmax")
 def softmax(x: Any, axis: Any = None) -> Any:
     x = asarray(x)
-    terms = exp(x - reductions.max(stop_gradient(x), axis, True))
+    terms = named(exp(x - reductions.max(stop_gradient(x), axis, True)), "exps")
     return cast(widened(terms) / reductions.sum(widened(terms), axis, True), terms.dtype)
 
 

@@ -37,11 +37,13 @@ from ad_compiler.ir.nodes import (
 )
 from ad_compiler.ir.origin import Activation, Origin
 from ad_compiler.ir.types import INDEX, is_differentiable
-from ad_compiler.primitives import memory
-from ad_compiler.primitives.core import Role, is_view, role_of
+from ad_compiler.primitives import memory, reductions, views
+from ad_compiler.primitives.core import Role, Routine, is_view, role_of
+from ad_compiler.primitives.elementwise import maximum, minimum
 from ad_compiler.transforms.autodiff.cotangents import accumulator_type
 from ad_compiler.transforms.calls.arguments import hoist_arguments
 from ad_compiler.transforms.calls.constants import Skeleton, Slot, Variants
+from ad_compiler.transforms.cleanup.algebra import made_by
 from ad_compiler.transforms.cleanup.names import common_start, name_values
 from ad_compiler.transforms.cleanup.simplify import simplify
 from ad_compiler.transforms.memory.lists import lists_to_arrays
@@ -49,7 +51,11 @@ from ad_compiler.transforms.memory.lists import lists_to_arrays
 # Fewer operations than these read better where they are used.
 SMALLEST_LAYER = 2
 SMALLEST_HELPER = 6
+SMALLEST_IN_LIBRARY = 3
 MOST_REMEMBERED = 1024
+
+# Their adjoints are too long to be known at a glance.
+_INTRICATE = views.concatenate, reductions.max, reductions.min, reductions.prod, maximum, minimum
 
 _functions: collections.OrderedDict[Hashable, Function] = collections.OrderedDict()
 
@@ -62,13 +68,24 @@ class _Entry(NamedTuple):
     position: int
 
 
-def _is_small(nodes: Sequence[Node], call: Activation) -> bool:
+def _weight(node: Node, is_librarys: bool) -> int:
+    """A reader knows the steps of a helper of their own, but not those that NumPy's are made of."""
+    if not is_librarys:
+        return SMALLEST_HELPER // 2 if node.op is LOOP else role_of(node.op) is not Role.VIEW
+    if not any(is_differentiable(x.type.dtype) for x in mentioned(node.operands)):
+        return 0
+    is_intricate = node.op in _INTRICATE or (isinstance(node.op, Routine) and not node.op.linear)
+    is_intricate |= node.op is views.index and bool(made_by(node.operands[0], views.reshape))
+    return SMALLEST_IN_LIBRARY if is_intricate else role_of(node.op) is not Role.VIEW
+
+
+def _is_small(nodes: Sequence[Node], call: Activation, in_loop: bool) -> bool:
+    """In a loop a call costs a tape, where its steps could be done again instead."""
     inner = (node for node in Block(nodes=list(nodes)).walk() if node.op is not memory.check)
-    operations = sum(
-        SMALLEST_HELPER // 2 if node.op is LOOP else role_of(node.op) is not Role.VIEW
-        for node in inner
-    )
-    return operations < (SMALLEST_LAYER if call.is_layer else SMALLEST_HELPER)
+    is_librarys = call.is_internal and not (call.is_layer or in_loop)
+    operations = sum(_weight(node, is_librarys) for node in inner)
+    least = SMALLEST_LAYER if call.is_layer else SMALLEST_HELPER
+    return operations < (SMALLEST_IN_LIBRARY if is_librarys else least)
 
 
 def _relative(origin: Origin | None, call: Activation) -> Origin | None:
@@ -125,8 +142,13 @@ def _rename(body: Block, call: Activation) -> None:
         for x in mentioned([body.params, body.results])
         if x not in held
     }
+    if call.is_internal and not call.is_layer:  # the next caller has other names
+        unnamed = (x for x in body.params if x.ancestor not in call.names and x.type != INDEX)
+        names |= {x.ancestor: letter for x, letter in zip(unnamed, "xyzw", strict=False)}
+        names |= {x.ancestor: "" for x in mentioned(body.results) if x.node and x.type != INDEX}
     for var in (var for block in body.blocks() for var in defined(block)):
         var.name = names.get(var.ancestor, var.name)
+        var.meaning = "" if call.is_internal else var.meaning
 
 
 def _spelling(block: Block, call: Activation) -> str:
@@ -239,10 +261,11 @@ class _Outliner:
             call, nodes = run[0].calls[depth], list(self._grouped(run, depth + 1, last_use))
             chain = run[0].node.origin.chain()  # type: ignore[union-attr]
             site = next(origin.caller for origin in chain if origin.activation is call)
-            if call.name and self.is_for_reader and not _is_small(nodes, call):
+            in_loop = self.loops > 0 or not self.is_for_reader
+            if call.name and self.is_for_reader and not _is_small(nodes, call, in_loop):
                 yield from self._arguments(body := Block(nodes=nodes), call, site)
                 nodes = body.nodes
-            is_small = _is_small(nodes, call)
+            is_small = _is_small(nodes, call, in_loop)
             if call.name and (not is_small or (call.spelling and self.is_for_reader)):
                 own = (var for node in nodes for var in node.results)
                 escaping = {var for var in own if last_use.get(var, -1) > run[-1].position}

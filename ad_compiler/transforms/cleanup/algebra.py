@@ -189,6 +189,8 @@ def _absorbing(deciding: bool) -> Rule:
         for one, other in ((a, b), (b, a)):
             if result.dtype == BOOL and isinstance(one, Const):
                 return one if one.value is deciding else other
+            if (opposite := made_by(one, ew.logical_not)) and opposite.operands[0] is other:
+                return Const(deciding, BOOL)
         return a if a == b else None
 
     return rule

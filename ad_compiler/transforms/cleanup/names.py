@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from ad_compiler.ir import sizes
@@ -132,8 +132,12 @@ def _description(node: Node, vague: Container[Operand]) -> str:
     """Empty unless its operands have names that say what they are."""
     op, operands = node.op, node.operands
     texts = ["" if x in vague and _text(x) != f"{op.name}_input" else _text(x) for x in operands]
+    if op is CALL and node.attrs["function"].is_layer:
+        return f"{_layer(node)}_output"
     if op is CALL:
-        return f"{_layer(node)}_{'output' if node.attrs['function'].is_layer else 'result'}"
+        given = [x.name for x in mentioned(operands) if x.type != INDEX]
+        is_of_one = len(given) == 1 and given[0][:1] not in OPTIONAL
+        return f"{_layer(node)}_{given[0] if is_of_one else 'result'}"
     if op is views.broadcast and isinstance(operands[0], Const):
         return {0: "zeros", 1: "ones"}.get(operands[0].value, "")
     if op is memory.read:
@@ -186,6 +190,13 @@ def _joined(branch: Node, var: Var) -> str:
     return first if first == second else ""
 
 
+def _says_it_all(node: Node) -> bool:
+    """Whether the description of its result needs no comment, as `sin_theta` does not."""
+    if node.op is CALL:
+        return bool(node.attrs["function"].is_layer)
+    return all(isinstance(x, Var) and x.name[:1] not in OPTIONAL for x in node.operands)
+
+
 class _Namer:
     def __init__(self, body: Block, is_adjoint: bool) -> None:
         self.is_adjoint = is_adjoint
@@ -205,21 +216,32 @@ class _Namer:
         self.taken.add(chosen := next(each for each in candidates if each not in self.taken))
         return chosen
 
-    def _target(self, var: Var) -> str:
-        """The first value with a name of the user's that this one goes into."""
+    def _onward(self, var: Var) -> Iterator[tuple[Var, Node | None]]:
+        """The values that this one goes into in turn, each with its first user."""
         for _ in range(LONGEST_NAME):
+            yield var, (user := next(iter(self.users[var]), None))
+            results = user.results if user else []
+            if (later := self.becomes.get(var, next(iter(results), None))) is None:
+                return
+            var = later
+
+    def _target(self, start: Var) -> str:
+        """The first value with a name of the user's that this one goes into."""
+        for var, user in self._onward(start):
             if var.name[:1] not in OPTIONAL:
                 return var.name
-            user = next(iter(self.users[var]), None)
             if user is not None and role_of(user.op) is Role.STORE:
                 return _text(root_of(user.operands[0])) or "stored"
             if user is not None and user.op is CALL:
                 return _layer(user)
-            results = user.results if user else []
-            if (later := self.becomes.get(var, next(iter(results), None))) is None:
-                break
-            var = later
         return "result"
+
+    def _meaning(self, start: Var) -> str:
+        """A value that a library function makes on the way has no expression of its own."""
+        for var, user in self._onward(start):
+            if var.meaning or user is None or user.origin != start.node.origin:  # type: ignore[union-attr]
+                return var.meaning and "a step of " * (var is not start) + var.meaning
+        return ""
 
     def _role(self, var: Var, is_cotangent: bool) -> str:
         user, role = next(iter(self.users[var]), None), "value"
@@ -267,6 +289,13 @@ class _Namer:
             ):
                 name = self._role(var, bool(cotangent))
                 self.vague.add(var)
+            if self.is_adjoint:
+                var.meaning = OPTIONAL  # a value of the forward pass may happen to have this name
+            else:
+                is_clear = name in ("result", "count") or (
+                    var not in self.vague and _says_it_all(node)
+                )
+                var.meaning = "" if is_clear else self._meaning(var)
             # Most of an adjoint's values are never printed, so their numbers would have gaps.
             is_unprinted = self.is_adjoint or (role_of(node.op) is Role.VIEW and is_memory(var))
             var.name = OPTIONAL + (

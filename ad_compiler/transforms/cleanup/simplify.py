@@ -193,8 +193,9 @@ class _Simplifier(Rewriter):
         return best
 
     def _define(self, var: Var, value: Operand) -> None:
-        if isinstance(value, Var) and value.name[:1] in OPTIONAL and var.name:
-            value.name = value.name if value.name and var.name[0] == OPTIONAL else var.name
+        if isinstance(value, Var) and value.name[:1] in OPTIONAL:
+            value.name = value.name if value.name and var.name[:1] in OPTIONAL else var.name
+            value.meaning = value.meaning or var.meaning
         self.mapping[var] = value
 
     def visit(self, node: Node) -> None:
