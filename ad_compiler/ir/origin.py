@@ -134,9 +134,11 @@ def _in_library(origin: Origin, cause: str) -> str | None:
     named = (each for each in chain[own - 1 :: -1] if f"{each.function}(" in chain[own].text)
     here, called = chain[0], next(named, chain[own - 1])
     public = (x for x in str(library_module(called.file)).split(".") if not x.startswith("_"))
-    name = ".".join([*public, called.function])
+    is_constructor = called.function in ("__init__", "__new__")
+    name = ".".join(public if is_constructor else [*public, called.function])
+    subject = f"making this object of `{name}`" if is_constructor else f"`{name}`"
     lines = [
-        chain[own].explain(f"`{name}` cannot be compiled"),
+        chain[own].explain(f"{subject} cannot be compiled"),
         f"The cause is in {library_module(here.file)}, line {here.line}: {here.text}",
         f"  {cause.partition(chr(10))[0]}",
         "If no gradient has to pass through this call, make it outside and pass in its result, or "

@@ -82,9 +82,29 @@ def clamped_to_an_int(x):
     return t
 
 
+def by_broadcasting(x):
+    both = np.broadcast(x[:, None], x[:2])
+    return sum(a * b for a, b in both) * both.size + both.shape[1] * x[0] + ((2 * x).base is None)
+
+
+def by_locals(x, scale=2.0):
+    if x[1] > 0:
+        scale = x[2]
+    names = dict(locals())
+    return names["scale"] * names["x"][0] * len(names)
+
+
+def by_poly1d(x):
+    p = np.poly1d(x)
+    return p(2.0) + p.deriv()(x[0]) + np.poly1d([0.0, 2.0, 1.0]).order
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        by_broadcasting,
+        by_locals,
+        by_poly1d,
         by_static_attributes,
         by_a_cached_signature,
         by_the_bytes_of_a_grid,
@@ -120,3 +140,46 @@ def test_a_result_of_two_ranks_is_refused_at_its_line():
 
     with pytest.raises(ad.CompileError, match="return result"):
         ad.grad(either)(POINTS[0])
+
+
+def test_a_leading_zero_that_has_a_derivative_is_not_dropped():
+    with pytest.raises(ad.CompileError, match="trimmed"):
+        ad.grad(by_poly1d)(np.array([0.0, 1.0, 2.0]))
+
+
+def test_a_class_counts_its_instances():
+    class System:
+        count = 0
+
+        def __init__(self):
+            System.count += 1
+
+    class Linear(System):
+        pass
+
+    def build(n):
+        for _ in range(n):
+            System()
+        return Linear().count
+
+    compiled = ad.compile(build, backend="python")
+    assert [compiled(n) for n in (2, 0, 3, 1)] == [3, 4, 8, 10]
+    assert System.count == 10 and ad.cache_info(compiled).compiles == 2
+
+
+def test_a_store_in_the_dict_goes_past_a_property():
+    class Doubling:
+        @property
+        def size(self):
+            return self.__dict__["size"]
+
+        @size.setter
+        def size(self, value):
+            self.__dict__["size"] = 2 * value
+
+    def made(value):
+        (thing := Doubling()).size = value
+        return thing, thing.size
+
+    thing, size = ad.compile(made, backend="python")(1.5)
+    assert (thing.size, size) == (3, 3)

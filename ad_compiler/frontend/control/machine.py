@@ -36,6 +36,7 @@ from ad_compiler.frontend.state.values import (
     Grown,
     Scope,
     Variables,
+    store_in_dict,
 )
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.ir import sizes
@@ -94,6 +95,7 @@ class Machine(Stage):
         self.scopes: list[Scope] = []  # of the calls in progress
         self.named_by_user: set[Var] = set()
         self.namespaces: dict[int, Any] = {}  # see `objects.globals_of`
+        self.class_variables: dict[Any, Any] = {}  # by class and name: see class_variables.py
         self.narrowing = Narrowing()
         self.effort = Effort()
         self.returned_at: Origin | None = None  # the user's latest `return`
@@ -176,7 +178,7 @@ class Machine(Stage):
     def change(self, container: Any, key: Any, value: Any, owner: Any = None) -> None:
         """Change a user's list, dict or set, or the attributes of `owner`."""
         if isinstance(container, AttributeView):
-            self.call(object.__setattr__, (container.owner, key, value))
+            self.call(store_in_dict, (container.owner, key, value))
             return
         owner, heap = container if owner is None else owner, self.heap
         if heap.birth(container) is None:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import stand_ins
+from ad_compiler.frontend.datamodel import class_variables, stand_ins
 from ad_compiler.frontend.guards.inputs import is_package_object
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
@@ -41,6 +41,7 @@ from ad_compiler.frontend.state.values import (
     is_tuple,
     python_type,
     rebuild_tuple,
+    store_in_dict,
     type_name,
 )
 from ad_compiler.frontend.state.variants import Variant
@@ -206,6 +207,9 @@ def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
     """An attribute of a module or a class."""
     if isinstance(owner, types.ModuleType) and name in assigned_globals(machine, vars(owner)):
         return get_attribute(machine, globals_of(machine, vars(owner)), name)
+    definer = machine.class_variables and isinstance(owner, type) and class_member(owner, name)[0]
+    if definer and (variable := class_variables.assigned(machine, definer, name)):
+        return variable["value"]
     inputs, origin = machine.inputs, machine.builder.origin
     is_fixed, is_users = package_of(owner) in FIXED_PACKAGES, not (origin and origin.internal)
     if not hasattr(owner, name) and (is_users or not is_fixed):
@@ -448,11 +452,18 @@ def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
         machine.heap.set(machine.function_attributes.setdefault(owner, blank), name, value)
     elif isinstance(owner, types.ModuleType):
         store_attribute(machine, globals_of(machine, vars(owner)), name, value)
+    elif _is_users_variable(owner, name, value):
+        class_variables.assign(machine, owner, name, _from_namespace(machine, owner, name), value)
     elif isinstance(owner, type) or setter in FORMS or isinstance(owner, Versioned | Staged):
         FORMS.get(setter, store_attribute)(machine, owner, name, value)
     else:
         method = special_method(machine, owner, "__setattr__")
         machine.call(method or types.MethodType(setter, owner), (name, value))
+
+
+def _is_users_variable(owner: Any, name: str, value: Any) -> bool:
+    is_users = isinstance(owner, type) and package_of(owner) not in FIXED_PACKAGES
+    return is_users and value is not UNBOUND and class_variables.can_assign(owner, name, value)
 
 
 def set_again(machine: Machine, owner: Any, name: str, value: Any) -> None:
@@ -513,6 +524,19 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
     if (before := _instance_attribute(machine, owner, name)) is not UNBOUND:
         fields[name] = before  # what a branch that sets nothing leaves there
     machine.change(fields, name, value, owner)
+
+
+@form(store_in_dict)
+def _store_in_dict(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    """Unlike an assignment to the attribute, this goes past a property of the same name."""
+    if not isinstance(class_member(type(owner), name)[1], property):
+        return store_attribute(machine, owner, name, value)
+    if machine.heap.birth(owner) == EXTERNAL:
+        raise CompileError(
+            f"`{name}` is a property too, so it cannot be set through `__dict__` in compiled code",
+            "Keep its value under another name.",
+        )
+    machine.change(machine.heap.fields[id(owner)], name, value, owner)
 
 
 def plain_attributes(machine: Machine, value: Any) -> Variables | None:

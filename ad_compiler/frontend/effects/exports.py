@@ -21,6 +21,7 @@ from ad_compiler.frontend.source.bytecode import nested
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.frontend.state.values import (
+    store_in_dict,
     UNBOUND,
     Closure,
     Model,
@@ -214,7 +215,7 @@ class Exporter:
         def build(arrival: Arrival) -> Any:
             made = types.SimpleNamespace() if cls is types.SimpleNamespace else object.__new__(cls)
             for name, item in fields(arrival):
-                object.__setattr__(made, name, item)
+                store_in_dict(made, name, item)
             if hasattr(made, "__dict__"):
                 arrival.watched(vars(made), _contents(vars(made)))
             return made

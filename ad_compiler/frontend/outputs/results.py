@@ -27,6 +27,7 @@ from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.merging import hollow
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.frontend.state.values import (
+    store_in_dict,
     UNBOUND,
     Choice,
     Closure,
@@ -61,7 +62,7 @@ def _make_object(cls: type, fields: dict[str, Any]) -> Any:
     instance: Any = hollow(cls)
     for name, value in fields.items():
         if value is not UNBOUND:
-            object.__setattr__(instance, name, value)
+            store_in_dict(instance, name, value)
     return instance
 
 

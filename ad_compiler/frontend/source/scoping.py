@@ -161,6 +161,8 @@ def analyse(function: Any) -> Analysis:
             for part in (*node.handlers, *node.finalbody)
         )
     )
+    if any(isinstance(node, gast.Name) and node.id == "locals" for node in _descend(body)):
+        captured |= local_names
     is_generator = any(isinstance(node, gast.Yield | gast.YieldFrom) for node in nodes)
     analysis = Analysis(body, local_names, global_names, is_generator, captured, {}, {})
     _live_before(body, frozenset(), frozenset(), analysis)

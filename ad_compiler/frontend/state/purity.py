@@ -53,7 +53,7 @@ _PURE = {
         frombuffer fromstring histogram2d histogram_bin_edges histogramdd i0 iinfo iscomplex isdtype
         isreal issubdtype kaiser mask_indices min_scalar_type mintypecode packbits poly poly1d
         polyadd polydiv polymul polysub promote_types real_if_close require roots row_stack setxor1d
-        sort_complex trim_zeros typename unpackbits""",
+        sort_complex typename unpackbits""",
     **{f"numpy.{name}": "*" for name in ("char", "dtypes", "fft", "linalg", "strings")},
     **{f"numpy.lib.{name}": "*" for name in ("array_utils", "scimath", "stride_tricks")},
     "numpy.polynomial": "* -set_default_printstyle",

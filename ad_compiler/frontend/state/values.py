@@ -61,6 +61,14 @@ class AttributeView(dict[str, Any]):
     owner: Any
 
 
+def store_in_dict(owner: Any, name: str, value: Any) -> None:
+    """Store one of an object's own attributes, without the setter of a property of that name."""
+    if isinstance(getattr(type(owner), name, None), property):
+        vars(owner)[name] = value
+    else:
+        object.__setattr__(owner, name, value)
+
+
 class StagedParameter(Staged):
     """A Parameter, which `+=` changes in place. `original` is None if a branch chose it."""
 

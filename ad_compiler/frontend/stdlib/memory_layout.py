@@ -20,7 +20,7 @@ from ad_compiler.ir.origin import CompileError, library_module
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Primitive
 from ad_compiler.tracer.array import Kind
-from ad_compiler.tracer.staging import Staged, integer
+from ad_compiler.tracer.staging import Staged, current, integer
 
 _FLAGS = {
     **dict.fromkeys(("c", "c_contiguous", "contiguous"), "c_contiguous"),
@@ -164,7 +164,12 @@ class _Flags:
         setattr(self, name.lower(), value)
 
 
-ARRAY_ATTRIBUTES.update(flags=_Flags, device=lambda _: "cpu")
+def _base(x: Staged) -> None:
+    if not _flag(current(), x, "owndata"):
+        _unknown("the base of this array")
+
+
+ARRAY_ATTRIBUTES.update(flags=_Flags, base=_base, device=lambda _: "cpu")
 
 
 @typed_form(np.require)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import importlib
 import importlib.metadata
@@ -22,7 +23,7 @@ from ad_compiler.frontend.source.sources import signature_of
 from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import form
-from ad_compiler.frontend.state.values import Closure, Text, is_stand_in
+from ad_compiler.frontend.state.values import UNBOUND, Closure, Text, is_stand_in
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.tracer.array import Concrete
 
@@ -38,6 +39,23 @@ def _import_module(machine: Machine, name: Any, package: Any = None) -> Any:
     full = importlib.util.resolve_name(text.constant(name), package)
     imported(machine, full, {})
     return sys.modules[full]
+
+
+@form(locals)
+def _locals(machine: Machine) -> Any:
+    scope = machine.scopes[-1]
+    code = scope.function.__code__
+    # A second call would also change the dict that the first gave.
+    uses = sum(each.argval == "locals" for each in dis.get_instructions(code))
+    if scope.parent or code.co_freevars or uses != 1 or machine.unrolled > 1:
+        raise CompileError("`locals` cannot be compiled here", "Write the dict out.")
+    names = (*code.co_varnames, *code.co_cellvars)
+    held = {name: scope.variables.get(name, UNBOUND) for name in names}
+    message = "which variables this function has is known only at run time"
+    bound = (name for name in held if held[name] is not UNBOUND)
+    return machine.heap.fresh(
+        {name: machine.without(held[name], UNBOUND, CompileError, message) for name in bound}
+    )
 
 
 def _guard_signature(machine: Machine, callee: Any) -> None:

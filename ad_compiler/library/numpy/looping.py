@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import re
 from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.tracer.array import parsed
+from ad_compiler.tracer.staging import current, require
+
+_TRIMMED = (
+    "a zero that depends on the data cannot be trimmed in compiled code\n"
+    "Use the coefficients as they are, as `np.polyval` does."
+)
 
 
 @provides("apply_along_axis")
@@ -26,7 +35,14 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
 
 @provides("vectorize")
 @parsed
-def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
+def vectorize(
+    pyfunc: Any, otypes: Any = None, doc: Any = None, excluded: Any = None, *, signature: Any = None
+) -> Any:
+    if excluded:
+        return _excluding(pyfunc, otypes, tuple(excluded), signature)
+    if signature is not None:
+        return _over_core_axes(pyfunc, otypes, signature)
+
     def vectorized(*args: Any, **kwargs: Any) -> Any:
         arrays = np.broadcast_arrays(*args, *kwargs.values())
         columns, shape = [array.ravel() for array in arrays], arrays[0].shape
@@ -54,6 +70,96 @@ def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
         return tuple([gathered([row[n] for row in results], n) for n in range(len(results[0]))])
 
     return vectorized
+
+
+@parsed
+def _excluding(pyfunc: Any, otypes: Any, excluded: Any, signature: Any) -> Any:
+    def vectorized(*args: Any, **kwargs: Any) -> Any:
+        given = dict(enumerate(args)) | kwargs
+        varying = tuple([key for key in given if key not in excluded])
+        if not varying:
+            return pyfunc(*args, **kwargs)
+
+        def call(*items: Any) -> Any:
+            values = given | dict(zip(varying, items, strict=True))
+            named = {name: values[name] for name in kwargs}
+            return pyfunc(*[values[k] for k in range(len(args))], **named)
+
+        return vectorize(call, otypes, signature=signature)(*[given[key] for key in varying])
+
+    return vectorized
+
+
+def _core_axes(signature: str) -> tuple[Any, ...]:
+    """The names of the axes of each input, and of each output."""
+    sides = (re.findall(r"\((.*?)\)", side) for side in signature.split("->"))
+    return tuple(tuple(tuple(re.findall(r"\w+", each)) for each in side) for side in sides)
+
+
+@parsed
+def _note_sizes(sizes: Any, names: Any, shape: Any) -> None:
+    if len(shape) != len(names):
+        raise ValueError("an array does not have the core dimensions of the signature")
+    for name, size in zip(names, shape, strict=True):
+        if sizes.setdefault(name, size) != size:
+            raise ValueError("inconsistent size for a core dimension")
+
+
+@parsed
+def _over_core_axes(pyfunc: Any, otypes: Any, signature: Any) -> Any:
+    inputs, outputs = _core_axes(signature)
+
+    def vectorized(*args: Any) -> Any:
+        if len(args) != len(inputs):
+            raise TypeError("wrong number of positional arguments")
+        sizes: Any = {}
+        arrays, outer, cores = [np.asarray(x) for x in args], [], []
+        for array, names in zip(arrays, inputs, strict=True):
+            first = max(array.ndim - len(names), 0)
+            _note_sizes(sizes, names, array.shape[first:])
+            outer.append(array.shape[:first])
+            cores.append(array.shape[first:])
+        shape = np.broadcast_shapes(*outer)
+        if not (count := math.prod(shape)):
+            raise CompileError("`np.vectorize` cannot be compiled for no items", "Test for that.")
+        rows = [
+            np.broadcast_to(array, shape + core).reshape((count, *core))
+            for array, core in zip(arrays, cores, strict=True)
+        ]
+        results = [pyfunc(*[each[k] for each in rows]) for k in range(count)]
+        if (len(results[0]) if isinstance(results[0], tuple) else 1) != len(outputs):
+            raise ValueError("wrong number of outputs from pyfunc")
+        stacks = []
+        for n, names in enumerate(outputs):
+            column = [row[n] for row in results] if isinstance(results[0], tuple) else results
+            stack = np.array(column).astype(otypes[n] if otypes else np.asarray(column[0]).dtype)
+            _note_sizes(sizes, names, stack.shape[1:])
+            stacks.append(stack.reshape(shape + stack.shape[1:]))
+        return stacks[0] if len(outputs) == 1 else tuple(stacks)
+
+    return vectorized
+
+
+@provides("trim_zeros")
+@parsed
+def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
+    """A zero that a derivative may need, such as the first coefficient of a fit, is not dropped."""
+    items, trim = np.asarray(filt), trim.lower()
+    if items.ndim != 1 or trim not in ("f", "b", "fb", "bf"):
+        raise CompileError("this use of `np.trim_zeros` cannot be compiled", "Give it a vector.")
+    if items.dtype.kind in "fc" and not _is_known(items):
+        if len(items):
+            ends = items[0] if "f" in trim else 1, items[-1] if "b" in trim else 1
+            require((ends[0] != 0) & (ends[1] != 0), CompileError, _TRIMMED, implicit=False)
+        return filt[:]
+    kept = np.flatnonzero(items)
+    if not len(kept):
+        return filt[:0]
+    return filt[kept[0] if "f" in trim else 0 : kept[-1] + 1 if "b" in trim else len(filt)]
+
+
+def _is_known(array: Any) -> bool:
+    return current().known(array.operand) is not None
 
 
 @provides("fromiter")

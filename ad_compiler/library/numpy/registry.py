@@ -122,16 +122,17 @@ def _sorts_arguments(original: Any) -> bool:
     return is_distribution and name in ("_parse_args", "_parse_args_stats")
 
 
-def _call_vectorized(original: np.vectorize) -> Callable[..., Any] | None:
+def _call_vectorized(original: np.vectorize) -> Callable[..., Any]:
     """A function that `np.vectorize` made outside compiled code."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         stage: Any = current()
-        vectorized = stage.call(np.vectorize, (original.pyfunc, original.otypes), {})
+        given = original.pyfunc, original.otypes, None, tuple(original.excluded)
+        vectorized = stage.call(np.vectorize, given, {"signature": original.signature})
         return stage.call(vectorized, args, kwargs)
 
     call.__dict__["takes_complex"] = True
-    return call if original.signature is None and not original.excluded else None
+    return call
 
 
 def provides(names: str, out: int | None = None, attribute: bool = False) -> Callable[[F], F]:

@@ -145,7 +145,10 @@ TABLE = {
     "vectorize": lambda f, m, s: (
         f(lambda x, y: x * y if x > 0 else np.sin(x))(m, s),
         f(lambda x, y: (x * y, 3 * x, x > 0), otypes=[float, int, bool])(m, y=s),
+        f(lambda x, row, k: x * row[k], excluded=[1, "k"])(m, m[0], k=1),
+        f(lambda row, y: (row * y, row @ row), signature="(n),()->(n),()")(m, s),
     ),
+    "trim_zeros": lambda f, positive, i: (f(positive, "f"), f(i * (i > 1)), f(0 * i, "b")),
     "fromiter": lambda f, v: (f((x * x for x in v), float), f(map(abs, v), np.float32, 2)),
     "fromfunction": lambda f, s, count: f(lambda i, j: i * s + j, (count, 2)),
     "piecewise": lambda f, m, s: (
