@@ -21,7 +21,6 @@ from ad_compiler.frontend.source.bytecode import nested
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.frontend.state.values import (
-    store_in_dict,
     UNBOUND,
     Closure,
     Model,
@@ -35,6 +34,7 @@ from ad_compiler.frontend.state.values import (
     is_tuple,
     python_type,
     rebuild_tuple,
+    store_in_dict,
     type_name,
 )
 from ad_compiler.ir.origin import CompileError

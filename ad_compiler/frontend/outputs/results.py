@@ -27,7 +27,6 @@ from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.merging import hollow
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.frontend.state.values import (
-    store_in_dict,
     UNBOUND,
     Choice,
     Closure,
@@ -44,6 +43,7 @@ from ad_compiler.frontend.state.values import (
     identical,
     python_type,
     rebuild_tuple,
+    store_in_dict,
 )
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.frontend.stdlib import iterators
