@@ -186,6 +186,8 @@ class Staged(Array):
     def __float__(self) -> float:
         if isinstance(self.operand, Const):
             return float(self.operand.value)
+        if self.dtype.kind == "f" and (data := current().known(self.operand)) is not None:
+            return float(data)
         return self._needed_early() if self.dtype.kind in "fc" else float(self.__index__())
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
@@ -301,15 +303,19 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
 
 
 def settled(result: Operand) -> Operand:
-    """A constant in place of a new number that no input reaches."""
+    """A constant in place of a new integer or flag that no input reaches.
+
+    Floats stay staged, so that calls which differ only in them can share a function.
+    """
+    if type_of(result).dtype.kind in "fc":
+        return result
     stage = current()
     if not isinstance(result, Var) or result.node is None or (data := stage.known(result)) is None:
         return result
     if not data.ndim:
-        return Const(data.item(), data.dtype) if np.isfinite(data) else result
+        return Const(data.item(), data.dtype)
     # Sizes may follow from a mask, so a back end that rounds otherwise must not get another one.
-    has_floats = any(type_of(x).dtype.kind in "fc" for x in result.node.operands)
-    if has_floats and data.dtype.kind not in "fc":
+    if any(type_of(x).dtype.kind in "fc" for x in result.node.operands):
         table = memory.constant.emit(stage.builder, literal=memory.Literal(data))
         return memory.copy.emit(stage.builder, table)
     return result

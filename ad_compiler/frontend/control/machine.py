@@ -90,7 +90,7 @@ class Machine(Stage):
         super().__init__(Facts())
         self.assumed = assumed
         self.heap = Heap(lambda: self.builder.origin)
-        self.arrays = KnownArrays(self.numbers)
+        self.arrays = KnownArrays()
         self.inputs = Inputs(self.heap, self.facts, history, assumed, self.arrays)
         self.scopes: list[Scope] = []  # of the calls in progress
         self.named_by_user: set[Var] = set()

@@ -49,6 +49,7 @@ from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import copy
+from ad_compiler.primitives.core import root_of
 from ad_compiler.tracer.array import Concrete, Kind
 from ad_compiler.tracer.staging import Staged, constant
 
@@ -101,6 +102,8 @@ def adopt(machine: Machine, value: Any) -> Any:
         if isinstance(value.operand, Const) and value.kind <= Kind.SCALAR:
             number = value.operand.value
             return number if value.kind is Kind.PYTHON else value.dtype.type(number)
+        if value.kind is Kind.NDARRAY and isinstance(root_of(value.operand), Const):
+            return copy(value)  # the program may write to it, so it needs memory
         return value
     if isinstance(value, Concrete):
         return machine.capture(value)

@@ -126,9 +126,11 @@ def _with_known_arrays(machine: Machine, value: Any, arrays: list[tuple[Any, Any
         return type(value)(_with_known_arrays(machine, item, arrays) for item in value)
     if type(value) is dict:
         return {key: _with_known_arrays(machine, item, arrays) for key, item in value.items()}
-    is_array = type(value) is Staged and value.kind is Kind.NDARRAY
-    if not is_array or (known := machine.known(value.operand)) is None:
+    is_numpys = type(value) is Staged and value.kind is not Kind.TENSOR
+    if not is_numpys or (known := machine.known(value.operand)) is None:
         return value
+    if value.kind is not Kind.NDARRAY:
+        return known[()] if value.kind else known.item()
     arrays.append((known.copy(), known))
     return arrays[-1][0]
 

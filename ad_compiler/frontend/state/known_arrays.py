@@ -27,8 +27,7 @@ class NeedsKnownArray(CompileError):
 
 
 class KnownArrays:
-    def __init__(self, numbers: set[Operand]) -> None:
-        self._numbers = numbers  # which no write can change
+    def __init__(self) -> None:
         # For each array that owns its memory: its elements now, and the block that made it.
         self._arrays: dict[Var, tuple[Any, Block | None]] = {}
         self._stored: dict[Var, int] = {}  # when each was last written
@@ -44,7 +43,7 @@ class KnownArrays:
         if root not in self._arrays:
             return None
         is_older = self._horizon is not None and root.serial < self._horizon
-        if is_older and root not in self._numbers and not root.is_input:
+        if is_older and not root.is_input:
             return None
         return self._viewed(operand, root, self._arrays[root][0])
 
@@ -72,8 +71,7 @@ class KnownArrays:
         elif role is not Role.VIEW and node.op not in (memory.check, memory.display):
             # These may get other names, through which a write would go unseen.
             for each in (*node.operands, *(x for region in node.regions for x in region.results)):
-                if each not in self._numbers:
-                    self._arrays.pop(root_of(each), None)
+                self._arrays.pop(root_of(each), None)
 
     def _all(self, operands: Sequence[Operand]) -> list[Any] | None:
         if not all(isinstance(x, Const) or root_of(x) in self._arrays for x in operands):

@@ -61,6 +61,23 @@ def written_with_data(x):
     return cell * table[0] * table[1]
 
 
+def made_of_known_numbers(x):
+    converted, lifted = np.array(np.array(1), float), np.atleast_1d(np.ones(2)[0])
+    alias = converted
+    for item in x:
+        converted[...] += item
+        lifted *= item
+    return alias * lifted[0]
+
+
+def read_in_another_dtype(x):
+    count, total = np.array(np.array(1), np.int32), 0.0
+    for item in x:
+        total += item * count.astype(int)
+        count += 1
+    return total
+
+
 def filled_with_either_type(x):
     fill = 1 if x[0] > 0 else 2.5
     return x[1] * np.full(2, fill, float)[0]
@@ -76,6 +93,8 @@ def filled_with_either_type(x):
         written_under_another_name,
         written_through_views,
         written_with_data,
+        made_of_known_numbers,
+        read_in_another_dtype,
         filled_with_either_type,
     ],
 )
