@@ -16,7 +16,7 @@ from ad_compiler.ir.types import BOOL, INT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.broadcasting import broadcast_to, fit, joint_shape
-from ad_compiler.library.conversion import asarray, cast, copy
+from ad_compiler.library.conversion import asarray, cast, copy, retag
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives import reductions as reduce
 from ad_compiler.primitives.views import At, Span, whole
@@ -214,6 +214,8 @@ def _require_mask(mask: Array, extents: Shape) -> None:
 
 
 def getitem(x: Any, key: Any) -> Any:
+    if key is Ellipsis and kind_of(x) is Kind.SCALAR:  # this makes an array of a scalar
+        return copy(retag(asarray(x), Kind.NDARRAY))
     selection = _select(x := asarray(x), key)
     if selection.indices:
         picked = apply(memory.gather, selection.base, *selection.indices, kind=x.kind)

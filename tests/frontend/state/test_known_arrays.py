@@ -62,7 +62,7 @@ def written_with_data(x):
 
 
 def made_of_known_numbers(x):
-    converted, lifted = np.array(np.array(1), float), np.atleast_1d(np.ones(2)[0])
+    converted, lifted = np.ones(2).sum()[...], np.atleast_1d(np.ones(2)[0])
     alias = converted
     for item in x:
         converted[...] += item
