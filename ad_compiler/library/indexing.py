@@ -276,11 +276,33 @@ def assign(target: Array, value: Any) -> Any:
     return target
 
 
-def update(operate: Callable[[Any, Any], Any], target: Array, other: Any) -> Any:
+def _as_long_as(target: Array, other: Any) -> Array:
+    """A slice with run-time bounds must have the known extents of what is added to it."""
+    node = getattr(getattr(target, "operand", None), "node", None)
+    if node is None or node.op is not views.index or not isinstance(other, Array):
+        return target
+    items, message = list(node.attrs["items"]), "a slice of shape {} cannot take one of shape {}"
+    kept = [k for k, item in enumerate(items) if not isinstance(item, At)]
+    for k, wanted in zip(kept[::-1], other.extents[::-1], strict=False):
+        is_open = items[k] is not None and facts().example(items[k].length) is None
+        if is_open and isinstance(wanted, int) and wanted > 1:
+            is_same = integer(items[k].length) == wanted
+            require(is_same, ValueError, message, target.extents, other.extents, implicit=False)
+            items[k] = items[k]._replace(length=wanted)
+    if tuple(items) == node.attrs["items"]:
+        return target
+    return shapes.view(views.index, Staged(node.operands[0], target.kind), items=tuple(items))
+
+
+def update(
+    operate: Callable[[Any, Any], Any], target: Array, other: Any, is_elementwise: bool = False
+) -> Any:
     """An augmented assignment: in place for ndarrays and Parameters, a new value otherwise."""
-    result = operate(target, other)
-    in_place = target.kind is Kind.NDARRAY or getattr(type(target), "is_parameter", False)
-    return assign(target, result) if in_place else result
+    if target.kind is not Kind.NDARRAY and not getattr(type(target), "is_parameter", False):
+        return operate(target, other)
+    place = _as_long_as(target, other) if is_elementwise else target
+    assign(place, operate(place, other))
+    return target
 
 
 OPERATORS.update(getitem=getitem, setitem=setitem)

@@ -72,7 +72,7 @@ def with_rows(x: Type, rows: Extent, columns: Extent) -> Type:
 
 def _solver(name: str, python: str, transposed: bool) -> Routine:
     def vjp(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
-        through = (solve if transposed else solve_transposed)(a, d)
+        through = (solve if transposed else solve_transposed)(a, d).named(f"{OPTIONAL}d_rhs")
         return through if position else -y @ T(through) if transposed else -through @ T(y)
 
     def jvp(tangents: Tangents, y: Term, a: Term, b: Term) -> Term:
@@ -89,7 +89,7 @@ solve_transposed = _solver("solve_transposed", "np.linalg.solve(a.mT, b)", trans
 
 
 def _triangular_vjp(position: int, d: Term, y: Term, a: Term, b: Term, *, lower: bool) -> Term:
-    through = solve_triangular(T(a), d, lower=not lower)
+    through = solve_triangular(T(a), d, lower=not lower).named(f"{OPTIONAL}d_rhs")
     return through if position else _triangle(-through @ T(y), lower)
 
 
@@ -189,13 +189,14 @@ def _onto_lower(d: Term) -> Term:
 
 
 def _lower_half(x: Term) -> Term:
+    x = x.named(f"{OPTIONAL}projected")
     return where(offsets(x).equals(0), 0.5 * x, _triangle(x, lower=True))
 
 
 def _between_inverses(factor: Term, x: Term, lower: bool) -> Term:
     """`inv(factor) @ x @ inv(factor).conj().T`."""
-    left = solve_triangular(factor, x, lower=lower)
-    return H(solve_triangular(factor, H(left), lower=lower))
+    left = solve_triangular(factor, x, lower=lower).named(f"{OPTIONAL}solved_once")
+    return H(solve_triangular(factor, H(left), lower=lower).named(f"{OPTIONAL}solved_twice"))
 
 
 cholesky = matrix_routine(

@@ -241,6 +241,21 @@ def lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any
     return refined(found, residual, inverse), pivots
 
 
+@solver("scipy.linalg.lu")
+def lu(
+    a: Any,
+    permute_l: Any = False,
+    overwrite_a: Any = False,
+    check_finite: Any = True,
+    p_indices: Any = False,
+) -> Any:
+    found, pivots = lu_factor(a, False, check_finite)
+    (lower, upper), rows = _triangles(found), np.argsort(_row_order(pivots))
+    if permute_l:
+        return lower[rows], upper
+    return rows.astype(np.int32) if p_indices else np.eye(len(rows))[rows], lower, upper
+
+
 @solver("scipy.linalg.lu_solve")
 def lu_solve(
     lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, check_finite: Any = True

@@ -125,8 +125,8 @@ class Lines:
         if atom not in self.extents:
             inner = [x for x in sizes.of(atom).symbols if x.name]
             is_bound = atom.function == "min" and inner
-            text = f"{inner[0].name.lstrip(OPTIONAL)}_clamped" if is_bound else "length"
-            self.write(assign(name(var := Var(INDEX, text)), tree()))
+            text = f"{inner[0].name.lstrip(OPTIONAL)}_clamped" if is_bound else "extent"
+            self.write(assign(name(var := Var(INDEX, OPTIONAL + text)), tree()))
             self.extents[atom] = var
         return name(self.extents[atom])
 

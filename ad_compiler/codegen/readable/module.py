@@ -36,11 +36,15 @@ _SUPPLIED = ("call_external", "external_result", "hand_over", "report_state")
 _UNNAMED = "unnamed"
 _LEGEND = '''"""`f_forward` computes `f`, and gives in `saved` what `f_adjoint` needs of its work.
 
-`f_adjoint` goes through the same lines backwards. `d_x` is the gradient by `x`, and
-`x_is_used` tells a gradient that came out as zero from that of a value which was discarded.
-`times(d, a)` is `d * a`, and `over(d, a)` is `d / a`, but a zero in `d` wins over inf and NaN.
-"""
+`f_adjoint` goes through the same lines backwards. `d_x` is the gradient by `x`.
+{}"""
 '''
+# By a text that the adjoints may have.
+_NOTES = {
+    "times(": "Read `times(d, a)` as `d * a`. It keeps out a discarded inf or NaN.\n",
+    "over(": "Read `over(d, a)` as `d / a`. It keeps out a discarded division by zero.\n",
+    "_is_used": "`x_is_used` tells a computed zero from the gradient by a discarded value.\n",
+}
 
 
 class Signature(NamedTuple):
@@ -313,9 +317,10 @@ def readable(body: Block, function_name: str, prune: Any) -> Readable:
         kind: "\n\n".join(text for own, text in module.texts.items() if module.kinds[own] == kind)
         for kind in ("forward", "adjoint", "main")
     }
+    notes = "".join(note for text, note in _NOTES.items() if text in parts["adjoint"])
     has_derivative = any(function.is_whole for function in module.signatures)
     return Readable(
-        f"{_LEGEND}\n" * bool(parts["adjoint"])
+        f"{_LEGEND.format(notes)}\n" * bool(parts["adjoint"])
         + "\n\n".join([*module.preamble(), *filter(None, parts.values())]),
         "\n\n".join(filter(None, [parts["forward"], "" if has_derivative else parts["main"]])),
         parts["adjoint"],

@@ -131,15 +131,25 @@ def _preference(var: Var) -> tuple[int, str]:
     return 3, "x" if var.type.shape else scalar
 
 
+def _precedence(var: Var) -> tuple[int, int, str]:
+    """The gradient by a sum is that by each term, and is known by the name of the whole."""
+    rank, text = _preference(var)
+    return rank, var.serial * text.startswith(f"{OPTIONAL}d_"), text
+
+
 def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
     liveness, groups = _Liveness(), Partition()
     parameters = list(variables(function.args))
     liveness.define(parameters, liveness.before(function.body, set(), set()))
     members: dict[Var, set[Var]] = {var: {var} for var in variables(function)}
     conflicts, everyone = liveness.conflicts, list(members)
-    for pair in liveness.copies:
+    named_copies = {(a.name, b.name) for a, b in liveness.copies}
+    # In the order of the text, so that a passing value takes the name of its source.
+    for pair in reversed(liveness.copies):
         a, b = map(groups.find, pair)
         names = {v.name for v in members[a] | members[b] if v.name[:1] not in OPTIONAL}
+        if named_copies.issuperset(itertools.permutations(names)) and len(names) == 2:
+            names = {name.rstrip("_0123456789") for name in names}  # it is copied there and back
         is_apart = (a in liveness.exclusive) != (b in liveness.exclusive)
         if a is not b and not conflicts[a] & members[b] and len(names) < 2 and not is_apart:
             groups.union(a, b)
@@ -159,7 +169,7 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
             else set(map(groups.find, conflicts[group] | liveness.exclusive))
         )
         taken = fixed.union(names_of[rival] for rival in rivals if rival in names_of)
-        rank, wanted = min(map(_preference, members[group]))
+        rank, wanted = _preference(min(members[group], key=_precedence))
         stem = identifier(wanted)
         is_given = rank == 0 or (
             rank == 1 and stem.startswith("d_") and not stem.endswith("_scaled")

@@ -210,6 +210,8 @@ class Speller:
             is_wrapped = index is not None and item.position == sizes.wrap(index, extent)
             return self.extent(index) if is_wrapped else bound(item.position)  # type: ignore[arg-type]
         start, length, step = item
+        if step == 1 and (given := _as_given(item, extent)):
+            return gast.Slice(*(None if x is None else self.extent(x) for x in given), None)
         stop, stride = start + length * step, None if step == 1 else self.extent(step)
         if isinstance(step, int) and step < 0:  # from the end, -1 is unambiguous
             lower = None if start == extent - 1 else self.extent(start - extent)
@@ -261,6 +263,35 @@ def _factors(extent: Extent, atoms: Iterable[sizes.Atom]) -> tuple[Extent, Exten
             if rest == shift * slope:
                 return slope, sizes.of(atom) + shift
     return None
+
+
+def _as_given(span: Span, extent: Extent) -> list[Extent | None] | None:
+    """The run-time bounds of a slice, from before they were wrapped and clamped."""
+
+    def other_argument(size: Extent, function: str, known: Extent) -> Any:
+        atom = size.atom if isinstance(size, Size) else None
+        is_match = isinstance(atom, sizes.Apply) and atom.function == function
+        arguments = atom.arguments if is_match else ()  # type: ignore[union-attr]
+        return arguments[arguments[0] == known] if known in arguments else None
+
+    def given(bound: Extent) -> Extent:
+        if (low := other_argument(bound, "min", extent)) is None:
+            return bound
+        wrapped = other_argument(low, "max", 0)
+        index = None if wrapped is None else other_argument(wrapped, "wrap", extent)
+        return low if index is None else index
+
+    if (gap := other_argument(span.length, "max", 0)) is None:
+        return None
+    stop = span.start + gap
+    if not isinstance(stop, int) and stop != extent and given(stop) == stop:
+        return None  # it might be negative, and so count from the end
+    is_valid = not isinstance(stop, int) or stop >= 0
+    bounds = [
+        None if span.start == 0 else given(span.start),
+        None if stop == extent else given(stop),
+    ]
+    return bounds if is_valid else None
 
 
 def _unclamped(bound: Extent, extent: Extent) -> Extent:

@@ -14,7 +14,8 @@ _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # Where a line may break, from the loosest to the tightest. A comma stays on its line.
 _BREAKS = (
     r", ",
-    r" (?=if |else )",
+    r" (?=else )",
+    r" (?=if )",
     r" (?=or |and )",
     r" (?=[<>]=? |[=!]= )",
     r" (?=[|&^] )",

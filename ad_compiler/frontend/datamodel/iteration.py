@@ -361,6 +361,9 @@ def with_known_types(machine: Machine, function: Callable[..., Any], *values: An
             parts = [replaced(item, choose) for item in value]
             is_same = all(new is old for new, old in zip(parts, value, strict=True))
             return value if is_same else type(value)(parts)
+        if type(value) is slice:
+            bounds = value.start, value.stop, value.step
+            return slice(*(choose(x) if isinstance(x, Choice) else x for x in bounds))
         return choose(value) if isinstance(value, Choice | Variant) else value
 
     def attempt(*values: Any) -> Any:

@@ -293,7 +293,8 @@ def in_place(machine: Machine, name: str, target: Any, other: Any) -> Any:
                 f"an array cannot be updated in place with a {type_name(other)} in compiled code",
                 "Take the values first, with `.to_numpy()`.",
             )
-        return indexing.update(functools.partial(binary, machine, name), target, other)
+        operate = functools.partial(binary, machine, name)
+        return indexing.update(operate, target, other, is_elementwise=name != "matmul")
     if isinstance(target, LongTuple):
         return binary(machine, name, target, other)
     if method := special_method(machine, target, f"__i{name.rstrip('_')}__"):

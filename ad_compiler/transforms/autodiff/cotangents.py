@@ -55,7 +55,9 @@ class Cotangents:
         builder: Builder,
         outer: Cotangents | None,
         shadows: dict[Any, Operand],
+        is_for_reader: bool,
     ) -> None:
+        self.is_for_reader = is_for_reader
         self.adjoint, self.builder, self.outer, self.shadows = adjoint, builder, outer, shadows
         self.primal, self.variables = primal, set(defined(primal))
         self.sums: dict[Var, Term] = {}
@@ -163,8 +165,11 @@ class Cotangents:
         if var not in home.accumulators:
             with self.builder.inside(home.adjoint):
                 self.builder.origin = None
-                blank = zeros(self.builder, accumulator_type(var))
-                home.accumulators[var] = memory.new.emit(self.builder, blank)
+                kind = accumulator_type(var)
+                # A reader expects it to go on from the shares so far. The passes prefer zeros.
+                goes_on = self.is_for_reader and var in home.sums and kind.dtype == var.type.dtype
+                start = home.sums.pop(var).operand if goes_on else zeros(self.builder, kind)
+                home.accumulators[var] = memory.new.emit(self.builder, start)
             home.accumulators[var].name = cotangent_name(var)
         return home.accumulators[var]
 

@@ -92,7 +92,9 @@ class Sweep:
         """
         outer, waiting, outer_uses = self.cotangents, self.before, self.uses
         self.uses = Uses(primal, self.builder, self.discards, usages)
-        self.cotangents = Cotangents(primal, adjoint, self.builder, outer, self.shadows)
+        self.cotangents = Cotangents(
+            primal, adjoint, self.builder, outer, self.shadows, self.is_for_reader
+        )
         with self.builder.inside(adjoint):
             for result, seed in seeds:
                 if not is_memory(seed):

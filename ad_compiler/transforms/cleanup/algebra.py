@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.ir.nodes import Const, Operand, Var, type_of
+from ad_compiler.ir.nodes import OPTIONAL, Const, Operand, Var, type_of
 from ad_compiler.ir.types import BOOL, Type
 from ad_compiler.primitives import complexes, reductions, views
 from ad_compiler.primitives import elementwise as ew
@@ -230,7 +230,7 @@ def _drop_reduced_axes(emit: Emit, result: Type, x: Operand, shape: Any) -> Oper
 
 @_rule(views.transpose)
 def _transpose(emit: Emit, result: Type, x: Operand, axes: Any) -> Operand | None:
-    if inner := made_by(x, views.transpose):
+    if (inner := made_by(x, views.transpose)) and inner.result.name[:1] in OPTIONAL:
         order = tuple(inner.attrs["axes"][axis] for axis in axes)
         return emit(views.transpose, inner.operands[0], axes=order)
     return x if axes == tuple(range(len(axes))) else None

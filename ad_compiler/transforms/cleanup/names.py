@@ -365,7 +365,7 @@ def name_values(body: Block, is_adjoint: bool = False) -> Block:
 def unname_views(body: Block) -> Block:
     """In place, for native code. A view with a name is not merged with the views of it."""
     for node in body.walk():
-        if node.op is views.index:
+        if node.op in (views.index, views.transpose):
             node.result.name = ""
     return body
 

@@ -202,3 +202,40 @@ def test_the_nan_mode_from_the_environment_reaches_a_pullback(monkeypatch):
     _, pullback = ad.vjp(lambda x: np.sqrt(x), 0.0)
     with pytest.raises(FloatingPointError, match="backward"):
         pullback(1.0)
+
+
+def test_an_invented_name_is_explained_in_the_users_words():
+    def kernel(scale, gaps):
+        return np.sum(scale * np.exp(-0.5 * gaps / scale**2))
+
+    adjoint = ad.source(ad.grad(kernel), 2.0, np.ones(30)).adjoint
+    assert "#   result_factor is np.exp(-0.5 * gaps / scale**2)" in adjoint
+
+
+@pytest.mark.parametrize("bounds", [(2, 5), (-4, -1), (-2, 1), (-99, 2), (25, 99), (7, 3)])
+def test_a_slice_keeps_its_run_time_bounds(bounds):
+    def window(x, ends):
+        start, stop = ends
+        return np.sum(x[start:stop] ** 2)
+
+    x, gradient = np.arange(30.0), ad.grad(ad.compile(window, backend="python"))
+    expected = np.zeros(30)
+    expected[slice(*bounds)] = 2 * x[slice(*bounds)]
+    np.testing.assert_array_equal(gradient(x, np.array(bounds)), expected)
+    assert "d_x[start:stop]" in ad.source(gradient, x, np.array(bounds)).adjoint
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_a_block_is_added_where_numpy_would(backend):
+    def assembled(block, corners):
+        whole = np.zeros((6, 6))
+        for k in corners:
+            whole[k : k + 2, k : k + 2] += block
+        return whole
+
+    compiled, block = ad.compile(assembled, backend=backend), np.array([[1.0, 2], [3, 4]])
+    corners = np.array([0, 4, -4])
+    np.testing.assert_array_equal(compiled(block, corners), assembled(block, corners))
+    for outside in (5, -2, 9):
+        with pytest.raises(ValueError, match="shape"):
+            compiled(block, np.array([0, 1, outside]))
