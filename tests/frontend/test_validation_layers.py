@@ -96,7 +96,8 @@ def by_locals(x, scale=2.0):
 
 def by_poly1d(x):
     p = np.poly1d(x)
-    return p(2.0) + p.deriv()(x[0]) + np.poly1d([0.0, 2.0, 1.0]).order
+    product = np.polymul(x, [0.0, 1.0, 3.0])
+    return p(2.0) + p.deriv()(x[0]) + np.poly1d([0.0, 2.0, 1.0]).order + product @ product
 
 
 @pytest.mark.parametrize(
@@ -183,3 +184,13 @@ def test_a_store_in_the_dict_goes_past_a_property():
 
     thing, size = ad.compile(made, backend="python")(1.5)
     assert (thing.size, size) == (3, 3)
+
+
+def test_a_bound_of_a_slice_may_be_none_on_some_paths():
+    def head(x):
+        stop = None if x[0] > 0 else 2
+        return np.sum(x[:stop] ** 2)
+
+    gradient = ad.grad(head)
+    np.testing.assert_array_equal(gradient(np.ones(3)), [2, 2, 2])
+    np.testing.assert_array_equal(gradient(-np.ones(3)), [-2, -2, 0])

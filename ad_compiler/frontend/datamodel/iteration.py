@@ -6,6 +6,7 @@ import collections.abc
 import enum
 import functools
 import itertools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,12 @@ import numpy as np
 from ad_compiler.frontend.control.loops import visit_items
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import lists, mixed_lists
-from ad_compiler.frontend.datamodel.attributes import adopt, special_method
+from ad_compiler.frontend.datamodel.attributes import (
+    NUMERICAL_PACKAGES,
+    adopt,
+    package_of,
+    special_method,
+)
 from ad_compiler.frontend.state import variants
 from ad_compiler.frontend.state.assumptions import reconsider_with
 from ad_compiler.frontend.state.forms import present
@@ -319,7 +325,8 @@ def for_library(machine: Machine, value: Any, dtype: Any = None) -> Any:
         return Staged(variants.converted(value, dtype), value.kind)
     if isinstance(value, Lookup):
         raise value.refusal("this use of it")
-    if id(value) in machine.heap.fields:
+    # An object that was made while compiling, such as a `poly1d` of constants, has no fields here.
+    if id(value) in machine.heap.fields or _is_numerical_object(value):
         value = _offered(machine, value)
     if isinstance(value, OneShot):
         value = to_list(machine, value)
@@ -338,6 +345,11 @@ def for_library(machine: Machine, value: Any, dtype: Any = None) -> Any:
         changed = any(new is not old for new, old in zip(parts, value, strict=True))
         return type(value)(parts) if changed else value
     return value
+
+
+def _is_numerical_object(value: Any) -> bool:
+    offer = getattr(type(value), "__array__", None)
+    return isinstance(offer, types.FunctionType) and package_of(type(value)) in NUMERICAL_PACKAGES
 
 
 def _offered(machine: Machine, value: Any) -> Any:

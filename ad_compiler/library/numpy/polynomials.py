@@ -19,17 +19,8 @@ from ad_compiler.library.numpy.basics import (
     with_rank,
 )
 from ad_compiler.library.numpy.creation import zeros_like
-from ad_compiler.library.numpy.reductions import cumprod, largest, smallest
-from ad_compiler.library.numpy.registry import option, provides, refuse
-from ad_compiler.primitives.markers import tripwire
-from ad_compiler.tracer.array import Array, Kind
-from ad_compiler.tracer.staging import apply
-
-_TRIMMED = (
-    ValueError,
-    "no derivative: a zero was trimmed, as from the front of a polynomial, and any other number "
-    "would have stayed. Use np.convolve and np.polyval, which trim nothing",
-)
+from ad_compiler.library.numpy.reductions import cumprod
+from ad_compiler.library.numpy.registry import provides
 
 
 @provides("polyval")
@@ -46,21 +37,6 @@ def _ascending_polyval(x: Any, c: Any) -> Any:
     c = with_rank(inexact(c), 1)
     check(c.shape[0] > 0, "a polynomial needs a coefficient", error=IndexError)
     return polyval(c[::-1][(..., *[None] * rank_of(x))], x)
-
-
-@provides("trim_zeros")
-def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
-    """`poly1d` drops leading zeros by it. One that moved would come back, with a derivative."""
-    if not isinstance(filt, Array) or filt.ndim != 1:
-        refuse("`np.trim_zeros` of anything but a vector")
-    places, trim = arange(filt.size), option("trim", trim, "f", "b", "fb", "bf")
-    start = smallest(where(filt != 0, places, filt.size), initial=filt.size) if "f" in trim else 0
-    stop = largest(where(filt != 0, places + 1, 0), initial=0) if "b" in trim else filt.size
-    kept = filt[start:stop]
-    if filt.dtype.kind not in "fc":
-        return kept
-    is_whole = asarray(kept.size == filt.size)
-    return apply(tripwire, kept, is_whole, filt, failure=_TRIMMED, kind=Kind.NDARRAY)
 
 
 @provides("polyder")

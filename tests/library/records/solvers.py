@@ -140,6 +140,7 @@ _MATRICES = {
         square / 4, tall, _definite(square), np.diag([s, 1]), s=tall / 9
     ),
     "sqrtm": lambda f, definite: f(definite),
+    "lu": lambda f, square: (f(square), f(square, True), f(square, p_indices=True)),
     "lu_factor": lambda f, square: f(square),
     "lu_solve": lambda f, square, definite, row, tall: (
         f(scipy.linalg.lu_factor(square), row),
