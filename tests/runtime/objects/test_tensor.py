@@ -68,5 +68,5 @@ def test_a_tensor_that_only_describes_an_input_has_no_values():
 
 
 def test_text_is_not_a_tensor():
-    with pytest.raises(TypeError, match="real numbers"):
+    with pytest.raises(TypeError, match="holds numbers, not <U1"):
         Tensor(["a"])
