@@ -21,6 +21,7 @@ REFUSED = {
         "numpy.cov",
         "ndarray.searchsorted",
     ),
+    *("numpy.fmax.accumulate", "numpy.fmin.accumulate"),
     *("numpy.maximum.accumulate", "numpy.minimum.accumulate", "numpy.median", "numpy.nanmedian"),
 }
 # These are refused where only an argument that is real by its nature is complex.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from library import checks
 from library.records import RECORDS
+from library.records.samples import SAMPLES
 
 import ad_compiler as ad
 from ad_compiler.primitives import (
@@ -41,7 +42,11 @@ EVALUATED = {
     "shapes": labels("numpy.", "stack clip vectorize"),
     "factors": labels("numpy.linalg.", "inv solve-1 eigh svd svd-2 qr qr-1 pinv lstsq norm"),
     "triangles": labels("scipy.linalg.", "solve_triangular solve_triangular-1"),
+    "host routines": ["complex"],
 }
+COMPLEX_SLOGDET = RECORDS["numpy.linalg.slogdet"]._replace(
+    program=lambda a: np.linalg.slogdet(a + 1j * a.T)[:], samples=(SAMPLES["square"],)
+)
 
 
 @pytest.fixture
@@ -50,7 +55,7 @@ def native(monkeypatch):
 
 
 def records(batch):
-    return [RECORDS[label] for label in batch]
+    return [COMPLEX_SLOGDET if label == "complex" else RECORDS[label] for label in batch]
 
 
 def differentiable(batch):

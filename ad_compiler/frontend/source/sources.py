@@ -117,8 +117,9 @@ def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
             "a notebook's function in another process, send it there compiled or transformed.",
         )
     raise CompileError(
-        f"{file} has changed since `{code.co_qualname}` was defined",
-        "Reload the module or restart Python, so that the source is the code that runs.",
+        f"{file} has changed since `{code.co_qualname}` was defined, or that was made by `exec`",
+        "Reload the module or restart Python, so that the source is the code that runs. A function "
+        "that has no source must be called outside, or through `ad.external`.",
     )
 
 

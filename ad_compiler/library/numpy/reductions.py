@@ -23,7 +23,7 @@ from ad_compiler.library.numpy.basics import (
 )
 from ad_compiler.library.numpy.creation import converted
 from ad_compiler.library.numpy.elementwise import floats, reals
-from ad_compiler.library.numpy.registry import BY_KEYWORD, provides
+from ad_compiler.library.numpy.registry import BY_KEYWORD, provides, refuse
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.primitives import routines
 from ad_compiler.primitives.core import Primitive
@@ -297,7 +297,20 @@ def _running_logsumexp(a: Any, axis: Any, dtype: Any) -> Any:
     return _keeping_dtype(routines.cumlogsumexp)(a, axis, dtype)
 
 
+def _past_nan(routine: Primitive, worst: float) -> Callable[[Any, Any, Any], Any]:
+    def running(a: Any, axis: Any, dtype: Any) -> Any:
+        if (a := cast(a, a.dtype if dtype is None else dtype)).dtype.kind == "c":
+            refuse("this accumulation of complex numbers")
+        best = _keeping_dtype(routine)(without_nan(a, worst), axis, None)
+        has_number = cumsum(a == a, axis) > 0
+        return arithmetic.where(has_number, best, np.nan) if a.dtype.kind == "f" else best
+
+    return running
+
+
 for _name, _running in {
+    "fmax": _past_nan(routines.cummax, -np.inf),
+    "fmin": _past_nan(routines.cummin, np.inf),
     "add": cumsum,
     "multiply": cumprod,
     "maximum": _keeping_dtype(routines.cummax),

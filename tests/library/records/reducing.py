@@ -70,6 +70,7 @@ TABLE = {
         f(empty, 0),
     ),
     "cumulative_sum cumulative_prod": lambda f, m, v: (f(v), f(m, axis=1, include_initial=True)),
+    "fmax.accumulate fmin.accumulate": lambda f, m, j, holes: (f(m), f(j), f(holes), f(holes, 1)),
     """add.accumulate multiply.accumulate maximum.accumulate minimum.accumulate
     logaddexp.accumulate""": lambda f, m, j, edges: (f(m), f(m, 1), f(j), f(edges)),
     "average": lambda f, m, v, positive, triple, cube: (

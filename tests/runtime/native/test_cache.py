@@ -162,7 +162,7 @@ def test_the_least_recently_used_entries_are_evicted(folder, monkeypatch):
     assert sorted(path.stem for path in folder.iterdir()) == ["a", "c", "d", "notes"]
 
 
-def test_a_disk_hit_imports_neither_numba_nor_scipy(folder, python):
+def test_a_disk_hit_imports_neither_numba_nor_a_subpackage_of_scipy(folder, python):
     source = returning("seq_length(seq_new(ctx, 4)) + i64(exp(2.0))")
     load(source)
     script = f"""
@@ -170,7 +170,9 @@ def test_a_disk_hit_imports_neither_numba_nor_scipy(folder, python):
         from ad_compiler.runtime.native import load, thread_context
         module = load({source!r})
         result = module.entry(thread_context().address, b"")
-        print(result, module.from_disk, "numba" in sys.modules, "scipy" in sys.modules)
+        import scipy  # which is itself quick, as it imports each subpackage on first use
+        slow = any(f"scipy.{{name}}" in sys.modules for name in scipy.submodules)
+        print(result, module.from_disk, "numba" in sys.modules, slow)
     """
     assert python(script) == "7 True False False"
     other = {
