@@ -113,8 +113,11 @@ def adopt(machine: Machine, value: Any) -> Any:
         return copy(constant(value, Kind.NDARRAY))
     if type(value) in (set, collections.Counter):
         return machine.heap.fresh(value)
-    if is_tuple(value):
-        return rebuild_tuple(value, [adopt(machine, item) for item in value])
+    if is_tuple(value) and not machine.heap.on_tuples.copied(value):
+        taken = rebuild_tuple(value, [adopt(machine, item) for item in value])
+        if getattr(value, "__dict__", None):
+            taken.__dict__ = value.__dict__
+        return taken
     if type(value) is list and machine.heap.birth(value) is None:
         return machine.heap.fresh([adopt(machine, item) for item in value])
     if type(value) is types.MappingProxyType:
@@ -287,6 +290,11 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
         raise CompileError("`__getattribute__` cannot be compiled", "Use `__getattr__`.")
     if type(owner) in weakref.ProxyTypes:
         raise CompileError("compiled code cannot look through a weak proxy", "Pass the object.")
+    if isinstance(owner, tuple) and name == "__dict__" and hasattr(owner, name):
+        return _attribute_view(machine, owner, _on_tuple(machine, owner))
+    own = machine.heap.on_tuples.of(owner)
+    if name in own and not inspect.isdatadescriptor(class_member(type(owner), name)[1]):
+        return own[name]
     if isinstance(owner, _CONSTANTS) and hasattr(owner, "__dict__"):
         source = machine.inputs.root(owner)
         if name in vars(owner) or (name == "value" and isinstance(owner, enum.Enum)):
@@ -307,6 +315,24 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
             if not hasattr(owner, name):
                 raise AttributeError(_missing(owner, name))
         return adopt(machine, getattr(owner, name))
+    return _from_object(machine, owner, name, may_fall_back=True)
+
+
+@form(*(cls.__getattribute__ for cls in (object, dict, list, tuple, types.SimpleNamespace)))
+def _without_fallback(machine: Machine, owner: Any, name: Any, /) -> Any:
+    if isinstance(owner, Choice) or isinstance(name, Choice):
+        return machine.dispatch(functools.partial(_without_fallback, machine), owner, name)
+    is_plain = id(owner) in machine.heap.fields and not is_stand_in(owner)
+    if not (is_plain and isinstance(name, str)):
+        raise CompileError("`__getattribute__` cannot be compiled here", "Use `getattr`.")
+    if name in ("__class__", "__dict__"):
+        return get_attribute(machine, owner, name)
+    return _from_object(machine, owner, name, may_fall_back=False)
+
+
+def _from_object(machine: Machine, owner: Any, name: str, may_fall_back: bool) -> Any:
+    """An attribute of an object whose own attributes are in the heap."""
+    cls, member = class_member(type(owner), name)
     if not (isinstance(member, property) or _sets_by_itself(member)):
         held = _instance_attribute(machine, owner, name)
         if held is not UNBOUND:
@@ -316,11 +342,21 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
             return machine.without(held, UNBOUND, AttributeError, _missing(owner, name))
     if cls is not None and not isinstance(member, types.MemberDescriptorType):
         return _from_class(machine, owner, type(owner), name)
-    if class_member(type(owner), "__getattr__")[0]:
+    if may_fall_back and class_member(type(owner), "__getattr__")[0]:
         return machine.call(_from_class(machine, owner, type(owner), "__getattr__"), (name,))
     if isinstance(owner, Lookup):
         raise owner.refusal(f"its method `{name}`")
     raise AttributeError(_missing(owner, name))
+
+
+def _on_tuple(machine: Machine, owner: Any) -> Variables:
+    if own := machine.heap.on_tuples.of(owner):
+        return Variables(own)
+    place, real = machine.inputs.root(owner).then(".__dict__"), vars(owner)
+    machine.inputs.require(f"list({place.text}) == {list(real)}")
+    return Variables(
+        {n: machine.inputs.take(x, place.then(f"[{n!r}]", n)) for n, x in real.items()}
+    )
 
 
 def lacks_attribute(machine: Machine, owner: Any, name: str) -> Any:
@@ -344,6 +380,8 @@ def _from_parent(machine: Machine, proxy: Any, name: str) -> Any:
     cls, member = class_member(own, name, proxy.__thisclass__)
     if isinstance(member, classmethod):
         return types.MethodType(_from_namespace(machine, cls, name).__func__, own)
+    if isinstance(member, types.ClassMethodDescriptorType):
+        return member.__get__(None, own)
     if cls is None or instance is own:
         return getattr(proxy, name) if cls is None else _from_namespace(machine, cls, name)
     return _from_class(machine, instance, cls, name)
@@ -514,6 +552,10 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
     is_field = isinstance(owner, tuple) and name in getattr(owner, "_fields", ())
     if is_field or (isinstance(member, property) and fields is not None):
         raise AttributeError(f"the attribute {name!r} of this {type_name(owner)} has no setter")
+    is_on_tuple = isinstance(owner, tuple) and hasattr(owner, "__dict__") and value is not UNBOUND
+    if is_on_tuple and not inspect.isdatadescriptor(member):
+        _store_in_dict(machine, owner, name, value)
+        return
     if fields is None or name == "__dict__":
         raise CompileError(
             f"the attribute `{name}` of this {type_name(owner)} cannot be set in compiled code",
@@ -532,7 +574,11 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
 @form(store_in_dict)
 def _store_in_dict(machine: Machine, owner: Any, name: str, value: Any) -> None:
     """Unlike an assignment to the attribute, this goes past a property of the same name."""
-    if not isinstance(class_member(type(owner), name)[1], property):
+    if isinstance(owner, tuple) and value is not UNBOUND:
+        return machine.heap.set(
+            machine.heap.on_tuples.to_change(owner, name, machine.depth), name, value
+        )
+    if isinstance(owner, tuple) or not isinstance(class_member(type(owner), name)[1], property):
         return store_attribute(machine, owner, name, value)
     if machine.heap.birth(owner) == EXTERNAL:
         raise CompileError(

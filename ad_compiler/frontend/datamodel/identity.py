@@ -84,6 +84,8 @@ def _with_constant(machine: Machine, value: Staged, other: Any) -> Any:
 
 def _between_objects(machine: Machine, a: Any, b: Any) -> bool | None:
     heap = machine.heap
+    if type(a) is type(b) and type(a) in (str, bytes) and a == b:
+        return None  # the interpreter may keep one copy, or two
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
         is_rebuilt = id(a) in heap.merged_tuples or id(b) in heap.merged_tuples
         return None if is_rebuilt or identical(a, b) else False

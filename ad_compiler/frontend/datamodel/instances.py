@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import folding, iteration, methods
+from ad_compiler.frontend.datamodel import folding, iteration, methods, tuples
 from ad_compiler.frontend.datamodel.attributes import (
     FIXED_PACKAGES,
     class_member,
@@ -25,14 +25,12 @@ from ad_compiler.frontend.datamodel.attributes import (
 from ad_compiler.frontend.source.sources import signature_of
 from ad_compiler.frontend.state import purity
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
-from ad_compiler.frontend.state.values import StagedParameter, rebuild_tuple
+from ad_compiler.frontend.state.values import StagedParameter
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.tracer.staging import staging
 
 
 def new_object(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return machine.call(get_attribute(machine, cls, "__new__"), (cls, *args), kwargs)
     if (call := hook_of_class(machine, cls, "__call__")) is not None:
         return machine.call(call, args, kwargs)
     return _construct(machine, cls, *args, **kwargs)
@@ -70,6 +68,18 @@ def _fill_dict(machine: Machine, made: Any, source: Any = (), /, **named: Any) -
         machine.change(made, key, value)
 
 
+@form(collections.defaultdict.__init__)
+def _fill_default_dict(
+    machine: Machine, made: Any, factory: Any = None, /, *args: Any, **named: Any
+) -> None:
+    if factory is not None:
+        raise CompileError(
+            f"a {type(made).__name__} with a default factory cannot be made in compiled code",
+            "Give its class a `__missing__`, or make it outside.",
+        )
+    _fill_dict(machine, made, *args, **named)
+
+
 form(list.__init__)(lambda machine, made, items=(), /: iteration.extend(machine, made, items))
 
 
@@ -83,13 +93,7 @@ def named_tuple(machine: Machine, new: Any, cls: Any, /, *args: Any, **kwargs: A
     for name in cls._fields[len(args) :]:
         if name not in kwargs:
             items[name] = _default(machine, new, name)
-    return rebuild_tuple(cls, items.values())
-
-
-@form(tuple.__new__)
-def _new_tuple(machine: Machine, cls: Any, items: Any = ()) -> Any:
-    made = machine.call(tuple, (items,))
-    return made if cls is tuple else rebuild_tuple(cls, made)
+    return tuples.made(machine, cls, items.values())
 
 
 def _default(machine: Machine, function: Any, name: str) -> Any:

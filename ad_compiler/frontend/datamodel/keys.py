@@ -32,6 +32,7 @@ def varies(machine: Machine, key: Any) -> bool:
 def static_key(machine: Machine, key: Any) -> Any:
     """`key` as Python can hash and compare it."""
     if isinstance(key, tuple):
+        machine.heap.on_tuples.require_none(key)
         return rebuild_tuple(key, [static_key(machine, part) for part in key])
     if isinstance(key, LongTuple):
         raise NeedsConstant(*_UNKNOWN)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import string
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from ad_compiler.frontend.datamodel.attributes import adopt
 from ad_compiler.frontend.datamodel.keys import static_key
 from ad_compiler.frontend.datamodel.operators import is_constant
 from ad_compiler.frontend.state.heap import CONTENTS
+from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.frontend.state.values import UNBOUND, Lookup, Text, grown, identical
 from ad_compiler.ir.origin import CompileError
 
@@ -33,6 +35,8 @@ _TAKE_A_KEY = (
 
 
 def is_container_method(callee: Any) -> bool:
+    if _is_from_keys(callee):
+        return True
     if isinstance(callee, types.FunctionType):
         return callee.__name__ in _OF_NAMED_TUPLES
     if isinstance(callee, types.MethodDescriptorType | types.WrapperDescriptorType):
@@ -41,8 +45,23 @@ def is_container_method(callee: Any) -> bool:
     return is_bound and isinstance(callee.__self__, _CONTAINERS)
 
 
+def _is_from_keys(callee: Any) -> bool:
+    cls = callee.__self__ if isinstance(callee, types.BuiltinMethodType) else None
+    return isinstance(cls, type) and issubclass(cls, dict) and callee.__name__ == "fromkeys"
+
+
+@parsed
+def _from_keys(cls: Any, /, iterable: Any, value: Any = None) -> Any:
+    made = cls()
+    for key in iterable:
+        made[key] = value
+    return made
+
+
 def call(machine: Machine, method: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = method.__name__
+    if _is_from_keys(method):
+        return machine.invoke(_from_keys, (method.__self__, *args), kwargs)
     if name in _OF_NAMED_TUPLES:
         args = (args[0], iteration.unpacked(machine, args[1])) if name == "_make" else args
         return adopt(machine, method(*args, **kwargs))
@@ -126,11 +145,18 @@ def _on_string(machine: Machine, owner: str, name: str, /, *args: Any, **kwargs:
     if name == "format":
         return text.format_method(machine, owner, *args, **kwargs)
     if name == "format_map":
-        return text.format_method(machine, owner, **as_dict(machine, *args))
+        (source,) = args
+        named = {key: subscripts.get_item(machine, source, key) for key in _names_in(owner)}
+        return text.format_method(machine, owner, **named)
     if name == "join":
         return text.joined(iteration.unpacked(machine, *args), owner)
     args = tuple(text.constant(x) if isinstance(x, Text) else x for x in args)
     return adopt(machine, getattr(owner, name)(*args, **kwargs))
+
+
+def _names_in(template: str) -> list[str]:
+    fields = (field for _, field, _, _ in string.Formatter().parse(template) if field)
+    return [field.partition(".")[0].partition("[")[0] for field in fields]
 
 
 def as_dict(machine: Machine, source: Any) -> dict[Any, Any]:

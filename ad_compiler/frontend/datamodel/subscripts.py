@@ -53,6 +53,10 @@ def entry(machine: Machine, entries: dict[Any, Any], key: Any) -> Any:
     makes_entries = isinstance(entries, collections.defaultdict)
 
     def value(key: Any) -> Any:
+        if key not in dict.keys(entries) and (
+            own := special_method(machine, entries, "__missing__")
+        ):
+            return machine.call(own, (key,))
         if makes_entries and key not in entries:
             machine.change(entries, key, machine.call(entries.default_factory))  # type: ignore[attr-defined]
         if key not in entries and not isinstance(entries, collections.Counter):

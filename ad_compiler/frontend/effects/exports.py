@@ -132,6 +132,7 @@ class Exporter:
         if isinstance(owner := getattr(value, "__self__", None), list | dict | set):
             return self._made(getattr, owner, value.__name__)
         if is_tuple(value):
+            heap.on_tuples.require_none(value)
             return self._made(lambda *items: rebuild_tuple(value, items), *value)
         if isinstance(value, Model) and hasattr(type(value), "_exported"):
             function, arguments = exported(self.machine, value)

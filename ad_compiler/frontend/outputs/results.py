@@ -247,6 +247,7 @@ class Results:
         if isinstance(value, tuple) and (holder := inputs.holder_of(value)):
             return holder
         if isinstance(value, tuple):
+            self.machine.heap.on_tuples.require_none(value)
             items = self._items(value)
             is_plain = type(value) is tuple
             return (
@@ -408,6 +409,8 @@ class Results:
         is_record = isinstance(element, Group) and (
             element.members or issubclass(element.type, tuple)
         )
+        if is_record and issubclass(element.type, tuple):
+            is_record = all(type(key) is int for key in element.keys)  # and not attributes
         if is_record and element.keys and not issubclass(element.type, Lookup | Model):
             parts: Any = machine.merger().parts
             columns = (column(lambda x, key=key: parts(x)[key]) for key in element.keys)

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from ad_compiler.frontend.state.provenance import Provenance
+from ad_compiler.frontend.state.tuple_attributes import TupleAttributes
 from ad_compiler.frontend.state.values import (
     UNBOUND,
     Choice,
@@ -87,6 +88,7 @@ class Heap:
         self._kin: dict[int, set[int]] = {}
         self._stand_ins: set[int] = set()
         self.merged_tuples: dict[int, Any] = {}  # each stands for one of several, by its id
+        self.on_tuples = TupleAttributes()
         self.provenance = Provenance()
         self.sites: dict[int, Any] = {}
         self.holders: dict[int, set[Any]] = defaultdict(set)  # sites of the lists that copied each
@@ -226,6 +228,7 @@ class Heap:
             seen[id(value)] = value
             if isinstance(value, dict | list | tuple):
                 pending += value.values() if isinstance(value, dict) else value
+                pending += self.on_tuples.of(value).values()
             elif type(value) in _HELD:
                 pending += _HELD[type(value)](value)
             if id(value) in self.fields:

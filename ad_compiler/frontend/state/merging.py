@@ -38,6 +38,7 @@ from ad_compiler.frontend.state.values import (
     Range,
     StagedParameter,
     Text,
+    Variables,
     grown,
     is_special_number,
     rebuild_tuple,
@@ -67,7 +68,7 @@ _TOO_MANY_TYPES = (
 
 @dataclass(frozen=True)
 class _Attribute:
-    """Among the keys of a dict that has attributes too."""
+    """Among the keys of a dict or a tuple that has attributes too."""
 
     name: str
 
@@ -98,6 +99,8 @@ class Merger:
     def _all_parts(self, value: Any) -> dict[Any, Any] | None:
         if isinstance(value, dict) and (own := self._own_attributes(value)):
             return dict(dict.items(value)) | {_Attribute(name): x for name, x in own.items()}
+        if own := self.heap.on_tuples.copied(value):
+            return dict(enumerate(value)) | {_Attribute(name): x for name, x in own.items()}
         return _fields_of(value) if type(value) in _COMPOSITES else self.parts(value)
 
     def _own_attributes(self, entries: Any) -> dict[str, Any]:
@@ -297,12 +300,20 @@ class Merger:
         if like is slice or like is Range:
             return like(*parts.values())
         if isinstance(like, tuple | type):
-            return rebuild_tuple(like, parts.values())
+            return self._rebuilt_tuple(like, parts)
         if isinstance(like, list):
             return self.heap.fresh(type(like)(parts.values()))
         if isinstance(like, dict):
             return self._rebuilt_dict(like, parts)
         return self.new_object(type(like), parts)
+
+    def _rebuilt_tuple(self, like: Any, parts: dict[Any, Any]) -> Any:
+        self.heap.on_tuples.require_none(like)
+        own = {key.name: x for key, x in parts.items() if isinstance(key, _Attribute)}
+        built = rebuild_tuple(like, list(parts.values())[: len(parts) - len(own)])
+        if own:
+            self.heap.on_tuples.add(built, Variables(own))
+        return built
 
     def _rebuilt_dict(self, like: Any, parts: dict[Any, Any]) -> Any:
         if id(like) not in self.heap.fields:

@@ -11,6 +11,7 @@ import inspect
 import os
 import sys
 import types
+import typing
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,20 @@ def _inspecting(ask: Any) -> None:
 
 _inspecting(inspect.signature)
 _inspecting(inspect.getfullargspec)
+
+
+def _taking_apart(ask: Any) -> None:
+    @typed_form(ask)
+    def handler(machine: Machine, hint: Any) -> Any:
+        inputs = machine.inputs
+        if source := inputs.sources.get(id(hint)):
+            inputs.require(f"{source.text} is {inputs.constant(hint)}")
+        found = ask(hint)
+        return inputs.take(found, inputs.root(found))
+
+
+_taking_apart(typing.get_args)
+_taking_apart(typing.get_origin)
 
 
 def _binding(bind: Any) -> None:

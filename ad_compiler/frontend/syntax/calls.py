@@ -23,6 +23,7 @@ from ad_compiler.frontend.datamodel import (
     overrides,
     sequences,
     stand_ins,
+    tuples,
 )
 from ad_compiler.frontend.datamodel.attributes import (
     FIXED_PACKAGES,
@@ -94,6 +95,8 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return call(machine, inner, args, kwargs)
     if instances.makes_named_tuple(callee):
         return instances.named_tuple(machine, callee, *args, **kwargs)
+    if (source := tuples.written_out(callee)) is not None:
+        return machine.invoke(source, args, kwargs)
     if (cls := instances.dataclass_with(callee, args)) is not None:
         return instances.fill_dataclass(machine, cls, args, kwargs)
     if folding.can_fold_early(machine, callee, args, kwargs):

@@ -6,6 +6,8 @@ import builtins
 import functools
 import itertools
 import operator
+import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -200,7 +202,9 @@ class Evaluator:
     visit_Lambda = closure
 
     def visit_Constant(self, node: Any) -> Any:
-        return node.value
+        # As in CPython, a literal that looks like a name is one object, which `is` can tell.
+        is_name = type(node.value) is str and re.fullmatch(r"\w*", node.value, re.ASCII)
+        return sys.intern(node.value) if is_name else node.value
 
     def visit_Name(self, node: Any) -> Any:
         value = self.load(node.id)
