@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.primitives.complexes import as_complex
 from ad_compiler.runtime.native.host import default_thread_count
 
 # Where releases keep them, with the same signatures. Any other goes through the wrappers.
@@ -24,7 +23,7 @@ _KERNELS = {
     "ifftn": "c2c",
 }
 _NORMS = ("backward", "ortho", "forward")  # by the power of the root of n that divides a transform
-FEWEST_SHARED_POINTS = 1 << 16
+FEWEST_SHARED_FLOATS = 1 << 17
 
 
 @functools.cache
@@ -35,20 +34,16 @@ def _module() -> Any:
     return None
 
 
-def direct_call(name: str, arrays: Sequence[Any], attrs: Any) -> Callable[[], Any] | None:
-    """For a host routine's operand and result, if it is one of these."""
+def direct_call(name: str, floats: int, attrs: Any) -> Callable[[Any, Any], Any] | None:
+    """A function of a host routine's operand and result, if it is one of these."""
     name = name.removesuffix("_on_pairs")
-    if name not in _KERNELS or not arrays[0].size or _module() is None:
+    if name not in _KERNELS or not floats or _module() is None:
         return None
-    x, out = as_complex(arrays, attrs["pairs"])
+    kernel, axes = getattr(_module(), _KERNELS[name]), attrs.get("axes") or (attrs["axis"],)
     is_forward, norm = name[0] != "i", _NORMS.index(attrs["norm"])
-    return functools.partial(
-        getattr(_module(), _KERNELS[name]),
-        x,
-        attrs.get("axes") or (attrs["axis"],),
-        *[attrs.get("n")] * (name == "irfft"),
-        is_forward,
-        norm if is_forward else 2 - norm,
-        out,
-        default_thread_count() if x.size >= FEWEST_SHARED_POINTS else 1,
-    )
+    # The contiguous axis is quickest to read from the operand.
+    axes, scaling = sorted(axes, reverse=True), norm if is_forward else 2 - norm
+    threads = default_thread_count() if floats >= FEWEST_SHARED_FLOATS else 1
+    if name == "irfft":
+        return lambda x, out: kernel(x, axes, attrs["n"], is_forward, scaling, out, threads)
+    return lambda x, out: kernel(x, axes, is_forward, scaling, out, threads)
