@@ -18,6 +18,7 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import class_variables, stand_ins
 from ad_compiler.frontend.guards.inputs import is_package_object
+from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.state.values import (
@@ -129,6 +130,7 @@ def adopt(machine: Machine, value: Any) -> Any:
 
 def class_member(cls: type, name: str, after: type | None = None) -> tuple[type | None, Any]:
     """The class that defines `name`, and the raw member."""
+    cls = boxes.real_class(cls)
     order = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     for base in order:
         if name in (members := base.__dict__):
@@ -280,7 +282,9 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
             return get_attribute(machine, owner.wrapped, name)
     if isinstance(owner, Labelled):
         return machine.call(Labelled._attribute, (owner, name))
-    if is_stand_in(owner) and not is_own:
+    if isinstance(owner, boxes.Box) and name == "__class__":
+        return owner.stands_for
+    if is_stand_in(owner) and not (is_own or isinstance(owner, boxes.Box)):
         found = stand_ins.attribute(machine, owner, name)
         if found is not NotImplemented:
             return adopt(machine, found) if isinstance(found, Staged) else found
@@ -371,6 +375,7 @@ def _attribute_view(machine: Machine, owner: Any, fields: Variables) -> Attribut
     view.update(
         {n: machine.without(x, UNBOUND, CompileError, _UNCERTAIN) for n, x in fields.items()}
     )
+    view.pop(boxes.NUMBER, None)
     view.owner = owner
     return view
 
@@ -419,7 +424,15 @@ def _instance_attribute(machine: Machine, owner: Any, name: str) -> Any:
 
 
 def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
-    definer, member = class_member(cls, name)
+    definer, member = class_member(cls := boxes.real_class(cls), name)
+    is_native = isinstance(member, types.GetSetDescriptorType | types.MethodDescriptorType)
+    if (
+        isinstance(instance, boxes.Box)
+        and definer in (float, int)
+        and is_native
+        and member not in FORMS
+    ):
+        return get_attribute(machine, machine.heap.fields[id(instance)][boxes.NUMBER], name)
     if isinstance(member, functools.cached_property):
         source = machine.inputs.root(cls).then(f".{name}.func")
         cached = machine.call(machine.inputs.take(member.func, source), (instance,))
@@ -448,7 +461,7 @@ def special_method(machine: Machine, value: Any, name: str) -> Any:
     if isinstance(value, Staged | Closure | Text) or type(value) in _BUILT_IN:
         return None
     cls, member = class_member(type(value), name)
-    if not is_foreign(value, name):
+    if isinstance(value, boxes.Box) or not is_foreign(value, name):
         is_defined = cls not in (None, object) and member is not None
         return _from_class(machine, value, type(value), name) if is_defined else None
     may_change = id(value) in machine.heap.fields and not isinstance(value, list | dict | Decimal)
@@ -462,6 +475,10 @@ def special_method(machine: Machine, value: Any, name: str) -> Any:
 
 def exported(machine: Machine, model: Model) -> tuple[Any, tuple[Any, ...]]:
     """A function of plain Python and its arguments, which give the object that `model` is for."""
+    if isinstance(model, boxes.Box):
+        fields = machine.heap.fields[id(model)]
+        held = {n: machine.without(x, UNBOUND, CompileError, _UNCERTAIN) for n, x in fields.items()}
+        return boxes.rebuilt, (model.stands_for, machine.heap.fresh(held))
     if not hasattr(type(model), "_exported"):
         raise model.refusal("handing plain Python")
     return machine.call(get_attribute(machine, model, "_exported", is_own=True))
@@ -525,10 +542,16 @@ def set_again(machine: Machine, owner: Any, name: str, value: Any) -> None:
 def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
     member = class_member(type(owner), name)[1]
     if isinstance(member, property) and member.fset is not None:
-        place = machine.inputs.root(type(owner)).then(f".{name}.fset")
+        place = machine.inputs.root(boxes.real_class(type(owner))).then(f".{name}.fset")
         machine.call(machine.inputs.take(member.fset, place), (owner, value))
         return
-    if isinstance(owner, Model) and name not in machine.heap.fields[id(owner)]:
+    if isinstance(owner, boxes.Box):
+        if isinstance(member, types.GetSetDescriptorType) or not (
+            (member is not UNBOUND and hasattr(type(member), "__set__"))
+            or owner.stands_for.__dictoffset__
+        ):
+            raise owner.refusal(f"setting `{name}` of")
+    elif isinstance(owner, Model) and name not in machine.heap.fields[id(owner)]:
         raise owner.refusal(f"setting `{name}` of")
     if _sets_by_itself(member) and value is not UNBOUND:
         machine.call(

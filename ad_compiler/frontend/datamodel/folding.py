@@ -11,7 +11,7 @@ import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.control.rehearsal import CONSTANTS
-from ad_compiler.frontend.datamodel import iteration
+from ad_compiler.frontend.datamodel import iteration, unboxing
 from ad_compiler.frontend.guards.containers import same_structure
 from ad_compiler.frontend.state import failures, layouts, purity
 from ad_compiler.frontend.state.heap import COPIED, EXTERNAL
@@ -48,6 +48,7 @@ def _is_integer(value: Any) -> bool:
 
 def as_constant(value: Any, callee: Any) -> Any:
     """A copy of an argument that `callee` can be given."""
+    unboxing.refuse_own_operators(value)
     if isinstance(value, CONSTANTS) or (callable(value) and is_pure(value)):
         return value
     if isinstance(value, types.FunctionType) and hasattr(callee, "cache_info"):

@@ -23,9 +23,9 @@ from ad_compiler.frontend.datamodel.attributes import (
     store_attribute,
 )
 from ad_compiler.frontend.source.sources import signature_of
-from ad_compiler.frontend.state import purity
+from ad_compiler.frontend.state import boxes, purity
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
-from ad_compiler.frontend.state.values import StagedParameter
+from ad_compiler.frontend.state.values import Choice, StagedParameter
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.tracer.staging import staging
 
@@ -40,8 +40,18 @@ def new_object(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[st
 def _construct(machine: Machine, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(getattr(class_member(cls, "__new__")[1], "__func__", None), types.FunctionType):
         instance = machine.call(get_attribute(machine, cls, "__new__"), (cls, *args), kwargs)
-        if not isinstance(instance, cls):
+        if (
+            isinstance(instance, Choice)
+            and issubclass(cls, float | int)
+            and class_member(cls, "__init__")[0] is not object
+        ):
+            raise CompileError(
+                f"the class of this new {cls.__name__} depends on the data", "Make it outside."
+            )
+        if not issubclass(boxes.real_class(type(instance)), cls):
             return instance
+    elif (base := boxes.base_of(cls)) in (float, int):
+        instance = machine.call(base.__new__, (cls, *args), kwargs)
     else:
         instance = _allocate(machine, cls)
     if class_member(cls, "__init__")[0] is not object:
@@ -53,10 +63,7 @@ def _construct(machine: Machine, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 @form(object.__new__, dict.__new__, list.__new__)
 def _allocate(machine: Machine, cls: Any, /, *_: Any, **__: Any) -> Any:
-    natives = (
-        x for x in cls.__mro__ if isinstance(vars(x).get("__new__"), types.BuiltinMethodType)
-    )
-    if (base := next(natives)) not in (object, dict, list, types.SimpleNamespace):
+    if (base := boxes.base_of(cls)) not in (object, dict, list, types.SimpleNamespace):
         raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
     instance = base.__new__(cls)
     return machine.heap.fresh_object(instance)

@@ -14,14 +14,14 @@ import numpy as np
 
 from ad_compiler.frontend.control.loops import visit_items
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import lists, mixed_lists
+from ad_compiler.frontend.datamodel import lists, mixed_lists, unboxing
 from ad_compiler.frontend.datamodel.attributes import (
     NUMERICAL_PACKAGES,
     adopt,
     package_of,
     special_method,
 )
-from ad_compiler.frontend.state import variants
+from ad_compiler.frontend.state import boxes, variants
 from ad_compiler.frontend.state.assumptions import reconsider_with
 from ad_compiler.frontend.state.forms import present
 from ad_compiler.frontend.state.heap import CONTENTS
@@ -323,6 +323,8 @@ def for_library(machine: Machine, value: Any, dtype: Any = None) -> Any:
         )
     if isinstance(value, Variant) and dtype is not None:
         return Staged(variants.converted(value, dtype), value.kind)
+    if boxes.is_subclassed(value):
+        return unboxing.for_numpy(machine, value)
     if isinstance(value, Lookup):
         raise value.refusal("this use of it")
     # An object that was made while compiling, such as a `poly1d` of constants, has no fields here.
@@ -334,7 +336,8 @@ def for_library(machine: Machine, value: Any, dtype: Any = None) -> Any:
         return value.start + value.step * arange(integer(_counted_range(value).length))
     if dtype is None and isinstance(value, list) and (cases := mixed_lists.variant_cases(value)):
         dtype = np.result_type(*(case.dtype for case in cases))
-    if (state := grown(value)) and issubclass(getattr(state.element, "type", list), Model):
+    element = getattr(state.element, "type", list) if (state := grown(value)) else list
+    if issubclass(element, Model) and not issubclass(element, boxes.Box):
         return value
     if grown(value):
         return lists.stacked(

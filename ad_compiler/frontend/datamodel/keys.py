@@ -7,7 +7,8 @@ import operator
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import lists, text
+from ad_compiler.frontend.datamodel import lists, text, unboxing
+from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.assumptions import reconsider_with
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.values import Choice, LongTuple, Text, rebuild_tuple
@@ -34,7 +35,8 @@ def static_key(machine: Machine, key: Any) -> Any:
     if isinstance(key, tuple):
         machine.heap.on_tuples.require_none(key)
         return rebuild_tuple(key, [static_key(machine, part) for part in key])
-    if isinstance(key, LongTuple):
+    unboxing.refuse_own_operators(key)
+    if isinstance(key, LongTuple | boxes.Box):
         raise NeedsConstant(*_UNKNOWN)
     if isinstance(key, slice):
         return slice(*static_key(machine, (key.start, key.stop, key.step)))

@@ -14,7 +14,15 @@ import numpy as np
 
 from ad_compiler.frontend.control import rehearsal
 from ad_compiler.frontend.control.machine import Machine, negated
-from ad_compiler.frontend.datamodel import foreign, iteration, lists, sequences, text
+from ad_compiler.frontend.datamodel import (
+    foreign,
+    iteration,
+    lists,
+    number_operators,
+    sequences,
+    text,
+    unboxing,
+)
 from ad_compiler.frontend.datamodel.attributes import (
     adopt,
     get_attribute,
@@ -24,6 +32,7 @@ from ad_compiler.frontend.datamodel.attributes import (
 )
 from ad_compiler.frontend.datamodel.identity import is_itself, is_same
 from ad_compiler.frontend.datamodel.keys import static_key, varies
+from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.forms import dispatched
 from ad_compiler.frontend.state.heap import CONTENTS, EXTERNAL
 from ad_compiler.frontend.state.limits import SHORT
@@ -70,7 +79,9 @@ def is_constant(machine: Machine, value: Any) -> bool:
     """Whether Python's own operations can be applied to `value` and all that it holds."""
     held = machine.heap.reachable([value])
     return not any(
-        isinstance(x, Staged | Closure | Deque) or id(x) in machine.heap.fields
+        isinstance(x, Staged | Closure | Deque)
+        or id(x) in machine.heap.fields
+        or boxes.overrides(x)
         for x in held.values()
     )
 
@@ -133,6 +144,10 @@ def _compared(machine: Machine, record: Any) -> tuple[Any, ...]:
 @dispatched
 def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
     """`name` is that of a function in `operator`."""
+    if name == "mod" and isinstance(a, str | Text) and boxes.is_subclassed(b):
+        return text.percent(machine, a, b)
+    if number_operators.applies(name, a, b):
+        return number_operators.binary(machine, name.rstrip("_"), a, b)
     if not all(isinstance(x, (Staged, *NUMBERS)) for x in (a, b)):
         a, b = _as_array(machine, a, b), _as_array(machine, b, a)
         for attempt in (_overloaded, _on_objects, foreign.compared, _on_strings, _on_containers):
@@ -317,6 +332,7 @@ def contains(machine: Machine, item: Any, container: Any) -> Any:
     if method := special_method(machine, container, "__contains__"):
         return truth(machine, machine.call(method, (item,)))
     if isinstance(container, range | Range) and identical(container.step, 1) and is_scalar(item):
+        unboxing.refuse_own_operators(item)
         within = (item >= container.start) & (item < container.stop) & (item // 1 == item)
         return truth(machine, within)
     if isinstance(container, Staged):

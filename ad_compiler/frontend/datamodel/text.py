@@ -12,9 +12,9 @@ from collections.abc import Iterable, MappingView
 from typing import Any, NoReturn
 
 from ad_compiler.frontend.control.machine import Machine, escaped
-from ad_compiler.frontend.datamodel import iteration, lists
+from ad_compiler.frontend.datamodel import iteration, lists, unboxing
 from ad_compiler.frontend.datamodel.attributes import get_attribute, is_generated, special_method
-from ad_compiler.frontend.state import variants
+from ad_compiler.frontend.state import boxes, variants
 from ad_compiler.frontend.state.abstract_values import Leaf, Listing, opened
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.values import (
@@ -125,7 +125,8 @@ def _of_parts(machine: Machine, value: Any, is_repr: bool) -> Any:
         parts = (formatted(machine, item, "", "r") for item in items)
         return joined([opening, joined(parts, ", "), closing])
 
-    if not is_stand_in(value) and (shown := _of_object(machine, value, is_repr)) is not None:
+    is_object = isinstance(value, boxes.Box) or not is_stand_in(value)
+    if is_object and (shown := _of_object(machine, value, is_repr)) is not None:
         return shown
     if isinstance(value, Deque):
         bound = "" if value.maxlen is None else f", maxlen={value.maxlen}"
@@ -228,7 +229,7 @@ def format_method(machine: Machine, template: str, /, *args: Any, **kwargs: Any)
 def percent(machine: Machine, template: Any, values: Any) -> str | Text:
     remaining = list(values) if isinstance(values, tuple) else [values]
     held = machine.heap.reachable(remaining).values()
-    if not any(is_stand_in(x) or id(x) in machine.heap.fields for x in held):
+    if not any(is_stand_in(x) or id(x) in machine.heap.fields or boxes.overrides(x) for x in held):
         return constant(template) % values
     parts: list[str | Text] = []
     pieces = _PERCENT.split(constant(template))
@@ -254,6 +255,7 @@ def _converted(machine: Machine, value: Any, flags: str, width: str, kind: str) 
         return formatted(machine, value, side + width if width else "", kind)
     if isinstance(value, str | Text):
         raise TypeError(f"%{kind} format: a real number is required, not str")
+    unboxing.refuse_own_operators(value)
     number = machine.call(int if kind in "diuxXo" else float, (value,))
     if not isinstance(number, Staged | Choice):
         return f"%{flags}{width}{kind}" % number

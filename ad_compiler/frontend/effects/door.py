@@ -14,6 +14,7 @@ from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration
 from ad_compiler.frontend.effects.exports import Arrival, Exporter, Slot
 from ad_compiler.frontend.source.sources import caller_origin
+from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.values import NUMBERS, Remote, grown, type_name
 from ad_compiler.ir.nodes import Const, type_of
 from ad_compiler.ir.origin import CompileError, Origin, explained
@@ -53,7 +54,7 @@ class _Expected:
         if like is None:
             return lambda _: None
         merger = self.machine.merger()
-        if grown(like) or (parts := merger.parts(like)) is None:
+        if grown(like) or isinstance(like, boxes.Box) or (parts := merger.parts(like)) is None:
             raise CompileError(
                 f"`like` gives a {type_name(like)}, which cannot come back from plain Python",
                 "Give arrays and numbers, in tuples, dicts or lists of a fixed length.",

@@ -28,6 +28,7 @@ from ad_compiler.frontend.guards.containers import (
 )
 from ad_compiler.frontend.guards.watching import Watchlist
 from ad_compiler.frontend.source.sources import is_internal
+from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.assumptions import Assumptions, History, Reconsider
 from ad_compiler.frontend.state.heap import EXTERNAL, Heap
 from ad_compiler.frontend.state.known_arrays import KnownArrays
@@ -416,7 +417,14 @@ class Inputs:
 
     def _number(self, value: Any, source: Source) -> Any:
         methods = (getattr(type(value), f"__{name.rstrip('_')}__", None) for name in OPERATORS)
-        if any(isinstance(method, types.FunctionType) for method in methods):
+        has_operators = any(isinstance(method, types.FunctionType) for method in methods)
+        # No guard can compare these by value.
+        if boxes.is_subclassed(value) and (
+            has_operators or boxes.overrides(value) or value != value
+        ):
+            self._pin(value, source)
+            return value
+        if has_operators:
             raise CompileError(
                 f"`{source.name or 'a number'}` is a {type(value).__name__}, which has operators "
                 "of its own",

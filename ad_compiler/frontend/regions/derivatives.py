@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine, Path
-from ad_compiler.frontend.datamodel import iteration
+from ad_compiler.frontend.datamodel import iteration, unboxing
 from ad_compiler.frontend.regions.barriers import WithoutBarriers, refuse_crossings
 from ad_compiler.frontend.regions.flatness import note_flat_inputs
 from ad_compiler.frontend.regions.rebuilding import call_rebuilt
-from ad_compiler.frontend.state import variants
+from ad_compiler.frontend.state import boxes, variants
 from ad_compiler.frontend.state.abstract_values import Group, opened
 from ad_compiler.frontend.state.merging import collector
 from ad_compiler.frontend.state.protocols import form
@@ -106,6 +106,8 @@ def map_leaves(
     """
     merger = machine.merger()
     machine.inputs.require_items(value)
+    if isinstance(value, boxes.Box) or boxes.overrides(value):
+        raise _loses_class(value)
     parts = None if grown(value) or isinstance(value, Lookup) else merger.parts(value)
     if parts is None:
         return function(value)
@@ -114,6 +116,13 @@ def map_leaves(
         mapped = {key: mapped[key] if _is_floating(x) else x for key, x in parts.items()}
     is_same = shares and all(mapped[key] is part for key, part in parts.items())
     return value if is_same else merger.rebuilt(value, mapped)
+
+
+def _loses_class(number: Any) -> CompileError:
+    return CompileError(
+        f"a {type(number).__name__} would lose its class in this transform",
+        "Convert it with `float` first.",
+    )
 
 
 def _is_floating(value: Any) -> bool:
@@ -156,10 +165,7 @@ class Leaves:
             if not self.chosen(leaf):
                 return leaf if keep_others else None
             if keep_others and isinstance(leaf, float) and is_special_number(leaf):
-                raise CompileError(
-                    f"a {type(leaf).__name__} would lose its class in this transform",
-                    "Convert it with `float` first.",
-                )
+                raise _loses_class(leaf)
             return next(remaining)
 
         return map_leaves(self.machine, replacement, self.value, shares=keep_others)
@@ -222,6 +228,8 @@ def _single_type(machine: Machine, leaf: Any) -> Any:
 
     if isinstance(leaf, Choice):
         leaf = machine.dispatch(checked, leaf)
+    if boxes.is_subclassed(leaf):
+        return leaf
     try:
         return iteration.for_library(machine, leaf)
     except CompileError as error:  # the function has returned, so the cursor is past its lines
@@ -275,6 +283,8 @@ def _enclose(
     try:
         with marks, deeper, machine.heap.episode() as episode, builder.inside(path.block):
             outputs, aux = function(list(map(_like, params, inputs)))
+            if op in (VJP, JVP) and isinstance(outputs, boxes.Box):
+                outputs = unboxing.number_in(machine, outputs)
             outputs = Leaves(
                 machine, map_leaves(machine, lambda x: _single_type(machine, x), outputs), is_array
             )

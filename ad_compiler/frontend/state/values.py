@@ -331,7 +331,7 @@ def identical(a: Any, b: Any) -> bool:
         return a.operand == b.operand and a.kind is b.kind
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(identical, a, b))
-    if isinstance(a, NUMBERS):
+    if isinstance(a, NUMBERS) and not is_special_number(a):
         return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else repr(a) == repr(b)
     return isinstance(a, (*IMMUTABLE, frozenset)) and a == b
 

@@ -14,7 +14,8 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import operators, subscripts
 from ad_compiler.frontend.datamodel.dynamic_dicts import Members
-from ad_compiler.frontend.state import variants
+from ad_compiler.frontend.datamodel.unboxing import require_inherited
+from ad_compiler.frontend.state import boxes, variants
 from ad_compiler.frontend.state.forms import (
     ABSENT,
     dispatched,
@@ -91,13 +92,17 @@ def _extreme(pick: Any, beats: Any, items: Any, key: Any = None, default: Any = 
 
 def _is_real_number(x: Any) -> bool:
     is_number = isinstance(x, NUMBERS) or (isinstance(x, Staged) and not x.ndim)
-    return is_number and dtype_of(x).kind != "c"
+    return is_number and dtype_of(x).kind != "c" and not boxes.is_subclassed(x)
 
 
 def _extremum(builtin: Any, beats: str, primitive: ew.Elementwise) -> None:
     @dispatched
     def of_two(machine: Machine, a: Any, b: Any) -> Any:
-        if isinstance(a, NUMBERS) and isinstance(b, NUMBERS):
+        if (
+            isinstance(a, NUMBERS)
+            and isinstance(b, NUMBERS)
+            and operators.is_constant(machine, (a, b))
+        ):
             return builtin(a, b)
         cases: variants.Cases = ()
         if all(_is_real_number(x) for x in (a, b)):
@@ -139,8 +144,9 @@ def _sorted_at_run_time(items: Any, keys: Any, reverse: Any) -> Any:
     count = len(items)
     if count == 0:
         return items
-    if count > 1 and isinstance(keys[0], float | np.floating | tuple):
+    if count > 1 and isinstance(keys[0], int | float | np.floating | tuple):
         for key in keys:
+            require_inherited(key)
             _refuse_nan(key)
     # Sorting the reversed list and reversing the result keeps equal items in their order.
     order = _stable_order(keys[::-1] if reverse else keys)

@@ -16,7 +16,9 @@ from ad_compiler.frontend.datamodel import (
     subscripts,
     text,
 )
+from ad_compiler.frontend.datamodel.unboxing import require_inherited
 from ad_compiler.frontend.effects import ordinary
+from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.forms import typed_form, written_in_python
 from ad_compiler.frontend.state.protocols import FORMS, form
 from ad_compiler.frontend.state.values import (
@@ -27,7 +29,7 @@ from ad_compiler.frontend.state.values import (
     python_type,
     type_name,
 )
-from ad_compiler.frontend.stdlib import inquiries, zipping
+from ad_compiler.frontend.stdlib import inquiries, number_methods, zipping
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import COMPLEX128, FLOAT64, INT64
 from ad_compiler.library import arithmetic, conversion, decimals, shapes
@@ -38,7 +40,7 @@ from ad_compiler.tracer.array import OPERATORS, Kind
 from ad_compiler.tracer.staging import Staged, extent_of, integer, require
 
 # Importing the modules registers their forms.
-__all__ = ["inquiries", "zipping"]
+__all__ = ["inquiries", "number_methods", "zipping"]
 
 
 def _operator_form(handler: Any, name: str) -> Any:
@@ -73,6 +75,7 @@ FORMS.update(
             extent_of(iteration.as_index(machine, value))
         ),
         operator.call: lambda machine, function, /, *args, **kw: machine.call(function, args, kw),
+        object.__str__: lambda machine, value: text.formatted(machine, value, "", "r"),
         object.__init__: lambda _, instance: None,
     }
 )
@@ -96,6 +99,7 @@ def _range(machine: Machine, *bounds: Any) -> Any:
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return base**exp
+    require_inherited(base, exp, mod)
     if exp < 0:
         raise CompileError("`pow` with a modulus needs an exponent from 0 up", "Call it outside.")
     result = 1 % mod
@@ -107,16 +111,19 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 @written_in_python(divmod)
 def _divmod(a: Any, b: Any) -> Any:
+    require_inherited(a, b)
     return a // b, a % b
 
 
 @written_in_python(float.is_integer, np.float32.is_integer, np.float64.is_integer)
 def _is_integer(number: Any) -> bool:
+    require_inherited(number)
     return bool(number % 1 == 0)
 
 
 @written_in_python(int.bit_length)
 def _bit_length(number: int) -> int:
+    require_inherited(number)
     count, rest = 0, abs(number)
     while rest:
         count, rest = count + 1, rest >> 1
@@ -204,7 +211,7 @@ def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
 
 @form(super)
 def _super(machine: Machine, cls: type, instance: Any) -> Any:
-    return super(cls, instance)
+    return boxes.parent_of(cls, instance)
 
 
 @typed_form(print)

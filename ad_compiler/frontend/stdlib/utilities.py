@@ -16,6 +16,7 @@ from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import attributes, identity, iteration, lists, methods
+from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.forms import typed_form, written_in_python
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import Choice, Closure, grown, python_type
@@ -101,6 +102,8 @@ def _from_keys(machine: Machine, keys: Any, value: Any = None) -> Any:
 
 def _pickles_itself(machine: Machine, value: Any) -> bool:
     """Whether `copy` would ask its class how to take it apart and put it together."""
+    if isinstance(value, boxes.Box):
+        return True
     if type(value) in copyreg.dispatch_table and id(value) in machine.heap.fields:
         return True
     has_parts = isinstance(value, tuple) or id(value) in machine.heap.fields

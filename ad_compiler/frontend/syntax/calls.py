@@ -24,6 +24,7 @@ from ad_compiler.frontend.datamodel import (
     sequences,
     stand_ins,
     tuples,
+    unboxing,
 )
 from ad_compiler.frontend.datamodel.attributes import (
     FIXED_PACKAGES,
@@ -272,6 +273,8 @@ def _call_own(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) 
         folding.refuse_impure(callee)
     if original := _method_of_arrays(callee):
         return _call_library(machine, original, callee, args, kwargs)
+    args = [unboxing.for_tensors(machine, x) for x in args]
+    kwargs = {name: unboxing.for_tensors(machine, x) for name, x in kwargs.items()}
     args, kwargs = _for_library(machine, args, kwargs)
     if callee in PARSED:
         return machine.invoke(callee, args, kwargs)

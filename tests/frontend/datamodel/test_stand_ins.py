@@ -296,7 +296,7 @@ class Angle(float):
 
 TURN = Angle(350)
 REFUSED = [
-    lambda x: TURN + 20,
+    lambda x: divmod(TURN, 20),
     lambda x: attempt(lambda: list(f"{x[0]}")),
     lambda x: attempt(lambda: f"{x[0]}"[0]),
     lambda x: attempt(lambda: b"ab" * int(x[2])),
