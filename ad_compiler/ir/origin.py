@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 import site
+import sys
 import sysconfig
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -124,6 +126,10 @@ def library_module(file: str) -> str | None:
     return path and path.replace(os.sep, ".").removesuffix(".__init__")
 
 
+def _offers(module: str, name: str) -> bool:
+    return name in getattr(sys.modules.get(module), "__dict__", ())
+
+
 def _in_library(origin: Origin, cause: str) -> str | None:
     """The refusal of a line that the user cannot change, from the last line that they can."""
     chain = origin.visible()
@@ -133,7 +139,10 @@ def _in_library(origin: Origin, cause: str) -> str | None:
     # A decorator's wrapper may stand between the user's line and the function that it names.
     named = (each for each in chain[own - 1 :: -1] if f"{each.function}(" in chain[own].text)
     here, called = chain[0], next(named, chain[own - 1])
-    public = (x for x in str(library_module(called.file)).split(".") if not x.startswith("_"))
+    parts = str(library_module(called.file)).split(".")
+    public = parts[:1] + list(itertools.takewhile(lambda x: x[0] != "_", parts[1:]))
+    homes = (public[: k + 1] for k in range(len(public)))
+    public = next((x for x in homes if _offers(".".join(x), called.function)), public)
     is_constructor = called.function in ("__init__", "__new__")
     name = ".".join(public if is_constructor else [*public, called.function])
     subject = f"making this object of `{name}`" if is_constructor else f"`{name}`"

@@ -64,11 +64,11 @@ def or_nan(solve: Any, *operands: Any) -> Any:
 
 
 @helper
-def real_square_root(a: Any) -> Any:
+def square_root_like(a: Any) -> Any:
     root = scipy.linalg.sqrtm(a)
-    if np.any(root.imag):
-        raise CompileError("the square root of this matrix is complex, which cannot be compiled")
-    return root.real
+    if a.dtype.kind != "c" and np.any(root.imag):
+        raise CompileError("the square root of this real matrix is complex", "Make it complex.")
+    return root.astype(complex) if a.dtype.kind == "c" else root.real
 
 
 banded = _solution("banded", "solve_band(a, b, below, False, True)", "singular matrix")
@@ -85,7 +85,7 @@ lyapunov = _solution(
     "lyapunov", "scipy.linalg.solve_continuous_lyapunov(b, a)", "Schur form not found"
 )
 stein = _solution("stein", "scipy.linalg.solve_discrete_lyapunov(b, a, method)", "Singular matrix")
-square_root = _solution("square_root", "real_square_root(a)", "Schur form not found")
+square_root = _solution("square_root", "square_root_like(a)", "Schur form not found")
 continuous_riccati, discrete_riccati = (
     _solution(
         f"{kind}_riccati",
@@ -93,6 +93,15 @@ continuous_riccati, discrete_riccati = (
         "Failed to find a finite solution.",
     )
     for kind in ("continuous", "discrete")
+)
+
+nonnegative_fit = host_routine(
+    "nonnegative_fit",
+    "scipy.optimize.nnls(a, b, maxiter=maxiter)[0]",
+    200,
+    infer=lambda a, b, maxiter: Type(a.dtype, a.shape[1:]),
+    failure=(RuntimeError, "Maximum number of iterations reached."),
+    noun="solution",
 )
 
 banded_inverse: HostRoutine = _inverse(
@@ -113,7 +122,7 @@ sylvester_inverse: HostRoutine = _inverse(
     "or_nan(scipy.linalg.solve_sylvester, b, c, a)",
     lambda _, d, y, x, left, right: sylvester_inverse(d, T(left), T(right)),
 )
-# The x with x - b @ x @ b.T == a.
+# The x with x - b @ x @ b.conj().T == a.
 stein_inverse: HostRoutine = _inverse(
     "stein_inverse",
     "or_nan(scipy.linalg.solve_discrete_lyapunov, b, a)",
@@ -151,3 +160,4 @@ eigenvectors = host_routine(
 )
 
 holomorphic(banded, banded_inverse, pivoted_lu, eigenvectors)
+holomorphic(sylvester, lyapunov, stein, square_root, sylvester_inverse, stein_inverse)

@@ -12,7 +12,7 @@ from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.primitives import matrix_equations as kernels
 from ad_compiler.solvers.equations import refined
-from ad_compiler.solvers.steering import frozen, order, primitive, refuse
+from ad_compiler.solvers.steering import frozen, linked, order, primitive, refuse
 
 
 @parsed
@@ -124,32 +124,51 @@ def _stein_inverse(a: Any) -> Any:
     return lambda defect: primitive(kernels.stein_inverse, defect, frozen(a))
 
 
+@parsed
+def _alike(*arrays: Any) -> Any:
+    """In double precision, and all complex if one is."""
+    dtype = np.result_type(*[_double(x, False, True) for x in arrays])
+    return [np.asarray(x, dtype) for x in arrays]
+
+
 @solver("scipy.linalg.solve_sylvester")
 def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
-    a, b, q = _square(a), _square(b), _double(q)
+    a, b, q = _alike(_square(a, False, True), _square(b, False, True), q)
     found = primitive(kernels.sylvester, *frozen((q, a, b)))
     return refined(found, lambda x: a @ x + x @ b - q, _sylvester_inverse(a, b))
 
 
 @solver("scipy.linalg.solve_continuous_lyapunov")
 def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
-    a, q = _square(a), _square(q)
-    found = primitive(kernels.lyapunov, *frozen((q, a)))
-    return refined(found, lambda x: a @ x + x @ a.T - q, _sylvester_inverse(a, a.T))
+    a, q = _alike(_square(a, False, True), _square(q, False, True))
+    found, flipped = primitive(kernels.lyapunov, *frozen((q, a))), a.conj().T
+    return refined(found, lambda x: a @ x + x @ flipped - q, _sylvester_inverse(a, flipped))
 
 
 @solver("scipy.linalg.solve_discrete_lyapunov")
 def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
-    a, q = _square(a), _square(q)
+    a, q = _alike(_square(a, False, True), _square(q, False, True))
     found = primitive(kernels.stein, *frozen((q, a)), method=method)
-    return refined(found, lambda x: x - a @ x @ a.T - q, _stein_inverse(a))
+    return refined(found, lambda x: x - a @ x @ a.conj().T - q, _stein_inverse(a))
 
 
 @solver("scipy.linalg.sqrtm")
 def sqrtm(A: Any) -> Any:
-    a = _square(A)
+    a = _square(A, False, True)
     found = primitive(kernels.square_root, frozen(a))
     return refined(found, lambda x: x @ x - a, _sylvester_inverse(found, found))
+
+
+@solver("scipy.optimize.nnls")
+def nnls(A: Any, b: Any, *, maxiter: Any = None) -> Any:
+    a, b = _double(A, True), _double(b, True).ravel()
+    if a.ndim != 2 or len(a) != len(b):
+        raise ValueError("Incompatible dimensions of A and b")
+    found = primitive(kernels.nonnegative_fit, *frozen((a, b[: len(a)])), maxiter=maxiter)
+    x = found
+    if order():  # the zeros stay, and the others solve a problem without bounds
+        x = linked(found, np.linalg.lstsq(np.where(found > 0, a, 0), b)[0] * (found > 0))
+    return x, np.linalg.norm(a @ x - b).item()
 
 
 @parsed

@@ -30,6 +30,8 @@ def spelling(callee: Any) -> str:
     name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
     if name is None:  # an object that can be called
         return spelling(type(callee))
+    if isinstance(owner := getattr(callee, "__self__", None), np.ufunc):
+        return f"{spelling(owner)}.{callee.__name__}"
     module = getattr(callee, "__module__", None)
     return f"{module}.{name}" if module not in (None, "builtins") else name
 

@@ -10,7 +10,14 @@ import numpy as np
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import FLOAT64, INT64
 from ad_compiler.library import arithmetic, shapes
-from ad_compiler.library.conversion import arange, asarray, cast, copy, full, with_extents
+from ad_compiler.library.conversion import (
+    arange,
+    asarray,
+    cast,
+    copy,
+    full,
+    with_extents,
+)
 from ad_compiler.library.numpy.basics import check, is_zero, span
 from ad_compiler.library.numpy.reductions import largest
 from ad_compiler.library.sparse.entries import (
@@ -41,6 +48,12 @@ def _right_side(a: Entries, b: Any) -> Any:
     return cast(b, a.values.dtype)
 
 
+def _positions(a: Entries) -> list[Any]:
+    """A loop that carries a matrix gives each of its arrays an extent of its own."""
+    message = "a sparse matrix has {} positions and {} values"
+    return [with_extents(x, a.values.extents, message) for x in (a.rows, a.columns)]
+
+
 def is_singular(a: Entries, ordering: str) -> Any:
     operands = a.values, a.rows, a.columns
     return apply(sparse.is_singular, *operands, n=extent_of(a.height), ordering=ordering)
@@ -48,7 +61,7 @@ def is_singular(a: Entries, ordering: str) -> Any:
 
 def solve(a: Entries, b: Any, ordering: str, transposed: bool) -> Any:
     """NaN if the matrix is singular."""
-    operands = a.values, a.rows, a.columns, _right_side(a, b)
+    operands = a.values, *_positions(a), _right_side(a, b)
     return apply(sparse.solve, *operands, method=ordering, transposed=transposed)
 
 
@@ -73,7 +86,7 @@ def iterate(
 def _spoilt(a: Entries, has_converged: Any) -> tuple[Any, ...]:
     """The operands for a derivative, which is NaN if there was no solution to take it at."""
     poison = cast(arithmetic.where(has_converged, 0.0, math.nan), a.values.dtype)
-    return a.values + poison, a.rows, a.columns
+    return a.values + poison, *_positions(a)
 
 
 def _is_negligible(residual: Any, b: Any) -> Any:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from frontend.sparse.differences import check_gradient, check_second_order
 from frontend.sparse.objectives import OBJECTIVES
+from scipy.sparse.linalg import spsolve
 
 import ad_compiler as ad
 
@@ -35,3 +37,14 @@ def test_the_topology_example():
     image, history = example["optimise"](steps=12)
     assert image.shape == (50, 100) and np.isclose(image.mean(), example["VOLUME"])
     assert history[-1] < history[0] / 4
+
+
+def test_a_solve_with_a_matrix_that_a_loop_carries():
+    def settled(weights):
+        matrix, x = sp.eye_array(len(weights), format="csc"), np.ones(len(weights))
+        while x[0] > 0.1:
+            x = spsolve(matrix, x)
+            matrix = (sp.diags_array(2 + weights**2) + sp.diags_array(x[1:], offsets=1)).tocsc()
+        return x @ x
+
+    ad.check_grad(settled, np.linspace(0, 1, 20))

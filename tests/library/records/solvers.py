@@ -66,6 +66,7 @@ def _falling(f, s, scalar):
 
 
 _ROOTS = {
+    "nnls": lambda f, tall, row: (f(tall, row), f(tall, -row), f(tall * [1, -1], row)),
     "brentq brenth bisect ridder toms748": lambda f, s: (
         f(_kepler, 0, 3, (s,), xtol=1e-15),
         f(lambda x: np.tanh(1e3 * (x - s)), -1, 2, xtol=1e-15),
@@ -132,14 +133,18 @@ _MATRICES = {
         f(m[:2] + np.array([[9], [0]]), tall, lower=True),
     ),
     "solve_toeplitz": lambda f, v, w, positive: (f((v + 3, w), positive), f(v, w)),
-    "solve_sylvester": lambda f, square, definite, tall: f(square, definite[:2, :2], tall),
-    "solve_continuous_lyapunov solve_discrete_lyapunov": lambda f, definite, square: f(
-        -definite / 5, square
-    ),
+    "solve_sylvester": [
+        lambda f, square, definite, tall: f(square, definite[:2, :2], tall),
+        lambda f, square, definite: f(square * 1j, definite, square + 1j).imag,
+    ],
+    "solve_continuous_lyapunov solve_discrete_lyapunov": [
+        lambda f, definite, square: f(-definite / 5, square),
+        lambda f, definite, square: f((0.1j * square - definite) / 5, square + 1j).imag,
+    ],
     "solve_continuous_are solve_discrete_are": lambda f, square, tall, s: f(
         square / 4, tall, _definite(square), np.diag([s, 1]), s=tall / 9
     ),
-    "sqrtm": lambda f, definite: f(definite),
+    "sqrtm": [lambda f, definite: f(definite), lambda f, square: f(square * (1 + 2j)).imag],
     "lu": lambda f, square: (f(square), f(square, True), f(square, p_indices=True)),
     "lu_factor": lambda f, square: f(square),
     "lu_solve": lambda f, square, definite, row, tall: (
