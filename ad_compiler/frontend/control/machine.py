@@ -269,9 +269,9 @@ class Machine(Stage):
         """Leave no trace unless the code ends, or ends in an error of the program."""
         nodes, count = self.builder.block.nodes, len(self.builder.block.nodes)
         raised: BaseException | None = None
-        known, start = self.narrowing.known, sizes.now()
+        known = self.narrowing.known
         try:
-            with self.heap.episode(keep=True):
+            with self.arrays.attempt(), self.heap.episode(keep=True):
                 try:
                     yield
                 except _NEVER_DEFERRED:
@@ -282,7 +282,6 @@ class Machine(Stage):
             if isinstance(error, CompileError) and error.origin is None:
                 error.origin = self.builder.origin
             del nodes[count:]
-            self.arrays.forget_since(start)
             self.narrowing.known = known
             raise
         if raised is not None:

@@ -138,7 +138,9 @@ def replace_item(machine: Machine, items: list[Any], index: Any, item: Any) -> N
         return machine.change(items, CONTENTS, changed)
     element = element_of(machine, items, item)
     writes_through = is_shared and _share_storage(machine, items, element)
-    is_short = len(items) <= SHORT and not is_number(element)
+    # Records of several ranks would leave the type of each item unknown, even once all agree.
+    ranks = {len(x.shape) for x in getattr(element, "options", ()) if isinstance(x, Leaf)}
+    is_short = len(items) <= (4 * SHORT if len(ranks) > 1 else SHORT) and not is_number(element)
     is_fixed = machine.heap.sites_of(items) & machine.assumed.fixed_lists and not is_number(element)
     if state is None and (
         not isinstance(index, Staged) or ((is_short or is_fixed) and follows_loop(machine, index))

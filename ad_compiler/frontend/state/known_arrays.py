@@ -34,6 +34,8 @@ class KnownArrays:
         # When the innermost open loop or function began. Its body may yet write to older arrays.
         self._horizon: int | None = None
         self._arm: Block | None = None
+        # For each open attempt: the arrays that it has changed or lost, as they were before.
+        self._before: list[dict[Var, tuple[Any, int]]] = []
 
     def of(self, operand: Operand) -> Any:
         """The value that `operand` has at the cursor, or None."""
@@ -71,7 +73,7 @@ class KnownArrays:
         elif role is not Role.VIEW and node.op not in (memory.check, memory.display):
             # These may get other names, through which a write would go unseen.
             for each in (*node.operands, *(x for region in node.regions for x in region.results)):
-                self._arrays.pop(root_of(each), None)
+                self._take_out(root_of(each))
 
     def _all(self, operands: Sequence[Operand]) -> list[Any] | None:
         if not all(isinstance(x, Const) or root_of(x) in self._arrays for x in operands):
@@ -81,7 +83,7 @@ class KnownArrays:
 
     def _store(self, node: Node, block: Block) -> None:
         values, root = self._all(node.operands), root_of(target := node.operands[0])
-        data, home = self._arrays.pop(root, (None, None))
+        data, home = self._take_out(root)
         if values is None or home is not block or not _is_surely_shared(target):
             return
         data = data.copy()
@@ -89,6 +91,27 @@ class KnownArrays:
             node.op.evaluate(place := self._viewed(target, root, data), *values[1:])
             if np.may_share_memory(place, data):
                 self._arrays[root], self._stored[root] = (data, home), sizes.now()
+
+    def _take_out(self, root: Any) -> tuple[Any, Block | None]:
+        if root in self._arrays:
+            for before in self._before:
+                before.setdefault(root, (self._arrays[root], self._stored.get(root, -1)))
+        return self._arrays.pop(root, (None, None))
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """For nodes that are taken back if an exception is raised."""
+        start = sizes.now()
+        self._before.append({})
+        try:
+            yield
+        except BaseException:
+            for root, old in self._before[-1].items():
+                self._arrays[root], self._stored[root] = old
+            self.forget_since(start)
+            raise
+        finally:
+            self._before.pop()
 
     def forget_since(self, time: int) -> None:
         """The nodes from then on have been changed or taken back."""

@@ -125,3 +125,16 @@ def test_a_captured_table_that_is_written_is_no_constant():
         return total * np.sum(x, axis=axes[0])
 
     check_call(ad.compile(counted, backend="python"), counted, np.full((2, 3), 4.0))
+
+
+def flattened_in_place(x):
+    parts, lengths = [x[0], 0, x[1], x[2]] * 5, np.zeros(20)
+    for k, part in enumerate(parts):
+        lengths[k] += np.size(part)
+        parts[k] = np.array(part).flatten()
+    corner = np.array([[parts[0], parts[1]], [parts[2], parts[3]]])
+    return np.sum(corner**2, axis=int(lengths.max())).sum()
+
+
+def test_a_loop_that_is_unrolled_at_the_second_try_leaves_its_arrays_known():
+    check_program(flattened_in_place, POINTS)
