@@ -30,11 +30,13 @@ from ad_compiler.frontend.state.values import (
     Choice,
     Closure,
     Deque,
+    Inherited,
     Labelled,
     LongTuple,
     Lookup,
     Model,
     StagedParameter,
+    Subarray,
     Text,
     Variables,
     as_labels,
@@ -280,6 +282,8 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
             return owner.wrapped
         if name in functools.WRAPPER_ASSIGNMENTS or not stand_ins.has(machine, owner, name):
             return get_attribute(machine, owner.wrapped, name)
+    if isinstance(owner, Subarray | Inherited) and not is_own:
+        return machine.call(type(owner)._attribute, (owner, name))
     if isinstance(owner, Labelled):
         return machine.call(Labelled._attribute, (owner, name))
     if isinstance(owner, boxes.Box) and name == "__class__":
@@ -456,6 +460,11 @@ def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
     return types.MethodType(value, instance) if binds else value
 
 
+def bound_member(machine: Machine, stand_in: Any, cls: type, name: str) -> Any:
+    """A member of the real class, as an attribute of what stands in for its instance."""
+    return _from_class(machine, stand_in, cls, name)
+
+
 def special_method(machine: Machine, value: Any, name: str) -> Any:
     """An operator that the class of `value` defines in Python, or None."""
     if isinstance(value, Staged | Closure | Text) or type(value) in _BUILT_IN:
@@ -531,7 +540,8 @@ def set_again(machine: Machine, owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Versioned | Staged | type | types.ModuleType):
         return None
     is_plain = id(owner) in machine.heap.fields and not (
-        _is_users(class_member(type(owner), "__setattr__"))
+        isinstance(owner, Subarray)
+        or _is_users(class_member(type(owner), "__setattr__"))
         or _is_users(class_member(type(owner), name))
     )
     if not is_plain or _instance_attribute(machine, owner, name) is UNBOUND:
@@ -540,6 +550,9 @@ def set_again(machine: Machine, owner: Any, name: str, value: Any) -> None:
 
 @form(object.__setattr__, types.SimpleNamespace.__setattr__)
 def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, Subarray):
+        machine.call(Subarray._store, (owner, name, value))
+        return
     member = class_member(type(owner), name)[1]
     if isinstance(member, property) and member.fset is not None:
         place = machine.inputs.root(boxes.real_class(type(owner))).then(f".{name}.fset")
@@ -601,7 +614,8 @@ def _store_in_dict(machine: Machine, owner: Any, name: str, value: Any) -> None:
         return machine.heap.set(
             machine.heap.on_tuples.to_change(owner, name, machine.depth), name, value
         )
-    if isinstance(owner, tuple) or not isinstance(class_member(type(owner), name)[1], property):
+    is_property = isinstance(class_member(type(owner), name)[1], property)
+    if isinstance(owner, tuple) or not (is_property or isinstance(owner, Subarray)):
         return store_attribute(machine, owner, name, value)
     if machine.heap.birth(owner) == EXTERNAL:
         raise CompileError(

@@ -25,7 +25,7 @@ from ad_compiler.frontend.datamodel.attributes import (
 from ad_compiler.frontend.source.sources import signature_of
 from ad_compiler.frontend.state import boxes, purity
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
-from ad_compiler.frontend.state.values import Choice, StagedParameter
+from ad_compiler.frontend.state.values import Choice, StagedParameter, python_type
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.tracer.staging import staging
 
@@ -48,7 +48,7 @@ def _construct(machine: Machine, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
             raise CompileError(
                 f"the class of this new {cls.__name__} depends on the data", "Make it outside."
             )
-        if not issubclass(boxes.real_class(type(instance)), cls):
+        if not issubclass(boxes.real_class(python_type(instance)), cls):
             return instance
     elif (base := boxes.base_of(cls)) in (float, int):
         instance = machine.call(base.__new__, (cls, *args), kwargs)

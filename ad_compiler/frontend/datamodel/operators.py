@@ -46,6 +46,7 @@ from ad_compiler.frontend.state.values import (
     Model,
     OneShot,
     Range,
+    Subarray,
     Text,
     grown,
     identical,
@@ -144,6 +145,8 @@ def _compared(machine: Machine, record: Any) -> tuple[Any, ...]:
 @dispatched
 def binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
     """`name` is that of a function in `operator`."""
+    if isinstance(a, Subarray) or isinstance(b, Subarray):
+        return machine.call(Subarray._binary, (name, a, b))
     if name == "mod" and isinstance(a, str | Text) and boxes.is_subclassed(b):
         return text.percent(machine, a, b)
     if number_operators.applies(name, a, b):
@@ -302,6 +305,10 @@ def equal_items(machine: Machine, a: Any, b: Any) -> Any:
 @dispatched
 def in_place(machine: Machine, name: str, target: Any, other: Any) -> Any:
     """What `target <name>= other` binds."""
+    if isinstance(target, Subarray) or (
+        isinstance(other, Subarray) and python_type(target) is np.ndarray
+    ):
+        return machine.call(Subarray._in_place, (name, target, other))
     if isinstance(target, Staged) and target.kind >= Kind.NDARRAY:
         if isinstance(other, Labelled):  # which would give the variable its labels
             raise CompileError(
@@ -314,7 +321,8 @@ def in_place(machine: Machine, name: str, target: Any, other: Any) -> Any:
         return binary(machine, name, target, other)
     if method := special_method(machine, target, f"__i{name.rstrip('_')}__"):
         return machine.call(method, (other,))
-    if isinstance(target, list) and isinstance(other, Staged) and other.kind >= Kind.NDARRAY:
+    is_array = isinstance(other, Staged) and other.kind >= Kind.NDARRAY
+    if isinstance(target, list) and (is_array or isinstance(other, Subarray)):
         return binary(machine, name, target, other)  # Python asks the array first
     if isinstance(target, list) and name == "add":
         machine.call(get_attribute(machine, target, "extend"), (other,))

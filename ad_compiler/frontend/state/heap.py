@@ -112,6 +112,9 @@ class Heap:
     def container(self, identity: int) -> Any:
         return self._births[identity][0]
 
+    def containers(self) -> list[Any]:
+        return [container for container, _ in self._births.values()]
+
     def load(self, place: Place) -> Any:
         container = self.container(place.container)
         if place.key is COPIED:
@@ -218,14 +221,16 @@ class Heap:
     def sites_of(self, container: Any) -> frozenset[Any]:
         return frozenset(map(self.sites.get, self.originals(container)))
 
-    def reachable(self, roots: Iterable[Any]) -> dict[int, Any]:
-        """All that `roots` hold, at any depth, by id."""
+    def reachable(self, roots: Iterable[Any], but: Any = None) -> dict[int, Any]:
+        """All that `roots` hold, at any depth, by id. The container `but` is not looked into."""
         seen: dict[int, Any] = {}
         pending = list(roots)
         while pending:
             if id(value := pending.pop()) in seen:
                 continue
             seen[id(value)] = value
+            if value is but:
+                continue
             if isinstance(value, dict | list | tuple):
                 pending += value.values() if isinstance(value, dict) else value
                 pending += self.on_tuples.of(value).values()

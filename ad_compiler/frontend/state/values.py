@@ -208,6 +208,36 @@ class Labelled(Model):
         return type(real.__name__, (Labelled,), {"stands_for": real, "__module__": __name__})
 
 
+class Subarray(Model):
+    """Stands in for an array of a user's subclass of ndarray. See frontend/subarrays."""
+
+    optional: ClassVar[dict[str, Any]] = {}  # special methods that only some classes have
+    _attribute: ClassVar[Any]
+    _binary: ClassVar[Any]
+    _function: ClassVar[Any]
+    _in_place: ClassVar[Any]
+    _inherited: ClassVar[Any]
+    _store: ClassVar[Any]
+    _view: ClassVar[Any]
+
+    @classmethod
+    def has(cls, name: str) -> bool:
+        return name in vars(np.ndarray)  # for any other, the object is asked
+
+    @staticmethod
+    @functools.cache
+    def standing_for(real: type) -> type[Subarray]:
+        own = {name: method for name, method in Subarray.optional.items() if name in dir(real)}
+        return type(real.__name__, (Subarray,), {"stands_for": real, "__module__": __name__, **own})
+
+
+class Inherited(Model):
+    """Stands in for `super(after, owner)`, where the owner is a `Subarray`."""
+
+    stands_for = super
+    _attribute: ClassVar[Any]
+
+
 @dataclass(eq=False)
 class Remote:
     """Stands in for an object that plain Python makes at run time, and keeps in `slot`."""

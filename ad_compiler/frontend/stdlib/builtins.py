@@ -23,7 +23,9 @@ from ad_compiler.frontend.state.forms import typed_form, written_in_python
 from ad_compiler.frontend.state.protocols import FORMS, form
 from ad_compiler.frontend.state.values import (
     UNBOUND,
+    Inherited,
     Range,
+    Subarray,
     Text,
     is_stand_in,
     python_type,
@@ -211,6 +213,8 @@ def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
 
 @form(super)
 def _super(machine: Machine, cls: type, instance: Any) -> Any:
+    if isinstance(instance, Subarray):
+        return machine.merger().new_object(Inherited, {"after": cls, "owner": instance})
     return boxes.parent_of(cls, instance)
 
 

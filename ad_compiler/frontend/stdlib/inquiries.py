@@ -26,7 +26,7 @@ from ad_compiler.frontend.datamodel import (
 from ad_compiler.frontend.datamodel.identity import is_same
 from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.forms import ABSENT, typed_form
-from ad_compiler.frontend.state.values import Model, is_stand_in
+from ad_compiler.frontend.state.values import Model, is_stand_in, python_type
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library.numpy import inquiries as library
 from ad_compiler.tracer.array import MEMBERS, Kind
@@ -105,7 +105,7 @@ def _getattr(machine: Machine, owner: Any, name: Any, *default: Any) -> Any:
     if not default:
         return attributes.get_attribute(machine, owner, name)
     flag = attributes.lacks_attribute(machine, owner, name)
-    if flag is not None and not hasattr(boxes.real_class(type(owner)), name):
+    if flag is not None and not hasattr(boxes.real_class(python_type(owner)), name):
         return machine.branch(flag, lambda: default[0], lambda: _getattr(machine, owner, name))
     found = []
     # A property or a `__getattr__` may raise, so this is a `try` like any other.

@@ -15,6 +15,7 @@ from ad_compiler.frontend.datamodel.stand_ins import ARRAY_ATTRIBUTES
 from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.layouts import dense_strides, view_chain, view_strides
 from ad_compiler.frontend.state.protocols import form, parsed
+from ad_compiler.frontend.state.values import Subarray
 from ad_compiler.ir.nodes import Node, Var, type_of
 from ad_compiler.ir.origin import CompileError, library_module
 from ad_compiler.primitives import memory, reductions, views
@@ -212,10 +213,10 @@ _sharing(np.shares_memory)
 def _view(machine: Machine, x: Any, dtype: Any = None, type: Any = None) -> Any:
     for wanted in (dtype, type):
         is_class = inspect.isclass(wanted) and issubclass(wanted, np.ndarray)
-        if not (wanted is None or wanted is np.ndarray or (not is_class and x.dtype == wanted)):
-            raise CompileError(
-                "a view of another dtype or class cannot be compiled", "Use `astype`."
-            )
+        if is_class and wanted is not np.ndarray:
+            return machine.call(Subarray._view, (x, dtype, type))
+        if not (wanted is None or is_class or x.dtype == wanted):
+            raise CompileError("a view of another dtype cannot be compiled", "Use `astype`.")
     return x[...]
 
 

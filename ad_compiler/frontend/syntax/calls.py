@@ -47,10 +47,12 @@ from ad_compiler.frontend.state.values import (
     Choice,
     Closure,
     OneShot,
+    Subarray,
     grown,
     is_stand_in,
     type_name,
 )
+from ad_compiler.frontend.subarrays.objects import parts
 from ad_compiler.frontend.syntax import activations
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
@@ -87,6 +89,10 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return effect(machine, args, kwargs)
     if isinstance(callee, types.MethodType) and not numpy_library.lookup(callee):
         return call(machine, callee.__func__, (callee.__self__, *args), kwargs)
+    if _meets_subarray(callee, [*args, *kwargs.values()]):
+        if getattr(callee, "__objclass__", None) is np.ndarray and isinstance(args[0], Subarray):
+            return call(machine, Subarray._inherited, (callee.__name__, *args), kwargs)
+        return call(machine, Subarray._function, (callee, args, kwargs), {})
     if handler := _table_entry(FORMS, callee):
         return _call_form(machine, callee, handler, args, kwargs)
     if isinstance(callee, functools.partial):
@@ -123,6 +129,15 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return _call_directly(machine, callee, values[: len(args)], named)
 
     return iteration.with_known_types(machine, with_known_types, *args, *kwargs.values())
+
+
+def _meets_subarray(callee: Any, values: Sequence[Any]) -> bool:
+    """Whether one of NumPy's functions is given an array of a subclass."""
+    owner = getattr(callee, "__objclass__", None) if inspect.ismethoddescriptor(callee) else None
+    is_numpys = owner is np.ndarray or isinstance(callee, np.ufunc) or overrides.dispatches(callee)
+    if isinstance(callee, types.BuiltinFunctionType):
+        is_numpys = isinstance(callee.__self__, np.ufunc) or package_of(callee) == "numpy"
+    return is_numpys and any(isinstance(x, Subarray) for x in parts(values))
 
 
 def _wrapped_function(machine: Machine, callee: Any) -> Any:

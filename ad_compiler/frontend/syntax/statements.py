@@ -18,6 +18,7 @@ from ad_compiler.frontend.datamodel import (
     exceptions,
     iteration,
     operators,
+    reshaping,
     subscripts,
     text,
 )
@@ -206,12 +207,22 @@ class Executor(Evaluator):
         self._set(RETURNED, stopped())
         self._set(LEAVING, self.variables[RETURNED])
 
+    def _reshaped_variable(self, target: Any) -> str | None:
+        """The name in `name.shape`, if that is a local ndarray."""
+        is_shape = isinstance(target, gast.Attribute) and target.attr == "shape"
+        if not (is_shape and isinstance(target.value, gast.Name)):
+            return None
+        array = self.variables.get(name := target.value.id)
+        return name if type(array) is Staged and array.kind is Kind.NDARRAY else None
+
     def assign(self, target: Any, value: Any) -> None:
         machine = self.machine
         if isinstance(value, AttributeView):
             raise CompileError("an object's `__dict__` cannot be kept", "Keep `dict(...)` of it.")
         if isinstance(target, gast.Name):
             self.store(target.id, value)
+        elif name := self._reshaped_variable(target):
+            self.store(name, reshaping.reshaped(machine, self.variables, name, value))
         elif isinstance(target, gast.Attribute):
             self.suggest_name(value, target.attr)
             attributes.set_attribute(
