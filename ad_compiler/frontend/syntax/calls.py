@@ -31,6 +31,7 @@ from ad_compiler.frontend.datamodel.attributes import (
     NUMERICAL_PACKAGES,
     adopt,
     get_attribute,
+    is_overridden,
     package_of,
     special_method,
 )
@@ -85,6 +86,10 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return machine.dispatch(lambda option: call(machine, option, args, kwargs), callee)
     if isinstance(callee, Closure):
         return machine.invoke(callee, args, kwargs)
+    # Looking it up in a table would run its `__hash__` where its attributes cannot be seen.
+    is_made = id(callee) in machine.heap.fields and machine.heap.birth(callee) != EXTERNAL
+    if is_made and is_overridden(callee, "__hash__") and is_overridden(callee, "__call__"):
+        return call(machine, special_method(machine, callee, "__call__"), args, kwargs)
     if effect := ordinary.handler_of(callee):
         return effect(machine, args, kwargs)
     if isinstance(callee, types.MethodType) and not numpy_library.lookup(callee):

@@ -213,3 +213,18 @@ def _pairs(*sources):
 )
 def test_zip_takes_the_steps_that_python_takes(use):
     agrees(_zipped(use))
+
+
+class Hashed:
+    def __init__(self, scale):
+        self.scale = scale
+
+    def __hash__(self):
+        return hash(self.scale)
+
+    def __call__(self, x):
+        return self.scale * x
+
+
+def test_calling_an_object_does_not_hash_it():
+    assert ad.compile(lambda x: Hashed(x)(3), backend="python")(2.0) == 6
