@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import folding, iteration, methods, tuples
+from ad_compiler.frontend.datamodel import folding, iteration, methods, text, tuples
 from ad_compiler.frontend.datamodel.attributes import (
     FIXED_PACKAGES,
     class_member,
@@ -24,6 +24,7 @@ from ad_compiler.frontend.datamodel.attributes import (
 )
 from ad_compiler.frontend.source.sources import signature_of
 from ad_compiler.frontend.state import boxes, purity
+from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.state.values import Choice, StagedParameter, python_type
 from ad_compiler.ir.origin import CompileError
@@ -42,7 +43,7 @@ def _construct(machine: Machine, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = machine.call(get_attribute(machine, cls, "__new__"), (cls, *args), kwargs)
         if (
             isinstance(instance, Choice)
-            and issubclass(cls, float | int)
+            and issubclass(cls, float | int | str)
             and class_member(cls, "__init__")[0] is not object
         ):
             raise CompileError(
@@ -50,7 +51,7 @@ def _construct(machine: Machine, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
             )
         if not issubclass(boxes.real_class(python_type(instance)), cls):
             return instance
-    elif (base := boxes.base_of(cls)) in (float, int):
+    elif (base := boxes.base_of(cls)) in (float, int, str):
         instance = machine.call(base.__new__, (cls, *args), kwargs)
     else:
         instance = _allocate(machine, cls)
@@ -67,6 +68,13 @@ def _allocate(machine: Machine, cls: Any, /, *_: Any, **__: Any) -> Any:
         raise CompileError(f"a {cls.__name__} cannot be made in compiled code", "Make it outside.")
     instance = base.__new__(cls)
     return machine.heap.fresh_object(instance)
+
+
+@typed_form(str.__new__)
+def _new_string(machine: Machine, cls: Any, value: Any = "", /) -> Any:
+    """A string of a subclass is a constant, so no attribute can be set on it."""
+    shown = machine.call(str, (value,))
+    return machine.dispatch(lambda each: str.__new__(cls, str.__str__(text.constant(each))), shown)
 
 
 @form(dict.__init__, collections.OrderedDict.__init__)

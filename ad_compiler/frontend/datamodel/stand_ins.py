@@ -21,12 +21,13 @@ from ad_compiler.frontend.state.values import (
     Remote,
     StagedParameter,
     Text,
+    UnknownText,
     python_type,
 )
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import arithmetic, conversion
 from ad_compiler.tracer.array import MEMBERS, OPERATORS, Array, Kind
-from ad_compiler.tracer.staging import NeedsConstant, Staged
+from ad_compiler.tracer.staging import Staged
 
 # The special methods that do what a function does.
 _SPECIAL: dict[str, Any] = {
@@ -106,7 +107,7 @@ def attribute(machine: Machine, value: Any, name: str) -> Any:
     if isinstance(value, Model) and (not hasattr(type(value), name) or hasattr(Model, name)):
         raise value.refusal(f"`{name}` of")
     if isinstance(value, Text):
-        raise NeedsConstant(
+        raise UnknownText(
             "this string depends on the data, so its methods cannot be compiled", "Only print it."
         )
     if isinstance(value, Closure) and name == "__name__" and not is_internal(value.definition.file):

@@ -24,6 +24,7 @@ from ad_compiler.frontend.state.values import (
     Range,
     StagedParameter,
     Text,
+    UnknownText,
     grown,
     is_stand_in,
     python_type,
@@ -271,7 +272,7 @@ def constant(text: str | Text) -> str:
     if isinstance(text, str):
         return text
     if not isinstance(text, Text) or any(x.ndim or x.dtype.kind not in "iu" for x in text.values):
-        raise NeedsConstant(
+        raise UnknownText(
             "this string is needed at compile time, but depends on the data",
             "Keep the values in a list or an array, and index that.",
         )

@@ -327,6 +327,10 @@ class Text:
     values: tuple[Staged, ...]
 
 
+class UnknownText(NeedsConstant):
+    """The characters of a `Text` are needed at compile time."""
+
+
 def as_labels(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """An array of strings, dates or None stays a real one: a constant that nothing may change."""
     items = array.flat if array.dtype.kind == "O" else ()

@@ -34,6 +34,7 @@ from ad_compiler.frontend.state.values import (
     AttributeView,
     StagedParameter,
     Text,
+    UnknownText,
     Variables,
 )
 from ad_compiler.frontend.stdlib import managers
@@ -85,6 +86,22 @@ class Executor(Evaluator):
         return self._liveness(self.analysis.live_after[statement])
 
     def execute(self, block: Sequence[Any]) -> None:
+        machine = self.machine
+        end = next((k for k, each in enumerate(block) if isinstance(each, gast.Raise)), None)
+        if end is None or not machine.depth or not scoping.always_raises(block[: end + 1]):
+            return self._execute(block)
+        # A message that cannot be compiled must not stop the calls that do not fail.
+        scopes = len(machine.scopes)
+        with contextlib.suppress(UnknownText), machine.transaction():
+            return self._execute(block)
+        del machine.scopes[scopes:]
+        self.at(block[end])
+        machine.refuse_if_reached(
+            "the message of this error needs the characters of text that depends on the data",
+            "Make it with an f-string.",
+        )
+
+    def _execute(self, block: Sequence[Any]) -> None:
         for position, statement in enumerate(block):
             if self.variables[LEAVING] is not False:
                 self._unless_leaving(block[position:])
