@@ -217,9 +217,20 @@ def _from_namespace(machine: Machine, owner: Any, name: str) -> Any:
     """An attribute of a module or a class."""
     if isinstance(owner, types.ModuleType) and name in assigned_globals(machine, vars(owner)):
         return get_attribute(machine, globals_of(machine, vars(owner)), name)
-    definer = machine.class_variables and isinstance(owner, type) and class_member(owner, name)[0]
-    if definer and (variable := class_variables.assigned(machine, definer, name)):
-        return variable["value"]
+    if machine.class_variables and isinstance(owner, type):
+        if class_variables.is_assigned(machine, owner, name):
+            outside = functools.partial(_as_found, machine, name=name)
+            return class_variables.read(machine, owner.__mro__, name, outside)
+        if name == "__dict__" and any(cls is owner for cls, _ in machine.class_variables):
+            raise CompileError(
+                "the `__dict__` of a class cannot be read once compiled code has changed it",
+                "Use `getattr`.",
+            )
+    return _as_found(machine, owner, name)
+
+
+def _as_found(machine: Machine, owner: Any, name: str) -> Any:
+    """The same, as it is when the call begins."""
     inputs, origin = machine.inputs, machine.builder.origin
     is_fixed, is_users = package_of(owner) in FIXED_PACKAGES, not (origin and origin.internal)
     if not hasattr(owner, name) and (is_users or not is_fixed):
@@ -311,6 +322,7 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
     cls, member = class_member(type(owner), name)
     if id(owner) not in machine.heap.fields or name == "__class__":
         is_code = isinstance(member, types.FunctionType | property) or _is_users((cls, member))
+        is_code |= class_variables.is_assigned(machine, type(owner), name)
         if is_code and not isinstance(owner, Staged) and package_of(cls) != "collections":
             return _from_class(machine, owner, type(owner), name)
         if cls is None and isinstance(owner, Deque | LongTuple):
@@ -346,7 +358,9 @@ def _from_object(machine: Machine, owner: Any, name: str, may_fall_back: bool) -
         if held is not UNBOUND:
             if cls is not None and (flag := lacks_attribute(machine, owner, name)) is not None:
                 own = functools.partial(machine.without, held, UNBOUND, AttributeError, "")
-                return machine.branch(flag, lambda: _from_class(machine, owner, cls, name), own)
+                return machine.branch(
+                    flag, lambda: _from_class(machine, owner, type(owner), name), own
+                )
             return machine.without(held, UNBOUND, AttributeError, _missing(owner, name))
     if cls is not None and not isinstance(member, types.MemberDescriptorType):
         return _from_class(machine, owner, type(owner), name)
@@ -387,6 +401,10 @@ def _attribute_view(machine: Machine, owner: Any, fields: Variables) -> Attribut
 def _from_parent(machine: Machine, proxy: Any, name: str) -> Any:
     instance, own = proxy.__self__, proxy.__self_class__
     cls, member = class_member(own, name, proxy.__thisclass__)
+    if cls is not None and class_variables.is_assigned(machine, own, name):
+        order = own.__mro__[own.__mro__.index(proxy.__thisclass__) + 1 :]
+        outside = functools.partial(_as_found, machine, name=name)
+        return class_variables.read(machine, order, name, outside)
     if isinstance(member, classmethod):
         return types.MethodType(_from_namespace(machine, cls, name).__func__, own)
     if isinstance(member, types.ClassMethodDescriptorType):
@@ -520,7 +538,8 @@ def set_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
     elif isinstance(owner, types.ModuleType):
         store_attribute(machine, globals_of(machine, vars(owner)), name, value)
     elif _is_users_variable(owner, name, value):
-        class_variables.assign(machine, owner, name, _from_namespace(machine, owner, name), value)
+        old = _from_namespace(machine, owner, name) if name in vars(owner) else UNBOUND
+        class_variables.assign(machine, owner, name, old, value)
     elif isinstance(owner, type) or setter in FORMS or isinstance(owner, Versioned | Staged):
         FORMS.get(setter, store_attribute)(machine, owner, name, value)
     else:
