@@ -191,6 +191,13 @@ def _eigen(name: str, python: str, is_hermitian: bool) -> Any:
 
 # Each gives a row of eigenvalues above the eigenvectors. The first takes a real matrix too.
 eig = _eigen("eig", "packed_eig(a)", is_hermitian=False)
+# It has no derivative, and only says which phase SciPy gives each left eigenvector.
+left_vectors = host_routine(
+    "left_vectors",
+    "scipy.linalg.eig(a, left=True, right=False)[1].astype(complex)",
+    cost=1000,
+    infer=lambda a: Type(COMPLEX128, a.shape),
+)
 hermitian_eig = _eigen("hermitian_eig", "packed_eigh(a, lower, False)", is_hermitian=True)
 
 
@@ -312,4 +319,4 @@ arbitrary = marker(
     lambda _, y, a: y.constant(complex(math.nan, math.nan)).broadcast_to(y.shape),
 )
 
-with_complex_rules(eig, pencil, hermitian_eig, complex_svd, complex_basis, arbitrary)
+with_complex_rules(eig, left_vectors, pencil, hermitian_eig, complex_svd, complex_basis, arbitrary)

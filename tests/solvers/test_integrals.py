@@ -62,3 +62,13 @@ def test_a_jump_may_move_only_with_a_breakpoint():
     assert ad.grad(area)(0.5, True) == pytest.approx(-0.5)
     with pytest.raises(ad.CompileError, match="moves a jump"):
         ad.grad(area)(0.5, False)
+
+
+def test_odeint_tells_of_success_by_its_message():
+    def decayed(rate):
+        y, report = integrate.odeint(lambda y, t: -rate * y, [1.0], [0.0, 1.0], full_output=True)
+        if report["message"] != "Integration successful.":
+            raise RuntimeError
+        return y[-1, 0]
+
+    assert ad.grad(decayed)(1.0) == pytest.approx(-np.exp(-1), rel=1e-5)

@@ -13,6 +13,7 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine, Path
 from ad_compiler.frontend.datamodel import iteration, unboxing
 from ad_compiler.frontend.regions.barriers import WithoutBarriers, refuse_crossings
+from ad_compiler.frontend.regions.bisections import refuse_bisections
 from ad_compiler.frontend.regions.flatness import note_flat_inputs
 from ad_compiler.frontend.regions.rebuilding import call_rebuilt
 from ad_compiler.frontend.state import boxes, variants
@@ -371,6 +372,7 @@ def vjp(
     node.attrs["name"] = name
     if not machine.is_in_rule and order.get() == 0:
         note_flat_inputs(machine, node.regions[0], len(inputs), node.attrs["outputs"])
+        refuse_bisections(node.regions[0], node.attrs["outputs"])
     _extend_results(node, [link := Var(PULLBACK_TYPE)])
     if not outputs.items:
         raise TypeError("the function returns no array or number, so it has no derivative")
@@ -387,6 +389,8 @@ def jvp(
 ) -> tuple[Leaves, Any, list[Staged]]:
     seeds = [_seed(machine, *pair, "a tangent") for pair in zip(tangents, inputs, strict=True)]
     node, outputs, aux = _enclose(machine, JVP, inputs, (), function, repeated)
+    if not machine.is_in_rule and order.get() == 0:
+        refuse_bisections(node.regions[0], node.attrs["outputs"])
     if repeated and receives(node.regions[0]):
         raise RunsOnce("forward mode would run this function again for each input element")
     if repeated:

@@ -22,9 +22,11 @@ from ad_compiler.library.numpy.basics import (
 )
 from ad_compiler.library.numpy.complex_numbers import real_where_possible
 from ad_compiler.library.numpy.creation import diagonal_offsets
+from ad_compiler.library.numpy.reductions import cumsum
 from ad_compiler.library.numpy.registry import constant_of, option, provides, refuse, take_complex
 from ad_compiler.library.numpy.scipy_linalg import check_finite_if, for_lapack
 from ad_compiler.primitives import eigen
+from ad_compiler.primitives.markers import linked
 from ad_compiler.primitives.matrix_functions import matrix_function
 from ad_compiler.tracer.staging import apply, current
 
@@ -54,6 +56,17 @@ def _eig(a: Any, b: Any, check_finite: Any) -> tuple[Any, Any, Any]:
     return values, vectors, a.dtype.kind != "c" and reductions.all(arithmetic.imag(values) == 0)
 
 
+def _left_of(a: Any, right: Any) -> Any:
+    """LAPACK's left vectors have unit length, and the largest element of each is real."""
+    found = apply(eigen.left_vectors, stop_gradient(doubled(_matrix(a, is_square=True))))
+    is_pivot = (size := abs(found)) == reductions.max(size, 0)
+    is_pivot = is_pivot & (cumsum(is_pivot, 0) == 1)
+    own = linalg.hermitian(linalg.inv(doubled(right)))
+    wanted, have = (reductions.sum(arithmetic.where(is_pivot, x, 0), 0) for x in (found, own))
+    turned = own * (wanted / have)
+    return cast(apply(linked, found, turned / linalg.norm(turned, axis=0)), right.dtype)
+
+
 @provides("scipy.linalg.eigvals")
 def eigvals(a: Any, b: Any = None, *, check_finite: Any = True) -> Any:
     return _eig(a, b, check_finite)[0]
@@ -63,11 +76,12 @@ def eigvals(a: Any, b: Any = None, *, check_finite: Any = True) -> Any:
 def eig(
     a: Any, b: Any = None, left: Any = False, right: Any = True, *, check_finite: Any = True
 ) -> Any:
-    option("left", left, False)
+    if left and b is not None:
+        refuse("the left vectors of a generalised eigenproblem")
     values, vectors, is_real = _eig(a, b, check_finite)
-    if not right:
-        return values
-    return values, vectors if is_real is False else real_where_possible(is_real, vectors)[0]
+    wanted = ([_left_of(a, vectors)] if left else []) + [vectors] * bool(right)
+    wanted = real_where_possible(is_real, *wanted) if wanted and is_real is not False else wanted
+    return (values, *wanted) if wanted else values
 
 
 @provides("scipy.linalg.svd")

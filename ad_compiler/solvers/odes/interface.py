@@ -240,13 +240,20 @@ def solve_ivp(
     )
 
 
+_SUCCESSES = "Integration successful.", "Nothing was done; the integration time was 0."
+
+
 def _odeint(*args: Any, **options: Any) -> Any:
     y, report = scipy.integrate.odeint(*args, full_output=True, **options)
-    return {
-        "y": y,
-        "success": report["message"]
-        in ("Integration successful.", "Nothing was done; the integration time was 0."),
-    }
+    message = report["message"]
+    return {"y": y, "outcome": _SUCCESSES.index(message) if message in _SUCCESSES else -1}
+
+
+@parsed
+def _report(outcome: Any) -> Any:
+    """Programs test for success by the message. That of a failure is refused when it is read."""
+    message = _SUCCESSES[1] if outcome == 1 else _SUCCESSES[0]
+    return result("`odeint`'s report", {"message": (message, outcome >= 0)})
 
 
 @solver("scipy.integrate.odeint")
@@ -274,13 +281,13 @@ def odeint(
         return np.array(ordered(func, float(time), y.copy()), np.float64).reshape(y0.shape)
 
     jac = None if Dfun is None else for_scipy(lambda time, y: ordered(Dfun, time, y), (), 0.0, y0)
-    given, layout = (compiled(f, 0.0, y0), y0, t, (), jac), (("y", MATRIX), ("success", False))
+    given, layout = (compiled(f, 0.0, y0), y0, t, (), jac), (("y", MATRIX), ("outcome", 0))
     found, _ = hosted("scipy.integrate.odeint", _odeint, layout, *given, tfirst=True, **options)
     y = found["y"].reshape(len(t), len(y0))
     if order():
         asked = [options.get(name) for name in ("rtol", "atol")]
         rtol, atol = [np.asarray(_ODEINT_TOLERANCE if x is None else x) for x in asked]
         control = Control(rtol, atol, None, options.get("hmax", 0.0) or np.inf)
-        state = flow(f, (t[0], t[-1]), y0, y, control, "LSODA", found["success"])
+        state = flow(f, (t[0], t[-1]), y0, y, control, "LSODA", found["outcome"] >= 0)
         y = linked(y, _at_each(state, t, len(y0)))
-    return (y, result("`odeint`'s report")) if full_output else y
+    return (y, _report(found["outcome"])) if full_output else y

@@ -65,7 +65,11 @@ TABLE = {
     "linalg.eigvals": lambda f, square, definite, stack: parts(f(square), f(definite), f(stack)),
     "linalg.eig": [lambda f, square: parts(*f(square)), lambda f, definite: f(definite)[:]],
     "scipy.linalg.eigvals": lambda f, square, definite: parts(f(square), f(definite)),
-    "scipy.linalg.eig": [lambda f, square: parts(*f(square)), lambda f, definite: f(definite)],
+    "scipy.linalg.eig": [
+        lambda f, square: parts(*f(square)),
+        lambda f, definite: f(definite),
+        lambda f, square: parts(*f(square, left=True)),
+    ],
     "scipy.linalg.svd": lambda f, square, tall: (f(square), f(tall, False), f(tall, False, False)),
     "scipy.linalg.svdvals": lambda f, m, tall: (f(m), f(tall)),
     "scipy.linalg.qr": lambda f, m, tall: (f(m), f(tall, mode="economic"), f(tall, mode="r")),
