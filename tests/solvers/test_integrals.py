@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.integrate import quad, solve_ivp
+from scipy.integrate import odeint, quad, solve_ivp
 
 import ad_compiler as ad
 
@@ -66,7 +66,7 @@ def test_a_jump_may_move_only_with_a_breakpoint():
 
 def test_odeint_tells_of_success_by_its_message():
     def decayed(rate):
-        y, report = integrate.odeint(lambda y, t: -rate * y, [1.0], [0.0, 1.0], full_output=True)
+        y, report = odeint(lambda y, t: -rate * y, [1.0], [0.0, 1.0], full_output=True)
         if report["message"] != "Integration successful.":
             raise RuntimeError
         return y[-1, 0]

@@ -163,7 +163,13 @@ class Writer:
 
     def for_each_element(self, count: str, arrays: Sequence[tuple[str, DType]], *body: str) -> None:
         """Run statements on `a[k]` and `b[k]`, in a function that all such loops share."""
-        pairs = zip("ab", arrays, strict=False)
+        pairs = list(zip("ab", arrays, strict=False))
+        if count == "1":
+            for statement in body:
+                for name, (pointer, _) in pairs:
+                    statement = statement.replace(f"{name}[k]", f"({pointer})[0]")
+                self.lines.add(statement)
+            return
         header = [f"{name}: Unique[{type_name(dtype)}]" for name, (_, dtype) in pairs]
         lines = Lines()
         with lines.under("for k in range(count):"):

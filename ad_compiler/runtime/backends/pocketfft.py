@@ -23,7 +23,7 @@ _KERNELS = {
     "ifftn": "c2c",
 }
 _NORMS = ("backward", "ortho", "forward")  # by the power of the root of n that divides a transform
-FEWEST_SHARED_FLOATS = 1 << 17
+FEWEST_SHARED_FLOATS = 1 << 15
 
 
 @functools.cache
