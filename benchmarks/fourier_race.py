@@ -68,6 +68,7 @@ def race(loss, jax_loss, arguments, repeats):
     for row in times:
         for k, call in enumerate(calls):
             time.sleep(0.01)  # so that the other's threads have stopped spinning
+            call()  # as in an optimisation, a timed call follows another
             start = time.perf_counter()
             call()
             row[k] = time.perf_counter() - start
