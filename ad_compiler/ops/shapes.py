@@ -134,6 +134,10 @@ member("T", tensor=True, attribute=True)(lambda x: shapes.transpose(x))
 member("mT", tensor=True, attribute=True)(lambda x: shapes.swapaxes(x, -1, -2))
 member("itemsize", tensor=True, attribute=True)(lambda x: x.dtype.itemsize)
 member("nbytes", tensor=True, attribute=True)(lambda x: x.size * x.dtype.itemsize)
+# MindSpore gives those of a row-major copy, even for a view.
+member("strides", tensor=True, attribute=True)(
+    lambda x: tuple([math.prod(x.shape[k + 1 :]) * x.dtype.itemsize for k in range(x.ndim)])
+)
 
 
 @operation("[.]expand_dims [.]unsqueeze ExpandDims")

@@ -78,6 +78,7 @@ SHAPES = [
     row("rank .dim .ndimension Rank", 3, CUBE),
     row(".itemsize", 4, INTEGERS),
     row(".nbytes", 24, INTEGERS),
+    row(".strides", (12, 4), INTEGERS),
     row("reshape .reshape .view Reshape", CUBE.reshape(4, 6), CUBE, (4, -1)),
     row(".reshape .view", CUBE.reshape(4, 6), CUBE, 4, 6),
     row(".reshape_as .view_as", X.reshape(3, 2), X, Y.T),
