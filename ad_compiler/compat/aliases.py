@@ -44,6 +44,7 @@ _GROUPS: dict[tuple[str, ...], str] = {
     """,
     ("ad_compiler.dataset.text",): "dataset.text",
     ("ad_compiler.dataset.config",): "dataset.config",
+    ("ad_compiler.dataset.mindrecord",): "mindrecord",
     ("ad_compiler.amp",): "amp",
     ("ad_compiler.communication",): "communication communication.management",
     ("ad_compiler.initializer",): "common.initializer",

@@ -1,6 +1,6 @@
 """Pipelines of data, as in `mindspore.dataset`: a source of rows, and operations on them."""
 
-from ad_compiler.dataset import config, text, transforms, vision
+from ad_compiler.dataset import config, mindrecord, text, transforms, vision
 from ad_compiler.dataset.archives import (
     Cifar10Dataset,
     Cifar100Dataset,
@@ -8,6 +8,7 @@ from ad_compiler.dataset.archives import (
     MnistDataset,
 )
 from ad_compiler.dataset.folders import ImageFolderDataset
+from ad_compiler.dataset.mindrecord.reader import MindDataset
 from ad_compiler.dataset.pipeline import Dataset
 from ad_compiler.dataset.samplers import (
     DistributedSampler,
@@ -28,6 +29,7 @@ __all__ = [
     "FashionMnistDataset",
     "GeneratorDataset",
     "ImageFolderDataset",
+    "MindDataset",
     "MnistDataset",
     "NumpySlicesDataset",
     "RandomSampler",
@@ -37,6 +39,7 @@ __all__ = [
     "SubsetSampler",
     "WeightedRandomSampler",
     "config",
+    "mindrecord",
     "text",
     "transforms",
     "vision",
