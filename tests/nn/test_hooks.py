@@ -114,14 +114,36 @@ def test_a_load_that_fails_changes_nothing():
     assert net.total.item() == 3
 
 
-def test_cells_in_a_plain_container_are_reported():
+@pytest.mark.parametrize(
+    "contain",
+    [lambda d: [d], lambda d: (1, d), lambda d: {"first": [d]}, lambda d: [ad.Parameter(d.bias)]],
+)
+def test_weights_in_a_plain_container_cannot_be_left_untrained(contain):
     net = nn.Cell()
     net.head = nn.Dense(1, 1)
-    net.aliases, net.activations = [net.head], [nn.ReLU()]
-    assert len(net.trainable_params()) == 2
-    net.head.blocks = {"first": [nn.Dense(1, 1)]}
+    net.head.blocks = contain(nn.Dense(1, 1))
+    with pytest.raises(RuntimeError, match=r"in head\.blocks are neither trained .* nn\.CellList"):
+        net.trainable_params()
     with pytest.warns(UserWarning, match=r"in head\.blocks are neither trained nor saved"):
-        assert len(net.trainable_params()) == 2
+        assert len(net.get_parameters()) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_plain_containers_that_leave_nothing_untrained():
+    net, teacher = nn.Cell(), nn.Dense(1, 1, has_bias=False)
+    teacher.weight.requires_grad = False
+    net.head, net.stages = nn.Dense(1, 1), [nn.Dense(1, 1), nn.ReLU()]
+    net.body = nn.SequentialCell(net.stages)
+    net.hidden, net.head.parent = [teacher], [net]
+    assert len(net.trainable_params()) == 4 and len(net.head.trainable_params()) == 2
+
+
+def test_a_list_of_another_cells_layers_only_warns():
+    net = nn.Cell()
+    net.encoder, net.decoder = nn.Dense(1, 1), nn.Dense(1, 1)
+    net.decoder.shared = [net.encoder]
+    with pytest.warns(UserWarning, match=r"in Dense\.shared are neither"):
+        assert len(net.decoder.trainable_params()) == 2
 
 
 def test_a_shape_error_names_the_layer():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
@@ -264,16 +263,14 @@ class Cell(Versioned):
 
     @structural
     def get_parameters(self, expand: bool = True) -> list[Parameter]:
+        if expand:
+            cell_state.check_registered(self, to_train=False)
         return [parameter for _, parameter in self.parameters_and_names(expand=expand)]
 
     @structural
     def trainable_params(self, recurse: bool = True) -> list[Parameter]:
-        if recurse and (paths := cell_state.unregistered(self)):
-            warnings.warn(
-                f"the Parameters in {', '.join(paths)} are neither trained nor saved, since a "
-                "plain container does not register them; use a CellList or a ParameterTuple",
-                stacklevel=2,
-            )
+        if recurse:
+            cell_state.check_registered(self, to_train=True)
         return [each for each in self.get_parameters(recurse) if each.requires_grad]
 
     @structural

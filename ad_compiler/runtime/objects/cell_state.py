@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
+
+_OWN_CONTAINERS = ("_arguments", "_cells", "_parts")
 
 
 class IncompatibleKeys(NamedTuple):
@@ -48,24 +51,48 @@ def load(own: Mapping[str, Tensor], given: Mapping[str, Any], strict: bool) -> I
     return keys
 
 
-def _held(value: Any, depth: int = 3) -> Iterator[Parameter]:
-    if isinstance(value, Parameter):
+def _held(value: Any, depth: int = 3) -> Iterator[Any]:
+    """The Parameters and Cells in plain containers."""
+    if isinstance(value, Parameter) or (isinstance(value, Versioned) and hasattr(value, "cells")):
         yield value
-    elif isinstance(value, Versioned):
-        yield from getattr(value, "get_parameters", list)()
     elif isinstance(value, list | tuple | dict) and depth:
         for item in value.values() if isinstance(value, dict) else value:
             yield from _held(item, depth - 1)
 
 
-def unregistered(root: Any) -> list[str]:
-    """The paths of plain containers through which alone a trainable Parameter is reached."""
-    known = set(map(id, root.get_parameters()))
-    return [
-        f"{path or root.cls_name}.{name}"
-        for path, cell in root.cells_and_names()
-        for name, value in vars(cell).items()
-        if isinstance(value, list | tuple | dict)
-        and name not in ("_arguments", "_cells", "_parts")
-        and any(each.requires_grad and id(each) not in known for each in _held(value))
-    ]
+def _unregistered(root: Any) -> Iterator[tuple[str, Any]]:
+    """What holds a trainable Parameter that `root` reaches only through a plain container."""
+    known = {id(each) for _, each in root.parameters_and_names()}
+
+    def is_left_out(item: Any) -> bool:
+        if isinstance(item, Parameter):
+            return item.requires_grad and id(item) not in known
+        is_above = any(cell is root for _, cell in item.cells_and_names())
+        return not is_above and any(is_left_out(each) for _, each in item.parameters_and_names())
+
+    for path, cell in root.cells_and_names():
+        for name, value in vars(cell).items():
+            if isinstance(value, list | tuple | dict) and name not in _OWN_CONTAINERS:
+                for item in filter(is_left_out, _held(value)):
+                    yield f"{path or root.cls_name}.{name}", item
+
+
+def _has_owner(item: Any) -> bool:
+    """Whether some Cell has registered it, through which it may well be trained."""
+    return item._names is not None if isinstance(item, Parameter) else bool(item._prefixes.own)
+
+
+def check_registered(root: Any, to_train: bool) -> None:
+    """Weights that no Cell has registered are an error for training, and else a warning."""
+    found = list(_unregistered(root))
+    orphans = [path for path, item in found if not _has_owner(item)]
+    if not (paths := orphans or [path for path, _ in found if to_train]):
+        return
+    message = (
+        f"the Parameters in {', '.join(dict.fromkeys(paths))} are neither trained nor saved, since "
+        "a plain list, tuple or dict does not register them; use nn.CellList, nn.CellDict or "
+        "ParameterTuple, or set their `requires_grad = False` if they are to stay as they are"
+    )
+    if orphans and to_train:
+        raise RuntimeError(message)
+    warnings.warn(message, stacklevel=3)
