@@ -22,6 +22,7 @@ from ad_compiler.runtime.objects.context import (
     set_context,
 )
 from ad_compiler.runtime.objects.dtypes import (
+    bfloat16,
     bool_,
     complex64,
     complex128,
@@ -56,6 +57,7 @@ __all__ = [
     "amp",
     "as_numba",
     "as_torch",
+    "bfloat16",
     "bool_",
     "cache_info",
     "check_grad",

@@ -1,4 +1,4 @@
-"""Mixed precision: float16 arithmetic over float32 weights, and loss scaling."""
+"""Mixed precision: 16-bit arithmetic over float32 weights, and loss scaling."""
 
 from ad_compiler.amp.levels import (
     auto_mixed_precision,

@@ -1,4 +1,4 @@
-"""Choosing which Cells of a network compute in float16. Parameters keep their dtype."""
+"""Choosing which Cells of a network compute in 16 bits. Parameters keep their dtype."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from ad_compiler.amp.scalers import DynamicLossScaleManager, LossScaleManager
 from ad_compiler.mint.nn import weighted as mint
 from ad_compiler.nn import checks
 from ad_compiler.runtime.objects.cell import Cell
-from ad_compiler.runtime.objects.dtypes import float16, float32
+from ad_compiler.runtime.objects.dtypes import bfloat16, float16, float32
 
 _LEVELS = ("O0", "O1", "O2", "O3", "auto")
 
 
 def get_white_list() -> list[type[Cell]]:
-    """The Cells that compute in float16 at level O1."""
+    """The Cells that compute in 16 bits at level O1."""
     return [
         *(nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Dense, nn.MatMul),
         *(nn.Conv1dTranspose, nn.Conv2dTranspose, nn.Conv3dTranspose),
@@ -47,20 +47,20 @@ def custom_mixed_precision(
     black_list: Iterable[type[Cell]] | None = None,
     dtype: Any = float16,
 ) -> Cell:
-    """Use float16 only in the Cells of `white_list`, or else in all but those of `black_list`.
+    """Use `dtype` only in the Cells of `white_list`, or else in all but those of `black_list`.
 
     Changes `network` and returns it. Its results stay float32.
     """
     checks.instance("network", network, Cell)
-    checks.one_of("dtype", dtype, float16)
+    checks.one_of("dtype", dtype, float16, bfloat16)
     if white_list is not None and black_list is None:
         for cell in _cells_of(network, "white_list", white_list):
-            cell.to_float(float16)._result_dtype = float32
+            cell.to_float(dtype)._result_dtype = float32
     elif black_list is not None and white_list is None:
         kept = _cells_of(network, "black_list", black_list)
-        network.to_float(float16)
+        network.to_float(dtype)
         for cell in kept:
-            cell.to_float(float32)._result_dtype = float16
+            cell.to_float(float32)._result_dtype = dtype
         network._result_dtype = float32
     else:
         raise ValueError("give either `white_list` or `black_list`")
@@ -70,7 +70,7 @@ def custom_mixed_precision(
 def auto_mixed_precision(network: Cell, amp_level: str = "O0", dtype: Any = float16) -> Cell:
     """Change `network` and return it.
 
-    O0 changes nothing. O1 and "auto" use float16 for the white list, O2 for all but the black
+    O0 changes nothing. O1 and "auto" use `dtype` for the white list, O2 for all but the black
     list, and O3 for everything.
     """
     if checks.one_of("amp_level", amp_level, *_LEVELS) == "O0":

@@ -28,6 +28,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.facts import Respecialize
 from ad_compiler.ir.nodes import Block, free_variables
 from ad_compiler.ir.origin import CompileError, Origin, explained
+from ad_compiler.ir.types import category
 from ad_compiler.primitives import memory
 from ad_compiler.tracer.staging import NeedsConstant, Unreachable, staging
 
@@ -129,7 +130,7 @@ def _more_tables(error: Exception, inputs: Inputs) -> str:
     """Integers and flags are tried as constants first, since floats are more likely to change."""
     if not isinstance(error, NeedsConstant | NeedsKnownArray):
         return ""
-    untried = {x.type.dtype.kind for x in inputs.tables} - set(inputs.assumed.constant_tables)
+    untried = {category(x.type.dtype) for x in inputs.tables} - set(inputs.assumed.constant_tables)
     return next((kinds for kinds in ("biu", "biufc") if untried & set(kinds)), "")
 
 
@@ -198,7 +199,7 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
         raise Reconsider
     sharing = Sharing(body)
     for var in sharing.written() & inputs.tables.keys() if assumed.constant_tables else ():
-        if var.type.dtype.kind in assumed.constant_tables:
+        if category(var.type.dtype) in assumed.constant_tables:
             reconsider_with(assumed.written_tables, [inputs.tables[var]])
     if is_careless := builder.is_exposed and not assumed.careful and sharing.is_seen_outside():
         assumed.careful = True  # it cannot be run again after a failure

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import is_differentiable
+from ad_compiler.ir.types import is_differentiable, is_floating
 from ad_compiler.runtime.api.jvp_vjp import jvp, vjp
 from ad_compiler.runtime.jit.compiled import Compiled
 from ad_compiler.runtime.objects.cell import Cell
@@ -121,7 +121,7 @@ def _require_same(first: Any, again: Any) -> None:
     pairs = zip(first, again, strict=True) if isinstance(first, tuple) else [(first, again)]
     for a, b in (map(np.asarray, pair) for pair in pairs):
         # Atomic sums on a GPU round differently from run to run.
-        scale = np.max(np.abs(a), where=np.isfinite(a), initial=0) * 1e-4 * (a.dtype.kind == "f")
+        scale = np.max(np.abs(a), where=np.isfinite(a), initial=0) * 1e-4 * (is_floating(a.dtype))
         if a.shape != b.shape or not np.allclose(a, b, 0, scale, equal_nan=True):
             raise RuntimeError(
                 "this derivative needs a function that gives the same result again, but this "

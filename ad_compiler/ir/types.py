@@ -20,6 +20,14 @@ FLOAT64: DType = np.dtype(np.float64)
 COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
+try:
+    from ml_dtypes import bfloat16
+
+    BFLOAT16: DType = np.dtype(bfloat16)
+    HAS_BFLOAT16 = True
+except ImportError:  # programs can still name it, and are told of the extra when they use it
+    BFLOAT16, HAS_BFLOAT16 = np.dtype([("bfloat16", "V2")]), False
+
 
 class Format(NamedTuple):
     """All that the compiler knows of a dtype."""
@@ -42,6 +50,7 @@ FORMATS = {
         Format(BOOL, BOOL, BOOL, None),
         *(Format(dtype, INT64, dtype, None) for dtype in _INTEGERS),
         Format(FLOAT16, FLOAT32, FLOAT32, FLOAT16),
+        *[Format(BFLOAT16, FLOAT32, FLOAT32, BFLOAT16)] * HAS_BFLOAT16,
         Format(FLOAT32, FLOAT32, FLOAT32, FLOAT32),
         Format(FLOAT64, FLOAT64, FLOAT64, FLOAT64),
         Format(COMPLEX64, FLOAT32, COMPLEX64, COMPLEX64),
@@ -50,6 +59,20 @@ FORMATS = {
 }
 DTYPES = frozenset(FORMATS)
 REAL_DTYPES = frozenset(x for x in DTYPES if x.kind != "c")  # all that a back end sees
+HALVES = frozenset([FLOAT16, BFLOAT16])
+
+
+def category(dtype: DType) -> str:
+    """`dtype.kind`, but "f" for bfloat16, which NumPy does not take for a float."""
+    return "f" if dtype.type is BFLOAT16.type and HAS_BFLOAT16 else dtype.kind
+
+
+def is_floating(dtype: DType) -> bool:
+    return category(dtype) == "f"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return category(dtype) in "fc"
 
 
 def is_differentiable(dtype: DType) -> bool:

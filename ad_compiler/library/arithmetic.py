@@ -12,7 +12,17 @@ import numpy as np
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, DType, complex_dtype, real_dtype
+from ad_compiler.ir.types import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    DType,
+    category,
+    complex_dtype,
+    is_inexact,
+    real_dtype,
+)
 from ad_compiler.library.broadcasting import align
 from ad_compiler.library.conversion import asarray, cast, copy, full, retag
 from ad_compiler.library.promotion import default_float, dtype_of, float_dtype, result_dtype
@@ -66,11 +76,11 @@ def _signed(dtype: DType, kind: Kind) -> DType:
 
 
 def _quotient(dtype: DType, kind: Kind) -> DType:
-    return dtype if dtype.kind in "fc" else default_float(kind)
+    return dtype if is_inexact(dtype) else default_float(kind)
 
 
 def _bits(dtype: DType, kind: Kind) -> DType:
-    if dtype.kind in "fc":
+    if is_inexact(dtype):
         raise TypeError(f"bitwise operations need integers or booleans, not {dtype}")
     return dtype
 
@@ -96,7 +106,7 @@ def _elementwise(primitive: Elementwise, rule: Rule = _any_dtype) -> Callable[..
         if primitive in COMPARISONS and all(dtype_of(x).kind in "biu" for x in operands):
             # An integer that is out of an array's range still compares correctly.
             weak = any(kind_of(x) is Kind.PYTHON for x in operands)
-            dtype = INT64 if weak or dtype.kind in "bf" else dtype
+            dtype = INT64 if weak or category(dtype) in "bf" else dtype
         chosen = _ON_BOOLEANS.get(primitive, primitive) if dtype == BOOL else primitive
         arrays = align([cast(x, dtype) for x in operands])
         if dtype.kind == "c" and primitive in _ON_COMPLEX:
@@ -167,7 +177,7 @@ def _floating(primitive: Elementwise) -> Callable[..., Any]:
 
 def _rounding(primitive: Elementwise) -> Callable[[Any], Any]:
     on_floats = _elementwise(primitive)
-    return lambda x: on_floats(x) if asarray(x).dtype.kind in "fc" else copy(asarray(x))
+    return lambda x: on_floats(x) if is_inexact(asarray(x).dtype) else copy(asarray(x))
 
 
 add = _elementwise(ew.add)
@@ -229,7 +239,7 @@ def positive(x: Any) -> Any:
 
 def fmod(a: Any, b: Any) -> Any:
     """The remainder with the sign of `a`."""
-    if result_dtype(operands_of((a, b))[0]).kind in "fc":
+    if is_inexact(result_dtype(operands_of((a, b))[0])):
         return _fmod(a, b)
     rest = remainder(a, b)
     return where((rest != 0) & (less(a, 0) != less(b, 0)), subtract(rest, b), rest)
@@ -237,7 +247,7 @@ def fmod(a: Any, b: Any) -> Any:
 
 def power(base: Any, exponent: Any) -> Any:
     operands, kind = operands_of((base, exponent))
-    if result_dtype(operands).kind in "fc":
+    if is_inexact(result_dtype(operands)):
         return _power(base, exponent)
     base, exponent = operands
     negatives = exponent < 0
@@ -265,7 +275,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 def as_python(x: Any) -> Any:
     """A rank-0 array as the Python number that `item()` gives."""
-    x = cast(x, {"f": FLOAT64, "c": COMPLEX128, "b": BOOL}.get(x.dtype.kind, INT64))
+    x = cast(x, {"f": FLOAT64, "c": COMPLEX128, "b": BOOL}.get(category(x.dtype), INT64))
     if x.kind >= Kind.NDARRAY:
         x = copy(x)
     return staged(settled(x.operand), Kind.PYTHON) if isinstance(x, Staged) else x._data.item()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import arithmetic, float_errors
 from ad_compiler.library.arithmetic import as_python, where
 from ad_compiler.library.conversion import asarray, stop_gradient
@@ -12,7 +13,7 @@ from ad_compiler.tracer.staging import require
 
 def rounded(number: Any, digits: int) -> Any:
     """`number` is a Python int, bool or float that is known only at run time."""
-    if number.dtype.kind == "f":
+    if is_floating(number.dtype):
         result = as_python(_rounded_float(stop_gradient(asarray(number)), digits))
         return float_errors.finite(result, number) if digits < -290 else result
     if digits >= 0:

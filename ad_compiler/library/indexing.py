@@ -12,7 +12,7 @@ import numpy as np
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent, Shape
-from ad_compiler.ir.types import BOOL, INT64
+from ad_compiler.ir.types import BOOL, INT64, is_inexact
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.broadcasting import broadcast_to, fit, joint_shape
@@ -134,7 +134,7 @@ def _normalized(key: Any) -> Any:
         key = np.zeros(0, np.int64)
     if not isinstance(key, Array):
         key = asarray(key) if not isinstance(key, float | str) else asarray(0.0)
-    if key.dtype.kind in "fc":
+    if is_inexact(key.dtype):
         raise IndexError("only integers, slices, `...`, None and integer or boolean arrays index")
     return key
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, type_of
-from ad_compiler.ir.types import BOOL, FLOAT64, INT64
+from ad_compiler.ir.types import BOOL, FLOAT64, INT64, is_floating
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.tracer.staging import Staged, current
 
@@ -112,7 +112,7 @@ def _interval(operand: Operand, depth: int) -> Interval:
         lows = (low for low in (1, 0) if facts.nonnegative(extent - low, speculate=False))
         return Interval(next(lows, -limit), limit)
     # An array without axes may have been written to since it was computed.
-    if not (depth and dtype.kind == "f" and isinstance(operand, Var) and operand in stage.numbers):
+    if not (depth and is_floating(dtype) and isinstance(operand, Var) and operand in stage.numbers):
         return _ANY
     node: Any = operand.node
     if not isinstance(node.op, ew.Elementwise) and node.op is not ew.cast:

@@ -8,11 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, complex_dtype
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    category,
+    complex_dtype,
+    is_floating,
+    is_inexact,
+)
 from ad_compiler.tracer.array import Array, Kind
 from ad_compiler.tracer.staging import PYTHON_DTYPES, checked_dtype, kind_of
 
-_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def dtype_of(value: Any) -> DType:
@@ -27,8 +40,8 @@ def default_float(kind: Kind) -> DType:
 
 def _promote_tensors(a: DType, b: DType) -> DType:
     """An integer never widens a float."""
-    if (a.kind in "fc") != (b.kind in "fc"):
-        return a if a.kind in "fc" else b
+    if (is_inexact(a)) != (is_inexact(b)):
+        return a if is_inexact(a) else b
     return np.promote_types(a, b)
 
 
@@ -39,17 +52,19 @@ def result_dtype(operands: Sequence[Any]) -> DType:
     strong = [dtype_of(x) for x in operands if kind_of(x) > weak_up_to] or [BOOL]
     promote = _promote_tensors if kind is Kind.TENSOR else np.promote_types
     dtype = functools.reduce(promote, strong)
-    category = max(_CATEGORY[dtype_of(x).kind] for x in operands)
-    if category <= _CATEGORY[dtype.kind]:
+    if kind is not Kind.TENSOR and dtype == BFLOAT16:  # NumPy widens it for some functions only
+        raise CompileError("only a Tensor computes in bfloat16", "Convert the array with `astype`.")
+    rank = max(_RANKS[category(dtype_of(x))] for x in operands)
+    if rank <= _RANKS[category(dtype)]:
         return dtype
-    if category == _CATEGORY["c"]:
-        return complex_dtype(dtype if dtype.kind == "f" else default_float(kind))
-    return (INT64, default_float(kind))[category - 1]
+    if rank == _RANKS["c"]:
+        return complex_dtype(dtype if is_floating(dtype) else default_float(kind))
+    return (INT64, default_float(kind))[rank - 1]
 
 
 def float_dtype(dtype: DType, kind: Kind) -> DType:
     """What a function such as `sqrt` computes in."""
-    if dtype.kind in "fc":
+    if is_inexact(dtype):
         return dtype
     return (
         np.promote_types(dtype, FLOAT16)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ad_compiler.ir.types import BOOL, INT64, UINT64, DType, accumulator_dtype
+from ad_compiler.ir.types import BOOL, INT64, UINT64, DType, accumulator_dtype, is_inexact
 from ad_compiler.library import arithmetic
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import arange, asarray, astype, cast, with_extents
@@ -30,7 +30,7 @@ def total_dtype(x: Array, dtype: Any) -> DType:
         return checked_dtype(dtype)
     if x.dtype.kind == "u" and x.kind is not Kind.TENSOR:
         return UINT64
-    return x.dtype if x.dtype.kind in "fc" else INT64
+    return x.dtype if is_inexact(x.dtype) else INT64
 
 
 def sum(x: Any, axis: Any = None, keepdims: Any = False, dtype: Any = None) -> Any:
@@ -52,7 +52,7 @@ def count(x: Array, axis: Any = None) -> Any:
 
 def mean(x: Any, axis: Any = None, keepdims: Any = False, dtype: Any = None) -> Any:
     x = asarray(x)
-    natural = x.dtype if x.dtype.kind in "fc" else default_float(x.kind)
+    natural = x.dtype if is_inexact(x.dtype) else default_float(x.kind)
     dtype = natural if dtype is None else checked_dtype(dtype)
     return cast(sum(x, axis, keepdims, accumulator_dtype(dtype)) / count(x, axis), dtype)
 
@@ -105,7 +105,7 @@ def _first_position(extreme: Any, x: Any, axis: Any, keepdims: Any) -> Any:
         return reshape(position, (1,) * x.ndim) if keepdims else position
     axis = axis_of(axis, x.ndim)
     hits = x == extreme(x, axis, keepdims=True)
-    if x.dtype.kind in "fc":
+    if is_inexact(x.dtype):
         hits = hits | arithmetic.isnan(x)
     positions = expand_dims(arange(x.shape[axis], x.kind), tuple(range(1, x.ndim - axis)))
     return min(arithmetic.where(hits, positions, x.shape[axis]), axis, keepdims)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ad_compiler import ops
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import arithmetic, shapes
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.library.numpy import diagonals, products, sorting
@@ -117,7 +118,9 @@ def _where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
 
 @entry("cumsum")
 def _cumsum(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    return ops.cumsum(input, dim, int64 if dtype is None and input.dtype.kind != "f" else dtype)
+    return ops.cumsum(
+        input, dim, int64 if dtype is None and not is_floating(input.dtype) else dtype
+    )
 
 
 @entry("dot")

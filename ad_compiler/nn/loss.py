@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler import ops
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.losses import REDUCTIONS, reduce
@@ -49,7 +50,7 @@ class LossBase(Cell):
 
     def get_loss(self, x: Tensor, weights: Any = None) -> Tensor:
         loss = reduce(x if weights is None else x * weights, self.reduction)
-        return cast(loss, x.dtype) if x.dtype.kind == "f" else loss
+        return cast(loss, x.dtype) if is_floating(x.dtype) else loss
 
 
 class MSELoss(LossBase):
@@ -180,7 +181,7 @@ class CTCLoss(LossBase):
 
 
 def _targets(labels: Tensor, logits: Tensor, sparse: bool) -> Tensor:
-    if sparse and labels.dtype.kind == "f":
+    if sparse and is_floating(labels.dtype):
         raise TypeError(f"with sparse=True the labels are integers, not {labels.dtype}")
     if not sparse and labels.ndim != logits.ndim:
         raise ValueError(

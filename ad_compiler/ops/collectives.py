@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ad_compiler import communication
-from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64
+from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64, is_floating
 from ad_compiler.library import arithmetic
 from ad_compiler.library.conversion import cast, copy
 from ad_compiler.ops.table import check_choice, export, operation
@@ -27,7 +27,7 @@ def all_reduce(x: Tensor, *, op: str = ReduceOp.SUM) -> Tensor:
     check_choice("op", op, collectives.OPERATIONS)
     if communication.get_group_size() == 1:
         return copy(x)
-    wide = INT64 if x.dtype.kind != "f" else FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    wide = INT64 if not is_floating(x.dtype) else FLOAT64 if x.dtype == FLOAT64 else FLOAT32
     return cast(apply(collectives.all_reduce, cast(x, wide), operation=op), x.dtype)
 
 

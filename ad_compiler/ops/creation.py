@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler.frontend.state.protocols import form
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import arithmetic, conversion, shapes
 from ad_compiler.library.barriers import marked, marked_operand
 from ad_compiler.library.neural import losses
@@ -22,7 +23,15 @@ from ad_compiler.ops.table import (
     tensor,
 )
 from ad_compiler.runtime.objects import context
-from ad_compiler.runtime.objects.dtypes import bool_, float16, float32, float64, int32, int64
+from ad_compiler.runtime.objects.dtypes import (
+    bfloat16,
+    bool_,
+    float16,
+    float32,
+    float64,
+    int32,
+    int64,
+)
 from ad_compiler.runtime.objects.precision import cast_floats
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.array import Array, Kind, member
@@ -48,6 +57,7 @@ _CASTS = {
     "int": int32,
     "long": int64,
     "half": float16,
+    "bfloat16": bfloat16,
     "float": float32,
     "double": float64,
 }
@@ -63,7 +73,11 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 @operation(".type")
 def type_method(input: Tensor, dtype: Any = None) -> Any:
     """A cast, or without `dtype` the name of the Tensor's own, such as "Float32"."""
-    return input.dtype.name.title().replace("Ui", "UI") if dtype is None else cast(input, dtype)
+    return (
+        input.dtype.name.title().replace("Ui", "UI").replace("Bf", "BF")
+        if dtype is None
+        else cast(input, dtype)
+    )
 
 
 @operation("mixed_precision_cast")
@@ -84,7 +98,7 @@ def dtype(input_x: Tensor) -> Any:
 
 @operation("[.]is_floating_point")
 def is_floating_point(input: Tensor) -> bool:
-    return input.dtype.kind == "f"
+    return is_floating(input.dtype)
 
 
 @operation("deepcopy identity Identity .copy .clone .value")
@@ -179,7 +193,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None)
     start, end = (0, start) if end is None else (start, end)
     start, end, step = (x if kind_of(x) is Kind.PYTHON else item(x) for x in (start, end, step))
     require(step != 0, ValueError, "the step of arange cannot be zero", implicit=False)
-    whole = all(dtype_of(x).kind != "f" for x in (start, end, step))
+    whole = all(not is_floating(dtype_of(x)) for x in (start, end, step))
     length = -((start - end) // step) if whole else _steps(start, end, step)
     values = conversion.cast(conversion.arange(length, Kind.TENSOR), int64 if whole else float64)
     return conversion.cast(

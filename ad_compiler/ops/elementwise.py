@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, FLOAT64
+from ad_compiler.ir.types import BOOL, FLOAT64, is_inexact
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.conversion import cast, copy
@@ -169,7 +169,7 @@ def pow(input: Any, exponent: Any) -> Tensor:
 @operation("[.]round")
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Halves go to the even neighbour."""
-    if input.dtype.kind not in "fc" and decimals >= 0:
+    if not is_inexact(input.dtype) and decimals >= 0:
         return copy(input)
     if not decimals:
         return arithmetic.rint(input)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.state.protocols import Versioned, parsed
+from ad_compiler.ir.types import category
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.ops.lists import SEQUENCES, pass_run_time_lists
 from ad_compiler.ops.table import Function, check_choice, define, export
@@ -34,7 +35,7 @@ def _type_name(value: Any) -> str:
     if isinstance(value, np.ndarray) or (isinstance(value, Array) and value.kind > Kind.SCALAR):
         return "Tensor"
     if isinstance(value, Array | np.generic | int | float):
-        return _SCALAR_NAMES[dtype_of(value).kind]
+        return _SCALAR_NAMES[category(dtype_of(value))]
     names = (name for kind, name in _CLASS_NAMES.items() if isinstance(value, kind))
     return "None" if value is None else next(names, "Function")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import indexing
 from ad_compiler.library.conversion import cast
 from ad_compiler.ops.state import store
@@ -56,6 +57,6 @@ def uniform_(input: Variable, from_: Any = 0, to: Any = 1) -> Tensor:
 
 
 def _float_dtype(x: Tensor) -> Any:
-    if x.dtype.kind != "f":
+    if not is_floating(x.dtype):
         raise TypeError(f"only floats can be drawn in place, not {x.dtype}")
     return x.dtype

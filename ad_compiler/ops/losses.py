@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import arithmetic, shapes
 from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import cast, stop_gradient, with_extents
@@ -132,7 +133,7 @@ def _class_loss(
     require_fraction("label_smoothing", smoothing)
     if not scores.ndim:
         raise ValueError("scores need an axis of classes")
-    soft = loss is losses.cross_entropy and target.dtype.kind == "f"
+    soft = loss is losses.cross_entropy and is_floating(target.dtype)
     single = scores.ndim == 1
     if single:
         scores, target = scores[None], shapes.reshape(target, (1, -1) if soft else (1,))

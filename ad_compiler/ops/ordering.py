@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import shapes
 from ad_compiler.library.conversion import cast, full
 from ad_compiler.library.numpy import calculus, reductions, sorting
@@ -28,7 +29,7 @@ def cumsum(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
 @operation(".cumsum")
 def cumsum_method(x: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
     """Unlike the function, it sums integers in at least 32 bits, and casts only the totals."""
-    is_narrow = x.dtype.kind != "f" and x.dtype.itemsize < 4
+    is_narrow = not is_floating(x.dtype) and x.dtype.itemsize < 4
     natural = int32 if is_narrow else x.dtype
     wanted = natural if dtype is None else checked_dtype(dtype)
     return cast(cumsum(x, axis, np.promote_types(natural, wanted)), wanted)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.broadcasting import joint_shape
 from ad_compiler.library.conversion import as_integers, cast, copy, full
@@ -150,7 +151,7 @@ define(
 
 def _drop(x: Tensor, p: Any, shape: tuple[Any, ...], seed: int | None) -> tuple[Tensor, Tensor]:
     """Zero `x` where a mask of `shape` says so, and scale the rest to keep the mean."""
-    if x.dtype.kind != "f":
+    if not is_floating(x.dtype):
         raise TypeError(f"dropout takes floats, not {x.dtype}")
     require_fraction("a dropout rate", p)
     kept = named(stream(seed).uniform(shape, float32) >= p, "kept")

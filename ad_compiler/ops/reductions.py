@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.precision import rounded_once, widen
@@ -55,7 +56,7 @@ def mean(x: Tensor, axis: Any = None, keep_dims: bool = False, *, dtype: Any = N
     if x.dtype.kind == "b":
         raise TypeError("the mean of booleans needs a dtype; cast them first")
     axis = reduced_axes(axis, x)
-    if x.dtype.kind in "fc":
+    if is_inexact(x.dtype):
         return reductions.mean(x, axis, keep_dims)
     total = reductions.sum(x, axis, keep_dims)
     count = cast(reductions.count(x, axis), total.dtype)

@@ -16,7 +16,17 @@ import numpy as np
 
 from ad_compiler.ir.nodes import OPTIONAL, Const, Operand
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType, Type, converted
+from ad_compiler.ir.types import (
+    BOOL,
+    FLOAT32,
+    HALVES,
+    INT64,
+    DType,
+    Type,
+    converted,
+    is_floating,
+    is_inexact,
+)
 from ad_compiler.primitives import helpers
 from ad_compiler.primitives.core import PRIMITIVES, MaskedTerm, Primitive, Term
 
@@ -68,7 +78,7 @@ def _evaluator(python: str) -> Callable[..., Any]:
 
 
 def _widened(name: str, partial: Callable[..., Term]) -> Partial:
-    """In float16 the steps of a formula overflow long before its result, so they take float32."""
+    """In 16 bits the steps of a formula overflow or round too soon, so they take float32."""
 
     def wide(x: Term) -> Term:
         is_constant = isinstance(x.operand, Const)
@@ -76,10 +86,10 @@ def _widened(name: str, partial: Callable[..., Term]) -> Partial:
         return type(x)(x.builder, value)
 
     def widened(d: Term, y: Term, *operands: Term) -> Term:
-        if y.dtype != FLOAT16:
+        if y.dtype not in HALVES:
             return partial(d, y, *operands)
         operands = tuple(map(wide, operands))
-        return partial(wide(d), PRIMITIVES[name](*operands), *operands).astype(FLOAT16)
+        return partial(wide(d), PRIMITIVES[name](*operands), *operands).astype(y.dtype)
 
     return widened
 
@@ -153,7 +163,7 @@ def _extremum(beats: Callable[[Term, Term], Term]) -> tuple[Partial, Partial]:
     """Partials of picking `b` where it beats `a`, and `a` elsewhere. A tie shares equally."""
 
     def half(d: Term, tie: Term) -> Term:
-        return d * 0.5 if d.dtype.kind == "f" else exact_share(where(tie, d, 0), 2)
+        return d * 0.5 if is_floating(d.dtype) else exact_share(where(tie, d, 0), 2)
 
     def share(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
         tie, wins = (
@@ -168,14 +178,14 @@ def _extremum(beats: Callable[[Term, Term], Term]) -> tuple[Partial, Partial]:
 def _power_by_base(d: Term, y: Term, a: Term, b: Term) -> Term:
     if a.is_complex:
         return d * times(b, a ** (b - 1))
-    if a.dtype.kind != "f":
+    if not is_floating(a.dtype):
         return d * times(b, a ** maximum(b - 1, 0))
     is_cheap = isinstance(b.operand, Const) and (2 * b.operand.value).is_integer()
     return d * times(b, a ** (b - 1) if is_cheap else lower_power(a, b, y))
 
 
 def _power_by_exponent(d: Term, y: Term, a: Term, b: Term) -> Term:
-    return d * times(y, log(a)) if a.dtype.kind in "fc" else d * 0
+    return d * times(y, log(a)) if is_inexact(a.dtype) else d * 0
 
 
 def _nonzero(x: Term) -> Term:
@@ -458,7 +468,7 @@ def _infer_cast(x: Type, *, dtype: DType) -> Type:
 
 def _cast_back(d: Term, dtype: DType) -> Term:
     share = d.astype(dtype)
-    if dtype.kind in "iu" and d.dtype.kind in "fc":
+    if dtype.kind in "iu" and is_inexact(d.dtype):
         require_exact(share.astype(d.dtype).equals(d))
     return share
 

@@ -169,7 +169,7 @@ def all_reduce(x: Any, operation: str) -> None:
         raise RuntimeError("the ranks are out of step: one has ended, or reduces something else")
     flat = x.reshape(-1)
     # MPI compares with `>`, so whether a NaN wins would depend on the rank.
-    if keeps_nan := operation in ("max", "min") and x.dtype.kind == "f":
+    if keeps_nan := operation in ("max", "min") and x.dtype.kind not in "biuc":
         MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, is_nan := np.isnan(flat), MPI.LOR)
     MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, flat, getattr(MPI, operation.upper()))
     if keeps_nan:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, INT64, DType, Type
+from ad_compiler.ir.types import BOOL, INT64, DType, Type, is_floating, is_inexact
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import helpers, memory
 from ad_compiler.primitives.core import PRIMITIVES, MaskedTerm, Primitive, Term
@@ -92,13 +92,13 @@ def _reduction(
 def _tie_weights(y: Term, x: Term, axes: Axes) -> Term:
     winners = x.equals(y).astype(x.dtype).named("winners")
     ties = winners.sum(axes, keepdims=True)
-    return winners * (1 / ties) if x.dtype.kind == "f" else ew.exact_share(winners, ties)
+    return winners * (1 / ties) if is_floating(x.dtype) else ew.exact_share(winners, ties)
 
 
 def _product_weights(y: Term, x: Term, axes: Axes) -> Term:
     """The product of the other elements. Dividing by the element would fail near a zero."""
-    others = _other_factors(x if x.dtype.kind in "fc" else x.astype(INT64), axes).astype(x.dtype)
-    if x.dtype.kind not in "fc":
+    others = _other_factors(x if is_inexact(x.dtype) else x.astype(INT64), axes).astype(x.dtype)
+    if not is_inexact(x.dtype):
         return others
     # The product of what follows an element may leave the range although the whole does not.
     is_lost = _is_ordinary(y) & ew.logical_not(_is_ordinary(others))
@@ -125,7 +125,7 @@ def _limit(lowest: bool) -> Callable[[DType], Any]:
     def limit(dtype: DType) -> Any:
         if dtype == BOOL:
             return not lowest
-        if dtype.kind == "f":
+        if is_floating(dtype):
             return -np.inf if lowest else np.inf
         return np.iinfo(dtype).min if lowest else np.iinfo(dtype).max
 
@@ -157,7 +157,7 @@ def swap_last(x: Term) -> Term:
 
 
 def masked_product(a: Term, b: Term, masked: int | None) -> Term:
-    return a @ b if masked is None or a.dtype.kind not in "fc" else matmul(a, b, masked=masked)
+    return a @ b if masked is None or not is_inexact(a.dtype) else matmul(a, b, masked=masked)
 
 
 def _matmul_vjp(

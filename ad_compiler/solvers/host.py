@@ -18,6 +18,7 @@ from ad_compiler.frontend.datamodel.attributes import store_attribute
 from ad_compiler.frontend.effects.door import call_out
 from ad_compiler.frontend.state.forms import written_in_python
 from ad_compiler.frontend.state.protocols import parsed
+from ad_compiler.ir.types import category
 from ad_compiler.library.barriers import marking
 from ad_compiler.library.conversion import full
 from ad_compiler.solvers.steering import frozen, intrinsic, refuse, unless
@@ -37,7 +38,7 @@ def _unpacked(found: Mapping[str, Any], layout: Mapping[str, Any]) -> Any:
     for key, like in layout.items():
         value = np.asarray(found.get(key))
         is_array = isinstance(like, Floats)
-        has[key] = value.dtype.kind in "biuf" and (
+        has[key] = category(value.dtype) in "biuf" and (
             value.ndim == like if is_array else value.size == 1
         )
         if is_array:

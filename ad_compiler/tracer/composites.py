@@ -16,7 +16,7 @@ from ad_compiler.ir.builder import substitute
 from ad_compiler.ir.facts import Condition, Facts, Respecialize
 from ad_compiler.ir.nodes import Block, Const, Function, Operand, Var, as_operand, mentioned
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import INDEX, Type
+from ad_compiler.ir.types import INDEX, Type, is_inexact
 from ad_compiler.primitives.core import Role, role_of, root_of
 from ad_compiler.tracer.array import Array, Concrete, Kind
 from ad_compiler.tracer.staging import Stage, Staged, Unreachable, operand_of, staging
@@ -87,7 +87,7 @@ def _is_array(value: Any) -> bool:
     is_plain = isinstance(value, Concrete) or hasattr(value, "original") or type(value) is Staged
     if not is_plain or not isinstance(getattr(value, "operand", None), Var | None):
         return False
-    return bool(value.ndim) or value.dtype.kind in "fc"
+    return bool(value.ndim) or is_inexact(value.dtype)
 
 
 def _axis_names(argument: str, rank: int, is_later: int) -> list[str]:

@@ -16,7 +16,18 @@ from ad_compiler.ir.facts import Facts
 from ad_compiler.ir.nodes import Const, Operand, Var, as_extent, as_operand, type_of
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType
+from ad_compiler.ir.types import (
+    BFLOAT16,
+    BOOL,
+    COMPLEX128,
+    DTYPES,
+    FLOAT64,
+    HAS_BFLOAT16,
+    INT64,
+    DType,
+    is_floating,
+    is_inexact,
+)
 from ad_compiler.primitives import complexes, memory
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Primitive, Role
@@ -186,9 +197,9 @@ class Staged(Array):
     def __float__(self) -> float:
         if isinstance(self.operand, Const):
             return float(self.operand.value)
-        if self.dtype.kind == "f" and (data := current().known(self.operand)) is not None:
+        if is_floating(self.dtype) and (data := current().known(self.operand)) is not None:
             return float(data)
-        return self._needed_early() if self.dtype.kind in "fc" else float(self.__index__())
+        return self._needed_early() if is_inexact(self.dtype) else float(self.__index__())
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         self._needed_early()
@@ -234,6 +245,10 @@ def extent_of(value: Any) -> Extent:
 def checked_dtype(dtype: Any) -> DType:
     """A supported dtype, in the machine's byte order."""
     native = np.dtype(dtype).newbyteorder("=")
+    if native == BFLOAT16 and HAS_BFLOAT16:
+        return BFLOAT16
+    if native == BFLOAT16:
+        raise CompileError("bfloat16 needs the ml_dtypes package", "Install the extra `bfloat16`.")
     if native not in DTYPES:
         raise CompileError(
             f"the dtype {native} is not supported",
@@ -307,7 +322,7 @@ def settled(result: Operand) -> Operand:
 
     Floats stay staged, so that calls which differ only in them can share a function.
     """
-    if type_of(result).dtype.kind in "fc":
+    if is_inexact(type_of(result).dtype):
         return result
     stage = current()
     if not isinstance(result, Var) or result.node is None or (data := stage.known(result)) is None:
@@ -315,7 +330,7 @@ def settled(result: Operand) -> Operand:
     if not data.ndim:
         return Const(data.item(), data.dtype)
     # Sizes may follow from a mask, so a back end that rounds otherwise must not get another one.
-    if any(type_of(x).dtype.kind in "fc" for x in result.node.operands):
+    if any(is_inexact(type_of(x).dtype) for x in result.node.operands):
         table = memory.constant.emit(stage.builder, literal=memory.Literal(data))
         return memory.copy.emit(stage.builder, table)
     return result

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ad_compiler.ir.builder import Builder
 from ad_compiler.ir.nodes import Operand, type_of
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import INT64, UINT64
+from ad_compiler.ir.types import INT64, UINT64, is_floating
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions
 from ad_compiler.primitives.core import Primitive, Term
@@ -26,7 +26,7 @@ _TOO_LARGE = (
 def check_range(
     builder: Builder, op: Primitive, operands: Sequence[Operand], result: Operand
 ) -> None:
-    if op is ew.cast and type_of(operands[0]).dtype.kind == "f":
+    if op is ew.cast and is_floating(type_of(operands[0]).dtype):
         operands = [result]
     elif not (isinstance(op, ew.Elementwise) or op in (ew.cast, reductions.max, reductions.min)):
         return

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.types import category, is_floating
 from ad_compiler.nn import checks
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
@@ -220,11 +221,13 @@ def _check_fit(parameter: Parameter, value: Any, strict: bool, source: str) -> N
         raise TypeError(f"{found} as a {type(value).__name__}, not as a Tensor")
     if not _fits(parameter, value):
         raise RuntimeError(f"{found} with shape {value.shape}, but the net needs {parameter.shape}")
-    if value.dtype != parameter.dtype and (strict or value.dtype.kind != parameter.dtype.kind):
+    if value.dtype != parameter.dtype and (
+        strict or category(value.dtype) != category(parameter.dtype)
+    ):
         raise RuntimeError(f"{found} as {value.dtype}, but the net needs {parameter.dtype}")
     if not np.can_cast(value.dtype, parameter.dtype):
         given, held = np.asarray(value), Tensor(value, parameter.dtype).asnumpy()
-        is_lost = np.isinf(held) & np.isfinite(given) if given.dtype.kind == "f" else held != given
+        is_lost = np.isinf(held) & np.isfinite(given) if is_floating(given.dtype) else held != given
         if is_lost.any():
             raise RuntimeError(f"{found} with {given[is_lost][0]}, which {held.dtype} cannot hold")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import OPTIONAL, Block, Function, Node, Var, type_of
-from ad_compiler.ir.types import INT64
+from ad_compiler.ir.types import INT64, is_inexact
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, Term, role_of
@@ -41,14 +41,14 @@ class _Checker(Rewriter):
     def visit(self, node: Node) -> None:
         copy = self.copy(node)
         computes = role_of(node.op) is Role.PURE and any(isinstance(x, Var) for x in node.operands)
-        if not computes or node.result.type.dtype.kind not in "fc":
+        if not computes or not is_inexact(node.result.type.dtype):
             return
         result = Term(self.builder, copy.result)
         self._forbid(ew.isnan(result), node, "NaN")
         is_new = ew.isinf(result)
         # An inf that the user supplied, as in a mask, is not a fault.
         for operand in copy.operands:
-            if type_of(operand).dtype.kind in "fc":
+            if is_inexact(type_of(operand).dtype):
                 is_inf = ew.isinf(Term(self.builder, operand))
                 is_aligned = isinstance(node.op, ew.Elementwise)
                 is_new &= ew.logical_not(is_inf) if is_aligned else _none(is_inf)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -45,6 +48,42 @@ def test_levels(level, dense, other, prepare):
     for cell, expected in [(nn.Dense(1, 1, FINE, 0), dense), (Spy(), other)]:
         y = prepare(amp.auto_mixed_precision(nn.SequentialCell(cell), level))(x)
         assert (y.item(), y.dtype) == (expected, ad.float32)
+
+
+@pytest.mark.parametrize("backend", ["python", "numba"])
+def test_bfloat16_rounds_sooner_than_float16_and_overflows_later(backend):
+    dense = nn.Dense(1, 1, 1 + 2**-9, 0)
+    net = amp.auto_mixed_precision(nn.SequentialCell(dense), "O2", ad.bfloat16)
+    both = ad.value_and_grad(lambda x: net(x) * 128, None, net.trainable_params())
+    y, (d_weight, _) = ad.compile(both, backend=backend)(Tensor([[1024.0]]))
+    assert (y.item(), d_weight.item()) == (2**17, 2**17)
+    assert y.dtype == d_weight.dtype == ad.float32
+
+
+def test_bfloat16_weights_train():
+    dense = nn.Dense(1, 1, 0, 0, dtype=ad.bfloat16)
+    step = nn.TrainOneStepCell(
+        nn.WithLossCell(dense, nn.MSELoss()), nn.Momentum(dense.trainable_params(), 0.125, 0.0)
+    )
+    x, y = Tensor([[1.0]], ad.bfloat16), Tensor([[4.0]], ad.bfloat16)
+    assert [step(x, y).item() for _ in range(3)] == [16, 4, 1]
+    assert (dense.weight.item(), dense.weight.dtype) == (1.75, ad.bfloat16)
+
+
+def test_an_ndarray_of_bfloat16_must_be_converted():
+    x = np.ones(2, ad.bfloat16)
+    with pytest.raises(ad.CompileError, match="only a Tensor computes in bfloat16"):
+        ad.compile(lambda x: x @ x, backend="python")(x)
+    assert ad.compile(lambda x: x.astype(float).sum(), backend="python")(x) == 2
+
+
+def test_without_ml_dtypes_bfloat16_is_a_name_that_tells_of_the_extra():
+    program = (
+        "import sys; sys.modules['ml_dtypes'] = None; import ad_compiler as ad\n"
+        "assert ad.Tensor(1.0).dtype != ad.bfloat16; ad.Tensor(1.0, ad.bfloat16)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "Install the extra `bfloat16`" in done.stderr
 
 
 def test_the_black_list_stays_in_float32():
@@ -113,7 +152,7 @@ def test_level_o2_recovers_from_its_first_overflows(monkeypatch):
         (lambda: amp.custom_mixed_precision(Spy()), "either"),
         (lambda: amp.custom_mixed_precision(Spy(), white_list=[ad.ops.MatMul]), "`white_list`"),
         (lambda: amp.StaticLossScaler(0.5), "`scale_value`"),
-        (lambda: Spy().to_float(ad.int32), "float16 or float32"),
+        (lambda: Spy().to_float(ad.int32), "bfloat16 or float32"),
     ],
 )
 def test_refusals_name_their_cause(attempt, message):

@@ -112,7 +112,8 @@ def test_the_last_of_two_writes_wins(n):
     assert_agrees(scatter, normal(4, 3), generator.integers(4, size=n), normal(n, 3))
 
 
-def test_float16_is_rounded_after_each_operation(n):
+@pytest.mark.parametrize("dtype", [ad.float16, ad.bfloat16], ids=str)
+def test_a_half_is_rounded_after_each_operation(n, dtype):
     def chain(x, y):
         return (
             x * y + x,
@@ -121,7 +122,7 @@ def test_float16_is_rounded_after_each_operation(n):
             (y.astype(float) / 3).astype(x.dtype),
         )
 
-    assert_agrees(chain, normal(n, dtype=np.float16), normal(n, dtype=np.float16), tolerance=0)
+    assert_agrees(chain, normal(n, dtype=dtype), normal(n, dtype=dtype), tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])

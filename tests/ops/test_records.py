@@ -58,9 +58,10 @@ def test_eager_value(record):
 def test_narrow_floats_stay_narrow(record):
     inputs = record.tensors(np.float32)
     assert_holds(record, record.function()(*inputs), inputs, np.float32)
-    halves = leaves(record.function()(*record.tensors(np.float16))[0])
-    for result, expected in zip(halves, leaves(record.expected), strict=True):
-        assert not is_double(expected) or result.dtype == np.float16
+    for dtype in (ad.float16, ad.bfloat16):
+        halves = leaves(record.function()(*record.tensors(dtype))[0])
+        for result, expected in zip(halves, leaves(record.expected), strict=True):
+            assert not is_double(expected) or result.dtype == dtype
 
 
 @each(RECORDS)

@@ -85,6 +85,15 @@ def test_bfloat16_in_a_safetensors_file(tmp_path):
         load_checkpoint(path, crc_check=True)
 
 
+@pytest.mark.parametrize("form", ["ckpt", "safetensors"])
+def test_bfloat16_is_kept_and_loads_into_a_float32_net(form, tmp_path):
+    path = tmp_path / f"a.{form}"
+    save_checkpoint(nn.Dense(1, 1, 2.0**100, -2.5, dtype=ad.bfloat16), path, format=form)
+    assert load_checkpoint(path, crc_check=form != "ckpt")["weight"].dtype == ad.bfloat16
+    load_checkpoint(path, net := nn.Dense(1, 1))
+    assert (net.weight.item(), net.bias.item(), net.bias.dtype) == (2.0**100, -2.5, ad.float32)
+
+
 def test_no_changed_bit_of_a_model_goes_unnoticed(path):
     save_checkpoint(nn.Dense(1, 1, 3, 3), path)
     whole = path.read_bytes()

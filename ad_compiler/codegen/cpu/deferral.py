@@ -12,7 +12,7 @@ from ad_compiler.codegen.kernels.nests import Compute, Step, parts, steps
 from ad_compiler.codegen.kernels.scalars import Lines
 from ad_compiler.codegen.kernels.steps import Check, Display, Let, Loop
 from ad_compiler.ir.nodes import Var
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, is_floating
 
 # A failure is noted as its status plus this times the number of its iteration.
 _STATUSES = 1 << 20
@@ -58,13 +58,13 @@ def deferrable_checks(loop: Loop) -> frozenset[Step]:
     def is_about_floats(flag: Any) -> bool:
         flag = values.get(flag, flag) if isinstance(flag, Var) else flag
         if not isinstance(flag, Compute) or flag.source != BOOL:
-            return isinstance(flag, Compute) and flag.source.kind == "f"
+            return isinstance(flag, Compute) and is_floating(flag.source)
         return all(is_about_floats(x) for x in flag.operands if x in own or type(x) is Compute)
 
     checks = [step for step in inner if isinstance(step, Check) and step.flag in own]
     computed = (part for part in parts(loop.blocks) if isinstance(part, Compute))
     is_safe = (
-        not any(part.source.kind == "f" and part.dtype.kind in "iu" for part in computed)
+        not any(is_floating(part.source) and part.dtype.kind in "iu" for part in computed)
         and not any(isinstance(step, Display) for step in inner)
         and all(is_about_floats(check.flag) and not check.shown for check in checks)
     )

@@ -14,6 +14,7 @@ from ad_compiler.codegen.kernels.nests import Buffer, parts
 from ad_compiler.codegen.kernels.scalars import CHECKED, type_name
 from ad_compiler.codegen.kernels.steps import Call, Kernels
 from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.types import is_floating
 
 # Importing the first three enters their rules in the writer's table.
 __all__ = ["Lowered", "control", "native_source", "outlining", "steps"]
@@ -34,7 +35,7 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
         if isinstance(part, Buffer):
             text = f"array_data(table, {slot}, {type_name(part.dtype)})"
         else:
-            words = "cast(table, f64)" if part.type.dtype.kind == "f" else "table"
+            words = "cast(table, f64)" if is_floating(part.type.dtype) else "table"
             text = f"{type_name(part.type.dtype)}({words}[{slot}])"
         lines.add(f"{lines.name(part)} = {text}")
     lowered.strided = [var for var in lowered.inputs if var in kernels.strides]

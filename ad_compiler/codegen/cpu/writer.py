@@ -42,7 +42,7 @@ from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
-from ad_compiler.ir.types import DType, Type
+from ad_compiler.ir.types import DType, Type, is_floating
 
 # How each class of step is written: `rule(writer, step)`. That of `Nest` also serves a `Store`.
 RULES: dict[type, Callable[..., None]] = {}
@@ -288,7 +288,7 @@ class Writer:
             if kind.shape:
                 texts = [f"address({lines.address(value[0])})", *map(lines.extent, value[1])]
             else:
-                texts = [f"{'f64' if kind.dtype.kind == 'f' else 'i64'}({lines.scalar(value)})"]
+                texts = [f"{'f64' if is_floating(kind.dtype) else 'i64'}({lines.scalar(value)})"]
             for text in texts:
                 lines.add(f"{'cast(ctx, f64)' if text[:3] == 'f64' else 'ctx'}[{word}] = {text}")
                 word += 1

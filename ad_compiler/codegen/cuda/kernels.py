@@ -42,7 +42,7 @@ from ad_compiler.codegen.kernels.steps import (
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Var
-from ad_compiler.ir.types import BOOL, FLOAT64, FORMATS, INT64, DType, Type
+from ad_compiler.ir.types import BOOL, FLOAT64, FORMATS, INT64, DType, Type, is_floating
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import reductions
 
@@ -390,7 +390,7 @@ class _Writer(Lines):
                 for word, (value, kind) in enumerate(
                     zip(step.shown, step.message.types, strict=True), 1
                 ):
-                    wide = type_name(FLOAT64 if kind.dtype.kind == "f" else INT64)
+                    wide = type_name(FLOAT64 if is_floating(kind.dtype) else INT64)
                     self.add(f"store_{wide}(report, {word}, {wide}({self.scalar(value)}))")
                 self.add("store_i64(status, 0, 1)")
                 self.add(f"store_i64(report, 0, failures + {self.failure(step)})")

@@ -40,7 +40,7 @@ from ad_compiler.codegen.kernels.scalars import type_name
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import FLOAT64, INDEX, INT64, Type
+from ad_compiler.ir.types import FLOAT64, INDEX, INT64, Type, is_floating
 from ad_compiler.primitives import elementwise as ew
 
 EARLIEST = 1
@@ -337,7 +337,7 @@ class _Writer(Lines):
             for word, (value, kind) in enumerate(
                 zip(step.shown, step.message.types, strict=True), 1
             ):
-                wide = type_name(FLOAT64 if kind.dtype.kind == "f" else INT64)
+                wide = type_name(FLOAT64 if is_floating(kind.dtype) else INT64)
                 self.add(f"store_{wide}(base, {word}, {wide}({self.scalar(value)}))")
             with self.under("while True:"):
                 self._read_earliest()

@@ -36,6 +36,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import is_floating
 
 _SEQUENTIAL_STEPS = (
     ir.Assign,
@@ -205,8 +206,8 @@ class Placement:
     def _needs_device(self, scalar: Any) -> bool:
         return any(
             isinstance(part, Element)
-            or (isinstance(part, Compute) and part.source.kind == "f")
-            or (isinstance(part, Var) and (part in self.on_device or part.type.dtype.kind == "f"))
+            or (isinstance(part, Compute) and is_floating(part.source))
+            or (isinstance(part, Var) and (part in self.on_device or is_floating(part.type.dtype)))
             for part in parts(scalar)
         )
 

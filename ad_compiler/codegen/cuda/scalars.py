@@ -16,7 +16,7 @@ from ad_compiler.codegen.kernels import scalars
 from ad_compiler.codegen.kernels.nests import Compute, Element
 from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError, Origin
-from ad_compiler.ir.types import BOOL, FLOAT64
+from ad_compiler.ir.types import BOOL, FLOAT64, category
 from ad_compiler.primitives import elementwise as ew
 
 # numba assumes that `+` and `*` on integers never overflow, and a hash needs them to wrap.
@@ -91,7 +91,7 @@ class Lines(scalars.Lines):
             origin = compute.node.origin if compute.node else self.origin
             remedy = 'Call it outside the compiled function, or compile that with device="cpu".'
             raise CompileError(f"`{op.name}` has no CUDA kernel", remedy, origin)
-        if template := _TEMPLATES[source.kind].get(op.name):
+        if template := _TEMPLATES[category(source)].get(op.name):
             return super()._computed(compute._replace(op=_respelled(op, template)))
         text = super()._computed(compute)
         return f"boolean({text})" if compute.dtype == source == BOOL else text

@@ -14,7 +14,7 @@ from ad_compiler.codegen.kernels.tuning import LARGEST_LOOPED_PRODUCT, MOST_PIEC
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Node, Operand, as_operand, type_of
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import INT64, DType
+from ad_compiler.ir.types import INT64, DType, is_floating
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import HostRoutine, Routine
@@ -199,7 +199,7 @@ def _is_looped(node: Node) -> bool:
     a, b = map(type_of, node.operands)
     work = sizes.static_size(node.result.type.shape + a.shape[-1:])
     is_small = work is not None and work <= LARGEST_LOOPED_PRODUCT
-    return is_small or a.dtype.kind != "f" or min(a.rank, b.rank) == 1
+    return is_small or not is_floating(a.dtype) or min(a.rank, b.rank) == 1
 
 
 @_lowers(reductions.matmul)

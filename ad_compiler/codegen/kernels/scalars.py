@@ -22,7 +22,7 @@ from ad_compiler.codegen.kernels.tuning import FEWEST_VECTOR_POWERS, LARGEST_UNR
 from ad_compiler.ir import sizes, switches
 from ad_compiler.ir.nodes import Const, Var
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import BOOL, FLOAT32, FORMATS, INT64, UINT64, DType
+from ad_compiler.ir.types import BFLOAT16, BOOL, FLOAT32, FORMATS, INT64, UINT64, DType, is_floating
 from ad_compiler.primitives import elementwise as ew
 
 _SIZE_FUNCTIONS = {
@@ -50,12 +50,12 @@ def checked(ctx: Ptr[i64], offset: i64, size: i64) -> i64:
 
 
 def type_name(dtype: DType) -> str:
-    return "boolean" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
+    return {BOOL: "boolean", BFLOAT16: "bf16"}.get(dtype, f"{dtype.kind}{8 * dtype.itemsize}")
 
 
 def literal(value: Any, dtype: DType) -> str:
     value = Const(Const(value, dtype).value, INT64 if dtype == UINT64 else dtype).value
-    text = "nan" if dtype.kind == "f" and math.isnan(value) else repr(value)
+    text = "nan" if is_floating(dtype) and math.isnan(value) else repr(value)
     return f"f32({text})" if FORMATS[dtype].register == FLOAT32 else f"({text})"
 
 
@@ -64,7 +64,7 @@ def filled(template: str, texts: dict[str, str]) -> str:
 
 
 def rounded(text: str, dtype: DType) -> str:
-    """Registers are wider than float16 and than the small integers."""
+    """Registers are wider than the 16-bit floats and than the small integers."""
     return text if FORMATS[dtype].register == dtype else f"{type_name(dtype)}({text})"
 
 
@@ -76,7 +76,7 @@ def _product(count: int) -> str:
 def _power(compute: Compute) -> str:
     """A small multiple of a half takes products and a root, which vectorise."""
     exponent = compute.operands[1]
-    if compute.dtype.kind != "f":
+    if not is_floating(compute.dtype):
         return "ipow(a, b)"
     size = abs(exponent.value) if isinstance(exponent, Const) else math.inf
     if not (0 < size <= LARGEST_UNROLLED_POWER and (2 * size).is_integer()):

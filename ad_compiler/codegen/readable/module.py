@@ -10,13 +10,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gast
-import numpy as np
 
 from ad_compiler.codegen.readable import glosses, grouping, naming, syntax
 from ad_compiler.codegen.readable.checks import without_implicit_checks
 from ad_compiler.codegen.readable.masks import with_flags_as_arguments
 from ad_compiler.codegen.readable.statements import Writer, definition, is_spelt
-from ad_compiler.codegen.readable.syntax import Tree, assign, expression, name, one_or_tuple
+from ad_compiler.codegen.readable.syntax import (
+    Tree,
+    assign,
+    dtype_text,
+    expression,
+    name,
+    one_or_tuple,
+)
 from ad_compiler.codegen.readable.wrapping import WIDTH, wrapped
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import (
@@ -215,7 +221,8 @@ class Module:
         standard = "".join(
             f"import {module}\n" for module in ("math", "warnings") if module in used
         )
-        imports = "import numpy as np\n" + "import scipy\n" * ("scipy" in used)
+        imports = "import ml_dtypes\n" * ("ml_dtypes" in used)
+        imports += "import numpy as np\n" + "import scipy\n" * ("scipy" in used)
         imports += "from scipy import special\n" * ("special" in used)
         parts = ["\n".join(filter(None, [standard, imports]))]
         parts += (texts[key] for key in functions if key in texts)
@@ -306,7 +313,7 @@ def _array_text(array: Any) -> str:
         .replace("inf", "np.inf")
     )
     lines = textwrap.fill(items, 96, initial_indent="    ", subsequent_indent="    ")
-    return f"np.array([\n{lines}\n], np.{np.dtype(array.dtype).name}).reshape({array.shape})"
+    return f"np.array([\n{lines}\n], {dtype_text(array.dtype)}).reshape({array.shape})"
 
 
 def readable(body: Block, function_name: str, prune: Any) -> Readable:

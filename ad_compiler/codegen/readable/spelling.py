@@ -14,7 +14,7 @@ from ad_compiler.codegen.readable.syntax import Tree, expression, one_or_tuple, 
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import OPTIONAL, Const, Node, Operand, Var, type_of
 from ad_compiler.ir.sizes import Extent, Shape, Size
-from ad_compiler.ir.types import FLOAT64, INT64, real_dtype
+from ad_compiler.ir.types import FLOAT64, INT64, is_floating, is_inexact, real_dtype
 from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import LETTERS, Routine
@@ -112,7 +112,7 @@ class Speller:
         is_share = node.result.name.lstrip(OPTIONAL).startswith("d_")
         if op is ew.subtract and is_share and getattr(tree.left, "value", None) == 0:
             return expression("-b", b=tree.right)
-        is_sum = op is ew.add and node.result.type.dtype.kind == "f"
+        is_sum = op is ew.add and is_floating(node.result.type.dtype)
         if is_sum and (positive := syntax.without_minus(tree.right)):
             return expression("a - b", a=tree.left, b=positive)
         return _flattened(tree) if op is ew.times else tree
@@ -337,7 +337,7 @@ def _reduction(node: Node, x: Tree) -> Tree:
     options |= {"keepdims": tree_of(True)} if node.attrs["keepdims"] else {}
     if (
         node.op in (reductions.sum, reductions.prod)
-        and source.dtype.kind not in "fc"
+        and not is_inexact(source.dtype)
         and source.dtype != INT64
     ):
         options["dtype"] = tree_of(source.dtype)

@@ -29,7 +29,7 @@ from ad_compiler.ir.nodes import (
     Var,
     type_of,
 )
-from ad_compiler.ir.types import INDEX, SEQUENCE
+from ad_compiler.ir.types import INDEX, SEQUENCE, is_floating
 from ad_compiler.primitives import callouts, memory, messages, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Role, role_of
@@ -147,7 +147,7 @@ class Writer(Lines):
         else:
             if isinstance(value, gast.UnaryOp) and isinstance(value.op, gast.USub):
                 value, operator = value.operand, gast.Sub()
-            elif type_of(target).dtype.kind == "f" and (positive := syntax.without_minus(value)):
+            elif is_floating(type_of(target).dtype) and (positive := syntax.without_minus(value)):
                 value, operator = positive, gast.Sub()
             is_plain = target not in self.repeated and not self.in_recursion
             line = gast.AugAssign(

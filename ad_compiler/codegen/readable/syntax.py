@@ -13,7 +13,7 @@ import gast
 import numpy as np
 
 from ad_compiler.ir.nodes import Const
-from ad_compiler.ir.types import BOOL, DType
+from ad_compiler.ir.types import BFLOAT16, BOOL, DType, is_floating
 
 Tree = Any
 
@@ -54,6 +54,10 @@ def expression(template: str, **parts: Any) -> Tree:
     return statement(template, **parts).value
 
 
+def dtype_text(dtype: DType) -> str:
+    return f"{'ml_dtypes' if dtype == BFLOAT16 else 'np'}.{dtype.name}"
+
+
 def tree_of(value: Any) -> Tree:
     if isinstance(value, gast.AST):
         return value
@@ -62,7 +66,7 @@ def tree_of(value: Any) -> Tree:
     if isinstance(value, list):
         return gast.List(list(map(tree_of, value)), gast.Load())
     if isinstance(value, np.dtype):
-        return expression(f"np.{value.name}")
+        return expression(dtype_text(value))
     if isinstance(value, complex):
         return _complex_literal(value)
     if isinstance(value, float) and not math.isfinite(value):
@@ -120,7 +124,7 @@ def number(constant: Const) -> Tree:
     value, dtype = constant.value, constant.type.dtype
     if dtype == np.float64 and value in _MULTIPLES_OF_PI:
         return expression(_MULTIPLES_OF_PI[value])
-    if dtype.kind == "f" and math.isfinite(value):
+    if is_floating(dtype) and math.isfinite(value):
         # The shortest that rounds to the same. `str` would heed NumPy's print options.
         value = float(np.format_float_scientific(dtype.type(value), unique=True))
         is_whole = value.is_integer() and abs(value) < 1e6

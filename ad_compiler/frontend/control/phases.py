@@ -18,6 +18,7 @@ from ad_compiler.frontend.state.heap import Place
 from ad_compiler.frontend.state.values import Variables
 from ad_compiler.frontend.state.variants import Case, Variant
 from ad_compiler.ir import sizes
+from ad_compiler.ir.types import is_floating
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import extent_of
 
@@ -27,7 +28,7 @@ def narrows(number: Any) -> bool:
     if not isinstance(number, Variant):
         return False
     last = number.cases[-1]
-    return last.kind is Kind.SCALAR and last.dtype.kind == "f" and last.dtype != number.dtype
+    return last.kind is Kind.SCALAR and is_floating(last.dtype) and last.dtype != number.dtype
 
 
 def run(machine: Machine, loop: Any, goals: dict[Place, Case], emit: Callable[[Any], None]) -> None:

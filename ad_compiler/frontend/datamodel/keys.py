@@ -12,7 +12,7 @@ from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.assumptions import reconsider_with
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.values import Choice, LongTuple, Text, rebuild_tuple
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, is_inexact
 from ad_compiler.tracer.staging import NeedsConstant, Staged
 
 _UNKNOWN = (
@@ -43,7 +43,7 @@ def static_key(machine: Machine, key: Any) -> Any:
     if isinstance(key, Text):
         return text.constant(key)
     if isinstance(key, Staged | Choice):
-        if isinstance(key, Choice) or key.ndim or key.dtype.kind in "fc":
+        if isinstance(key, Choice) or key.ndim or is_inexact(key.dtype):
             raise NeedsConstant(*_UNKNOWN)
         try:
             return bool(key) if key.dtype == BOOL else operator.index(key)

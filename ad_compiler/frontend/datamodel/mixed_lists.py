@@ -14,7 +14,7 @@ from ad_compiler.frontend.state.abstract_values import Leaf, walk
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import NUMBERS, Choice, grown
 from ad_compiler.frontend.state.variants import Cases, Variant
-from ad_compiler.ir.types import DType
+from ad_compiler.ir.types import DType, is_floating
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.staging import Staged
 
@@ -33,7 +33,8 @@ def with_dtype(machine: Machine, items: Any, action: Callable[[DType], Any]) -> 
     """`action(dtype)`, with the dtype that the variants among `items` are promoted to."""
     dtypes = {case.dtype for case in variant_cases(items)}
     ordered = sorted(
-        dtypes, key=lambda dtype: (dtype.kind == "c", dtype.kind == "f", dtype.itemsize, dtype.kind)
+        dtypes,
+        key=lambda dtype: (dtype.kind == "c", is_floating(dtype), dtype.itemsize, dtype.kind),
     )
 
     def among(found: list[DType], rest: list[DType]) -> Any:

@@ -18,7 +18,16 @@ from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.values import NUMBERS, Remote, grown, type_name
 from ad_compiler.ir.nodes import Const, type_of
 from ad_compiler.ir.origin import CompileError, Origin, explained
-from ad_compiler.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType, Type, is_differentiable
+from ad_compiler.ir.types import (
+    BOOL,
+    FLOAT32,
+    HALVES,
+    INT64,
+    DType,
+    Type,
+    is_differentiable,
+    is_inexact,
+)
 from ad_compiler.library.barriers import differentiating
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.promotion import dtype_of
@@ -34,7 +43,7 @@ _NO_RULE = (
 
 
 def _carried_as(dtype: DType) -> DType:
-    return FLOAT32 if dtype == FLOAT16 else dtype if dtype.kind in "fc" else INT64
+    return FLOAT32 if dtype in HALVES else dtype if is_inexact(dtype) else INT64
 
 
 class _Expected:

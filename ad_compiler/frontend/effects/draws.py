@@ -15,6 +15,7 @@ from ad_compiler.frontend.datamodel import iteration, operators
 from ad_compiler.frontend.effects.door import call_out, method_of, remote
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import NUMBERS
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.library.conversion import asarray
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged, require
@@ -102,7 +103,7 @@ def _distribution(machine: Machine, owner: Any, name: str, args: Any, kwargs: An
         is_numpys = name == "integers" or (name == "randint" and dtype is not int)
         size, like = size or None, np.dtype(dtype).type(0) if is_numpys else number
     like = like if size is None else _blank(machine, size, dtype)
-    is_moving = any(isinstance(x, Staged) and x.dtype.kind in "fc" for x in values)
+    is_moving = any(isinstance(x, Staged) and is_inexact(x.dtype) for x in values)
     if name not in ("normal", "uniform") or not is_moving:
         return _drawn(machine, owner, name, like, *args, **kwargs)
     # As NumPy computes them, so that a gradient reaches the parameters.

@@ -51,7 +51,7 @@ from ad_compiler.ir.facts import ENTRY_LIMIT, Facts
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import INDEX, TINY, Type
+from ad_compiler.ir.types import INDEX, TINY, Type, category
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.tracer.array import OPERATORS, Concrete, Kind
 from ad_compiler.tracer.staging import Staged, checked_dtype, integer, kind_of
@@ -523,7 +523,7 @@ class Inputs:
         """A small captured array often describes a model, so it may be needed as a constant."""
         if data.size <= LARGEST_KNOWN and array.key not in self.assumed.written_tables:
             self.tables[var] = array.key
-            if data.dtype.kind in self.assumed.constant_tables:
+            if category(data.dtype) in self.assumed.constant_tables:
                 self.require(f"{array.text}.tobytes() == {self.constant(data.tobytes())}")
                 self.arrays.enter(var, data)
 

@@ -47,6 +47,7 @@ from ad_compiler.ir.nodes import (
 )
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.types import PULLBACK as PULLBACK_TYPE
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import reductions
 from ad_compiler.library.barriers import differentiating, marking
 from ad_compiler.library.conversion import asarray, cast, copy, with_extents
@@ -211,7 +212,7 @@ def _seed(machine: Machine, value: Any, like: Staged, what: str) -> Any:
 
 def _like(var: Var, value: Staged) -> Staged:
     if isinstance(value, Variant) and all(
-        c.dtype.kind == "f" and not c.is_array for c in value.cases
+        is_floating(c.dtype) and not c.is_array for c in value.cases
     ):
         return Variant(variants.without_constants(value.cases), [var, value.tag.operand])
     return (

@@ -13,6 +13,7 @@ from ad_compiler.frontend.regions.derivatives import Leaves, is_array, is_differ
 from ad_compiler.ir import types
 from ad_compiler.ir.nodes import Block, Const, free_variables
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import zeros
 from ad_compiler.primitives.markers import tripwire
@@ -71,7 +72,7 @@ def with_forward_rule(machine: Machine, forward: Forward, args: tuple[Any, ...])
             operand = tripwire.emit(builder, *operands, failure=(CompileError, _HIDDEN))
         return Staged(operand, leaf.kind)
 
-    results = Leaves(machine, result, lambda x: isinstance(x, Staged) and x.dtype.kind in "fc")
+    results = Leaves(machine, result, lambda x: isinstance(x, Staged) and is_inexact(x.dtype))
     return results.replaced(list(map(guarded, results.items)))
 
 

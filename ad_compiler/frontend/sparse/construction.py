@@ -20,6 +20,7 @@ from ad_compiler.frontend.sparse.formats import (
 from ad_compiler.frontend.sparse.matrix import as_sparse
 from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import parsed
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.library.sparse import building, entries
 
@@ -100,7 +101,7 @@ def _diagonals(is_array: Any, diagonals: Any, offsets: Any, shape: Any, dtype: A
         diagonals, offsets = (diagonals,), (offsets,)
     a = building.of_diagonals(each(np.asarray, diagonals), each(operator.index, offsets), shape)
     if dtype is _FLOATING:
-        dtype = None if a.values.dtype.kind in "fc" else np.float64
+        dtype = None if is_inexact(a.values.dtype) else np.float64
     return made(Kind("dia", is_array), a if dtype is None else entries.typed(a, dtype), False, True)
 
 

@@ -17,6 +17,7 @@ from ad_compiler.frontend.state import failures
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import Model
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import HALVES
 from ad_compiler.library.sparse.entries import Entries
 from ad_compiler.tracer.staging import Staged, staging
 
@@ -98,8 +99,8 @@ def made(
     is_wide: Any = False,
 ) -> Any:
     """For parsed code, as are the forms below: a new matrix."""
-    if entries.values.dtype == np.float16:
-        raise CompileError("scipy.sparse does not support float16", "Use float32.")
+    if entries.values.dtype in HALVES:
+        raise CompileError(f"scipy.sparse does not support {entries.values.dtype}", "Use float32.")
     fields = fields_of(entries, is_sorted, is_faithful, is_wide)
     return machine.merger().new_object(model_class(kind), fields)
 

@@ -13,6 +13,7 @@ from ad_compiler.frontend.sparse.formats import is_sparse
 from ad_compiler.frontend.sparse.matrix import as_sparse
 from ad_compiler.frontend.state.forms import refuse
 from ad_compiler.frontend.state.protocols import form, parsed
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.library.conversion import full, stop_gradient
 from ad_compiler.library.numpy.registry import provides, take_complex
 from ad_compiler.library.sparse import entries, solving
@@ -102,7 +103,7 @@ def _iterate(method: Any, A: Any, b: Any, x0: Any, options: Any) -> Any:
         return _matrix_free(method, A, b, x0, options)
     a = as_sparse(A)._entries()
     dtype = np.result_type(a.values.dtype, b.dtype)
-    a = entries.typed(a, dtype if dtype.kind in "fc" else np.float64)
+    a = entries.typed(a, dtype if is_inexact(dtype) else np.float64)
     if options["callback"] is not None or not (M is None or _is_matrix(M)):
         x, status = _from_source(method, A, b, x0, **options)
         return solving.as_solution(method, a, b, stop_gradient(x), status), status

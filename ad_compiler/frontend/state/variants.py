@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ad_compiler.ir.nodes import Const, Operand, type_of
-from ad_compiler.ir.types import BOOL, DTYPES, FLOAT64, INT64, DType
+from ad_compiler.ir.types import BOOL, DTYPES, FLOAT64, INT64, DType, is_floating, is_inexact
 from ad_compiler.library.promotion import dtype_of
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
@@ -69,9 +69,9 @@ def common_dtype(cases: Cases) -> DType:
 def _is_in_range(constant: Const, dtype: DType) -> bool:
     if constant.type.is_complex or dtype.kind == "c":
         return dtype.kind == "c"
-    if dtype.kind == "f" or constant.type.dtype == BOOL:
+    if is_floating(dtype) or constant.type.dtype == BOOL:
         return True
-    if constant.type.dtype.kind == "f" or dtype == BOOL:
+    if is_floating(constant.type.dtype) or dtype == BOOL:
         return False
     return bool(np.iinfo(dtype).min <= constant.value <= np.iinfo(dtype).max)
 
@@ -127,7 +127,7 @@ class Variant(Staged):
         return Staged(operand, case.kind)
 
     def as_integer(self) -> Staged:
-        integers = [case for case in self.cases if case.dtype.kind not in "fc"]
+        integers = [case for case in self.cases if not is_inexact(case.dtype)]
         if not integers or self.dtype.kind in "iu":
             return self
         if len(integers) < len(self.cases):
@@ -184,7 +184,7 @@ def converted(number: Any, dtype: DType) -> Operand:
             exact = Const(case.constant.value, dtype)
             if Const(Const(case.constant.value, number.dtype).value, dtype) != exact:
                 operand = chosen(number.is_one_of([case]), exact, operand)
-        elif case in _kept_apart(number.cases) and (case.is_array or dtype.kind not in "fc"):
+        elif case in _kept_apart(number.cases) and (case.is_array or not is_inexact(dtype)):
             own = _cast(number.option(case).operand, dtype)
             operand = chosen(number.is_one_of([case]), own, operand)
     return operand
@@ -268,7 +268,7 @@ def extremum(primitive: ew.Elementwise, a: Any, b: Any, is_b: Staged, compared_i
     first, second = fields_of(a, cases), fields_of(b, cases)
     fields = [chosen(is_b, *pair) for pair in zip(second, first, strict=True)]
     x, y = _scalar(first[0]), _scalar(second[0])
-    if x.dtype.kind == "f":
+    if is_floating(x.dtype):
         value = apply(primitive, x, y).operand
         # Numbers that differ may be equal in the dtype that they are compared in.
         fields[0] = value if x.dtype == compared_in else chosen(x == y, value, fields[0])

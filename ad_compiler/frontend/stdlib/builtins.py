@@ -33,7 +33,7 @@ from ad_compiler.frontend.state.values import (
 )
 from ad_compiler.frontend.stdlib import inquiries, number_methods, zipping
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import COMPLEX128, FLOAT64, INT64
+from ad_compiler.ir.types import COMPLEX128, FLOAT64, INT64, is_floating, is_inexact
 from ad_compiler.library import arithmetic, conversion, decimals, shapes
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.promotion import dtype_of
@@ -187,7 +187,7 @@ def _int(machine: Machine, value: Any = 0, *base: Any) -> Any:
         method = _conversion(machine, value, "__int__")
         return machine.call(method) if method else int(_plain(value), *base)
     value = _single(value)
-    if value.dtype.kind in "fc":
+    if is_inexact(value.dtype):
         value = conversion.cast(value, FLOAT64)
         require(value == value, ValueError, "cannot convert float NaN to integer", implicit=False)
         require(abs(value) < 2.0**63, OverflowError, "the float is too large", implicit=False)
@@ -205,7 +205,7 @@ def _round(machine: Machine, value: Any, ndigits: Any = None) -> Any:
     if not hasattr(cls := python_type(value), "__round__") and value.kind is not Kind.TENSOR:
         raise TypeError(f"type numpy.{cls.__name__} doesn't define __round__ method")
     if ndigits is None:
-        return _int(machine, arithmetic.rint(value) if value.dtype.kind == "f" else value)
+        return _int(machine, arithmetic.rint(value) if is_floating(value.dtype) else value)
     if value.kind is Kind.PYTHON:
         return decimals.rounded(value, operator.index(ndigits))
     return machine.call(np.round, (value, ndigits))

@@ -33,7 +33,7 @@ from ad_compiler.frontend.stdlib import iterators
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import Activation, CompileError, Origin
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, is_floating
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged
 
@@ -265,7 +265,7 @@ class Evaluator:
     def visit_BinOp(self, node: Any) -> Any:
         left, right = self.visit(node.left), self.visit(node.right)
         for zero, other in ((node.right, left), (node.left, right)):
-            is_float = isinstance(other, Staged) and other.dtype.kind == "f"
+            is_float = isinstance(other, Staged) and is_floating(other.dtype)
             is_zero = isinstance(zero, gast.Constant) and repr(zero.value) in ("0", "0.0")
             if is_float and is_zero and isinstance(node.op, gast.Add):
                 # It makes 0.0 of -0.0, and the optimiser would drop it as the start of a sum.

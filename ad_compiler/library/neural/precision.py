@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.ir.types import accumulator_dtype, real_dtype
+from ad_compiler.ir.types import accumulator_dtype, is_inexact, real_dtype
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.promotion import default_float, float_dtype
 from ad_compiler.tracer.array import Array
@@ -14,7 +14,7 @@ from ad_compiler.tracer.array import Array
 
 def widen(x: Array) -> Any:
     """`x` as floats of at least 32 bits."""
-    return cast(x, accumulator_dtype(x.dtype) if x.dtype.kind in "fc" else default_float(x.kind))
+    return cast(x, accumulator_dtype(x.dtype) if is_inexact(x.dtype) else default_float(x.kind))
 
 
 def rounded_once(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT64, INT64, accumulator_dtype
+from ad_compiler.ir.types import FLOAT64, INT64, accumulator_dtype, is_inexact
 from ad_compiler.library import shapes
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import arange, asarray, cast, copy, length_of, retag
@@ -48,7 +48,7 @@ def weak(x: Any) -> Any:
 def inexact(x: Any) -> Any:
     """An array of floats or complex numbers: integers become float64."""
     x = asarray(x)
-    return x if x.dtype.kind in "fc" else cast(x, FLOAT64)
+    return x if is_inexact(x.dtype) else cast(x, FLOAT64)
 
 
 def doubled(x: Any) -> Any:
@@ -75,7 +75,7 @@ def promoted(*values: Any) -> list[Any]:
 
 def as_indices(x: Any) -> Any:
     is_empty_list = isinstance(x, list | tuple) and not x
-    if not is_empty_list and dtype_of(x := asarray(x)).kind in "fc":
+    if not is_empty_list and is_inexact(dtype_of(x := asarray(x))):
         raise TypeError(f"indices must be integers, not {x.dtype}")
     return cast(asarray(x), INT64)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, is_floating
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
@@ -134,7 +134,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
     p, period = asarray(p), weak(period)
     axis, dtype = axis_of(axis, p.ndim), result_dtype([p, period])
-    steps, half = diff(p, 1, axis), period / 2 if dtype.kind == "f" else period // 2
+    steps, half = diff(p, 1, axis), period / 2 if is_floating(dtype) else period // 2
     wrapped = (cast(steps, dtype) + half) % period - half
     is_ambiguous = (wrapped == -half) & (steps > 0) & (2 * half == period)
     is_small = abs(steps) < (period / 2 if discont is None else discont)

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import COMPLEX128, DTYPES, FLOAT16, FLOAT64, INT64, DType
+from ad_compiler.ir.types import (
+    BFLOAT16,
+    COMPLEX128,
+    DTYPES,
+    FLOAT64,
+    HALVES,
+    INT64,
+    DType,
+    is_floating,
+)
 from ad_compiler.library import arithmetic, conversion, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import as_integers, asarray, cast, retag
@@ -126,7 +135,7 @@ def _scalar_type(dtype: DType) -> Callable[..., Any]:
     return convert
 
 
-for _dtype in sorted(DTYPES, key=lambda dtype: (dtype.kind, dtype.itemsize)):
+for _dtype in sorted(DTYPES - {BFLOAT16}, key=lambda dtype: (dtype.kind, dtype.itemsize)):
     provides(_dtype.name)(_scalar_type(_dtype))
 
 
@@ -200,7 +209,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     check(step != 0, "division by zero", error=ZeroDivisionError)
     if any(dtype_of(x).kind == "c" for x in (start, stop, step)):
         refuse("`np.arange` of complex numbers")
-    is_whole = all(dtype_of(x).kind != "f" for x in (start, stop, step))
+    is_whole = all(not is_floating(dtype_of(x)) for x in (start, stop, step))
     start, stop, step = (
         arithmetic.as_python(cast(x, INT64 if is_whole else FLOAT64)) for x in (start, stop, step)
     )
@@ -237,7 +246,7 @@ def linspace(
     step = (stop - start) / more(intervals, 1)
     place = lying_along(conversion.arange(num), 0, start.ndim + 1)
     samples = cast(place, working) * step + start
-    if working == FLOAT16:  # there a step readily underflows
+    if working in HALVES:  # there a step readily underflows
         fractions = cast(place / more(intervals, 1), working)
         samples = arithmetic.where(step == 0, fractions * (stop - start) + start, samples)
     if endpoint:

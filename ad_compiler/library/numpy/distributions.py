@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import FLOAT64
+from ad_compiler.ir.types import FLOAT64, is_floating
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.arithmetic import exp, floor, log, log1p, where
 from ad_compiler.library.conversion import asarray, cast, stop_gradient
@@ -36,7 +36,7 @@ def _doubles(*values: Any) -> list[Any]:
 def _standardized(x: Any, loc: Any, scale: Any) -> tuple[Any, Any]:
     """The distance from `loc` in units of `scale`, and that unit. Integers subtract as such."""
     x, loc = asarray(x), asarray(loc)
-    is_whole = "f" not in (x.dtype.kind, loc.dtype.kind)
+    is_whole = not (is_floating(x.dtype) or is_floating(loc.dtype))
     distance, scale = _doubles(x - loc if is_whole else operator.sub(*_doubles(x, loc)), scale)
     return distance / scale, scale
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, FLOAT64
+from ad_compiler.ir.types import BOOL, FLOAT64, is_floating, is_inexact
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.arithmetic import isinf, isnan, where
 from ad_compiler.library.broadcasting import align
@@ -67,7 +67,7 @@ def _positive(x: Any) -> Any:
 
 def _reciprocal(x: Any) -> Any:
     x = _numbers(x)
-    return 1 / x if x.dtype.kind in "fc" else where(abs(x) == 1, x, ZERO)
+    return 1 / x if is_inexact(x.dtype) else where(abs(x) == 1, x, ZERO)
 
 
 def reals(*values: Any) -> list[Any]:
@@ -95,7 +95,7 @@ def _ignoring_nan(extreme: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _ldexp(x: Any, exponent: Any) -> Any:
-    if dtype_of(exponent).kind in "fc":
+    if is_inexact(dtype_of(exponent)):
         raise TypeError("the exponent of `ldexp` must be an integer")
     # In three steps, as 2 ** exponent alone may overflow where the product does not.
     (x,), exponent = reals(x), clip(cast(asarray(exponent), FLOAT64), -2200, 2200)
@@ -197,7 +197,7 @@ def _round(a: Any, decimals: Any = 0) -> Any:
     if a.dtype.kind == "c":
         parts = (_round(part(a), decimals) for part in (arithmetic.real, arithmetic.imag))
         return arithmetic.from_parts(*parts)
-    if a.dtype.kind != "f" and decimals >= 0:
+    if not is_floating(a.dtype) and decimals >= 0:
         return unboxed(copy(a))
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
@@ -249,7 +249,7 @@ def nan_to_num(
     if x.dtype.kind == "c":
         parts = (part(x) for part in (arithmetic.real, arithmetic.imag))
         result = arithmetic.from_parts(*(nan_to_num(y, True, nan, posinf, neginf) for y in parts))
-    if x.dtype.kind == "f":
+    if is_floating(x.dtype):
         largest = float(np.finfo(x.dtype).max)
         for mask, value in (
             (isnan(x), nan),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT16, FLOAT32, complex_dtype
+from ad_compiler.ir.types import FLOAT32, HALVES, complex_dtype
 from ad_compiler.library import arithmetic, shapes
 from ad_compiler.library.conversion import arange, as_integers, asarray, cast, copy, full
 from ad_compiler.library.numpy.basics import (
@@ -35,7 +35,7 @@ _INVALID = "Invalid number of FFT data points ({}) specified."
 
 def _operand(x: Any) -> Any:
     x = inexact(x)
-    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    return cast(x, FLOAT32) if x.dtype in HALVES else x
 
 
 def _norm(norm: Any) -> str:

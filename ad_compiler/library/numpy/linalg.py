@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from ad_compiler.ir.types import FLOAT16, FLOAT32, FLOAT64, INT64, complex_dtype, real_dtype
+from ad_compiler.ir.types import (
+    FLOAT32,
+    FLOAT64,
+    HALVES,
+    INT64,
+    complex_dtype,
+    is_floating,
+    real_dtype,
+)
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to, joint_shape
 from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient, with_extents
@@ -72,8 +80,8 @@ class QRResult(NamedTuple):
 
 def _matrices(a: Any) -> Any:
     a = inexact(a)
-    if a.dtype == FLOAT16:
-        raise TypeError("array type float16 is unsupported in linalg")
+    if a.dtype in HALVES:
+        raise TypeError(f"array type {a.dtype} is unsupported in linalg")
     if a.ndim < 2:
         raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be at least 2-dimensional")
     return a
@@ -415,7 +423,7 @@ def matrix_power(a: Any, n: Any) -> Any:
 def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: Any) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
-    if isinstance(ord, Array) and ord.dtype.kind == "f":  # known only at run time
+    if isinstance(ord, Array) and is_floating(ord.dtype):  # known only at run time
         result = _power_norm(
             x, arithmetic.where(arithmetic.isinf(ord) | (ord == 0), 1, ord), axis, keepdims
         )

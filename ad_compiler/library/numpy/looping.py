@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import is_floating, is_inexact
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.tracer.array import parsed
 from ad_compiler.tracer.staging import current, require
@@ -56,7 +57,7 @@ def vectorize(
             if otypes:
                 if np.dtype(otypes[number]).kind == "i":  # which raises for inf and NaN
                     values = [int(value) for value in values]
-                if np.dtype(otypes[number]).kind == "f":  # which raises for a complex number
+                if is_floating(np.dtype(otypes[number])):  # which raises for a complex number
                     values = [float(value) for value in values]
                 return np.array(values, otypes[number]).reshape(shape)
             model = first[number] if isinstance(first, tuple) else first
@@ -147,7 +148,7 @@ def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
     items, trim = np.asarray(filt), trim.lower()
     if items.ndim != 1 or trim not in ("f", "b", "fb", "bf"):
         raise CompileError("this use of `np.trim_zeros` cannot be compiled", "Give it a vector.")
-    if items.dtype.kind in "fc" and not _is_known(items):
+    if is_inexact(items.dtype) and not _is_known(items):
         if len(items):
             ends = items[0] if "f" in trim else 1, items[-1] if "b" in trim else 1
             require((ends[0] != 0) & (ends[1] != 0), CompileError, _TRIMMED, implicit=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.tracer.array import parsed
 
@@ -58,4 +59,4 @@ def expm(A: Any) -> Any:
     is_spoilt = is_known & ~np.all(np.isfinite(result), (-2, -1), keepdims=True)
     known = np.where(above == 0, np.exp(np.where(is_spoilt & (above == 0), wide, 0)), 0)
     result = np.where(is_spoilt, known, result)
-    return result.astype(np.promote_types(a.dtype, np.float32 if a.dtype.kind in "fc" else float))
+    return result.astype(np.promote_types(a.dtype, np.float32 if is_inexact(a.dtype) else float))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, INT64, DType, accumulator_dtype
+from ad_compiler.ir.types import BOOL, INT64, DType, accumulator_dtype, is_floating, is_inexact
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import asarray, cast, stop_gradient
@@ -135,7 +135,7 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 def without_nan(a: Any, neutral: Any) -> Any:
     a = asarray(a)
-    return arithmetic.where(arithmetic.isnan(a), neutral, a) if a.dtype.kind in "fc" else a
+    return arithmetic.where(arithmetic.isnan(a), neutral, a) if is_inexact(a.dtype) else a
 
 
 @provides("nansum", out=3)
@@ -151,7 +151,7 @@ def nanprod(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False) 
 def _nan_extreme(reduce: Callable[..., Any], neutral: float) -> Callable[..., Any]:
     def extreme(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
         result = reduce(without_nan(a, neutral), axis, keepdims)
-        if result.dtype.kind not in "fc":
+        if not is_inexact(result.dtype):
             return result
         return arithmetic.where(reductions.all(arithmetic.isnan(a), axis, keepdims), np.nan, result)
 
@@ -232,7 +232,7 @@ for _name, _reduce in {
 
 def routine_dtype(dtype: DType) -> DType:
     """Routines take float32, float64 and int64, and a few of them complex numbers."""
-    return accumulator_dtype(dtype) if dtype.kind in "fc" else INT64
+    return accumulator_dtype(dtype) if is_inexact(dtype) else INT64
 
 
 def _scan(routine: Primitive, a: Any, axis: Any, dtype: Any) -> Any:
@@ -303,7 +303,7 @@ def _past_nan(routine: Primitive, worst: float) -> Callable[[Any, Any, Any], Any
             refuse("this accumulation of complex numbers")
         best = _keeping_dtype(routine)(without_nan(a, worst), axis, None)
         has_number = cumsum(a == a, axis) > 0
-        return arithmetic.where(has_number, best, np.nan) if a.dtype.kind == "f" else best
+        return arithmetic.where(has_number, best, np.nan) if is_floating(a.dtype) else best
 
     return running
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import category
 from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import asarray, cast, with_extents
 from ad_compiler.library.indexing import assign
@@ -183,7 +184,7 @@ def constant_of(value: Any) -> Any:
     """An argument that decides which code is compiled, as a plain Python value."""
     if not isinstance(value, Array):
         return value
-    return {"f": float, "c": float, "b": bool}.get(value.dtype.kind, int)(value)
+    return {"f": float, "c": float, "b": bool}.get(category(value.dtype), int)(value)
 
 
 def option(name: str, value: Any, *supported: Any) -> Any:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.ir.types import FLOAT64, INT64, is_floating
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library import float_errors as errors
 from ad_compiler.library.arithmetic import as_python, isfinite
@@ -73,7 +73,7 @@ def _on_reals(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _rounding(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def rounding(x: Any, /) -> Any:
-        if asarray(x).dtype.kind != "f":
+        if not is_floating(asarray(x).dtype):
             return as_python(cast(x, INT64))
         x = _real(x)
         check(x == x, "cannot convert float NaN to integer")

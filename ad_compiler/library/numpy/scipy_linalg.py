@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT32, FLOAT64, real_dtype
+from ad_compiler.ir.types import FLOAT32, FLOAT64, is_floating, real_dtype
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.conversion import asarray, cast, full, retag, stop_gradient
 from ad_compiler.library.numpy import linalg
@@ -59,7 +59,7 @@ def norm(
     result = linalg.norm(a, ord, axis, keepdims)
     if real_dtype(a.dtype) not in (FLOAT32, FLOAT64) or axis is not None or keepdims:
         return result
-    if isinstance(ord, Array) and ord.dtype.kind == "f" and a.ndim == 1:
+    if isinstance(ord, Array) and is_floating(ord.dtype) and a.ndim == 1:
         return unboxed(arithmetic.where(ord == 2, _length(a), result))
     # These SciPy leaves to BLAS and LAPACK, which give a Python float.
     if (a.ndim, constant_of(ord)) not in ((1, None), (1, 2), (2, 1), (2, math.inf)):

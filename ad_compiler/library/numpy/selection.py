@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.ir.types import BOOL
+from ad_compiler.ir.types import BOOL, is_floating, is_inexact
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.conversion import arange, as_integers, asarray, cast, copy, full
 from ad_compiler.library.numpy.basics import (
@@ -239,7 +239,7 @@ def _at(subtracts: bool) -> Callable[..., None]:
         if not isinstance(a, Array) or a.kind < Kind.NDARRAY:
             raise TypeError("first operand must be array")
         b = asarray(b if a.dtype.kind == "c" else real_only(b))
-        if a.dtype.kind not in "fc" and b.dtype.kind == "f":
+        if not is_inexact(a.dtype) and is_floating(b.dtype):
             refuse(f"adding floats to {a.dtype} with `at`", "Convert the array or the values.")
         if a.dtype != BOOL:
             indexing.add_at(a, indices, -cast(b, a.dtype) if subtracts else b)

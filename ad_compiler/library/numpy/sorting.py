@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ad_compiler.ir.types import COMPLEX64, COMPLEX128, FLOAT64, INT64
+from ad_compiler.ir.types import COMPLEX64, COMPLEX128, FLOAT64, INT64, is_inexact
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import arange, asarray, cast, full, stop_gradient
@@ -221,7 +221,7 @@ def _add_reduceat(array: Any, indices: Any, axis: Any = 0) -> Any:
     counts = arithmetic.maximum(ends - starts, 1)
     segment = repeat(arange(starts.size), counts)
     shifts = starts - (cumsum(counts) - counts)
-    dtype = doubled(rows).dtype if rows.dtype.kind in "fc" else INT64
+    dtype = doubled(rows).dtype if is_inexact(rows.dtype) else INT64
     totals = full((starts.size, *rows.shape[1:]), 0, dtype)
     indexing.add_at(totals, segment, pick(rows, arange(segment.size) + pick(shifts, segment)))
     return shapes.moveaxis(cast(totals, reductions.total_dtype(rows, None)), 0, axis)

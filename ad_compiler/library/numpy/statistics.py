@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, FLOAT64, INT64, accumulator_dtype, real_dtype
+from ad_compiler.ir.types import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    accumulator_dtype,
+    is_floating,
+    is_inexact,
+    real_dtype,
+)
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.arithmetic import isnan, where
 from ad_compiler.library.broadcasting import broadcast_to
@@ -81,7 +89,11 @@ def _spread(finish: Callable[[Any], Any], without_freedom: float = 0.0) -> Calla
 
 
 def _not_nan(a: Any, dtype: Any) -> Any:
-    if dtype is not None and asarray(a).dtype.kind == "f" and checked_dtype(dtype).kind != "f":
+    if (
+        dtype is not None
+        and is_floating(asarray(a).dtype)
+        and not is_floating(checked_dtype(dtype))
+    ):
         raise TypeError("if `a` is inexact, then `dtype` must be inexact")
     return ~isnan(a)
 
@@ -90,7 +102,7 @@ def _skipping_nan(finish: Callable[[Any], Any]) -> Callable[..., Any]:
     def nan_spread(
         a: Any, axis: Any = None, dtype: Any = None, ddof: Any = 0, keepdims: Any = False
     ) -> Any:
-        spread = _spread(finish, np.nan if asarray(a).dtype.kind in "fc" else 0.0)
+        spread = _spread(finish, np.nan if is_inexact(asarray(a).dtype) else 0.0)
         return spread(a, axis, dtype, ddof, keepdims, where=_not_nan(a, dtype))
 
     return nan_spread
@@ -223,7 +235,7 @@ def _quantile(a: Any, q: Any, axis: Any, method: str | None, keepdims: Any, skip
     kept, count = [n for k, n in enumerate(a.shape) if k not in axes], reductions.count(a, axes)
     lanes = shapes.reshape(shapes.moveaxis(a, axes, range(len(axes))), (count, *kept))
     ordered = cast(sort(lanes, 0), dtype)
-    if dtype.kind != "f" or (method and not skips_nan):
+    if not is_floating(dtype) or (method and not skips_nan):
         check(count > 0, "an empty array has no quantiles", error=IndexError)
     elif not is_positive(count):  # then the result is NaN
         ordered = shapes.concatenate([ordered, full((1, *kept), np.nan, dtype)])
@@ -241,7 +253,7 @@ def _quantile(a: Any, q: Any, axis: Any, method: str | None, keepdims: Any, skip
     else:
         result = where(share == 1, above, below)
         result = result if method else where(share == 0, below, _middle(below, above))
-    if dtype.kind == "f" and not skips_nan:
+    if is_floating(dtype) and not skips_nan:
         result = where(isnan(ordered[last]), np.nan, result)
     return shapes.expand_dims(result, [q.ndim + k for k in axes]) if keepdims else unboxed(result)
 
@@ -303,7 +315,7 @@ def histogram(
     count, inside = edges.size - 1, (a >= edges[0]) & (a <= edges[-1])
     places = clip(searchsorted(edges, a, "right") - 1, 0, count - 1)
     amounts = where(inside, 1 if weights is None else weights, ZERO)
-    totals = full(count, 0, doubled(amounts).dtype if amounts.dtype.kind in "fc" else amounts.dtype)
+    totals = full(count, 0, doubled(amounts).dtype if is_inexact(amounts.dtype) else amounts.dtype)
     indexing.add_at(totals, places, amounts)
     totals = cast(totals, amounts.dtype)
     if density:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.library import shapes
 from ad_compiler.library.arithmetic import exp, log, sqrt, where
 from ad_compiler.library.conversion import full
@@ -62,7 +63,7 @@ def _on_grid(
 ) -> None:
     """The system of a spline is solved directly, so a `solver` has nothing to add."""
     grid, values = [], np.asarray(values)
-    values = values if values.dtype.kind in "fc" else values.astype(np.float64)
+    values = values if is_inexact(values.dtype) else values.astype(np.float64)
     for axis, given in enumerate(points):
         sites = np.asarray(given, np.float64)
         if sites.ndim != 1 or axis >= values.ndim or len(sites) != values.shape[axis]:

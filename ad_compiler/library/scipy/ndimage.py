@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.ir.types import FLOAT64, INT64, is_floating
 from ad_compiler.library import reductions, shapes
 from ad_compiler.library.arithmetic import floor, where
 from ad_compiler.library.conversion import arange, as_integers, asarray, cast, full
@@ -29,7 +29,7 @@ _PADDINGS = ("edge", "wrap", "symmetric", "reflect", "constant", "wrap", "consta
 
 
 def _store(output: Any, result: Any) -> None:
-    if output.dtype.kind != "f":  # it is truncated, so the order of rounding would show
+    if not is_floating(output.dtype):  # it is truncated, so the order of rounding would show
         refuse(f"a result of `scipy.ndimage` in {output.dtype}", "Convert the input to floats.")
     assign(output, cast(result, output.dtype))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT64, INT64
+from ad_compiler.ir.types import FLOAT64, INT64, is_floating
 from ad_compiler.library.arithmetic import trunc, where
 from ad_compiler.library.broadcasting import align, broadcast_to
 from ad_compiler.library.conversion import asarray, cast, stop_gradient
@@ -68,7 +68,7 @@ def ufunc(name: str, arity: int, function: Function) -> None:
 
 def _is_number(x: Any) -> bool:
     """A Python float takes the dtype of the loop."""
-    return kind_of(x) is Kind.PYTHON and dtype_of(x).kind == "f"
+    return kind_of(x) is Kind.PYTHON and is_floating(dtype_of(x))
 
 
 _PLAIN = {
@@ -98,7 +98,7 @@ def _of_whole_order(primitive: Primitive) -> Function:
 
 def _polynomial(name: str) -> Function:
     def evaluate(n: Any, *rest: Any) -> Any:
-        is_real = dtype_of(weak(n)).kind == "f"
+        is_real = is_floating(dtype_of(weak(n)))
         table = hypergeometric.OF_REAL_DEGREE if is_real else hypergeometric.OF_WHOLE_DEGREE
         return applied(table[name])(n, *rest)
 

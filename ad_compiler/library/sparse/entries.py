@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ad_compiler.ir.types import BOOL, INT64, is_differentiable
+from ad_compiler.ir.types import BOOL, INT64, is_differentiable, is_floating
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import arange, asarray, cast, copy, full, with_extents
@@ -170,7 +170,7 @@ def _require_product(a: Entries, shape: tuple[Any, ...]) -> None:
 def _times(values: Any, factors: Any, is_faithful: Any) -> Any:
     """A zero that SciPy may not have stored must not make NaN of an infinite factor."""
     values, factors = promoted(values, factors)
-    if is_faithful is True or values.dtype.kind != "f":
+    if is_faithful is True or not is_floating(values.dtype):
         return values * factors
     return apply(elementwise.times, values, factors)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ad_compiler import ops
+from ad_compiler.ir.types import category
 from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.basic import Dense
@@ -55,7 +56,7 @@ def _masked(scores: Tensor, attn_mask: Any, key_padding_mask: Any, added: int) -
         by_sample = key_padding_mask[None] if key_padding_mask.ndim == 1 else key_padding_mask
         masks.append(_shaped("key_padding_mask", by_sample, batch, keys)[:, None, None])
     for mask in masks:
-        if mask.dtype.kind not in "bf":
+        if category(mask.dtype) not in "bf":
             raise TypeError(f"a mask holds booleans or floats, not {mask.dtype}")
         if added:
             mask = ops.cat((mask, ops.zeros((*mask.shape[:-1], added), mask.dtype)), -1)

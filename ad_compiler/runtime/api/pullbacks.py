@@ -11,6 +11,7 @@ import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.ir.nodes import Function
+from ad_compiler.ir.types import category
 from ad_compiler.runtime.backends.protocol import Executable
 from ad_compiler.tracer.array import Concrete, Kind
 
@@ -128,7 +129,7 @@ def _conformed(cotangent: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray
     if cotangent is None:
         return np.zeros(shape, dtype)
     array = np.asarray(cotangent)
-    if array.dtype.kind not in "biuf" + dtype.kind:
+    if category(array.dtype) not in "biuf" + dtype.kind:
         kind = "complex" if dtype.kind == "c" else "real"
         raise TypeError(f"a cotangent of {dtype} holds {kind} numbers, not {array.dtype}")
     array = array.astype(dtype, order="C")

@@ -19,6 +19,7 @@ from ad_compiler.frontend.regions import derivatives
 from ad_compiler.frontend.regions.derivatives import Leaves
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import is_floating
 from ad_compiler.library import shapes
 from ad_compiler.library.conversion import cast
 from ad_compiler.primitives import patterns
@@ -31,7 +32,7 @@ from ad_compiler.tracer.staging import Staged, active, apply
 
 
 def _one_array(leaves: Leaves, what: str) -> Staged:
-    if len(leaves.items) != 1 or leaves.items[0].dtype.kind != "f":
+    if len(leaves.items) != 1 or not is_floating(leaves.items[0].dtype):
         raise TypeError(f"a sparse Jacobian needs one array of real floats as its {what}")
     return leaves.items[0]
 

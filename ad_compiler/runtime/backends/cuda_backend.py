@@ -14,7 +14,7 @@ from ad_compiler.codegen.cuda.tuning import BLOCK_THREADS
 from ad_compiler.codegen.kernels.lowering import lower
 from ad_compiler.frontend.guards.access_paths import Input
 from ad_compiler.ir.nodes import Block, Function, type_of
-from ad_compiler.ir.types import DType, Type
+from ad_compiler.ir.types import DType, Type, is_floating
 from ad_compiler.runtime.backends import progress
 from ad_compiler.runtime.backends.aliasing import write_back
 from ad_compiler.runtime.backends.compile_lock import compiling
@@ -51,7 +51,7 @@ def lowered(
     flat = optimised(body, on_gpu=True)
     entries = dict(zip(flat.params, inputs, strict=False))
     # A float travels as an array, so that one graph serves all its values.
-    arrays = {param for param in flat.params if param.type.dtype.kind == "f"}
+    arrays = {param for param in flat.params if is_floating(param.type.dtype)}
     arrays.update(param for param, entry in entries.items() if entry.is_array)
     stable = [param for param, entry in entries.items() if entry.stable]
     order = list(dict.fromkeys([*stable, *flat.params]))

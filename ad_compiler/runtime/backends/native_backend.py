@@ -19,7 +19,7 @@ from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Block, Function, Node, Var
 from ad_compiler.ir.origin import explained
-from ad_compiler.ir.types import INDEX, INT64, DType, Type
+from ad_compiler.ir.types import INDEX, INT64, DType, Type, is_floating
 from ad_compiler.primitives import callouts, helpers, memory, messages, views
 from ad_compiler.primitives.collectives import DTYPES, OPERATIONS
 from ad_compiler.primitives.complexes import as_complex
@@ -109,7 +109,7 @@ def _values(message: Message, context: native.Context) -> list[Any]:
     for kind in message.types:
         first, *shape = words[: 1 + kind.rank]
         del words[: 1 + kind.rank]
-        number = np.int64(first).view(np.float64 if kind.dtype.kind == "f" else np.int64)
+        number = np.int64(first).view(np.float64 if is_floating(kind.dtype) else np.int64)
         values.append(
             copied_block(first, shape, kind.dtype) if shape else number.astype(kind.dtype)
         )
@@ -149,7 +149,7 @@ class NativeProgram:
         for position in self.positions[len(site.held) :]:
             text, is_array = site.texts[position], position in site.varying
             words.append(f"id({text})" if is_array else text)
-            is_float = not is_array and self.interface.parameters[position].dtype.kind == "f"
+            is_float = not is_array and is_floating(self.interface.parameters[position].dtype)
             codes += "d" if is_float else "q"
         words += [str(id(array)) for array in lowered.constants]
         names = dict(zip(lowered.parameters, site.texts, strict=True))

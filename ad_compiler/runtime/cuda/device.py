@@ -18,6 +18,7 @@ import numpy as np
 from ad_compiler.codegen.kernels.steps import Message
 from ad_compiler.frontend.source.sources import caller_origin
 from ad_compiler.ir.origin import CompileError, explained
+from ad_compiler.ir.types import is_floating
 from ad_compiler.primitives.messages import render
 from ad_compiler.runtime.cuda.memory import Pool
 
@@ -83,7 +84,7 @@ class Device(abc.ABC):
         self.synchronize()
         message = self.messages[self._words[0] - 1]
         values = [
-            kind.dtype.type(word.view(np.float64) if kind.dtype.kind == "f" else word)
+            kind.dtype.type(word.view(np.float64) if is_floating(kind.dtype) else word)
             for word, kind in zip(self._words[1:], message.types, strict=False)
         ]
         self.clear_status()

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.ir.types import BFLOAT16
+
 _UFUNCS = """absolute cbrt ceil copysign cos cosh exp exp2 expm1 floor fmod hypot log log10 log1p
     log2 nextafter rint sin sinh sqrt tan tanh trunc"""
 _RENAMED = {"pow": "power", "atan2": "arctan2"} | {
@@ -56,6 +58,7 @@ WORDS: dict[str, Any] = {
     "u64": _narrowing(64, True),  # as it is held in a register
     "boolean": bool,
     "f16": lambda x: np.float32(np.float16(x)),
+    "bf16": lambda x: np.float32(BFLOAT16.type(x)),
     "f32": np.float32,
     "f64": np.float64,
     "inf": math.inf,

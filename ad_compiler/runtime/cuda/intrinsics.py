@@ -13,7 +13,18 @@ from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
 from ad_compiler.codegen.kernels.scalars import type_name
-from ad_compiler.ir.types import BOOL, FLOAT16, REAL_DTYPES, DType
+from ad_compiler.ir.types import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    HALVES,
+    REAL_DTYPES,
+    DType,
+    category,
+    is_floating,
+)
+from ad_compiler.runtime.native.compiler.types import float32, float64
+from ad_compiler.runtime.native.library.half import bf16
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -162,13 +173,15 @@ class _Element:
         self.dtype, self.bits = dtype, ir.IntType(8 * dtype.itemsize)
         self.word = I64 if dtype.itemsize == 8 else I32  # the least that can be swapped atomically
         wide = types.float64 if dtype.itemsize == 8 else types.float32
-        self.register = {"b": types.boolean, "f": wide}.get(dtype.kind, types.int64)
-        is_native = dtype.kind == "f" and dtype != FLOAT16
+        self.register = {"b": types.boolean, "f": wide}.get(category(dtype), types.int64)
+        is_native = is_floating(dtype) and dtype not in HALVES
         self.stored = {4: F32, 8: F64}[dtype.itemsize] if is_native else self.bits
 
     def widened(self, builder: Any, stored: Any) -> Any:
         if self.dtype == FLOAT16:
             return _assembly(builder, "cvt.f32.f16 $0, $1;", "=f,h", F32, stored)
+        if self.dtype == BFLOAT16:
+            return bf16.unpack(builder, stored)
         if self.dtype == BOOL:
             return builder.icmp_unsigned("!=", stored, I8(0))
         extend = {"i": builder.sext, "u": builder.zext}.get(self.dtype.kind)
@@ -178,7 +191,9 @@ class _Element:
         if self.dtype == FLOAT16:
             source, letter = ("f32", "f") if value.type == F32 else ("f64", "d")
             return _assembly(builder, f"cvt.rn.f16.{source} $0, $1;", f"=h,{letter}", I16, value)
-        if self.dtype.kind == "f":
+        if self.dtype == BFLOAT16:  # by integer arithmetic, since older GPUs cannot convert to it
+            return bf16.pack(builder, value, float32 if value.type == F32 else float64)
+        if is_floating(self.dtype):
             return value
         return (builder.zext if self.dtype == BOOL else builder.trunc)(value, self.bits)
 
@@ -195,7 +210,7 @@ class _Element:
 
     def atomic_add(self, builder: Any, address: Any, index: Any, value: Any) -> None:
         place = builder.ptrtoint(self.pointer(builder, address, index), I64)
-        kind = "f" if self.dtype.kind == "f" else "u"
+        kind = "f" if is_floating(self.dtype) else "u"
         letter = {"f4": "f", "f8": "d", "i4": "r", "i8": "l"}[self.dtype.str[1:]]
         text, value = (
             f"red.global.add.{kind}{self.bits.width} [$0], $1;",
@@ -241,8 +256,8 @@ class _Element:
         _fixed(f"word_of_{name}", self.word_of, types.int64, *at)
         _fixed(f"part_of_{name}", self.part_of, register, *at, types.int64)
         _fixed(f"swap_{name}", self.swap, types.boolean, *at, types.int64, register)
-        # A double goes to float16 directly: through float32 it would be rounded twice.
-        keeps = {types.float64} if self.dtype == FLOAT16 else set()
+        # A double goes to 16 bits directly: through float32 it would be rounded twice.
+        keeps = {types.float64} if self.dtype in HALVES else set()
         _define(
             name,
             1,

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
+from ad_compiler.ir.types import is_floating
 from ad_compiler.runtime.cuda.device import Array, Device
 from ad_compiler.runtime.cuda.memory import Address
 
@@ -30,7 +31,7 @@ def _contents(device: Device, arrays: Sequence[tuple[Address, str]]) -> list[Arr
 
 
 def _is_close(a: Array, b: Array, before: Array) -> bool:
-    if a.dtype.kind != "f":
+    if not is_floating(a.dtype):
         return np.array_equal(a, b)
     tolerance = np.sqrt(np.finfo(a.dtype).eps)
     with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ad_compiler.frontend.state.protocols import Versioned
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
 _OWN_CONTAINERS = ("_arguments", "_cells", "_parts")
@@ -42,7 +43,7 @@ def load(own: Mapping[str, Tensor], given: Mapping[str, Any], strict: bool) -> I
             faults.append(f"{key} is a {type(value).__name__}, not a Tensor")
         elif value.shape != target.shape:
             faults.append(f"{key} has shape {target.shape}, not {value.shape}")
-        elif value.dtype.kind in "fc" and not np.can_cast(value.dtype, target.dtype, "same_kind"):
+        elif is_inexact(value.dtype) and not np.can_cast(value.dtype, target.dtype, "same_kind"):
             faults.append(f"{key} has dtype {target.dtype}, not {value.dtype}")
     if faults:
         raise RuntimeError(f"cannot load the state: {'; '.join(faults)}")

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import DType
+from ad_compiler.ir.types import BFLOAT16, DType
 from ad_compiler.tracer.staging import checked_dtype
 
 __all__ = [
     "all_types",
+    "bfloat16",
     "bool_",
     "complex64",
     "complex128",
@@ -42,6 +43,7 @@ int8, int16, int32, int64 = int_type = tuple(map(np.dtype, ["i1", "i2", "i4", "i
 uint8, uint16, uint32, uint64 = uint_type = tuple(map(np.dtype, ["u1", "u2", "u4", "u8"]))
 float16, float32, float64 = float_type = tuple(map(np.dtype, ["f2", "f4", "f8"]))
 half, single, double = float_type
+bfloat16 = BFLOAT16
 complex64, complex128 = complex_type = tuple(map(np.dtype, ["c8", "c16"]))
 
 number_type = (*int_type, *uint_type, *float_type)

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ad_compiler.ir.types import DType
+from ad_compiler.ir.types import BFLOAT16, FLOAT16, FLOAT32, DType, is_floating
 from ad_compiler.library.conversion import cast
 from ad_compiler.tracer.array import Array, Kind, parsed
+from ad_compiler.tracer.staging import checked_dtype
 
 
 def float_type(dtype: Any) -> DType:
     """A dtype that a Cell may be told to compute in."""
-    if dtype is None or dtype not in (np.dtype(np.float16), np.dtype(np.float32)):
-        raise ValueError(f"mixed precision computes in float16 or float32, not {dtype}")
-    return np.dtype(dtype)
+    if dtype is None or dtype not in (FLOAT16, BFLOAT16, FLOAT32):
+        raise ValueError(f"mixed precision computes in float16, bfloat16 or float32, not {dtype}")
+    return checked_dtype(dtype)
 
 
 def _is_tensor(value: Any) -> bool:
@@ -41,4 +40,4 @@ def cast_floats(value: Any, dtype: DType | None) -> Any:
     """`value` with its float Tensors in `dtype`. None changes nothing."""
     if dtype is None:
         return value
-    return map_tensors(lambda x: cast(x, dtype) if x.dtype.kind == "f" else x, value)
+    return map_tensors(lambda x: cast(x, dtype) if is_floating(x.dtype) else x, value)

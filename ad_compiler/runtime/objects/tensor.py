@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from ad_compiler.frontend.state.protocols import Versioned
+from ad_compiler.ir.types import category, is_inexact
 from ad_compiler.library import indexing
 from ad_compiler.library.conversion import FOR_TENSORS
 from ad_compiler.runtime.objects import context
@@ -29,7 +30,7 @@ def _stored(data: Any, dtype: Any) -> np.ndarray[Any, Any]:
         data = data._data
     with np.errstate(over="ignore", invalid="ignore"):
         array = np.array(data, order="C")
-        if array.dtype.kind not in "biufc":
+        if category(array.dtype) not in "biufc":
             raise TypeError(f"a Tensor holds numbers, not {array.dtype} ({data!r:.60})")
         if dtype is None:
             is_python = not isinstance(data, np.ndarray | np.generic)
@@ -261,7 +262,7 @@ class Parameter(Versioned, Tensor):
     def set_data(self, data: Any, slice_shape: bool = False) -> Parameter:
         """Replace the storage. Arrays that `asnumpy` gave earlier keep the old values."""
         array = _stored(data, self.dtype)
-        if self.dtype.kind not in "fc" and not np.array_equal(array, data):
+        if not is_inexact(self.dtype) and not np.array_equal(array, data):
             raise TypeError(f"{self.name} has dtype {self.dtype}, and cannot hold these values")
         if array.ndim and array.shape != self.shape:
             raise ValueError(f"{self.name} has shape {self.shape}, and cannot hold {array.shape}")

@@ -18,6 +18,7 @@ from ad_compiler.train.formats.common import (
     Stored,
     blocks,
     checksum,
+    code_of,
     content_of,
     crc_of,
     optional_module,
@@ -89,7 +90,7 @@ def _messages(entries: Entries, naming: str | None) -> Iterator[Any]:
         if isinstance(value, str):
             tensor = {"dims": [0], "tensor_type": "str"}
         else:
-            tensor = {"dims": value.shape, "tensor_type": _TYPE_NAMES[value.dtype.str[1:]]}
+            tensor = {"dims": value.shape, "tensor_type": _TYPE_NAMES[code_of(value)]}
         content = content_of(value)
         for start in range(0, len(content) or 1, SLICE_BYTES):
             part = {**tensor, "tensor_content": content[start : start + SLICE_BYTES]}

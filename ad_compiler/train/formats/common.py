@@ -11,6 +11,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ad_compiler.ir import types
+
 Entries = dict[str, NDArray[Any] | str]
 
 # Codes beside NumPy's.
@@ -29,6 +31,10 @@ def optional_module(name: str, package: str) -> Any:
     except ImportError as error:
         message = f"this checkpoint format needs the {package} package: pip install {package}"
         raise ImportError(message) from error
+
+
+def code_of(array: NDArray[Any]) -> str:
+    return BFLOAT16 if array.dtype == types.BFLOAT16 else array.dtype.str[1:]
 
 
 def little_endian(array: NDArray[Any]) -> NDArray[Any]:
@@ -74,6 +80,8 @@ class Stored(NamedTuple):
         for block in blocks(self.file, self.spans):
             rest[: len(block)] = np.frombuffer(block, np.uint8)
             rest = rest[len(block) :]
+        if self.code == BFLOAT16 and types.HAS_BFLOAT16:
+            return array.view(types.BFLOAT16)
         if self.code == BFLOAT16:  # the upper half of a float32
             wide = array.astype(np.uint32)
             wide <<= 16

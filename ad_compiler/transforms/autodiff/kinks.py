@@ -29,6 +29,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Rewriter
 from ad_compiler.ir.nodes import CALL, JVP, VJP, Block, Const, Node, Op, Operand, Var, type_of
 from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import is_floating
 from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Primitive, Term
@@ -228,7 +229,7 @@ class _Terms(Rewriter):
 
 def _is_elementwise(node: Node) -> bool:
     is_known = node.op is ew.cast or isinstance(node.op, ew.Elementwise)
-    return is_known and node.result.type.dtype.kind == "f"
+    return is_known and is_floating(node.result.type.dtype)
 
 
 def _sides(*operands: Operand) -> frozenset[Operand]:
@@ -254,7 +255,7 @@ def _is_short(node: Node) -> bool:
     """Whether it takes a modulus or an extreme of at most two elements, or sums one."""
     if node.op is complexes.modulus:
         return True
-    if node.op not in _LONGEST or node.result.type.dtype.kind != "f":
+    if node.op not in _LONGEST or not is_floating(node.result.type.dtype):
         return False
     shape = type_of(node.operands[0]).shape
     return (

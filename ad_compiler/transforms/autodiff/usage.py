@@ -27,7 +27,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import INT64, Type
+from ad_compiler.ir.types import INT64, Type, is_floating
 from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import MaskedTerm, Role, Term, is_view, role_of, zeros
@@ -101,11 +101,11 @@ def _is_positive(x: Any, is_strict: bool, depth: int = 0) -> bool:
     def holds(k: int, is_strict: bool) -> bool:
         return _is_positive(operands[k], is_strict, depth + 1)
 
-    if op is ew.add and x.type.dtype.kind == "f":
+    if op is ew.add and is_floating(x.type.dtype):
         return any(holds(k, is_strict) and holds(1 - k, False) for k in (0, 1))
     if op in (views.broadcast, ew.sqrt, *_MOVES):
         return holds(0, is_strict)
-    if is_strict or x.type.dtype.kind != "f":
+    if is_strict or not is_floating(x.type.dtype):
         return False
     if op in (ew.square, ew.absolute, ew.exp) or (op is ew.multiply and operands[0] is operands[1]):
         return True

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ad_compiler.ir.nodes import OPTIONAL, Const, Operand, Var, type_of
-from ad_compiler.ir.types import BOOL, Type
+from ad_compiler.ir.types import BOOL, Type, is_floating, is_inexact
 from ad_compiler.primitives import complexes, reductions, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Primitive
@@ -118,14 +118,14 @@ def _opposite(emit: Emit, result: Type, a: Operand) -> Operand | None:
     node = a.node if isinstance(a, Var) else None
     if node is None or node.op not in _OPPOSITES:
         return None
-    has_nan = type_of(node.operands[0]).dtype.kind == "f"
+    has_nan = is_floating(type_of(node.operands[0]).dtype)
     is_ordering = node.op not in (ew.equal, ew.not_equal)
     return None if has_nan and is_ordering else emit(_OPPOSITES[node.op], *node.operands)
 
 
 @_rule(ew.equal)
 def _itself(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
-    return Const(True, result.dtype) if a == b and type_of(a).dtype.kind not in "fc" else None
+    return Const(True, result.dtype) if a == b and not is_inexact(type_of(a).dtype) else None
 
 
 @_rule(ew.power)
@@ -142,7 +142,7 @@ def _unmasking(plain: Primitive) -> Rule:
         if _is(d, 0):
             return d
         is_harmless = isinstance(factor, Const) and cmath.isfinite(factor.value) and factor.value
-        if isinstance(d, Const) or is_harmless or result.dtype.kind not in "fc":
+        if isinstance(d, Const) or is_harmless or not is_inexact(result.dtype):
             return emit(
                 plain, *((factor, d) if is_harmless and plain is ew.multiply else (d, factor))
             )
@@ -153,7 +153,7 @@ def _unmasking(plain: Primitive) -> Rule:
 
 def _scaling(emit: Emit, result: Type, t: Operand, factor: Operand) -> Operand | None:
     is_finite = isinstance(factor, Const) and cmath.isfinite(factor.value)
-    return emit(ew.multiply, factor, t) if is_finite or result.dtype.kind not in "fc" else None
+    return emit(ew.multiply, factor, t) if is_finite or not is_inexact(result.dtype) else None
 
 
 RULES[ew.times].append(_unmasking(ew.multiply))

@@ -27,7 +27,7 @@ from ad_compiler.ir.nodes import (
     mentioned,
     type_of,
 )
-from ad_compiler.ir.types import BOOL, INDEX, is_differentiable
+from ad_compiler.ir.types import BOOL, INDEX, category, is_differentiable
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of, root_of
@@ -154,7 +154,7 @@ def _description(node: Node, vague: Container[Operand]) -> str:
     if op is ew.cast and type_of(operands[0]) == INDEX and not texts[0]:
         return "count"
     if op is ew.cast:
-        return texts[0] and f"{texts[0]}_as_{_DTYPE_KINDS[node.result.type.dtype.kind]}"
+        return texts[0] and f"{texts[0]}_as_{_DTYPE_KINDS[category(node.result.type.dtype)]}"
     template = _DESCRIPTIONS.get(op.name, f"{op.name}_{{0}}" if len(operands) == 1 else "")
     if texts == [f"{op.name}_input"]:
         return f"{op.name}_output"

@@ -30,6 +30,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.sizes import Size
+from ad_compiler.ir.types import is_floating, is_inexact
 from ad_compiler.primitives import complexes, matrices, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import (
@@ -70,7 +71,7 @@ def _cannot_fail(op: Op, operands: Sequence[Operand], attrs: dict[str, Any]) -> 
     if any(isinstance(atom, sizes.Apply) for atoms, _ in terms for atom in atoms):
         return False  # it may divide by zero
     if op in (ew.floor_divide, ew.remainder, ew.power):
-        return type_of(operands[0]).dtype.kind in "fc"
+        return is_inexact(type_of(operands[0]).dtype)
     shapes = [type_of(operand).shape for operand in operands]
     is_static = op is not memory.gather and not any(mentioned([*shapes, *attrs.values()]))
     return op in _TOTAL or _is_pointwise(op) or (is_static and not isinstance(op, Routine))
@@ -152,7 +153,7 @@ class _Simplifier(Rewriter):
         if _is_pointwise(op):
             operands = tuple(map(unstretched, operands))
         found: Any = ew.fold_constants(op, operands, attrs) if _is_pointwise(op) else None
-        is_kept = op is ew.add and self.reads_signs and result.dtype.kind == "f"
+        is_kept = op is ew.add and self.reads_signs and is_floating(result.dtype)
         is_kept |= result.is_complex and op in _LOSING_SIGNS
         for rule in () if is_kept else RULES.get(op, ()):
             found = found or rule(self.emit, result, *operands, **attrs)
@@ -357,7 +358,7 @@ class _Simplifier(Rewriter):
             return self.bind(node.results, self.splice(node.regions[not truth]))
         inner = [each for region in node.regions for each in region.nodes]
         results = [result.type for result in node.results]
-        is_small = len(inner) <= 6 and all(t.dtype.kind not in "fc" or not inner for t in results)
+        is_small = len(inner) <= 6 and all(not is_inexact(t.dtype) or not inner for t in results)
         if (
             is_small
             and all(t.is_scalar for t in results)

@@ -27,7 +27,7 @@ from ad_compiler.ir.nodes import (
     type_of,
 )
 from ad_compiler.ir.sizes import Extent, Size
-from ad_compiler.ir.types import Type
+from ad_compiler.ir.types import Type, is_floating
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Role, Term, role_of, zeros
@@ -191,7 +191,7 @@ class Lanes(Rewriter):
             return Term(self.builder, op.emit(self.builder, type=self._widened(attrs["type"])))
         if op is views.reshape and is_memory(node.operands[0]):  # it must still be contiguous
             require(any(made_by(node.operands[0], x) for x in (memory.new, memory.empty)))
-        if self._has_strays and op in _DIVISIONS and node.result.type.dtype.kind != "f":
+        if self._has_strays and op in _DIVISIONS and not is_floating(node.result.type.dtype):
             require(node.operands[1] not in self.varying and op is not ew.power)
         return batching.apply(op, self.count, attrs, operands)
 

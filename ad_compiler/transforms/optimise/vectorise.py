@@ -24,7 +24,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import FLOAT16, INDEX
+from ad_compiler.ir.types import HALVES, INDEX
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
 from ad_compiler.transforms.analysis.independence import summed_arrays
@@ -79,7 +79,7 @@ class _Vectoriser:
                 size = sizes.static_size(result.type.shape)
                 is_small = size is not None and size <= LARGEST_LANE
                 require(
-                    result.type.dtype != FLOAT16
+                    result.type.dtype not in HALVES
                     and (
                         is_small
                         or not is_inner

@@ -6,6 +6,8 @@ import math
 import numpy as np
 import pytest
 
+from ad_compiler.ir.types import BFLOAT16
+
 LOW, HIGH = -(2**63), 2**63 - 1
 INTEGERS = [0, 1, -1, 2, -2, 3, -3, 7, -7, 39, 40, 62, 63, 64, 65, 2**32, -(2**32), LOW, HIGH]
 REALS = [0.0, -0.0, 1.0, -1.0, 0.1, 2.5, -2.5, 3.5, -7.0, 1e30, 1e-40, np.inf, -np.inf, np.nan]
@@ -94,6 +96,24 @@ def test_integer_conversions(elementwise):
         reals = np.array([2.9, -2.9, 2.0**62, 2.0**63, -(2.0**63), -1e30, np.inf, np.nan], dtype)
         assert run(name, np.int64, reals).tolist() == [2, -2, 2**62, *[LOW] * 5]
     assert run("bytes", np.uint8, np.array([0, 1, 2], np.uint8)).tolist() == [1, 0, 0]
+
+
+def test_bfloat16_rounds_once(elementwise):
+    run = elementwise(
+        {"load": ("bf16", "f32", "x"), "f32": ("f32", "bf16", "x"), "f64": ("f64", "bf16", "x")}
+    )
+    halves = np.arange(2**16, dtype=np.uint16).view(BFLOAT16)
+    singles = (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
+    assert_identical(run("load", np.float32, halves), singles)
+    steps = singles[:0x7F81].astype(np.float64)  # from zero to infinity
+    ties = (np.minimum(steps[1:], 2.0**128) + steps[:-1]) / 2
+    below = np.arange(len(ties))
+    for name, dtype in FLOATS.items():
+        x = ties.astype(dtype)
+        x = np.concatenate([np.nextafter(x, 0), x, np.nextafter(x, np.inf)])
+        expected = steps[np.concatenate([below, below + below % 2, below + 1])]
+        rounded = run(name, BFLOAT16, np.concatenate([x, -x, np.full(1, np.nan, dtype)]))
+        assert_identical(rounded.astype(np.float64), np.r_[expected, -expected, np.nan], name)
 
 
 def test_float16_rounds_once(elementwise):

@@ -30,7 +30,7 @@ from . import (
 
 _EXPORTS = {
     types: "Ptr Unique boolean f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
-    half: "f16",
+    half: "f16 bf16",
     functions: "driver",
     exits: "or_return pass_on return_if",
     pointers: "address array_data array_stride cast is_null load_pointer null stack store_pointer",

@@ -1,4 +1,4 @@
-"""float16: stored as 16 bits, computed on as float32."""
+"""float16 and bfloat16: stored as 16 bits, computed on as float32."""
 
 from typing import Any
 
@@ -52,14 +52,24 @@ def _narrow(x: f32) -> bits32:
     return half | ((to_bits(x) >> bits32(16)) & bits32(0x8000))
 
 
+@inline
+def _upper_half(x: f32) -> bits32:
+    bits = to_bits(x)
+    ties_to_even = bits32(0x7FFF) + ((bits >> bits32(16)) & bits32(1))
+    return select(x != x, bits32(0x7FC0), (bits + ties_to_even) >> bits32(16))
+
+
+def _single(builder: Any, value: Value, source: Type) -> Value:
+    if source is float64:
+        return _round_to_odd.emitter()(builder, value)
+    return convert(builder, value, source, float32)
+
+
 class _Half(Element):
     """LLVM would call compiler-rt, which is not linked, for conversions the processor lacks."""
 
     def pack(self, builder: Any, value: Value, source: Type) -> Value:
-        if source is float64:
-            single = _round_to_odd.emitter()(builder, value)
-        else:
-            single = convert(builder, value, source, float32)
+        single = _single(builder, value, source)
         if processor().converts_half:
             return builder.bitcast(builder.fptrunc(single, ir.HalfType()), I16)
         return builder.trunc(_narrow.emitter()(builder, single), I16)
@@ -70,4 +80,15 @@ class _Half(Element):
         return _widen.emitter()(builder, builder.zext(stored, I32))
 
 
+class _Brain(Element):
+    """The upper half of a float32."""
+
+    def pack(self, builder: Any, value: Value, source: Type) -> Value:
+        return builder.trunc(_upper_half.emitter()(builder, _single(builder, value, source)), I16)
+
+    def unpack(self, builder: Any, stored: Value) -> Value:
+        return builder.bitcast(builder.shl(builder.zext(stored, I32), I32(16)), ir.FloatType())
+
+
 f16 = _Half("f16", float32, I16)
+bf16 = _Brain("bf16", float32, I16)
