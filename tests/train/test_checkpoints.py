@@ -248,9 +248,26 @@ def test_the_old_file_is_untouched_while_the_new_one_is_written(tmp_path, monkey
 
 
 def test_a_missing_package_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "safetensors.numpy", None)
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    save_checkpoint(network(1), tmp_path / "a.safetensors")
     with pytest.raises(ImportError, match="pip install safetensors"):
-        save_checkpoint(network(1), tmp_path / "a.safetensors")
+        load_checkpoint(tmp_path / "a.safetensors")
+
+
+def test_a_safetensors_file_is_standard_and_needs_no_copy_of_the_model(tmp_path):
+    arrays = {f"{k}": np.full(2**16 + 1, k, dtype) for k, dtype in enumerate("?efqFbd" * 8)}
+    arrays |= {"é": np.arange(6.0).reshape(2, 3).T, "none": np.ones((0, 2)), "one": np.ones(())}
+    tensors = {name: Tensor.from_numpy(array) for name, array in arrays.items()}
+    tracemalloc.start()
+    try:
+        save_checkpoint(tensors, path := tmp_path / "a.safetensors")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
+    found = safetensors.numpy.load_file(path)
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(found[name], array, strict=True)
 
 
 @pytest.mark.parametrize(

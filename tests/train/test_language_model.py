@@ -30,7 +30,7 @@ def expected_logits(ids):
     def turned(x):
         return (x[:, :2] + 1j * x[:, 2:]) * np.exp(1j * np.outer(range(len(x)), [1, 0.1]))
 
-    x = WEIGHTS["embed_tokens"][ids].astype(float)
+    x = WEIGHTS["embed_tokens"][ids]
     for k in range(2):
         first, wq, wk, wv, wo, second, gate, up, down = (WEIGHTS[f"layers.{k}.{n}"] for n in LAYER)
         q, keys, values = (np.hsplit(normed(x, first) @ w.T, len(w) // 4) for w in (wq, wk, wv))

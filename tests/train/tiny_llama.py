@@ -1,9 +1,10 @@
-"""A tiny language model with random weights, in Hugging Face's layout."""
+"""A tiny language model with random bfloat16 weights, in Hugging Face's layout."""
 
 import json
 from pathlib import Path
 
 import numpy as np
+from ml_dtypes import bfloat16
 from safetensors.numpy import save_file
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -33,11 +34,12 @@ LAYER = {
 SHAPES = {f"layers.{k}.{name}": shape for k in range(2) for name, shape in LAYER.items()}
 SHAPES |= {"embed_tokens": (len(WORDS), 16), "norm": (16,)}
 _random = np.random.default_rng(0)
-WEIGHTS = {name: _random.normal(0, 0.6, s).astype(np.float32) for name, s in SHAPES.items()}
+_STORED = {name: _random.normal(0, 0.6, s).astype(bfloat16) for name, s in SHAPES.items()}
+WEIGHTS = {name: value.astype(float) for name, value in _STORED.items()}
 
 
 def write(folder):
     (folder / "config.json").write_text(json.dumps(CONFIG))
-    weights = {f"model.{name}.weight": value for name, value in WEIGHTS.items()}
+    weights = {f"model.{name}.weight": value for name, value in _STORED.items()}
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return folder

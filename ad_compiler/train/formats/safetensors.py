@@ -15,7 +15,8 @@ from ad_compiler.train.formats.common import (
     Entries,
     Stored,
     checksum,
-    little_endian,
+    code_of,
+    content_of,
     optional_module,
     verify,
 )
@@ -24,22 +25,35 @@ _DTYPES = {"BOOL": "b1", "BF16": BFLOAT16} | {
     f"{code[0].upper()}{8 * int(code[1])}": code
     for code in ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8"]
 }
+_TYPE_NAMES = {code: name for name, code in _DTYPES.items()}
 _HEADER_KEY, _NAMING_KEY = "__metadata__", "ad_compiler_naming"
 _FORMAT = {"format": "ms"}
 _MOST_HEADER_BYTES = 10**8  # the format's own limit
 
 
 def encode(entries: Entries, crc_check: bool, naming: str | None) -> Iterator[bytes]:
-    """The checksum is always written."""
+    """An array at a time, where the package would hold two copies of all. It has a checksum."""
     arrays = {}
     for name, value in entries.items():
         if isinstance(value, str):
             raise TypeError(f"{name!r} is a string, which needs format='ckpt'")
         if name == _HEADER_KEY:
             raise ValueError(f"safetensors reserves the name {name!r}, which needs format='ckpt'")
-        arrays[name] = little_endian(value)
+        if code_of(value) not in _TYPE_NAMES:
+            raise TypeError(f"{name!r} is {value.dtype}, which safetensors cannot hold")
+        arrays[name] = value
     metadata = _FORMAT | {"crc_num": checksum(arrays), _NAMING_KEY: naming or "names"}
-    yield optional_module("safetensors.numpy", "safetensors").save(arrays, metadata)
+    header: dict[str, Any] = {_HEADER_KEY: metadata}
+    # With the widest types first, each array is aligned for readers that map the file.
+    order, end = sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])), 0
+    for name, array in order:
+        span = end, (end := end + array.nbytes)
+        header[name] = {"dtype": _TYPE_NAMES[code_of(array)], "shape": array.shape}
+        header[name]["data_offsets"] = span
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    yield len(text).to_bytes(8, "little") + text
+    yield from (content_of(array) for _, array in order)
 
 
 def _header(file: BinaryIO) -> tuple[Any, int]:
