@@ -28,7 +28,6 @@ from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.state.values import Choice, StagedParameter, python_type
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.tracer.staging import staging
 
 
 def new_object(machine: Machine, cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -198,7 +197,6 @@ FORMS.update(
 
 
 def new_cell(machine: Machine, cls: type, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A Cell without state may be made in compiled code."""
     if _is_users(cls, "__init__") or _is_users(cls, "__new__"):
         return new_object(machine, cls, args, kwargs)
     if (
@@ -206,15 +204,22 @@ def new_cell(machine: Machine, cls: type, args: Any, kwargs: dict[str, Any]) -> 
         and definer is not object
     ):
         folding.refuse_impure(cls)
-    # It would rename the Parameters of a Cell that it is given.
-    if not any(map(has_state, machine.heap.reachable([args, kwargs]).values())):
-        with staging(None):
-            if not has_state(cell := cls(*args, **kwargs)):
-                return cell
-    raise CompileError(
-        f"a {cls.__name__} that is made in compiled code would be new on every call",
-        "Make it outside, for example in `__init__`.",
-    )
+    return machine.call(built_in_cell, (cls, tuple(args), machine.heap.fresh(dict(kwargs))))
+
+
+def built_in_cell(cls: type, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The runtime, which knows Cells, has the form of this."""
+    return cls(*args, **kwargs)
+
+
+def keep_inside(machine: Machine, made: Any) -> None:
+    """A Cell's new weights are only arrays, which would not be Parameters in plain Python."""
+    held = machine.heap.reachable([made]).values() if isinstance(made, Versioned) else ()
+    if any(isinstance(each, StagedParameter) and each.original is None for each in held):
+        raise CompileError(
+            f"a {type(made).__name__} with weights that compiled code has made cannot leave it",
+            "Make it outside, for example in `__init__`.",
+        )
 
 
 def has_state(value: Any) -> bool:

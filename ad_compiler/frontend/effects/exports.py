@@ -17,6 +17,7 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration
 from ad_compiler.frontend.datamodel.attributes import exported, get_attribute
+from ad_compiler.frontend.datamodel.instances import keep_inside
 from ad_compiler.frontend.source.bytecode import nested
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import Versioned
@@ -211,6 +212,7 @@ class Exporter:
 
     def _instance(self, value: Any) -> Build:
         """A copy of an object that compiled code has made."""
+        keep_inside(self.machine, value)
         cls, fields = type(value), self(tuple(self.machine.heap.fields[id(value)].items()))
 
         def build(arrival: Arrival) -> Any:

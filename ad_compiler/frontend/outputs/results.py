@@ -16,6 +16,7 @@ from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration, lists, sequences
 from ad_compiler.frontend.datamodel.attributes import exported
 from ad_compiler.frontend.datamodel.dynamic_dicts import View
+from ad_compiler.frontend.datamodel.instances import keep_inside
 from ad_compiler.frontend.guards.containers import contents_of
 from ad_compiler.frontend.outputs import finding, updates
 from ad_compiler.frontend.outputs.ordering import Layout
@@ -302,6 +303,7 @@ class Results:
         if isinstance(value, Model):
             function, arguments = exported(self.machine, value)
             return f"{constant(function)}{self._items(arguments)}"
+        keep_inside(self.machine, value)
         fields = self.machine.heap.fields[id(value)]
         if isinstance(value, Lookup):
             lists = (field for name, field in fields.items() if name != "chains")

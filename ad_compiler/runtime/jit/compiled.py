@@ -30,7 +30,10 @@ from ad_compiler.runtime.backends.protocol import Executable, Job
 from ad_compiler.runtime.backends.python_backend import PythonProgram
 from ad_compiler.runtime.jit.launcher import MISS, Launcher, build_launcher
 from ad_compiler.runtime.jit.recompiling import Guards
-from ad_compiler.runtime.objects import context
+from ad_compiler.runtime.objects import (
+    context,
+    new_cells,  # noqa: F401 (it registers a form)
+)
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.pickling import Wrapper, by_name
 from ad_compiler.runtime.objects.staged_cells import run_cell
