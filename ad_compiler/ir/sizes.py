@@ -32,6 +32,7 @@ class Apply(NamedTuple):
 
 Atom: TypeAlias = Symbol | Apply
 Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]  # by the age of their atoms, the constant last
 
 
 class Size:
@@ -39,16 +40,17 @@ class Size:
 
     __slots__ = ("_hash", "symbols", "terms")
 
-    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+    def __init__(self, terms: Terms, symbols: list[Any] | None = None) -> None:
         self.terms = terms
         self._hash = hash(terms)
-        self.symbols: list[Any] = []  # with repeats
-        for monomial, _ in terms:
+        self.symbols: list[Any] = symbols or []  # with repeats
+        for monomial, _ in () if symbols else terms:
             for atom in monomial:
                 if isinstance(atom, Symbol):
                     self.symbols.append(atom)
-                else:
-                    self.symbols += (*symbols(atom.arguments[0]), *symbols(atom.arguments[1]))
+                    continue
+                for argument in atom.arguments:
+                    self.symbols += argument.symbols if isinstance(argument, Size) else ()
 
     def __hash__(self) -> int:
         return self._hash
@@ -60,13 +62,19 @@ class Size:
         return isinstance(other, Size) and self.terms == other.terms
 
     def __add__(self, other: Extent) -> Extent:
+        if isinstance(other, Size):
+            return _collect((*self.terms, *other.terms))
         if other == 0:
             return self
-        return _collect((*self.terms, *terms_of(other)))
+        atoms, constant = self.terms[-1]
+        terms, total = (self.terms, other) if atoms else (self.terms[:-1], constant + other)
+        return Size(terms + terms_of(total), self.symbols)
 
     def __mul__(self, other: Extent) -> Extent:
+        if isinstance(other, int) and other in (0, 1):
+            return self if other else 0
         if isinstance(other, int):
-            return Size(tuple([(atoms, c * other) for atoms, c in self.terms])) if other else 0
+            return Size(tuple([(atoms, c * other) for atoms, c in self.terms]), self.symbols)
         return _collect(
             (tuple(sorted(left + right, key=_age)), a * b)
             for left, a in self.terms
@@ -91,8 +99,8 @@ class Size:
     @property
     def atom(self) -> Atom | None:
         """The one atom that this size is, if it is nothing more."""
-        (atoms, coefficient), *rest = self.terms
-        return atoms[0] if not rest and coefficient == 1 and len(atoms) == 1 else None
+        atoms, coefficient = self.terms[0]
+        return atoms[0] if len(self.terms) == coefficient == len(atoms) == 1 else None
 
 
 Extent: TypeAlias = int | Size
@@ -103,7 +111,7 @@ def of(atom: Atom) -> Size:
     return Size((((atom,), 1),))
 
 
-def terms_of(extent: Extent) -> tuple[tuple[Monomial, int], ...]:
+def terms_of(extent: Extent) -> Terms:
     if isinstance(extent, Size):
         return extent.terms
     return (((), extent),) if extent else ()
@@ -121,7 +129,9 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Extent:
     for monomial, coefficient in terms:
         totals[monomial] = totals.get(monomial, 0) + coefficient
     constant = totals.pop((), 0)
-    kept = sorted(((m, c) for m, c in totals.items() if c), key=lambda t: list(map(_age, t[0])))
+    kept = [term for term in totals.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: list(map(_age, term[0])))
     return Size((*kept, *terms_of(constant))) if kept else constant
 
 
@@ -235,7 +245,9 @@ def substitute(extent: Extent, lookup: Callable[[Any], Extent | None]) -> Extent
         found = lookup(atom)
         return of(atom) if found is None else found
 
-    if (atom := extent.atom) is not None:
+    if isinstance(atom := extent.atom, Symbol):
+        return extent if (found := lookup(atom)) is None else found
+    if atom is not None:
         return replaced(atom)
     return _collect(
         term
