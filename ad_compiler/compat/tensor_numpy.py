@@ -32,7 +32,7 @@ _FROM_NUMPY = """
     kron linspace logspace max meshgrid min moveaxis ones ones_like outer pad rad2deg ravel repeat
     reshape roll rot90 round searchsorted split squeeze stack std swapaxes take_along_axis tensordot
     tile trace transpose tri tril tril_indices triu triu_indices var vstack where zeros
-    zeros_like
+    zeros_like isin
 """
 _BINARY = """
     add divide=true_divide equal floor_divide fmod greater greater_equal hypot less less_equal

@@ -7,7 +7,8 @@ from typing import Any
 from ad_compiler.mint import functions, linalg, nn, optim
 from ad_compiler.mint.functions import *  # noqa: F403
 
-__all__ = ["linalg", "nn", "optim"]
+functional = nn.functional
+__all__ = ["functional", "linalg", "nn", "optim"]
 __all__ += functions.__all__  # type: ignore[attr-defined]
 
 

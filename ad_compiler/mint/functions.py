@@ -8,9 +8,9 @@ from typing import Any
 
 from ad_compiler import ops
 from ad_compiler.ir.types import is_floating
-from ad_compiler.library import arithmetic, shapes
+from ad_compiler.library import shapes
 from ad_compiler.library.conversion import cast, copy
-from ad_compiler.library.numpy import diagonals, products, sorting
+from ad_compiler.library.numpy import diagonals, sorting
 from ad_compiler.mint.table import Namespace
 from ad_compiler.ops.reductions import vector_norm
 from ad_compiler.ops.shapes import spread
@@ -25,12 +25,14 @@ entry.share("""
     bitwise_xor bmm broadcast_to cat cdist ceil chunk clamp clip clone=deepcopy concat cos cosh
     cumprod diff div divide einsum eq erf erfc erfinv exp exp2 expm1 eye fix=trunc flip floor
     floor_divide fmod frac full full_like gather=gather_elements ge greater greater_equal gt hstack
-    index_select isclose isfinite isinf isnan le lerp less less_equal linspace log log10 log1p log2
+    index_select isclose isfinite isinf isnan le lerp less less_equal log log10 log1p log2
     logaddexp logical_and logical_not logical_or logical_xor logsumexp lt masked_select matmul
     maximum mean minimum mm mul mv nan_to_num narrow ne neg negative nonzero not_equal ones_like
-    outer pow prod ravel reciprocal remainder reshape roll round rsqrt scatter
+    outer pow prod ravel reciprocal remainder repeat_interleave reshape roll round rsqrt scatter
     sigmoid sign sin sinc sinh softmax split sqrt square stack sub sum swapaxes t tan tanh tile tril
     triu trunc unbind unsqueeze vstack xlogy zeros_like
+    bitwise_not=invert cross cummax histc imag inverse isneginf nansum polar real searchsorted
+    unique_consecutive
 """)
 
 
@@ -57,6 +59,9 @@ _CREATORS: dict[str, Function] = {
         ops.multinomial(input, num_samples, replacement), int64
     ),
     "normal": lambda mean=0.0, std=1.0, size=(): ops.normal(size, mean, std),
+    "randint_like": lambda input, *bounds, dtype=None: ops.randint_like(
+        input, *(0, *bounds)[-2:], dtype=dtype
+    ),
     "randperm": lambda n, *, dtype=int64: ops.randperm(n, dtype=dtype),
     **{name: getattr(ops, name) for name in ("rand", "rand_like", "randn", "randn_like")},
 }
@@ -75,27 +80,17 @@ _ROWS: dict[str, Function] = {
     "index_add": lambda input, *args, **options: tensor(input).index_add(*args, **options),
     "ones": lambda size, *, dtype=None: ops.ones(size, dtype),
     "permute": lambda input, dims: ops.permute(input, dims),
-    "repeat_interleave": lambda input, repeats, dim=None, *, output_size=None: (
-        ops.repeat_interleave(input, repeats, dim)
-    ),
     "scatter_add": lambda input, dim, index, src: tensor(input).scatter_add(dim, index, src),
-    "searchsorted": lambda sorted_sequence, values, *, out_int32=False, right=False: (
-        ops.searchsorted(sorted_sequence, values, out_int32=out_int32, right=right)
-    ),
     "select": lambda input, dim, index: tensor(input).select(dim, index),
     "squeeze": lambda input, dim=None: ops.squeeze(input, dim),
     "take": lambda input, index: tensor(input).take(index, None, "raise"),
     "trace": lambda input: tensor(input).trace(),
     "transpose": lambda input, dim0, dim1: ops.swapaxes(input, dim0, dim1),
+    "unique": lambda input, *args, **options: tensor(input).unique(*args, **options),
     "zeros": lambda size, *, dtype=None: ops.zeros(size, dtype),
 }
 for _name, _definition in _ROWS.items():
     entry.define(_name, _definition)
-
-
-@entry("bitwise_not")
-def _bitwise_not(input: Tensor) -> Tensor:
-    return ~input if input.dtype.kind == "b" else arithmetic.invert(input)
 
 
 @entry("float_power")
@@ -128,13 +123,6 @@ def _dot(input: Tensor, other: Tensor) -> Tensor:
     if (input.ndim, other.ndim) != (1, 1):
         raise ValueError(f"dot takes two vectors, not {input.ndim} and {other.ndim} axes")
     return input @ other
-
-
-@entry("cross")
-def _cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
-    """By default along the first axis of 3 elements."""
-    dim = input.shape.index(3) if dim is None else dim
-    return tensor(products.cross(input, other, axis=dim))
 
 
 @entry("meshgrid")
@@ -174,24 +162,26 @@ def _sort(
 @entry("median")
 def _median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of the two middle values. Along `dim`, also its position."""
-    x, axis = (shapes.ravel(input), 0) if dim is None else (input, dim)
-    order = _sort(x, axis)[1]
-    middle = ops.narrow(order, axis, (x.shape[axis] - 1) // 2, 1)
-    # NaN sorts last, and is the median of whatever holds one.
-    last = ops.narrow(order, axis, -1, 1)
-    places = ops.where(ops.isnan(ops.gather_elements(x, axis, last)), last, middle)
-    found = ops.gather_elements(x, axis, places), places
-    if dim is None:
-        return shapes.reshape(found[0], ())
-    return found if keepdim else tuple(shapes.squeeze(part, axis) for part in found)
+    return ops.median(shapes.ravel(input))[0] if dim is None else ops.median(input, dim, keepdim)
 
 
-@entry("unique")
-def _unique(
-    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
-) -> Any:
-    found = sorting.unique(input, False, return_inverse, return_counts)
-    return tuple(map(tensor, found)) if return_inverse or return_counts else tensor(found)
+@entry("bincount")
+def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    counts = tensor(sorting.bincount(input, weights, minlength))
+    return counts if weights is None else cast(counts, weights.dtype)
+
+
+@entry("cummin")
+def _cummin(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    values, positions = ops.cummin(input, dim)
+    return values, cast(positions, int64)
+
+
+@entry("linspace")
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None) -> Tensor:
+    if dtype is None:
+        return ops.linspace(start, end, steps)
+    return ops.cast(ops.linspace(ops.cast(start, float64), ops.cast(end, float64), steps), dtype)
 
 
 def _define_spread(name: str) -> None:

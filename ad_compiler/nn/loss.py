@@ -10,6 +10,7 @@ from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.losses import REDUCTIONS, reduce
 from ad_compiler.nn import checks
+from ad_compiler.nn.layer.of_functions import layer_classes
 from ad_compiler.ops.table import tensor
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.tensor import Tensor
@@ -51,6 +52,34 @@ class LossBase(Cell):
     def get_loss(self, x: Tensor, weights: Any = None) -> Tensor:
         loss = reduce(x if weights is None else x * weights, self.reduction)
         return cast(loss, x.dtype) if is_floating(x.dtype) else loss
+
+
+def _triplet_margin_loss(
+    x: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    p: float = 2,
+    swap: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+    margin: float = 1.0,
+) -> Tensor:
+    return ops.triplet_margin_loss(x, positive, negative, margin, p, eps, swap, reduction)
+
+
+_OF_TWO = {
+    "HingeEmbeddingLoss": ops.hinge_embedding_loss,
+    "MultiLabelSoftMarginLoss": ops.multilabel_soft_margin_loss,
+    "SoftMarginLoss": ops.soft_margin_loss,
+}
+_OF_THREE = {
+    "CosineEmbeddingLoss": ops.cosine_embedding_loss,
+    "GaussianNLLLoss": ops.gaussian_nll_loss,
+    "MarginRankingLoss": ops.margin_ranking_loss,
+    "TripletMarginLoss": _triplet_margin_loss,
+}
+globals().update(layer_classes(__name__, _OF_TWO, 2) | layer_classes(__name__, _OF_THREE, 3))
+__all__ += [*_OF_TWO, *_OF_THREE]
 
 
 class MSELoss(LossBase):

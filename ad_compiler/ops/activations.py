@@ -115,3 +115,10 @@ def relu6_grad(y_grad: Tensor, x: Tensor) -> Tensor:
 define("Softmax", lambda input, *, axis=-1: softmax(input, axis))
 define("LogSoftmax", lambda logits, *, axis=-1: log_softmax(logits, axis))
 define("Elu", lambda input_x, *, alpha=1.0: elu(input_x, alpha))
+
+
+@operation("swiglu")
+def swiglu(input: Tensor, dim: int = -1) -> Tensor:
+    """The SiLU of the first half along `dim`, times the second half."""
+    gate, values = split_evenly(input, axis=dim, output_num=2)
+    return activations.silu(gate) * values

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler.library import arithmetic
+from ad_compiler.library import arithmetic, shapes
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.library.numpy import complex_numbers, fourier
 from ad_compiler.library.numpy.basics import real_only
@@ -40,6 +40,12 @@ def is_complex(input: Tensor) -> bool:
 @operation("complex Complex")
 def from_parts(real: Tensor, imag: Tensor) -> Tensor:
     return arithmetic.from_parts(real_only(real), real_only(imag))
+
+
+@operation("view_as_real")
+def view_as_real(input: Tensor) -> Tensor:
+    """A copy, with the two parts along a new last axis."""
+    return shapes.stack([real(input), imag(input)], -1)
 
 
 @operation("polar Polar")

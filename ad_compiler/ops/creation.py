@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ad_compiler.frontend.state.protocols import form
@@ -29,16 +30,18 @@ from ad_compiler.runtime.objects.dtypes import (
     float16,
     float32,
     float64,
+    int16,
     int32,
     int64,
+    uint8,
 )
-from ad_compiler.runtime.objects.precision import cast_floats
+from ad_compiler.runtime.objects.precision import cast_floats, wanted_dtype
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.array import Array, Kind, member
 from ad_compiler.tracer.staging import checked_dtype, kind_of, require
 
 
-@operation("cast Cast .astype .to")
+@operation("cast Cast")
 def cast(input: Any, dtype: Any) -> Tensor:
     """Always a new Tensor."""
     if dtype is None:
@@ -48,12 +51,30 @@ def cast(input: Any, dtype: Any) -> Tensor:
     return conversion.astype(tensor(input), dtype)
 
 
+define(".astype", lambda input, dtype, copy=True: cast(input, dtype))
+
+
+@operation(".to .move_to")
+def to(
+    input: Tensor,
+    *targets: Any,
+    dtype: Any = None,
+    device: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """A new Tensor, in a dtype or that of another. It goes to whichever device computes with it."""
+    return cast(input, wanted_dtype(*targets, dtype, default=input.dtype))
+
+
 def _cast_to(dtype: Any) -> Function:
     return lambda input: cast(input, dtype)
 
 
 _CASTS = {
     "bool": bool_,
+    "byte": uint8,
+    "short": int16,
     "int": int32,
     "long": int64,
     "half": float16,
@@ -111,6 +132,10 @@ def identity(input_x: Tensor) -> Tensor:
 def contiguous(input: Tensor) -> Tensor:
     """The Tensor itself: every operation here takes any layout."""
     return input
+
+
+define(".is_contiguous", lambda input: True)
+define(".new_empty", lambda input, size, *, dtype=None, device=None: input.new_zeros(size, dtype))
 
 
 @operation(".item")
@@ -214,6 +239,33 @@ def linspace(start: Any, end: Any, steps: Any) -> Tensor:
     start, end = (marked_operand(x, "ends", "linspace") for x in (start, end))
     shares = conversion.cast(arange(steps), float64) / more(steps - 1, 1)
     return conversion.cast(operand(start) * (1 - shares) + operand(end) * shares, dtype)
+
+
+@operation("logspace")
+def logspace(start: Any, end: Any, steps: Any, base: Any = 10, *, dtype: Any = float32) -> Tensor:
+    return cast(base ** linspace(cast(start, float64), cast(end, float64), steps), dtype)
+
+
+def _cosine_window(length: Any, periodic: bool, alpha: float, beta: float, dtype: Any) -> Tensor:
+    angles = arange(length, dtype=float64) * (2 * math.pi / more(length - (not periodic), 1))
+    return cast(arithmetic.where(length == 1, 1, alpha - beta * arithmetic.cos(angles)), dtype)
+
+
+@operation("hann_window")
+def hann_window(window_length: Any, periodic: bool = True, *, dtype: Any = None) -> Tensor:
+    return _cosine_window(window_length, periodic, 0.5, 0.5, dtype or float64)
+
+
+@operation("hamming_window")
+def hamming_window(
+    window_length: Any,
+    periodic: bool = True,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    *,
+    dtype: Any = None,
+) -> Tensor:
+    return _cosine_window(window_length, periodic, alpha, beta, dtype or float32)
 
 
 @operation("eye Eye")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ UNARY: dict[str, Function] = {
     "[.]square Square": arithmetic.square,
     "[.]sqrt Sqrt": arithmetic.sqrt,
     "[.]rsqrt Rsqrt": lambda x: 1 / arithmetic.sqrt(x),
-    "[.]reciprocal Reciprocal": lambda x: 1 / x,
+    "[.]reciprocal [.]inv Reciprocal Inv": lambda x: 1 / x,
     "[.]exp Exp": arithmetic.exp,
     "exp2": arithmetic.exp2,
     "[.]expm1 Expm1": arithmetic.expm1,
@@ -74,6 +75,11 @@ UNARY: dict[str, Function] = {
     "[.]trunc Trunc": arithmetic.trunc,
     "[.]isnan IsNan": arithmetic.isnan,
     "[.]isinf IsInf": arithmetic.isinf,
+    "[.]isposinf": lambda x: arithmetic.isinf(x) & (x > 0),
+    "[.]isneginf": lambda x: arithmetic.isinf(x) & (x < 0),
+    "[.]invert .bitwise_not Invert": lambda x: ~x if x.dtype == BOOL else arithmetic.invert(x),
+    "[.]deg2rad": lambda x: x * (math.pi / 180),
+    "[.]rad2deg": lambda x: x * (180 / math.pi),
     "[.]isfinite IsFinite": arithmetic.isfinite,
     "[.]logical_not LogicalNot": arithmetic.logical_not,
     "[.]sigmoid Sigmoid": arithmetic.sigmoid,
@@ -103,6 +109,8 @@ BINARY: dict[str, Function] = {
     "[.]maximum Maximum": arithmetic.maximum,
     "[.]minimum Minimum": arithmetic.minimum,
     "[.]atan2 [.]arctan2 Atan2": arithmetic.arctan2,
+    "[.]fmax": lambda a, b: where(a != a, b, where(b != b, a, arithmetic.maximum(a, b))),
+    "[.]fmin": lambda a, b: where(a != a, b, where(b != b, a, arithmetic.minimum(a, b))),
     "[.]hypot": arithmetic.hypot,
     "[.]logaddexp": elementwise.logaddexp,
     "[.]xlogy Xlogy": lambda a, b: special.xlogy(*elementwise.floats(a, b)),
@@ -177,6 +185,12 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 define("Round", _unary(round))
+
+
+@operation("[.]logit")
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    x = widen(input if eps is None else clamp(input, eps, 1 - eps))
+    return cast(arithmetic.log(x / (1 - x)), float_dtype(input.dtype, input.kind))
 
 
 @operation("addn AddN")

@@ -74,6 +74,8 @@ def _define(name: str, reduce: Function, locate: Function, better: Function, dty
     def both_operator(x: Tensor, *, axis: int = 0, keep_dims: bool = False) -> Any:
         return both(x, axis, keep_dims)[::-1]
 
+    define(f".arg{name}_with_value", lambda x, axis=0, keep_dims=False: both(x, axis, keep_dims))
+
     @operation(f".{name}")
     def method(
         input: Tensor,
@@ -97,3 +99,8 @@ def _define(name: str, reduce: Function, locate: Function, better: Function, dty
 # In MindSpore too, argmax gives int64 and argmin int32.
 _define("max", reductions.max, reductions.argmax, arithmetic.maximum, int64)
 _define("min", reductions.min, reductions.argmin, arithmetic.minimum, int32)
+
+
+@operation("[.]aminmax")
+def aminmax(input: Tensor, *, axis: Any = 0, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    return input.amin(axis, keepdims), input.amax(axis, keepdims)

@@ -15,8 +15,8 @@ from ad_compiler.runtime.objects.tensor import Tensor
 # `x.name_(...)` stores `x.name(...)`.
 _METHODS = """
     abs add addcdiv addcmul addmm bernoulli ceil clamp clip cos div erfinv exp floor floor_divide
-    index_add index_fill lerp log masked_fill mul neg pow reciprocal remainder round rsqrt scatter
-    scatter_add sigmoid sign sin sqrt sub tanh tril triu
+    fill_diagonal index_add index_fill index_put lerp log masked_fill masked_scatter mul neg pow
+    reciprocal remainder round rsqrt scatter scatter_add sigmoid sign sin sqrt sub tanh tril triu
 """
 
 
@@ -54,6 +54,11 @@ def normal_(input: Variable, mean: Any = 0, std: Any = 1) -> Tensor:
 @operation(".uniform_")
 def uniform_(input: Variable, from_: Any = 0, to: Any = 1) -> Tensor:
     return store(input, from_ + (to - from_) * stream().uniform(input.shape, _float_dtype(input)))
+
+
+@operation(".exponential_")
+def exponential_(input: Variable, lambd: Any = 1) -> Tensor:
+    return store(input, -(-stream().uniform(input.shape, _float_dtype(input))).log1p() / lambd)
 
 
 def _float_dtype(x: Tensor) -> Any:

@@ -10,7 +10,7 @@ from ad_compiler.library.conversion import as_integers, cast, copy, stop_gradien
 from ad_compiler.library.neural import normalization
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.ops.state import store
-from ad_compiler.ops.table import check_choice, operation
+from ad_compiler.ops.table import check_choice, define, operation
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.staging import extent_of
 
@@ -111,6 +111,9 @@ def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, T
     wide, axes = widen(x), tuple(range(-gamma.ndim, 0))
     scale = 1 / arithmetic.sqrt(reductions.mean(arithmetic.square(wide), axes, True) + epsilon)
     return cast(wide * scale * gamma, x.dtype), scale
+
+
+define("RmsNorm", lambda x, gamma, *, epsilon=1e-6: rms_norm(x, gamma, epsilon))
 
 
 @operation("group_norm")

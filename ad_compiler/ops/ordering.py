@@ -14,7 +14,7 @@ from ad_compiler.library.numpy.basics import replaced
 from ad_compiler.library.shapes import axis_of
 from ad_compiler.ops.indexing import gather_elements, narrow
 from ad_compiler.ops.shapes import flip
-from ad_compiler.ops.table import Function, define, operation, tensor
+from ad_compiler.ops.table import Function, check_choice, define, operation, tensor
 from ad_compiler.runtime.objects.dtypes import int32, int64
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.staging import checked_dtype, require
@@ -97,6 +97,7 @@ def sort(
     return topk(input_x, input_x.shape[axis_of(axis, input_x.ndim)], axis, descending)
 
 
+define("[.]top_k", lambda input_x, k, sorted=True: topk(input_x, k))
 define("TopK", lambda input_x, k, *, sorted=True: topk(input_x, k))
 define("Sort", lambda x, *, axis=-1, descending=False: sort(x, axis, descending))
 
@@ -112,7 +113,20 @@ def unique(input: Tensor) -> tuple[Tensor, Tensor]:
 
 @operation("searchsorted")
 def searchsorted(
-    sorted_sequence: Tensor, values: Tensor, *, out_int32: bool = False, right: bool = False
+    sorted_sequence: Tensor,
+    values: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
 ) -> Tensor:
-    places = sorting.searchsorted(sorted_sequence, values, "right" if right else "left")
+    """With several axes, each row of `values` is looked up in its own row."""
+    check_choice("side", side, (None, "right") if right else (None, "left", "right"))
+    side = side or ("right" if right else "left")
+    if sorted_sequence.ndim > 1:
+        rows, wanted = sorted_sequence[..., None, :], values[..., None]
+        is_before = rows <= wanted if side == "right" else rows < wanted
+        places = (is_before | (wanted != wanted)).sum(-1)
+    else:
+        places = sorting.searchsorted(sorted_sequence, values, side)
     return cast(tensor(places), int32 if out_int32 else int64)

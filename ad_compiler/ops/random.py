@@ -52,6 +52,13 @@ def randint(
     return cast(stream(seed).integers(as_integers(size), low, high), dtype)
 
 
+@operation("randint_like")
+def randint_like(
+    input: Tensor, low: Any, high: Any, seed: int | None = None, *, dtype: Any = None
+) -> Tensor:
+    return cast(randint(low, high, input.shape, seed), dtype or input.dtype)
+
+
 def _joint(shape: Any, *parameters: Any) -> tuple[Any, ...]:
     """`shape`, broadcast with the parameters of a distribution."""
     own = tuple(map(extent_of, as_integers(shape)))
@@ -92,7 +99,7 @@ def bernoulli(input: Tensor, p: Tensor | float = 0.5, seed: int | None = None) -
     return cast(stream(seed).uniform(input.shape, float32) < p, input.dtype)
 
 
-@operation("multinomial")
+@operation("[.]multinomial")
 def multinomial(
     input: Tensor, num_samples: Any, replacement: bool = True, seed: int | None = None
 ) -> Tensor:

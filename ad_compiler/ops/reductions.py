@@ -63,6 +63,19 @@ def mean(x: Tensor, axis: Any = None, keep_dims: bool = False, *, dtype: Any = N
     return cast(apply(ew.integer_mean, total, count), x.dtype)
 
 
+@operation("[.]nansum")
+def nansum(input: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
+    return sum(input.masked_fill(arithmetic.isnan(input), 0), axis, keepdims, dtype=dtype)
+
+
+@operation("[.]nanmean")
+def nanmean(
+    input: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None
+) -> Tensor:
+    total = nansum(input, axis, keepdims, dtype=dtype)
+    return total / sum(input == input, axis, keepdims, dtype=total.dtype)
+
+
 @operation("[.]prod")
 def prod(input: Tensor, axis: Any = None, keep_dims: bool = False, dtype: Any = None) -> Tensor:
     return reductions.prod(input, reduced_axes(axis, input), keep_dims, dtype)

@@ -11,13 +11,18 @@ from ad_compiler.library.numpy import creation, diagonals, joining, reshaping, s
 from ad_compiler.library.numpy.basics import more
 from ad_compiler.ops.indexing import narrow
 from ad_compiler.ops.shapes import spread
-from ad_compiler.ops.table import check_choice, define, operation, tensor
+from ad_compiler.ops.table import Scalar, check_choice, define, operation, tensor
 from ad_compiler.runtime.objects.tensor import Tensor
 
 
-@operation("[.]tile Tile")
+@operation("tile Tile")
 def tile(input: Tensor, dims: Any) -> Tensor:
     return tensor(reshaping.tile(input, dims))
+
+
+@operation(".tile")
+def tile_method(input: Tensor, *counts: Any, dims: Any = None, reps: Any = None) -> Tensor:
+    return tile(input, spread(counts) if counts else reps if dims is None else dims)
 
 
 @operation(".repeat")
@@ -35,7 +40,10 @@ def repeat(input: Tensor, *counts: Any, repeats: Any = None, axis: Any = ...) ->
 
 
 @operation("[.]repeat_interleave")
-def repeat_interleave(input: Tensor, repeats: Any, axis: Any = None) -> Tensor:
+def repeat_interleave(
+    input: Tensor, repeats: Any, axis: Any = None, *, output_size: Any = None
+) -> Tensor:
+    """`output_size` only tells MindSpore what is computed here."""
     return tensor(sorting.repeat(input, repeats, axis))
 
 
@@ -87,6 +95,19 @@ def pad_operator(input_x: Tensor, *, paddings: Any) -> Tensor:
     return tensor(joining.pad(input_x, paddings))
 
 
+@operation("PadV3")
+def pad_from_the_last(
+    x: Tensor,
+    paddings: Any,
+    constant_value: Scalar = None,
+    *,
+    mode: str = "constant",
+    paddings_contiguous: bool = True,
+) -> Tensor:
+    check_choice("paddings_contiguous", paddings_contiguous, (True,))
+    return pad(x, paddings, "replicate" if mode == "edge" else mode, constant_value)
+
+
 @operation("MirrorPad")
 def mirror_pad(input_x: Tensor, paddings: Any, *, mode: str = "REFLECT") -> Tensor:
     """As `Pad`, with the mirror image. "SYMMETRIC" repeats the edge."""
@@ -99,6 +120,12 @@ def mirror_pad(input_x: Tensor, paddings: Any, *, mode: str = "REFLECT") -> Tens
 @operation("meshgrid")
 def meshgrid(*inputs: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
     return tuple(map(tensor, creation.meshgrid(*map(tensor, inputs), indexing=indexing)))
+
+
+@operation("cartesian_prod")
+def cartesian_prod(*inputs: Any) -> Tensor:
+    columns = [shapes.ravel(grid) for grid in meshgrid(*inputs, indexing="ij")]
+    return shapes.stack(columns, 1) if len(columns) > 1 else columns[0]
 
 
 @operation("[.]diag")

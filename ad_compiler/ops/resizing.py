@@ -12,6 +12,8 @@ from ad_compiler.library.conversion import arange, as_integers, cast
 from ad_compiler.library.neural import resampling, windows
 from ad_compiler.library.neural.precision import rounded_once
 from ad_compiler.library.neural.resampling import Taps
+from ad_compiler.library.numpy.basics import more
+from ad_compiler.ops.repeating import meshgrid
 from ad_compiler.ops.table import Function, check_choice, define, operation, require_positive
 from ad_compiler.runtime.objects.dtypes import int64
 from ad_compiler.runtime.objects.tensor import Tensor
@@ -160,6 +162,20 @@ def grid_sample(
         for corner in itertools.product(*map(taps, range(rank)))
     )
     return cast(shapes.moveaxis(functools.reduce(arithmetic.add, terms), -1, 1), input.dtype)
+
+
+@operation("affine_grid")
+def affine_grid(theta: Tensor, size: Any, align_corners: bool = False) -> Tensor:
+    """The grid with which `grid_sample` applies the affine maps `theta` to images of `size`."""
+
+    def coordinates(count: Any) -> Tensor:
+        steps = 2 * cast(arange(count, Kind.TENSOR), theta.dtype) - (count - 1)
+        return steps / more(count - align_corners, 1)
+
+    grids = meshgrid(*map(coordinates, as_integers(size)[2:]), indexing="ij")
+    points = shapes.stack([*grids[::-1], grids[0].fill(1)], -1)
+    moved = shapes.reshape(points, (-1, points.shape[-1])) @ shapes.swapaxes(theta, -1, -2)
+    return shapes.reshape(moved, (theta.shape[0], *points.shape[:-1], len(grids)))
 
 
 @operation("pixel_shuffle")

@@ -6,6 +6,7 @@ from typing import Any
 
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.barriers import marked_operand
+from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import (
     cast,
     copy,
@@ -98,8 +99,50 @@ def _leading(src: Any, index: Tensor) -> Any:
 
 
 @operation("[.]scatter")
-def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor | float) -> Tensor:
-    return scatter_elements(input, index, _leading(src, index), axis)
+def scatter(
+    input: Tensor, axis: int, index: Tensor, src: Tensor | float, *, reduce: str | None = None
+) -> Tensor:
+    return scatter_elements(input, index, _leading(src, index), axis, reduce or "none")
+
+
+@operation(".masked_scatter")
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with the first elements of `source`, in their order, where `mask` is true."""
+    mask = broadcast_to(mask, input.shape)
+    message = "the mask selects {} elements, but the source has {}"
+    count = reductions.sum(mask)
+    require(count <= source.size, ValueError, message, count, source.size, implicit=False)
+    # A spare first element lets the places before any true one pick something.
+    spare = full((1,), 0, source.dtype, Kind.TENSOR)
+    values = shapes.concatenate([spare, shapes.ravel(source)], 0)[shapes.ravel(mask).cumsum(0)]
+    return input.masked_fill(mask, shapes.reshape(values, input.shape))
+
+
+@operation(".index_put")
+def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    result = copy(input)
+    _WRITERS["add" if accumulate else "update"](result, tuple(indices), values)
+    return result
+
+
+@operation(".index_copy_")
+def index_copy_(input: Variable, dim: int, index: Tensor, tensor: Tensor) -> Tensor:
+    input[axis_key(axis_of(dim, input.ndim), checked_indices(index))] = tensor
+    return input
+
+
+@operation("[.]select_scatter")
+def select_scatter(input: Tensor, src: Tensor, axis: int, index: Any) -> Tensor:
+    result = copy(input)
+    result[axis_key(axis_of(axis, input.ndim), index)] = src
+    return result
+
+
+@operation("[.]slice_scatter")
+def slice_scatter(
+    input: Tensor, src: Tensor, axis: int = 0, start: Any = None, end: Any = None, step: Any = 1
+) -> Tensor:
+    return select_scatter(input, src, axis, slice(start, end, step))
 
 
 @operation(".scatter_add")

@@ -51,8 +51,8 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
 
 
 @operation(".reshape .view")
-def reshape_method(input: Tensor, *shape: Any) -> Tensor:
-    return shapes.reshape(input, spread(shape))
+def reshape_method(input: Tensor, *extents: Any, shape: Any = None) -> Tensor:
+    return shapes.reshape(input, spread(extents) if shape is None else shape)
 
 
 @operation(".reshape_as .view_as")
@@ -103,14 +103,16 @@ def transpose(input: Tensor, input_perm: Any) -> Tensor:
 
 
 @operation(".permute")
-def permute_method(input: Tensor, *axes: Any) -> Tensor:
-    return shapes.transpose(input, spread(axes) if axes and axes[0] is not None else None)
+def permute_method(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    return shapes.transpose(input, spread(axes) if axes and axes[0] is not None else dims)
 
 
 @operation(".transpose")
-def transpose_method(input: Tensor, *axes: Any) -> Tensor:
+def transpose_method(input: Tensor, *axes: Any, **pair: int) -> Tensor:
     """Two integers are axes to swap. Any other number of them, or a tuple, is a permutation."""
-    return shapes.swapaxes(input, *axes) if len(axes) == 2 else permute_method(input, *axes)
+    return (
+        swapaxes(input, *axes, **pair) if len(axes) == 2 or pair else permute_method(input, *axes)
+    )
 
 
 @operation("[.]swapaxes [.]swapdims")
@@ -268,6 +270,11 @@ def split_evenly(input_x: Tensor, *, axis: int = 0, output_num: int = 1) -> tupl
 @operation("[.]flip reverse")
 def flip(input: Tensor, dims: Any) -> Tensor:
     return copy(reshaping.flip(input, dims))
+
+
+@operation("[.]rot90")
+def rot90(input: Tensor, k: int = 1, dims: Any = (0, 1)) -> Tensor:
+    return copy(tensor(reshaping.rot90(input, k, dims)))
 
 
 define("ReverseV2", lambda input, *, axis: flip(input, axis))

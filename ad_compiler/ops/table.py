@@ -85,12 +85,16 @@ _SYNONYMS = (
     {"keepdims", "keep_dims", "keepdim"},
     {"input", "x", "input_x"},
     {"other", "y", "divisor"},
+    {"axis0", "dim0"},
+    {"axis1", "dim1"},
+    {"axis2", "dim2"},
+    {"split_size", "split_size_or_sections"},
 )
 
 
 # The topics whose formulas would mean nothing for complex numbers.
-_ONLY_REAL = """activations collectives division extremes losses normalization ordering random
-    recurrent resizing special updates windows"""
+_ONLY_REAL = """activations attention collectives counting division extremes losses margins
+    normalization ordering random recurrent resizing special updates windows"""
 
 
 def _is_complex(value: Any) -> bool:

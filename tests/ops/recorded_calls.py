@@ -94,9 +94,52 @@ MINDSPORE = [
         ops.ctc_loss(ops.log_softmax(x), i[0, :, :3] % 2, (6, 3, 4), (3, 2, 0), 4, 'none', True)[0]
         """,
     ),
+    *_cases(
+        MATRICES,
+        """
+        x.median(1); ops.cummin(i, 1); ops.cummax(i, 1); ops.aminmax(x); x.top_k(2)
+        x.argmax_with_value(1); x.argmin_with_value(); ops.histc(x, 3, -0.9, 0.5) > 1
+        ops.bucketize(i, [2, 5], right=True); ops.unique_consecutive(i // 4, True, True)
+        ops.searchsorted(i.sort()[0], i, side='right'); ops.sequence_mask(i[0])
+        x.to('CPU'); x.move_to('CPU'); x.to(i); x.tile(2, 1); x.permute(dims=(1, 0)); i.short()
+        x.transpose(dim0=0, dim1=1); x.split(split_size=2); x.diagonal(axis1=1, axis2=0); i.byte()
+        x.reshape(shape=(4, 3)); x.astype(ms.float64, copy=False); x.rot90(1, [0, 1]); x.inv()
+        ops.Inv()(x); ops.Invert()(i); i.invert(); x.deg2rad(); x.rad2deg(); x.logit(0.1)
+        (x / (x > 0)).isneginf() | (y / (y < 0)).isposinf(); i.fill_diagonal(2.0); x.diagflat(1)
+        x.slice_scatter(y[:1], 0, 0, 1); x.select_scatter(y[0], 0, 1); ops.diag_embed(x, -2, 0, 2)
+        ops.diag_embed(x, 1); ops.block_diag(x, y, x[0]); ops.matrix_band_part(x, 0, 1)
+        ops.tril_indices(3, 3); ops.triu_indices(3, 4, 1); ops.cartesian_prod(i[0], i[1])
+        ops.MatrixInverse()(x[:, :3]); x[:, :3].det(); x.inner(y); ops.dist(x, y); ops.pdist(x)
+        ops.svd(x, compute_uv=False); ops.PadV3()(x, (1, 2), Tensor(2.0)); mnp.isin(i, i[0])
+        ops.hann_window(5, False) * x[0, 0]; ops.hamming_window(4) * x
+        ops.logspace(Tensor(0.0), Tensor(1.0), 4) * x
+        nn.CosineEmbeddingLoss(-0.5)(x, y, Tensor([1, -1, 1])); ops.gaussian_nll_loss(x, y, x * x)
+        nn.MarginRankingLoss(0.3)(x, y, x.sign()); nn.GaussianNLLLoss(full=True)(x, y, x * x)
+        ops.multilabel_soft_margin_loss(x, i % 2, y[0]); ops.margin_ranking_loss(x, y, x.sign())
+        """,
+    ),
 ]
 
 TORCH = [
+    *_cases(
+        MATRICES,
+        """
+        x.cummax(1); mint.cummin(x, 0); mint.cross(x, y, dim=0); mint.bincount(i[0])
+        x.masked_scatter(y > 0, y); x.clone().masked_scatter_(y[0] > 0, y); i.bitwise_not()
+        x.index_put((i[0] % 3, i[1] % 4), y[0], accumulate=True); i.unique(return_counts=True)
+        x.clone().index_put_((i[0, :1] % 3,), y[:1]); x.clone().fill_diagonal_(2.0)
+        x.clone().index_copy_(0, i[0, :1] % 3, y[:1]); mint.histc(x.clone().fill_(1), 3) + x[:, 0]
+        x.masked_fill(y > 0, float('nan')).nansum(1); x.fmax(y.masked_fill(x > 0, float('nan')))
+        x.masked_fill(i == 0, float('nan')).nanmean(1); x.fmin(y); x[:, :3].inverse()
+        x[:, :3].slogdet()[1]; mint.linalg.inv(x[:, :3]); mint.linalg.qr(x.t())[1].abs()
+        mint.linspace(0, 5, 4, dtype=i.dtype); mint.unique_consecutive(i // 8, dim=1)
+        ops.triplet_margin_loss(x, y, x * y, swap=True); F.soft_margin_loss(x, i % 2 * 2.0 - 1)
+        F.cosine_embedding_loss(x, y, i[:, 0] % 2 * 2 - 1)
+        ops.hinge_embedding_loss(x, i % 2 * 2.0 - 1, 0.5)
+        ops.affine_grid(x[None, :2, :3], (1, 1, 3, 4), False)
+        ops.affine_grid(x[None], (1, 1, 2, 3, 4), True)
+        """,
+    ),
     *_cases(
         MATRICES,
         """

@@ -138,3 +138,45 @@ def test_functions_of_one_array_are_numpys():
         for name, result in zip(names, results, strict=True):
             expected = np.asarray(getattr(np, name)(SQUARE))
             np.testing.assert_allclose(result.asnumpy(), expected, 1e-6, strict=True)
+
+
+def test_spellings_that_no_cpu_kernel_answers_for(mode):
+    @mode
+    def results(x):
+        return [
+            ops.swiglu(x) - ops.silu(x[:, :1]) * x[:, 1:],
+            ops.RmsNorm(0.1)(x, x[0])[0] - ops.rms_norm(x, x[0], 0.1)[0],
+            ops.view_as_real(ops.complex(x, 2 * x)) - ops.stack([x, 2 * x], -1),
+            (x @ x.T).cholesky() @ (x @ x.T).cholesky(True) - x @ x.T,
+            x.scatter(1, INDEX, x, reduce="add") - x.scatter_add(1, INDEX, x),
+            nn.TripletMarginLoss(1, True)(x, x.T, -x)
+            - ops.triplet_margin_loss(x, x.T, -x, p=1, swap=True),
+            x.new_empty((2,)) * x.is_contiguous(),
+        ]
+
+    for difference in results(Tensor(SQUARE)):
+        np.testing.assert_allclose(difference.asnumpy(), 0, atol=1e-6)
+
+
+def test_singular_vectors_come_after_the_values():
+    x = Tensor(SQUARE[:, [0, 1, 1]])
+    s, u, v = x.svd()
+    np.testing.assert_allclose((u * s @ v.T).asnumpy(), x.asnumpy(), atol=1e-6)
+
+
+def test_a_source_must_fill_its_mask(mode):
+    with pytest.raises(ValueError, match="selects 4 elements, but the source has 2"):
+        mode(lambda x: x.masked_scatter(x > 0, x[0]))(Tensor(SQUARE))
+
+
+def test_draws_in_the_shape_of_a_tensor():
+    ad.set_seed(0)
+    x = ops.zeros(4000)
+    assert set(mint.randint_like(x, 3).tolist()) == {0, 1, 2}
+    assert set(ops.randint_like(x, 1, 3).tolist()) == {1, 2}
+    assert x.exponential_(4).mean().item() == pytest.approx(0.25, rel=0.05)
+    assert Tensor([0.0, 1.0]).multinomial(3).tolist() == [1, 1, 1]
+
+
+def test_a_tensor_contains_its_elements():
+    assert 0.75 in Tensor(SQUARE) and 0.7 not in Tensor(SQUARE)

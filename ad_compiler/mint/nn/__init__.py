@@ -52,7 +52,7 @@ for _rank in (1, 2, 3):
 _LOSSES = _named("""
     BCELoss=binary_cross_entropy BCEWithLogitsLoss=binary_cross_entropy_with_logits
     CrossEntropyLoss=cross_entropy KLDivLoss=kl_div L1Loss=l1_loss MSELoss=mse_loss
-    NLLLoss=nll_loss SmoothL1Loss=smooth_l1_loss
+    NLLLoss=nll_loss SmoothL1Loss=smooth_l1_loss SoftMarginLoss=soft_margin_loss
 """)
 
 globals().update(layer_classes(__name__, _LAYERS) | layer_classes(__name__, _LOSSES, inputs=2))

@@ -25,7 +25,8 @@ entry.share("""
     adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d
     adaptive_max_pool2d conv_transpose2d cross_entropy fold gelu grid_sample group_norm hardshrink
     hardsigmoid hardswish l1_loss layer_norm linear=dense logsigmoid mish mse_loss
-    pixel_shuffle prelu selu sigmoid softplus softshrink tanh unfold
+    cosine_embedding_loss pixel_shuffle prelu selu sigmoid soft_margin_loss softplus
+    softshrink tanh unfold
 """)
 entry.define("interpolate upsample", interpolation(resampling.cubic, resampling.cubic))
 

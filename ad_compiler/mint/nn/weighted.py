@@ -81,7 +81,8 @@ class Embedding(Cell):
         checks.one_of("sparse", sparse, False)
         self.num_embeddings = checks.count("num_embeddings", num_embeddings)
         self.embedding_dim = checks.count("embedding_dim", embedding_dim)
-        self.padding_idx = padding_idx
+        self.padding_idx, self.max_norm, self.norm_type = padding_idx, max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         shape, dtype = (num_embeddings, embedding_dim), float32 if dtype is None else dtype
         self.weight = weight("weight", shape, dtype, _weight, Normal(1.0))
         self.weight.requires_grad = not _freeze
@@ -105,6 +106,8 @@ class PReLU(Cell):
 class _Convolution(Cell):
     _rank: int
     transposed = False
+    # For subclasses, which know these from MindSpore.
+    conv1d, conv2d, conv3d = (staticmethod(getattr(functional, f"conv{k}d")) for k in (1, 2, 3))
 
     def __init__(
         self,
@@ -126,6 +129,7 @@ class _Convolution(Cell):
         self.stride = checks.counts("stride", stride, self._rank)
         self.dilation = checks.counts("dilation", dilation, self._rank)
         self.groups = checks.count("groups", groups)
+        self.output_padding = (0,) * self._rank
         modes = ("zeros",) if self.transposed else ("zeros", "reflect", "replicate", "circular")
         self.padding_mode = checks.one_of("padding_mode", padding_mode, *modes)
         if isinstance(padding, str) and not self.transposed:
@@ -142,11 +146,14 @@ class _Convolution(Cell):
         self.weight = _weight("weight", shape, dtype, init)
         self.bias = _weight("bias", (out_channels,), dtype, init) if bias else None
 
+    @property
+    def _reversed_padding(self) -> tuple[int, ...]:
+        return _widths(self.padding, self.kernel_size, self.dilation)
+
     def construct(self, input: Tensor) -> Tensor:
         x, padding = input, self.padding
         if self.padding_mode != "zeros":
-            widths = _widths(padding, self.kernel_size, self.dilation)
-            x, padding = ops.pad(x, widths, self.padding_mode), 0
+            x, padding = ops.pad(x, self._reversed_padding, self.padding_mode), 0
         kernels, bias = self._cast(self.weight), self._cast(self.bias)
         convolve = getattr(functional, f"conv{self._rank}d")
         return convolve(x, kernels, bias, self.stride, padding, self.dilation, self.groups)

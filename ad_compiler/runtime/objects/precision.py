@@ -10,6 +10,8 @@ from ad_compiler.library.conversion import cast
 from ad_compiler.tracer.array import Array, Kind, parsed
 from ad_compiler.tracer.staging import checked_dtype
 
+_DEVICES = ("ASCEND", "CPU", "GPU")
+
 
 def float_type(dtype: Any) -> DType:
     """A dtype that a Cell may be told to compute in."""
@@ -41,3 +43,12 @@ def cast_floats(value: Any, dtype: DType | None) -> Any:
     if dtype is None:
         return value
     return map_tensors(lambda x: cast(x, dtype) if is_floating(x.dtype) else x, value)
+
+
+def wanted_dtype(*targets: Any, default: Any = None) -> Any:
+    """The dtype, or the Tensor's dtype, among the devices and flags that `to` is given."""
+    for target in targets:
+        is_device = isinstance(target, str) and target.partition(":")[0].upper() in _DEVICES
+        if not (is_device or target is None or isinstance(target, bool)):
+            return target.dtype if isinstance(target, Array) else target
+    return default

@@ -87,9 +87,19 @@ class Tensor(Concrete):
 
     __slots__ = ("__weakref__",)
 
+    # A Tensor is never lazy.
+    has_init = False
+
     def __init__(
-        self, input_data: Any = None, dtype: Any = None, shape: Any = None, init: Any = None
+        self,
+        input_data: Any = None,
+        dtype: Any = None,
+        shape: Any = None,
+        init: Any = None,
+        const_arg: bool = False,
+        device: str | None = None,
     ) -> None:
+        """The last two advise MindSpore's compiler and runtime, and change no result."""
         if input_data is None and shape is not None:
             dtype = checked_dtype(np.float32 if dtype is None else dtype)
             data: Any = _NoData(shape, dtype) if init is None else _initialized(init, shape, dtype)
@@ -157,6 +167,9 @@ class Tensor(Concrete):
 
     def __bool__(self) -> bool:
         return bool(self._data)
+
+    def __contains__(self, element: Any) -> bool:
+        return bool((self == element).any())
 
     def __int__(self) -> int:
         return int(self._data.item())
@@ -235,8 +248,10 @@ class Parameter(Versioned, Tensor):
         requires_grad: bool = True,
         layerwise_parallel: bool = False,
         parallel_optimizer: bool = True,
+        storage_format: str = "",
+        device: str | None = None,
     ):
-        """The last two say how to spread a Parameter over devices, and it lies on one."""
+        """The last four say how to lay a Parameter out on devices, and change no result."""
         if type(default_input) is int:
             default_input = np.int32(default_input)
         self._data = _stored(default_input, None)
