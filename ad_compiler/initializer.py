@@ -199,7 +199,10 @@ class VarianceScaling(Initializer):
         share = _SHARE_OF_OUTPUTS[self.mode]
         fan_in, fan_out = _calculate_fan_in_and_fan_out(arr.shape)
         fan = share * fan_out + (1 - share) * fan_in
-        _BY_DEVIATION[self.distribution](math.sqrt(self.scale / max(fan, 1)))(arr)
+        _BY_DEVIATION[self.distribution](math.sqrt(self._variance(max(fan, 1))))(arr)
+
+    def _variance(self, fan: float) -> float:
+        return self.scale / fan
 
 
 class XavierUniform(VarianceScaling):
@@ -212,16 +215,24 @@ class XavierNormal(VarianceScaling):
         super().__init__(gain**2, "fan_avg", "untruncated_normal")
 
 
+_SQUARED_GAINS = {"leaky_relu": 2, "relu": 2, "tanh": 25 / 9}
+_SQUARED_GAINS |= dict.fromkeys(["linear", "sigmoid", "conv1d", "conv2d", "conv3d"], 1)
+
+
 class _He(VarianceScaling):
     distribution: str
 
     def __init__(
         self, negative_slope: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
     ) -> None:
-        scales = {"leaky_relu": 2 / (1 + negative_slope**2), "relu": 2, "tanh": 25 / 9}
-        scales |= dict.fromkeys(["linear", "sigmoid", "conv1d", "conv2d"], 1)
-        scale = scales[_choice("nonlinearity", nonlinearity, scales)]
-        super().__init__(scale, mode, self.distribution)
+        super().__init__(1, mode, self.distribution)
+        self.negative_slope = negative_slope
+        self.nonlinearity = _choice("nonlinearity", nonlinearity, _SQUARED_GAINS)
+
+    def _variance(self, fan: float) -> float:
+        """Only here is the slope read: MindSpore accepts any until a weight is drawn."""
+        slope = self.negative_slope if self.nonlinearity == "leaky_relu" else 0
+        return _SQUARED_GAINS[self.nonlinearity] / (1 + slope**2) / fan
 
 
 class HeUniform(_He):

@@ -6,6 +6,7 @@ _COMMON = (
     "ad_compiler",
     "ad_compiler.runtime.objects.dtypes",
     "ad_compiler.compat.extras",
+    "ad_compiler.compat.hints",
     "ad_compiler.compat.parallel",
 )
 _TRAIN = ("ad_compiler.amp", "ad_compiler.nn.metrics", "ad_compiler.train")
@@ -15,23 +16,23 @@ _TRAIN = ("ad_compiler.amp", "ad_compiler.nn.metrics", "ad_compiler.train")
 _GROUPS: dict[tuple[str, ...], str] = {
     _COMMON: """
         context dtype version common.* common.api common.dtype common.mutable common.parameter
-        common.seed common.tensor
+        common.seed common.tensor graph graph.api
     """,
-    ("ad_compiler.ops", "ad_compiler.compat.hints"): """
+    ("ad_compiler.ops", "ad_compiler.compat.hints", "ad_compiler.compat.inner_ops"): """
         ops ops.composite.* ops.function.* ops.functional ops.primitive ops.operations.*
         ops.operations.array_ops ops.operations.math_ops ops.operations.nn_ops
         ops.operations.inner_ops ops.operations._inner_ops ops.operations._grad_ops
-        ops._primitive_cache
+        ops._primitive_cache ops.auto_generate.*
     """,
-    ("ad_compiler.nn", "ad_compiler.compat.hints"): """
+    ("ad_compiler.nn", "ad_compiler.compat.hints", "ad_compiler.compat.inner_layers"): """
         nn nn.cell nn.layer.* nn.layer.activation nn.layer.basic nn.loss.* nn.loss.loss nn.optim.*
         nn.optim.adam nn.optim.momentum nn.optim.optimizer nn.wrap.* nn.wrap.cell_wrapper
-        nn.learning_rate_schedule nn.dynamic_lr nn.metrics.*
+        nn.learning_rate_schedule nn.dynamic_lr nn.metrics.* nn.utils nn.utils.init
     """,
     ("ad_compiler.mint",): "mint mint.special",
     ("ad_compiler.mint.linalg",): "mint.linalg",
     ("ad_compiler.mint.nn",): "mint.nn mint.nn.layer.*",
-    ("ad_compiler.mint.nn.functional",): "mint.nn.functional",
+    ("ad_compiler.mint.nn.functional",): "mint.functional mint.nn.functional",
     ("ad_compiler.mint.optim",): "mint.optim",
     ("ad_compiler.compat.tensor_numpy",): "numpy",
     ("ad_compiler.compat.log",): "log",

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from ad_compiler.ops.higher_order import constexpr
 
 __all__ = [
+    "_function_forbid_reuse",
     "_get_cache_prim",
     "_primexpr",
     "add_flags",
     "cell_attr_register",
+    "no_init_parameters",
     "opt_init_args_register",
     "prim_attr_register",
 ]
@@ -28,4 +31,7 @@ def _get_cache_prim(cls: type) -> type:
 
 
 add_flags = opt_init_args_register = prim_attr_register = cell_attr_register
+_function_forbid_reuse = cell_attr_register
 _primexpr = constexpr
+# MindSpore skips initialisers here, for weights that are about to be loaded.
+no_init_parameters = contextlib.nullcontext

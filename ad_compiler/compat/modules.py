@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import importlib
+import importlib.metadata
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -12,6 +13,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ad_compiler.compat.aliases import sources_of
+from ad_compiler.compat.extras import __version__
 from ad_compiler.frontend.state.protocols import form
 
 _SPELLED = {"IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD"}
@@ -109,6 +111,16 @@ def _absent(path: str) -> Any:
     return cls
 
 
+class _Distribution(importlib.metadata.Distribution):
+    """Libraries ask `importlib.metadata` whether MindSpore is installed."""
+
+    def read_text(self, filename: str) -> str | None:
+        return f"Name: mindspore\nVersion: {__version__}\n" if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> Any:
+        return path
+
+
 class Finder(MetaPathFinder, Loader):
     """Finds every module below `mindspore`."""
 
@@ -116,6 +128,10 @@ class Finder(MetaPathFinder, Loader):
         if fullname.partition(".")[0] != "mindspore" or _is_class(fullname):
             return None
         return ModuleSpec(fullname, self, is_package=True)
+
+    def find_distributions(self, context: Any = None) -> list[_Distribution]:
+        """Only by name: a list of what is installed stays true."""
+        return [_Distribution()] if getattr(context, "name", None) == "mindspore" else []
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return Alias(spec.name) if sources_of(spec.name) else _absent(spec.name)

@@ -44,18 +44,20 @@ class _Convolution(Cell):
         self.kernel_size = checks.counts("kernel_size", kernel_size, self._rank)
         self.stride = checks.counts("stride", stride, self._rank)
         self.pad_mode = checks.pad_mode(pad_mode, padding)
-        self.padding = checks.counts("padding", padding, 2 * self._rank, least=0)
+        widths = checks.counts("padding", padding, 2 * self._rank, least=0)
+        self.padding = padding if isinstance(padding, int) else widths
         self.dilation = checks.counts("dilation", dilation, self._rank)
         self.group = checks.count("group", group)
         self.has_bias = checks.flag("has_bias", has_bias)
         if in_channels % group or out_channels % group:
             raise ValueError(f"`group` ({group}) must divide `in_channels` and `out_channels`")
-        # MindSpore's checkpoints hold a one-dimensional kernel as an image of one row.
-        window = (1, *self.kernel_size) if self._rank == 1 else self.kernel_size
+        if self._rank == 1:  # in MindSpore's attributes and checkpoints, an image of one row
+            self.kernel_size, self.stride = (1, *self.kernel_size), (1, *self.stride)
+            self.padding, self.dilation = (0, 0, *widths), (1, *self.dilation)
         first, second = (
             (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
         )
-        shape = (first, second // group, *window)
+        shape = (first, second // group, *self.kernel_size)
         if self._rank == 1 and isinstance(weight_init, Tensor | np.ndarray):
             weight_init = weight_init[:, :, None] if weight_init.ndim == 3 else weight_init
         default = fan_uniform(math.prod(shape[1:]))
@@ -64,9 +66,16 @@ class _Convolution(Cell):
 
     def _convolve(self, convolution: Any, x: Tensor, kernels: Tensor, bias: Any) -> Tensor:
         kernels, bias = self._cast(kernels), self._cast(bias)
+        stride, dilation = self.stride[-self._rank :], self.dilation[-self._rank :]
         return convolution(
-            x, kernels, bias, self.stride, self.pad_mode, self.padding, self.dilation, self.group
+            x, kernels, bias, stride, self.pad_mode, self._widths, dilation, self.group
         )
+
+    @property
+    def _widths(self) -> tuple[int, ...]:
+        """Before and after, for each axis."""
+        count, padding = 2 * self._rank, self.padding
+        return (padding,) * count if isinstance(padding, int) else padding[-count:]
 
 
 class Conv1d(_Convolution):
@@ -255,5 +264,5 @@ class Conv3dTranspose(_Transposed):
         if self.pad_mode != "pad":
             return self._convolve(_transposed, x, self.weight, self.bias)
         kernels, bias = self._cast(self.weight), self._cast(self.bias)
-        window = self.stride, self.padding, self.output_padding, self.group, self.dilation
+        window = self.stride, self._widths, self.output_padding, self.group, self.dilation
         return ops.conv_transpose3d(x, kernels, bias, *window)

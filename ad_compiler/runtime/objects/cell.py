@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from ad_compiler.frontend.state.protocols import Versioned, structural
-from ad_compiler.ir.types import DType
+from ad_compiler.ir.types import DType, is_floating
 from ad_compiler.library import indexing
 from ad_compiler.runtime.objects import cell_state, context
 from ad_compiler.runtime.objects.hooks import Hook, HookHandle, run_hooked
 from ad_compiler.runtime.objects.names import Names
 from ad_compiler.runtime.objects.pickling import with_sources
-from ad_compiler.runtime.objects.precision import cast_floats, float_type
+from ad_compiler.runtime.objects.precision import cast_floats, float_type, wanted_dtype
 from ad_compiler.runtime.objects.printing import arguments_kept, tree
 from ad_compiler.runtime.objects.tensor import UNNAMED, Parameter, Tensor
+from ad_compiler.tracer.staging import checked_dtype
+
+Item = TypeVar("Item")
 
 # Where `compiled_cell` keeps a Cell's compiled code. It is no part of the Cell's state.
 _CACHE = "_compiled"
@@ -40,6 +43,15 @@ class ParameterTuple(tuple[Parameter, ...]):
         for clone in clones:
             clone.name = f"{prefix}.{clone.name}"
         return clones
+
+
+class Listing(list[Item]):
+    """Where MindSpore gives a generator: a list, from whose front `next` takes items."""
+
+    def __next__(self) -> Item:
+        if not self:
+            raise StopIteration
+        return self.pop(0)
 
 
 class Cell(Versioned):
@@ -161,7 +173,7 @@ class Cell(Versioned):
             for name in cell._buffers:
                 if (value := vars(cell).get(name)) is not None:
                     found.setdefault(id(value), (f"{path}.{name}" if path else name, value))
-        return list(found.values())
+        return Listing(found.values())
 
     def buffers(self, recurse: bool = True) -> list[Tensor]:
         return [value for _, value in self.named_buffers(recurse=recurse)]
@@ -236,7 +248,7 @@ class Cell(Versioned):
             for name, value in cell._members():
                 if isinstance(value, Parameter):
                     found.setdefault(id(value), (f"{path}.{name}" if path else name, value))
-        return list(found.values())
+        return Listing(found.values())
 
     @structural
     def name_cells(self) -> dict[str, Cell]:
@@ -259,13 +271,13 @@ class Cell(Versioned):
                     visit(f"{path}.{name}" if path else name, child)
 
         visit(name_prefix, self)
-        return list(found.values())
+        return Listing(found.values())
 
     @structural
     def get_parameters(self, expand: bool = True) -> list[Parameter]:
         if expand:
             cell_state.check_registered(self, to_train=False)
-        return [parameter for _, parameter in self.parameters_and_names(expand=expand)]
+        return Listing(parameter for _, parameter in self.parameters_and_names(expand=expand))
 
     @structural
     def trainable_params(self, recurse: bool = True) -> list[Parameter]:
@@ -314,6 +326,20 @@ class Cell(Versioned):
             cell._result_dtype = dtype if cell.get_parameters(expand=False) else None
         return self
 
+    def to(self, *targets: Any, dtype: Any = None, **placement: Any) -> Self:
+        """Convert the floats among the Parameters and buffers. A device is ignored."""
+        if (dtype := wanted_dtype(*targets, dtype)) is None:
+            return self
+        if not is_floating(checked_dtype(dtype)):
+            raise TypeError(f"a Cell's floats can only be converted to floats, not to {dtype}")
+        for _, cell in self.cells_and_names():
+            for name, value in list(cell._members()):
+                if isinstance(value, Parameter) and is_floating(value.dtype):
+                    value.set_dtype(dtype)
+                elif name in cell._buffers:
+                    setattr(cell, name, cast_floats(value, checked_dtype(dtype)))
+        return self
+
     def recompute(self, mode: bool = True, **tuning: Any) -> Self:
         """Save memory: keep only this Cell's inputs for the adjoint, which runs it again."""
         if unknown := sorted(tuning.keys() - _RECOMPUTE_TUNING):
@@ -356,6 +382,9 @@ class Cell(Versioned):
     @property
     def cls_name(self) -> str:
         return type(self).__name__
+
+    def _get_name(self) -> str:
+        return self.cls_name
 
     def extend_repr(self) -> str:
         """What `print` shows of this Cell beside its children."""
