@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel.attributes import get_attribute, store_attribute
+from ad_compiler.frontend.datamodel.assignments import store_attribute
+from ad_compiler.frontend.datamodel.attributes import get_attribute
 from ad_compiler.frontend.regions import derivatives
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.ir.origin import CompileError

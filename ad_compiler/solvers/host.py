@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel.attributes import store_attribute
+from ad_compiler.frontend.datamodel.assignments import store_attribute
 from ad_compiler.frontend.effects.door import call_out
 from ad_compiler.frontend.state.forms import written_in_python
 from ad_compiler.frontend.state.protocols import parsed

@@ -12,15 +12,13 @@ from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import folding, iteration, methods, text, tuples
-from ad_compiler.frontend.datamodel.attributes import (
+from ad_compiler.frontend.datamodel.assignments import set_attribute, store_attribute
+from ad_compiler.frontend.datamodel.attributes import get_attribute, hook_of_class
+from ad_compiler.frontend.datamodel.members import (
     FIXED_PACKAGES,
     class_member,
-    get_attribute,
-    hook_of_class,
     is_generated,
     package_of,
-    set_attribute,
-    store_attribute,
 )
 from ad_compiler.frontend.source.sources import signature_of
 from ad_compiler.frontend.state import boxes, purity

@@ -15,12 +15,8 @@ import numpy as np
 from ad_compiler.frontend.control.loops import visit_items
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import lists, mixed_lists, unboxing
-from ad_compiler.frontend.datamodel.attributes import (
-    NUMERICAL_PACKAGES,
-    adopt,
-    package_of,
-    special_method,
-)
+from ad_compiler.frontend.datamodel.attributes import adopt, special_method
+from ad_compiler.frontend.datamodel.members import NUMERICAL_PACKAGES, package_of
 from ad_compiler.frontend.state import boxes, variants
 from ad_compiler.frontend.state.assumptions import reconsider_with
 from ad_compiler.frontend.state.forms import present

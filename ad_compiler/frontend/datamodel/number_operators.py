@@ -8,13 +8,9 @@ from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine, negated
 from ad_compiler.frontend.datamodel import foreign
-from ad_compiler.frontend.datamodel.attributes import (
-    class_member,
-    is_foreign,
-    is_generated,
-    special_method,
-)
+from ad_compiler.frontend.datamodel.attributes import special_method
 from ad_compiler.frontend.datamodel.identity import is_same
+from ad_compiler.frontend.datamodel.members import class_member, is_foreign, is_generated
 from ad_compiler.frontend.datamodel.unboxing import for_numpy, for_tensors, number_in
 from ad_compiler.frontend.state.boxes import COMPARISONS, Box, is_subclassed, overrides
 from ad_compiler.frontend.state.values import Choice, is_numpys, python_type, type_name

@@ -23,15 +23,10 @@ from ad_compiler.frontend.datamodel import (
     text,
     unboxing,
 )
-from ad_compiler.frontend.datamodel.attributes import (
-    adopt,
-    get_attribute,
-    is_foreign,
-    is_generated,
-    special_method,
-)
+from ad_compiler.frontend.datamodel.attributes import adopt, get_attribute, special_method
 from ad_compiler.frontend.datamodel.identity import is_itself, is_same
 from ad_compiler.frontend.datamodel.keys import static_key, varies
+from ad_compiler.frontend.datamodel.members import is_foreign, is_generated
 from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.forms import dispatched
 from ad_compiler.frontend.state.heap import CONTENTS, EXTERNAL

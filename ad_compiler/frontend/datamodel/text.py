@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 
 from ad_compiler.frontend.control.machine import Machine, escaped
 from ad_compiler.frontend.datamodel import iteration, lists, unboxing
-from ad_compiler.frontend.datamodel.attributes import get_attribute, is_generated, special_method
+from ad_compiler.frontend.datamodel.attributes import get_attribute, special_method
+from ad_compiler.frontend.datamodel.members import is_generated
 from ad_compiler.frontend.state import boxes, variants
 from ad_compiler.frontend.state.abstract_values import Leaf, Listing, opened
 from ad_compiler.frontend.state.heap import EXTERNAL

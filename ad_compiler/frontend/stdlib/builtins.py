@@ -16,6 +16,7 @@ from ad_compiler.frontend.datamodel import (
     subscripts,
     text,
 )
+from ad_compiler.frontend.datamodel.assignments import set_attribute
 from ad_compiler.frontend.datamodel.unboxing import require_inherited
 from ad_compiler.frontend.effects import ordinary
 from ad_compiler.frontend.state import boxes
@@ -61,10 +62,8 @@ FORMS.update(
         repr: lambda machine, value: text.formatted(machine, value, "", "r"),
         ascii: lambda machine, value: text.formatted(machine, value, "", "a"),
         format: lambda machine, value, spec="": text.formatted(machine, value, spec),
-        setattr: attributes.set_attribute,
-        delattr: lambda machine, owner, name: attributes.set_attribute(
-            machine, owner, name, UNBOUND
-        ),
+        setattr: set_attribute,
+        delattr: lambda machine, owner, name: set_attribute(machine, owner, name, UNBOUND),
         vars: lambda machine, owner: attributes.get_attribute(machine, owner, "__dict__"),
         set: methods.new_set,
         dict: methods.new_dict,

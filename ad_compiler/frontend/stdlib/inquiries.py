@@ -24,6 +24,7 @@ from ad_compiler.frontend.datamodel import (
     text,
 )
 from ad_compiler.frontend.datamodel.identity import is_same
+from ad_compiler.frontend.datamodel.members import class_member, package_of
 from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.forms import ABSENT, typed_form
 from ad_compiler.frontend.state.values import Model, is_stand_in, python_type
@@ -74,9 +75,7 @@ def _isinstance(machine: Machine, value: Any, classes: Any) -> Any:
 
 def _is_subclass(machine: Machine, cls: Any, base: Any) -> bool:
     found = issubclass(cls, base)
-    is_open = (
-        isinstance(base, ABCMeta) and attributes.package_of(base) not in sys.stdlib_module_names
-    )
+    is_open = isinstance(base, ABCMeta) and package_of(base) not in sys.stdlib_module_names
     if is_open and not found:  # it may yet be registered
         names = ", ".join(map(machine.inputs.constant, (cls, base)))
         machine.inputs.require(f"not issubclass({names})")
@@ -130,14 +129,14 @@ def _hasattr(machine: Machine, owner: Any, name: Any) -> Any:
 def _static_attribute(machine: Machine, obj: Any, attr: Any, default: Any = ABSENT) -> Any:
     name = text.constant(attr)
     if not is_stand_in(obj) and (fields := machine.attributes(obj)) is not None:
-        member = attributes.class_member(type(obj), name)[1]
+        member = class_member(type(obj), name)[1]
         if name in fields and not inspect.isdatadescriptor(member):
             return attributes.get_attribute(machine, obj, name)
     elif name in getattr(obj if not is_stand_in(obj) else None, "__dict__", ()):
         raise CompileError("`getattr_static` cannot be compiled for this object", "Use `getattr`.")
     cls = obj if isinstance(obj, type) else stand_ins.exact_class(machine, obj)
     found = folding.by_guards(machine, inspect.getattr_static, (cls, name, None), {})
-    if attributes.class_member(cls, name)[0] or (obj is cls and found is not None):
+    if class_member(cls, name)[0] or (obj is cls and found is not None):
         return found
     if default is ABSENT:
         raise AttributeError(name)

@@ -13,7 +13,7 @@ from numpy.exceptions import ComplexWarning, VisibleDeprecationWarning
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import text
-from ad_compiler.frontend.datamodel.attributes import FIXED_PACKAGES, package_of
+from ad_compiler.frontend.datamodel.members import FIXED_PACKAGES, package_of
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.ir.nodes import Block, type_of
 from ad_compiler.ir.origin import CompileError

@@ -16,6 +16,8 @@ from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import attributes, identity, iteration, lists, methods
+from ad_compiler.frontend.datamodel.assignments import store_attribute
+from ad_compiler.frontend.datamodel.members import is_overridden
 from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.forms import typed_form, written_in_python
 from ad_compiler.frontend.state.protocols import form
@@ -29,7 +31,7 @@ from ad_compiler.tracer.staging import Staged, extent_of
 
 _PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
-form(BaseException.__setattr__)(attributes.store_attribute)
+form(BaseException.__setattr__)(store_attribute)
 form(typing.cast)(lambda _, hint, value: value)
 
 
@@ -107,7 +109,7 @@ def _pickles_itself(machine: Machine, value: Any) -> bool:
     if type(value) in copyreg.dispatch_table and id(value) in machine.heap.fields:
         return True
     has_parts = isinstance(value, tuple) or id(value) in machine.heap.fields
-    return has_parts and any(attributes.is_overridden(value, name) for name in _PICKLING)
+    return has_parts and any(is_overridden(value, name) for name in _PICKLING)
 
 
 def _copied(machine: Machine, value: Any, memo: dict[Any, Any] | None) -> Any:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel.attributes import bound_member, class_member, get_attribute
+from ad_compiler.frontend.datamodel.attributes import bound_member, get_attribute
+from ad_compiler.frontend.datamodel.members import class_member
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import (
     UNBOUND,

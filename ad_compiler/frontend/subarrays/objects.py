@@ -12,13 +12,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel.attributes import (
-    NUMERICAL_PACKAGES,
-    bound_member,
-    class_member,
-    get_attribute,
-    package_of,
-)
+from ad_compiler.frontend.datamodel.attributes import bound_member, get_attribute
+from ad_compiler.frontend.datamodel.members import NUMERICAL_PACKAGES, class_member, package_of
 from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import (

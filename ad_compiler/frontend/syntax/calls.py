@@ -26,14 +26,12 @@ from ad_compiler.frontend.datamodel import (
     tuples,
     unboxing,
 )
-from ad_compiler.frontend.datamodel.attributes import (
+from ad_compiler.frontend.datamodel.attributes import adopt, get_attribute, special_method
+from ad_compiler.frontend.datamodel.members import (
     FIXED_PACKAGES,
     NUMERICAL_PACKAGES,
-    adopt,
-    get_attribute,
     is_overridden,
     package_of,
-    special_method,
 )
 from ad_compiler.frontend.effects import ordinary
 from ad_compiler.frontend.effects.door import call_out

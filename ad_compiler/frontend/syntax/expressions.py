@@ -23,6 +23,7 @@ from ad_compiler.frontend.datamodel import (
     subscripts,
     text,
 )
+from ad_compiler.frontend.datamodel.assignments import store_attribute
 from ad_compiler.frontend.datamodel.identity import is_same
 from ad_compiler.frontend.guards.inputs import is_package_object
 from ad_compiler.frontend.source import scoping
@@ -145,10 +146,10 @@ class Evaluator:
         if scope := self._scope_of(name):
             self.machine.heap.set(scope.variables, name, value)
         elif name in self.scope.function.__code__.co_freevars:
-            attributes.store_attribute(self.machine, self._cell(name), "cell_contents", value)
+            store_attribute(self.machine, self._cell(name), "cell_contents", value)
         else:
             holder = attributes.globals_of(self.machine, self.scope.function.__globals__)
-            attributes.store_attribute(self.machine, holder, name, value)
+            store_attribute(self.machine, holder, name, value)
 
     def suggest_name(self, value: Any, name: str) -> None:
         """The first name that the user gives a value stays; the package's own names give way."""

@@ -22,6 +22,7 @@ from ad_compiler.frontend.datamodel import (
     subscripts,
     text,
 )
+from ad_compiler.frontend.datamodel.assignments import set_again, set_attribute
 from ad_compiler.frontend.datamodel.imports import imported
 from ad_compiler.frontend.outputs.unwinding import on_failure, raising
 from ad_compiler.frontend.source import scoping
@@ -242,9 +243,7 @@ class Executor(Evaluator):
             self.store(name, reshaping.reshaped(machine, self.variables, name, value))
         elif isinstance(target, gast.Attribute):
             self.suggest_name(value, target.attr)
-            attributes.set_attribute(
-                machine, self.visit(target.value), self.mangled(target.attr), value
-            )
+            set_attribute(machine, self.visit(target.value), self.mangled(target.attr), value)
         elif isinstance(target, gast.Subscript):
             subscripts.set_item(machine, self.visit(target.value), self.visit(target.slice), value)
         else:
@@ -284,9 +283,7 @@ class Executor(Evaluator):
             owner, name = self.visit(target.value), self.mangled(target.attr)
             old = attributes.get_attribute(machine, owner, name)
             new = updated(old)
-            (attributes.set_again if new is old else attributes.set_attribute)(
-                machine, owner, name, new
-            )
+            (set_again if new is old else set_attribute)(machine, owner, name, new)
         else:
             container, key = self.visit(target.value), self.visit(target.slice)
             old = subscripts.get_item(machine, container, key)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel.attributes import get_attribute, store_attribute
+from ad_compiler.frontend.datamodel.assignments import store_attribute
+from ad_compiler.frontend.datamodel.attributes import get_attribute
 from ad_compiler.frontend.effects.door import call_out, method_of
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import form

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from ad_compiler.frontend.control.loops import visit_items
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration
-from ad_compiler.frontend.datamodel.attributes import get_attribute, store_attribute
+from ad_compiler.frontend.datamodel.assignments import store_attribute
+from ad_compiler.frontend.datamodel.attributes import get_attribute
 from ad_compiler.frontend.regions import derivatives, rules
 from ad_compiler.frontend.source.sources import signature_of
 from ad_compiler.frontend.state.protocols import form

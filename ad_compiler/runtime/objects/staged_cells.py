@@ -7,7 +7,8 @@ from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration
-from ad_compiler.frontend.datamodel.attributes import get_attribute, store_attribute
+from ad_compiler.frontend.datamodel.assignments import store_attribute
+from ad_compiler.frontend.datamodel.attributes import get_attribute
 from ad_compiler.frontend.datamodel.instances import has_state
 from ad_compiler.frontend.datamodel.subscripts import set_item
 from ad_compiler.frontend.regions import derivatives
