@@ -54,7 +54,7 @@ def missing_source(x):
     return WITHOUT_SOURCE(x)  # here
 
 
-WITHOUT_SOURCE = eval("lambda x: x")
+WITHOUT_SOURCE = eval("lambda x: lambda: x")
 
 
 @refused("`async def`")

@@ -8,7 +8,14 @@ from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.state.assumptions import Reconsider, reconsider_with
 from ad_compiler.frontend.state.forms import dispatched
 from ad_compiler.frontend.state.protocols import form
-from ad_compiler.frontend.state.values import Choice, identical, is_scalar
+from ad_compiler.frontend.state.values import (
+    NUMBERS,
+    Choice,
+    equality_class,
+    identical,
+    is_scalar,
+    python_type,
+)
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.types import BOOL
 from ad_compiler.primitives import memory, views
@@ -43,6 +50,8 @@ def is_itself(machine: Any, a: Any, b: Any = None) -> bool:
 
 @dispatched
 def _is_same(machine: Machine, a: Any, b: Any) -> Any:
+    if identical(a, b):
+        _tell_equals_apart(machine, a, b)
     if is_itself(machine, a, b):
         return True
     if isinstance(a, Staged) and isinstance(b, Staged):
@@ -57,6 +66,15 @@ def _is_same(machine: Machine, a: Any, b: Any) -> Any:
             "Compare positions or values with ==, or keep a flag.",
         )
     return answer
+
+
+def _tell_equals_apart(machine: Machine, a: Any, b: Any) -> None:
+    """Guards and merges let a constant stand for any that is equal to it, unless told not to."""
+    if (shared := equality_class(a)) is not None:
+        reconsider_with(machine.assumed.told_apart, [shared])
+    if shared is not None or isinstance(a, NUMBERS):
+        machine.inputs.require_itself(a)
+        machine.inputs.require_itself(b)
 
 
 def _is_computed(value: Staged) -> bool:
@@ -84,11 +102,15 @@ def _with_constant(machine: Machine, value: Staged, other: Any) -> Any:
 
 def _between_objects(machine: Machine, a: Any, b: Any) -> bool | None:
     heap = machine.heap
+    is_rebuilt = id(a) in heap.merged_tuples or id(b) in heap.merged_tuples
     if type(a) is type(b) and type(a) in (str, bytes) and a == b:
         return None  # the interpreter may keep one copy, or two
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
-        is_rebuilt = id(a) in heap.merged_tuples or id(b) in heap.merged_tuples
+        if (is_one := machine.inputs.are_one_tuple(a, b)) is not None:
+            return is_one
         return None if is_rebuilt or identical(a, b) else False
+    if is_rebuilt and python_type(a) is python_type(b) in (range, slice):
+        return None
     if id(b) in heap.relatives(a):
         reconsider_with(machine.assumed.distinct, heap.sites_of(a))
         return None

@@ -99,7 +99,8 @@ class Inputs:
         self._by_text: dict[str, Any] = {}
         self._by_id: dict[int, tuple[Any, Any, Source]] = {}
         self._stable_bindings: dict[str, str] = {}
-        self._tuples: dict[int, tuple[Any, Source]] = {}
+        self._tuples: dict[int, tuple[Any, Source, Any]] = {}  # each with the caller's own
+        self._equals: dict[int, list[Source]] = defaultdict(list)  # of what is guarded by value
         self._batch_sizes: set[int] = set()
         self._names: dict[int, str] = {}
 
@@ -170,7 +171,7 @@ class Inputs:
             taken = rebuild_tuple(value, self._items(value, source).values())
             if self._has_attributes(value, source):
                 taken.__dict__ = value.__dict__
-            self._tuples[id(taken)] = taken, source
+            self._tuples[id(taken)] = taken, source, value
             return taken
         if isinstance(value, types.MethodType):
             source = self._typed(value, source)
@@ -218,8 +219,22 @@ class Inputs:
         found = self._tuples.get(id(taken))
         return found and self._bind(self._unstable(found[1])).text
 
+    def are_one_tuple(self, a: Any, b: Any) -> bool | None:
+        """`is` for two tuples, if both stand for the caller's."""
+        if id(a) not in self._tuples or id(b) not in self._tuples:
+            return None
+        is_one = self._tuples[id(a)][2] is self._tuples[id(b)][2]
+        self.require(f"({self.holder_of(a)} is {self.holder_of(b)}) is {is_one}")
+        return is_one
+
+    def require_itself(self, value: Any) -> None:
+        """Guard that no equal value has taken the place of this one."""
+        for source in self._equals.get(id(value), ()):
+            self._pin(value, source)
+
     def _equal(self, value: Any, source: Source) -> None:
         source = self._typed(value, source)
+        self._equals[id(value)].append(source)
         self.require(f"{source.text} == {self.constant(value)}", source.stable)
         self._has_attributes(value, source)
         if isinstance(value, set | frozenset):

@@ -101,7 +101,9 @@ def _meaning(code: CodeType) -> tuple[Any, ...]:
     operations = [
         (
             each.opname.replace("LOAD_METHOD", "LOAD_ATTR").replace("_BORROW", ""),
-            place(each.argval) if each.opcode in dis.hasjrel else _constant(each.argval),
+            place(each.argval)
+            if each.opcode in dis.hasjrel
+            else _constant(argument_of(each, code)),
         )
         for each in kept
     ]
@@ -110,6 +112,12 @@ def _meaning(code: CodeType) -> tuple[Any, ...]:
     starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
     return code.co_flags & _KIND, counts, parameters, operations, handlers
+
+
+def argument_of(instruction: dis.Instruction, code: CodeType) -> Any:
+    """Python 3.11 leaves out the names of a call's keywords."""
+    is_constant = instruction.opcode in dis.hasconst
+    return code.co_consts[instruction.arg or 0] if is_constant else instruction.argval
 
 
 def _constant(value: Any) -> Any:

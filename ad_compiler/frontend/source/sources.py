@@ -20,6 +20,7 @@ import gast
 
 from ad_compiler.frontend.source.bytecode import compiles_to
 from ad_compiler.frontend.source.elif_chains import in_runs
+from ad_compiler.frontend.source.recovery import recovered
 from ad_compiler.ir.origin import Activation, CompileError, Origin
 
 _PACKAGE = str(Path(os.path.abspath(__file__)).parents[2]) + os.sep
@@ -110,9 +111,17 @@ def _find(code: CodeType, module_globals: dict[str, Any]) -> Definition:
             if compiles_to(node, code, module_globals):
                 remember(file, lines)
                 return Definition(gast.ast_to_gast(in_runs(node)), file, lines)
-    if not os.path.isfile(file := code.co_filename):
+    file = code.co_filename
+    was_imported = os.path.isfile(file) and module_globals.get("__file__") == file
+    if not was_imported and (text := recovered(code)):
+        (statement,) = _parse(lines := tuple(text.splitlines(keepends=True))).body  # type: ignore[attr-defined]
+        node = statement.value if code.co_name == "<lambda>" else statement
+        if compiles_to(node, code, module_globals):
+            return Definition(gast.ast_to_gast(in_runs(node)), f"<code of {code.co_name}>", lines)
+    if not os.path.isfile(file):
         raise CompileError(
-            f"the source of `{code.co_qualname}` cannot be found (it comes from {file})",
+            f"the source of `{code.co_qualname}` cannot be found (it comes from {file}), and "
+            "its code is too intricate to be read without it",
             "Define it in a file or a notebook cell, not with `exec` or at a bare prompt. To use "
             "a notebook's function in another process, send it there compiled or transformed.",
         )

@@ -25,9 +25,13 @@ class Same:
 
     value: Any
     opened: Template | None = None
+    is_exact: bool = False  # an equal value will not do, since `is` may tell them apart
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and identical(self.value, other.value)
+        if not isinstance(other, Same):
+            return False
+        is_exact = self.is_exact or other.is_exact
+        return self.value is other.value if is_exact else identical(self.value, other.value)
 
 
 @dataclass(frozen=True)

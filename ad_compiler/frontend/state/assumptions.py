@@ -45,6 +45,7 @@ class Assumptions:
     constant_tables: str = ""
     written_tables: set[Any] = field(default_factory=set)  # the sources of those that cannot be
     views_apart: bool = False  # a view of a whole array is another object, for `is` to find
+    told_apart: set[Any] = field(default_factory=set)  # the equality classes that `is` has met
     # What carries a stamp, for the launcher to find: see provenance.py.
     stamps_objects: bool = False
     stamped_arrays: dict[Any, bool] = field(default_factory=dict)  # dtype -> whether views do too

@@ -28,6 +28,7 @@ from ad_compiler.frontend.state.values import (
     Variables,
 )
 from ad_compiler.frontend.state.variants import Variant
+from ad_compiler.frontend.state.vast_objects import VastObjects
 from ad_compiler.ir import sizes
 from ad_compiler.tracer.staging import Staged
 
@@ -89,6 +90,7 @@ class Heap:
         self._stand_ins: set[int] = set()
         self.merged_tuples: dict[int, Any] = {}  # each stands for one of several, by its id
         self.on_tuples = TupleAttributes()
+        self.vast = VastObjects()
         self.provenance = Provenance()
         self.sites: dict[int, Any] = {}
         self.holders: dict[int, set[Any]] = defaultdict(set)  # sites of the lists that copied each

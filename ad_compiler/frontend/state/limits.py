@@ -27,3 +27,5 @@ class TooLarge(BaseException):
 
 # The elements of an array that is followed while compiling, if no input reaches it.
 LARGEST_KNOWN = 512
+# An object from outside that holds more than this, numbers aside, is never merged with another.
+MOST_PARTS = 1000

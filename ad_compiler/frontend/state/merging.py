@@ -27,7 +27,7 @@ from ad_compiler.frontend.state.abstract_values import (
     walk,
 )
 from ad_compiler.frontend.state.assumptions import Assumptions
-from ad_compiler.frontend.state.heap import COPIED, Heap
+from ad_compiler.frontend.state.heap import COPIED, EXTERNAL, Heap
 from ad_compiler.frontend.state.provenance import UNKNOWN, Address
 from ad_compiler.frontend.state.values import (
     NUMBERS,
@@ -39,6 +39,7 @@ from ad_compiler.frontend.state.values import (
     StagedParameter,
     Text,
     Variables,
+    equality_class,
     grown,
     is_special_number,
     rebuild_tuple,
@@ -128,13 +129,22 @@ class Merger:
         if id(value) in enclosing or (is_old and self._stays_distinct(value)):
             return Same(value)
         template = self._describe_parts(value, (*enclosing, id(value)))
+        is_exact = bool(self.assumed.told_apart) and self._is_told_apart(value)
         if template is None:
-            return Same(value)
+            return Same(value, is_exact=is_exact)
         if isinstance(value, (tuple, *_COMPOSITES)):
             is_old = isinstance(template, Group) and all(type(c) is Same for c in template.children)
-        return Same(value, template) if is_old else template
+        return Same(value, template, is_exact) if is_old else template
+
+    def _is_told_apart(self, value: Any) -> bool:
+        is_in_part = isinstance(value, tuple) and any(map(self._is_told_apart, value))
+        return is_in_part or equality_class(value) in self.assumed.told_apart
 
     def _stays_distinct(self, value: Any) -> bool:
+        if isinstance(value, tuple):  # the guards read the attributes of one from outside
+            return bool(getattr(value, "__dict__", None))
+        if self.heap.birth(value) == EXTERNAL and self.heap.vast.includes(value):
+            return True
         distinct = self.assumed.distinct
         is_mutable = distinct and self.heap.birth(value) is not None
         return bool(is_mutable and distinct & self.heap.sites_of(value))

@@ -40,7 +40,7 @@ class TupleAttributes:
 
     def require_none(self, value: Any) -> None:
         """For a use that keeps only the items."""
-        if self.copied(value):
+        if self.copied(value) or (isinstance(value, tuple) and getattr(value, "__dict__", None)):
             raise CompileError(
                 f"this {type(value).__name__} has attributes beside its items, which would be lost",
                 "Take out the items and the attributes that are needed.",

@@ -363,11 +363,18 @@ def identical(a: Any, b: Any) -> bool:
         return (a.cases, a.fields) == (b.cases, b.fields)
     if isinstance(a, Staged):
         return a.operand == b.operand and a.kind is b.kind
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(identical, a, b))
+    if isinstance(a, tuple):  # two with a `__dict__` may differ in their attributes
+        return len(a) == len(b) and not type(a).__dictoffset__ and all(map(identical, a, b))
     if isinstance(a, NUMBERS) and not is_special_number(a):
         return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else repr(a) == repr(b)
     return isinstance(a, (*IMMUTABLE, frozenset)) and a == b
+
+
+def equality_class(value: Any) -> Any:
+    """What `value` shares with the other objects that may be put in its place, or None."""
+    if isinstance(value, tuple | slice):
+        return type(value)
+    return (type(value), value) if isinstance(value, (*IMMUTABLE, frozenset)) else None
 
 
 def is_special_number(value: Any) -> bool:

@@ -69,6 +69,7 @@ EDITS = {
     ),
     "inner function": ("x = (lambda a, b: a)(x, 1)", "x = (lambda b, a: a)(x, 1)"),
     "starred parameter": ("x = len((lambda *a: a)())", "x = len((lambda **a: a)())"),
+    "keyword": ("x = dict(a=x, b=1)['a']", "x = dict(b=x, a=1)['a']"),
     "type of a constant": ("x = x // 1", "x = x // 1.0"),
 }
 
