@@ -54,6 +54,7 @@ def missing_source(x):
     return WITHOUT_SOURCE(x)  # here
 
 
+ASYNCHRONOUS = contextlib.AsyncExitStack()
 WITHOUT_SOURCE = eval("lambda x: lambda: x")
 
 
@@ -138,8 +139,8 @@ def catches_an_error_in_a_loop(x):
 
 
 @refused("`with` cannot be compiled")
-def keeps_a_stack_of_managers(x):
-    with contextlib.ExitStack():  # here
+def enters_an_asynchronous_stack(x):
+    with ASYNCHRONOUS:  # here
         return x
 
 

@@ -26,15 +26,16 @@ from ad_compiler.frontend.state.abstract_values import (
     number_of,
     opened,
 )
-from ad_compiler.frontend.state.heap import Place
+from ad_compiler.frontend.state.heap import EXTERNAL, Place
 from ad_compiler.frontend.state.limits import (
     MOST_PASSES,
     MOST_UNROLLED,
     MOST_UNROLLED_IN_VAIN,
     SHORT,
+    SHOWS_PACE,
 )
 from ad_compiler.frontend.state.merging import Merger, collector
-from ad_compiler.frontend.state.values import Choice, Counted, Variables, Visit
+from ad_compiler.frontend.state.values import UNBOUND, Choice, Counted, Variables, Visit
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import LOOP, Block, Var, as_extent, as_operand
@@ -94,6 +95,8 @@ class _NoCure(BaseException):
 
 def run_loop(machine: Machine, loop: Loop) -> None:
     origin, space = machine.builder.origin, loop.space
+    if space is None and _is_bookkeeping(machine) and _evaluate(machine, loop):
+        return
     if space is None or (machine.facts.example(space.length) or 0) <= SHORT:
         machine.kept_short_loop = True
         if machine.assumed.unroll_short_loops and _unroll(machine, loop, 4 * SHORT):
@@ -110,6 +113,32 @@ def run_loop(machine: Machine, loop: Loop) -> None:
             again.survived = error.survived + 1
             raise
         raise
+
+
+def _is_bookkeeping(machine: Machine) -> bool:
+    """Whether the function has no run-time value in hand, as a parser of units has none."""
+    held = machine.scopes[-1].variables.values() if machine.scopes else ()
+    return not any(isinstance(value, Staged | Choice) for value in held)
+
+
+def _evaluate(machine: Machine, loop: Loop) -> bool:
+    """Run a `while` loop now, or leave no trace if it is long or meets a run-time value."""
+    origin, nodes = machine.builder.origin, machine.builder.block.nodes
+    count, start = len(nodes), machine.effort.statements
+    try:
+        with machine.transaction():
+            for position in itertools.count():
+                flag = loop.proceeds()
+                is_long = position > 4 * SHORT or machine.effort.statements - start > SHOWS_PACE
+                if isinstance(flag, Staged) or len(nodes) > count or (flag and is_long):
+                    raise _NoCure
+                if not flag:
+                    break
+                loop.body(None)
+    except _NoCure:
+        machine.builder.origin = origin
+        return False
+    return True
 
 
 @contextlib.contextmanager
@@ -249,6 +278,8 @@ class _Solver:
         for _ in range(MOST_PASSES):
             merger = self.machine.merger()
             path = self._pass(merger)
+            if may_peel and self._fills_a_cache(path):
+                raise _TypeChanges
             if not self._widen(path, merger):
                 if may_peel and self._only_starts_differently(path):
                     raise _TypeChanges
@@ -261,6 +292,16 @@ class _Solver:
         raise NeedsConstant(
             "the types or the structure of this loop's variables change with every iteration",
             "Keep each variable's dtype, number of dimensions and length of tuple fixed.",
+        )
+
+    def _fills_a_cache(self, path: Path) -> bool:
+        """Whether the body gives a dict from outside a key, which later iterations will find."""
+        return any(
+            self.heap.birth(container := self.heap.container(place.container)) == EXTERNAL
+            and type(container) is not Variables
+            and isinstance(container, dict)
+            and self.heap.load(place) is UNBOUND
+            for place in path.changes or ()
         )
 
     def _only_starts_differently(self, path: Path) -> bool:

@@ -129,6 +129,7 @@ class Machine(Stage):
         self.callers_modes = np.geterr()
         self.error_modes = self.heap.fresh(dict(self.callers_modes))
         self.open_errstates = 0
+        self.exit_stacks: dict[int, Any] = {}  # those that a `with` has open: see exit_stacks.py
         self.is_in_doubt = False  # whether some complex array may have been real
         self.guesses: dict[Any, tuple[bool, str]] = {}  # by site, with the message of its failure
         self.slots: list[Any] = []  # the objects that calls of plain Python are given

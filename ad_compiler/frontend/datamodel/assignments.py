@@ -12,6 +12,7 @@ from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import class_variables, stand_ins
 from ad_compiler.frontend.datamodel.attributes import (
     BUILT_IN,
+    accessor,
     descriptor_of,
     from_namespace,
     globals_of,
@@ -37,6 +38,7 @@ from ad_compiler.frontend.state.values import (
     Model,
     Subarray,
     Variables,
+    hides_entry,
     is_stand_in,
     python_type,
     store_in_dict,
@@ -97,8 +99,7 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
         return
     member = class_member(type(owner), name)[1]
     if isinstance(member, property) and member.fset is not None:
-        place = machine.inputs.root(boxes.real_class(type(owner))).then(f".{name}.fset")
-        machine.call(machine.inputs.take(member.fset, place), (owner, value))
+        machine.call(accessor(machine, type(owner), name, "fset"), (owner, value))
         return
     if isinstance(owner, boxes.Box):
         if isinstance(member, types.GetSetDescriptorType) or not (
@@ -139,6 +140,11 @@ def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None
             f"the attribute `{name}` of this {type_name(owner)} cannot be set in compiled code",
             "Keep the value in a variable, an array or a Parameter.",
         )
+    _store_field(machine, owner, name, value)
+
+
+def _store_field(machine: Machine, owner: Any, name: str, value: Any) -> None:
+    fields = machine.heap.fields[id(owner)]
     if value is UNBOUND and machine.heap.birth(owner) == EXTERNAL:
         raise CompileError(
             "an attribute of an object from outside cannot be deleted in compiled code",
@@ -156,12 +162,12 @@ def _store_in_dict(machine: Machine, owner: Any, name: str, value: Any) -> None:
         return machine.heap.set(
             machine.heap.on_tuples.to_change(owner, name, machine.depth), name, value
         )
-    is_property = isinstance(class_member(type(owner), name)[1], property)
+    is_property = hides_entry(boxes.real_class(type(owner)), name)
     if isinstance(owner, tuple) or not (is_property or isinstance(owner, Subarray)):
         return store_attribute(machine, owner, name, value)
-    if machine.heap.birth(owner) == EXTERNAL:
+    if isinstance(owner, Versioned):
         raise CompileError(
             f"`{name}` is a property too, so it cannot be set through `__dict__` in compiled code",
             "Keep its value under another name.",
         )
-    machine.change(machine.heap.fields[id(owner)], name, value, owner)
+    _store_field(machine, owner, name, value)

@@ -23,8 +23,10 @@ from ad_compiler.frontend.datamodel.members import (
     package_of,
     sets_by_itself,
 )
+from ad_compiler.frontend.guards.access_paths import Source
 from ad_compiler.frontend.guards.inputs import is_package_object
 from ad_compiler.frontend.state import boxes
+from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.state.values import (
@@ -37,6 +39,7 @@ from ad_compiler.frontend.state.values import (
     Closure,
     Deque,
     Inherited,
+    KeptAttributes,
     Labelled,
     LongTuple,
     Lookup,
@@ -46,6 +49,7 @@ from ad_compiler.frontend.state.values import (
     Text,
     Variables,
     as_labels,
+    hides_entry,
     is_stand_in,
     is_tuple,
     rebuild_tuple,
@@ -58,7 +62,7 @@ from ad_compiler.library.barriers import marked
 from ad_compiler.library.conversion import copy
 from ad_compiler.primitives.core import root_of
 from ad_compiler.tracer.array import Concrete, Kind
-from ad_compiler.tracer.staging import Staged, constant
+from ad_compiler.tracer.staging import NeedsConstant, Staged, constant
 
 # Their values are fixed, but an instance of a subclass may have attributes too.
 _CONSTANTS = (enum.Enum, tuple, frozenset, *NUMBERS, *IMMUTABLE)
@@ -75,6 +79,7 @@ _CONVERSIONS = {
 }
 _CONVERSIONS |= {"__neg__", "__pos__", "__round__"}
 
+_BINDING = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 _UNCERTAIN = "which attributes this object has is known only at run time"
 
 
@@ -148,10 +153,26 @@ def _from_type(machine: Machine, cls: type, name: str) -> Any:
     return from_namespace(machine, cls, name)
 
 
-def descriptor_of(machine: Machine, cls: type, name: str) -> Any:
+def _raw_place(machine: Machine, cls: type, name: str) -> Source:
     source = machine.inputs.root(functools.partial(class_member, cls, name), name)
-    place = source._replace(key=(id(cls), name)).then("()[1]")
-    return machine.inputs.take(class_member(cls, name)[1], place)
+    return source._replace(key=(id(cls), name)).then("()[1]")
+
+
+def descriptor_of(machine: Machine, cls: type, name: str) -> Any:
+    return machine.inputs.take(class_member(cls, name)[1], _raw_place(machine, cls, name))
+
+
+def _is_hidden(cls: type, name: str) -> bool:
+    """Whether asking the class for a member would give a property of the metaclass instead."""
+    return isinstance(class_member(type(cls), name)[1], property)
+
+
+def accessor(machine: Machine, cls: type, name: str, kind: str) -> Any:
+    """The `fget` or the `fset` of a property."""
+    cls, inputs = boxes.real_class(cls), machine.inputs
+    is_hidden = _is_hidden(cls, name)
+    place = _raw_place(machine, cls, name) if is_hidden else inputs.root(cls).then(f".{name}")
+    return inputs.take(getattr(class_member(cls, name)[1], kind), place.then(f".{kind}"))
 
 
 def _through_descriptor(machine: Machine, instance: Any, cls: type, name: str) -> Any:
@@ -344,6 +365,13 @@ def _attribute_view(machine: Machine, owner: Any, fields: Variables) -> Attribut
     return view
 
 
+def looked_at(machine: Machine, held: Any) -> Any:
+    """The value of a variable. A `__dict__` shows the attributes as they are now."""
+    if type(held) is Choice and KeptAttributes in map(type, held.options):
+        raise NeedsConstant("whose `__dict__` this is depends on the data", "Keep the object.")
+    return get_attribute(machine, held.owner, "__dict__") if type(held) is KeptAttributes else held
+
+
 def _from_parent(machine: Machine, proxy: Any, name: str) -> Any:
     instance, own = proxy.__self__, proxy.__self_class__
     cls, member = class_member(own, name, proxy.__thisclass__)
@@ -366,7 +394,9 @@ def missing(owner: Any, name: str) -> str:
 
 def _from_outside(machine: Machine, owner: Any, name: str) -> Any:
     source = machine.inputs.sources[id(owner)]
-    place = source.then(f".{name}" if name.isidentifier() else f".__dict__[{name!r}]", name)
+    if not name.isidentifier() or hides_entry(type(owner), name):
+        return machine.inputs.take(vars(owner)[name], source.then(f".__dict__[{name!r}]", name))
+    place = source.then(f".{name}", name)
     if name not in getattr(owner, "__dict__", ()):  # a slot, which nothing watches
         place = place._replace(stable=False)
     if name == "cell_contents":
@@ -413,15 +443,20 @@ def _from_class(machine: Machine, instance: Any, cls: type, name: str) -> Any:
     if isinstance(member, property):
         getter = member.fget
         if package_of(definer) not in FIXED_PACKAGES:
-            getter = machine.inputs.take(getter, machine.inputs.root(cls).then(f".{name}.fget"))
+            getter = accessor(machine, cls, name, "fget")
         return machine.call(getter, (instance,))
-    value = from_namespace(machine, cls, name)
+    value = (descriptor_of if _is_hidden(cls, name) else from_namespace)(machine, cls, name)
     if isinstance(member, types.WrapperDescriptorType | types.MethodDescriptorType):
         return types.MethodType(member, instance)
     binds = hasattr(type(member), "__get__") and not isinstance(member, staticmethod | classmethod)
     if binds and not callable(member):
         raise CompileError(f"the descriptor `{name}` cannot be compiled", "Use a property.")
     return types.MethodType(value, instance) if binds else value
+
+
+@typed_form(*(cls.__get__ for cls in _BINDING))
+def _bound(machine: Machine, function: Any, instance: Any, cls: Any = None, /) -> Any:
+    return function if instance is None else types.MethodType(function, instance)
 
 
 def bound_member(machine: Machine, stand_in: Any, cls: type, name: str) -> Any:

@@ -13,6 +13,8 @@ from ad_compiler.frontend.state.values import UNBOUND, Variables
 class _Variable:
     """One attribute of a class, as an object that the launcher can write back to."""
 
+    __slots__ = ("_cls", "_name")  # with a `__dict__`, a store would go past the property
+
     def __init__(self, cls: type, name: str) -> None:
         self._cls, self._name = cls, name
 

@@ -170,16 +170,12 @@ def _counted_sequence(machine: Machine, items: Any) -> Counted:
 
 def _counted_view(view: Any) -> Counted:
     """The keys, values or items of a dict, each read when its turn comes."""
-    entries, count = view.mapping, len(view)
-    keys = list(entries)
+    count = len(view)
 
     def item(position: int) -> Any:
-        if len(entries) != count:
+        if len(view) != count:
             raise RuntimeError("dictionary changed size during iteration")
-        key = keys[position]
-        if isinstance(view, collections.abc.ItemsView):
-            return key, entries[key]
-        return key if isinstance(view, collections.abc.KeysView) else entries[key]
+        return next(itertools.islice(view, position, None))
 
     return Counted(0, count, 1, item, unrolled=True)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import itertools
+import math
 import operator
 from typing import Any
 
@@ -11,7 +13,9 @@ from ad_compiler.frontend.datamodel import lists, text, unboxing
 from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.assumptions import reconsider_with
 from ad_compiler.frontend.state.heap import EXTERNAL
-from ad_compiler.frontend.state.values import Choice, LongTuple, Text, rebuild_tuple
+from ad_compiler.frontend.state.limits import SHORT
+from ad_compiler.frontend.state.merging import hollow
+from ad_compiler.frontend.state.values import UNBOUND, Choice, LongTuple, Text, rebuild_tuple
 from ad_compiler.ir.types import BOOL, is_inexact
 from ad_compiler.tracer.staging import NeedsConstant, Staged
 
@@ -54,11 +58,35 @@ def static_key(machine: Machine, key: Any) -> Any:
     return key
 
 
+def _is_one_key(machine: Machine, key: Any) -> bool:
+    """Fill in a hollow object, and say whether it is the same key on every path.
+
+    It is if they differ only in such things as a hash that it keeps.
+    """
+    fields = machine.heap.fields[id(key)]
+    options = [x.options if isinstance(x, Choice) else (x,) for x in fields.values()]
+    held = machine.heap.reachable(options).values()
+    if any(isinstance(x, Staged) or x is UNBOUND for x in held):
+        return False
+    if math.prod(map(len, options)) > SHORT:
+        return False
+    twins: list[Any] = []
+    for values in itertools.product(*options):
+        twins.append(twin := hollow(type(key)) if twins else key)
+        for name, value in zip(fields, values, strict=True):
+            object.__setattr__(twin, name, static_key(machine, value))
+    return len(twins) == 1 or (type(key).__hash__ is not None and len(set(twins)) == 1)
+
+
 def _settle(machine: Machine, key: Any) -> None:
     """Make sure that an object hashes now as it would on every call."""
     heap, inputs = machine.heap, machine.inputs
     by_identity = type(key).__hash__ is object.__hash__
-    if id(key) not in heap.originals(key):
+    is_merged = id(key) not in heap.originals(key)
+    may_vary = is_merged or Choice in map(type, heap.fields[id(key)].values())
+    if may_vary and not by_identity and heap.birth(key) != EXTERNAL and _is_one_key(machine, key):
+        return
+    if is_merged:
         reconsider_with(machine.assumed.distinct, heap.sites_of(key))
         if by_identity:
             raise NeedsConstant(*_UNKNOWN)

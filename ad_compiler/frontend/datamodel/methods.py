@@ -18,15 +18,18 @@ from ad_compiler.frontend.datamodel import (
     subscripts,
     text,
 )
-from ad_compiler.frontend.datamodel.attributes import adopt
+from ad_compiler.frontend.datamodel.attributes import adopt, get_attribute
 from ad_compiler.frontend.datamodel.keys import static_key
+from ad_compiler.frontend.datamodel.members import is_overridden
 from ad_compiler.frontend.datamodel.operators import is_constant
 from ad_compiler.frontend.state.heap import CONTENTS
 from ad_compiler.frontend.state.protocols import parsed
-from ad_compiler.frontend.state.values import UNBOUND, Lookup, Text, grown, identical
+from ad_compiler.frontend.state.values import UNBOUND, Lookup, Text, entries_of, grown, identical
 from ad_compiler.ir.origin import CompileError
 
 _CONTAINERS = (list, tuple, dict, set, frozenset, str)
+# The `copy` of any other dict gives a plain one.
+_COPYING = (collections.Counter, collections.OrderedDict, collections.defaultdict)
 _OF_NAMED_TUPLES = ("_replace", "_asdict", "_make")
 _TAKE_A_KEY = (
     *("get", "pop", "setdefault", "move_to_end", "__contains__", "__delitem__"),
@@ -102,7 +105,8 @@ def _on_dict(machine: Machine, owner: Any, name: str, /, *args: Any, **kwargs: A
     if name in ("keys", "values", "items"):
         return getattr(dict, name)(owner)
     if name == "copy":
-        return machine.merger().rebuilt(owner, dict(owner))
+        is_plain = not isinstance(owner, _COPYING)
+        return machine.merger().rebuilt({} if is_plain else owner, entries_of(owner))
     if name == "get" and not is_constant(machine, args[0]):
         found = operators.contains(machine, args[0], owner)
         default = (*args, None)[1]
@@ -117,11 +121,11 @@ def _on_dict(machine: Machine, owner: Any, name: str, /, *args: Any, **kwargs: A
         args = (static_key(machine, args[0]), *args[1:])
     elif name == "update" and args:
         args = (as_dict(machine, args[0]),)
-    changed = owner.copy() if type(owner) is collections.OrderedDict else dict(owner)
+    changed = owner.copy() if type(owner) is collections.OrderedDict else entries_of(owner)
     if not hasattr(changed, name):
         raise CompileError(f"the method `{name}` of a dict cannot be compiled", "Build a new dict.")
     result = getattr(changed, name)(*args, **kwargs)
-    for key in (*owner, *changed):
+    for key in (*dict.keys(owner), *changed):
         if changed.get(key, UNBOUND) is not dict.get(owner, key, UNBOUND):
             machine.change(owner, key, changed.get(key, UNBOUND))
     for key, value in changed.items() if name == "move_to_end" else ():
@@ -162,8 +166,11 @@ def _names_in(template: str) -> list[str]:
 def as_dict(machine: Machine, source: Any) -> dict[Any, Any]:
     if isinstance(source, Lookup):
         raise source.refusal("a copy of it with constant keys")
-    if isinstance(source, dict):
-        return dict(source)
+    if isinstance(source, dict) and not is_overridden(source, "__iter__"):
+        return entries_of(source)
+    if isinstance(source, dict):  # Python then asks its class for the keys and the values
+        keys = iteration.unpacked(machine, machine.call(get_attribute(machine, source, "keys")))
+        return {static_key(machine, k): subscripts.get_item(machine, source, k) for k in keys}
     pairs = (iteration.unpacked(machine, pair, 2) for pair in iteration.unpacked(machine, source))
     return {static_key(machine, key): value for key, value in pairs}
 

@@ -40,13 +40,13 @@ def _key_among(machine: Machine, entries: dict[Any, Any], key: Any, error: Any, 
     """A constant key, or a `Choice` of those in `entries`."""
     if not varies(machine, key):
         return static_key(machine, key)
-    if not entries:
+    if not dict.keys(entries):
         raise NeedsConstant(_NEW_KEY, "Use a list or an array.")
     position: Any = -1
-    for k, each in enumerate(entries):
+    for k, each in enumerate(dict.keys(entries)):
         position = arithmetic.where(equal_items(machine, [each], [key]), k, position)
     require(position >= 0, error, cause, implicit=False)
-    return Choice(arithmetic.as_python(position), tuple(entries))
+    return Choice(arithmetic.as_python(position), tuple(dict.keys(entries)))
 
 
 def entry(machine: Machine, entries: dict[Any, Any], key: Any) -> Any:
@@ -57,9 +57,9 @@ def entry(machine: Machine, entries: dict[Any, Any], key: Any) -> Any:
             own := special_method(machine, entries, "__missing__")
         ):
             return machine.call(own, (key,))
-        if makes_entries and key not in entries:
+        if makes_entries and key not in dict.keys(entries):
             machine.change(entries, key, machine.call(entries.default_factory))  # type: ignore[attr-defined]
-        if key not in entries and not isinstance(entries, collections.Counter):
+        if key not in dict.keys(entries) and not isinstance(entries, collections.Counter):
             raise KeyError(key)
         return dict.get(entries, key, 0)
 
@@ -93,7 +93,17 @@ def _without_none(machine: Machine, key: Any) -> Any:
     )
 
 
+def _one_key(machine: Machine, key: Choice) -> Any:
+    """Objects that are equal find the same entry, so a lookup needs no branch between them."""
+    if not all(id(x) in machine.heap.fields for x in key.options):
+        return key
+    first, *others = (static_key(machine, x) for x in key.options)
+    return first if all(x in {first} for x in others) else key
+
+
 def get_item(machine: Machine, container: Any, key: Any) -> Any:
+    if type(container) is dict and isinstance(key, Choice):
+        key = _one_key(machine, key)
     return _with_known_key(machine, _get_item, container, key)
 
 

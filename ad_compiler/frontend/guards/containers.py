@@ -7,6 +7,8 @@ from typing import Any
 
 from ad_compiler.frontend.state.values import (
     Deque,
+    base_of_dict,
+    entries_of,
     identical,
 )
 from ad_compiler.ir.origin import CompileError
@@ -17,7 +19,10 @@ def stores_of(value: Any) -> tuple[Any, Any]:
 
 
 def has_own_lookup(container: Any) -> bool:
-    return type(container).__getitem__ not in (dict.__getitem__, list.__getitem__)
+    cls, base = type(container), base_of_dict(container)
+    if isinstance(container, dict):
+        return cls.__getitem__ is not base.__getitem__ or cls.__iter__ is not base.__iter__
+    return cls.__getitem__ is not list.__getitem__
 
 
 def twin_of(container: Any) -> Any:
@@ -25,13 +30,17 @@ def twin_of(container: Any) -> Any:
         return Deque.limited_to(container.maxlen)(container)
     if type(container).__module__ in ("builtins", "collections"):
         return container.copy()
-    if has_own_lookup(container):
+    if has_own_lookup(container) and not isinstance(container, dict):
         raise CompileError(
             f"a {type(container).__name__} looks up its items in a way of its own",
-            "Pass a plain list or dict.",
+            "Pass a plain list.",
         )
     twin = (dict if isinstance(container, dict) else list).__new__(type(container))
-    (dict.update if isinstance(container, dict) else list.extend)(twin, container)
+    if isinstance(container, dict):
+        for key, value in entries_of(container).items():
+            base_of_dict(twin).__setitem__(twin, key, value)
+    else:
+        list.extend(twin, container)
     object.__setattr__(twin, "__dict__", getattr(container, "__dict__", {}))
     return twin
 

@@ -42,6 +42,7 @@ from ad_compiler.frontend.state.values import (
     Labelled,
     StagedParameter,
     as_labels,
+    entries_of,
     is_special_number,
     is_tuple,
     rebuild_tuple,
@@ -165,6 +166,8 @@ class Inputs:
             )
             self.require(f"{text}.tolist() == {self.constant(value.tolist())}")
             return labels
+        if isinstance(value, np.ndarray) and not source.is_argument and (model := _model_of(value)):
+            return self._modelled(value, source, *model)
         if isinstance(value, Concrete | np.ndarray):
             return self._array(value, source)
         if isinstance(value, tuple):
@@ -188,7 +191,7 @@ class Inputs:
             return types.MethodType(getattr(type(owner), value.__name__), owner)
         if model := _model_of(value):
             return self._modelled(value, source, *model)
-        if Labelled.suits(value):
+        if Labelled.suits(type(value)):
             return self.take_labelled(value, source)
         if type(value) in _DICT_VIEWS:
             entries = self.take(
@@ -267,6 +270,9 @@ class Inputs:
 
     def _items(self, container: Any, source: Source) -> dict[Any, Any]:
         source = self._typed(container, source)
+        if isinstance(container, dict) and has_own_lookup(container):
+            text = f"{self.constant(entries_of)}({source.text})"
+            return self._items(entries_of(container), source._replace(text=text))
         if isinstance(container, dict):
             self.require(f"list({source.text}) == {self.constant(list(container))}")
             self._exact_numbers(container, source)
@@ -364,7 +370,10 @@ class Inputs:
         taken = self.heap.fresh_object(hollow(cls), EXTERNAL)
         self._by_id[id(value)], self.sources[id(taken)] = (value, taken, source), source
         fields = self._bind(source._replace(text=f"{self.constant(fields_of)}({source.text})"))
-        for name, field in fields_of(value).items():
+        found = fields_of(value)
+        if isinstance(value, np.ndarray):  # whose attributes may come and go
+            self.require(f"list({fields.text}) == {list(found)}")
+        for name, field in found.items():
             place = fields.then(f"[{name!r}]", f"{source.name or 'matrix'}{name}")
             self.heap.fields[id(taken)][name] = self.take(field, place)
         return taken

@@ -8,7 +8,6 @@ classes skip. Both are checked.
 
 from __future__ import annotations
 
-import functools
 import operator
 import types
 from collections.abc import Callable
@@ -17,18 +16,28 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine, negated
-from ad_compiler.frontend.control.rehearsal import CONSTANTS
 from ad_compiler.frontend.datamodel.keys import static_key
-from ad_compiler.frontend.guards.access_paths import Source
-from ad_compiler.frontend.state import failures
+from ad_compiler.frontend.models import frames
+from ad_compiler.frontend.models.labels import (
+    REMEDY,
+    NotConstant,
+    bare,
+    columns_of,
+    computed_of,
+    operand_of,
+    read,
+    refuse,
+    require_same_labels,
+    template_of,
+    values_of,
+)
 from ad_compiler.frontend.state.layouts import view_chain
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import NUMBERS, Choice, Labelled, is_scalar
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import BOOL, FLOAT64, INT64
-from ad_compiler.tracer.staging import NeedsConstant, Staged, require, staging
+from ad_compiler.ir.types import BOOL, FLOAT64
+from ad_compiler.tracer.staging import Staged, require
 
-_REMEDY = "Take the values first, with `.to_numpy()`."
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "and", "or", "xor")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # With the options by which NumPy's function does what the method does.
@@ -36,6 +45,7 @@ _REDUCTIONS: dict[str, dict[str, int]] = {
     **{name: {} for name in ("all", "any", "max", "mean", "median", "min", "prod", "sum")},
     **{name: {"ddof": 1} for name in ("std", "var")},
 }
+_LABELS, _SIZES = ("columns", "index"), ("ndim", "shape", "size")
 # Beside those, the methods that the guards may call, since they only read.
 _READERS = """abs astype copy count cumsum diff get head isna item keys notna quantile shift tail
     to_list to_numpy tolist"""
@@ -45,165 +55,53 @@ _UNLABELLING = """allclose average broadcast_arrays column_stack concatenate dif
     zeros_like atleast_1d atleast_2d nanmean nansum"""
 
 
-class _NotConstant(Exception):
-    """An argument exists only at run time."""
-
-
-def _refuse(use: str, owner: Labelled) -> NoReturn:
-    raise NeedsConstant(f"{use} this {owner.stands_for.__name__} cannot be compiled", _REMEDY)
-
-
-def _outside(machine: Machine, column: Labelled) -> tuple[Any, Source]:
-    """The object whose labels `column` has."""
-    place = machine.heap.fields[id(column)]["_place"]
-    if not isinstance(place, str):
-        _refuse("choosing at run time the labels of", column)
-    return machine.inputs.labelled[place]
-
-
-def _computed(machine: Machine, column: Labelled) -> Any:
-    if isinstance(values := machine.heap.fields[id(column)]["_values"], Choice):
-        _refuse("choosing at run time the values of", column)
-    return values
-
-
-def _spelled(machine: Machine, value: Any) -> tuple[Any, str]:
-    """A real argument, and how the guards get it."""
-    if isinstance(value, Labelled) and _computed(machine, value) is None:
-        real, source = _outside(machine, value)
-        return real, source.text
-    if type(value) in (list, tuple, slice):
-        items = (value.start, value.stop, value.step) if type(value) is slice else value
-        parts = [_spelled(machine, item) for item in items]
-        reals, text = [real for real, _ in parts], "".join(f"{text}, " for _, text in parts)
-        if type(value) is slice:
-            return slice(*reals), f"slice({text})"
-        return type(value)(reals), f"{type(value).__name__}([{text}])"
-    if not isinstance(value, CONSTANTS):
-        raise _NotConstant
-    return value, repr(value) if type(value) in (str, int) else machine.inputs.constant(value)
-
-
-def _read(machine: Machine, function: Any, /, *args: Any, name: str = "", **options: Any) -> Any:
-    """What the guards get from a call that only reads objects from outside."""
-    inputs = machine.inputs
-    reals, text = _spelled(machine, args)
-    named = {key: _spelled(machine, value) for key, value in options.items()}
-    call = functools.partial(function, *reals, **{key: real for key, (real, _) in named.items()})
-    text = "".join([f"*{text}", *(f", {key}={each}" for key, (_, each) in named.items())])
-    text = f"{inputs.constant(function)}({text})"
-    owner = _outside(machine, next(x for x in args if isinstance(x, Labelled)))[1]
-    constants = [repr(x) for x in (*args, *options.values()) if not isinstance(x, Labelled)]
-    place = Source(text, (*owner.key, id(function), *constants), name or owner.name)
+def _elementwise(machine: Machine, function: Any, *args: Any) -> Any:
     try:
-        with staging(None):
-            result = call()
-    except Exception as error:
-        inputs.require(f"{inputs.constant(_fails)}(lambda: {text}, {inputs.constant(type(error))})")
-        raise failures.vouched(error) from None
-    if not isinstance(result, (*CONSTANTS, list, tuple)):
-        return inputs.take_labelled(result, place)
-    taken = inputs.take(result, place)
-    # The guards make the call once, and the program may make it again for another copy.
-    if isinstance(result, np.ndarray) and not np.may_share_memory(result, call()):
-        return machine.call(np.copy, (taken,))
-    return machine.call(list, (taken,)) if isinstance(result, list) else taken
+        return read(machine, function, *args)
+    except NotConstant:
+        operands = [operand_of(machine, x) for x in args]
+    first, *others = (x for x in args if isinstance(x, Labelled))
+    for other in others:
+        require_same_labels(machine, first, other)
+    result = machine.call(function, operands)
+    if not isinstance(result, Staged) or result.ndim != 1 or result.dtype.kind == "c":
+        refuse("this operation on", first)
+    count = operand_of(machine, first).shape[0]
+    require(result.shape[0] == count, ValueError, "the values and the labels differ in length")
+    fields = {"_place": template_of(machine, first)[1].text, "_values": result}
+    return machine.merger().new_object(type(first), fields)
 
 
-def _fails(action: Callable[[], Any], expected: type[Exception]) -> bool:
-    try:
-        action()
-    except expected:
-        return True
-    return False
+def _reduced(machine: Machine, function: Any, column: Labelled, options: dict[str, Any]) -> Any:
+    values = operand_of(machine, column)
+    has_gaps = machine.call(np.any, (machine.call(np.isnan, (values,)),))
+    message = f"this {column.stands_for.__name__} is empty or has a NaN, which it may skip"
+    is_whole = negated(has_gaps) & (values.shape[0] > 0)
+    require(is_whole, CompileError, f"{message}\n{REMEDY}", implicit=False)
+    return machine.call(function, (values,), options)
 
 
 def _method_call(owner: Any, method: str, /, *args: Any, **options: Any) -> Any:
     return getattr(owner, method)(*args, **options)
 
 
-def _has_same_labels(a: Any, b: Any) -> bool:
-    first, second = a.keys(), b.keys()
-    return first is second or np.array_equal(first, second)
-
-
-def _require_same_labels(machine: Machine, a: Labelled, b: Labelled) -> None:
-    (first, source), (second, place) = _outside(machine, a), _outside(machine, b)
-    if not _has_same_labels(first, second):
-        _refuse("aligning other labels with those of", a)
-    if place.text != source.text:
-        check = machine.inputs.constant(_has_same_labels)
-        machine.inputs.require(f"{check}({source.text}, {place.text})")
-
-
-def _values(machine: Machine, value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(_values(machine, item) for item in value)
-    if not isinstance(value, Labelled):
-        return value
-    computed = _computed(machine, value)
-    if computed is None:
-        return _read(machine, np.asarray, value)
-    real, _ = _outside(machine, value)
-    # Some classes hand out their values only to be read.
-    if not np.asarray(real).flags.writeable:
-        machine.read_only.add(view_chain(computed.operand)[0])
-    return computed
-
-
-def _operand(machine: Machine, value: Any) -> Any:
-    """The values of a column, where NumPy's arithmetic is that of its class."""
-    if not isinstance(value, Labelled):
-        return value
-    real, source = _outside(machine, value)
-    dtype = getattr(real, "dtype", None)
-    is_plain = isinstance(dtype, np.dtype) and dtype in (BOOL, INT64, FLOAT64)
-    if not (is_plain and np.ndim(real) == 1 and hasattr(real, "keys")):
-        _refuse("arithmetic on run-time data and", value)
-    machine.inputs.require(f"{source.text}.dtype == {machine.inputs.constant(dtype)}")
-    computed = _computed(machine, value)
-    return _read(machine, np.asarray, value) if computed is None else computed
-
-
-def _elementwise(machine: Machine, function: Any, *args: Any) -> Any:
-    try:
-        return _read(machine, function, *args)
-    except _NotConstant:
-        operands = [_operand(machine, x) for x in args]
-    first, *others = (x for x in args if isinstance(x, Labelled))
-    for other in others:
-        _require_same_labels(machine, first, other)
-    result = machine.call(function, operands)
-    if not isinstance(result, Staged) or result.ndim != 1 or result.dtype.kind == "c":
-        _refuse("this operation on", first)
-    count = _operand(machine, first).shape[0]
-    require(result.shape[0] == count, ValueError, "the values and the labels differ in length")
-    fields = {"_place": _outside(machine, first)[1].text, "_values": result}
-    return machine.merger().new_object(type(first), fields)
-
-
-def _reduced(machine: Machine, function: Any, column: Labelled, options: dict[str, Any]) -> Any:
-    values = _operand(machine, column)
-    has_gaps = machine.call(np.any, (machine.call(np.isnan, (values,)),))
-    message = f"this {column.stands_for.__name__} is empty or has a NaN, which it may skip"
-    is_whole = negated(has_gaps) & (values.shape[0] > 0)
-    require(is_whole, CompileError, f"{message}\n{_REMEDY}", implicit=False)
-    return machine.call(function, (values,), options)
-
-
 @form()
 def _method(machine: Machine, name: str, column: Labelled, /, *args: Any, **options: Any) -> Any:
     try:
-        return _read(machine, _method_call, column, name, *args, **options)
-    except _NotConstant:
+        return read(machine, _method_call, column, name, *args, **options)
+    except NotConstant:
         is_bare = not (args or options)
     if name == "to_numpy" and is_bare:
-        return _values(machine, column)
+        return values_of(machine, column)
     if name == "abs" and is_bare:
         return _elementwise(machine, abs, column)
     if name in _REDUCTIONS and not args and options.keys() <= _REDUCTIONS[name].keys():
         return _reduced(machine, getattr(np, name), column, _REDUCTIONS[name] | options)
-    _refuse(f"`{name}` of", column)
+    refuse(f"`{name}` of", column)
+
+
+def _may_be_table(values: Any) -> bool:
+    return any(isinstance(x, dict) for x in getattr(values, "options", [values]))
 
 
 def _dispatched(handler: Any, machine: Machine, /, *args: Any, **options: Any) -> Any:
@@ -211,6 +109,8 @@ def _dispatched(handler: Any, machine: Machine, /, *args: Any, **options: Any) -
     for column in (x for x in args if isinstance(x, Labelled)):
         fields = machine.heap.fields[id(column)]
         if any(isinstance(x, Choice) for x in fields.values()):
+            if handler is _set_where and column is args[0] and _may_be_table(fields["_values"]):
+                refuse("a change, after a branch that gave it other columns, to", column)
             break
     else:
         return handler(machine, *args, **options)
@@ -244,14 +144,20 @@ def _attribute(machine: Machine, column: Labelled, name: str) -> Any:
     if name in (*_REDUCTIONS, *_READERS.split()) and callable(member):
         return types.MethodType(types.MethodType(_method, name), column)
     if isinstance(member, types.FunctionType):
-        _refuse(f"`{name}` of", column)
-    if _computed(machine, column) is None:
-        return _read(machine, getattr, column, name, name=name)
+        refuse(f"`{name}` of", column)
+    if computed_of(machine, column) is None:
+        return read(machine, getattr, column, name, name=name)
     if name == "values":
-        return _values(machine, column)
-    if name not in ("dtype", "ndim", "shape", "size"):
-        _refuse(f"`{name}` of", column)
-    return getattr(_computed(machine, column), name)
+        return values_of(machine, column)
+    is_table = columns_of(machine, column) is not None
+    if name in _LABELS or (is_table and name in _SIZES):
+        return read(machine, getattr, bare(machine, column), name)
+    if is_table and member is None and not name.startswith("_"):
+        read(machine, getattr, bare(machine, column), name)  # which may raise AttributeError
+        return frames.column(machine, column, name)
+    if is_table or name not in ("dtype", *_SIZES):
+        refuse(f"`{name}` of", column)
+    return getattr(computed_of(machine, column), name)
 
 
 @_special("__getitem__")
@@ -259,41 +165,61 @@ def _item(machine: Machine, column: Labelled, key: Any) -> Any:
     key = key if isinstance(key, Labelled) else static_key(machine, key)
     try:
         name = key if isinstance(key, str) and key.isidentifier() else ""
-        return _read(machine, operator.getitem, column, key, name=name)
-    except _NotConstant:
-        _refuse("a subscript of", column)
+        return read(machine, operator.getitem, column, key, name=name)
+    except NotConstant:
+        if columns_of(machine, column) is not None:
+            return frames.column(machine, column, key)
+    computed = computed_of(machine, column)
+    if computed is None or not isinstance(key, str):
+        refuse("a subscript of", column)
+    return machine.call(
+        operator.getitem, (computed, read(machine, _position, bare(machine, column), key))
+    )
+
+
+def _position(column: Any, label: str) -> int:
+    labels = list(column.keys())
+    if labels.count(label) != 1:
+        raise CompileError(f"this column has no one label {label!r}", REMEDY)
+    return labels.index(label)
 
 
 @_special("__contains__")
 def _contains(machine: Machine, column: Labelled, key: Any) -> Any:
     try:
-        return _read(machine, operator.contains, column, key)
-    except _NotConstant:
-        _refuse("a search of", column)
+        return read(machine, operator.contains, bare(machine, column), key)
+    except NotConstant:
+        refuse("a search of", column)
 
 
 @_special("__len__")
 def _length(machine: Machine, column: Labelled) -> Any:
-    computed = _computed(machine, column)
-    return _read(machine, len, column) if computed is None else computed.shape[0]
+    computed = computed_of(machine, column)
+    return (
+        computed.shape[0]
+        if isinstance(computed, Staged)
+        else read(machine, len, bare(machine, column))
+    )
 
 
 @_special("__iter__")
 def _items(machine: Machine, column: Labelled) -> Any:
-    computed = _computed(machine, column)
-    return _read(machine, list, column) if computed is None else machine.call(computed.tolist)
+    computed = computed_of(machine, column)
+    if isinstance(computed, Staged):
+        return machine.call(computed.tolist)
+    return read(machine, list, bare(machine, column))
 
 
 @_special("__array__")
 def _array(machine: Machine, column: Labelled) -> Any:
-    return _values(machine, column)
+    return values_of(machine, column)
 
 
 @_special("__array_ufunc__")
 def _ufunc(machine: Machine, column: Labelled, ufunc: Any, how: str, *args: Any, **out: Any) -> Any:
     is_division = ufunc in (np.floor_divide, np.remainder)  # which treat a zero in their own way
     if out or how != "__call__" or ufunc.signature or is_division:
-        _refuse(f"this use of `{ufunc.__name__}` on", column)
+        refuse(f"this use of `{ufunc.__name__}` on", column)
     return _elementwise(machine, ufunc, *args)
 
 
@@ -301,44 +227,46 @@ def _ufunc(machine: Machine, column: Labelled, ufunc: Any, how: str, *args: Any,
 def _function(machine: Machine, column: Labelled, function: Any, _: Any, *call: Any) -> Any:
     (args, options), name = call, function.__name__
     if name in _UNLABELLING.split():
-        named = {key: _values(machine, value) for key, value in options.items()}
-        return machine.call(function, _values(machine, args), named)
+        named = {key: values_of(machine, value) for key, value in options.items()}
+        return machine.call(function, values_of(machine, args), named)
     if name == "clip" and not options and len(args) == 3 and args[0] is column:
         if any(x is not None and not (isinstance(x, NUMBERS) and x == x) for x in args[1:]):
-            _refuse("`np.clip` with such bounds of", column)  # a NaN may mean no bound
+            refuse("`np.clip` with such bounds of", column)  # a NaN may mean no bound
         return _elementwise(machine, function, *args)
     if name in _REDUCTIONS and len(args) == 1 and options.keys() <= _REDUCTIONS[name].keys():
         try:
-            return _read(machine, function, column, **options)
-        except _NotConstant:
+            return read(machine, function, column, **options)
+        except NotConstant:
             return _reduced(machine, function, column, options)
-    _refuse(f"`np.{name}` of", column)
+    refuse(f"`np.{name}` of", column)
 
 
 @_special("__setitem__")
 def _set_where(machine: Machine, column: Labelled, mask: Any, value: Any) -> None:
     """`column[mask] = number`, for floats that compiled code has computed and not handed out."""
-    values = _computed(machine, column)
+    if columns_of(machine, column) is not None:
+        return frames.set_column(machine, column, mask, value)
+    values = computed_of(machine, column)
     is_own = values is not None and view_chain(values.operand)[0] not in machine.read_only
     if not (is_own and values.dtype == FLOAT64 and is_scalar(value)):
-        _refuse("this assignment to", column)
+        refuse("this assignment to", column)
     if isinstance(mask, Labelled):
-        _require_same_labels(machine, column, mask)
-    if not isinstance(mask := _operand(machine, mask), Staged) or mask.dtype != BOOL:
-        _refuse("this assignment to", column)
+        require_same_labels(machine, column, mask)
+    if not isinstance(mask := operand_of(machine, mask), Staged) or mask.dtype != BOOL:
+        refuse("this assignment to", column)
     machine.call(operator.setitem, (values, mask, value))
 
 
 @_special("__setattr__")
 def _set_name(machine: Machine, column: Labelled, name: str, value: Any) -> None:
     """Compiled code cannot ask for the name of what it has computed, so that need not be kept."""
-    if name != "name" or _computed(machine, column) is None:
-        _refuse(f"setting `{name}` of", column)
+    if name != "name" or not isinstance(computed_of(machine, column), Staged):
+        refuse(f"setting `{name}` of", column)
 
 
 @_special("__bool__", *(f"__i{name}__" for name in _ARITHMETIC))
 def _otherwise(machine: Machine, column: Labelled, *_: Any) -> NoReturn:
-    _refuse("a change to or a test of", column)
+    refuse("a change to or a test of", column)
 
 
 def _operator(function: Any, is_reflected: bool = False) -> Any:

@@ -38,9 +38,11 @@ from ad_compiler.frontend.state.values import (
     Model,
     OneShot,
     Range,
+    Subarray,
     Text,
     as_choice,
     grown,
+    hides_entry,
     identical,
     python_type,
     rebuild_tuple,
@@ -110,8 +112,10 @@ def _arrays(flat: Any, shapes: Any) -> list[Any]:
     return list(map(np.reshape, _lists(flat, list(map(math.prod, shapes))), shapes))
 
 
-def _setter_of(owner: Any) -> Any:
+def _setter_of(owner: Any, name: str) -> Any:
     """Compiled code has run a user's `__setattr__` already. A Cell must hear of the change."""
+    if isinstance(owner, Subarray) or hides_entry(type(owner), name):
+        return store_in_dict
     is_users = isinstance(type(owner).__setattr__, types.FunctionType)
     return object.__setattr__ if is_users and not isinstance(owner, Versioned) else setattr
 
@@ -180,7 +184,7 @@ class Results:
                 if not identical(old, new := fields.get(name, UNBOUND)):
                     owner, text = heap.container(identity), inputs.sources[identity].text
                     key = owner.real_name(name) if isinstance(owner, Model) else name
-                    self._change(owner, [self._update(_setter_of(owner), text, key, old, new)])
+                    self._change(owner, [self._update(_setter_of(owner, key), text, key, old, new)])
 
     def _change(self, owner: Any, statements: list[str]) -> None:
         if id(owner) not in self._changed:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,11 +21,14 @@ from ad_compiler.frontend.state.values import (
     Choice,
     Closure,
     Contents,
+    KeptAttributes,
     OneShot,
     Range,
     Scope,
     Text,
     Variables,
+    base_of_dict,
+    entries_of,
 )
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.frontend.state.vast_objects import VastObjects
@@ -46,6 +49,7 @@ _HELD: dict[type, Callable[[Any], Iterable[Any]]] = {
     Variant: lambda variant: [Staged(field, variant.kind) for field in variant.fields],
     Closure: lambda function: (function.scope, function.defaults, function.keyword_defaults),
     Scope: lambda scope: (scope.variables, scope.parent),
+    KeptAttributes: lambda kept: (kept.owner,),
     OneShot: lambda iterator: iterator.sources,
     Text: lambda text: text.values,
     types.MethodType: lambda method: (method.__self__, method.__func__),
@@ -135,7 +139,7 @@ class Heap:
             for episode in filter(
                 lambda each: self._births[place.container][1] < each.start, self._episodes
             ):
-                episode.orders.setdefault(place.container, list(container))
+                episode.orders.setdefault(place.container, list(entries_of(container)))
         self._put(place, value)
 
     def set(self, container: Any, key: Any, value: Any) -> None:
@@ -164,9 +168,9 @@ class Heap:
             container.clear()
             container.update(value) if isinstance(container, set) else container.extend(value)
         elif value is UNBOUND:
-            _base(container).pop(container, place.key, None)
+            base_of_dict(container).pop(container, place.key, None)
         else:
-            _base(container).__setitem__(container, place.key, value)
+            base_of_dict(container).__setitem__(container, place.key, value)
 
     @contextmanager
     def episode(self, keep: bool = False) -> Iterator[Episode]:
@@ -180,14 +184,16 @@ class Heap:
             self._episodes.pop()
             episode.after = {place: self.load(place) for place in episode.before}
             for identity, keys in episode.orders.items():
-                kept = [key for key in keys if key in self.container(identity)]
-                episode.has_reordered |= kept != list(self.container(identity))[: len(kept)]
+                entries = entries_of(self.container(identity))
+                kept = [key for key in keys if key in entries]
+                episode.has_reordered |= kept != list(entries)[: len(kept)]
             for place, old in episode.before.items():
                 (self._record if keep and finished else self._put)(place, old)
             for identity, keys in () if keep and finished else episode.orders.items():
-                entries = self.container(identity)
+                entries = entries_of(self.container(identity))
                 for key in filter(entries.__contains__, keys):
-                    entries[key] = entries.pop(key)
+                    self._put(Place(identity, key), UNBOUND)
+                    self._put(Place(identity, key), entries[key])
 
     def changed_since(self, time: int) -> dict[Place, Any]:
         """What open episodes have changed in containers older than `time`, with the old values."""
@@ -234,18 +240,13 @@ class Heap:
             if value is but:
                 continue
             if isinstance(value, dict | list | tuple):
-                pending += value.values() if isinstance(value, dict) else value
+                pending += dict.values(value) if isinstance(value, dict) else value
                 pending += self.on_tuples.of(value).values()
             elif type(value) in _HELD:
                 pending += _HELD[type(value)](value)
             if id(value) in self.fields:
                 pending.append(self.fields[id(value)])
         return seen
-
-
-def _base(entries: Any) -> Any:
-    """The program's own class may have other ideas of a store."""
-    return OrderedDict if isinstance(entries, OrderedDict) else dict
 
 
 def _unite(classes: dict[int, set[int]], containers: Sequence[Any]) -> None:

@@ -39,10 +39,12 @@ from ad_compiler.frontend.state.values import (
     StagedParameter,
     Text,
     Variables,
+    entries_of,
     equality_class,
     grown,
     is_special_number,
     rebuild_tuple,
+    takes_attributes,
 )
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.ir import sizes
@@ -95,7 +97,7 @@ class Merger:
     def parts(self, value: Any) -> dict[Any, Any] | None:
         if isinstance(value, tuple | list):
             return dict(enumerate(value))
-        return value if isinstance(value, dict) else self.attributes(value)
+        return entries_of(value) if isinstance(value, dict) else self.attributes(value)
 
     def _all_parts(self, value: Any) -> dict[Any, Any] | None:
         if isinstance(value, dict) and (own := self._own_attributes(value)):
@@ -141,8 +143,8 @@ class Merger:
         return is_in_part or equality_class(value) in self.assumed.told_apart
 
     def _stays_distinct(self, value: Any) -> bool:
-        if isinstance(value, tuple):  # the guards read the attributes of one from outside
-            return bool(getattr(value, "__dict__", None))
+        if takes_attributes(value):  # the guards read those of one from outside
+            return bool(vars(value))
         if self.heap.birth(value) == EXTERNAL and self.heap.vast.includes(value):
             return True
         distinct = self.assumed.distinct

@@ -89,6 +89,7 @@ _METHODS = {
     datetime.date: _DATES + " strftime",
     np.ufunc: "accumulate outer reduce reduceat resolve_dtypes",
     type: "mro",
+    BaseException: "add_note",
     **dict.fromkeys((re.Pattern, re.Match), "*"),
     **dict.fromkeys(
         (int, float, complex, str, bytes, range, slice, np.dtype, datetime.timedelta), "*"

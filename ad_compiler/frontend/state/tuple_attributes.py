@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler.frontend.state.values import Variables
+from ad_compiler.frontend.state.values import Variables, takes_attributes
 from ad_compiler.ir.origin import CompileError
 
 
@@ -40,7 +40,7 @@ class TupleAttributes:
 
     def require_none(self, value: Any) -> None:
         """For a use that keeps only the items."""
-        if self.copied(value) or (isinstance(value, tuple) and getattr(value, "__dict__", None)):
+        if self.copied(value) or (takes_attributes(value) and vars(value)):
             raise CompileError(
                 f"this {type(value).__name__} has attributes beside its items, which would be lost",
                 "Take out the items and the attributes that are needed.",

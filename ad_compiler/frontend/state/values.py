@@ -61,9 +61,35 @@ class AttributeView(dict[str, Any]):
     owner: Any
 
 
+@dataclass(eq=False)
+class KeptAttributes:
+    """What a variable holds in place of a `__dict__`, which is looked at anew on each use."""
+
+    owner: Any
+
+
+def hides_entry(cls: type, name: str) -> bool:
+    """Whether a property or its like stands before the entry of this name in a `__dict__`."""
+    member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    is_native = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
+    return inspect.isdatadescriptor(member) and not is_native and bool(cls.__dictoffset__)
+
+
+def base_of_dict(entries: Any) -> Any:
+    """The class whose methods reach the entries. The program's own may have other ideas."""
+    return collections.OrderedDict if isinstance(entries, collections.OrderedDict) else dict
+
+
+def entries_of(entries: Any) -> dict[Any, Any]:
+    """A plain dict with what a dict of any class holds, for which no code of that class runs."""
+    if type(entries) is dict:
+        return dict(entries)
+    return {key: dict.__getitem__(entries, key) for key in base_of_dict(entries).__iter__(entries)}
+
+
 def store_in_dict(owner: Any, name: str, value: Any) -> None:
     """Store one of an object's own attributes, without the setter of a property of that name."""
-    if isinstance(getattr(type(owner), name, None), property):
+    if hides_entry(type(owner), name):
         vars(owner)[name] = value
     else:
         object.__setattr__(owner, name, value)
@@ -196,11 +222,11 @@ class Labelled(Model):
 
     _attribute: ClassVar[Any]
     _place: Any  # where the guards have the object whose labels it has
-    _values: Any  # None if it is that very object
+    _values: Any  # None if it is that very object. A table has a dict of its computed columns.
 
     @staticmethod
-    def suits(value: Any) -> bool:
-        return all(hasattr(type(value), name) for name in ("__array__", "keys", "to_numpy"))
+    def suits(real: type) -> bool:
+        return all(hasattr(real, name) for name in ("__array__", "keys", "to_numpy"))
 
     @staticmethod
     @functools.cache
@@ -223,6 +249,10 @@ class Subarray(Model):
     @classmethod
     def has(cls, name: str) -> bool:
         return name in vars(np.ndarray)  # for any other, the object is asked
+
+    @classmethod
+    def real_name(cls, field: str) -> str:
+        return field if field.isidentifier() else super().real_name(field)
 
     @staticmethod
     @functools.cache
@@ -363,11 +393,16 @@ def identical(a: Any, b: Any) -> bool:
         return (a.cases, a.fields) == (b.cases, b.fields)
     if isinstance(a, Staged):
         return a.operand == b.operand and a.kind is b.kind
-    if isinstance(a, tuple):  # two with a `__dict__` may differ in their attributes
-        return len(a) == len(b) and not type(a).__dictoffset__ and all(map(identical, a, b))
+    if isinstance(a, tuple):
+        return len(a) == len(b) and not takes_attributes(a) and all(map(identical, a, b))
     if isinstance(a, NUMBERS) and not is_special_number(a):
         return a.tobytes() == b.tobytes() if isinstance(a, np.generic) else repr(a) == repr(b)
     return isinstance(a, (*IMMUTABLE, frozenset)) and a == b
+
+
+def takes_attributes(value: Any) -> bool:
+    """Whether it is a tuple of the program's that may hold more than its items."""
+    return isinstance(value, tuple) and type(value) is not Contents and hasattr(value, "__dict__")
 
 
 def equality_class(value: Any) -> Any:

@@ -44,9 +44,10 @@ def _parts(value: Any) -> Iterable[Any]:
         return ()
     if isinstance(value, dict):
         return dict.values(value)
-    for base in (list, tuple):
-        if isinstance(value, base):
-            return base.__iter__(value)
+    if isinstance(value, list):
+        return list.__iter__(value)
+    if isinstance(value, tuple):
+        return tuple.__iter__(value)
     if type(value).__dictoffset__:
         return dict.values(object.__getattribute__(value, "__dict__"))
     return ()

@@ -13,9 +13,11 @@ import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import iteration
-from ad_compiler.frontend.datamodel.attributes import get_attribute
+from ad_compiler.frontend.datamodel.attributes import get_attribute, special_method
 from ad_compiler.frontend.effects.door import call_out, method_of
 from ad_compiler.frontend.guards import error_state
+from ad_compiler.frontend.source import scoping
+from ad_compiler.frontend.source.sources import definition_of
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import Variables
 from ad_compiler.frontend.stdlib import notices
@@ -31,12 +33,35 @@ _LOCKS = type(threading.Lock()), type(threading.RLock())
 @dataclass(eq=False)
 class Manager:
     run: Run
+    # If it only tells the compiler something: what does that for as long as it is open.
+    scope: Callable[[], contextlib.AbstractContextManager[Any]] | None = None
+
+
+def _scoped(scope: Callable[[], Iterator[Any]]) -> Manager:
+    opened = contextlib.contextmanager(scope)
+
+    def run(body: Callable[[Any], None]) -> None:
+        with opened() as entered:
+            body(entered)
+
+    return Manager(run, opened)
 
 
 def runner_of(machine: Machine, manager: Any) -> Run | None:
     if isinstance(manager, _LOCKS):
         return _around(machine, machine.invoke(_holding, (manager,), {}))
     return manager.run if isinstance(manager, Manager) else None
+
+
+def methods_of(machine: Machine, manager: Any) -> tuple[Any, Any]:
+    """`__enter__` and `__exit__`, which must suppress nothing."""
+    enter, leave = (special_method(machine, manager, f"__{n}__") for n in ("enter", "exit"))
+    if not (enter and leave) or scoping.may_return_true(definition_of(leave.__func__).node):
+        raise CompileError(
+            f"`with` cannot be compiled for a {type(manager).__name__}",
+            "Put the `with` around the call of the compiled function.",
+        )
+    return enter, leave
 
 
 def _around(machine: Machine, generator: Any) -> Run:
@@ -98,14 +123,14 @@ def _holding(lock: Any) -> Iterator[bool]:
 def _errstate(machine: Machine, **modes: Any) -> Manager:
     error_state.require_quiet(modes.values())
 
-    def run(body: Callable[[Any], None]) -> None:
+    def scope() -> Iterator[None]:
         machine.open_errstates += 1
         try:
-            body(None)
+            yield
         finally:
             machine.open_errstates -= 1
 
-    return Manager(run)
+    return _scoped(scope)
 
 
 @form(np.geterr)
@@ -153,8 +178,8 @@ class _Recorded:
 
 @form(warnings.catch_warnings)
 def _catch_warnings(machine: Machine, **options: Any) -> Manager:
-    def run(body: Callable[[Any], None]) -> None:
+    def scope() -> Iterator[Any]:
         with notices.catching(machine, **options):
-            body(_Recorded() if options.get("record") else None)
+            yield _Recorded() if options.get("record") else None
 
-    return Manager(run)
+    return _scoped(scope)

@@ -21,7 +21,7 @@ from ad_compiler.frontend.datamodel.members import is_overridden
 from ad_compiler.frontend.state import boxes
 from ad_compiler.frontend.state.forms import typed_form, written_in_python
 from ad_compiler.frontend.state.protocols import form
-from ad_compiler.frontend.state.values import Choice, Closure, grown, python_type
+from ad_compiler.frontend.state.values import Choice, Closure, Model, grown, python_type
 from ad_compiler.frontend.state.variants import Variant
 from ad_compiler.frontend.stdlib import iterators
 from ad_compiler.ir.origin import CompileError
@@ -112,10 +112,23 @@ def _pickles_itself(machine: Machine, value: Any) -> bool:
     return has_parts and any(is_overridden(value, name) for name in _PICKLING)
 
 
+class _Memo(dict[Any, Any]):
+    """What one deep copy has copied: each original and its twin."""
+
+    def shown_by(self, machine: Machine) -> Any:
+        return machine.merger().new_object(_ShownMemo, {"_memo": lambda: self})
+
+
+class _ShownMemo(Model):
+    """What `__deepcopy__` is given. It can only be handed on."""
+
+    stands_for = dict
+
+
 def _copied(machine: Machine, value: Any, memo: dict[Any, Any] | None) -> Any:
     """A shallow copy, or with a memo a deep one."""
     if isinstance(value, Choice | Variant):
-        return machine.dispatch(lambda option: _copied(machine, option, memo and dict(memo)), value)
+        return machine.dispatch(lambda option: _copied(machine, option, copy.copy(memo)), value)
     key = (value.operand, value.kind) if isinstance(value, Staged) else id(value)
     if memo is not None and key in memo:
         identity.tell_views_apart(machine, value)
@@ -123,6 +136,10 @@ def _copied(machine: Machine, value: Any, memo: dict[Any, Any] | None) -> Any:
     hook = attributes.special_method(machine, value, "__copy__" if memo is None else "__deepcopy__")
     if hook and memo is None:
         return machine.call(hook)
+    if hook and isinstance(memo, _Memo):
+        twin = machine.call(hook, (memo.shown_by(machine),))
+        memo[key] = value, twin
+        return twin
     is_object = id(value) in machine.heap.fields
     is_closed = is_object and not callable(value) and machine.attributes(value) is None
     if hook or is_closed or _pickles_itself(machine, value):
@@ -155,9 +172,12 @@ form(copy.copy)(lambda machine, value: _copied(machine, value, None))
 
 
 @form(copy.deepcopy)
-def _deep_copy(machine: Machine, value: Any) -> Any:
-    memo: dict[Any, Any] = {}
-    twin = _copied(machine, value, memo)
+def _deep_copy(machine: Machine, value: Any, memo: Any = None) -> Any:
+    if isinstance(memo, _ShownMemo):
+        return _copied(machine, value, machine.heap.fields[id(memo)]["_memo"]())
+    if memo is not None:
+        raise CompileError("compiled code cannot give `deepcopy` a memo", "Leave it out.")
+    twin = _copied(machine, value, memo := _Memo())
     machine.inputs.require_separate(original for original, _ in memo.values())
     return twin
 

@@ -31,6 +31,8 @@ _CONVERTING: dict[Any, int] = {
     **dict.fromkeys((np.array_equal, np.cross, np.outer), 2),
     np.where: 3,
 }
+_ASKING_ALL = (np.clip, np.cross, np.dot, np.interp, np.outer, np.where)
+_OF_REDUCE = ("axis", "dtype", "out", "keepdims", "initial", "where")
 _NUMBER_TYPES = ("bool", "complex", "float", "int")
 _MOST_POSITIONAL = {np.array: 2, np.copy: 2, np.outer: 2}  # later ones may keep the class
 
@@ -42,10 +44,25 @@ def is_numeric(value: Any) -> bool:
     )
 
 
+def can_meet(a: Subarray, b: Subarray) -> bool:
+    """Between two classes, the result's is a matter of priorities unless their hooks settle it."""
+    return type(a) is type(b) or all(overrides(x, "__array_ufunc__") for x in (a, b))
+
+
+def _in_turn(values: Any) -> list[Subarray]:
+    """One array of each class, in the order in which NumPy asks: a subclass before its base."""
+    asked: list[Subarray] = []
+    for x in (x for x in parts(values) if isinstance(x, Subarray)):
+        if type(x) not in map(type, asked):
+            bases = (k for k, y in enumerate(asked) if issubclass(x.stands_for, y.stands_for))
+            asked.insert(next(bases, len(asked)), x)
+    return asked
+
+
 def _leader(values: Any) -> Subarray:
     """The array that has the say about a call."""
     first, *others = (x for x in parts(values) if isinstance(x, Subarray))
-    for other in (x for x in others if type(x) is not type(first)):
+    for other in (x for x in others if not can_meet(x, first)):
         refuse(f"combining a {other.stands_for.__name__} with", first)
     return first
 
@@ -67,6 +84,9 @@ def require_priority(machine: Machine, owner: Subarray) -> None:
 
 
 def by_ufunc(machine: Machine, ufunc: np.ufunc, how: str, args: Any, options: Any) -> Any:
+    if how == "reduce" and len(args) > 1:
+        args, options = args[:1], dict(zip(_OF_REDUCE, args[1:], strict=False)) | options
+        options = {name: x for name, x in options.items() if x is not np._NoValue}
     use, out = f"this use of `{ufunc.__name__}` on", options.get("out")
     owner = _leader([*args, *options.values()])
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
@@ -76,17 +96,19 @@ def by_ufunc(machine: Machine, ufunc: np.ufunc, how: str, args: Any, options: An
     if len(args) != count or not operands or not is_numeric([*args, *outs]):
         refuse(use, owner)
     owner, named = operands[0], options | ({"out": outs} if outs else {})
-    if overrides(owner, "__array_ufunc__"):
-        method = bound_member(machine, owner, owner.stands_for, "__array_ufunc__")
-        if (result := machine.call(method, (ufunc, how, *args), named)) is NotImplemented:
-            raise TypeError(f"operand type(s) all returned NotImplemented for {ufunc.__name__!r}")
-        return result
-    return ufunc_itself(machine, ufunc, how, args, named)
+    if not overrides(owner, "__array_ufunc__"):
+        return ufunc_itself(machine, ufunc, how, args, named)
+    for each in _in_turn(operands):
+        method = bound_member(machine, each, each.stands_for, "__array_ufunc__")
+        if (result := machine.call(method, (ufunc, how, *args), named)) is not NotImplemented:
+            return result
+    raise TypeError(f"operand type(s) all returned NotImplemented for {ufunc.__name__!r}")
 
 
 def ufunc_itself(machine: Machine, ufunc: np.ufunc, how: str, args: Any, options: Any) -> Any:
     """Where no `__array_ufunc__` is asked."""
     function = ufunc if how == "__call__" else getattr(ufunc, how)
+    options = {name: x for name, x in options.items() if name != "where" or x is not True}
     outs = options.get("out", ())
     operands = [x for x in (*args, *outs) if isinstance(x, Subarray)]
     if not operands:
@@ -112,8 +134,12 @@ def function_itself(machine: Machine, function: Any, args: Any, options: Any) ->
             return get_attribute(machine, owner, name)
         if name in REDUCTIONS and not overrides(owner, name):
             return machine.call(get_attribute(machine, owner, name), args[1:], options)
+        if name in REDUCTIONS:  # it only calls the method, but says with what
+            return machine.invoke(vars(function)["__wrapped__"], args, options)
         if name == "asanyarray" and len(args) == 1 and not options:
             return owner
+        if name in ("array", "asanyarray") and (kept := _keeping(machine, name, *args, **options)):
+            return kept[0]
     count = _CONVERTING.get(function, 0)
     is_usual = len(args) <= _MOST_POSITIONAL.get(function, len(args))
     if count and is_usual and not options.keys() & {"out", "like"}:
@@ -128,6 +154,21 @@ def function_itself(machine: Machine, function: Any, args: Any, options: Any) ->
         if is_numpys(result) and python_type(result) is not np.ndarray:
             return result
     refuse(f"`{spelling(function)}` of", owner)
+
+
+def _keeping(machine: Machine, name: str, owner: Subarray, dtype: Any = None, **rest: Any) -> Any:
+    """`np.array` with `subok`, or `np.asanyarray`: a tuple of the result, or None."""
+    given = {"subok": name != "array", "copy": name == "array" or None, "ndmin": 0} | rest
+    subok, copy, ndmin = (given.pop(key) for key in ("subok", "copy", "ndmin"))
+    if given.pop("order", None) not in (None, "K") or given or subok is not True:
+        return None
+    array = array_of(machine, owner)
+    if type(ndmin) is not int or ndmin > array.ndim or not isinstance(copy, bool | None):
+        return None
+    if not copy and (dtype is None or machine.call(np.dtype, (dtype,)) == array.dtype):
+        return (owner,)
+    result = machine.call(np.array, (array, dtype), {"copy": copy})
+    return (made(machine, owner.stands_for, result, owner),)
 
 
 def require_no_numbers(machine: Machine, args: Any) -> None:
@@ -145,8 +186,10 @@ def _function(machine: Machine, function: Any, args: Any, options: Any) -> Any:
         how = "__call__" if ufunc is function else function.__name__
         return by_ufunc(machine, ufunc, how, args, options)
     owner = _leader([*args, *options.values()])
+    if len(mixed := _in_turn([*args, *options.values()])) > 1:
+        refuse(f"`{spelling(function)}` of a {mixed[1].stands_for.__name__} and", owner)
     others = (x for x in parts([*args, *options.values()]) if not isinstance(x, Subarray))
-    if any(id(x) in machine.heap.fields for x in others):
+    if any(id(x) in machine.heap.fields and x is not np._NoValue for x in others):
         refuse(f"`{spelling(function)}` of another object and", owner)
     if not (dispatches(function) and overrides(owner, "__array_function__")):
         return function_itself(machine, function, args, options)
@@ -154,6 +197,7 @@ def _function(machine: Machine, function: Any, args: Any, options: Any) -> Any:
     first: Any = args[0] if args else None
     is_joined = function in (np.concatenate, np.hstack, np.stack, np.vstack)
     asked = list(first) if is_joined and type(first) in (list, tuple) else [first]
+    asked += args[1:] if function in _ASKING_ALL else ()
     if not any(x is owner for x in asked):
         refuse(f"this use of `{spelling(function)}` on", owner)
     classes = map(python_type, parts([*args, *options.values()]))

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy._core import _methods
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel.attributes import bound_member, get_attribute
+from ad_compiler.frontend.datamodel.attributes import accessor, bound_member, get_attribute
 from ad_compiler.frontend.datamodel.members import class_member
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import (
@@ -38,13 +39,16 @@ from ad_compiler.frontend.subarrays.objects import (
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.tracer.staging import require
 
-_FIELDS = ("dtype", "itemsize", "nbytes", "ndim", "shape", "size")
+_FIELDS = ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size")
 _CONVERSIONS = {
     **{f"__{each.__name__}__": each for each in (bool, complex, float, int, len)},
     "__index__": operator.index,
 }
 # These give an array of the class, which is finalized with the original.
 _DERIVING = ("astype", "copy", "flatten", "ravel", "reshape", "swapaxes", "transpose")
+# NumPy writes these in Python, with ufuncs.
+_BY_UFUNCS = {name: f"_{name}" for name in ("all", "any", "clip", "mean", "prod", "sum")}
+_BY_UFUNCS |= {"max": "_amax", "min": "_amin"}
 
 _SPECIAL = """abs array bool complex contains copy deepcopy delitem float format getitem index int
     invert iter len neg pos repr setattr setitem str"""
@@ -78,6 +82,8 @@ def _of_special(machine: Machine, name: str, owner: Subarray, args: Any, options
         return array if array.ndim == 1 else machine.invoke(_rows, (owner, array.shape[0]), {})
     if name == "__array_finalize__" or (name == "__init__" and not (args or options)):
         return None
+    if name == "__copy__":
+        return _derived(machine, owner, machine.call(np.copy, (array,)))
     if name == "__setattr__":
         return _store(machine, owner, *args)
     if name == "__array_ufunc__":
@@ -110,7 +116,7 @@ def _inherited(machine: Machine, name: str, owner: Subarray, /, *args: Any, **op
     def of_plain() -> Any:
         return machine.call(get_attribute(machine, array, name), args, options)
 
-    if name in ("fill", "item", "tolist"):
+    if name in ("fill", "item", "setflags", "tolist"):
         return of_plain()
     if name in _DERIVING and not options and not (name == "astype" and len(args) > 1):
         if name == "reshape" and array.ndim > 1 and overrides(owner, "__array_finalize__"):
@@ -121,6 +127,8 @@ def _inherited(machine: Machine, name: str, owner: Subarray, /, *args: Any, **op
     is_usual &= name != "mean" or array.dtype != np.float16  # which ends in a plain number
     if name in functions.REDUCTIONS and is_usual and not overrides(owner, "__array_ufunc__"):
         return functions.wrapped(machine, owner, of_plain())
+    if name in _BY_UFUNCS and overrides(owner, "__array_ufunc__"):
+        return machine.invoke(getattr(_methods, _BY_UFUNCS[name]), (owner, *args), options)
     refuse(f"`{name}` of", owner)
 
 
@@ -168,8 +176,7 @@ def _through_super(machine: Machine, proxy: Inherited, name: str) -> Any:
 def _store(machine: Machine, owner: Subarray, name: str, value: Any) -> None:
     member = class_member(owner.stands_for, name)[1]
     if isinstance(member, property) and member.fset and value is not UNBOUND:
-        place = machine.inputs.root(owner.stands_for).then(f".{name}.fset")
-        machine.call(machine.inputs.take(member.fset, place), (owner, value))
+        machine.call(accessor(machine, owner.stands_for, name, "fset"), (owner, value))
     elif inspect.isdatadescriptor(member) or value is UNBOUND:
         refuse(f"changing `{name}` of", owner)
     else:

@@ -15,7 +15,7 @@ from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel.attributes import bound_member, get_attribute
 from ad_compiler.frontend.datamodel.members import NUMERICAL_PACKAGES, class_member, package_of
 from ad_compiler.frontend.state.forms import typed_form
-from ad_compiler.frontend.state.protocols import form
+from ad_compiler.frontend.state.protocols import MODELS, form
 from ad_compiler.frontend.state.values import (
     UNBOUND,
     AttributeView,
@@ -117,6 +117,19 @@ def _is_supported(cls: type) -> bool:
         or isinstance(vars(base).get("__new__"), types.BuiltinMethodType)
         for base in bases
     ) and bool(cls.__dictoffset__)
+
+
+def _fields_of(real: Any) -> dict[str, Any]:
+    return {_ARRAY: np.ndarray.view(real, np.ndarray), **vars(real)}
+
+
+def _model_of(value: Any) -> Any:
+    cls: Any = type(value)
+    is_subclassed = issubclass(cls, np.ndarray) and cls is not np.ndarray and _is_supported(cls)
+    return (Subarray.standing_for(cls), _fields_of) if is_subclassed else None
+
+
+MODELS.append(_model_of)
 
 
 @hook("_view")

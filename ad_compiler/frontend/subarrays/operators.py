@@ -10,9 +10,11 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.datamodel import operators
 from ad_compiler.frontend.datamodel.attributes import bound_member, special_method
+from ad_compiler.frontend.datamodel.members import class_member
 from ad_compiler.frontend.state.values import Subarray, is_scalar, python_type
 from ad_compiler.frontend.subarrays.functions import (
     by_ufunc,
+    can_meet,
     is_numeric,
     require_priority,
     wrapped,
@@ -55,7 +57,7 @@ def inherited(machine: Machine, stem: str, a: Any, b: Any, in_place: bool = Fals
     owner, other = (a, b) if isinstance(a, Subarray) else (b, a)
     if getattr(python_type(other), "__array_ufunc__", True) is None and not in_place:
         return NotImplemented
-    if not is_numeric(other) or (isinstance(other, Subarray) and type(other) is not type(owner)):
+    if not is_numeric(other) or (isinstance(other, Subarray) and not can_meet(other, owner)):
         refuse(f"`{stem}` of a {python_type(other).__name__} and", owner)
     if overrides(owner, "__array_ufunc__"):
         return _by_hook(machine, stem, a, b, {"out": a} if in_place else {})
@@ -82,20 +84,28 @@ def _turn(machine: Machine, stem: str, a: Any, b: Any, is_reflected: bool) -> An
     return machine.call(method, (other,)) if method else NotImplemented
 
 
+def _is_first(stem: str, a: Any, b: Any) -> bool:
+    """A subclass on the right has its turn first, unless it only inherits its arithmetic."""
+    left, right = python_type(a), python_type(b)
+    if left is right or not (issubclass(left, np.ndarray) and issubclass(right, left)):
+        return False
+    members = [class_member(cls, f"__r{stem}__")[1] for cls in (left, right)]
+    return left is np.ndarray or stem in COMPARISONS or members[0] is not members[1]
+
+
 @hook("_binary")
 def _binary(machine: Machine, name: str, a: Any, b: Any) -> Any:
     stem, owner = name.rstrip("_"), a if isinstance(a, Subarray) else b
     are_both = isinstance(a, Subarray) and isinstance(b, Subarray)
-    is_mixed = are_both and type(a) is not type(b)
+    is_mixed = are_both and not can_meet(a, b)
     # A NumPy scalar makes an array of itself first, which changes whose turn it is.
     is_unsure = stem in _MIRRORED and issubclass(python_type(a), np.generic)
     if is_unsure:
         is_unsure = any(overrides(b, f"__{x}__") for x in (_MIRRORED[stem], "array_ufunc"))
     if is_mixed or is_unsure or stem not in ARITHMETIC | COMPARISONS:
         refuse(f"`{stem}` of a {python_type(a).__name__} and", b if is_mixed else owner)
-    # A subclass has its turn before its base.
-    turns = [True, False] if python_type(a) is np.ndarray else [False, True]
-    for is_reflected in turns[: 1 if are_both and stem in ARITHMETIC else 2]:
+    turns = [True, False] if _is_first(stem, a, b) else [False, True]
+    for is_reflected in turns[: 1 if type(a) is type(b) and stem in ARITHMETIC else 2]:
         if (result := _turn(machine, stem, a, b, is_reflected)) is not NotImplemented:
             return result
     refuse(f"`{stem}`, which no operand implements, on", owner)

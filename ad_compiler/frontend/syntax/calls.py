@@ -30,6 +30,7 @@ from ad_compiler.frontend.datamodel.attributes import adopt, get_attribute, spec
 from ad_compiler.frontend.datamodel.members import (
     FIXED_PACKAGES,
     NUMERICAL_PACKAGES,
+    class_member,
     is_overridden,
     package_of,
 )
@@ -37,6 +38,7 @@ from ad_compiler.frontend.effects import ordinary
 from ad_compiler.frontend.effects.door import call_out
 from ad_compiler.frontend.guards import error_state
 from ad_compiler.frontend.guards.inputs import is_package_object
+from ad_compiler.frontend.models import frames
 from ad_compiler.frontend.state import failures, purity
 from ad_compiler.frontend.state.forms import accepts, binds
 from ad_compiler.frontend.state.heap import EXTERNAL
@@ -92,6 +94,9 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
         return effect(machine, args, kwargs)
     if isinstance(callee, types.MethodType) and not numpy_library.lookup(callee):
         return call(machine, callee.__func__, (callee.__self__, *args), kwargs)
+    if isinstance(callee, types.MethodWrapperType) and callee.__name__ == "__get__":
+        getter = class_member(type(callee.__self__), "__get__")[1]
+        return call(machine, getter, (callee.__self__, *args), kwargs)
     if _meets_subarray(callee, [*args, *kwargs.values()]):
         if getattr(callee, "__objclass__", None) is np.ndarray and isinstance(args[0], Subarray):
             return call(machine, Subarray._inherited, (callee.__name__, *args), kwargs)
@@ -118,6 +123,8 @@ def call(machine: Machine, callee: Any, args: Sequence[Any], kwargs: dict[str, A
     if isinstance(callee, type) and _is_users_class(callee):
         if package_of(callee) in _IMPURE_PACKAGES:
             folding.refuse_impure(callee)
+        if frames.is_made_outside(callee):
+            return frames.new(machine, callee, *args, **kwargs)
         return instances.new_object(machine, callee, args, kwargs)
     if methods.is_container_method(callee):
         return methods.call(machine, callee, args, kwargs)

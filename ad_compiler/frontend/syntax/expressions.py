@@ -29,7 +29,15 @@ from ad_compiler.frontend.guards.inputs import is_package_object
 from ad_compiler.frontend.source import scoping
 from ad_compiler.frontend.source.elif_chains import RUN
 from ad_compiler.frontend.source.sources import Definition
-from ad_compiler.frontend.state.values import UNBOUND, Closure, Scope, grown, is_numpys
+from ad_compiler.frontend.state.values import (
+    UNBOUND,
+    AttributeView,
+    Closure,
+    KeptAttributes,
+    Scope,
+    grown,
+    is_numpys,
+)
 from ad_compiler.frontend.stdlib import iterators
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Var
@@ -119,8 +127,9 @@ class Evaluator:
             message = (
                 f"cannot access local variable {name!r} where it is not associated with a value"
             )
-            return machine.without(
-                scope.variables.get(name, UNBOUND), UNBOUND, UnboundLocalError, message
+            held = scope.variables.get(name, UNBOUND)
+            return attributes.looked_at(
+                machine, machine.without(held, UNBOUND, UnboundLocalError, message)
             )
         if name in function.__code__.co_freevars:
             return attributes.get_attribute(machine, self._cell(name), "cell_contents")
@@ -144,7 +153,8 @@ class Evaluator:
     def store(self, name: str, value: Any) -> None:
         self.suggest_name(value, name)
         if scope := self._scope_of(name):
-            self.machine.heap.set(scope.variables, name, value)
+            kept = KeptAttributes(value.owner) if type(value) is AttributeView else value
+            self.machine.heap.set(scope.variables, name, kept)
         elif name in self.scope.function.__code__.co_freevars:
             store_attribute(self.machine, self._cell(name), "cell_contents", value)
         else:

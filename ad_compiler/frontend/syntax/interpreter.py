@@ -28,6 +28,7 @@ from ad_compiler.frontend.stdlib import (
     memory_layout,
     queues,
     reflection,
+    streams,
     utilities,
 )
 from ad_compiler.frontend.syntax import activations, calls
@@ -48,6 +49,7 @@ __all__ = [
     "queues",
     "reflection",
     "sparse",
+    "streams",
     "utilities",
 ]
 

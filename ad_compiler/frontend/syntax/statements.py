@@ -26,7 +26,6 @@ from ad_compiler.frontend.datamodel.assignments import set_again, set_attribute
 from ad_compiler.frontend.datamodel.imports import imported
 from ad_compiler.frontend.outputs.unwinding import on_failure, raising
 from ad_compiler.frontend.source import scoping
-from ad_compiler.frontend.source.sources import definition_of
 from ad_compiler.frontend.state import payloads
 from ad_compiler.frontend.state.heap import Place
 from ad_compiler.frontend.state.values import (
@@ -38,7 +37,7 @@ from ad_compiler.frontend.state.values import (
     UnknownText,
     Variables,
 )
-from ad_compiler.frontend.stdlib import managers
+from ad_compiler.frontend.stdlib import exit_stacks, managers
 from ad_compiler.frontend.syntax import patterns
 from ad_compiler.frontend.syntax.expressions import OPERATOR_NAMES, Evaluator
 from ad_compiler.ir.origin import CompileError
@@ -235,8 +234,11 @@ class Executor(Evaluator):
 
     def assign(self, target: Any, value: Any) -> None:
         machine = self.machine
-        if isinstance(value, AttributeView):
-            raise CompileError("an object's `__dict__` cannot be kept", "Keep `dict(...)` of it.")
+        is_local = isinstance(target, gast.Name) and self._scope_of(target.id)
+        if isinstance(value, AttributeView) and not is_local:
+            raise CompileError(
+                "an object's `__dict__` can be kept only in a variable", "Keep `dict(...)` of it."
+            )
         if isinstance(target, gast.Name):
             self.store(target.id, value)
         elif name := self._reshaped_variable(target):
@@ -460,18 +462,12 @@ class Executor(Evaluator):
         manager = self.visit(item.context_expr)
         if run := managers.runner_of(machine, manager):
             return run(rest)
-        enter, leave = (
-            attributes.special_method(machine, manager, f"__{n}__") for n in ("enter", "exit")
-        )
-        if not (enter and leave) or scoping.may_return_true(definition_of(leave.__func__).node):
-            raise CompileError(
-                f"`with` cannot be compiled for a {type(manager).__name__}",
-                "Put the `with` around the call of the compiled function.",
+        enter, leave = managers.methods_of(machine, manager)
+        with exit_stacks.opened(machine, manager):
+            body = functools.partial(rest, machine.call(enter))
+            self._ensuring(
+                body, lambda error: machine.call(leave, (error and type(error), error, None))
             )
-        body = functools.partial(rest, machine.call(enter))
-        self._ensuring(
-            body, lambda error: machine.call(leave, (error and type(error), error, None))
-        )
 
     def visit_FunctionDef(self, node: Any) -> None:
         decorators = list(map(self.visit, node.decorator_list))

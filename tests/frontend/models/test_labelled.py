@@ -5,6 +5,7 @@ import pytest
 from frontend.agreement import check_program
 
 import ad_compiler as ad
+from ad_compiler.frontend.models import frames
 
 
 class Column(np.lib.mixins.NDArrayOperatorsMixin):
@@ -99,6 +100,72 @@ def through_branches(x):
 @pytest.mark.parametrize("program", [residuals, as_arrays, reductions, through_branches])
 def test_columns_are_arrays(program):
     check_program(program, POINTS)
+
+
+class Series(Column):
+    """Given labels, it takes the values of a column in their order."""
+
+    def __init__(self, data, index=None):
+        index = list(getattr(data, "labels", range(len(data))) if index is None else index)
+        if isinstance(data, Column):
+            data = data.values[[data.labels.index(each) for each in index]]
+        super().__init__(np.array(data), index)
+
+    def __len__(self):
+        return len(self.values)
+
+
+class Table(Frame):
+    def __init__(self, data):
+        self.columns = {name: np.array(x) for name, x in data.items()}
+
+    def copy(self):
+        return Table(self.columns)
+
+    def __getitem__(self, name):
+        return Series(self.columns[name])
+
+    def __setitem__(self, name, value):
+        self.columns[name] = np.array(np.broadcast_to(value, len(self)))
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    monkeypatch.setattr(frames, "library_module", lambda file: "tables")
+
+
+def made_column(x):
+    values = x * x
+    column = Series(values, ["a", "b"])
+    values[0] = 0.0
+    return (Series(column, ["a", "b"]) * column).sum() + Series([x[0], 1.0]).std()
+
+
+def made_table(x):
+    table = Table({"u": Series(DATA.t.values * x[0]), "v": [1.0, 2.0, 4.0]})
+    table["w"] = table.u * table["v"]
+    table["v"] = x[1]
+    if x[1] > 0:
+        table["w"] = table.w * table.v
+    return table.w.sum() * len(table) + table.to_numpy()[2] @ np.arange(3.0)
+
+
+@pytest.mark.parametrize("program", [made_column, made_table])
+def test_run_time_values_can_be_given_labels(program, installed):
+    check_program(program, POINTS)
+
+
+def test_labels_that_come_to_move_the_values_are_refused(installed):
+    labels = ["a", "b"]
+
+    def first(x):
+        return Series(Series(x, ["a", "b"]), labels).to_numpy()[0]
+
+    compiled = ad.compile(first, backend="python")
+    assert compiled(POINTS[0]) == POINTS[0][0]
+    labels.reverse()
+    with pytest.raises(ad.CompileError, match="aligning"):
+        compiled(POINTS[0])
 
 
 def weighted(a, data):

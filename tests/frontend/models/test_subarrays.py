@@ -63,6 +63,14 @@ class Logged(np.ndarray):
         return function.__name__, super().__array_function__(function, types, args, options)
 
 
+class Marked(Logged):
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return ufunc.__name__, [type(x).__name__ for x in inputs]
+
+
+OUTSIDE = X.copy().view(Traced)
+
+
 class Wrapping(np.ndarray):
     def __array_wrap__(self, array, context=None, return_scalar=False):
         return 0.0
@@ -125,6 +133,16 @@ AGREEING = {
     "own members": lambda x, t: (written(x), Rotation(x)[1]),
     "ufunc hook": lambda x, t: [f(x.view(Logged)) for f in (np.sin, lambda y: x + y**2)],
     "hook in place": lambda x, t: (updated(x.copy().view(Logged), 1), x.view(Logged) ** 2),
+    "copies": lambda x, t: (
+        *(copy.copy(t), np.array(t, subok=True), np.asanyarray(t, np.float32)),
+        np.array(t, subok=True, copy=None) is t,
+    ),
+    "reductions by the hook": lambda x, t: (x.view(Logged).sum(), x.view(Logged).max(axis=0)),
+    "two hooks": lambda x, t: (
+        *(x.view(Logged) + x.view(Marked), np.multiply(x.view(Logged), x.view(Marked))),
+        *(x.view(Marked) - x.view(Logged), x.view(Logged) < x.view(Marked)),
+    ),
+    "from outside": lambda x, t: (OUTSIDE * x, OUTSIDE.steps, OUTSIDE),
     "function hook": lambda x, t: np.linalg.norm(x.view(Logged)),
 }
 REFUSED = {
@@ -132,7 +150,7 @@ REFUSED = {
     "two classes": lambda x, t: t + Rotation(x),
     "a function": lambda x, t: np.sort(t),
     "a function in Python": lambda x, t: np.ones(4, like=t),
-    "subok": lambda x, t: np.array(t, subok=True),
+    "more dimensions": lambda x, t: np.array(t, subok=True, ndmin=2),
     "assignment by own items": lambda x, t: Rotation(x).__setitem__(slice(2), 1.0),
     "an attribute on one path": lambda x, t: (x[0] > 5 and setattr(t, "mark", 1), t),
     "a method": lambda x, t: t.cumsum(),
@@ -140,7 +158,7 @@ REFUSED = {
     "NumPy's class": lambda x, t: x.view(np.ma.MaskedArray),
     "part of a buffer": lambda x, t: np.ndarray.__new__(Traced, 2, float, x),
     "text": lambda x, t: f"{t}",
-    "copy": lambda x, t: copy.copy(t),
+    "deep copy": lambda x, t: copy.deepcopy(t),
 }
 
 
@@ -157,6 +175,21 @@ def test_it_agrees_with_numpy(name):
 def test_the_rest_is_refused(name):
     with pytest.raises(ad.CompileError):
         ad.compile(run, backend="python")(REFUSED[name], X)
+
+
+def test_one_from_outside_is_read_afresh_and_can_be_changed():
+    outside = X.copy().view(Traced)
+
+    def step(x):
+        outside[0] += x[0]
+        outside.steps += 1
+        return np.asarray(outside).sum() * getattr(outside, "scale", 1.0)
+
+    compiled, steps = ad.compile(step, backend="python"), outside.steps
+    assert compiled(X) == pytest.approx(X.sum() + X[0])
+    outside.scale = 2.0
+    assert compiled(X) == pytest.approx(2 * (X.sum() + 2 * X[0]))
+    assert (outside[0], outside.steps) == (pytest.approx(3 * X[0]), steps + 2)
 
 
 def test_gradients_pass_through_branches_and_loops():

@@ -19,7 +19,7 @@ BODIES = {
     "slices": "y = np.outer(x, x)\ny[0, 1:] = x[::2]\ny[1:2] = 0\nreturn y[:2, ...].sum()",
     "unpacking": "a, b, c = x\n[d] = x[:1]\nreturn a * b + c * d",
     "attributes": "s = Space()\ns.a = x\nreturn s.a.dot(x)",
-    "conditional": "return 2 * (x[0] if x[0] > 0 else x[1] * x[2])",
+    "conditional": "return 2 * (x[0] if x[0] > 0 else x[1] * x[2]) + np.sum(x)",
     "logic": "y = x[0] > 0 and x[1] < 0\nreturn x[2] * (y or scale not in {1, 5})",
     "branches": """
         if scale is None:
