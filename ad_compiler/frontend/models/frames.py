@@ -79,7 +79,7 @@ def _made(cls: type, recipe: Any, args: Any, options: Any) -> Any:
 
 
 def _with_column(table: Any, name: Any, recipe: tuple[Any, ...]) -> Any:
-    made = table.copy()
+    made = _copy(table)
     made[name] = data = _placeholder(*recipe)
     if len(recipe) > 1:
         _require_kept(made[name], data)
@@ -146,20 +146,31 @@ def new(machine: Machine, cls: type, /, data: Any = None, *args: Any, **options:
             if each.values is not None
         }
         return _labelled(
-            machine, made, machine.heap.fresh(columns) if _is_table(machine, made) else None
+            machine, made, machine.heap.fresh(columns) if is_table(machine, made) else None
         )
     values, recipe = _given(machine, data)
     made = _read(machine, cls, _made, cls, recipe, args, options)
     if values is None:
-        return _labelled(
-            machine, made, machine.heap.fresh({}) if _is_table(machine, made) else None
-        )
+        return _labelled(machine, made, machine.heap.fresh({}) if is_table(machine, made) else None)
     is_shared = values.ndim and not isinstance(data, list) and _shares_memory(cls, options)
     return _labelled(machine, made, values if is_shared else _copied(machine, values, made))
 
 
-def _is_table(machine: Machine, made: Labelled) -> bool:
+def is_table(machine: Machine, made: Labelled) -> bool:
     return np.ndim(template_of(machine, made)[0]) == 2
+
+
+def copy_of(machine: Machine, table: Labelled) -> Any:
+    """One that compiled code may give columns."""
+    columns = {
+        k: machine.call(np.copy, (x,)) for k, x in (columns_of(machine, table) or {}).items()
+    }
+    made = read(machine, _copy, bare(machine, table))
+    return _labelled(machine, made, machine.heap.fresh(columns))
+
+
+def _copy(table: Any) -> Any:
+    return table.copy()
 
 
 def column(machine: Machine, table: Labelled, name: Any) -> Any:

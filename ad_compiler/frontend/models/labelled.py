@@ -87,6 +87,8 @@ def _method_call(owner: Any, method: str, /, *args: Any, **options: Any) -> Any:
 
 @form()
 def _method(machine: Machine, name: str, column: Labelled, /, *args: Any, **options: Any) -> Any:
+    if name == "copy" and not (args or options) and frames.is_table(machine, column):
+        return frames.copy_of(machine, column)
     try:
         return read(machine, _method_call, column, name, *args, **options)
     except NotConstant:

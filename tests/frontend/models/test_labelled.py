@@ -144,6 +144,8 @@ def made_column(x):
 def made_table(x):
     table = Table({"u": Series(DATA.t.values * x[0]), "v": [1.0, 2.0, 4.0]})
     table["w"] = table.u * table["v"]
+    table.copy()["u"] = 0.0
+    table = table.copy()
     table["v"] = x[1]
     if x[1] > 0:
         table["w"] = table.w * table.v
