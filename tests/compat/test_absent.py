@@ -48,7 +48,7 @@ def test_an_absent_dtype_or_constant_is_no_value(mindspore):
 
 
 def test_a_program_that_asks_is_told_the_truth(mindspore):
-    assert not hasattr(mindspore.ops, "flash_attention_score")
+    assert not hasattr(mindspore.ops, "paged_attention")
     assert getattr(mindspore.nn, "GraphCell", None) is None
 
 
