@@ -200,7 +200,19 @@ def stretch(a: Extent, b: Extent) -> Extent:
         return b
     if b == 1 or isinstance(a, int):
         return b if a == 1 else a
+    # Without this, each residual connection would double the expression.
+    first, second = _stretched(a), _stretched(b)
+    if first >= second or second >= first:
+        return a if first >= second else b
     return of(Apply("stretch", (a, b)))
+
+
+def _stretched(extent: Extent) -> set[Extent]:
+    """The extents that were broadcast together to give this one."""
+    atom = extent.atom if isinstance(extent, Size) else None
+    if isinstance(atom, Apply) and atom.function == "stretch":
+        return _stretched(atom.arguments[0]) | _stretched(atom.arguments[1])
+    return {extent}
 
 
 def trip_count(start: Extent, stop: Extent, step: int) -> Extent:

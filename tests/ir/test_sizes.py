@@ -47,3 +47,9 @@ def test_substituting_and_spelling_agree_with_python(extent, meaning):
 def test_a_trip_count_is_the_length_of_the_range(step):
     for start, stop in itertools.product(range(-4, 5), repeat=2):
         assert max(sizes.trip_count(start, stop, step), 0) == len(range(start, stop, step))
+
+
+def test_broadcasting_again_with_the_same_extents_adds_nothing():
+    joint = sizes.stretch(n, m)
+    assert sizes.stretch(joint, m) == sizes.stretch(n, joint) == joint
+    assert sizes.stretch(joint, n + 1) != joint
