@@ -66,3 +66,24 @@ def test_a_slope_is_read_only_when_a_weight_is_drawn():
     HeNormal(ops.ones((2, 2)))
     ad.set_seed(0)
     assert initializer(HeNormal(2), (200, 100)).std().item() == pytest.approx(0.004**0.5, rel=0.03)
+
+
+def test_compiled_code_takes_the_first_parameter():
+    net = nn.Dense(2, 2).to(ad.float16)
+    assert ad.compile(lambda x: x.to(next(net.get_parameters()).dtype))(ops.ones(2)).dtype == "f2"
+
+
+class Config:
+    aliases = {"gain": "scale"}  # noqa: RUF012
+
+    def __getattribute__(self, key):
+        return super().__getattribute__(super().__getattribute__("aliases").get(key, key))
+
+
+def test_a_configuration_may_rename_its_attributes():
+    config = Config()
+    slope = ad.grad(lambda x: x * config.gain * getattr(config, "absent", 2.0))
+    for config.scale in (3.0, 4.0):
+        assert slope(1.0) == 2 * config.scale
+    config.absent = 5.0
+    assert slope(1.0) == 20

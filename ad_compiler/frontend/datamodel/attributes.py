@@ -273,7 +273,11 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
     if name == "__dict__" and (fields := plain_attributes(machine, owner)) is not None:
         return _attribute_view(machine, owner, fields)
     if is_users_code(class_member(type(owner), "__getattribute__")):
-        raise CompileError("`__getattribute__` cannot be compiled", "Use `__getattr__`.")
+        if class_member(type(owner), "__getattr__")[0]:
+            raise CompileError(
+                "`__getattribute__` cannot be compiled beside `__getattr__`", "Define only one."
+            )
+        return machine.call(_from_class(machine, owner, type(owner), "__getattribute__"), (name,))
     if type(owner) in weakref.ProxyTypes:
         raise CompileError("compiled code cannot look through a weak proxy", "Pass the object.")
     if isinstance(owner, tuple) and name == "__dict__" and hasattr(owner, name):
@@ -312,7 +316,9 @@ def _without_fallback(machine: Machine, owner: Any, name: Any, /) -> Any:
     is_plain = id(owner) in machine.heap.fields and not is_stand_in(owner)
     if not (is_plain and isinstance(name, str)):
         raise CompileError("`__getattribute__` cannot be compiled here", "Use `getattr`.")
-    if name in ("__class__", "__dict__"):
+    if name == "__class__":
+        return adopt(machine, type(owner))
+    if name == "__dict__":
         return get_attribute(machine, owner, name)
     return _from_object(machine, owner, name, may_fall_back=False)
 

@@ -601,7 +601,7 @@ class Inputs:
         if isinstance(value, tuple):
             return rebuild_tuple(value, map(self._rooted, value))
         if isinstance(value, list):
-            return self.heap.fresh(list(map(self._rooted, value)))
+            return self.heap.fresh(type(value)(map(self._rooted, value)))
         if isinstance(value, dict):
             return self.heap.fresh({key: self._rooted(item) for key, item in value.items()})
         return self.take(value, self.root(value)) if isinstance(value, Versioned) else value

@@ -15,6 +15,7 @@ from ad_compiler.runtime.objects.pickling import with_sources
 from ad_compiler.runtime.objects.precision import cast_floats, float_type, wanted_dtype
 from ad_compiler.runtime.objects.printing import arguments_kept, tree
 from ad_compiler.runtime.objects.tensor import UNNAMED, Parameter, Tensor
+from ad_compiler.tracer.array import parsed
 from ad_compiler.tracer.staging import checked_dtype
 
 Item = TypeVar("Item")
@@ -48,6 +49,7 @@ class ParameterTuple(tuple[Parameter, ...]):
 class Listing(list[Item]):
     """Where MindSpore gives a generator: a list, from whose front `next` takes items."""
 
+    @parsed
     def __next__(self) -> Item:
         if not self:
             raise StopIteration
