@@ -19,6 +19,7 @@ from ad_compiler.transforms.cleanup.inline import Inliner, is_whole_call
 from ad_compiler.transforms.cleanup.names import name_values, unname_views
 from ad_compiler.transforms.cleanup.simplify import reads_signs, simplify
 from ad_compiler.transforms.memory.lists import lists_to_arrays, tapes_to_arrays
+from ad_compiler.transforms.memory.moves import move_arrays
 from ad_compiler.transforms.memory.references import resolve_references
 from ad_compiler.transforms.optimise.accumulators import accumulate_sums
 from ad_compiler.transforms.optimise.constant_arrays import fold_tables
@@ -56,7 +57,7 @@ def differentiated(body: Block, calls: Calls) -> Block:
     choose = functools.partial(choose_calls, wanted=calls)
     derive = functools.partial(expand, is_for_reader=calls is Calls.ALL)
     body = body if calls is Calls.ALL else unname_views(body)
-    body = _run(body, remove_dead_code, resolve_references, answer_variation)
+    body = _run(body, remove_dead_code, resolve_references, move_arrays, answer_variation)
     body = _run(body, choose, simplify, choose_slopes)
     body = _run(body, lists_to_arrays, complete_kinks, *[name_values] * (calls is Calls.ALL))
     return _run(body, derive, remove_markers, remove_dead_code, record_graph)
