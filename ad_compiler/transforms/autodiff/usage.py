@@ -280,11 +280,14 @@ class Uses(_Tracer):
             usage = self._through_elementwise(node, position, usage)
             return usage._replace(flags=usage.flags and _any(usage.flags, shape))
         if op in (views.index, memory.gather):
-            counts = memory.new.emit(self.builder, zeros(self.builder, Type(INT64, shape)))
+            whole_rows = len(shape) - len(indices) if indices and usage.flags is None else 0
+            counted = shape[: len(shape) - whole_rows] + (1,) * whole_rows
+            counts = memory.new.emit(self.builder, zeros(self.builder, Type(INT64, counted)))
             place = op.emit(self.builder, counts, **node.attrs) if op is views.index else counts
             count = usage.flags.astype(INT64).operand if usage.flags else Const(1, INT64)
             memory.accumulate.emit(self.builder, place, count, *indices)
-            return usage._replace(flags=self.term(memory.read.emit(self.builder, counts)) > 0)
+            flags = self.term(memory.read.emit(self.builder, counts)) > 0
+            return usage._replace(flags=flags.broadcast_to(shape))
         if usage.flags is None or op is ew.cast:
             return usage
         if op is views.broadcast:
