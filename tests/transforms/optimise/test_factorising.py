@@ -21,6 +21,23 @@ def everything(a, b):
     return *solutions, lower, np.linalg.inv(a), np.linalg.inv(a.T), *np.linalg.slogdet(a)
 
 
+def test_a_band_of_any_width_agrees_with_numpy():
+    compiled, b = ad.compile(everything), RANDOM.normal(size=(130, 18))
+    for below, above in [(1, 1), (0, 30), (2, 23), (24, 25), (47, 1), (128, 3), (60, 100)]:
+        a = np.triu(np.tril(RANDOM.normal(size=(130, 130)), above), -below) / 4
+        a += np.eye(130, k=-below) + np.eye(130, k=above) * (below > 0)  # rows are exchanged
+        a += np.eye(130) * (below != above) * 2
+        for ours, theirs in zip(compiled(a, b), everything(a, b), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-9 * np.max(np.abs(theirs)))
+
+
+def test_a_nan_is_not_kept_within_the_band():
+    a = 4 * np.eye(60) + np.eye(60, k=1) + np.eye(60, k=-1)
+    a[3, 3] = np.nan
+    ours = ad.compile(lambda a: np.linalg.inv(a))(a)
+    assert np.isnan(ours).all()
+
+
 def test_every_size_agrees_with_numpy():
     compiled = ad.compile(everything)
     for n, k in [(25, 17), (24, 18), (23, 2), (49, 19), (130, 101), (401, 3)]:

@@ -2,12 +2,13 @@
 
 Each algorithm takes a block of rows at a time. One matrix product brings the block up to date with
 all that precede it, so nearly all the work is in `gemm`, on the pool's own threads.
+A factorisation keeps to the band of the matrix, which is narrow if that was assembled on a mesh.
 """
 
 from ..compiler.functions import inline, local, shared
 from ..compiler.types import Ptr, Unique, boolean, f64, i64
 from ..prelude.pointers import cast, is_null, stack
-from ..prelude.scalars import absolute, isfinite, minimum, quotient, radd, select, sqrt
+from ..prelude.scalars import absolute, isfinite, maximum, minimum, quotient, radd, select, sqrt
 from .crew import crew_member
 from .elementary import exp, log
 from .gemm import gemm
@@ -200,32 +201,38 @@ def _context_for(ctx: Ptr[i64], n: i64) -> Ptr[i64]:
 
 
 @local
-def _is_triangular(a: Ptr[f64], n: i64, lower: boolean) -> boolean:
-    """Most other matrices show it in their first row or two."""
-    for i in range(n):
+def _bandwidth(a: Ptr[f64], n: i64, lower: boolean) -> i64:
+    """How many diagonals below, or above, hold all but zeros. A full matrix shows it at once."""
+    width = select(n > BLOCK, 0, n)
+    for step in range(n):
+        i = select(lower, n - 1 - step, step)
+        first, last = select(lower, 0, i + width + 1), select(lower, i - width, n)
         is_filled = False
-        for j in range(select(lower, i + 1, 0), select(lower, n, i)):
+        for j in range(first, last):
             is_filled |= a[i * n + j] != 0.0
-        if is_filled:
-            return False
-    is_finite = True  # else elimination spreads NaN to the diagonal
-    for k in range(n * n):
+        for j in range(first, select(is_filled, last, first)):
+            width = maximum(width, select(a[i * n + j] != 0.0, select(lower, i - j, j - i), 0))
+    is_finite = True  # else elimination spreads NaN beyond the band
+    for k in range(select(width < n - 1, n * n, 0)):
         is_finite &= isfinite(a[k])
-    return is_finite
+    return select(is_finite, width, n)
 
 
 @local
-def _factor_columns(a: Ptr[f64], pivots: Ptr[f64], n: i64, first: i64, last: i64) -> None:
-    """Eliminate within some columns, exchanging whole rows. A column of zeros stays as it is."""
+def _factor_columns(a: Ptr[f64], pivots: Ptr[f64], n: i64, first: i64, last: i64, end: i64) -> None:
+    """Eliminate within some columns down to row `end`, exchanging whole rows.
+
+    A column of zeros stays as it is.
+    """
     for k in range(first, last):
         best, largest = k, absolute(a[k * n + k])
-        for i in range(k + 1, n):
+        for i in range(k + 1, end):
             if absolute(a[i * n + k]) > largest:
                 best, largest = i, absolute(a[i * n + k])
         pivots[k] = best
         if best != k:
             _swap(a + k * n, a + best * n, n)
-        for i in range(k + 1, select(largest == 0.0, 0, n)):
+        for i in range(k + 1, select(largest == 0.0, 0, end)):
             a[i * n + k] = ratio = a[i * n + k] / a[k * n + k]
             _subtract_multiple(a + (i * n + k + 1), ratio, a + (k * n + k + 1), last - k - 1)
 
@@ -237,28 +244,30 @@ def _subtract_multiple(row: Unique[f64], ratio: f64, other: Ptr[f64], count: i64
 
 
 @local
-def _factor(ctx: Ptr[i64], a: Ptr[f64], pivots: Ptr[f64], n: i64) -> i64:
-    """Crout's order: a block of columns, and then the rows beside it."""
+def _factor(ctx: Ptr[i64], a: Ptr[f64], n: i64, below: i64, above: i64) -> i64:
+    """Crout's order: a block of columns, and then the rows beside it.
+
+    `above` is the bandwidth of U, which exchanges of rows have widened.
+    """
     for first in range(0, n, BLOCK):
-        last = minimum(first + BLOCK, n)
-        size, rows, corner = last - first, a + first * n, a + (first * n + first)
+        last, start = minimum(first + BLOCK, n), maximum(first - above, 0)
+        end, width = minimum(last + below, n), minimum(above, n - last)
+        size, depth, corner = last - first, first - start, a + (first * n + first)
+        left, top, beside = corner - depth, corner - depth * n, corner + size
         # Transposed, so that the operand with few rows comes first.
         if (
-            _subtract_product(
-                ctx, size, n - first, first, a + first, 1, n, rows, 1, n, corner, 1, n
-            )
+            _subtract_product(ctx, size, end - first, depth, top, 1, n, left, 1, n, corner, 1, n)
             < 0
         ):
             return -1
-        _factor_columns(a, pivots, n, first, last)
-        beside = rows + last
+        _factor_columns(a, a + n * n, n, first, last, end)
         if (
-            _subtract_product(ctx, size, n - last, first, rows, n, 1, a + last, n, 1, beside, n, 1)
+            _subtract_product(ctx, size, width, depth, left, n, 1, top + size, n, 1, beside, n, 1)
             < 0
         ):
             return -1
         for i in range(1, select(last < n, size, 0)):
-            _subtract_rows(beside + i * n, corner + i * n, 1, beside, n, i, n - last)
+            _subtract_rows(beside + i * n, corner + i * n, 1, beside, n, i, width)
     return 0
 
 
@@ -269,7 +278,7 @@ def has_cancelled(lu: Ptr[f64], n: i64) -> boolean:
     for i in range(1, n):
         terms = 0.0
         for j in range(n):
-            if j < i:
+            if j < i and (n <= BLOCK or lu[i * n + j] != 0.0):  # which spares a walk down a column
                 terms += absolute(lu[i * n + j] * lu[j * n + i])
         found |= absolute(lu[i * n + i]) < CANCELLATION * terms
     return found
@@ -283,12 +292,12 @@ def lu_factor(
     for item in range(count * minimum(n, 1)):
         lu = packed + item * (n + 1) * n
         _copy(a + item * n * n, lu, n * n)
-        is_lower = n > BLOCK and _is_triangular(lu, n, True)
-        if is_lower or (n > BLOCK and _is_triangular(lu, n, False)):  # a Cholesky factor, say
+        below, above = _bandwidth(lu, n, True), _bandwidth(lu, n, False)
+        if below == 0 or above == 0:  # a Cholesky factor, say
             for i in range(n):
-                lu[n * n + i] = select(is_lower, LOWER, UPPER)
+                lu[n * n + i] = select(above == 0, LOWER, UPPER)
             continue
-        if _factor(_context_for(ctx, n), lu, lu + n * n, n) != 0:
+        if _factor(_context_for(ctx, minimum(n, below + above)), lu, n, below, below + above) != 0:
             return -1
         if has_cancelled(lu, n) and factor_as_numpy(ctx, a + item * n * n, lu, n) != 0:
             return -1
@@ -399,17 +408,16 @@ def diagonalised(
 
 
 @local
-def _factor_symmetric(ctx: Ptr[i64], u: Ptr[f64], n: i64) -> i64:
+def _factor_symmetric(ctx: Ptr[i64], u: Ptr[f64], n: i64, band: i64) -> i64:
     """Replace the upper triangle with the transpose of its Cholesky factor."""
     for first in range(0, n, BLOCK):
-        size, above, corner = minimum(BLOCK, n - first), u + first, u + (first * n + first)
-        if (
-            _subtract_product(ctx, size, n - first, first, above, 1, n, above, n, 1, corner, n, 1)
-            < 0
-        ):
+        size, width = minimum(BLOCK, n - first), minimum(BLOCK + band, n - first)
+        depth, corner = minimum(band, first), u + (first * n + first)
+        above = corner - depth * n
+        if _subtract_product(ctx, size, width, depth, above, 1, n, above, n, 1, corner, n, 1) < 0:
             return -1
         for i in range(size):
-            row, count = corner + (i * n + i), n - first - i
+            row, count = corner + (i * n + i), width - i
             _subtract_rows(row, corner + i, n, corner + i, n, i, count)
             if row[0] <= 0.0:
                 return 1
@@ -435,7 +443,8 @@ def cholesky(ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, c
     for item in range(count):
         factor = result + item * n * n
         _transpose_triangle(a + item * n * n, factor, n, True)
-        status = _factor_symmetric(_context_for(ctx, n), factor, n)
+        band = _bandwidth(a + item * n * n, n, True)
+        status = _factor_symmetric(_context_for(ctx, band), factor, n, band)
         _transpose_triangle(factor, factor, n, False)
         for i in range(n):
             pivot, diagonal = factor[i * n + i], a[(item * n + i) * n + i]
