@@ -102,6 +102,14 @@ def solve_triangular(a: Any, b: Any, lower: bool) -> Any:
     return np.linalg.solve(np.triu(a), b)
 
 
+def cholesky_adjoint(factor: Any, d_factor: Any) -> Any:
+    """The gradient by the lower triangle of the matrix that was factorised."""
+    halving = 1 - np.eye(factor.shape[-1]) / 2
+    left = solve_triangular(factor.mT, np.tril(factor.mT @ np.tril(d_factor)) * halving, False)
+    both = solve_triangular(factor.mT, left.mT, False)
+    return np.tril(both + both.mT) * halving
+
+
 def packed_eigh(a: Any, lower: bool, only_values: bool) -> Any:
     """A row of eigenvalues above the matrix of eigenvectors."""
     values, vectors = np.linalg.eigh(a, "L" if lower else "U")

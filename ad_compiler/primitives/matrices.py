@@ -199,10 +199,42 @@ def _between_inverses(factor: Term, x: Term, lower: bool) -> Term:
     return H(solve_triangular(factor, H(left), lower=lower).named(f"{OPTIONAL}solved_twice"))
 
 
+def _cholesky_vjp(_: int, d: Term, y: Term, a: Term) -> Term:
+    if y.is_complex or Type(y.dtype, y.shape[-2:]).is_tiny:  # a tiny one's formula is unrolled
+        return _onto_lower(_between_inverses(H(y), _lower_half(H(y) @ d), False))
+    return cholesky_adjoint(y, d)
+
+
+def _cholesky_adjoint_vjp(position: int, d: Term, _: Term, factor: Term, given: Term) -> Term:
+    moved, given = _between_inverses(factor, _from_lower(d), True), _triangle(given, True)
+    if position:
+        return _triangle(factor @ _lower_half(moved), True)
+    through = solve_triangular(T(factor), _from_lower(T(factor) @ given) @ moved, lower=False)
+    return _triangle(given @ T(_lower_half(moved)) - through, True)
+
+
+def _cholesky_adjoint_jvp(tangents: Tangents, _: Term, factor: Term, given: Term) -> Term:
+    direct = tangents[1] and cholesky_adjoint(factor, tangents[1])
+    if not tangents[0]:
+        return direct
+    tangent, given = _triangle(tangents[0], True), _triangle(given, True)
+    moved, half = solve_triangular(factor, tangent, lower=True), _lower_half(T(factor) @ given)
+    inner = _lower_half(T(tangent) @ given) - T(moved) @ half - half @ moved
+    return plus(direct, _onto_lower(_between_inverses(T(factor), inner, False)))
+
+
+# Reads the lower triangles of a real factor and of its cotangent.
+cholesky_adjoint: Routine = matrix_routine(
+    "cholesky_adjoint",
+    "cholesky_adjoint(a, b)",
+    vjp=_cholesky_adjoint_vjp,
+    jvp=_cholesky_adjoint_jvp,
+    noun="gradient",
+)
 cholesky = matrix_routine(
     "cholesky",
     "np.linalg.cholesky(a)",
-    vjp=lambda _, d, y, a: _onto_lower(_between_inverses(H(y), _lower_half(H(y) @ d), False)),
+    vjp=_cholesky_vjp,
     jvp=lambda tangents, y, a: (
         y @ _lower_half(_between_inverses(y, _from_lower(tangents[0]), True))
     ),

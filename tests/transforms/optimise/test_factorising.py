@@ -21,6 +21,36 @@ def everything(a, b):
     return *solutions, lower, np.linalg.inv(a), np.linalg.inv(a.T), *np.linalg.slogdet(a)
 
 
+def likelihood(a, w):
+    return np.sum(np.sin(np.linalg.cholesky(a)) * w)
+
+
+def definite(*shape):
+    root = RANDOM.normal(size=shape)
+    return root @ root.mT / shape[-1] + np.eye(shape[-1])
+
+
+def test_the_adjoint_of_a_cholesky_factor_agrees_with_its_tangent():
+    def both(a, w, tangent):
+        return ad.grad(likelihood)(a, w), ad.jvp(lambda a: likelihood(a, w), (a,), (tangent,))[1]
+
+    compiled = ad.compile(both)
+    for count, n in [(2, 9), (3, 47), (2, 48), (1, 49), (2, 131), (1, 410)]:
+        w, tangent = RANDOM.normal(size=(2, count, n, n))
+        gradient, slope = compiled(definite(count, n, n), w, tangent)
+        assert not np.triu(gradient, 1).any()
+        assert np.sum(gradient * tangent) == pytest.approx(slope, rel=1e-10)
+
+
+def test_second_derivatives_through_a_cholesky_factor(monkeypatch):
+    monkeypatch.setenv("AD_COMPILER_BACKEND", "python")
+    a, (w, v) = definite(2, 9, 9), RANDOM.normal(size=(2, 2, 9, 9))
+    gradient = ad.grad(lambda a: likelihood(a, w))
+    expected = (gradient(a + 1e-6 * v) - gradient(a - 1e-6 * v)) / 2e-6
+    np.testing.assert_allclose(ad.jvp(gradient, (a,), (v,))[1], expected, atol=1e-7)
+    np.testing.assert_allclose(ad.grad(lambda a: np.sum(gradient(a) * v))(a), expected, atol=1e-7)
+
+
 def test_a_band_of_any_width_agrees_with_numpy():
     compiled, b = ad.compile(everything), RANDOM.normal(size=(130, 18))
     for below, above in [(1, 1), (0, 30), (2, 23), (24, 25), (47, 1), (128, 3), (60, 100)]:

@@ -10,6 +10,7 @@ from . import (
     collectives,
     crew,
     decompositions,
+    definite,
     elementary,
     elimination,
     gemm,
@@ -49,8 +50,8 @@ _EXPORTS = {
     masked_gemm: "mask_gemm",
     interpreter: "call_python interrupted",
     collectives: "all_reduce fetch on_host",
-    elimination: """cholesky diagonalised lu_determinant lu_factor lu_solve solve_triangular
-        tried_cholesky""",
+    elimination: "diagonalised lu_determinant lu_factor lu_solve solve_triangular",
+    definite: "cholesky cholesky_adjoint tried_cholesky",
     tiny_matrices: "tiny_cholesky tiny_lu_factor tiny_lu_solve tiny_solve_triangular",
     decompositions: "complete_q eigh lstsq pinv qr singular_basis svd svdvals",
     scans: "cumlogsumexp cummax cummin cumprod cumsum delay recurrence",

@@ -8,11 +8,11 @@ A factorisation keeps to the band of the matrix, which is narrow if that was ass
 from ..compiler.functions import inline, local, shared
 from ..compiler.types import Ptr, Unique, boolean, f64, i64
 from ..prelude.pointers import cast, is_null, stack
-from ..prelude.scalars import absolute, isfinite, maximum, minimum, quotient, radd, select, sqrt
+from ..prelude.scalars import absolute, isfinite, maximum, minimum, quotient, radd, select
 from .crew import crew_member
 from .elementary import exp, log
 from .gemm import gemm
-from .lapack import cholesky_as_numpy, factor_as_numpy
+from .lapack import factor_as_numpy
 from .memory import alloc, release
 from .parallel import parallel, threads
 
@@ -47,13 +47,13 @@ def _swap(a: Ptr[f64], b: Ptr[f64], count: i64) -> None:
 
 
 @local
-def _divide(row: Ptr[f64], divisor: f64, count: i64) -> None:
+def divide_row(row: Ptr[f64], divisor: f64, count: i64) -> None:
     for j in range(count):
         row[j] /= divisor
 
 
 @local
-def _subtract_rows(
+def subtract_rows(
     row: Unique[f64], weights: Ptr[f64], step: i64, x: Ptr[f64], x_row: i64, rows: i64, count: i64
 ) -> None:
     """Subtract a weighted sum of the rows of `x`, four at a time."""
@@ -69,7 +69,7 @@ def _subtract_rows(
 
 # fmt: off
 @local
-def _subtract_product(
+def subtract_product(
     ctx: Ptr[i64], m: i64, n: i64, k: i64, a: Ptr[f64], a_row: i64, a_col: i64,
     b: Ptr[f64], b_row: i64, b_col: i64, c: Ptr[f64], c_row: i64, c_col: i64,
 ) -> i64:
@@ -96,15 +96,15 @@ def _substitute_forward(
     """Replace `k` columns of `x` with their solutions for the lower triangle of `a`."""
     for first in range(0, n, BLOCK):
         rows, block = minimum(BLOCK, n - first), x + first * x_row
-        if _subtract_product(
+        if subtract_product(
             ctx, rows, k, first, a + first * a_row, a_row, a_col, x, x_row, 1, block, x_row, 1
         ) != 0:
             return -1
         for i in range(rows):
             weights, row = a + ((first + i) * a_row + first * a_col), block + i * x_row
-            _subtract_rows(row, weights, a_col, block, x_row, i, k)
+            subtract_rows(row, weights, a_col, block, x_row, i, k)
             if not unit:
-                _divide(row, weights[i * a_col], k)
+                divide_row(row, weights[i * a_col], k)
     return 0
 
 
@@ -195,13 +195,13 @@ def solve_triangular(
 
 
 @inline
-def _context_for(ctx: Ptr[i64], n: i64) -> Ptr[i64]:
+def context_for(ctx: Ptr[i64], n: i64) -> Ptr[i64]:
     """One with a single thread, unless the matrix is too large for one core's cache anyway."""
     return select((n < SMALLEST_SHARED) & (threads(ctx) > 1), crew_member(ctx, 0), ctx)
 
 
 @local
-def _bandwidth(a: Ptr[f64], n: i64, lower: boolean) -> i64:
+def bandwidth(a: Ptr[f64], n: i64, lower: boolean) -> i64:
     """How many diagonals below, or above, hold all but zeros. A full matrix shows it at once."""
     width = select(n > BLOCK, 0, n)
     for step in range(n):
@@ -255,19 +255,16 @@ def _factor(ctx: Ptr[i64], a: Ptr[f64], n: i64, below: i64, above: i64) -> i64:
         size, depth, corner = last - first, first - start, a + (first * n + first)
         left, top, beside = corner - depth, corner - depth * n, corner + size
         # Transposed, so that the operand with few rows comes first.
-        if (
-            _subtract_product(ctx, size, end - first, depth, top, 1, n, left, 1, n, corner, 1, n)
-            < 0
-        ):
+        if subtract_product(ctx, size, end - first, depth, top, 1, n, left, 1, n, corner, 1, n) < 0:
             return -1
         _factor_columns(a, a + n * n, n, first, last, end)
         if (
-            _subtract_product(ctx, size, width, depth, left, n, 1, top + size, n, 1, beside, n, 1)
+            subtract_product(ctx, size, width, depth, left, n, 1, top + size, n, 1, beside, n, 1)
             < 0
         ):
             return -1
         for i in range(1, select(last < n, size, 0)):
-            _subtract_rows(beside + i * n, corner + i * n, 1, beside, n, i, width)
+            subtract_rows(beside + i * n, corner + i * n, 1, beside, n, i, width)
     return 0
 
 
@@ -292,12 +289,12 @@ def lu_factor(
     for item in range(count * minimum(n, 1)):
         lu = packed + item * (n + 1) * n
         _copy(a + item * n * n, lu, n * n)
-        below, above = _bandwidth(lu, n, True), _bandwidth(lu, n, False)
+        below, above = bandwidth(lu, n, True), bandwidth(lu, n, False)
         if below == 0 or above == 0:  # a Cholesky factor, say
             for i in range(n):
                 lu[n * n + i] = select(above == 0, LOWER, UPPER)
             continue
-        if _factor(_context_for(ctx, minimum(n, below + above)), lu, n, below, below + above) != 0:
+        if _factor(context_for(ctx, minimum(n, below + above)), lu, n, below, below + above) != 0:
             return -1
         if has_cancelled(lu, n) and factor_as_numpy(ctx, a + item * n * n, lu, n) != 0:
             return -1
@@ -404,67 +401,4 @@ def diagonalised(
         for i in range(n):
             row[i] = work[i * n + i]
     release(ctx, block)
-    return status
-
-
-@local
-def _factor_symmetric(ctx: Ptr[i64], u: Ptr[f64], n: i64, band: i64) -> i64:
-    """Replace the upper triangle with the transpose of its Cholesky factor."""
-    for first in range(0, n, BLOCK):
-        size, width = minimum(BLOCK, n - first), minimum(BLOCK + band, n - first)
-        depth, corner = minimum(band, first), u + (first * n + first)
-        above = corner - depth * n
-        if _subtract_product(ctx, size, width, depth, above, 1, n, above, n, 1, corner, n, 1) < 0:
-            return -1
-        for i in range(size):
-            row, count = corner + (i * n + i), width - i
-            _subtract_rows(row, corner + i, n, corner + i, n, i, count)
-            if row[0] <= 0.0:
-                return 1
-            row[0] = sqrt(row[0])
-            _divide(row + 1, row[0], count - 1)
-    return 0
-
-
-@local
-def _transpose_triangle(source: Ptr[f64], target: Ptr[f64], n: i64, lower: boolean) -> None:
-    """From that triangle of `source`, which then holds zeros if it is `target`."""
-    for first in range(0, n, COLUMNS_A_LINE):
-        for j in range(first, n):
-            for i in range(first, minimum(first + COLUMNS_A_LINE, j + 1)):
-                above, below = i * n + j, j * n + i
-                value = source[select(lower, below, above)]
-                target[select(lower, below, above)] = 0
-                target[select(lower, above, below)] = value
-
-
-@shared
-def cholesky(ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, columns: i64) -> i64:
-    for item in range(count):
-        factor = result + item * n * n
-        _transpose_triangle(a + item * n * n, factor, n, True)
-        band = _bandwidth(a + item * n * n, n, True)
-        status = _factor_symmetric(_context_for(ctx, band), factor, n, band)
-        _transpose_triangle(factor, factor, n, False)
-        for i in range(n):
-            pivot, diagonal = factor[i * n + i], a[(item * n + i) * n + i]
-            status = select(status == 0 and pivot * pivot < CANCELLATION * diagonal, 1, status)
-        if status > 0:
-            status = cholesky_as_numpy(ctx, a + item * n * n, factor, n)
-        if status != 0:
-            return status
-    return 0
-
-
-_FAILED = float("-inf")
-
-
-@shared
-def tried_cholesky(
-    ctx: Ptr[i64], a: Ptr[f64], result: Ptr[f64], count: i64, n: i64, columns: i64
-) -> i64:
-    status = cholesky(ctx, a, result, count, n, columns)
-    if status > 0:
-        result[0] = _FAILED
-        return 0
     return status
