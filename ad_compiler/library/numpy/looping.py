@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.ir.origin import CompileError
-from ad_compiler.ir.types import is_floating, is_inexact
+from ad_compiler.ir.types import is_inexact
 from ad_compiler.library.numpy.registry import provides
 from ad_compiler.tracer.array import parsed
 from ad_compiler.tracer.staging import current, require
@@ -54,14 +54,13 @@ def vectorize(
             return pyfunc(*items[: len(args)], **dict(zip(kwargs, items[len(args) :], strict=True)))
 
         def gathered(values: Any, number: int) -> Any:
-            if otypes:
-                if np.dtype(otypes[number]).kind == "i":  # which raises for inf and NaN
-                    values = [int(value) for value in values]
-                if is_floating(np.dtype(otypes[number])):  # which raises for a complex number
-                    values = [float(value) for value in values]
-                return np.array(values, otypes[number]).reshape(shape)
             model = first[number] if isinstance(first, tuple) else first
-            return np.array(values).astype(np.asarray(model).dtype).reshape(shape)
+            dtype = np.dtype(otypes[number]) if otypes else np.asarray(model).dtype
+            if dtype.kind == "i":  # which raises for inf and NaN
+                values = [int(value) for value in values]
+            if dtype.kind == "f":  # which raises for a complex number
+                values = [float(value) for value in values]
+            return np.array(values, dtype).reshape(shape)
 
         # NumPy learns the dtypes from a call of their own, which gets its scalars.
         first = None if otypes else call([column[0] for column in columns])
