@@ -22,6 +22,7 @@ from ad_compiler.transforms.memory.lists import lists_to_arrays, tapes_to_arrays
 from ad_compiler.transforms.memory.moves import move_arrays
 from ad_compiler.transforms.memory.references import resolve_references
 from ad_compiler.transforms.optimise.accumulators import accumulate_sums
+from ad_compiler.transforms.optimise.chosen_paths import follow_chosen_paths
 from ad_compiler.transforms.optimise.constant_arrays import fold_tables
 from ad_compiler.transforms.optimise.factorising import factorise
 from ad_compiler.transforms.optimise.first_last_values import free_ends
@@ -79,6 +80,7 @@ def optimised(body: Block, on_gpu: bool = False) -> Block:
             flatten_tapes,
             tapes_to_arrays,
             functools.partial(batch_products, target=GPU if on_gpu else CPU),
+            follow_chosen_paths,
             prepare_scalar_loops,
         )
     return _run(body, gather_stencils, simplify, rematerialise, remove_dead_code, mark_maps)
