@@ -40,7 +40,7 @@ from ad_compiler.runtime.objects.dtypes import (
     uint32,
     uint64,
 )
-from ad_compiler.runtime.objects.random import get_seed, set_seed
+from ad_compiler.runtime.objects.random import Generator, get_seed, set_seed
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 from ad_compiler.solvers import implicit
 from ad_compiler.train import Model, load_checkpoint, load_param_into_net, save_checkpoint
@@ -50,6 +50,7 @@ __all__ = [
     "GRAPH_MODE",
     "PYNATIVE_MODE",
     "CompileError",
+    "Generator",
     "Model",
     "Parameter",
     "ParameterTuple",

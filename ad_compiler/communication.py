@@ -74,6 +74,11 @@ def _fact(name: str) -> int:
     return _job[name]
 
 
+def is_shared() -> bool:
+    """Whether this process has joined a job of several."""
+    return _job.get("size", 1) > 1
+
+
 def get_rank() -> int:
     """The number of this process in its job, from 0."""
     return _fact("rank")

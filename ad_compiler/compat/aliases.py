@@ -29,6 +29,7 @@ _GROUPS: dict[tuple[str, ...], str] = {
         nn.optim.adam nn.optim.momentum nn.optim.optimizer nn.wrap.* nn.wrap.cell_wrapper
         nn.learning_rate_schedule nn.dynamic_lr nn.metrics.* nn.utils nn.utils.init
     """,
+    ("ad_compiler.compat.grad_function",): "common._grad_function",
     ("ad_compiler.mint",): "mint mint.special",
     ("ad_compiler.mint.linalg",): "mint.linalg",
     ("ad_compiler.mint.nn",): "mint.nn mint.nn.layer.*",

@@ -12,7 +12,7 @@ from ad_compiler.runtime.jit.compiled import jit
 from ad_compiler.runtime.objects import dtypes
 from ad_compiler.runtime.objects.context import set_context
 from ad_compiler.runtime.objects.no_grad import no_grad
-from ad_compiler.runtime.objects.random import set_seed
+from ad_compiler.runtime.objects.random import Generator, default_generator, set_seed
 from ad_compiler.runtime.objects.tensor import Tensor
 
 __all__ = [
@@ -28,9 +28,11 @@ __all__ = [
     "bool",
     "byte",
     "cell_attr_register",
+    "default_generator",
     "float",
     "float_",
     "from_numpy",
+    "initial_seed",
     "int",
     "int_",
     "is_tensor",
@@ -41,6 +43,7 @@ __all__ = [
     "ms_class",
     "ms_function",
     "no_inline",
+    "seed",
     "set_device",
     "set_recursion_limit",
     "short",
@@ -74,8 +77,13 @@ _pynative_executor = _Executor()
 lazy_inline = no_inline = cell_attr_register
 ms_function = jit
 _no_grad = no_grad
-manual_seed = set_seed
+seed, initial_seed = default_generator.seed, default_generator.initial_seed
 from_numpy = Tensor.from_numpy
+
+
+def manual_seed(seed: Any) -> Generator:
+    set_seed(seed)
+    return default_generator
 
 
 def jit_class(cls: type) -> type:

@@ -16,6 +16,7 @@ from ad_compiler.ops.reductions import vector_norm
 from ad_compiler.ops.shapes import spread
 from ad_compiler.ops.table import Function, check_choice, tensor
 from ad_compiler.runtime.objects.dtypes import float64, int64
+from ad_compiler.runtime.objects.random import checked_generator
 from ad_compiler.runtime.objects.tensor import Tensor
 
 entry = Namespace(globals())
@@ -37,12 +38,13 @@ entry.share("""
 
 
 def _creating(names: str) -> Callable[[Function], Function]:
-    """Accepts a `device`, as a Tensor goes to whichever computes with it, and no `generator`."""
+    """Accepts a `generator`, and a `device`, as a Tensor goes to whichever computes with it."""
 
     def define(definition: Function) -> Function:
         @functools.wraps(definition)
         def create(*args: Any, generator: Any = None, device: Any = None, **named: Any) -> Any:
-            check_choice("generator", generator, (None,))
+            if checked_generator(generator) is not None:
+                named["seed"] = generator
             return definition(*args, **named)
 
         create.__module__ = __name__
@@ -52,17 +54,17 @@ def _creating(names: str) -> Callable[[Function], Function]:
 
 
 _CREATORS: dict[str, Function] = {
-    "bernoulli": lambda input: ops.bernoulli(input, input),
+    "bernoulli": lambda input, *, seed=None: ops.bernoulli(input, input, seed),
     "empty": lambda *size, dtype=None: ops.zeros(spread(size), dtype),
     "empty_like": ops.zeros_like,
-    "multinomial": lambda input, num_samples, replacement=False: cast(
-        ops.multinomial(input, num_samples, replacement), int64
+    "multinomial": lambda input, num_samples, replacement=False, *, seed=None: cast(
+        ops.multinomial(input, num_samples, replacement, seed), int64
     ),
-    "normal": lambda mean=0.0, std=1.0, size=(): ops.normal(size, mean, std),
-    "randint_like": lambda input, *bounds, dtype=None: ops.randint_like(
-        input, *(0, *bounds)[-2:], dtype=dtype
+    "normal": lambda mean=0.0, std=1.0, size=(), *, seed=None: ops.normal(size, mean, std, seed),
+    "randint_like": lambda input, *bounds, dtype=None, seed=None: ops.randint_like(
+        input, *(0, *bounds)[-2:], seed, dtype=dtype
     ),
-    "randperm": lambda n, *, dtype=int64: ops.randperm(n, dtype=dtype),
+    "randperm": lambda n, *, dtype=int64, seed=None: ops.randperm(n, seed, dtype=dtype),
     **{name: getattr(ops, name) for name in ("rand", "rand_like", "randn", "randn_like")},
 }
 for _name, _definition in _CREATORS.items():

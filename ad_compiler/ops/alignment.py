@@ -6,14 +6,17 @@ import math
 from typing import Any
 
 from ad_compiler.frontend.state.protocols import parsed
+from ad_compiler.ir.types import INT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.conversion import arange, cast, full, stop_gradient
 from ad_compiler.library.neural import windows
 from ad_compiler.library.neural.losses import reduce
 from ad_compiler.library.neural.precision import widen
+from ad_compiler.ops.activations import log_softmax
 from ad_compiler.ops.indexing import checked_indices
-from ad_compiler.ops.table import export, tensor
+from ad_compiler.ops.ordering import cumsum
+from ad_compiler.ops.table import export, operator_class, tensor
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import require
 
@@ -53,9 +56,10 @@ def _log_sum(*terms: Any) -> Any:
     return peak + arithmetic.log(reductions.sum(arithmetic.exp(stacked - peak), 0))
 
 
-def _advanced(alpha: Any, emitted: Any, skips: Any, is_running: Any) -> Any:
+def _advanced(alpha: Any, emitted: Any, skips: Any, is_running: Any, stays: Any = None) -> Any:
     skipping = where(skips, _shifted(alpha, 2, _NEVER), _NEVER)
-    reached = emitted + _log_sum(alpha, _shifted(alpha, 1, _NEVER), skipping)
+    staying = alpha if stays is None else where(stays, alpha, _NEVER)
+    reached = emitted + _log_sum(staying, _shifted(alpha, 1, _NEVER), skipping)
     return where(is_running[:, None], arithmetic.maximum(reached, _NEVER), alpha)
 
 
@@ -99,3 +103,101 @@ def ctc_loss(
         history[time] = stop_gradient(alpha)
     loss = _loss(alpha, lengths, reduction, zero_infinity, scores.dtype)
     return loss, _table(history, steps, lengths, scores.dtype)
+
+
+def _dense_labels(scores: Any, indices: Any, values: Any, collapses: bool) -> tuple[Any, Any]:
+    """(a row of labels for each sample, their numbers). A blank among the values is padding."""
+    if scores.ndim != 3 or checked_indices(indices).ndim != 2 or checked_indices(values).ndim != 1:
+        raise ValueError("CTCLoss takes scores (time, batch, classes), indices (n, 2), values (n,)")
+    time, batch, classes = scores.shape
+    samples = indices[:, 0]
+    fits = reductions.all((samples >= 0) & (samples < batch) & (values >= 0))
+    require(fits, ValueError, "a label is negative, or of a sample that is absent", implicit=False)
+    is_own = samples == arange(batch, Kind.TENSOR)[:, None]
+    is_kept = is_own & (values < classes - 1)
+    is_late = is_kept & (cumsum(cast(is_own & ~is_kept, INT64), 1) > 0)
+    require(~reductions.any(is_late), ValueError, "a label follows a blank", implicit=False)
+    if collapses:
+        is_kept = is_kept & ~(_shifted(is_own, 1, False) & (values == _shifted(values[None], 1, 0)))
+    counts = cumsum(cast(is_kept, INT64), 1)
+    # Column 0 takes what is not kept, and the last one what no alignment could hold.
+    columns = reductions.sum(where(is_kept, arithmetic.minimum(counts, time + 1), 0), 0)
+    labels = full((batch, time + 2), 0, values.dtype, Kind.TENSOR)
+    labels[samples, columns] = values
+    return labels[:, 1:-1], reductions.sum(is_kept, 1, dtype=INT64)
+
+
+def _fitting(lengths: Any, steps: Any, ignores_longer: bool) -> tuple[Any, Any]:
+    """The lengths and the steps. A sample that is ignored has neither, and so no loss."""
+    fits = lengths <= steps
+    if not ignores_longer:
+        message = "a sample has more labels than steps"
+        require(reductions.all(fits), ValueError, message, implicit=False)
+    return where(fits, lengths, 0), where(fits, steps, 0)
+
+
+def _moves(skips: Any, merges: bool) -> tuple[Any, Any]:
+    """The states that may be reached past a blank, and those that may last."""
+    is_label = arange(skips.shape[1], Kind.TENSOR) % 2 == 1
+    return (skips, is_label | True) if merges else (skips | is_label, ~is_label)
+
+
+def _ends(alpha: Any, lengths: Any) -> Any:
+    beyond = arange(alpha.shape[1], Kind.TENSOR) - 2 * lengths[:, None]
+    return cast(where((beyond == 0) | (beyond == -1), 0, _NEVER), alpha.dtype)
+
+
+def _retreated(beta: Any, emitted: Any, skips: Any, is_running: Any, stays: Any) -> Any:
+    """The backward variables of one step earlier."""
+    ahead = stop_gradient(emitted) + beta
+    moved = [
+        windows.pad(where(allowed, ahead, _NEVER), [(0, count)], _NEVER)[:, count:]
+        for count, allowed in enumerate((stays, stays | True, skips))
+    ]
+    return where(is_running[:, None], arithmetic.maximum(_log_sum(*moved), _NEVER), beta)
+
+
+def _gradient(scores: Any, paths: Any, labels: Any, steps: Any, losses: Any) -> Any:
+    """Each class's probability, less its share among the alignments."""
+    time, _, classes = scores.shape
+    is_used = (arange(time, Kind.TENSOR)[:, None] < steps) & (losses < math.inf)
+    shares = arithmetic.exp(where(is_used[..., None], paths + losses[:, None], _NEVER))
+    is_class = cast(labels[..., None] == arange(classes, Kind.TENSOR), shares.dtype)
+    by_class = shapes.swapaxes(shapes.swapaxes(shares[..., 1::2], 0, 1) @ is_class, 0, 1)
+    on_blank = reductions.sum(shares[..., ::2], -1, keepdims=True)
+    by_class = by_class + where(arange(classes, Kind.TENSOR) == classes - 1, on_blank, 0)
+    return stop_gradient(where(is_used[..., None], arithmetic.exp(scores) - by_class, 0))
+
+
+@parsed
+def _ctc_operator(
+    x: Any,
+    labels_indices: Any,
+    labels_values: Any,
+    sequence_length: Any,
+    *,
+    preprocess_collapse_repeated: bool = False,
+    ctc_merge_repeated: bool = True,
+    ignore_longer_outputs_than_inputs: bool = False,
+) -> tuple[Any, Any]:
+    """(losses, their gradient as a constant) of logits, whose last class is the blank."""
+    logits, indices, values = tensor(x), tensor(labels_indices), tensor(labels_values)
+    scores = log_softmax(widen(logits), -1)
+    labels, lengths = _dense_labels(scores, indices, values, preprocess_collapse_repeated)
+    lengths, steps = _fitting(lengths, tensor(sequence_length), ignore_longer_outputs_than_inputs)
+    emitted, skips, alpha = _lattice(scores, labels, steps, lengths, scores.shape[2] - 1)
+    skips, stays = _moves(skips, ctc_merge_repeated)
+    paths = full(emitted.shape, 0, emitted.dtype, Kind.TENSOR)
+    for time in range(emitted.shape[0]):
+        alpha = _advanced(alpha, emitted[time], skips, time < steps, stays)
+        paths[time] = stop_gradient(alpha)
+    losses = _loss(alpha, lengths, "none", False, scores.dtype)
+    beta = _ends(alpha, lengths)
+    for time in range(emitted.shape[0] - 1, -1, -1):
+        paths[time] = paths[time] + beta
+        beta = _retreated(beta, emitted[time], skips, time < steps, stays)
+    gradient = _gradient(scores, paths, labels, steps, losses)
+    return cast(losses, logits.dtype), cast(gradient, logits.dtype)
+
+
+export(operator_class("CTCLoss", _ctc_operator))

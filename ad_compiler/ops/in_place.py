@@ -9,12 +9,12 @@ from ad_compiler.library import indexing
 from ad_compiler.library.conversion import cast
 from ad_compiler.ops.state import store
 from ad_compiler.ops.table import Function, Variable, define, operation
-from ad_compiler.runtime.objects.random import stream
+from ad_compiler.runtime.objects.random import Stream, checked_generator, stream
 from ad_compiler.runtime.objects.tensor import Tensor
 
 # `x.name_(...)` stores `x.name(...)`.
 _METHODS = """
-    abs add addcdiv addcmul addmm bernoulli ceil clamp clip cos div erfinv exp floor floor_divide
+    abs add addcdiv addcmul addmm ceil clamp clip cos div erfinv exp floor floor_divide
     fill_diagonal index_add index_fill index_put lerp log masked_fill masked_scatter mul neg pow
     reciprocal remainder round rsqrt scatter scatter_add sigmoid sign sin sqrt sub tanh tril triu
 """
@@ -47,18 +47,31 @@ def zero_(input: Variable) -> Tensor:
 
 
 @operation(".normal_")
-def normal_(input: Variable, mean: Any = 0, std: Any = 1) -> Tensor:
-    return store(input, mean + std * stream().normal(input.shape, _float_dtype(input)))
+def normal_(input: Variable, mean: Any = 0, std: Any = 1, *, generator: Any = None) -> Tensor:
+    return store(input, mean + std * _stream(generator).normal(input.shape, _float_dtype(input)))
 
 
 @operation(".uniform_")
-def uniform_(input: Variable, from_: Any = 0, to: Any = 1) -> Tensor:
-    return store(input, from_ + (to - from_) * stream().uniform(input.shape, _float_dtype(input)))
+def uniform_(input: Variable, from_: Any = 0, to: Any = 1, *, generator: Any = None) -> Tensor:
+    return store(
+        input, from_ + (to - from_) * _stream(generator).uniform(input.shape, _float_dtype(input))
+    )
 
 
 @operation(".exponential_")
-def exponential_(input: Variable, lambd: Any = 1) -> Tensor:
-    return store(input, -(-stream().uniform(input.shape, _float_dtype(input))).log1p() / lambd)
+def exponential_(input: Variable, lambd: Any = 1, *, generator: Any = None) -> Tensor:
+    return store(
+        input, -(-_stream(generator).uniform(input.shape, _float_dtype(input))).log1p() / lambd
+    )
+
+
+@operation(".bernoulli_")
+def bernoulli_(input: Variable, p: Any = 0.5, seed: Any = None, *, generator: Any = None) -> Tensor:
+    return store(input, input.bernoulli(p, checked_generator(generator) or seed))
+
+
+def _stream(generator: Any) -> Stream:
+    return stream(checked_generator(generator))
 
 
 def _float_dtype(x: Tensor) -> Any:

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from ad_compiler import communication
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.barriers import marked_operand
-from ad_compiler.library.conversion import as_integers, cast, copy, stop_gradient, with_extents
+from ad_compiler.library.conversion import (
+    as_integers,
+    cast,
+    copy,
+    full,
+    stop_gradient,
+    with_extents,
+)
 from ad_compiler.library.neural import normalization
 from ad_compiler.library.neural.precision import widen
+from ad_compiler.ops.collectives import all_reduce
 from ad_compiler.ops.state import store
 from ad_compiler.ops.table import check_choice, define, operation
 from ad_compiler.runtime.objects.tensor import Tensor
@@ -35,11 +45,38 @@ def batch_norm(
         )
         return normalization.batch_norm_inference(input_x, mean, variance, weight, bias, eps)
     output, mean, variance = normalization.batch_norm_training(input_x, weight, bias, eps)
+    _update(running_mean, running_var, mean, variance, momentum)
+    return output
+
+
+def _update(running_mean: Any, running_var: Any, mean: Any, variance: Any, momentum: Any) -> None:
     for running, latest in ((running_mean, mean), (running_var, variance)):
         if running is not None:
             latest = with_extents(latest, running.extents, "{} channels, but statistics for {}")
             store(running, stop_gradient((1 - momentum) * running + momentum * latest))
-    return output
+
+
+def sync_batch_norm(
+    x: Tensor,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any,
+    bias: Any,
+    training: bool,
+    momentum: Any,
+    eps: Any,
+) -> Tensor:
+    """`batch_norm`, whose batch in training is that of all ranks together."""
+    if not (training and communication.is_shared()):
+        return batch_norm(x, running_mean, running_var, weight, bias, training, momentum, eps)
+    wide, axes = widen(x), (0, *range(2, x.ndim))
+    count = all_reduce(full((), x.shape[0] * math.prod(x.shape[2:]), wide.dtype, x.kind))
+    mean = all_reduce(reductions.sum(wide, axes)) / count
+    centred = wide - shapes.reshape(mean, (-1, *[1] * (x.ndim - 2)))
+    squares = all_reduce(reductions.sum(centred * centred, axes))
+    unbiased = squares / arithmetic.maximum(count - 1, 1)
+    _update(running_mean, running_var, mean, unbiased, momentum)
+    return normalization.batch_norm_inference(x, mean, squares / count, weight, bias, eps)
 
 
 @operation("BatchNorm")

@@ -50,7 +50,7 @@ def reshape(input: Tensor, shape: Any) -> Tensor:
     return shapes.reshape(input, shape)
 
 
-@operation(".reshape .view")
+@operation(".reshape")
 def reshape_method(input: Tensor, *extents: Any, shape: Any = None) -> Tensor:
     return shapes.reshape(input, spread(extents) if shape is None else shape)
 

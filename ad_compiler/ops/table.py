@@ -196,7 +196,7 @@ def export(value: Exported, *names: str) -> Exported:
     return value
 
 
-def _operator_class(name: str, function: Function) -> type[Primitive]:
+def operator_class(name: str, function: Function) -> type[Primitive]:
     attributes = [
         p.replace(kind=p.POSITIONAL_OR_KEYWORD, annotation=p.empty)
         for p in inspect.signature(function).parameters.values()
@@ -226,7 +226,7 @@ def define(names: str, definition: Function) -> Function:
             if not hasattr(Tensor, bare):
                 setattr(Tensor, bare, function)
         if not name.startswith("."):
-            export(_operator_class(bare, function) if bare[0].isupper() else function, bare)
+            export(operator_class(bare, function) if bare[0].isupper() else function, bare)
     if homes := [name for name in names.replace("[.]", "").split() if name[0].islower()]:
         # Pickle finds a function by these, and a Cell may hold one as its activation.
         function.__module__, function.__qualname__ = "ad_compiler.ops", homes[0]

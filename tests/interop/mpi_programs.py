@@ -37,6 +37,17 @@ def train():
     return weights(net)
 
 
+def statistics():
+    ad.set_seed(0)
+    net = nn.SequentialCell(nn.Dense(4, 3), nn.SyncBatchNorm(3), nn.Tanh(), nn.Dense(3, 1))
+    optimizer = nn.SGD(net.trainable_params(), 0.1)
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), optimizer).set_train()
+    step.grad_reducer = nn.DistributedGradReducer(optimizer.parameters)
+    for seed in range(3):
+        step(*batch(seed))
+    return np.concatenate([np.ravel(p) for p in net.get_parameters()]).tolist()
+
+
 def overflow():
     net = network()
     optimizer = nn.SGD(net.trainable_params(), 0.1)

@@ -27,8 +27,9 @@ def results(name, ranks):
     return [result for _, result in sorted(map(json.loads, finished.stdout.splitlines()))]
 
 
-def test_two_ranks_learn_the_weights_of_one_rank_on_the_whole_batch():
-    (alone,), (first, second) = results("train", 1), results("train", 2)
+@pytest.mark.parametrize("name", ["train", "statistics"])
+def test_two_ranks_learn_the_weights_of_one_rank_on_the_whole_batch(name):
+    (alone,), (first, second) = results(name, 1), results(name, 2)
     assert first == second
     assert_allclose(first, alone, atol=1e-6)
 

@@ -17,6 +17,7 @@ from ad_compiler.frontend.datamodel.attributes import (
     from_namespace,
     globals_of,
     instance_attribute,
+    is_tensors_own,
     missing,
     special_method,
 )
@@ -27,7 +28,7 @@ from ad_compiler.frontend.datamodel.members import (
     package_of,
     sets_by_itself,
 )
-from ad_compiler.frontend.state import boxes
+from ad_compiler.frontend.state import boxes, tensor_attributes
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
 from ad_compiler.frontend.state.values import (
@@ -96,6 +97,14 @@ def set_again(machine: Machine, owner: Any, name: str, value: Any) -> None:
 def store_attribute(machine: Machine, owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, Subarray):
         machine.call(Subarray._store, (owner, name, value))
+        return
+    if is_tensors_own(machine, owner, name) and value is not UNBOUND:
+        known = machine.heap.on_tensors
+        if owner.operand in machine.inputs.parameters or (
+            machine.depth and name in known.read_early
+        ):
+            raise tensor_attributes.refusal(name, "set")
+        known.latest[name] = owner, value, machine.builder.block
         return
     member = class_member(type(owner), name)[1]
     if isinstance(member, property) and member.fset is not None:

@@ -25,7 +25,7 @@ from ad_compiler.frontend.datamodel.members import (
 )
 from ad_compiler.frontend.guards.access_paths import Source
 from ad_compiler.frontend.guards.inputs import is_package_object
-from ad_compiler.frontend.state import boxes
+from ad_compiler.frontend.state import boxes, tensor_attributes
 from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import FORMS, Versioned, form
@@ -244,6 +244,8 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
             machine.inputs.require(
                 f"not hasattr({machine.inputs.constant(owner.original)}, {name!r})", True
             )
+    if is_tensors_own(machine, owner, name):
+        return _from_tensor(machine, owner, name)
     if isinstance(owner, types.ModuleType):
         return from_namespace(machine, owner, name)
     if isinstance(owner, type):
@@ -341,6 +343,32 @@ def _from_object(machine: Machine, owner: Any, name: str, may_fall_back: bool) -
         return machine.call(_from_class(machine, owner, type(owner), "__getattr__"), (name,))
     if isinstance(owner, Lookup):
         raise owner.refusal(f"its method `{name}`")
+    raise AttributeError(missing(owner, name))
+
+
+def is_tensors_own(machine: Machine, owner: Any, name: str) -> bool:
+    """Whether `owner` is a Tensor that could have this attribute only by being given it."""
+    is_tensor = type(owner) is Staged and owner.kind is Kind.TENSOR
+    return is_tensor and not stand_ins.has(machine, owner, name)
+
+
+def _from_tensor(machine: Machine, owner: Staged, name: str) -> Any:
+    known, inputs = machine.heap.on_tensors, machine.inputs
+    if name in known.latest:
+        tensor, value, block = known.latest[name]
+        if tensor is not owner or block is not machine.builder.block:
+            raise tensor_attributes.refusal(name, "read")
+        return value
+    known.read_early.add(name)
+    if id(owner) in known.outside:
+        _, real, source = known.outside[id(owner)]
+        inputs.require(f"hasattr({source.text}, {name!r}) is {name in vars(real)}")
+        if name in vars(real):
+            return inputs.take(vars(real)[name], source.then(f".__dict__[{name!r}]", name))
+    elif name in tensor_attributes.GIVEN_NAMES:
+        raise tensor_attributes.refusal(name, "read")
+    else:
+        inputs.require(f"{name!r} not in {inputs.constant(tensor_attributes.GIVEN_NAMES)}")
     raise AttributeError(missing(owner, name))
 
 

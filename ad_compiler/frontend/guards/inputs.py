@@ -541,7 +541,10 @@ class Inputs:
         if is_tensor and value.is_parameter:
             self.sources[id(value)] = holder
             return StagedParameter(var, value)
-        return Staged(var, Kind.TENSOR if is_tensor else Kind.NDARRAY)
+        taken = Staged(var, Kind.TENSOR if is_tensor else Kind.NDARRAY)
+        if is_tensor:
+            self.heap.on_tensors.outside[id(taken)] = taken, value, holder
+        return taken
 
     def _note_table(self, var: Var, data: np.ndarray[Any, Any], array: Source) -> None:
         """A small captured array often describes a model, so it may be needed as a constant."""

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from ad_compiler.frontend.state.provenance import Provenance
+from ad_compiler.frontend.state.tensor_attributes import TensorAttributes
 from ad_compiler.frontend.state.tuple_attributes import TupleAttributes
 from ad_compiler.frontend.state.values import (
     UNBOUND,
@@ -94,6 +95,7 @@ class Heap:
         self._stand_ins: set[int] = set()
         self.merged_tuples: dict[int, Any] = {}  # each stands for one of several, by its id
         self.on_tuples = TupleAttributes()
+        self.on_tensors = TensorAttributes()
         self.vast = VastObjects()
         self.provenance = Provenance()
         self.sites: dict[int, Any] = {}

@@ -109,7 +109,10 @@ _STAGING = {
     "initializer": "Constant Identity One Zero",
     "runtime.objects.cell": "Cell",
     "runtime.jit.compiled": "compile jit",
-    "runtime.objects.random": "Stream.bits Stream.integers Stream.normal Stream.uniform stream",
+    "runtime.objects.random": """
+        Stream.bits Stream.integers Stream.normal Stream.uniform stream _checked_seed _start
+    """,
+    "compat.grad_function": "_is_float _summed_to _Function.set_materialize_grads",
 }
 # This package's functions that only report a setting.
 _READING = {

@@ -39,7 +39,6 @@ _LAYERS = _named("""
     SiLU=silu Sigmoid=sigmoid Softmax=softmax Softshrink=softshrink Tanh=tanh Threshold=threshold
     Unfold=unfold Upsample=interpolate
 """) | {
-    "MaxPool2d": _max_pool2d,
     "UpsamplingBilinear2d": lambda input, size=None, scale_factor=None: ops.interpolate(
         input, size, scale_factor, "bilinear", True
     ),
@@ -56,5 +55,13 @@ _LOSSES = _named("""
 """)
 
 globals().update(layer_classes(__name__, _LAYERS) | layer_classes(__name__, _LOSSES, inputs=2))
-__all__ = ["Cell", "Flatten", "Identity", "functional"]
+
+
+class MaxPool2d(layer_classes(__name__, {"MaxPool2d": _max_pool2d})["MaxPool2d"]):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.stride: Any = self.kernel_size if self.stride is None else self.stride
+
+
+__all__ = ["Cell", "Flatten", "Identity", "MaxPool2d", "functional"]
 __all__ += [*_LAYERS, *_LOSSES, *weighted.__all__]

@@ -13,6 +13,7 @@ from ad_compiler.mint.nn import functional
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.normalization import check_rank
 from ad_compiler.nn.layer.weights import fan_uniform, frozen, weight
+from ad_compiler.ops.normalization import sync_batch_norm
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.dtypes import float32
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
@@ -30,6 +31,7 @@ __all__ = [
     "LayerNorm",
     "Linear",
     "PReLU",
+    "SyncBatchNorm",
 ]
 
 
@@ -259,6 +261,7 @@ class _BatchNorm(Cell):
     """`momentum` weights the new batch. With None, the statistics are plain averages."""
 
     _ranks: tuple[int, ...]
+    _normalize = staticmethod(ops.batch_norm)
 
     def __init__(
         self,
@@ -296,7 +299,7 @@ class _BatchNorm(Cell):
         elif self.training:
             mean = variance = None
         training = self.training or mean is None
-        return ops.batch_norm(
+        return self._normalize(
             input, mean, variance, self.weight, self.bias, training, momentum, self.eps
         )
 
@@ -311,3 +314,23 @@ class BatchNorm2d(_BatchNorm):
 
 class BatchNorm3d(_BatchNorm):
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Takes its statistics over the batches of all ranks."""
+
+    _ranks = (2, 3, 4, 5)
+    _normalize = staticmethod(sync_batch_norm)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        checks.one_of("process_group", process_group, None)
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, dtype)

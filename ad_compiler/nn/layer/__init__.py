@@ -57,6 +57,7 @@ from ad_compiler.nn.layer.normalization import (
     InstanceNorm2d,
     InstanceNorm3d,
     LayerNorm,
+    SyncBatchNorm,
 )
 from ad_compiler.nn.layer.pooling import (
     AvgPool1d,
@@ -138,6 +139,7 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Softsign",
+    "SyncBatchNorm",
     "Tanh",
     "Transformer",
     "TransformerDecoder",

@@ -121,10 +121,10 @@ class GELU(Cell):
 
     def __init__(self, approximate: bool = True) -> None:
         super().__init__()
-        self.approximate = checks.flag("approximate", approximate)
+        self.approximate = "tanh" if checks.flag("approximate", approximate) else "none"
 
     def construct(self, x: Tensor) -> Tensor:
-        return ops.gelu(x, "tanh" if self.approximate else "none")
+        return ops.gelu(x, "none" if self.approximate in ("none", False) else "tanh")
 
 
 class Hardtanh(Cell):

@@ -16,8 +16,9 @@ from ad_compiler.tracer.staging import active
 class _Container(Cell):
     """The children are one tuple, replaced on each change, so that one guard covers them all."""
 
-    _cells: tuple[Cell, ...] = ()
+    _children: tuple[Cell, ...] = ()
     _keys: tuple[str, ...] = ()
+    _stored_as = {**Cell._stored_as, "_cells": "_children"}  # noqa: RUF012
 
     # The keys that release 0.1.0 had in place of these. Only a slice of a CellList has any.
     _released_keys: Mapping[str, str] = {}
@@ -26,9 +27,9 @@ class _Container(Cell):
         for key, cell in children.items():
             checks.instance(f"{self.cls_name}[{key}]", cell, Cell)
         self._prefixes = self._prefixes_on_change()
-        pairs = zip(self._keys, self._cells, strict=True)
+        pairs = zip(self._keys, self._children, strict=True)
         before = {(key, cell): self._prefixes_below(key) for key, cell in pairs}
-        self._keys, self._cells = tuple(children), tuple(children.values())
+        self._keep(children)
         if not keeps_numbers:
             self._released_keys = {}
         for key, cell in children.items():
@@ -37,7 +38,7 @@ class _Container(Cell):
 
     def _prefixes_on_change(self) -> Names:
         """MindSpore knows a container's own name only from the Parameters that it holds."""
-        if any(cell.get_parameters() for cell in self._cells):
+        if any(cell.get_parameters() for cell in self._children):
             return self._prefixes
         return self._prefixes._replace(mindspore="", sliced="")
 
@@ -45,11 +46,26 @@ class _Container(Cell):
         return self._prefixes.then(f"{key}.", f"{self._released_keys.get(key, key)}.")
 
     def _members(self) -> Iterator[tuple[str, Any]]:
-        yield from zip(self._keys, self._cells, strict=True)
+        yield from zip(self._keys, self._children, strict=True)
         yield from super()._members()
 
+    def _enter(self, sort: str, name: str, value: Any) -> None:
+        if sort != "cells" or name in vars(self):
+            return super()._enter(sort, name, value)
+        checks.instance(f"{self.cls_name}[{name}]", value, Cell)
+        self._keep(dict(zip(self._keys, self._children, strict=True)) | {name: value})
+
+    def _remove(self, name: str) -> None:
+        if name not in self._keys:
+            return super()._remove(name)
+        pairs = zip(self._keys, self._children, strict=True)
+        self._keep({key: cell for key, cell in pairs if key != name})
+
+    def _keep(self, children: Mapping[str, Cell]) -> None:
+        self._keys, self._children = tuple(children), tuple(children.values())
+
     def __len__(self) -> int:
-        return len(self._cells)
+        return len(self._children)
 
 
 def _guessed_prefix(firsts: list[tuple[str, str]]) -> str:
@@ -73,13 +89,14 @@ class _Sequence(_Container):
     def _names_children(self) -> bool:
         return self._auto_prefix and not (self._is_loose and not self._prefixes.own)
 
-    def _hold(self, children: Mapping[str, Cell], keeps_numbers: bool = False) -> None:
-        super()._hold(children, keeps_numbers)
+    def _keep(self, children: Mapping[str, Cell]) -> None:
+        super()._keep(children)
         self._parts: dict[tuple[int | None, ...], _Sequence] = {}
 
     def _prefixes_on_change(self) -> Names:
         holders = (
-            (key, cell.get_parameters()) for key, cell in zip(self._keys, self._cells, strict=True)
+            (key, cell.get_parameters())
+            for key, cell in zip(self._keys, self._children, strict=True)
         )
         firsts = list(itertools.islice(((key, held[0]) for key, held in holders if held), 2))
 
@@ -90,16 +107,16 @@ class _Sequence(_Container):
 
     def _hold_numbered(self, cells: Iterable[Cell]) -> None:
         """Hold `cells` by position, keeping any names that they were given."""
-        named = zip(self._cells, self._keys, strict=True)
+        named = zip(self._children, self._keys, strict=True)
         names = {cell: key for cell, key in named if not key.isdigit()}
         self._hold({names.pop(cell, str(place)): cell for place, cell in enumerate(cells)})
 
     def __iter__(self) -> Iterator[Cell]:
-        return iter(self._cells)
+        return iter(self._children)
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
-            return self._cells[index]
+            return self._children[index]
         if active() is not None:
             return self._lasting_part(index.start, index.stop, index.step)
         part = self._part(index.start, index.stop, index.step)
@@ -116,7 +133,7 @@ class _Sequence(_Container):
         """A container of the same sort over some of the children. A CellList counts from 0."""
         part = (SequentialCell if isinstance(self, SequentialCell) else CellList)()
         span = slice(*bounds)
-        part._keys, part._cells = self._keys[span], self._cells[span]
+        part._keys, part._children = self._keys[span], self._children[span]
         part._is_loose = True
         if isinstance(part, CellList):
             former = [self._released_keys.get(key, key) for key in part._keys]
@@ -132,22 +149,22 @@ class _Sequence(_Container):
         return self._parts[bounds]
 
     def __setitem__(self, index: int, cell: Cell) -> None:
-        children = dict(zip(self._keys, self._cells, strict=True))
+        children = dict(zip(self._keys, self._children, strict=True))
         self._hold(children | {self._keys[index]: cell}, keeps_numbers=True)
 
     def __delitem__(self, index: int | slice) -> None:
-        cells = list(self._cells)
+        cells = list(self._children)
         del cells[index]
         self._hold_numbered(cells)
 
     def insert(self, index: int, cell: Cell) -> None:
-        self._hold_numbered([*self._cells[:index], cell, *self._cells[index:]])
+        self._hold_numbered([*self._children[:index], cell, *self._children[index:]])
 
     def append(self, cell: Cell) -> None:
         self.extend([cell])
 
     def extend(self, cells: Iterable[Cell]) -> None:
-        self._hold_numbered([*self._cells, *cells])
+        self._hold_numbered([*self._children, *cells])
 
 
 class SequentialCell(_Sequence):
@@ -163,11 +180,16 @@ class SequentialCell(_Sequence):
 
     @property
     def cell_list(self) -> tuple[Cell, ...]:
-        return self._cells
+        return self._children
+
+    @cell_list.setter
+    def cell_list(self, cells: Iterable[Cell]) -> None:
+        if (cells := tuple(cells)) != self._children:
+            self._hold_numbered(cells)
 
     def construct(self, input_data: Any) -> Any:
         x = input_data
-        for cell in self._cells:
+        for cell in self._children:
             x = cell(x)
         return x
 
@@ -201,10 +223,10 @@ class CellDict(_Container):
         return self._keys
 
     def values(self) -> tuple[Cell, ...]:
-        return self._cells
+        return self._children
 
     def items(self) -> tuple[tuple[str, Cell], ...]:
-        return tuple(zip(self._keys, self._cells, strict=True))
+        return tuple(zip(self._keys, self._children, strict=True))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._keys)

@@ -39,6 +39,7 @@ class _Convolution(Cell):
         dtype: Any = float32,
     ) -> None:
         super().__init__()
+        self.data_format = "NCDHW" if self._rank == 3 else "NCHW"
         self.in_channels = checks.count("in_channels", in_channels)
         self.out_channels = checks.count("out_channels", out_channels)
         self.kernel_size = checks.counts("kernel_size", kernel_size, self._rank)
@@ -185,11 +186,12 @@ class _Transposed(_Convolution):
     transposed = True
 
     def _set_output_padding(self, value: Any) -> None:
-        self.output_padding = checks.counts("output_padding", value, self._rank, least=0)
-        limits = zip(self.output_padding, self.stride, self.dilation, strict=True)
+        extras = checks.counts("output_padding", value, self._rank, least=0)
+        self.output_padding = value if self._rank == 2 and isinstance(value, int) else extras
+        limits = zip(extras, self.stride, self.dilation, strict=True)
         if any(extra >= max(steps) for extra, *steps in limits):
             raise ValueError("`output_padding` must be smaller than the stride or the dilation")
-        if any(self.output_padding) and self.pad_mode != "pad":
+        if any(extras) and self.pad_mode != "pad":
             raise ValueError(f"`output_padding` needs pad_mode='pad', not {self.pad_mode!r}")
 
 
@@ -229,7 +231,8 @@ class Conv2dTranspose(_Transposed):
 
     def construct(self, x: Tensor) -> Tensor:
         y = self._convolve(_transposed, x, self.weight, self.bias)
-        rows, columns = self.output_padding
+        extra = self.output_padding
+        rows, columns = (extra, extra) if isinstance(extra, int) else extra
         return ops.pad(y, (0, columns, 0, rows)) if rows or columns else y
 
 

@@ -8,7 +8,7 @@ from ad_compiler import ops
 from ad_compiler.frontend.state.protocols import shown_as
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import weight
-from ad_compiler.ops.normalization import layer_norm_operator
+from ad_compiler.ops.normalization import layer_norm_operator, sync_batch_norm
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.dtypes import float32
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
@@ -30,10 +30,14 @@ def check_rank(x: Tensor, ranks: tuple[int, ...]) -> None:
 class _BatchNorm(Cell):
     """Training uses the batch's statistics and updates the moving ones, which inference uses.
 
-    `momentum` weights the old value of a moving statistic.
+    The argument `momentum` weights the old value of a moving statistic. As in MindSpore, the
+    attribute weights the new one.
     """
 
     _ranks: tuple[int, ...]
+    _normalize = staticmethod(ops.batch_norm)
+    _stored_as = {**Cell._stored_as, "momentum": "_decay"}  # noqa: RUF012
+    format = "NCHW"
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class _BatchNorm(Cell):
         checks.one_of("data_format", data_format, "NCHW")
         self.num_features = checks.count("num_features", num_features)
         self.eps = checks.nonnegative("eps", eps)
-        self.momentum = checks.fraction("momentum", momentum)
+        self._decay = checks.fraction("momentum", momentum)
         self.use_batch_statistics = checks.one_of(
             "use_batch_statistics", use_batch_statistics, None, True, False
         )
@@ -63,12 +67,20 @@ class _BatchNorm(Cell):
         self.moving_mean.requires_grad = self.moving_variance.requires_grad = False
         self.gamma, self.beta = _scale_and_shift(shape, dtype, gamma_init, beta_init, affine)
 
+    @property
+    def momentum(self) -> float:
+        return 1 - self._decay
+
+    @momentum.setter
+    def momentum(self, value: float) -> None:
+        self._decay = 1 - value
+
     def construct(self, x: Tensor) -> Tensor:
         check_rank(x, self._ranks)
         training = self.training if self.use_batch_statistics is None else self.use_batch_statistics
         mean, variance = self.moving_mean, self.moving_variance
-        return ops.batch_norm(
-            x, mean, variance, self.gamma, self.beta, training, 1 - self.momentum, self.eps
+        return self._normalize(
+            x, mean, variance, self.gamma, self.beta, training, 1 - self._decay, self.eps
         )
 
 
@@ -78,6 +90,33 @@ class BatchNorm1d(_BatchNorm):
 
 class BatchNorm2d(_BatchNorm):
     _ranks = (4,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Takes its statistics over the batches of all ranks."""
+
+    _ranks = (2, 3, 4, 5)
+    _normalize = staticmethod(sync_batch_norm)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.9,
+        affine: bool = True,
+        gamma_init: Any = "ones",
+        beta_init: Any = "zeros",
+        moving_mean_init: Any = "zeros",
+        moving_var_init: Any = "ones",
+        use_batch_statistics: bool | None = None,
+        process_groups: Any = None,
+        dtype: Any = float32,
+    ) -> None:
+        checks.one_of("process_groups", process_groups, None)
+        inits = gamma_init, beta_init, moving_mean_init, moving_var_init
+        super().__init__(
+            num_features, eps, momentum, affine, *inits, use_batch_statistics, dtype=dtype
+        )
 
 
 class BatchNorm3d(Cell):
@@ -197,7 +236,7 @@ class GroupNorm(Cell):
         if num_channels % num_groups:
             raise ValueError(f"`num_groups` ({num_groups}) must divide `num_channels`")
         self.eps = checks.nonnegative("eps", eps)
-        shape = (num_channels,)
+        self.affine, shape = affine, (num_channels,)
         self.gamma, self.beta = _scale_and_shift(shape, dtype, gamma_init, beta_init, affine)
 
     def construct(self, x: Tensor) -> Tensor:

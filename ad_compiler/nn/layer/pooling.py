@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ad_compiler import ops
+from ad_compiler.library.conversion import as_integers
 from ad_compiler.library.neural import windows
 from ad_compiler.nn import checks
 from ad_compiler.ops.table import tensor
@@ -24,7 +25,12 @@ def batched(pool: Any, x: Tensor, rank: int, *options: Any) -> Any:
     return tuple(part[0] for part in result) if isinstance(result, tuple) else result[0]
 
 
+def _per_axis(rank: int, *settings: Any) -> list[tuple[Any, ...]]:
+    return [(as_integers(each) * rank)[-rank:] for each in settings]
+
+
 def _max_pool(x: Tensor, rank: int, pad_mode: str, size: Any, stride: Any, *options: Any) -> Any:
+    (size, stride), pad_mode = _per_axis(rank, size, stride), pad_mode.lower()
     if pad_mode != "pad":
         return batched(partial(unpadded_pool, windows.max_pool), x, rank, size, stride, pad_mode)
     return batched(getattr(ops, f"max_pool{rank}d"), x, rank, size, stride, *options)
@@ -35,6 +41,7 @@ def _with_margins(x: Tensor, slides: Any, margins: Any) -> Tensor:
 
 
 def _avg_pool(x: Tensor, rank: int, pad_mode: str, size: Any, stride: Any, *options: Any) -> Any:
+    (size, stride), pad_mode = _per_axis(rank, size, stride), pad_mode.lower()
     if pad_mode != "pad":
         # In MindSpore the margins of "same" can count only with three axes.
         _, _, count_include_pad, _ = options
@@ -58,16 +65,24 @@ class _Pool(Cell):
     ) -> None:
         super().__init__()
         checks.one_of("data_format", data_format, "NCHW")
-        self.kernel_size = checks.counts("kernel_size", kernel_size, self._rank)
-        self.stride = checks.counts("stride", kernel_size if stride is None else stride, self._rank)
-        self.pad_mode = checks.pad_mode(pad_mode, padding)
+        self.format = data_format
+        self.pad_mode = checks.pad_mode(pad_mode, padding).upper()
+        self.kernel_size = self._as_attribute("kernel_size", kernel_size)
+        self.stride = self._as_attribute("stride", kernel_size if stride is None else stride)
         self.padding = checks.counts("padding", padding, self._rank, least=0)
         self.ceil_mode = checks.flag("ceil_mode", ceil_mode)
         self._needs_pad_mode("ceil_mode", ceil_mode)
 
+    def _as_attribute(self, name: str, given: Any) -> Any:
+        """As MindSpore keeps it: a pool over one axis may have the sizes of a flat image."""
+        sizes = checks.counts(name, given, self._rank)
+        if self._rank == 1 and self.pad_mode != "PAD":
+            return (1, *sizes)
+        return (1, 1, *sizes) if self._rank == 1 and isinstance(self, _MaxPool) else given
+
     def _needs_pad_mode(self, name: str, is_used: bool) -> None:
-        if is_used and self.pad_mode != "pad":
-            raise ValueError(f"`{name}` needs pad_mode='pad', not {self.pad_mode!r}")
+        if is_used and self.pad_mode != "PAD":
+            raise ValueError(f"`{name}` needs pad_mode='pad', not {self.pad_mode.lower()!r}")
 
 
 class _MaxPool(_Pool):

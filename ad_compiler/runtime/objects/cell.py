@@ -14,6 +14,7 @@ from ad_compiler.runtime.objects.names import Names
 from ad_compiler.runtime.objects.pickling import with_sources
 from ad_compiler.runtime.objects.precision import cast_floats, float_type, wanted_dtype
 from ad_compiler.runtime.objects.printing import arguments_kept, tree
+from ad_compiler.runtime.objects.registries import Registry
 from ad_compiler.runtime.objects.tensor import UNNAMED, Parameter, Tensor
 from ad_compiler.tracer.array import parsed
 from ad_compiler.tracer.staging import checked_dtype
@@ -73,9 +74,11 @@ class Cell(Versioned):
     # For each ParameterTuple, the names that its items had when it was assigned.
     _tuple_keys: Mapping[str, list[str]] = {}
     # The attributes that are buffers, and whether each belongs in `state_dict`.
-    _buffers: Mapping[str, bool] = {}
+    _persistence: Mapping[str, bool] = {}
     _hooks: tuple[Hook, ...] = ()
     _flags: Mapping[str, Any] = {}
+    # Where a property now has the name that a pickle may hold, the attribute behind it.
+    _stored_as: ClassVar[Mapping[str, str]] = {"_buffers": "_persistence"}
     # Gives a Cell's compiled code. `runtime.jit` sets it, since it lies above this module.
     _compiler: ClassVar[Callable[[Cell], Any]]
 
@@ -144,6 +147,9 @@ class Cell(Versioned):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != _CACHE}
 
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update({self._stored_as.get(name, name): x for name, x in state.items()})
+
     def _members(self) -> Iterator[tuple[str, Any]]:
         """The values that may be Parameters or Cells, with their keys, in order of assignment."""
         for name, value in vars(self).items():
@@ -151,6 +157,52 @@ class Cell(Versioned):
                 yield from zip(self._tuple_keys[name], value, strict=True)
             elif name != _CACHE:
                 yield name, value
+
+    @property
+    def _cells(self) -> Registry:
+        return Registry(self, "cells")
+
+    @_cells.setter
+    def _cells(self, entries: Mapping[str, Any]) -> None:
+        self._cells.replace(entries)
+
+    @property
+    def _params(self) -> Registry:
+        return Registry(self, "params")
+
+    @_params.setter
+    def _params(self, entries: Mapping[str, Any]) -> None:
+        self._params.replace(entries)
+
+    @property
+    def _buffers(self) -> Registry:
+        return Registry(self, "buffers")
+
+    @_buffers.setter
+    def _buffers(self, entries: Mapping[str, Any]) -> None:
+        self._buffers.replace(entries)
+
+    @structural
+    def _entries(self, sort: str) -> dict[str, Any]:
+        cls = Cell if sort == "cells" else Parameter
+        return {name: value for name, value in self._members() if isinstance(value, cls)}
+
+    def _enter(self, sort: str, name: str, value: Any) -> None:
+        if sort == "buffers":
+            return self.register_buffer(name, value, self._persistence.get(name, True))
+        if not isinstance(value, (Cell if sort == "cells" else Parameter) | None):
+            raise TypeError(f"`_{sort}` cannot hold a {type(value).__name__}")
+        self._require_own_attribute(name)
+        Versioned.__setattr__(self, name, value)
+
+    def _remove(self, name: str) -> None:
+        self._require_own_attribute(name)
+        self._persistence = {key: x for key, x in self._persistence.items() if key != name}
+        delattr(self, name)
+
+    def _require_own_attribute(self, name: str) -> None:
+        if any(name in keys for keys in self._tuple_keys.values()):
+            raise TypeError(f"{name} is in a ParameterTuple; assign a new tuple")
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
         setattr(self, child_name, child_cell)
@@ -162,17 +214,17 @@ class Cell(Versioned):
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Keep a Tensor that is state, but no Parameter."""
-        if not name or "." in name or (hasattr(self, name) and name not in self._buffers):
+        if not name or "." in name or (hasattr(self, name) and name not in self._persistence):
             raise KeyError(f"a buffer needs an unused name without dots, not {name!r}")
         if not isinstance(tensor, Tensor | None):
             raise TypeError(f"a buffer is a Tensor or None, not {type(tensor).__name__}")
-        self._buffers = {**self._buffers, name: persistent}
+        self._persistence = {**self._persistence, name: persistent}
         setattr(self, name, Tensor(tensor) if isinstance(tensor, Parameter) else tensor)
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> list[tuple[str, Tensor]]:
         found: dict[int, tuple[str, Tensor]] = {}
         for path, cell in self.cells_and_names(name_prefix=prefix)[: None if recurse else 1]:
-            for name in cell._buffers:
+            for name in cell._persistence:
                 if (value := vars(cell).get(name)) is not None:
                     found.setdefault(id(value), (f"{path}.{name}" if path else name, value))
         return Listing(found.values())
@@ -338,7 +390,7 @@ class Cell(Versioned):
             for name, value in list(cell._members()):
                 if isinstance(value, Parameter) and is_floating(value.dtype):
                     value.set_dtype(dtype)
-                elif name in cell._buffers:
+                elif name in cell._persistence:
                     setattr(cell, name, cast_floats(value, checked_dtype(dtype)))
         return self
 

@@ -12,7 +12,7 @@ from ad_compiler.frontend.state.protocols import Versioned
 from ad_compiler.ir.types import is_inexact
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
-_OWN_CONTAINERS = ("_arguments", "_cells", "_parts")
+_OWN_CONTAINERS = ("_arguments", "_children", "_parts")
 
 
 class IncompatibleKeys(NamedTuple):
@@ -23,9 +23,9 @@ class IncompatibleKeys(NamedTuple):
 def entries(cell: Any, prefix: str, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Parameters and persistent buffers. What is shared comes under each of its paths."""
     for name, value in cell._members():
-        if isinstance(value, Parameter) and name not in cell._buffers:
+        if isinstance(value, Parameter) and name not in cell._persistence:
             yield prefix + name, value
-    for name, is_persistent in cell._buffers.items():
+    for name, is_persistent in cell._persistence.items():
         if is_persistent and (value := vars(cell).get(name)) is not None:
             yield prefix + name, value
     for name, child in cell.name_cells().items():

@@ -68,7 +68,7 @@ def _new_cell(machine: Machine, cls: type, args: Any, kwargs: Any) -> Any:
     weights = list(filter(instances.has_state, machine.heap.reachable([args, kwargs]).values()))
     # A container would rename Parameters from outside, and another layer may copy its arguments.
     are_new = all(isinstance(each, StagedParameter) and each.original is None for each in weights)
-    if weights and not (are_new and hasattr(cls, "_cells")):
+    if weights and not (are_new and hasattr(cls, "_children")):
         raise CompileError(f"compiled code cannot give these weights to a {cls.__name__}", remedy)
     model, _ = _built(stream().counter, cls, args, kwargs)
     if weights:

@@ -17,7 +17,7 @@ def _is_plain(value: Any) -> bool:
 
 def arguments_kept(cell: Any) -> str:
     """The constructor's arguments that `cell` keeps as plain attributes of the same name."""
-    held = vars(cell)
+    held = vars(cell) | {name: vars(cell).get(own) for name, own in cell._stored_as.items()}
     names = signature_of(type(cell).__init__).parameters
     return ", ".join(f"{name}={held[name]!r}" for name in names if _is_plain(held.get(name)))
 

@@ -14,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ad_compiler.ir.types import FLOAT64, DType, accumulator_dtype
+from ad_compiler.frontend.state.protocols import Versioned, form
+from ad_compiler.ir.origin import CompileError
+from ad_compiler.ir.types import FLOAT64, INT64, DType, accumulator_dtype
 from ad_compiler.library import arithmetic, shapes
 from ad_compiler.library.composites import composite
 from ad_compiler.library.conversion import arange, asarray, cast
@@ -22,7 +24,7 @@ from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import named, require, staging
 
-__all__ = ["get_seed", "set_seed"]
+__all__ = ["Generator", "get_seed", "set_seed"]
 
 # SplitMix64's constants (Steele, Lea and Flood; Stafford's mixer), as signed integers.
 _STEP = 0x9E3779B97F4A7C15 - 2**64
@@ -42,6 +44,10 @@ def _hash(counters: Any) -> Any:
     return bits ^ _high_bits(bits, 33)
 
 
+def _start(seed: Tensor) -> Tensor:
+    return _hash(-1 - seed[None])[0]
+
+
 class Stream:
     """One sequence of random numbers. A seed chooses where in the hash's cycle it starts."""
 
@@ -55,7 +61,7 @@ class Stream:
         if not 0 <= seed < 2**63:
             raise ValueError(f"a seed lies between 0 and 2**63 - 1, and {seed} does not")
         with staging(None):
-            self.counter[...] = _hash(Tensor(~int(seed)))
+            self.counter[...] = _start(Tensor(int(seed)))
 
     def bits(self, shape: tuple[Any, ...], count: int) -> Any:
         """Integers of `count` random bits."""
@@ -94,12 +100,68 @@ _streams: dict[int | None, Stream] = {None: Stream(secrets.randbits(63))}
 _seed: int | None = None
 
 
-def stream(seed: int | None = None) -> Stream:
-    """The default stream, or the one that all calls with this `seed` share."""
+def _checked_seed(seed: Any) -> Tensor:
+    value = asarray(seed, Kind.TENSOR)
+    if value.dtype.kind != "i" or value.ndim:
+        raise TypeError("a seed is an int below 2**63")
+    require(value >= 0, ValueError, "a seed cannot be negative", implicit=False)
+    return cast(value, INT64)
+
+
+class Generator(Versioned):
+    """Random numbers of its own, for the functions that take `generator=`. It starts at seed 0."""
+
+    def __init__(self) -> None:
+        self._stream = Stream(0)
+        self._seed = Parameter(np.int64(0), "random_seed", requires_grad=False)
+
+    def manual_seed(self, seed: Any) -> Generator:
+        self._seed[...] = _checked_seed(seed)
+        self._stream.counter[...] = _start(self._seed)
+        return self
+
+    def seed(self) -> int:
+        """Start from a seed that the system chooses."""
+        return self.manual_seed(secrets.randbits(63)).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed.item()
+
+    def get_state(self) -> Tensor:
+        return shapes.stack([self._seed, self._stream.counter])
+
+    def set_state(self, state: Tensor) -> None:
+        if not isinstance(state, Tensor) or state.shape != (2,) or state.dtype != INT64:
+            raise ValueError("`state` must be a Tensor that get_state gave")
+        self._seed[...], self._stream.counter[...] = state[0], state[1]
+
+
+@form(Generator)
+def _make_generator(machine: Any) -> Any:
+    raise CompileError(
+        "compiled code cannot make a Generator", "Make it outside, and call `manual_seed` here."
+    )
+
+
+default_generator = Generator()
+default_generator._stream = _streams[None]
+default_generator.seed()
+
+
+def stream(seed: int | Generator | None = None) -> Stream:
+    """The default stream, a Generator's, or the one that all calls with this `seed` share."""
+    if isinstance(seed, Generator):
+        return seed._stream
     seed = None if seed is None else operator.index(seed)
     if seed is not None and seed not in _streams:
         _streams[seed] = Stream(seed)
     return _streams[seed]
+
+
+def checked_generator(generator: Any) -> Generator | None:
+    if not isinstance(generator, Generator | None):
+        raise TypeError(f"`generator` is a Generator or None, not {type(generator).__name__}")
+    return generator
 
 
 def set_seed(seed: int) -> None:
@@ -107,6 +169,7 @@ def set_seed(seed: int) -> None:
     global _seed
     for own_seed, existing in _streams.items():
         existing.restart(seed if own_seed is None else own_seed)
+    default_generator._seed[...] = seed
     np.random.seed(seed % 2**32)
     random.seed(seed)
     _seed = seed

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from ad_compiler.frontend.state.protocols import Versioned
+from ad_compiler.frontend.state.tensor_attributes import GIVEN_NAMES
 from ad_compiler.ir.types import category, is_inexact
 from ad_compiler.library import indexing
 from ad_compiler.library.conversion import FOR_TENSORS
@@ -85,10 +86,15 @@ class _NoData:
 class Tensor(Concrete):
     """An n-dimensional array. It copies an ndarray, and shares a Tensor or an array on the GPU."""
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__dict__", "__weakref__")
 
     # A Tensor is never lazy.
     has_init = False
+
+    @property
+    def _requires_grad(self) -> NoReturn:
+        """Setting it would change a gradient in MindSpore, so it is no ordinary attribute."""
+        raise AttributeError("`_requires_grad` is not offered; use ops.stop_gradient")
 
     def __init__(
         self,
@@ -114,6 +120,13 @@ class Tensor(Concrete):
             self._data = _borrowed(input_data, dtype)
         else:
             self._data = _stored(input_data, dtype)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "_data" and not self.is_parameter:
+            if (True, name) in MEMBERS or hasattr(Tensor, name):
+                raise AttributeError(f"the attribute {name!r} of a Tensor cannot be set")
+            GIVEN_NAMES.add(name)
+        object.__setattr__(self, name, value)
 
     @staticmethod
     def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
@@ -220,9 +233,13 @@ def _unwrapped(value: Any) -> Any:
     return np.asarray(value._data) if isinstance(value, Concrete) else value
 
 
+# Every result is wrapped, so that goes past `__setattr__`.
+_set_data = vars(Concrete)["_data"].__set__
+
+
 def _wrap(array: np.ndarray[Any, Any]) -> Tensor:
     tensor = Tensor.__new__(Tensor)
-    tensor._data = array
+    _set_data(tensor, array)
     return tensor
 
 

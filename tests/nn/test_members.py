@@ -1,0 +1,101 @@
+"""A Cell's private tables, and the attributes of layers as MindSpore has them."""
+
+import copy
+import pickle
+
+import pytest
+from numpy.testing import assert_allclose
+
+import ad_compiler as ad
+from ad_compiler import Parameter, Tensor, mint, nn, ops
+
+
+@pytest.fixture(autouse=True)
+def python_backend(monkeypatch):
+    monkeypatch.setenv("AD_COMPILER_BACKEND", "python")
+
+
+class Chain(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.ReLU()
+        self._cells["0"] = nn.SequentialCell(nn.Identity())
+        self._params["gain"] = Parameter(3.0, "kept")
+        self._buffers["shift"] = Tensor(1.0)
+
+    def construct(self, x):
+        for cell in self._cells.values():
+            x = cell(x)
+        return x * self._params["gain"] + self._buffers["shift"] + len(self._cells["0"]._cells)
+
+
+def test_the_tables_are_read_and_written_through():
+    net, x = Chain(), Tensor(-2.0)
+    compiled = ad.compile(lambda x: net(x))
+    assert (list(net._cells), net.gain.name) == (["first", "0"], "kept")
+    assert list(net.state_dict()) == ["gain", "shift"]
+    assert net(x) == compiled(x) == 2
+    net._cells.pop("first")
+    assert net(x) == compiled(x) == -4
+    net._cells["0"]._cells["0"] = nn.Hardtanh()
+    net._buffers["shift"] = Tensor(5.0)
+    assert net(x) == compiled(x) == 3
+    net._buffers = {}
+    assert list(net.state_dict()) == ["gain"]
+    with pytest.raises(TypeError, match="cannot hold a Tensor"):
+        net._params["gain"] = Tensor(1.0)
+
+
+def test_compiled_code_cannot_change_a_table():
+    net = Chain()
+
+    def change(x):
+        net._buffers["shift"] = x
+
+    with pytest.raises((TypeError, ad.CompileError)):
+        ad.compile(change)(Tensor(2.0))
+
+
+def test_replacing_the_children_of_a_sequence_keeps_their_names():
+    net = nn.SequentialCell({"a": nn.Dense(1, 1), "b": nn.ReLU()})
+    net._cells["b"] = nn.Tanh()
+    net.cell_list = list(net._cells.values())
+    assert [type(each) for each in net[:]] == [nn.Dense, nn.Tanh]
+    assert list(net.parameters_dict()) == ["a.weight", "a.bias"]
+
+
+def test_a_pickle_with_the_former_attributes_loads():
+    net = nn.SequentialCell(nn.BatchNorm1d(2, momentum=0.75))
+    net[0].register_buffer("count", Tensor(1))
+    for cell in (net[0], net):
+        for former, name in cell._stored_as.items():
+            if name in vars(cell):
+                vars(cell)[former] = vars(cell).pop(name)
+    for loaded in (pickle.loads(pickle.dumps(net)), copy.deepcopy(net)):
+        assert (loaded[0].momentum, list(loaded[0]._buffers)) == (0.25, ["count"])
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [
+        (nn.BatchNorm2d(2, momentum=0.75), {"momentum": 0.25}),
+        (nn.MaxPool2d(3, 2), {"kernel_size": 3, "stride": 2, "pad_mode": "VALID"}),
+        (nn.AvgPool1d(3, 2), {"kernel_size": (1, 3), "stride": (1, 2)}),
+        (nn.AvgPool1d(3, 2, "pad", 1), {"kernel_size": 3, "stride": 2}),
+        (nn.MaxPool1d(3, 2, "pad", 1), {"kernel_size": (1, 1, 3)}),
+        (nn.GELU(False), {"approximate": "none"}),
+        (nn.Conv2dTranspose(1, 1, 3), {"output_padding": 0, "data_format": "NCHW"}),
+        (mint.nn.MaxPool2d(2), {"stride": 2}),
+    ],
+)
+def test_attributes_read_as_in_mindspore(layer, expected):
+    assert {name: getattr(layer, name) for name in expected} == expected
+
+
+@pytest.mark.parametrize("layers", [nn, mint.nn])
+def test_a_synchronised_batch_norm_of_one_process_is_the_plain_one(layers):
+    ad.set_seed(0)
+    x, plain, synced = ops.randn(4, 2, 3, 3), layers.BatchNorm2d(2), layers.SyncBatchNorm(2)
+    assert_allclose(ad.compile(synced.set_train())(x), plain.set_train()(x), atol=1e-6)
+    for ours, theirs in zip(synced.get_parameters(), plain.get_parameters(), strict=True):
+        assert_allclose(ours, theirs, atol=1e-6)
