@@ -45,7 +45,7 @@ from ad_compiler.ir.nodes import IF, Block, Const, Node, Operand, Var, mentioned
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import BOOL
 from ad_compiler.library import arithmetic
-from ad_compiler.primitives import memory
+from ad_compiler.primitives import callouts, memory
 from ad_compiler.tracer.array import Concrete
 from ad_compiler.tracer.staging import NeedsConstant, Stage, Staged, Unreachable, require
 
@@ -104,6 +104,7 @@ class Machine(Stage):
         self.unrolled = 1  # copies of the code at the cursor
         self.unrollable: set[Var] = set()  # the indices of loops that could be unrolled
         self.kept_short_loop = False
+        self.data_decides_keys: NeedsConstant | None = None  # the latest refusal for that reason
         self.split_tags: set[Any] = set()  # of the variants whose cases have needed different code
         self.numpy_used_at: Origin | None = None  # the user's first line that has NumPy's values
         self.constants: dict[Any, Const] = {}  # the fields of variants that are known at the cursor
@@ -112,6 +113,7 @@ class Machine(Stage):
         # The expression that made each list, and the lists written while others had a copy.
         self.makers: dict[int, Any] = {}
         self.shared_writes: dict[int, tuple[list[Any], Template]] = {}
+        self.tables: dict[int, Any] = {}  # by the id of a list: see datamodel/lists.py
         # For each open `try`: the exceptions that it catches, and the depth at which it stands.
         self.catching: list[tuple[Any, int]] = []
         # For each open `catch_warnings`: its depth, and its filters. See notices.py.
@@ -121,7 +123,7 @@ class Machine(Stage):
         self.cleanups: list[Callable[[BaseException], None]] = []
         self.unwinds = True
         self.read_only: set[Any] = set()  # the arrays that the program has made so
-        self.detached: set[Any] = set()  # copies of what plain Python has as part of an object
+        self.detached: dict[Any, str] = {}  # copies of what plain Python shares, and their names
         self.function_attributes: dict[Any, Variables] = {}  # by closure
         self.enclosed: dict[Any, Any] = {}  # what each parameter of a derivative's region is
         self.calls_python = False
@@ -310,10 +312,7 @@ class Machine(Stage):
         path, scopes = Path(block or Block(), None, None), len(self.scopes)
         self.effort.count()
         if self.depth >= DEEPEST_BRANCHES:
-            raise TooLarge(
-                f"branches and loops are nested more than {DEEPEST_BRANCHES} deep here",
-                "Replace long chains of conditions with a table or a loop.",
-            )
+            raise self.too_nested()
         start = min((var.serial for var in path.block.params), default=sizes.now())
         self._regions.append((path.block, self.builder.block, start))
         known = self.narrowing.known
@@ -334,6 +333,12 @@ class Machine(Stage):
             raise NeedsConstant(*_UNKNOWN_ORDER)
         path.changes = episode.after
         return path
+
+    def too_nested(self) -> BaseException:
+        return TooLarge(
+            f"branches and loops are nested more than {DEEPEST_BRANCHES} deep here",
+            "Replace long chains of conditions with a table or a loop.",
+        )
 
     def _deferring_errors(self, action: Action) -> Any:
         try:
@@ -383,7 +388,11 @@ class Machine(Stage):
         paths = [self.explore(arm, self.arrays.arm(), next(implied)) for arm in arms]
         if any(path.changes is None for path in paths):
             return self._continue_on_one(flag, paths)
-        places = self.changed_places(paths, live)
+        try:
+            places = self.changed_places(paths, live)
+        except NeedsConstant as error:
+            self.data_decides_keys = error if self._follows_data(flag.operand) else None
+            raise
         templates = self.joined(paths, places, merger)
         if strict and (any(map(is_mixed, templates)) or self._loses_length(paths, places, merger)):
             raise CompileError("the branches give different types")
@@ -395,6 +404,20 @@ class Machine(Stage):
         self.builder.add(IF, [flag.operand], {}, results, [path.block for path in paths])
         self.narrowing.note_merge(value, flag, [path.value for path in paths])
         return value
+
+    def _follows_data(self, operand: Operand) -> bool:
+        """Whether it is seen to be computed from a derivative's input or by plain Python."""
+        seen: set[Var] = set()
+        pending: list[Any] = [operand]
+        while pending:
+            for var in set(mentioned([pending.pop()])) - seen:
+                seen.add(var)
+                node = var.node
+                if var in self.enclosed or (node and node.op is callouts.fetch):
+                    return True
+                if node:
+                    pending += (*node.operands, *(x for each in node.regions for x in each.results))
+        return False
 
     def _continue_on_one(self, flag: Staged, paths: Sequence[Path]) -> Any:
         """With an arm that always raises there is nothing to merge: the other simply follows."""
@@ -431,16 +454,17 @@ class Machine(Stage):
                         f"which keys this {type(container).__name__} has is known only at run time",
                         "Give it all its keys before the branch or loop, or use an array.",
                     )
-        if len({self._added_keys(path) for path in paths if path.changes}) > 1:
+        if len({self._added_keys(path, live) for path in paths if path.changes}) > 1:
             raise NeedsConstant(*_UNKNOWN_ORDER)
         return places
 
-    def _added_keys(self, path: Path) -> frozenset[tuple[Place, ...]]:
+    def _added_keys(self, path: Path, live: Liveness) -> frozenset[tuple[Place, ...]]:
         """For each of the user's dicts, the keys that a path gave it, in their order."""
         added: dict[int, tuple[Place, ...]] = {}
         for place, value in (path.changes or {}).items():
             is_users = not isinstance(self.heap.container(place.container), Variables)
-            if is_users and value is not UNBOUND and self.heap.load(place) is UNBOUND:
+            is_new = value is not UNBOUND and self.heap.load(place) is UNBOUND
+            if is_users and is_new and live(place):
                 added[place.container] = (*added.get(place.container, ()), place)
         return frozenset(added.values())
 

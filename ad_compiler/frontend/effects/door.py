@@ -77,10 +77,10 @@ class _Expected:
     def extents(self) -> tuple[Any, ...]:
         return tuple(tuple(map(integer, getattr(x, "extents", ()))) for x in self.leaves)
 
-    def received(self, sources: Sequence[Staged]) -> Any:
+    def received(self, sources: Sequence[Staged], no_gradient: str) -> Any:
         """The result. A derivative by one of `sources` raises."""
         builder, found = self.machine.builder, []
-        failure = CompileError, _NO_RULE.format(self.name)
+        failure = CompileError, no_gradient.format(self.name)
         for position, like in enumerate(self.leaves):
             dtype, shape = dtype_of(like), getattr(like, "extents", ())
             blank = zeros(builder, Type(_carried_as(dtype), shape))
@@ -141,6 +141,7 @@ def call_out(
     kwargs: dict[str, Any] | None = None,
     like: Any = None,
     variables: dict[str, Any] | None = None,
+    no_gradient: str = _NO_RULE,
 ) -> Any:
     """`function(*args, **kwargs)` at run time. The result is as `like`, and None has no value.
 
@@ -150,12 +151,15 @@ def call_out(
 
     def known(*values: Any) -> Any:
         named = tuple(zip(kwargs, values[len(args) :], strict=True))
-        return _call_out(machine, name, (function, values[: len(args)], named), like, variables)
+        call = function, values[: len(args)], named
+        return _call_out(machine, name, call, like, variables, no_gradient)
 
     return iteration.with_known_types(machine, known, *args, *kwargs.values())
 
 
-def _call_out(machine: Machine, name: str, call: Any, like: Any, variables: Any) -> Any:
+def _call_out(
+    machine: Machine, name: str, call: Any, like: Any, variables: Any, no_gradient: str
+) -> Any:
     home = like.slot if isinstance(like, Remote) else None
     export, expected = Exporter(machine), _Expected(machine, name, None if home else like)
     build_call = export(call)
@@ -192,7 +196,7 @@ def _call_out(machine: Machine, name: str, call: Any, like: Any, variables: Any)
             raise explained(kind, f"the result of `{name}` has {difference}", origin) from None
 
     _send(machine, export.staged, callouts.Callout(name, run))
-    return like if home else expected.received(sources)
+    return like if home else expected.received(sources, no_gradient)
 
 
 @contextlib.contextmanager

@@ -152,8 +152,10 @@ def _stacked(machine: Machine, table: Labelled, computed: dict[Any, Any]) -> Any
             machine.call(operator.setitem, (result, (slice(None), position), computed[name]))
     real = template_of(machine, table)[0]
     if np.shares_memory(first := np.asarray(real), np.asarray(real)):
-        is_writable = first.flags.writeable
-        (machine.detached if is_writable else machine.read_only).add(view_chain(result.operand)[0])
+        if first.flags.writeable:
+            machine.detached[view_chain(result.operand)[0]] = "the values of a data frame"
+        else:
+            machine.read_only.add(view_chain(result.operand)[0])
     return result
 
 

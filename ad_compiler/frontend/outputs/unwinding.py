@@ -71,11 +71,8 @@ class Unwinder(Builder):
             and view_chain(operands[0])[0] in machine.read_only
         ):
             raise ValueError(READ_ONLY)
-        if role_of(op) is Role.STORE and view_chain(operands[0])[0] in machine.detached:
-            raise CompileError(
-                "the index arrays of a sparse matrix cannot be changed in compiled code",
-                "Make a new matrix from changed copies of them.",
-            )
+        if role_of(op) is Role.STORE and (what := machine.detached.get(view_chain(operands[0])[0])):
+            raise CompileError(f"{what} cannot be changed in compiled code", "Change a copy.")
         if op in (memory.write, memory.accumulate) and machine.assumed.checks_writes:
             self._require_writable(operands[0])
         elif op in (RECUR, RECURSIVE) and machine.unwinds:

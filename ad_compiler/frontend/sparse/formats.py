@@ -130,7 +130,7 @@ def is_model(machine: Any, value: Any, cls: Any = None) -> Any:
 @form()
 def detached(machine: Any, array: Any = None) -> Any:
     """An array that is a part of the matrix to SciPy, but only a copy here."""
-    machine.detached.add(array.operand)
+    machine.detached[array.operand] = "the index arrays of a sparse matrix"
     return array
 
 

@@ -34,7 +34,7 @@ from ad_compiler.frontend.datamodel.members import (
     is_overridden,
     package_of,
 )
-from ad_compiler.frontend.effects import ordinary
+from ad_compiler.frontend.effects import caches, extensions, ordinary
 from ad_compiler.frontend.effects.door import call_out
 from ad_compiler.frontend.guards import error_state
 from ad_compiler.frontend.guards.inputs import is_package_object
@@ -232,7 +232,7 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
     ):
         return machine.invoke(sequences.joined, (callee, *args), kwargs)
     if isinstance(callee, _CACHED):
-        return folding.from_cache(machine, callee, args, kwargs)
+        return caches.call(machine, callee, args, kwargs)
     if isinstance(callee, enum.EnumType):
         return instances.member_of(machine, callee, args, kwargs)
     if _is_own(callee):
@@ -246,6 +246,8 @@ def _call_directly(machine: Machine, callee: Any, args: Any, kwargs: dict[str, A
         if is_solver and binds(implementation, args, kwargs):
             return machine.invoke(implementation, args, kwargs)
         return _by_rule_or_source(machine, callee, implementation, args, kwargs)
+    if extensions.applies(machine, callee, [*args, *kwargs.values()]):
+        return extensions.call(machine, callee, args, kwargs)
     if (source := _source_of(callee)) is None or folding.can_fold(callee, args, kwargs):
         return folding.fold(machine, callee, args, kwargs)
     if isinstance(source, type):
