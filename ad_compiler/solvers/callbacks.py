@@ -29,6 +29,7 @@ from ad_compiler.ir.nodes import (
     RECURSIVE,
     VJP,
     Block,
+    Const,
     Node,
     Var,
     as_operand,
@@ -44,10 +45,13 @@ from ad_compiler.runtime.api.gradients import staged_form
 from ad_compiler.runtime.jit.compiled import Compiled
 from ad_compiler.solvers.steering import intrinsic
 from ad_compiler.tracer.array import Kind
-from ad_compiler.tracer.staging import Staged, Unreachable, extent_of
+from ad_compiler.tracer.staging import Staged, Unreachable, extent_of, require
 
 # The calls of plain Python that solvers make have names that begin so. They have no effects.
 SCIPY = "scipy."
+_KEEPS_CHANGING = (
+    "a solver's callback changes an array outside itself in every call\nLet it change a copy."
+)
 _LONGEST_LIGHT_LOOP = 32
 _GOLDEN = 0.6180339887498949
 # These are constant between the places where they jump.
@@ -81,10 +85,13 @@ class Callback:
             raise Unreachable
         free = free_variables(self.block)
         self.free = with_extents(list(free), set(free))
-        self.changes = any(place.key is not COPIED for place in path.changes) or any(
-            _stores_into(node, free) for node in self.block.walk()
-        )
+        self.changes_objects = any(place.key is not COPIED for place in path.changes)
         self.calls_python = any(map(_calls_python, self.block.walk()))
+
+    @property
+    def changes(self) -> bool:
+        free = set(self.free)
+        return self.changes_objects or any(_stores_into(x, free) for x in self.block.walk())
 
     @property
     def kinds(self) -> list[Kind]:
@@ -216,6 +223,51 @@ def _program(callback: Callback) -> Any:
 def compiled(machine: Machine, function: Any, *args: Any) -> Any:
     """For SciPy to call: `function` as a program of its own, for arguments like these."""
     return _program(Callback(machine, function, args, 0))
+
+
+def _is_clamp(store: Node, steady: Any) -> bool:
+    """Whether it replaces some elements by constants, whatever the callback's arguments are."""
+    target, value = store.operands[:2]
+
+    def is_plain(x: Any) -> bool:
+        if x is target or isinstance(x, Const):
+            return True
+        op = x.node and x.node.op
+        return op in (ew.where, ew.maximum, ew.minimum) and all(map(is_plain, x.node.operands[-2:]))
+
+    return store.op is memory.write and is_plain(value) and steady(value) and steady(target)
+
+
+def _clamps(callback: Callback) -> list[Node]:
+    """Its writes to what it has captured, if they are all clamps that every call makes."""
+    block = callback.block
+    stores = [node for node in block.walk() if _stores_into(node, set(callback.free))]
+    varied = reached(dependences(block), block.params) if stores else set()
+    if all(node in block.nodes and _is_clamp(node, lambda x: x not in varied) for node in stores):
+        return stores
+    return []
+
+
+@intrinsic
+def settled(machine: Machine, function: Any, *args: Any) -> Any:
+    """As `compiled`, for a solver that is sure to make this very call.
+
+    A callback may clamp an array that it has captured. One call here does that for good, and the
+    program only checks that there is nothing left to change.
+    """
+    callback = Callback(machine, function, args, 0)
+    if callback.changes_objects or callback.calls_python or not _clamps(callback):
+        return _program(callback)
+    machine.call(quietly, (function, *args))
+    callback = Callback(machine, function, args, 0)
+    for store in _clamps(callback):
+        with machine.builder.inside(Block()) as checks, machine.not_unwinding():
+            old, new = (Staged(x, Kind.NDARRAY) for x in store.operands[:2])
+            is_same = ((old == new) | ((old != old) & (new != new))).all()
+            require(is_same, CompileError, _KEEPS_CHANGING, implicit=False)
+        position = callback.block.nodes.index(store)
+        callback.block.nodes[position : position + 1] = checks.nodes
+    return _program(callback)
 
 
 def _is_light(node: Node) -> bool:

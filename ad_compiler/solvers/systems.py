@@ -10,7 +10,7 @@ import scipy
 from ad_compiler.frontend.state.protocols import parsed
 from ad_compiler.library.numpy.registry import solver
 from ad_compiler.runtime.api.gradients import grad
-from ad_compiler.solvers.callbacks import compiled
+from ad_compiler.solvers.callbacks import compiled, settled
 from ad_compiler.solvers.equations import as_tuple, evaluated, root_of, slack
 from ad_compiler.solvers.host import MATRIX, VECTOR, hosted, other_fields, result
 from ad_compiler.solvers.steering import refuse
@@ -68,7 +68,7 @@ def fsolve(
     def residual(x: Any) -> Any:
         return np.ravel(func(x, *args))
 
-    given = compiled(residual, start), start, (), for_scipy(fprime, args, start), full_output
+    given = settled(residual, start), start, (), for_scipy(fprime, args, start), full_output
     layout = _FSOLVE + COUNTS if full_output else _FSOLVE[:1]
     found, has = hosted("scipy.optimize.fsolve", _fsolve, layout, *given, *more, **options)
     x = found["x"].reshape(start.shape)
@@ -110,7 +110,7 @@ def root(
         return values(flat.reshape(start.shape)).ravel()
 
     slopes = for_scipy((lambda *given: fun(*given)[1]) if is_paired else jac, args, start)
-    given = compiled(values, start), start, (), method, slopes, tol, None, options
+    given = settled(values, start), start, (), method, slopes, tol, None, options
     found, has = hosted("scipy.optimize.root", _root, _ROOT + COUNTS, *given)
     x = found["x"].reshape(start.size)
     if method.lower() == "lm":  # it minimises the squares, of any number of equations

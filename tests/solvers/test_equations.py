@@ -268,3 +268,34 @@ def test_a_square_root_at_repeated_and_at_negative_eigenvalues():
     assert_allclose(gradient(4 * np.eye(3)), np.full((3, 3), 0.25))
     with pytest.raises(ad.CompileError, match="complex"):
         gradient(-np.eye(3))
+
+
+def _clamping(z, a):
+    a[a == 1.0] = 0.5
+    return z**3 + z - a
+
+
+@pytest.mark.parametrize("solve", [optimize.fsolve, lambda *given: optimize.root(*given).x])
+def test_a_callback_may_clamp_an_array_that_it_is_given(solve):
+    def f(x):
+        a = x.copy()
+        return np.sum(solve(_clamping, np.ones(2), (a,))) + a @ a
+
+    x = np.array([2.0, 1.0])
+    value, gradient = ad.value_and_grad(ad.compile(f, backend="python"))(x)
+    assert value == pytest.approx(f(x))
+    np.testing.assert_allclose(gradient, [1 / 4 + 4, 0.0], atol=1e-8)  # the first root is 1
+
+
+def test_a_callback_whose_write_never_settles_is_refused():
+    def toggling(z, a):
+        a[:] = np.where(a == 1.0, 2.0, 1.0)
+        return z - a
+
+    def keeping(z, a):
+        a[:] = z
+        return z - 1
+
+    for callback in toggling, keeping:
+        with pytest.raises(ad.CompileError, match="a solver's callback changes"):
+            ad.compile(optimize.fsolve, backend="python")(callback, np.ones(2), (np.ones(2),))
