@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.state import records
@@ -23,10 +24,10 @@ from ad_compiler.frontend.state.abstract_values import (
 )
 from ad_compiler.frontend.state.assumptions import Reconsider, reconsider_with
 from ad_compiler.frontend.state.heap import CONTENTS
-from ad_compiler.frontend.state.limits import SHORT
-from ad_compiler.frontend.state.values import Choice, Grown, grown
+from ad_compiler.frontend.state.limits import MOST_UNPACKED, SHORT
+from ad_compiler.frontend.state.values import NUMBERS, Choice, Grown, grown
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Block
+from ad_compiler.ir.nodes import Block, Node
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.library import indexing
@@ -84,13 +85,17 @@ def checked_position(machine: Machine, index: Any, count: Any, message: str) -> 
     return index if known.nonnegative(index) else sizes.wrap(index, count)
 
 
-def _laid_out(machine: Machine, items: Sequence[Any], element: Template, indexed: bool) -> Grown:
+def _mark_items(machine: Machine, items: Sequence[Any], element: Template) -> None:
     merger, sites = machine.merger(), machine.heap.sites_of(items)
     if not grown(items) and any(getattr(part, "members", ()) for part in walk(element)):
         merger.allow_records([items])
         for item in items:
             machine.mark_copies(merger, element, item, sites)
-    return records.stored(merger, items, element, indexed)
+
+
+def _laid_out(machine: Machine, items: Sequence[Any], element: Template, indexed: bool) -> Grown:
+    _mark_items(machine, items, element)
+    return records.stored(machine.merger(), items, element, indexed)
 
 
 def item_at(machine: Machine, items: Sequence[Any], index: Any) -> Any:
@@ -98,9 +103,7 @@ def item_at(machine: Machine, items: Sequence[Any], index: Any) -> Any:
     state = grown(items)
     if state is None and not isinstance(index, Staged):
         return items[index]
-    if state is None and (element := _table_element(machine, items, index)) is not None:
-        with machine.hoisted(items):
-            state = _laid_out(machine, items, element, bool(column_dtypes(element)))
+    state = state or _table(machine, items, index)
     if state is None and _is_unrolled(machine, items, index):
         return items[index.__index__()]
     position = checked_position(machine, index, length(items), "list index out of range")
@@ -113,6 +116,51 @@ def item_at(machine: Machine, items: Sequence[Any], index: Any) -> Any:
     if state is None:
         return machine.dispatch(lambda item: item, Choice(integer(position), tuple(items)))
     return records.read(machine.merger(), state, position)
+
+
+class _Table(NamedTuple):
+    """A constant list as records, which serve for as long as the node that ends them stays."""
+
+    parts: list[Any]
+    state: Grown
+    block: Block
+    end: int
+    last: Node
+
+    @property
+    def is_intact(self) -> bool:
+        return self.end < len(self.block.nodes) and self.block.nodes[self.end] is self.last
+
+
+def _constant_parts(items: Sequence[Any]) -> list[Any] | None:
+    """The rows and the numbers of a list of constants, with the length of each row."""
+    parts: list[Any] = [items]
+    for part in parts:
+        if type(part) in (list, tuple) and len(parts) <= MOST_UNPACKED:
+            parts += (*part, None)
+        elif part is not None and not isinstance(part, NUMBERS):
+            return None
+    return parts
+
+
+def _table(machine: Machine, items: Sequence[Any], index: Staged) -> Grown | None:
+    """The items as records, if they should be read so. Those of constants are made only once."""
+    parts = _constant_parts(items) if len(items) > _LONGEST_CHAIN else None
+    is_short = len(items) <= SHORT and _is_unrolled(machine, items, index)
+    if parts and not is_short and (known := machine.tables.get(id(items))):
+        is_same = len(parts) == len(known.parts) and all(map(operator.is_, parts, known.parts))
+        with machine.hoisted(items):
+            block = machine.builder.block
+            if is_same and block is known.block and known.is_intact:
+                _mark_items(machine, items, known.state.element)
+                return known.state
+    if (element := _table_element(machine, items, index)) is None:
+        return None
+    with machine.hoisted(items):
+        state = _laid_out(machine, items, element, bool(column_dtypes(element)))
+        if parts and (nodes := (block := machine.builder.block).nodes):
+            machine.tables[id(items)] = _Table(parts, state, block, len(nodes) - 1, nodes[-1])
+    return state
 
 
 def _table_element(machine: Machine, items: Sequence[Any], index: Staged) -> Template | None:

@@ -41,10 +41,11 @@ def settle_reshapes(body: Block, inputs: Inputs) -> None:
     memories, changes = _shared_memories(body, nodes), defaultdict(list)
     for time in writes:
         changes[memories.find(nodes[time].operands[0])].append(time)
+    uses = _Uses(body, nodes)
     for time in reshapes:
         node = nodes[time]
         own = memories.find(node.result)
-        if own not in changes or not _could_tell(body, nodes, time, changes[own]):
+        if own not in changes or not uses.could_tell(time, changes[own]):
             continue
         if not _settle(body, node, inputs):
             for var in inputs.parameters:
@@ -231,22 +232,30 @@ def _shared_memories(body: Block, nodes: list[Node]) -> Partition:
     return memories
 
 
-def _could_tell(body: Block, nodes: list[Node], time: int, changes: list[int]) -> bool:
-    """Whether a reshape is written through, or may be read after a write to what it came from."""
-    reshape = nodes[time]
+class _Uses:
+    """Where the result of each reshape is used, also through further views."""
 
-    def is_derived(operand: Any) -> bool:
-        return reshape in view_chain(operand)[1]
+    def __init__(self, body: Block, nodes: list[Node]) -> None:
+        self.nodes = nodes
+        self.block_of = {node: block for block in body.blocks() for node in block.nodes}
+        sources = (source for source, *_ in transfers(body))
+        self.handed_on = {view for source in sources for view in view_chain(source)[1]}
+        self.times: dict[Node, list[int]] = defaultdict(list)
+        for time, node in enumerate(nodes):
+            for view in {view for x in node.operands for view in view_chain(x)[1]}:
+                self.times[view].append(time)
 
-    if any(is_derived(source) for source, *_ in transfers(body)):
-        return True
-    beside = set(_block_of(body, reshape).nodes)
-    first_change = min((k for k in changes if k > time), default=len(nodes))
-    for k, node in enumerate(nodes[time + 1 :], time + 1):
-        if not any(map(is_derived, node.operands)):
-            continue
-        if node.op is memory.append or (k in changes and is_derived(node.operands[0])):
+    def could_tell(self, time: int, changes: list[int]) -> bool:
+        """Whether a reshape is written through, or may be read after a write to its source."""
+        reshape, end = self.nodes[time], len(self.nodes)
+        if reshape in self.handed_on:
             return True
-        if first_change < (k if node in beside else len(nodes)):
-            return True
-    return False
+        first_change = min((k for k in changes if k > time), default=end)
+        for k in self.times[reshape]:
+            node = self.nodes[k]
+            is_written = k in changes and reshape in view_chain(node.operands[0])[1]
+            if node.op is memory.append or is_written:
+                return True
+            if first_change < (k if self.block_of[node] is self.block_of[reshape] else end):
+                return True
+        return False
