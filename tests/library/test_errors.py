@@ -91,11 +91,10 @@ def test_a_refusal_names_its_cause(cause):
 
 
 def test_a_refusal_from_numpys_source_names_the_function_and_the_cause():
-    with pytest.raises(
-        ad.CompileError, match=r"^`numpy\.ma\.core\.masked_invalid` cannot be compiled"
-    ) as refusal:
-        ad.compile(lambda m, i: np.ma.masked_invalid(m))(*arguments())
-    assert "a view of another dtype or class" in refusal.value.cause
+    with pytest.raises(ad.CompileError, match=r"^`numpy\.ma\.fix_invalid` cannot be") as refusal:
+        ad.compile(lambda m, i: np.ma.fix_invalid(m))(*arguments())
+    assert "The cause is in numpy.ma.core" in str(refusal.value)
+    assert "MaskedArray" in refusal.value.cause
 
 
 def test_a_refusal_names_the_function_behind_a_decorator():
