@@ -102,7 +102,7 @@ def specialize(
                 assumed.separate_floats = True
             elif isinstance(error, CompileError) and machine.inputs.made_floats_vary:
                 assumed.constant_floats = True  # the program may need them as constants
-            elif isinstance(error, NeedsConstant) and machine.kept_short_loop and not first_error:
+            elif _unrolling_may_cure(error, machine) and not first_error:
                 first_error = _located(error, machine)
                 assumed = assumed.about_inputs(unroll_short_loops=True, lookups=assumed.lookups)
             elif isinstance(error, NeedsConstant) and error.keyed - assumed.lookups:
@@ -118,12 +118,26 @@ def specialize(
                 assumed = Assumptions(careful=careful, is_rerun=careful, constant_tables=kinds)
                 first_error = refusal = None
             else:
-                raise (refusal or _located(error, machine)).with_traceback(None) from None
+                raise _obstacle(refusal, _located(error, machine), error) from None
     raise CompileError(
         f"the program was not compiled within {MOST_ATTEMPTS} attempts",
         "Use arrays in place of lists that are changed, or compile parts of it separately.",
         _origin(machine),
     )
+
+
+def _obstacle(deferred: Any, located: BaseException, last: Exception) -> BaseException:
+    """What to report. A refusal in the program's own branch does not stop every call."""
+    stops_all = isinstance(last, CompileError) and not last.is_conditional
+    is_aside = deferred is None or (stops_all and not deferred.origin.internal)
+    return (located if is_aside else deferred).with_traceback(None)
+
+
+def _unrolling_may_cure(error: Exception, machine: Interpreter) -> bool:
+    """Not if it is a branch on the data that decides which keys a dict has."""
+    if not (isinstance(error, NeedsConstant) and machine.kept_short_loop):
+        return False
+    return not (error is machine.data_decides_keys and error.keyed)
 
 
 def _more_tables(error: Exception, inputs: Inputs) -> str:

@@ -26,7 +26,7 @@ from ad_compiler.frontend.state.abstract_values import (
     number_of,
     opened,
 )
-from ad_compiler.frontend.state.heap import EXTERNAL, Place
+from ad_compiler.frontend.state.heap import Place
 from ad_compiler.frontend.state.limits import (
     MOST_PASSES,
     MOST_UNROLLED,
@@ -57,6 +57,7 @@ class Loop:
     live: Liveness = everything
     rebound: Sequence[Place] = ()
     flags: Sequence[Place] = ()
+    after: Liveness | None = None  # once it has ended, if that is known to be less than `live`
 
 
 @dataclass
@@ -226,7 +227,7 @@ def _run(machine: Machine, loop: Loop, flag: Any, may_peel: bool) -> None:
     entered = nonempty or flag & (integer(trips) > 0)
     if isinstance(entered, Staged) and machine.decide(entered.operand, speculate=False) is False:
         entered = bool(entered)
-    machine.branch(entered, first_then_rest, lambda: None, loop.live)
+    machine.branch(entered, first_then_rest, lambda: None, loop.after or loop.live)
 
 
 def _settled(entry: Template, last: Template) -> Template:
@@ -278,7 +279,7 @@ class _Solver:
         for _ in range(MOST_PASSES):
             merger = self.machine.merger()
             path = self._pass(merger)
-            if may_peel and self._fills_a_cache(path):
+            if may_peel and self._adds_a_key(path):
                 raise _TypeChanges
             if not self._widen(path, merger):
                 if may_peel and self._only_starts_differently(path):
@@ -294,13 +295,13 @@ class _Solver:
             "Keep each variable's dtype, number of dimensions and length of tuple fixed.",
         )
 
-    def _fills_a_cache(self, path: Path) -> bool:
-        """Whether the body gives a dict from outside a key, which later iterations will find."""
+    def _adds_a_key(self, path: Path) -> bool:
+        """Whether the body gives a dict a key, which later iterations will find."""
         return any(
-            self.heap.birth(container := self.heap.container(place.container)) == EXTERNAL
-            and type(container) is not Variables
+            type(container := self.heap.container(place.container)) is not Variables
             and isinstance(container, dict)
             and self.heap.load(place) is UNBOUND
+            and self.loop.live(place)
             for place in path.changes or ()
         )
 

@@ -18,10 +18,10 @@ from ad_compiler.frontend.datamodel import class_variables, stand_ins
 from ad_compiler.frontend.datamodel.members import (
     FIXED_PACKAGES,
     class_member,
+    gets_first,
     is_foreign,
     is_users_code,
     package_of,
-    sets_by_itself,
 )
 from ad_compiler.frontend.guards.access_paths import Source
 from ad_compiler.frontend.guards.inputs import is_package_object
@@ -328,7 +328,7 @@ def _without_fallback(machine: Machine, owner: Any, name: Any, /) -> Any:
 def _from_object(machine: Machine, owner: Any, name: str, may_fall_back: bool) -> Any:
     """An attribute of an object whose own attributes are in the heap."""
     cls, member = class_member(type(owner), name)
-    if not (isinstance(member, property) or sets_by_itself(member)):
+    if not (isinstance(member, property) or gets_first(member)):
         held = instance_attribute(machine, owner, name)
         if held is not UNBOUND:
             if cls is not None and (flag := lacks_attribute(machine, owner, name)) is not None:

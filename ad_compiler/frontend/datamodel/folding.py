@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,11 +12,12 @@ import numpy as np
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.control.rehearsal import CONSTANTS
 from ad_compiler.frontend.datamodel import iteration, unboxing
-from ad_compiler.frontend.guards.containers import same_structure
+from ad_compiler.frontend.datamodel.attributes import exported
+from ad_compiler.frontend.guards.containers import VIEWS, same_structure
 from ad_compiler.frontend.state import failures, layouts, purity
 from ad_compiler.frontend.state.heap import COPIED, EXTERNAL
 from ad_compiler.frontend.state.known_arrays import NeedsKnownArray
-from ad_compiler.frontend.state.values import OneShot, Range, Text
+from ad_compiler.frontend.state.values import Model, OneShot, Range, Text, rebuild_tuple
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.nodes import Block, Const, free_variables
 from ad_compiler.ir.origin import CompileError
@@ -59,6 +60,10 @@ def as_constant(value: Any, callee: Any) -> Any:
         return type(value)(as_constant(item, callee) for item in value)
     if isinstance(value, dict):
         return {key: as_constant(item, callee) for key, item in value.items()}
+    if type(value) in VIEWS:
+        return VIEWS[type(value)](as_constant(list(value), callee))
+    if _is_sparse(type(value)):  # which `with_known_arrays` has made
+        return value
     if isinstance(value, slice | Range):
         bounds = as_constant((value.start, value.stop, value.step), callee)
         return (slice if isinstance(value, slice) else range)(*bounds)
@@ -107,9 +112,19 @@ def fold(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> An
     if isinstance(owner := getattr(callee, "__self__", None), slice):
         callee = getattr(as_constant(owner, callee), callee.__name__)
     arrays: list[tuple[Any, Any]] = []
-    before = as_constant(_with_known_arrays(machine, (tuple(args), kwargs), arrays), callee)
+    lazy = [k for k, x in enumerate(args) if isinstance(x, OneShot)]
+    if len({id(args[k]) for k in lazy}) == len(lazy):
+        args = [iteration.unpacked(machine, x) if k in lazy else x for k, x in enumerate(args)]
+    before = as_constant(with_known_arrays(machine, (tuple(args), kwargs), arrays), callee)
     given = as_constant(before, callee)
-    result = _called(callee, *given)
+    passed = [iter(x) if k in lazy else x for k, x in enumerate(given[0])]
+    result = _called(callee, passed, given[1])
+    _require_spent(callee, [passed[k] for k in lazy])
+    if any(_is_sparse(type(x)) for x in (result if type(result) is tuple else [result])):
+        raise CompileError(
+            f"`{spelling(callee)}` gives a sparse matrix, which cannot be compiled",
+            "Call it outside and pass the result in.",
+        )
     if arrays and not _is_apart(result, [copy for copy, _ in arrays]):
         as_constant((tuple(args), kwargs), callee)  # refuses the arrays
     has_written = any(copy.tobytes() != known.tobytes() for copy, known in arrays)
@@ -123,12 +138,43 @@ def fold(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) -> An
     return taken
 
 
-def _with_known_arrays(machine: Machine, value: Any, arrays: list[tuple[Any, Any]]) -> Any:
+def _require_spent(callee: Any, iterators: list[Iterator[Any]]) -> None:
+    """All their items have been made, which is right only if the callee took them all."""
+    if any(True for iterator in iterators for _ in iterator):
+        raise CompileError(
+            f"`{spelling(callee)}` cannot be compiled for an iterator that it does not use up",
+            "Give it a list.",
+        )
+
+
+def _is_sparse(cls: type) -> bool:
+    return cls.__module__.startswith("scipy.sparse._")
+
+
+def _known_matrix(machine: Machine, model: Model, arrays: list[tuple[Any, Any]]) -> Any:
+    """SciPy's own matrix. If run-time data reaches it, the array that is to blame."""
+    function, parts = exported(machine, model)
+
+    def known(part: Any) -> Any:
+        if isinstance(part, tuple):
+            return rebuild_tuple(part, list(map(known, part)))
+        return with_known_arrays(machine, part, arrays)
+
+    held = machine.heap.reachable([parts := known(parts)]).values()
+    unknown = [x for x in held if isinstance(x, Staged)]
+    return max(unknown, key=lambda x: x.ndim) if unknown else _called(function, parts, {})
+
+
+def with_known_arrays(machine: Machine, value: Any, arrays: list[tuple[Any, Any]]) -> Any:
     """With a copy of each array that no input reaches. `arrays` gets those and their originals."""
     if type(value) in (list, tuple):
-        return type(value)(_with_known_arrays(machine, item, arrays) for item in value)
+        return type(value)(with_known_arrays(machine, item, arrays) for item in value)
     if type(value) is dict:
-        return {key: _with_known_arrays(machine, item, arrays) for key, item in value.items()}
+        return {key: with_known_arrays(machine, item, arrays) for key, item in value.items()}
+    if type(value) in VIEWS:
+        return VIEWS[type(value)](with_known_arrays(machine, list(value), arrays))
+    if isinstance(value, Model) and _is_sparse(value.stands_for):
+        return _known_matrix(machine, value, arrays)
     is_numpys = type(value) is Staged and value.kind is not Kind.TENSOR
     if not is_numpys or (known := machine.known(value.operand)) is None:
         return value

@@ -23,6 +23,12 @@ _UNKNOWN = (
     "this key, member or position is needed at compile time, but is known only at run time",
     "Use a list or an array: for a set of positions, an array of flags.",
 )
+# Of a refusal inside a package only the cause is shown, so it has the way out too.
+FLOAT_KEY = (
+    "a float that is known only at run time cannot be hashed here; if that is for a cache, turn "
+    "the cache off, or give it a constant key and a new object in each call",
+    _UNKNOWN[1],
+)
 
 
 def varies(machine: Machine, key: Any) -> bool:
@@ -47,7 +53,9 @@ def static_key(machine: Machine, key: Any) -> Any:
     if isinstance(key, Text):
         return text.constant(key)
     if isinstance(key, Staged | Choice):
-        if isinstance(key, Choice) or key.ndim or is_inexact(key.dtype):
+        if isinstance(key, Staged) and not key.ndim and is_inexact(key.dtype):
+            raise NeedsConstant(*FLOAT_KEY)
+        if isinstance(key, Choice) or key.ndim:
             raise NeedsConstant(*_UNKNOWN)
         try:
             return bool(key) if key.dtype == BOOL else operator.index(key)

@@ -71,6 +71,12 @@ def sets_by_itself(member: Any) -> bool:
     return isinstance(getattr(type(member), "__set__", None), types.FunctionType)
 
 
+def gets_first(member: Any) -> bool:
+    """Whether a descriptor written in Python is asked before the instance's own attributes."""
+    deletes = isinstance(getattr(type(member), "__delete__", None), types.FunctionType)
+    return (sets_by_itself(member) or deletes) and hasattr(type(member), "__get__")
+
+
 def is_overridden(value: Any, name: str) -> bool:
     """Whether the user wrote this method, and `dataclass` did not add it."""
     found = class_member(type(value), name)

@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import functools
 import operator
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import ItemsView, Set
 from typing import Any, NoReturn
 
@@ -262,7 +262,9 @@ def _on_containers(machine: Machine, name: str, a: Any, b: Any) -> Any:
         is_ordered = isinstance(a, OrderedDict) and isinstance(b, OrderedDict)
         if name in ("eq", "ne") and (list(a) == list(b) if is_ordered else a.keys() == b.keys()):
             return binary(machine, name, tuple(a.values()), tuple(map(b.get, a)))
-        return machine.merger().rebuilt(a, {**a, **b}) if name == "or" else NotImplemented
+        like = b if type(a) is dict else a  # only these two classes have a `|` of their own
+        like = like if isinstance(like, OrderedDict | defaultdict) else {}
+        return machine.merger().rebuilt(like, {**a, **b}) if name == "or" else NotImplemented
     if name in _MIRRORED and not is_constant(machine, (a, b)):
         if name in ("eq", "ne") and not (grown(a) or grown(b)):
             same = len(a) == len(b) and equal_items(machine, a, b)

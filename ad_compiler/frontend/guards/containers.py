@@ -13,6 +13,13 @@ from ad_compiler.frontend.state.values import (
 )
 from ad_compiler.ir.origin import CompileError
 
+# By its class: a view of a new dict that shows these items.
+VIEWS: dict[type, Any] = {
+    type({}.keys()): lambda keys: dict.fromkeys(keys).keys(),
+    type({}.values()): lambda values: dict(enumerate(values)).values(),
+    type({}.items()): lambda items: dict(items).items(),
+}
+
 
 def stores_of(value: Any) -> tuple[Any, Any]:
     return value, getattr(value, "__dict__", value)
@@ -55,6 +62,8 @@ def contents_of(container: Any) -> Any:
 def same_structure(a: Any, b: Any) -> bool:
     if isinstance(a, dict) and isinstance(b, dict):
         return same_structure(list(a.items()), list(b.items()))
+    if type(a) in VIEWS and type(a) is type(b):
+        return same_structure(list(a), list(b))
     if isinstance(a, list | tuple) and type(a) is type(b):
         return len(a) == len(b) and all(map(same_structure, a, b))
     return a == b if isinstance(a, set | slice) else identical(a, b)

@@ -12,6 +12,7 @@ FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 COMPREHENSION = "<comprehension>"  # the name of the function that one becomes
 _MOST_NESTED_JUMPS = 20
+_OF_DICTS = ("get", "pop", "setdefault", "update")
 Names = frozenset[str]
 
 
@@ -167,6 +168,51 @@ def analyse(function: Any) -> Analysis:
     analysis = Analysis(body, local_names, global_names, is_generator, captured, {}, {})
     _live_before(body, frozenset(), frozenset(), analysis)
     return analysis
+
+
+def _makes_a_dict(value: Any) -> bool:
+    if not isinstance(value, gast.Call):
+        return isinstance(value, gast.Dict | gast.DictComp)
+    if isinstance(function := value.func, gast.Attribute):
+        return function.attr == "copy" and isinstance(function.value, gast.Name) and not value.args
+    return getattr(function, "id", None) == "dict"
+
+
+def _given_new_dicts(node: Any) -> list[Any]:
+    """The targets of an assignment that alone get a dict which it seems to make."""
+    if not isinstance(node, gast.Assign) or len(node.targets) > 1:
+        return []
+    pairs = [(target := node.targets[0], node.value)]
+    if isinstance(target, gast.Tuple) and isinstance(node.value, gast.Tuple):
+        is_plain = not any(isinstance(x, gast.Starred) for x in (*target.elts, *node.value.elts))
+        pairs = list(zip(target.elts, node.value.elts, strict=False)) if is_plain else []
+    return [x for x, value in pairs if isinstance(x, gast.Name) and _makes_a_dict(value)]
+
+
+def _without_escape(node: Any) -> Sequence[Any]:
+    """The children of `node` that, if they are dicts, get no other name by it."""
+    if isinstance(node, gast.Subscript) or (isinstance(node, gast.keyword) and node.arg is None):
+        return [node.value]
+    if isinstance(node, gast.Compare) and isinstance(node.ops[-1], gast.In | gast.NotIn):
+        return node.comparators[-1:]
+    if isinstance(node, gast.Call) and getattr(node.func, "attr", None) in _OF_DICTS:
+        return [node.func.value]
+    return _given_new_dicts(node)
+
+
+@functools.lru_cache(maxsize=1024)
+def private_dicts(function: Any) -> dict[str, set[int]]:
+    """The variables that are the only name of any dict made for them, with the lines that do so."""
+    analysis = analyse(function)
+    nodes = _descend(analysis.body)
+    harmless = {child for node in nodes for child in _without_escape(node)}
+    others = {x.id for x in nodes if isinstance(x, gast.Name) and x not in harmless}
+    names = analysis.local_names - others - analysis.captured
+    lines: dict[str, set[int]] = {}
+    for node in _within(analysis.body):
+        for name in names.intersection(x.id for x in _given_new_dicts(node)):
+            lines.setdefault(name, set()).add(node.lineno)
+    return {name: lines[name] for name in lines.keys() - {x.id for x in parameters(function)}}
 
 
 def _live_before(block: Sequence[Any], live: Names, jumps: Names, found: Analysis) -> Names:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ad_compiler.frontend.sparse.algebra import identity as unit_entries
 from ad_compiler.frontend.sparse.algebra import summed
+from ad_compiler.frontend.sparse.constants import of_constants
 from ad_compiler.frontend.sparse.formats import (
     Kind,
     each,
@@ -74,6 +75,8 @@ def _class(kind: Kind) -> None:
     @provides(f"scipy.sparse.{kind.format}_{'array' if kind.is_array else 'matrix'}")
     @parsed
     def construct(arg1: Any, shape: Any = None, dtype: Any = None, copy: Any = False) -> Any:
+        if (known := of_constants(kind, arg1, shape, dtype)) is not None:
+            return known
         if isinstance(arg1, tuple):
             return _from_parts(kind, arg1, shape, dtype, copy)
         source = as_sparse(arg1 if is_sparse(arg1) else np.asarray(arg1, dtype), kind.is_array)

@@ -40,7 +40,7 @@ def _expanded(matrix: Any) -> tuple[Any, Any, bool]:
     return rows, columns, bool(np.all((down > 0) | ((down == 0) & (right > 0))))
 
 
-def _matrix_fields(given: Any) -> dict[str, Any]:
+def matrix_fields(given: Any) -> dict[str, Any]:
     matrix = given if given.format in formats.OPEN_FORMATS else given.tocoo()
     indices = matrix.coords if matrix.format == "coo" else (matrix.indptr, matrix.indices)
     known = _positions.get(id(given))
@@ -91,9 +91,7 @@ def _model_of(value: Any) -> Any:
         return Triangles, _factor_fields
     if not type(value).__module__.startswith("scipy.sparse.") or not scipy.sparse.issparse(value):
         return None
-    return (
-        (formats.model_class(formats.kind_of(value)), _matrix_fields) if value.ndim == 2 else None
-    )
+    return (formats.model_class(formats.kind_of(value)), matrix_fields) if value.ndim == 2 else None
 
 
 MODELS.append(_model_of)

@@ -69,7 +69,12 @@ _PURE = {
     "scipy.fft": """* -get_workers -register_backend -set_backend -set_global_backend -set_workers
         -skip_backend""",
     "scipy.optimize": "* -linprog_verbose_callback -show_options",
-    "scipy.spatial": "ConvexHull Delaunay distance_matrix minkowski_distance procrustes",
+    "scipy.cluster.hierarchy": """average centroid complete cophenet cut_tree fcluster fclusterdata
+        leaves_list linkage median single ward weighted""",
+    "scipy.cluster.vq": "vq whiten",
+    "scipy.sparse.csgraph": "*",
+    "scipy.spatial": """ConvexHull Delaunay Voronoi distance_matrix geometric_slerp
+        minkowski_distance procrustes""",
     "scipy.special": "* -errstate -geterr -seterr",
 }
 _WITH_SOURCE = {"fnmatch", "fractions", "inspect", "json", "pathlib", "re", "string", "textwrap"}

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import folding, text
+from ad_compiler.frontend.datamodel import folding, keys, text
 from ad_compiler.frontend.datamodel.attributes import adopt, get_attribute, special_method
 from ad_compiler.frontend.datamodel.imports import imported
 from ad_compiler.frontend.source.sources import signature_of
@@ -25,8 +25,10 @@ from ad_compiler.frontend.state.forms import typed_form
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.frontend.state.values import UNBOUND, Closure, Text, is_stand_in
+from ad_compiler.ir.nodes import Const
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.tracer.array import Concrete
+from ad_compiler.tracer.staging import NeedsConstant, Staged
 
 # They change nothing and are quick, so each call of the program asks them again.
 for _asked in (os.getenv, os.getcwd, os.cpu_count, sys.getrecursionlimit):
@@ -133,6 +135,9 @@ def _hash(machine: Machine, value: Any) -> Any:
     if type(value) in (tuple, frozenset):
         parts = (_Hashed(machine.call(hash, (item,))) for item in value)
         return hash(type(value)(parts))
+    is_float = isinstance(value, Staged) and not value.ndim and value.dtype.kind == "f"
+    if is_float and not isinstance(value.operand, Const):
+        raise NeedsConstant(*keys.FLOAT_KEY)
     if is_stand_in(value) and not isinstance(value, Text):
         return hash(folding.as_constant(value, hash))
     if machine.heap.birth(value) == EXTERNAL and type(value).__hash__ is not None:

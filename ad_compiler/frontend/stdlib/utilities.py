@@ -12,10 +12,11 @@ import operator
 import sys
 import types
 import typing
+from collections.abc import Mapping
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
-from ad_compiler.frontend.datamodel import attributes, identity, iteration, lists, methods
+from ad_compiler.frontend.datamodel import attributes, folding, identity, iteration, lists, methods
 from ad_compiler.frontend.datamodel.assignments import store_attribute
 from ad_compiler.frontend.datamodel.members import is_overridden
 from ad_compiler.frontend.state import boxes
@@ -93,6 +94,13 @@ def _ordered_dict(machine: Machine, source: Any = (), /, **named: Any) -> Any:
 @form(collections.defaultdict)
 def _default_dict(machine: Machine, factory: Any = None, source: Any = (), /, **named: Any) -> Any:
     return methods.filled_dict(machine, collections.defaultdict(factory), source, named)
+
+
+@typed_form(collections.Counter)
+def _counter(machine: Machine, source: Any = None, /, **named: Any) -> Any:
+    if source is not None and not issubclass(python_type(source), Mapping):
+        source = iteration.unpacked(machine, source)
+    return folding.fold(machine, collections.Counter, (source,), named)
 
 
 @form(dict.fromkeys)

@@ -139,11 +139,17 @@ class Interpreter(Machine):
         self.effort.note_call(definition.node, level, start)
         return result
 
+    def _refusal(self) -> CompileError | None:
+        """Why a recursion in progress is being inlined. It is to blame if that does not end."""
+        return next((each.refusal for each in self._activations if each.refusal), None)
+
+    def too_nested(self) -> BaseException:
+        return self._refusal() or super().too_nested()
+
     def _too_deep(self) -> BaseException:
         """What to raise when inlining has not come to an end."""
-        for each in self._activations:
-            if each.refusal:
-                return each.refusal
+        if refusal := self._refusal():
+            return refusal
         outermost: dict[int, _Activation] = {}
         for each in self._activations:
             first = outermost.setdefault(id(each.function), each)

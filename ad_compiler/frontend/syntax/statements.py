@@ -32,6 +32,7 @@ from ad_compiler.frontend.state.values import (
     UNBOUND,
     UNUSED,
     AttributeView,
+    Range,
     StagedParameter,
     Text,
     UnknownText,
@@ -80,7 +81,23 @@ class Executor(Evaluator):
 
     def _liveness(self, names: frozenset[str]) -> Liveness:
         names, own = names | self.analysis.captured, id(self.variables)
-        return lambda place: place.container != own or place.key in names or place.key[0] == "$"
+
+        def is_live(place: Place) -> bool:
+            if place.container == own:
+                return place.key in names or place.key[0] == "$"
+            container = self.machine.heap.container(place.container)
+            return type(container) is not dict or not self._is_forgotten(container, names)
+
+        return is_live
+
+    def _is_forgotten(self, entries: dict[Any, Any], live: frozenset[str]) -> bool:
+        """Whether the only name of a dict is a variable that is not read again."""
+        site = self.machine.heap.sites[id(entries)]
+        return any(
+            name not in live and self.variables.get(name) is entries and site.line in lines
+            for name, lines in scoping.private_dicts(self.definition.node).items()
+            if site is not None and site.file == self.definition.file
+        )
 
     def _live_after(self, statement: Any) -> Liveness:
         return self._liveness(self.analysis.live_after[statement])
@@ -180,6 +197,8 @@ class Executor(Evaluator):
                 self.assign(node.target, item)
                 body()
 
+            if isinstance(source, range | Range) and not node.orelse:  # it is one loop
+                hints["after"] = self._live_after(node)
             iteration.visit(self.machine, source, step, stopped, **hints)
 
         source = self.visit(node.iter)
@@ -191,7 +210,8 @@ class Executor(Evaluator):
                 self.at(node)
                 return self.machine.branch(stopped(), lambda: False, lambda: self.test(node.test))
 
-            run_loop(self.machine, Loop(None, lambda _: body(), proceeds, **hints))
+            after = None if node.orelse else self._live_after(node)
+            run_loop(self.machine, Loop(None, lambda _: body(), proceeds, after=after, **hints))
 
         self._loop(node, run)
 
