@@ -54,6 +54,8 @@ GROWTH_LIMIT = 3
 GROWTH_SLACK = 32 << 20
 # They are dropped too after so many calls in a row that the same limit would have been enough for.
 MOST_QUIET_CALLS = 256
+# Fewer blocks than this stay in the cache in any order.
+FEWEST_REORDERED = 4096
 
 
 @inline
@@ -173,10 +175,15 @@ def _retire(ctx: Ptr[i64], block: Ptr[u8]) -> None:
 
 
 @inline
-def _recycle(ctx: Ptr[i64], block: Ptr[u8]) -> None:
+def _list_as_idle(ctx: Ptr[i64], block: Ptr[u8]) -> None:
     free_list = FREE_LISTS + words(block)[SIZE_CLASS]
     store_pointer(block, NEXT_FREE, load_pointer(ctx, free_list))
     store_pointer(ctx, free_list, block)
+
+
+@inline
+def _recycle(ctx: Ptr[i64], block: Ptr[u8]) -> None:
+    _list_as_idle(ctx, block)
     ctx[LIVE_BYTES] -= words(block)[CAPACITY]
 
 
@@ -184,8 +191,9 @@ def _recycle(ctx: Ptr[i64], block: Ptr[u8]) -> None:
 def _recycle_owner(ctx: Ptr[i64], dead: Ptr[u8]) -> None:
     """Recycle a block and release all it owns. A work list, as chains can outgrow the stack."""
     store_pointer(dead, NEXT_FREE, null())
+    count = 0
     while not is_null(dead):
-        owner = dead
+        owner, count = dead, count + 1
         dead = load_pointer(owner, NEXT_FREE)
         record = 0
         while words(owner)[OWNED] != 0 and record < words(owner)[OWNED_END]:
@@ -198,6 +206,23 @@ def _recycle_owner(ctx: Ptr[i64], dead: Ptr[u8]) -> None:
                         dead = child
             record += words(owner)[OWNED_STRIDE]
         _retire(ctx, owner)
+    if count >= FEWEST_REORDERED and 4 * count >= ctx[MALLOC_CALLS]:
+        _reorder(ctx)
+
+
+@local
+def _reorder(ctx: Ptr[i64]) -> None:
+    """List the idle blocks by age, which is nearly by address.
+
+    A long tape would otherwise shuffle them with each call, until every block is a cache miss.
+    """
+    for size_class in range(SIZE_CLASSES):
+        ctx[FREE_LISTS + size_class] = 0
+    block = load_pointer(ctx, ALL_BLOCKS)
+    while not is_null(block):
+        if words(block)[COUNT] == 0:
+            _list_as_idle(ctx, block)
+        block = load_pointer(block, NEXT_BLOCK)
 
 
 @local
