@@ -15,8 +15,8 @@ _TRAIN = ("ad_compiler.amp", "ad_compiler.nn.metrics", "ad_compiler.train")
 # `path.*` stands for the path and for any module below it that has no entry of its own.
 _GROUPS: dict[tuple[str, ...], str] = {
     _COMMON: """
-        context dtype version common.* common.api common.dtype common.mutable common.parameter
-        common.seed common.tensor graph graph.api
+        context dtype version common.* common.api common.dtype common.parameter
+        common.seed common.tensor graph.* graph.api
     """,
     ("ad_compiler.ops", "ad_compiler.compat.hints", "ad_compiler.compat.inner_ops"): """
         ops ops.composite.* ops.function.* ops.functional ops.primitive ops.operations.*
@@ -30,6 +30,7 @@ _GROUPS: dict[tuple[str, ...], str] = {
         nn.learning_rate_schedule nn.dynamic_lr nn.metrics.* nn.utils nn.utils.init
     """,
     ("ad_compiler.compat.grad_function",): "common._grad_function",
+    ("ad_compiler.compat.parallel",): "parallel._utils",
     ("ad_compiler.mint",): "mint mint.special",
     ("ad_compiler.mint.linalg",): "mint.linalg",
     ("ad_compiler.mint.nn",): "mint.nn mint.nn.layer.*",

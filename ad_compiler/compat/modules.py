@@ -17,6 +17,7 @@ from ad_compiler.compat.extras import __version__
 from ad_compiler.frontend.state.protocols import form
 
 _SPELLED = {"IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD"}
+_NAMESAKES = {"lazy_inline", "mutable", "recompute"}
 
 
 def _lacking(path: str) -> str:
@@ -84,6 +85,11 @@ class Alias(ModuleType):
         modules = map(importlib.import_module, sources_of(path))
         offered = {name: getattr(module, name) for module in modules for name in module.__all__}
         vars(self).update(offered, __all__=sorted(offered))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the module that a function is named after must not hide the function."""
+        if not (isinstance(value, Alias) and name in _NAMESAKES and name in self.__all__):
+            super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         _require_spelled(f"{self.__name__}.{name}")

@@ -6,6 +6,11 @@ from typing import Any
 
 __all__ = [
     "ParallelMode",
+    "_get_device_num",
+    "_get_global_rank",
+    "_get_gradients_mean",
+    "_get_parallel_mode",
+    "_is_sharding_propagation",
     "get_auto_parallel_context",
     "reset_auto_parallel_context",
     "set_auto_parallel_context",
@@ -60,3 +65,23 @@ def get_auto_parallel_context(attr_key: str) -> Any:
 
 def reset_auto_parallel_context() -> None:
     _settings.update(_FREE)
+
+
+def _get_parallel_mode() -> str:
+    return _settings["parallel_mode"]
+
+
+def _get_device_num() -> int:
+    return _settings["device_num"]
+
+
+def _get_global_rank() -> int:
+    return _settings["global_rank"]
+
+
+def _get_gradients_mean() -> bool:
+    return _settings["gradients_mean"]
+
+
+def _is_sharding_propagation() -> bool:
+    return _settings["search_mode"] == "sharding_propagation"

@@ -104,3 +104,20 @@ def test_the_pytest_plugin_installs_before_any_conftest(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(Path(ad.__file__).parents[1])}
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "1 passed in" in run.stdout, run.stdout + run.stderr
+
+
+def test_a_module_does_not_hide_the_function_that_it_is_named_after(mindspore):
+    from mindspore.common.mutable import mutable
+    from mindspore.common.recompute import recompute
+    from mindspore.graph.lazy_inline import lazy_inline
+
+    common = mindspore.common
+    assert (common.mutable, common.recompute) == (mutable, recompute)
+    assert mindspore.graph.lazy_inline is lazy_inline
+
+
+def test_the_private_questions_about_parallel_modes_have_answers(mindspore):
+    from mindspore.parallel import _utils
+
+    assert (_utils._get_parallel_mode(), _utils._get_device_num()) == ("stand_alone", 1)
+    assert not _utils._is_sharding_propagation()

@@ -99,3 +99,36 @@ def test_a_synchronised_batch_norm_of_one_process_is_the_plain_one(layers):
     assert_allclose(ad.compile(synced.set_train())(x), plain.set_train()(x), atol=1e-6)
     for ours, theirs in zip(synced.get_parameters(), plain.get_parameters(), strict=True):
         assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_layers_that_take_their_setting_with_the_input():
+    x = Tensor([[1.0, 2.0], [3.0, -4.0]])
+    for way in (lambda cell: cell, ad.compile):
+        clipped = way(nn.ClipByNorm(1))(x, Tensor([3.0]))
+        assert_allclose(clipped, [[1, 2], [1.8, -2.4]], rtol=1e-6)
+        assert way(nn.Tril())(x, -1).tolist() == [[0, 0], [3, 0]]
+        assert way(nn.Triu())(x).tolist() == [[1, 2], [0, -4]]
+
+
+class Scaling(nn.Cell):
+    def construct(self, x, factor=1):
+        return x
+
+    def bprop(self, x, factor, out, dout):
+        return dout * factor, None
+
+
+def test_bprop_takes_keywords_and_refuses_internal_parameters():
+    net = Scaling()
+    gradient = ad.grad(lambda x: net(x, factor=7))
+    assert gradient(Tensor(1.0)) == 7
+    net.internal_params = ad.ParameterTuple([Parameter(1.0)])
+    with pytest.raises(ad.CompileError, match="internal_params"):
+        gradient(Tensor(1.0))
+
+
+def test_recompute_keeps_its_own_keywords():
+    def square(x):
+        return ad.recompute(ops.square, x, use_reentrant=False)
+
+    assert (square(Tensor(3.0)), ad.grad(square)(Tensor(3.0))) == (9, 6)

@@ -27,6 +27,7 @@ from ad_compiler.nn.layer.activations import (
 )
 from ad_compiler.nn.layer.attention import MultiheadAttention
 from ad_compiler.nn.layer.basic import (
+    ClipByNorm,
     Dense,
     Dropout,
     Dropout1d,
@@ -38,6 +39,8 @@ from ad_compiler.nn.layer.basic import (
     MatMul,
     Norm,
     OneHot,
+    Tril,
+    Triu,
 )
 from ad_compiler.nn.layer.containers import CellDict, CellList, SequentialCell
 from ad_compiler.nn.layer.convolution import (
@@ -93,6 +96,7 @@ __all__ = [
     "BatchNorm3d",
     "CellDict",
     "CellList",
+    "ClipByNorm",
     "Conv1d",
     "Conv1dTranspose",
     "Conv2d",
@@ -146,6 +150,8 @@ __all__ = [
     "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
+    "Tril",
+    "Triu",
     "get_activation",
 ]
 __all__ += stateless.__all__

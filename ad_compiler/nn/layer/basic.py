@@ -63,7 +63,7 @@ class Embedding(Cell):
         self.vocab_size = checks.count("vocab_size", vocab_size)
         self.embedding_size = checks.count("embedding_size", embedding_size)
         self.use_one_hot = checks.flag("use_one_hot", use_one_hot)
-        self.padding_idx = padding_idx
+        self.padding_idx, self.dtype = padding_idx, dtype
         shape = (vocab_size, embedding_size)
         self.embedding_table = weight("embedding_table", shape, dtype, embedding_table)
         if padding_idx is not None:
@@ -171,6 +171,27 @@ class Norm(Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         return vector_norm(tensor(x), 2, self.axis, self.keep_dims)
+
+
+class ClipByNorm(Cell):
+    """Scales `x` down so that its Euclidean norm over `axis` is at most `clip_norm`."""
+
+    def __init__(self, axis: Any = None) -> None:
+        super().__init__()
+        self.axis = () if axis is None else axis
+
+    def construct(self, x: Tensor, clip_norm: Any) -> Tensor:
+        return x * clip_norm / ops.maximum(vector_norm(tensor(x), 2, self.axis, True), clip_norm)
+
+
+class Tril(Cell):
+    def construct(self, x: Tensor, k: int = 0) -> Tensor:
+        return ops.tril(x, k)
+
+
+class Triu(Cell):
+    def construct(self, x: Tensor, k: int = 0) -> Tensor:
+        return ops.triu(x, k)
 
 
 class MatMul(Cell):

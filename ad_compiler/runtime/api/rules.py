@@ -135,11 +135,18 @@ def _varies(leaf: Any) -> bool:
 
 def recompute(block: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """`block(*args, **kwargs)`, which the adjoint runs again instead of keeping its values."""
-    return block(*args, **kwargs)
+    return block(*args, **_without_tuning(kwargs))
+
+
+def _without_tuning(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """MindSpore's `recompute` keeps these keywords for itself, and they change no result."""
+    tuning = ("early_stop", "output_recompute", "use_reentrant")
+    return {name: value for name, value in kwargs.items() if name not in tuning}
 
 
 @form(recompute)
 def _recompute(machine: Machine, block: Any, *args: Any, **kwargs: Any) -> Any:
+    kwargs = _without_tuning(kwargs)
     return derivatives.checkpoint(machine, lambda: machine.call(block, args, kwargs))
 
 

@@ -12,6 +12,7 @@ from ad_compiler.frontend.datamodel.attributes import get_attribute
 from ad_compiler.frontend.datamodel.instances import has_state
 from ad_compiler.frontend.datamodel.subscripts import set_item
 from ad_compiler.frontend.regions import derivatives
+from ad_compiler.frontend.source.sources import signature_of
 from ad_compiler.frontend.state.heap import EXTERNAL
 from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.frontend.state.values import TENSOR_CLASSES
@@ -51,20 +52,33 @@ def _with_hooks(cell: Any, args: Any, kwargs: Any) -> Any:
 def _construct(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> Any:
     run = get_attribute(machine, cell, "_run")
     if (bprop := machine.call(getattr, (cell, "bprop", None))) is not None:
-        if kwargs:
+        if machine.call(getattr, (cell, "internal_params", None)):
             raise CompileError(
-                "a Cell with `bprop` takes no keyword arguments", "Pass them by position."
+                "`bprop` cannot give the gradients of `internal_params`",
+                "Pass those Parameters to the Cell as inputs.",
             )
         return derivatives.with_custom_rule(
             machine,
             run,
             lambda inputs, *outputs: machine.call(bprop, (*inputs, *outputs)),
-            args,
+            _by_position(cell, args, kwargs),
             closed=False,
         )
     if get_attribute(machine, cell, "_recompute"):
         return derivatives.checkpoint(machine, lambda: machine.call(run, args, kwargs))
     return machine.call(run, args, kwargs)
+
+
+def _by_position(cell: Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    if not kwargs:
+        return args
+    bound = signature_of(type(cell).construct).bind(cell, *args, **kwargs)
+    if bound.kwargs:
+        raise CompileError(
+            f"a Cell with `bprop` cannot take `{next(iter(bound.kwargs))}` by keyword",
+            "Pass it by position.",
+        )
+    return bound.args[1:]
 
 
 @form(Cell.__setattr__)
