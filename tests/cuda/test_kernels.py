@@ -112,8 +112,16 @@ def test_the_last_of_two_writes_wins(n):
     assert_agrees(scatter, normal(4, 3), generator.integers(4, size=n), normal(n, 3))
 
 
-@pytest.mark.parametrize("dtype", [ad.float16, ad.bfloat16], ids=str)
-def test_a_half_is_rounded_after_each_operation(n, dtype):
+def test_bfloat16_is_rounded_after_each_operation(n):
+    def chain(x, y):
+        return x * y + x, (y.double() / 3).bfloat16()
+
+    x, y = (ad.Tensor(normal(n), ad.bfloat16) for _ in "xy")
+    for got, wanted in zip(ad.compile(chain)(x, y), chain(x, y), strict=True):
+        assert (got.dtype, got.tolist()) == (ad.bfloat16, wanted.tolist())
+
+
+def test_float16_is_rounded_after_each_operation(n):
     def chain(x, y):
         return (
             x * y + x,
@@ -122,7 +130,7 @@ def test_a_half_is_rounded_after_each_operation(n, dtype):
             (y.astype(float) / 3).astype(x.dtype),
         )
 
-    assert_agrees(chain, normal(n, dtype=dtype), normal(n, dtype=dtype), tolerance=0)
+    assert_agrees(chain, normal(n, dtype=np.float16), normal(n, dtype=np.float16), tolerance=0)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])

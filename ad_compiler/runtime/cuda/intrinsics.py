@@ -23,8 +23,6 @@ from ad_compiler.ir.types import (
     category,
     is_floating,
 )
-from ad_compiler.runtime.native.compiler.types import float32, float64
-from ad_compiler.runtime.native.library.half import bf16
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -166,6 +164,19 @@ def _ipow(builder: Any, base: Any, exponent: Any) -> Any:
     return builder.select(builder.and_(is_negative, builder.not_(is_unit)), I64(0), power)
 
 
+def _upper_half(builder: Any, value: Any) -> Any:
+    """The nearest bfloat16, by integer arithmetic: older GPUs have no instruction for it."""
+    if value.type == F32:
+        bits = builder.bitcast(value, I32)
+    else:  # truncated, and odd if that was inexact, so that rounding again is harmless
+        single = _assembly(builder, "cvt.rz.f32.f64 $0, $1;", "=f,d", F32, value)
+        is_inexact = builder.fcmp_unordered("!=", builder.fpext(single, F64), value)
+        bits = builder.or_(builder.bitcast(single, I32), builder.zext(is_inexact, I32))
+    ties_to_even = builder.add(I32(0x7FFF), builder.and_(builder.lshr(bits, I32(16)), I32(1)))
+    half = builder.trunc(builder.lshr(builder.add(bits, ties_to_even), I32(16)), I16)
+    return builder.select(builder.fcmp_unordered("uno", value, value), I16(0x7FC0), half)
+
+
 class _Element:
     """How one dtype moves between memory and its register."""
 
@@ -181,7 +192,7 @@ class _Element:
         if self.dtype == FLOAT16:
             return _assembly(builder, "cvt.f32.f16 $0, $1;", "=f,h", F32, stored)
         if self.dtype == BFLOAT16:
-            return bf16.unpack(builder, stored)
+            return builder.bitcast(builder.shl(builder.zext(stored, I32), I32(16)), F32)
         if self.dtype == BOOL:
             return builder.icmp_unsigned("!=", stored, I8(0))
         extend = {"i": builder.sext, "u": builder.zext}.get(self.dtype.kind)
@@ -191,8 +202,8 @@ class _Element:
         if self.dtype == FLOAT16:
             source, letter = ("f32", "f") if value.type == F32 else ("f64", "d")
             return _assembly(builder, f"cvt.rn.f16.{source} $0, $1;", f"=h,{letter}", I16, value)
-        if self.dtype == BFLOAT16:  # by integer arithmetic, since older GPUs cannot convert to it
-            return bf16.pack(builder, value, float32 if value.type == F32 else float64)
+        if self.dtype == BFLOAT16:
+            return _upper_half(builder, value)
         if is_floating(self.dtype):
             return value
         return (builder.zext if self.dtype == BOOL else builder.trunc)(value, self.bits)
