@@ -80,3 +80,12 @@ def test_wrapping_keeps_the_meaning(line):
     lines = wrapped(line)
     assert max(map(len, lines)) <= WIDTH
     assert ast.dump(ast.parse("\n".join(lines))) == ast.dump(ast.parse(line))
+
+
+def test_an_array_filled_with_a_whole_float_holds_floats():
+    def warmed(s):
+        temperatures = np.full(3, 3100.0)
+        temperatures[0] += s
+        return temperatures
+
+    assert ad.compile(warmed, backend="python")(0.5).tolist() == [3100.5, 3100, 3100]

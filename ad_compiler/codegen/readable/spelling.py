@@ -157,8 +157,14 @@ class Speller:
         if repr(value.value) in ("0", "0.0", "0j", "False") or value.value == 1:
             maker = "np.ones(shape)" if value.value else "np.zeros(shape)"
             return syntax.with_dtype(expression(maker, shape=size), dtype)
-        call = expression("np.full(shape, value)", shape=size, value=syntax.number(value))
-        return syntax.with_dtype(call, dtype, None)
+        number = syntax.number(value)
+        if (
+            dtype == np.float64 and value.value.is_integer()
+        ):  # printed as an int, it would make ints
+            number = syntax.tree_of(value.value)
+        return syntax.with_dtype(
+            expression("np.full(shape, value)", shape=size, value=number), dtype
+        )
 
     def _constant(self, node: Node) -> Tree:
         array = node.attrs["literal"].array
