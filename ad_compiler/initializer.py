@@ -33,6 +33,7 @@ __all__ = [
     "Zero",
     "_calculate_correct_fan",
     "_calculate_fan_in_and_fan_out",
+    "_register",
     "initializer",
 ]
 
@@ -257,6 +258,17 @@ class Orthogonal(Initializer):
         q, r = np.linalg.qr(tall)
         q *= np.sign(np.diag(r))  # without this, QR's choice of signs would bias the draw
         arr[...] = self.gain * (q if rows >= columns else q.T).reshape(arr.shape)
+
+
+def _register(*aliases: str) -> Callable[[Any], Any]:
+    """Let a subclass be asked for by its name in lower case, and by these, where they are free."""
+
+    def register(kind: Any) -> Any:
+        for name in (kind.__name__.lower(), *aliases):
+            INITIALIZERS.setdefault(name, kind)
+        return kind
+
+    return register
 
 
 INITIALIZERS.update(

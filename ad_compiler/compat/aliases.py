@@ -38,6 +38,7 @@ _GROUPS: dict[tuple[str, ...], str] = {
     ("ad_compiler.mint.optim",): "mint.optim",
     ("ad_compiler.compat.tensor_numpy",): "numpy",
     ("ad_compiler.compat.log",): "log",
+    ("ad_compiler.compat.validation",): "_checkparam",
     ("ad_compiler.dataset",): "dataset dataset.engine.*",
     ("ad_compiler.dataset.vision",): """
         dataset.vision dataset.vision.c_transforms dataset.vision.transforms dataset.vision.utils

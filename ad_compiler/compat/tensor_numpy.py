@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from typing import Any
@@ -108,6 +109,7 @@ _ROWS: dict[str, Function] = {
     "mean": lambda a, axis=None, keepdims=False, dtype=None: ops.mean(
         a, axis, keepdims, dtype=dtype
     ),
+    "multi_dot": lambda arrays: functools.reduce(ops.matmul, arrays),
     "norm": lambda x, ord=None, axis=None, keepdims=False: ops.norm(x, ord, axis, keepdims),
     "rand": lambda *shape, dtype=float32: ops.rand(*shape, dtype=dtype),
     "randn": lambda *shape, dtype=float32: ops.randn(*shape, dtype=dtype),

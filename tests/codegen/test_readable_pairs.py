@@ -22,6 +22,7 @@ def test_no_adjoint_of_a_resnet_is_long():
     assert max(node.end_lineno - node.lineno + 1 for node in adjoints.values()) <= 60
 
 
+@pytest.mark.thorough
 def test_more_blocks_add_only_calls():
     few, many = (ad.source(training_step(Transformer(8, n)), *batch(2, 5, 8)) for n in (3, 24))
     assert functions_of(str(few)).keys() == functions_of(str(many)).keys()

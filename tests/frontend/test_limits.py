@@ -10,6 +10,8 @@ from ad_compiler.frontend.control import effort
 from ad_compiler.frontend.specialize import deep_stack, specialize
 from ad_compiler.frontend.state.assumptions import History
 
+pytestmark = pytest.mark.thorough
+
 X = np.array([0.5, -1.5, 2.0])
 
 

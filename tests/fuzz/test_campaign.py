@@ -1,8 +1,11 @@
 import contextlib
 import json
 
+import pytest
 from fuzz import campaign
 from fuzz.verdicts import Case, Run
+
+pytestmark = pytest.mark.thorough
 
 
 def test_a_campaign_goes_on_from_a_log_that_was_cut_short(tmp_path, capsys):

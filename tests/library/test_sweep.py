@@ -4,6 +4,8 @@ import pytest
 from library import sweep
 from library.records import regimes
 
+pytestmark = pytest.mark.thorough
+
 PAIRS = [(label, group) for label in sweep.SWEPT for group in (*regimes.GROUPS, sweep.ORDERS)]
 
 

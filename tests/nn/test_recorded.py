@@ -7,6 +7,8 @@ from nn.recorded import LAYERS, OPTIMIZERS, RECORDS, SCHEDULES, Bench, key
 
 import ad_compiler as ad
 
+pytestmark = pytest.mark.thorough
+
 ANSWERS = json.loads(RECORDS.read_text())
 MODES = pytest.mark.parametrize(
     "prepare", [lambda cell: cell, lambda cell: ad.compile(cell)], ids=["eager", "compiled"]

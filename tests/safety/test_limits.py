@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.thorough
+
 TAPE = """
 import resource
 import numpy as np

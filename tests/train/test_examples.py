@@ -47,6 +47,7 @@ def write_idx(path, array):
     path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes()))
 
 
+@pytest.mark.thorough
 def test_lenet_tells_bright_images_from_dark_ones(run, tmp_path):
     labels = np.arange(100) % 2
     images = (

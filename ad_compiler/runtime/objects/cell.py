@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MemberDescriptorType
 from typing import Any, ClassVar, Self, TypeVar
 
 from ad_compiler.frontend.state.protocols import Versioned, structural
@@ -57,6 +58,16 @@ class Listing(list[Item]):
         return self.pop(0)
 
 
+class _Unset:
+    """Hides a slot from assignments."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, cell: Any, cls: type) -> Any:
+        raise AttributeError(f"{cls.__name__!r} object has no attribute {self.name!r}")
+
+
 class Cell(Versioned):
     """The base of layers and models. Subclasses define `construct`."""
 
@@ -81,6 +92,14 @@ class Cell(Versioned):
     _stored_as: ClassVar[Mapping[str, str]] = {"_buffers": "_persistence"}
     # Gives a Cell's compiled code. `runtime.jit` sets it, since it lies above this module.
     _compiler: ClassVar[Callable[[Cell], Any]]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Members are found in `__dict__`, so a weight in a slot would never be trained."""
+        super().__init_subclass__(**options)
+        for base in cls.__mro__:
+            for name, member in list(vars(base).items()):
+                if isinstance(member, MemberDescriptorType) and getattr(cls, name, None) is member:
+                    setattr(cls, name, _Unset(name))
 
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
         self._auto_prefix = auto_prefix

@@ -61,10 +61,12 @@ def test_an_argument_may_have_one_of_several_types(function):
     check_program(function, POINTS)
 
 
+@pytest.mark.thorough
 def test_they_compile_natively():
     check_program(lambda x: sum(function(x) for function in PROGRAMS), POINTS, backend="numba")
 
 
+@pytest.mark.thorough
 def test_a_new_type_in_every_call_is_refused():
     def function(v, depth):
         return len(v) if depth <= 0 else function((v,), depth - 1)

@@ -107,6 +107,7 @@ def test_a_writer_that_is_killed_does_no_harm(folder):
     assert [outcome(returning(2)) for _ in range(2)] == [(2, False), (2, True)]
 
 
+@pytest.mark.thorough
 def test_eight_processes_fill_an_empty_folder_at_once(folder, python):
     sizes = [f"seq_length(seq_new(ctx, 4)) + {n % 2}" for n in range(8)]
     with ThreadPoolExecutor(8) as executor:

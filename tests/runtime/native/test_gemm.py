@@ -192,6 +192,7 @@ def test_overlapping_rows_of_the_result_are_summed(multiply):
 
 # LLVM splits vectors that are wider than the processor's, so any machine can run AVX-512's tiles.
 @pytest.mark.parametrize(("vector_bytes", "registers", "real"), [(64, 32, "f32"), (16, 16, "f64")])
+@pytest.mark.thorough
 def test_the_tiles_of_other_processors(python, tmp_path, vector_bytes, registers, real):
     script = f"""
         import sys, pytest

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.thorough
+
 PROGRAM = """
 import copy, functools, pickle
 import ad_compiler as ad
