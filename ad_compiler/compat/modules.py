@@ -6,6 +6,7 @@ import dis
 import functools
 import importlib
 import importlib.metadata
+import importlib.util
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -17,6 +18,8 @@ from ad_compiler.compat.extras import __version__
 from ad_compiler.frontend.state.protocols import form
 
 _SPELLED = {"IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD"}
+# Only older releases have these. Libraries try them first, and must be told to take their other way.
+_REMOVED = {"mindspore.nn.transformer"}
 _NAMESAKES = {"lazy_inline", "mutable", "recompute"}
 
 
@@ -69,6 +72,11 @@ class _Absent(metaclass=_AbsentType):
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(_lacking(type(self)._path))
+
+    def add_prim_attr(self, *hints: Any, **named: Any) -> Any:
+        return self
+
+    recompute = set_device = shard = add_prim_attr
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(_lacking(type(self)._path))
@@ -131,7 +139,7 @@ class Finder(MetaPathFinder, Loader):
     """Finds every module below `mindspore`."""
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if fullname.partition(".")[0] != "mindspore" or _is_class(fullname):
+        if fullname.partition(".")[0] != "mindspore" or _is_class(fullname) or fullname in _REMOVED:
             return None
         return ModuleSpec(fullname, self, is_package=True)
 
@@ -143,4 +151,6 @@ class Finder(MetaPathFinder, Loader):
         return Alias(spec.name) if sources_of(spec.name) else _absent(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        """An alias is whole once it is made."""
+        """Libraries count on MindSpore's having imported `PIL.Image`."""
+        if module.__name__ == "mindspore" and importlib.util.find_spec("PIL"):
+            importlib.import_module("PIL.Image")

@@ -35,11 +35,17 @@ _FREE = {
     "full_batch": False,
     "gradient_fp32_sync": True,
     "gradients_mean": False,
+    "loss_repeated_mean": True,
+    "optimizer_weight_shard_size": -1,
     "parallel_mode": ParallelMode.STAND_ALONE,
     "parameter_broadcast": False,
+    "pipeline_interleave": False,
+    "pipeline_result_broadcast": False,
+    "pipeline_scheduler": "1f1b",
     "search_mode": "recursive_programming",
+    "sharding_propagation": False,
 }
-_FIXED = {"device_num": 1, "global_rank": 0, "pipeline_stages": 1}
+_FIXED = {"device_num": 1, "global_rank": 0, "grad_accumulation_step": 1, "pipeline_stages": 1}
 _settings: dict[str, Any] = _FREE | _FIXED
 
 
