@@ -18,7 +18,7 @@ from ad_compiler.compat.extras import __version__
 from ad_compiler.frontend.state.protocols import form
 
 _SPELLED = {"IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD"}
-# Only older releases have these. Libraries try them first, and must be told to take their other way.
+# Only older releases have these. Libraries try them first, and then take their other way.
 _REMOVED = {"mindspore.nn.transformer"}
 _NAMESAKES = {"lazy_inline", "mutable", "recompute"}
 
