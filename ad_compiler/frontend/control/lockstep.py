@@ -183,7 +183,7 @@ class _Lockstep:
         if cases and len(self.cases[check]) < count:
             is_other = apply(ew.logical_not, self.variant.is_one_of(cases))
             check.operands[0] = apply(ew.bitwise_or, is_other, Staged(flag, is_other.kind)).operand
-            check.attrs = check.attrs | {"implicit": False}
+            check.attrs = check.attrs | {"implicit": False, "of": None}
         return bool(cases)
 
     def _value(self, values: dict[Case, Any]) -> Any:

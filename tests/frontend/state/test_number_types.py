@@ -201,3 +201,15 @@ def test_sorting_a_nan_is_refused(key):
     assert function(np.array([1, np.inf, 0.5])) == [0.5, 1, np.inf]
     with pytest.raises(ad.CompileError, match="no order"):
         function(np.array([1, np.nan, 0.5]))
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_only_the_path_with_pythons_number_raises_for_a_zero_divisor(dtype):
+    def divided(counts, divisor):
+        return (counts[0] if counts[1] else 2) / divisor.item()
+
+    compiled = ad.compile(divided, backend="python")
+    assert compiled(np.array([1, 1], dtype), np.zeros(1)) == np.inf
+    with pytest.raises(ZeroDivisionError):
+        compiled(np.array([1, 0], dtype), np.zeros(1))
