@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,10 @@ _FROM_NUMPY = """
     amax amin append arange around array_split atleast_1d atleast_2d atleast_3d average broadcast_to
     clip column_stack concatenate cross cumprod cumsum deg2rad diag diagonal diff dot dstack
     expand_dims eye flip fliplr flipud full full_like hamming hanning hstack identity inner isclose
-    kron linspace logspace max meshgrid min moveaxis ones ones_like outer pad rad2deg ravel repeat
-    reshape roll rot90 round searchsorted split squeeze stack std swapaxes take_along_axis tensordot
-    tile trace transpose tri tril tril_indices triu triu_indices var vstack where zeros
-    zeros_like isin
+    kron linalg.multi_dot linspace logspace max meshgrid min moveaxis ones ones_like outer pad
+    rad2deg ravel repeat reshape roll rot90 round searchsorted split squeeze stack std swapaxes
+    take_along_axis tensordot tile trace transpose tri tril tril_indices triu triu_indices var
+    vstack where zeros zeros_like isin
 """
 _BINARY = """
     add divide=true_divide equal floor_divide fmod greater greater_equal hypot less less_equal
@@ -67,7 +67,7 @@ def _narrowed(result: Any, chosen: set[Any], is_view: bool = False) -> Any:
 
 
 def _on_tensors(name: str) -> Function:
-    function: Any = lookup(getattr(np, name))
+    function: Any = lookup(operator.attrgetter(name)(np))
     function = inspect.unwrap(function)
 
     parameters = inspect.signature(function).parameters
@@ -90,7 +90,7 @@ def _binary(function: Function) -> Function:
 
 
 for _name in _FROM_NUMPY.split():
-    entry.define(_name, _on_tensors(_name))
+    entry.define(_name.rpartition(".")[2], _on_tensors(_name))
 for _row in _BINARY.split():
     entry.define(_row.partition("=")[0], _binary(getattr(ops, _row.rpartition("=")[2])))
 
@@ -109,7 +109,6 @@ _ROWS: dict[str, Function] = {
     "mean": lambda a, axis=None, keepdims=False, dtype=None: ops.mean(
         a, axis, keepdims, dtype=dtype
     ),
-    "multi_dot": lambda arrays: functools.reduce(ops.matmul, arrays),
     "norm": lambda x, ord=None, axis=None, keepdims=False: ops.norm(x, ord, axis, keepdims),
     "rand": lambda *shape, dtype=float32: ops.rand(*shape, dtype=dtype),
     "randn": lambda *shape, dtype=float32: ops.randn(*shape, dtype=dtype),

@@ -14,7 +14,7 @@ from ad_compiler.ir.builder import Rewriter, twins
 from ad_compiler.ir.flow import Aliases
 from ad_compiler.ir.nodes import IF, LOOP, Block, Node, Operand, Var, type_of
 from ad_compiler.primitives import elementwise, memory
-from ad_compiler.primitives.core import Role, Term, role_of
+from ad_compiler.primitives.core import Role, Term, is_view, role_of, root_of
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 
 _STORES = (memory.write, memory.accumulate)
@@ -22,16 +22,6 @@ _STORES = (memory.write, memory.accumulate)
 
 def _references(operands: Iterable[Operand]) -> list[Any]:
     return [x for x in operands if isinstance(x, Var) and x.type.is_reference]
-
-
-def _is_view(var: Var) -> bool:
-    return var.node is not None and role_of(var.node.op) is Role.VIEW
-
-
-def _root(var: Any) -> Var:
-    while _is_view(var):
-        var = var.node.operands[0]
-    return var
 
 
 class _Ownership:
@@ -61,10 +51,10 @@ class _Ownership:
         """`loop` is the innermost region that is not a branch, and `fence` that is not a loop."""
         self._home.update(dict.fromkeys(_references(block.params), (loop, fence)))
         for node in block.nodes:
-            for root in map(_root, _references(node.operands)):
+            for root in map(root_of, _references(node.operands)):
                 if root in gone or self._home.get(root, (None, node))[1] is not fence:
                     self._share([root])
-            if node.op in _STORES and (_is_view(node.operands[0]) or node.operands[2:]):  # type: ignore[arg-type]
+            if node.op in _STORES and (is_view(node.operands[0]) or node.operands[2:]):
                 self.written_in_part.add(self.find(node.operands[0]))
             if node.op in (IF, LOOP):
                 self._structured(node, loop, fence, gone)
@@ -106,7 +96,7 @@ class _Mover(Rewriter):
         return type_of(operand).is_reference and self.find(operand) in classes
 
     def _content(self, var: Any) -> Operand:
-        if not _is_view(var):
+        if not is_view(var):
             return self.contents[var]
         base = self._content(var.node.operands[0])
         return var.node.op.emit(self.builder, base, **self.attrs(var.node)).standing_for(var)
