@@ -186,6 +186,7 @@ class Function:
     # alias, and its origins end with its own lines.
     is_whole: bool = False
     is_composite: bool = False  # an operation of the library, for any sizes
+    options: Sequence[Any] = ()  # of a composite: its arguments that are not arrays
     is_layer: bool = False  # a Cell's, or a composite
     spelling: str = ""  # the call of NumPy that it is, over its parameters a0, a1, ...
     result_names: Sequence[str] = ()  # of an adjoint's gradients, for a reader

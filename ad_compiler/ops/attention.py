@@ -6,6 +6,7 @@ from typing import Any
 
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.conversion import cast, stop_gradient
+from ad_compiler.library.neural.activations import softmax
 from ad_compiler.library.neural.precision import widen
 from ad_compiler.library.numpy.creation import diagonal_offsets
 from ad_compiler.ops.random import dropout
@@ -63,8 +64,10 @@ def attention_operator(
     def by_head(x: Tensor) -> Tensor:
         """Neighbouring heads of the query may share a head of the key and the value."""
         x = shapes.reshape(x, (*x.shape[:2], -1, depth)) if "H" in input_layout else x
-        x = widen(shapes.transpose(x, order))
-        return x if x.shape[1] == head_num else x.repeat_interleave(head_num // x.shape[1], 1)
+        x = shapes.transpose(x, order)
+        return widen(
+            x if x.shape[1] == head_num else x.repeat_interleave(head_num // x.shape[1], 1)
+        )
 
     scores = by_head(query) @ shapes.swapaxes(by_head(key), -1, -2) * scale_value
     scores = scores if real_shift is None else scores + real_shift
@@ -73,13 +76,14 @@ def attention_operator(
         hidden = _hidden(attn_mask, rows, columns, sparse_mode, pre_tokens, next_tokens)
         scores = scores.masked_fill(hidden, -3e38)
     largest = stop_gradient(reductions.max(scores, -1, True))
-    weights = arithmetic.exp(scores - largest)
-    total = reductions.sum(weights, -1, True)
-    mixed = dropout(weights / total, 1 - keep_prob, keep_prob < 1) @ by_head(value)
+    total = reductions.sum(arithmetic.exp(scores - largest), -1, True)
+    # A fused kernel rounds the weights too, to multiply them on tensor cores.
+    weights = cast(dropout(softmax(scores, -1), 1 - keep_prob, keep_prob < 1), query.dtype)
+    mixed = cast(widen(weights) @ by_head(value), query.dtype)
     result = shapes.transpose(mixed, [order.index(axis) for axis in range(4)])
     result = shapes.reshape(result, query.shape) if "H" in input_layout else result
     statistics = (stop_gradient(x).tile(8) for x in (largest, total))
-    return *statistics, query.new_zeros(()), cast(result, query.dtype)
+    return *statistics, query.new_zeros(()), result
 
 
 @operation("flash_attention_score")

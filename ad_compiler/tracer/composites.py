@@ -178,7 +178,8 @@ class Composite:
         results = result if isinstance(result, tuple) else (result,)
         body.results = [x.operand for x in results]
         kinds = tuple(x.kind for x in results) if isinstance(result, tuple) else result.kind
-        function = Function(self.name, body, is_composite=True, is_layer=True)
+        options = [x for k, x in enumerate(args) if k not in slots]
+        function = Function(self.name, body, is_composite=True, options=options, is_layer=True)
         return function if _is_pure(body) else None, kinds
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from ad_compiler.ir import switches
 from ad_compiler.ir.nodes import CALL, CHECKPOINT, CUSTOM, LOOP, Block, Function
@@ -18,6 +18,9 @@ from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.cleanup.inline import Inliner, is_whole_call
 from ad_compiler.transforms.cleanup.names import name_values, unname_views
 from ad_compiler.transforms.cleanup.simplify import reads_signs, simplify
+from ad_compiler.transforms.gpu.products import gather_parts, use_tensor_cores
+from ad_compiler.transforms.gpu.recomputation import recompute
+from ad_compiler.transforms.gpu.selection import select_routines
 from ad_compiler.transforms.memory.lists import lists_to_arrays, tapes_to_arrays
 from ad_compiler.transforms.memory.moves import move_arrays
 from ad_compiler.transforms.memory.references import resolve_references
@@ -51,20 +54,25 @@ def _run(body: Block, *passes: Callable[[Block], Block]) -> Block:
     return body
 
 
-def differentiated(body: Block, calls: Calls) -> Block:
-    """From the frontend's IR to calls of forward functions and adjoints."""
+def differentiated(body: Block, calls: Calls, offers: Collection[str] | None = None) -> Block:
+    """From the frontend's IR to calls of forward functions and adjoints.
+
+    For a GPU, `offers` names what its libraries can do.
+    """
     if calls is Calls.REPEATED and has_complex(body) and any(map(reads_signs, body.walk())):
         calls = Calls.NONE  # a function does not know that its caller reads the sign of a zero
     choose = functools.partial(choose_calls, wanted=calls)
     derive = functools.partial(expand, is_for_reader=calls is Calls.ALL)
     body = body if calls is Calls.ALL else unname_views(body)
     body = _run(body, remove_dead_code, resolve_references, move_arrays, answer_variation)
+    if offers is not None and switches.optimizes():
+        body = _run(body, remove_dead_code, functools.partial(select_routines, offers=offers))
     body = _run(body, choose, simplify, choose_slopes)
     body = _run(body, lists_to_arrays, complete_kinks, *[name_values] * (calls is Calls.ALL))
     return _run(body, derive, remove_markers, remove_dead_code, record_graph)
 
 
-def optimised(body: Block, on_gpu: bool = False) -> Block:
+def optimised(body: Block, on_gpu: bool = False, offers: Collection[str] = ()) -> Block:
     """From `differentiated` to what native code is made from: a derivative has no call left."""
     if not switches.optimizes():
         return _run(body, _inlined, split_complex, _callees, factorise, remove_dead_code)
@@ -83,7 +91,11 @@ def optimised(body: Block, on_gpu: bool = False) -> Block:
             follow_chosen_paths,
             prepare_scalar_loops,
         )
-    return _run(body, gather_stencils, simplify, rematerialise, remove_dead_code, mark_maps)
+    body = _run(body, gather_stencils, simplify)
+    if on_gpu:
+        narrow = functools.partial(use_tensor_cores, offers=offers)
+        body = _run(body, narrow, gather_parts, recompute)
+    return _run(body, rematerialise, remove_dead_code, mark_maps)
 
 
 def _vectorised(body: Block) -> Block:

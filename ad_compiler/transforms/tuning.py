@@ -91,3 +91,11 @@ LARGEST_TOTAL = 16
 
 # Arrays that are computed while compiling.
 LARGEST_TABLE = 4096
+
+# Passes for a GPU.
+# Without cuDNN, the adjoint of attention computes the scores again if a head has this many.
+FEWEST_REMADE_SCORES = 256 * 256
+# A mask that fills in a higher score than this does not hide it.
+HIGHEST_FILL = -1000
+# The memory that is worth one more addition in a kernel.
+BYTES_PER_ADDITION = 1 / 64

@@ -11,6 +11,7 @@ import os
 
 import pytest
 
+from ad_compiler.codegen.cuda.tuning import BLOCK_THREADS
 from ad_compiler.runtime.backends import cuda_backend
 from ad_compiler.runtime.cuda import ptx
 
@@ -32,9 +33,9 @@ def assembly_error(text, capability=(9, 0)):
 def noting_kernels(monkeypatch):
     original = cuda_backend.lowered
 
-    def lowered(body, inputs, *threads):
-        KERNELS.update(text for text, _ in original(body, inputs)[0].kernels)
-        return original(body, inputs, *threads)
+    def lowered(body, inputs, threads=BLOCK_THREADS, offers=()):
+        KERNELS.update(text for text, _ in original(body, inputs, offers=offers)[0].kernels)
+        return original(body, inputs, threads, offers)
 
     monkeypatch.setattr(cuda_backend, "lowered", lowered)
     monkeypatch.setenv("AD_COMPILER_VERIFY", "1")  # so that no lowering comes from the disk

@@ -3,8 +3,10 @@
 import collections
 import os
 
+import nvidia_stand_ins as stand_ins
 import pytest
 
+from ad_compiler.runtime.backends.cuda_backend import ALL_OFFERS
 from ad_compiler.runtime.cuda import current_device
 
 
@@ -44,3 +46,21 @@ def traffic(device, monkeypatch):
     ):
         watch(name, getattr(device, name))
     return calls
+
+
+@pytest.fixture
+def libraries(device, monkeypatch):
+    """The simulator with stand-ins for the vendor's libraries, as yet unproved."""
+    if not hasattr(device, "_bytes"):
+        pytest.skip("the stand-ins work on the simulator's memory")
+    found = stand_ins.Libraries(device)
+    monkeypatch.setattr(device, "stream", 7, raising=False)
+    for name in ("blas", "dnn"):
+        opened = getattr(stand_ins.module(monkeypatch, name, found), name.title())(device)
+        monkeypatch.setattr(device, name, opened)
+    changes = {"offers": ALL_OFFERS, "verdicts": {}, "formulas": {}, "needs_proofs": True}
+    for name, value in changes.items():
+        monkeypatch.setattr(device, name, value)
+    device.release_idle()  # an earlier test's graph would call its own stand-ins
+    yield found
+    device.release_idle()

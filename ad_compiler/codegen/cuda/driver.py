@@ -35,6 +35,7 @@ from ad_compiler.ir.origin import CompileError
 from ad_compiler.ir.sizes import Extent
 from ad_compiler.ir.types import INDEX, DType, Storage
 from ad_compiler.primitives import elementwise as ew
+from ad_compiler.primitives.vendors import VendorRoutine
 
 # The words through which a failed check reports: its number, and the values in its message.
 REPORT_WORDS = 64
@@ -329,15 +330,17 @@ class _Driver(Lines):
         return None
 
     def _gemm(self, step: ir.Gemm) -> None:
-        target = step.matrices[-1].first.buffer
-        name = self.kernel_name(library.product(target.dtype, self.threads), self.threads)
+        source, _, target = (matrix.first.buffer for matrix in step.matrices)
+        text = library.product(source.dtype, target.dtype, self.threads)
+        name, dtypes = self.kernel_name(text, self.threads), (source.dtype.name, target.dtype.name)
         options = f"{step.accumulates}, {target.memory in self.inputs}"
         operands = ", ".join(map(self.spelled, (step.batch, step.extents, step.matrices)))
-        self.add(f"run.product({name}, {target.dtype.itemsize}, {operands}, {options})")
+        self.add(f"run.product({name}, {dtypes}, {operands}, {options})")
 
     def _mask_gemm(self, step: ir.MaskGemm) -> None:
         with batches(self, step.batch, step.matrices) as ((count, *gaps), (a, b, c)):
-            text, (m, n, _) = library.masking(c[0].buffer.dtype, self.threads), step.extents
+            text = library.masking(a[0].buffer.dtype, c[0].buffer.dtype, self.threads)
+            m, n, _ = step.extents
             strides = [x for gap, own in zip(gaps, (a, b, c), strict=True) for x in (gap, *own[1:])]
             operands = a[0], b[0], count, *step.extents, *strides
             self.for_each(text, count * m * n, self.address(c[0]), *operands)
@@ -362,14 +365,17 @@ class _Driver(Lines):
             self.add(f"run.argsort{self.spelled((merge, result, *operands, *extents))}")
         else:
             self.fetch([kind.shape for kind in step.types])
-            pairs = zip([*operands, result], step.types, strict=True)
+            pairs = zip([*operands, *map(self.address, step.outputs)], step.types, strict=True)
             arrays = [(x, repr(kind.dtype.name), kind.shape) for x, kind in pairs]
             failure = f"failures + {self.message(step)}" if step.op.failure else None
             attrs = ", ".join(
                 f"{key}={self.extent(x) if isinstance(x, sizes.Size) else repr(x)}"
                 for key, x in step.attrs.items()
             )
-            self.add(f"run.on_host({name!r}, dict({attrs}), {failure}, {self.spelled(arrays)})")
+            if isinstance(step.op, VendorRoutine):
+                given = self.spelled(arrays[: len(operands)]), self.spelled(arrays[len(operands) :])
+                return self.add(f"run.vendor({name!r}, dict({attrs}), {', '.join(given)})")
+            self.add(f"run.routine({name!r}, dict({attrs}), {failure}, {self.spelled(arrays)})")
 
     def _shown(self, step: ir.Check | ir.Display) -> str:
         texts = []

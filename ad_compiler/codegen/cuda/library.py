@@ -9,7 +9,7 @@ import textwrap
 from typing import NamedTuple
 
 from ad_compiler.codegen.kernels.scalars import type_name
-from ad_compiler.ir.types import DType
+from ad_compiler.ir.types import DType, accumulator_dtype
 
 TILE = 32
 # `nonzero` cuts its mask into this many runs, each of which one thread counts and then lists.
@@ -31,7 +31,7 @@ _PRODUCT = """
         a0, b0 = p * a_outer + q * a_inner + i0 * a_row, p * b_outer + q * b_inner + j0 * b_column
         height, width = minimum(m - i0, {tile}), minimum(n - j0, {tile})
         for s in range({share}):
-            totals[s] = {kind}(0)
+            totals[s] = {wide}(0)
         for k0 in range(0, k, {tile}):
             depth = minimum(k - k0, {tile})
             for s in range({share}):
@@ -56,20 +56,20 @@ _PRODUCT = """
             i, j = (s * {threads} + thread) >> {shift}, (s * {threads} + thread) & {last}
             if i < height and j < width:
                 at = p * c_outer + q * c_inner + (i0 + i) * c_row + (j0 + j) * c_column
-                store_{kind}(c, at, totals[s] + load_{kind}(c, at) if accumulate else totals[s])"""
+                store_{out}(c, at, totals[s] + load_{out}(c, at) if accumulate else totals[s])"""
 
 # Computes again each element of a product that is not finite, without the zeros of `a`.
 _MASK = """
         j, rest = unsigned_mod(job, n), unsigned_div(job, n)
         i, p = unsigned_mod(rest, m), unsigned_div(rest, m)
         at = p * c_step + i * c_row + j * c_column
-        if not absolute(load_{kind}(c, at)) < inf:
-            total = {kind}(0)
+        if not absolute(load_{out}(c, at)) < inf:
+            total = {wide}(0)
             for x in range(k):
                 weight = load_{kind}(a, p * a_step + i * a_row + x * a_column)
                 if weight != 0:
                     total += weight * load_{kind}(b, p * b_step + x * b_row + j * b_column)
-            store_{kind}(c, at, total)"""
+            store_{out}(c, at, total)"""
 
 _SCAN = """
         at = unsigned_div(job, inner) * length * inner + unsigned_mod(job, inner)
@@ -150,15 +150,20 @@ class Jobs(NamedTuple):
         return f"({self.parameters.replace(',', ', status,', 1)}):{opening}{self.body}"
 
 
-def product(dtype: DType, threads: int) -> str:
+def _kinds(dtype: DType, result: DType) -> dict[str, str]:
+    dtypes = {"kind": dtype, "wide": accumulator_dtype(dtype), "out": result}
+    return {key: type_name(each) for key, each in dtypes.items()}
+
+
+def product(dtype: DType, result: DType, threads: int) -> str:
     """Tiles of the operands pass through shared memory. Two batch axes, and any strides."""
     axes = ("outer", "inner", "row", "column")
     strides = ", ".join(f"{matrix}_{axis}" for matrix in "abc" for axis in axes)
     return (
         f"(c, status, a, b, outer, inner, m, n, k, accumulate, {strides}):{_OPENING}"
         + _PRODUCT.format(
-            kind=type_name(dtype),
-            register=f"np.{dtype.name}",
+            **_kinds(dtype, result),
+            register=f"np.{accumulator_dtype(dtype).name}",
             tile=TILE,
             shift=TILE.bit_length() - 1,
             last=TILE - 1,
@@ -168,10 +173,10 @@ def product(dtype: DType, threads: int) -> str:
     )
 
 
-def masking(dtype: DType, threads: int) -> str:
+def masking(dtype: DType, result: DType, threads: int) -> str:
     strides = ", ".join(f"{x}_{axis}" for x in "abc" for axis in ("step", "row", "column"))
     parameters = f"c, a, b, count, m, n, k, {strides}"
-    return Jobs(parameters, "count * m * n", _MASK.format(kind=type_name(dtype))).kernel(threads)
+    return Jobs(parameters, "count * m * n", _MASK.format(**_kinds(dtype, result))).kernel(threads)
 
 
 def is_product(text: str) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ad_compiler.codegen.cuda.tuning import (
+    LONGEST_ROW,
     LONGEST_SERIAL_LOOP,
     MOST_SPLIT_BLOCKS,
     SECTOR_ELEMENTS,
@@ -193,7 +194,10 @@ def _row_team(loops: list[Nest], body: list[Any], threads: int) -> Team | None:
 def _fits_row(item: Nest | Store, loops: Sequence[Nest], threads: int) -> bool:
     if isinstance(item, Store):
         return True
-    rows_fill_device = _estimate(loops) >= threads
+    # The estimate is no proof: a very long row is more likely one sample of a small batch.
+    rows_fill_device = _estimate(loops) >= threads and (
+        isinstance(span(loops), int) or not is_static(item) or iterations(item) <= LONGEST_ROW
+    )
     return suits_lanes(item) and (iterations(item) <= 4 * threads or rows_fill_device)
 
 

@@ -6,6 +6,8 @@ WARP = 32
 # Teams.
 # What an extent is taken to be when only the run knows it.
 UNKNOWN_EXTENT = 1024
+# One block takes a row of up to this many elements, if only the run knows how many rows there are.
+LONGEST_ROW = 1 << 18
 # One thread does this many iterations sooner than a team could agree on them.
 LONGEST_SERIAL_LOOP = 8
 # A lane takes this many terms of a reduction before further blocks are asked to help.
@@ -31,3 +33,6 @@ DEEPEST_MAP = 14
 MAP_SCRATCH = 1 << 28
 GUESSED_ROOM = 1 << 12
 ROOM_GROWTH = 8
+
+# Attention without cuDNN works on about so many scores at a time.
+MOST_SCORES = 1 << 22

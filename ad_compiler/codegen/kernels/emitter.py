@@ -62,6 +62,7 @@ class Emitter:
         self._last_user: dict[Var, Node] = {}
         self.last_store: dict[Any, int] = {}
         self.buffers: set[Buffer] = set()  # the temporaries of this block
+        self.shared_calls: dict[Any, list[Strided]] = {}  # their results
         self._watched: dict[Var, None] = {}  # values that read memory which may change
         for position, node in enumerate(block.nodes):
             self.last_use.update(dict.fromkeys(uses(node, extents=False), position))

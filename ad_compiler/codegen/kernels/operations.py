@@ -18,6 +18,7 @@ from ad_compiler.ir.types import INT64, DType, is_floating
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import HostRoutine, Routine
+from ad_compiler.primitives.vendors import VendorRoutine, half_matmul
 
 RULES: dict[Any, Callable[..., Any]] = {}
 
@@ -173,6 +174,26 @@ def _routine(emitter: Emitter, node: Node) -> Array:
     changes = result.reads.union(visible)
     fields = op, operands, [result.address], extents, [*types, node.result.type], node.attrs
     emitter.add(steps.RoutineCall(*fields, changes=changes))
+    return result
+
+
+@_lowers(VendorRoutine)
+def _vendor_routine(emitter: Emitter, node: Node) -> Array:
+    op, attrs = node.op, {key: x for key, x in node.attrs.items() if key != "part"}
+    if (call := op.call_of(node)) not in emitter.shared_calls:
+        operands = [emitter.dense(emitter.array(x)).address for x in node.operands]
+        types = list(map(type_of, node.operands))
+        kinds = op.results(*types, **attrs)
+        emitter.shared_calls[call] = results = [emitter.temporary(*kind[:2]) for kind in kinds]
+        attrs.pop("shape", None)  # the result has it
+        fields = op, operands, [x.address for x in results], (), [*types, *kinds], attrs
+        emitter.add(steps.RoutineCall(*fields, changes=frozenset(x.buffer for x in results)))
+    return emitter.shared_calls[call][node.attrs.get("part", 0)]
+
+
+@_lowers(half_matmul)
+def _half_matmul(emitter: Emitter, node: Node) -> Array:
+    _gemm(emitter, node, result := emitter.temporary(*node.result.type[:2]), accumulate=False)
     return result
 
 

@@ -269,7 +269,7 @@ class RoutineCall(Step):
     operands: Sequence[Address]
     outputs: Sequence[Address]
     extents: Shape
-    types: Sequence[Type] = attribute()  # of the operands, and then the result
+    types: Sequence[Type] = attribute()  # of the operands, and then the results
     attrs: dict[str, Any] = attribute()
 
     @property

@@ -33,7 +33,7 @@ from ad_compiler.codegen.kernels.steps import (
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import Const, Op, Var, type_of
-from ad_compiler.ir.types import BOOL, DType
+from ad_compiler.ir.types import BOOL, DType, accumulator_dtype
 from ad_compiler.ir.verify import InvalidIR
 
 
@@ -127,8 +127,8 @@ def _check_types(step: Step) -> None:
     elif isinstance(step, If | Check):
         _require(_dtype(step.flag) == BOOL, "the condition is not a flag", step)
     elif isinstance(step, Product):
-        dtypes = {matrix.first.buffer.dtype for matrix in step.matrices}
-        _require(len(dtypes) == 1 and len(step.matrices) == 3, "the matrices do not match", step)
+        a, b, c = (matrix.first.buffer.dtype for matrix in step.matrices)
+        _require(a == b and c in (a, accumulator_dtype(a)), "the matrices do not match", step)
     elif isinstance(step, Call):
         function = step.function
         given = [isinstance(operand, Address) for operand in step.operands]

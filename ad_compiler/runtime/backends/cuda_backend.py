@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ad_compiler.codegen.cuda.driver import Lowered, cuda_source
-from ad_compiler.codegen.cuda.library import is_product
 from ad_compiler.codegen.cuda.tuning import BLOCK_THREADS
 from ad_compiler.codegen.kernels.lowering import lower
 from ad_compiler.frontend.guards.access_paths import Input
@@ -20,15 +19,16 @@ from ad_compiler.runtime.backends.aliasing import write_back
 from ad_compiler.runtime.backends.compile_lock import compiling
 from ad_compiler.runtime.backends.lowering_cache import remembered
 from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjoint_job, adjoints_of
-from ad_compiler.runtime.cuda import emulation
+from ad_compiler.runtime.cuda import programs
 from ad_compiler.runtime.cuda.arrays import DeviceArray
 from ad_compiler.runtime.cuda.memory import Address
-from ad_compiler.runtime.cuda.run import Kernel, Recording, Run
+from ad_compiler.runtime.cuda.run import Recording, Run
 from ad_compiler.runtime.objects import context
 from ad_compiler.tracer.array import Concrete
 from ad_compiler.transforms.autodiff.saturation import is_open
 from ad_compiler.transforms.pipeline import Calls, optimised
 
+ALL_OFFERS = ("bfloat16", "float16", "attention", "convolution")
 MOST_GRAPHS = 8
 MOST_GRAPH_COMMANDS = 20_000
 MOST_REMEMBERED_SIZES = 256
@@ -45,10 +45,10 @@ class _Graph(NamedTuple):
 
 
 def lowered(
-    body: Block, inputs: Sequence[Input], threads: int = BLOCK_THREADS
+    body: Block, inputs: Sequence[Input], threads: int = BLOCK_THREADS, offers: Collection[str] = ()
 ) -> tuple[Lowered, list[int]]:
     """The source, and the positions of the parameters that it takes. Parameters come first."""
-    flat = optimised(body, on_gpu=True)
+    flat = optimised(body, on_gpu=True, offers=offers)
     entries = dict(zip(flat.params, inputs, strict=False))
     # A float travels as an array, so that one graph serves all its values.
     arrays = {param for param in flat.params if is_floating(param.type.dtype)}
@@ -66,17 +66,19 @@ def lowered(
     return result, positions
 
 
-def _lowered_once(job: Job, threads: int) -> tuple[Lowered, list[int], Interface]:
+def _lowered_once(
+    job: Job, threads: int, offers: tuple[str, ...]
+) -> tuple[Lowered, list[int], Interface]:
     def lower_job() -> tuple[Lowered, list[int], Interface]:
-        body = job.differentiated(Calls.NONE).body
+        body = job.differentiated(Calls.NONE, offers).body
         progress.reach("optimising")
         interface = Interface.of(body)
-        return *lowered(body, job.inputs, threads), interface
+        return *lowered(body, job.inputs, threads, offers), interface
 
     if job.debugs_nans:  # its messages have the variables' names
         job = job.differentiated(Calls.NONE)
     kinds = [(entry.is_array, entry.stable) for entry in job.inputs]
-    return remembered(job.body, ("cuda", threads, kinds, job.is_differentiated), lower_job)
+    return remembered(job.body, ("cuda", threads, offers, kinds, job.is_differentiated), lower_job)
 
 
 class CudaProgram:
@@ -86,24 +88,29 @@ class CudaProgram:
 
     def __init__(self, job: Job) -> None:
         self.adjoints: dict[int, Function] = {}
+        self.device = device = context.gpu()
         if not job.is_differentiated and is_open(job.body):  # the disk has no adjoint
-            job = job.differentiated(Calls.NONE)
+            job = job.differentiated(Calls.NONE, device.offers)
             self.adjoints = adjoints_of(job.body)
         self._adjoint_programs: dict[Function, CudaProgram] = {}
-        self.device = device = context.gpu()
-        self.lowered, self.positions, self.interface = _lowered_once(job, device.threads)
+        self.lowered, self.positions, self.interface = _lowered_once(
+            job, device.threads, device.offers
+        )
         progress.reach("making kernels")
         self._graphs: dict[Any, _Graph] = {}
         self._arrived: list[Any] = []  # Parameters of which the host may have kept a view
         self._seen: dict[Any, bool] = {}  # whether a run with these sizes could have been a graph
         device.programs.add(self)
         with device.active():
-            self._entry, self.from_disk = self._loaded()
+            compiles = device.compiles
+            self._entry = programs.loaded(device, self.lowered)
+            self.from_disk = bool(self.lowered.kernels) and device.compiles == compiles
             self._constants = [self._given(x, x.dtype) for x in self.lowered.constants]
 
     @classmethod
     def lowered_source(cls, job: Job) -> str:
-        return _lowered_once(job, BLOCK_THREADS)[0].source
+        """It needs no GPU, so it is for one that has all the libraries."""
+        return _lowered_once(job, BLOCK_THREADS, ALL_OFFERS)[0].source
 
     def write_call(self, site: CallSite) -> None:
         constant, results = site.constant, list(enumerate(self.interface.results))
@@ -124,19 +131,6 @@ class CudaProgram:
         program = self._adjoint_programs[adjoint]
         given = [saved, *(part for array in cotangents for part in (*array.shape, array))]
         return program.call((), [given[k] for k in program.positions], ())
-
-    def _loaded(self) -> tuple[Callable[..., Any], bool]:
-        device, lowered, compiles = self.device, self.lowered, self.device.compiles
-        namespace: dict[str, Any] = emulation.WORDS | {"failures": len(device.messages) + 1}
-        device.messages += lowered.messages
-        needed = []
-        for number, (text, threads) in enumerate(lowered.kernels):
-            namespace[f"kernel{number}"] = Kernel(device, text, threads)
-            is_spare = number in lowered.spare and not device.needs_proofs
-            needed += [text] * (not is_spare and not (device.blas and is_product(text)))
-        device.load(needed)
-        exec(compile(lowered.driver, "<ad_compiler CUDA driver>", "exec"), namespace)
-        return namespace["entry"], bool(lowered.kernels) and device.compiles == compiles
 
     def forget_graphs(self) -> None:
         self._graphs.clear()

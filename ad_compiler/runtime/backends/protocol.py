@@ -31,11 +31,12 @@ class Job(NamedTuple):
     debugs_nans: bool = False
     is_differentiated: bool = False
 
-    def differentiated(self, calls: Calls) -> Job:
+    def differentiated(self, calls: Calls, offers: Collection[str] | None = None) -> Job:
         if self.is_differentiated:
             return self
         progress.reach("differentiating")
-        body = differentiated(self.body, Calls.NONE if self.debugs_nans else calls)
+        calls, offers = (Calls.NONE, None) if self.debugs_nans else (calls, offers)
+        body = differentiated(self.body, calls, offers)
         return self._replace(
             body=with_nan_checks(body) if self.debugs_nans else body, is_differentiated=True
         )

@@ -1,4 +1,7 @@
-"""Matrix products by cuBLAS, through nvmath-python. float32 is never narrowed to TF32."""
+"""Matrix products by cuBLAS, through nvmath-python.
+
+16-bit ones run on tensor cores, with sums in float32. float32 is never narrowed to TF32.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +19,9 @@ from ad_compiler.runtime.cuda.run import Matrix
 WORKSPACES, WORKSPACE_BYTES = 8, 8 << 20
 _LARGEST_INT = 2**31 - 1
 
-_ROUTINES = {4: cublas.sgemm_strided_batched, 8: cublas.dgemm_strided_batched}
-_ZERO_AND_ONE = {size: np.arange(2, dtype=f"f{size}") for size in _ROUTINES}
+_ROUTINES = {"float32": cublas.sgemm_strided_batched, "float64": cublas.dgemm_strided_batched}
+ZERO_AND_ONE = {size: np.arange(2, dtype=f"f{size}") for size in (4, 8)}
+_CUDA_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}  # cudaDataType_t
 
 
 def _layout(rows: int, columns: int, down: int, across: int) -> tuple[int, int] | None:
@@ -31,6 +35,8 @@ def _layout(rows: int, columns: int, down: int, across: int) -> tuple[int, int] 
 
 
 class Blas:
+    error = cublas.cuBLASError
+
     def __init__(self, device: Any) -> None:
         self._device, self._handle = device, cublas.create()
         self._spaces = itertools.cycle(
@@ -42,7 +48,7 @@ class Blas:
 
     def planned(
         self,
-        itemsize: int,
+        dtypes: tuple[str, str],
         batch: Sequence[int],
         extents: Sequence[int],
         matrices: Sequence[Matrix],
@@ -58,16 +64,34 @@ class Blas:
         left, right, result = _layout(m, k, *a), _layout(k, n, *b), _layout(m, n, *c)
         if not (left and right and result) or result[0]:
             return None
-        zero = _ZERO_AND_ONE[itemsize].ctypes.data
+        itemsize = 8 if dtypes[0] == "float64" else 4  # of the two factors
+        zero = ZERO_AND_ONE[itemsize].ctypes.data
+        # The routine for mixed dtypes is told each after its matrix, and two things at the end.
+        routine: Any = _ROUTINES.get(dtypes[0])
+        given = made = options = tuple[Any, ...]()
+        if routine is None:
+            routine, options = (
+                self._mixed,
+                (cublas.ComputeType.COMPUTE_32F, cublas.GemmAlgo.DEFAULT),
+            )
+            given, made = ((_CUDA_TYPES[name],) for name in dtypes)
 
         def call(a: int, b: int, c: int, accumulate: bool, workspace: int) -> None:
             a, b = (b, a) if swaps else (a, b)
             cublas.set_stream(self._handle, int(self._device.stream))
             cublas.set_workspace(self._handle, workspace, WORKSPACE_BYTES)
-            _ROUTINES[itemsize](
+            routine(
                 *(self._handle, left[0], right[0], m, n, k, zero + itemsize),
-                *(a, left[1], steps[0], b, right[1], steps[1], zero + itemsize * accumulate),
-                *(c, result[1], steps[2], count),
+                *(a, *given, left[1], steps[0], b, *given, right[1], steps[1]),
+                *(zero + itemsize * accumulate, c, *made, result[1], steps[2], count, *options),
             )
 
         return call
+
+    def _mixed(self, *arguments: int) -> None:
+        """By default, the parts of a sum that is split may be added in 16 bits."""
+        cublas.set_math_mode(self._handle, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
+        try:
+            cublas.gemm_strided_batched_ex(*arguments)
+        finally:
+            cublas.set_math_mode(self._handle, cublas.Math.DEFAULT_MATH)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +42,15 @@ class Command(NamedTuple):
     after: list[int]
 
 
+class Kernel:
+    def __init__(self, device: Device, text: str, threads: int) -> None:
+        self.device, self.text, self.threads = device, text, threads
+
+    @functools.cached_property
+    def function(self) -> Any:
+        return self.device.function(self.text)
+
+
 class Era:
     """The calls between two looks at the status. If one fails, none of their results is good."""
 
@@ -51,7 +61,12 @@ class Device(abc.ABC):
     description: str
     threads: int  # in a block
     most_blocks: int  # in a grid
+    # The vendor's libraries, and what they can do: "convolution", "attention", and products of
+    # the 16-bit dtypes of these names.
     blas: Any = None
+    dnn: Any = None
+    solver: Any = None
+    offers: tuple[str, ...] = ()
     compiles = 0
     needs_proofs = True  # see proofs.py
 
@@ -61,7 +76,8 @@ class Device(abc.ABC):
         self.report, self._words = report, words
         self.messages: list[Message] = []  # of every program; a report counts them from 1
         self.programs: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.verdicts: dict[Any, bool] = {}
+        self.verdicts: dict[Any, Any] = {}  # false for a path that stays off
+        self.formulas: dict[Any, Any] = {}  # see programs.py
         self.status = self.pool.empty(16)
         self.clear_status()
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import os
 import re
@@ -105,6 +106,20 @@ class Hardware(Device):
 
             with contextlib.suppress(OSError, RuntimeError):  # the binding, but no library
                 self.blas = Blas(self)
+        is_ampere = self._target[0] >= (8, 0)
+        if self.blas:
+            self.offers += ("bfloat16",) * is_ampere + ("float16",)
+        if importlib.util.find_spec("cudnn"):
+            self.offers += ("attention",) * is_ampere + ("convolution",)
+
+    @functools.cached_property
+    def dnn(self) -> Any:
+        """Opened at its first use, because that is slow."""
+        with contextlib.suppress(ImportError, OSError, RuntimeError):
+            from ad_compiler.runtime.cuda.dnn import Dnn
+
+            return Dnn(self)
+        return None
 
     @contextlib.contextmanager
     def _in_context(self) -> Iterator[None]:

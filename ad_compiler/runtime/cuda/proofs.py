@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from ad_compiler.ir.types import is_floating
+from ad_compiler.ir.types import DType, accumulator_dtype, is_floating
 from ad_compiler.runtime.cuda.device import Array, Device
 from ad_compiler.runtime.cuda.memory import Address
 
@@ -33,8 +33,9 @@ def _contents(device: Device, arrays: Sequence[tuple[Address, str]]) -> list[Arr
 def _is_close(a: Array, b: Array, before: Array) -> bool:
     if not is_floating(a.dtype):
         return np.array_equal(a, b)
-    tolerance = np.sqrt(np.finfo(a.dtype).eps)
+    tolerance = float(np.finfo(a.dtype).eps) ** 0.5
     with np.errstate(all="ignore"):
+        a, b, before = (x.astype(accumulator_dtype(x.dtype), copy=False) for x in (a, b, before))
         scale = np.max(np.abs(b), where=np.isfinite(b) & (b != before), initial=0)
         return np.allclose(a, b, tolerance, tolerance * scale, equal_nan=True)
 
@@ -42,10 +43,10 @@ def _is_close(a: Array, b: Array, before: Array) -> bool:
 def agree(
     device: Device,
     trusted: Callable[[], None],
-    untried: Callable[[], None],
+    untried: Sequence[Callable[[], None]],
     arrays: Sequence[tuple[Address, str]],
 ) -> bool:
-    """Whether two ways leave the same in `arrays`, which get back what they held.
+    """Whether all ways leave the same in `arrays`, which get back what they held.
 
     If the `trusted` one raises, that is the program's own error, and its writes stand.
     """
@@ -58,14 +59,25 @@ def agree(
     trusted()
     expected = _contents(device, arrays)
     restore()
-    try:
-        untried()
-        same = all(map(_is_close, _contents(device, arrays), expected, before))
-        fault = None if same else "gave other results"
-    except Exception as error:
-        fault = f"raised {error!r}"
-    restore()
-    if fault:
-        message = f"a fast path {fault} on this GPU, so generic kernels run in its place"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-    return fault is None
+    for way in untried:
+        try:
+            way()
+            if not all(map(_is_close, _contents(device, arrays), expected, before)):
+                return warn("gave other results")
+        except Exception as error:
+            return warn(f"raised {error!r}")
+        finally:
+            restore()
+    return True
+
+
+def warn(fault: str) -> bool:
+    """Gives the verdict."""
+    message = f"a fast path {fault} on this GPU, so generic kernels run in its place"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return False
+
+
+def noise(shape: tuple[int, ...], dtype: DType, seed: int) -> Array:
+    """Its period is a prime, so that no two rows are alike."""
+    return np.resize(np.random.default_rng(seed).uniform(-1, 1, 65537).astype(dtype), shape)

@@ -17,25 +17,19 @@ from ad_compiler.codegen.cuda.tuning import GUESSED_ROOM, MAP_SCRATCH, ROOM_GROW
 from ad_compiler.primitives.complexes import as_complex
 from ad_compiler.primitives.core import PRIMITIVES
 from ad_compiler.runtime import reports
-from ad_compiler.runtime.cuda import memory, proofs
-from ad_compiler.runtime.cuda.device import Array, Command, Device, error_of
+from ad_compiler.runtime.cuda import memory, proofs, routines
+from ad_compiler.runtime.cuda.device import Array, Command, Device, Kernel, error_of
 from ad_compiler.runtime.cuda.memory import Address, Block, Pool
+from ad_compiler.runtime.cuda.programs import Dense
 
 # A graph reuses none of its temporaries before it has this many bytes of them.
 GRAPH_SLACK = 1 << 28
 # A map proves itself on so many of its iterations.
 PROOF_ITERATIONS = 4
+# And a product on these m, n and k.
+PROOF_EXTENTS = 24, 40, 16
 
 Matrix = tuple[Address, int, int]  # its first element, and its two strides
-
-
-class Kernel:
-    def __init__(self, device: Device, text: str, threads: int) -> None:
-        self.device, self.text, self.threads = device, text, threads
-
-    @functools.cached_property
-    def function(self) -> Any:
-        return self.device.function(self.text)
 
 
 class Run:
@@ -81,7 +75,27 @@ class Run:
         typed = [x if kind.shape else np.array(x).astype(kind.dtype)[()] for x, kind in given]
         return as_complex(typed, message.pairs)
 
-    def on_host(self, name: str, attrs: Any, failure: int | None, arrays: Sequence[Any]) -> None:
+    def apart(self) -> Run:
+        """For a proof, which is no part of the program."""
+        return Run(self.device)
+
+    def both_ways(self, work: Callable[[Run], None]) -> list[Callable[[], None]]:
+        """Functions that do some work at once, and as a graph."""
+
+        def replayed() -> None:
+            work(recording := Recording(self.device))
+            self.device.replay(graph := self.device.graph(recording.commands))
+            self.device.synchronize()
+            del graph
+
+        return [lambda: work(self.apart()), replayed]
+
+    def vendor(self, name: str, attrs: Any, *arrays: Sequence[Any]) -> None:
+        op: Any = PRIMITIVES[name]
+        operands, results = ([*map(Dense.of, each)] for each in arrays)
+        routines.perform(self, routines.Call(op, attrs, operands, results))
+
+    def routine(self, name: str, attrs: Any, failure: int | None, arrays: Sequence[Any]) -> None:
         """A routine that has no kernel. `arrays` describe its operands, and then its result."""
         *operands, (result, dtype, shape) = arrays
         op: Any = PRIMITIVES[name]
@@ -107,7 +121,9 @@ class Run:
 
         def agrees() -> bool:
             state, few = (self.queued, self.has_waited), min(count, PROOF_ITERATIONS)
-            verdict = proofs.agree(self.device, lambda: in_turn(few), lambda: at_once(few), changed)
+            verdict = proofs.agree(
+                self.device, lambda: in_turn(few), [lambda: at_once(few)], changed
+            )
             self.queued, self.has_waited = state
             return verdict
 
@@ -156,27 +172,61 @@ class Run:
     def product(
         self,
         kernel: Kernel,
-        itemsize: int,
+        dtypes: tuple[str, str],
         batch: Sequence[tuple[int, int, int, int]],
         extents: tuple[int, int, int],
         matrices: Sequence[Matrix],
         accumulate: bool,
         is_callers: bool,
     ) -> None:
-        """`batch` has a count and a stride in each matrix for each axis.
+        """`batch` has a count and a stride in each matrix for each axis. `dtypes` are those of the
+        operands and of the result.
 
         cuBLAS ignores the status word, so it never writes to an array that `is_callers`.
         """
-        (m, n, k), blas = extents, self.device.blas
+        work = kernel, dtypes, batch, extents, matrices, accumulate
+        blas = None if is_callers else self.device.blas
+        if not blas or np.dtype(dtypes[0]).itemsize > 2:
+            return self._product(blas, *work)
+        if proofs.holds(self.device, dtypes, lambda: self._proves_product(kernel, dtypes)):
+            try:
+                return self._product(blas, *work)
+            except blas.error as error:  # it refuses a call before it writes anything
+                self.device.verdicts[dtypes] = proofs.warn(f"raised {error!r}")
+        self._product(None, *work)
+
+    def _proves_product(self, kernel: Kernel, dtypes: tuple[str, str]) -> bool:
+        (m, n, k), run = PROOF_EXTENTS, self.apart()
+        matrices = []
+        for seed, shape in enumerate([(m, k), (k, n), (m, n)]):
+            array = proofs.noise((2, *shape), np.dtype(dtypes[seed // 2]), seed)
+            self.device.upload(block := run.empty(array.nbytes), array)
+            matrices.append((block, shape[1], 1))
+        work = kernel, dtypes, [(2, m * k, k * n, m * n)], PROOF_EXTENTS, matrices, False
+        ways = self.both_ways(lambda each: each._product(self.device.blas, *work))
+        changed = [(matrices[2][0], dtypes[1])]
+        return proofs.agree(self.device, lambda: run._product(None, *work), ways, changed)
+
+    def _product(
+        self,
+        blas: Any,
+        kernel: Kernel,
+        dtypes: tuple[str, str],
+        batch: Sequence[tuple[int, int, int, int]],
+        extents: tuple[int, int, int],
+        matrices: Sequence[Matrix],
+        accumulate: bool,
+    ) -> None:
+        (m, n, k), itemsizes = extents, [np.dtype(x).itemsize for x in (dtypes[0], *dtypes)]
         axes = sorted([(1, 0, 0, 0), (1, 0, 0, 0), *batch], key=lambda axis: axis[0])
         if not (m and n and axes[0][0]):
             return
-        call = blas and not is_callers and blas.planned(itemsize, axes[-1], extents, matrices)
+        call = blas and blas.planned(dtypes, axes[-1], extents, matrices)
         looped = axes[:-1] if call else axes[:-2]
         for indices in itertools.product(*(range(axis[0]) for axis in looped)):
             a, b, c = (
                 first.shifted(
-                    itemsize * sum(i * x[p] for i, x in zip(indices, looped, strict=True))
+                    itemsizes[p - 1] * sum(i * x[p] for i, x in zip(indices, looped, strict=True))
                 )
                 for p, (first, _, _) in enumerate(matrices, 1)
             )

@@ -29,6 +29,7 @@ class Simulator(Device):
     description = "numba's simulator, because NUMBA_ENABLE_CUDASIM is set"
     # A simulated thread is a real one, so there are few.
     threads, most_blocks = 4, 2
+    offers = ("bfloat16", "float16")
     needs_proofs = False  # the tests have run every path on it
 
     def __init__(self) -> None:

@@ -18,6 +18,8 @@ from ad_compiler.ir.nodes import IF, LOOP, Block, Const, Node, Var, as_extent, d
 from ad_compiler.ir.types import BOOL, INDEX
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, routines, views
+from ad_compiler.primitives.attention import attention
+from ad_compiler.primitives.convolutions import CONVOLUTIONS
 from ad_compiler.primitives.core import is_view
 from ad_compiler.primitives.views import At, Span
 from ad_compiler.transforms.analysis.activity import Activity, Graph, reachable
@@ -41,6 +43,7 @@ _DISCARDING = dict.fromkeys(
     Discard.INFINITE,
 )
 _DISCARDING |= dict.fromkeys((routines.cummax, routines.cummin), Discard.INFINITE)
+_PRODUCTS = {reductions.matmul, attention, *CONVOLUTIONS}
 
 # These have an infinite slope at a finite value.
 _STEEP = {ew.sqrt, ew.cbrt, ew.arcsin, ew.arccos, ew.arccosh, ew.power, ew.lower_power}
@@ -165,7 +168,7 @@ class _Analysis:
         self.absorbed = self._doubted(Discard.INFINITE, saturating=True)
         backward: Graph = defaultdict(list)
         for source, target, node in self._edges:
-            backward[target] += [source] * (node.op is not reductions.matmul)
+            backward[target] += [source] * (node.op not in _PRODUCTS)
         self.saturated = reachable(backward, (x for x, _, n in self._edges if _saturates(x, n)))
 
     def _discard(self, source: Any, target: Any, node: Node) -> Discard:
@@ -178,6 +181,8 @@ class _Analysis:
         else:
             is_part = op is views.index and source not in self._covered
         if is_outer or is_factor or is_part or self._is_carried_on(source, target, node):
+            return Discard.NAN
+        if op is attention and node.attrs["fill"] is not None and source is not node.operands[2]:
             return Discard.NAN
         if op is ew.multiply and mask_of(node, node.operands.index(source), self.activity):
             return Discard.FINITE
@@ -200,7 +205,7 @@ class _Analysis:
                 if self._is_carried_on(source, target, node):
                     # What the last iteration carries on is used if the loop's result is.
                     plain[node.results[node.regions[0].params.index(target) - 1]].append(source)
-            elif node.op is reductions.matmul and level is not Discard.NAN:
+            elif node.op in _PRODUCTS and level is not Discard.NAN:
                 certain.append(source)  # an infinity would seldom get through
             else:
                 is_part = node.op in (views.index, memory.read) and node not in self._final_reads

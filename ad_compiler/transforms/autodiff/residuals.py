@@ -40,7 +40,7 @@ from ad_compiler.transforms.tuning import (
     typical_size,
 )
 
-_SOURCE, _SINK = "source", "sink"
+SOURCE, SINK = "source", "sink"
 
 
 class Plan(NamedTuple):
@@ -103,7 +103,7 @@ def plan(
     graph: dict[Any, dict[Any, float]] = defaultdict(dict)
     pending = [var for var in needed if var in own]
     for var in pending:
-        graph[var][_SINK] = math.inf
+        graph[var][SINK] = math.inf
     seen: set[Any] = set()
     repeat_all = 0.0
     work, is_repeatable = functools.cache(_work), functools.cache(_is_repeatable)
@@ -115,19 +115,19 @@ def plan(
         node = var.node
         is_view = node is not None and node.op is not CALL and var.type.shape and work(node) == 0
         if node is None or var in pinned or not (frugal or is_view) or not is_repeatable(node):
-            graph[_SOURCE][var], repeat_all = _cost_to_keep(var, keep_large), math.inf
+            graph[SOURCE][var], repeat_all = _cost_to_keep(var, keep_large), math.inf
         else:
             graph[node][var] = _cost_to_keep(var, keep_large)
-            if node not in graph[_SOURCE]:
-                graph[_SOURCE][node] = work(node)
-                repeat_all += graph[_SOURCE][node]
+            if node not in graph[SOURCE]:
+                graph[SOURCE][node] = work(node)
+                repeat_all += graph[SOURCE][node]
                 inputs += [(operand, node) for operand in uses(node)]  # type: ignore[misc]
         for operand, user in inputs:
             if operand in own:
                 graph[operand][user] = math.inf
                 pending.append(operand)
     if frugal:
-        cut, adjoint_side = _minimum_cut(graph)
+        cut, adjoint_side = minimum_cut(graph)
     is_scalar_loop = bool(given) and all(
         var.type.is_tiny for var in seen if var.type.is_value and var.node and work(var.node)
     )
@@ -152,22 +152,22 @@ def _ordered(block: Block, needed: Iterable[Var], own: set[Var], repeated: set[A
     return Plan([step for step in steps if isinstance(step, Var)], steps)
 
 
-def _minimum_cut(capacities: dict[Any, dict[Any, float]]) -> tuple[float, set[Any]]:
+def minimum_cut(capacities: dict[Any, dict[Any, float]]) -> tuple[float, set[Any]]:
     """The value of a minimum cut and its sink's side, by Edmonds and Karp's method."""
     spare = defaultdict(dict, {vertex: dict(edges) for vertex, edges in capacities.items()})
     total = 0.0
     while True:
-        previous, queue = {_SOURCE: None}, deque([_SOURCE])
-        while queue and _SINK not in previous:
+        previous, queue = {SOURCE: None}, deque([SOURCE])
+        while queue and SINK not in previous:
             vertex = queue.popleft()
             for other, capacity in spare[vertex].items():
                 if capacity > 0 and other not in previous:
                     previous[other] = vertex  # type: ignore[assignment]
                     queue.append(other)
-        if _SINK not in previous:
+        if SINK not in previous:
             return total, set(capacities) - set(previous)
         path: list[tuple[Any, Any]] = []
-        vertex = _SINK
+        vertex = SINK
         while (before := previous[vertex]) is not None:
             path.append((before, vertex))
             vertex = before

@@ -1,0 +1,1 @@
+"""Passes for a GPU: which work goes to the vendor's libraries, and what stays in memory."""
