@@ -569,6 +569,7 @@ class Inputs:
             if self.history.varies((*array.key, data.ndim, axis), extent, f"{array.name}.shape"):
                 return False
             is_small = extent == 1 or (extent <= SMALL_EXTENT and not is_batch)
+            is_small |= are_flat and self._batch_sizes == {1}  # the labels of a constant batch
             return axis > 0 or is_small or not array.is_argument
 
         constants = [array.stable or is_constant(*each) for each in enumerate(data.shape)]

@@ -6,9 +6,12 @@ import contextlib
 import gc
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from ad_compiler.frontend.specialize import deep_stack
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # The frontend changes the recursion limit, and numba compiles one function at a time anyway.
 # Holding the lock across fork keeps a child from inheriting half a compile.
@@ -28,3 +31,13 @@ def compiling() -> Iterator[None]:
             restoring.callback(gc.enable)
             restoring.callback(gc.collect, 1)  # else the caller's next lines would pay for it
         yield
+
+
+def with_room_for_frames(function: F) -> F:
+    """Give a function so large a frame that those of its callees fit in the same chunk of memory.
+
+    CPython maps and unmaps a small chunk whenever calls cross its end, which deep recursion does
+    thousands of times. It rounds a chunk up to a power of two, so half of this one is left free.
+    """
+    function.__code__ = function.__code__.replace(co_stacksize=2**16)
+    return function

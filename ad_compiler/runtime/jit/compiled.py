@@ -24,7 +24,7 @@ from ad_compiler.frontend.state.protocols import form
 from ad_compiler.ir import switches
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.runtime.backends import progress
-from ad_compiler.runtime.backends.compile_lock import compiling, lock
+from ad_compiler.runtime.backends.compile_lock import compiling, lock, with_room_for_frames
 from ad_compiler.runtime.backends.native_backend import NativeProgram
 from ad_compiler.runtime.backends.protocol import Executable, Job
 from ad_compiler.runtime.backends.python_backend import PythonProgram
@@ -180,6 +180,7 @@ class Compiled(Wrapper):
             return PythonProgram
         return backend_for(device)
 
+    @with_room_for_frames
     def _add_signature(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: list[Launcher]
     ) -> Launcher | None:
