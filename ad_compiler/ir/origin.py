@@ -29,6 +29,7 @@ class Activation:
         self.start = sizes.now()  # older variables are the caller's
         # For a call of NumPy: its text, with a field for each variable, and its result's ancestor.
         self.spelling = ""
+        self.inner_names: dict[int, str] = {}  # what the library calls the values in between
         self.result: int | None = None
         self.names: dict[int, str] = {}  # what the call has called variables, by their `ancestor`
 

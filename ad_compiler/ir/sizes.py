@@ -246,17 +246,23 @@ def may_divide_by_zero(extent: Extent) -> bool:
     )
 
 
-def substitute(extent: Extent, lookup: Callable[[Any], Extent | None]) -> Extent:
-    """Replace each symbol for which `lookup` gives an extent."""
+def substitute(
+    extent: Extent, lookup: Callable[[Any], Extent | None], known: dict[Apply, Extent] | None = None
+) -> Extent:
+    """Replace each symbol for which `lookup` gives an extent. `known` has the parts done so far."""
     if not isinstance(extent, Size):
         return extent
 
     def replaced(atom: Atom) -> Extent:
         if isinstance(atom, Apply):
-            return FUNCTIONS[atom.function](*(substitute(a, lookup) for a in atom.arguments))
+            if atom not in done:
+                arguments = (substitute(a, lookup, done) for a in atom.arguments)
+                done[atom] = FUNCTIONS[atom.function](*arguments)
+            return done[atom]
         found = lookup(atom)
         return of(atom) if found is None else found
 
+    done = {} if known is None else known
     if isinstance(atom := extent.atom, Symbol):
         return extent if (found := lookup(atom)) is None else found
     if atom is not None:

@@ -24,6 +24,17 @@ def over(d: Any, divisor: Any, used: Any = False) -> Any:
     return np.where(used | (d != 0), d / divisor, 0)[()]
 
 
+def maximum_adjoint(d: Any, a: Any, b: Any) -> Any:
+    """The gradients by `a` and by `b`: the larger gets `d`, and a tie shares it."""
+    shares = np.where(b > a, 0, d), np.where(b > a, d, 0)
+    return [np.where(a == b, d * 0.5, share)[()] for share in shares]
+
+
+def minimum_adjoint(d: Any, a: Any, b: Any) -> Any:
+    """The gradients by `a` and by `b`: the smaller gets `d`, and a tie shares it."""
+    return maximum_adjoint(d, -a, -b)
+
+
 def scaled(t: Any, factor: Any) -> Any:
     """`t * factor`, but zero where `factor` alone is infinite: the product then cannot move."""
     product = t * factor

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -60,6 +62,8 @@ class Stage:
     """One specialisation in progress. The frontend's subclass knows where inputs come from."""
 
     def __init__(self, facts: Facts) -> None:
+        # While a function of NumPy is staged: its callers, and then each frame that emits a node.
+        self.frames: dict[FrameType, None] = {}
         self.builder = Builder()
         self.facts = facts
         self.depth = 0  # run-time branches and loops around the cursor
@@ -302,6 +306,9 @@ def apply(primitive: Primitive, *arrays: Array, kind: Kind | None = None, **attr
     if result is None:
         result = primitive.emit(stage.builder, *operands, **attrs)
         unsigned.check_range(stage.builder, primitive, operands, result)
+        frame = sys._getframe(1) if stage.frames else None
+        while frame is not None and frame not in stage.frames:
+            stage.frames[frame], frame = None, frame.f_back
     if result is None:
         return None
     if type_of(result).shape:

@@ -16,7 +16,7 @@ from ad_compiler.transforms.autodiff.variation import answer_variation
 from ad_compiler.transforms.calls.policy import Calls, choose_calls
 from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.cleanup.inline import Inliner, is_whole_call
-from ad_compiler.transforms.cleanup.names import name_values, unname_views
+from ad_compiler.transforms.cleanup.names import name_lists, name_values, unname_views
 from ad_compiler.transforms.cleanup.simplify import reads_signs, simplify
 from ad_compiler.transforms.gpu.products import gather_parts, use_tensor_cores
 from ad_compiler.transforms.gpu.recomputation import recompute
@@ -63,7 +63,7 @@ def differentiated(body: Block, calls: Calls, offers: Collection[str] | None = N
         calls = Calls.NONE  # a function does not know that its caller reads the sign of a zero
     choose = functools.partial(choose_calls, wanted=calls)
     derive = functools.partial(expand, is_for_reader=calls is Calls.ALL)
-    body = body if calls is Calls.ALL else unname_views(body)
+    body = name_lists(body) if calls is Calls.ALL else unname_views(body)
     body = _run(body, remove_dead_code, resolve_references, move_arrays, answer_variation)
     if offers is not None and switches.optimizes():
         body = _run(body, remove_dead_code, functools.partial(select_routines, offers=offers))

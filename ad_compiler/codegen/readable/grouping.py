@@ -12,11 +12,13 @@ from typing import Any
 
 import gast
 
+from ad_compiler.codegen.readable.idioms import HELPERS
 from ad_compiler.codegen.readable.naming import edit_blocks, unused_name
 from ad_compiler.codegen.readable.syntax import (
     Tree,
     assign,
     expression,
+    is_call_of,
     name,
     one_or_tuple,
     tree_of,
@@ -66,6 +68,33 @@ def roll_calls(function: Tree, parameters_of: Callable[[str], Sequence[str]]) ->
             yield gast.For(tree_of(tuple(map(name, varying))), rows, body, [], None)
 
     edit_blocks(function.body, lambda block: list(rolled(block)))
+
+
+def _item_of_call(statement: Tree, position: int) -> str | None:
+    """The call, if the statement is `name = helper(...)[position]`."""
+    if not (isinstance(statement, gast.Assign) and isinstance(statement.targets[0], gast.Name)):
+        return None
+    item = statement.value
+    is_item = isinstance(item, gast.Subscript) and getattr(item.slice, "value", None) == position
+    is_of_helper = is_item and any(is_call_of(item.value, helper) for helper in HELPERS)
+    return gast.dump(item.value) if is_of_helper else None
+
+
+def unpack_pairs(function: Tree) -> None:
+    """`a = f(x)[0]` and `b = f(x)[1]` become `a, b = f(x)`."""
+
+    def unpacked(block: list[Tree]) -> list[Tree]:
+        kept: list[Tree] = []
+        for statement in block:
+            call = _item_of_call(statement, 1)
+            is_pair = call and kept and call == _item_of_call(kept[-1], 0)
+            if is_pair and kept[-1].targets[0].id not in _names(statement):
+                targets = kept.pop().targets[0], statement.targets[0]
+                statement = assign(tree_of(targets), statement.value.value)
+            kept.append(statement)
+        return kept
+
+    edit_blocks(function.body, unpacked)
 
 
 def _lists(function: Tree) -> Iterator[list[Tree]]:

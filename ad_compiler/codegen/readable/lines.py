@@ -11,6 +11,7 @@ import gast
 
 from ad_compiler.codegen.readable import syntax
 from ad_compiler.codegen.readable.checks import line_of
+from ad_compiler.codegen.readable.idioms import IDIOM
 from ad_compiler.codegen.readable.sharing import SHARING
 from ad_compiler.codegen.readable.spelling import Speller
 from ad_compiler.codegen.readable.syntax import (
@@ -38,8 +39,10 @@ from ad_compiler.ir.origin import Origin
 from ad_compiler.ir.types import INDEX
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of
+from ad_compiler.primitives.elementwise import alias
 
 LONGEST_EXPRESSION = 90
+SHORT = 16
 DIRECT = (memory.read, memory.write, memory.accumulate)
 
 
@@ -188,10 +191,17 @@ class Lines:
     def _define(self, var: Var, tree: Tree) -> None:
         is_single = len(self.users[var]) == 1 and self.local_uses[var] == 1
         is_nameless = var.name[:1] in OPTIONAL or (is_single and self._only_becomes_memory(var))
+        is_single = is_single and not self._meets_idiom(var, tree)
         if is_single and is_nameless and syntax.width(tree) <= LONGEST_EXPRESSION:
             self.waiting[var] = tree, self.took_memory
         else:
             self.write(assign(name(var), tree))
+
+    def _meets_idiom(self, var: Var, tree: Tree) -> bool:
+        """A helper's call stands on a line of its own, with short arguments."""
+        user = self.users[var][0]
+        is_argument = user is not None and IDIOM in user.attrs and syntax.width(tree) > SHORT
+        return is_argument or (var.node is not None and IDIOM in var.node.attrs)
 
     def _only_becomes_memory(self, var: Var) -> bool:
         user = self.users[var][0]
@@ -210,10 +220,24 @@ class Lines:
         for var in [x for x in self.waiting if is_risky or x.name.startswith(f"{OPTIONAL}d_")]:
             self.write(assign(name(var), self.waiting.pop(var)[0]))
 
+    def _is_idle_copy(self, node: Node) -> bool:
+        """Whether it would only give an invented name to a value that has a name already."""
+        if node.op is not alias or node.result.name[:1] not in OPTIONAL:
+            return False
+        (source,) = node.operands
+        return isinstance(source, Var) and source not in self.waiting
+
     def _pure(self, node: Node) -> None:
         var, self.took_memory = node.result, role_of(node.op) is Role.LOAD
         if node.op in SHARING and node.operands[0] in self.borrowed:
             self.borrowed.add(var)
+        if self._is_idle_copy(node):
+            source: Any = node.operands[0]
+            if source in self.repeated:
+                self.repeated[var] = self.repeated[source]
+            else:
+                self.same_as[var] = self.same_as.get(source, source)
+            return
         is_view = node.op in (views.index, views.transpose) or var.type.is_reference
         is_safe = line_of(node.origin) not in self.module.risky or var.type.is_reference
         is_brief = is_safe and all(

@@ -13,6 +13,7 @@ import gast
 
 from ad_compiler.codegen.readable import glosses, grouping, naming, syntax
 from ad_compiler.codegen.readable.checks import without_implicit_checks
+from ad_compiler.codegen.readable.idioms import with_idioms
 from ad_compiler.codegen.readable.masks import with_flags_as_arguments
 from ad_compiler.codegen.readable.statements import Writer, definition, is_spelt
 from ad_compiler.codegen.readable.syntax import (
@@ -27,6 +28,7 @@ from ad_compiler.codegen.readable.wrapping import WIDTH, wrapped
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import (
     CALL,
+    OPTIONAL,
     Block,
     Function,
     Var,
@@ -49,6 +51,9 @@ _LEGEND = '''"""`f_forward` computes `f`, and gives in `saved` what `f_adjoint` 
 _NOTES = {
     "times(": "Read `times(d, a)` as `d * a`. It keeps out a discarded inf or NaN.\n",
     "over(": "Read `over(d, a)` as `d / a`. It keeps out a discarded division by zero.\n",
+    "masked_matmul(": "Read `masked_matmul(a, b, side)` as `a @ b`, with the same care.\n",
+    "_v2": "`x_v2` is the second value that the function calls `x`.\n",
+    "_share": "`d_x_share` is a part of `d_x`, which is added to the rest later.\n",
     "_is_used": "`x_is_used` tells a computed zero from the gradient by a discarded value.\n",
 }
 
@@ -162,7 +167,9 @@ class Module:
         count = len(results) - function.saved * packs
         results = [*results[:count], *(results[count + k] for k in kept)]
         body = Block(function.body.params, function.body.nodes, results)
-        body = without_implicit_checks(with_flags_as_arguments(body), self.prune, self.risky)
+        body = with_flags_as_arguments(body)
+        body = with_idioms(body) if function.is_adjoint else body
+        body = without_implicit_checks(body, self.prune, self.risky)
         writer = Writer(
             body, self, is_apart=is_main or not (function.is_whole or function.is_adjoint)
         )
@@ -196,6 +203,7 @@ class Module:
         glosses.explain(tree, naming.give_names(tree, self.names), meanings)
         grouping.roll_calls(tree, lambda callee: self.parameters.get(callee, ()))
         grouping.star_runs(tree)
+        grouping.unpack_pairs(tree)
         self.mentions.update(x.id for x in gast.walk(tree) if isinstance(x, gast.Name))
         text = gast.unparse(gast.fix_missing_locations(tree))
         return "\n".join(map(_without_outer_parentheses, text.splitlines()))
@@ -278,6 +286,8 @@ def _with_extents_read(
                 found.setdefault(extent.atom, axis)
         if len(found) == 1:
             ((extent, axis),) = found.items()
+            if not (extent.name or axis or array.name[:1] in OPTIONAL or array in cotangents):
+                extent.name = f"{OPTIONAL}len_{array.name}" * (array.name[:2] != "d_")
             reads.append(assign(name(extent), expression("x.shape[k]", x=name(array), k=axis)))
         elif found:
             by_axis = {axis: extent for extent, axis in found.items()}

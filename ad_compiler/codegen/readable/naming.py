@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import keyword
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -149,7 +150,7 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
         a, b = map(groups.find, pair)
         names = {v.name for v in members[a] | members[b] if v.name[:1] not in OPTIONAL}
         if named_copies.issuperset(itertools.permutations(names)) and len(names) == 2:
-            names = {name.rstrip("_0123456789") for name in names}  # it is copied there and back
+            names = {re.sub(r"_v?\d+$", "", name) for name in names}  # it is copied there and back
         is_apart = (a in liveness.exclusive) != (b in liveness.exclusive)
         if a is not b and not conflicts[a] & members[b] and len(names) < 2 and not is_apart:
             groups.union(a, b)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ad_compiler.codegen.readable import syntax
 from ad_compiler.codegen.readable.checks import STRICT
+from ad_compiler.codegen.readable.idioms import IDIOM
 from ad_compiler.codegen.readable.syntax import Tree, expression, one_or_tuple, tree_of
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import OPTIONAL, Const, Node, Operand, Var, type_of
@@ -23,6 +24,8 @@ from ad_compiler.primitives.views import At, Span
 # These may give back an operand as it is, so a constant there needs its own dtype.
 _PASSING = (ew.larger, ew.smaller, ew.stop_gradient, ew.alias)
 _LONGEST_INLINE_TABLE = 8
+_MIRRORED = {ew.less: ew.greater, ew.less_equal: ew.greater_equal, ew.equal: ew.equal}
+_MIRRORED |= {mirror: comparison for comparison, mirror in _MIRRORED.items()}
 
 
 class Speller:
@@ -84,6 +87,9 @@ class Speller:
         op = node.op
         if STRICT in node.attrs:
             return self.strict(node.attrs[STRICT], node.operands)
+        if IDIOM in node.attrs:
+            d, a, b = self.operand(node.operands[0]), *map(self.weak, node.operands[1:])
+            return expression(node.attrs[IDIOM], a=d, b=a, c=b)
         if isinstance(op, ew.Elementwise):
             return self._elementwise(node, op)
         operands = [self.operand(operand) for operand in node.operands]
@@ -107,6 +113,8 @@ class Speller:
         if op in (ew.times, ew.over) and len(node.operands) == 3:  # see `masks.py`
             template = f"{op.name}(a, b, used=c)"
         tree = expression(template, **dict(zip(LETTERS, operands, strict=False)))
+        if op in _MIRRORED and isinstance(node.operands[0], Const):
+            return expression(_MIRRORED[op].python, a=tree.comparators[0], b=tree.left)
         if op is ew.negative and _is_negated(tree.operand):
             return tree.operand.operand
         is_share = node.result.name.lstrip(OPTIONAL).startswith("d_")
@@ -200,7 +208,18 @@ class Speller:
         ):
             keys.pop()
         x = x if shape else expression("np.asarray(x)", x=x)
+        if isinstance(x, gast.Subscript) and type(getattr(x.slice, "value", None)) is int:
+            is_array = isinstance(x.value, gast.Name)  # else it may be a tuple of results
+            x, keys = (x.value, [x.slice, *keys]) if is_array and self._is_row(node) else (x, keys)
         return expression("x[key]", x=x, key=one_or_tuple(keys))
+
+    @staticmethod
+    def _is_row(node: Node) -> bool:
+        """Whether what it indexes is itself a part of an array, and not an item of a list."""
+        source: Any = node.operands[0]
+        while source.node is not None and source.node.op is ew.alias:
+            source = source.node.operands[0]
+        return source.node is not None and source.node.op is views.index
 
     def _key(self, item: At | Span, extent: Extent) -> Tree:
         def bound(position: Extent, default: Extent | None = None) -> Tree:

@@ -96,7 +96,9 @@ class Writer(Lines):
     def _new(self, node: Node) -> None:
         var, (source,) = node.result, node.operands
         maker: Any = source.node if isinstance(source, Var) else None
-        is_fresh = source in self.waiting and self._gives_new_array(maker)
+        is_last_use = maker and len(self.users[source]) == self.local_uses[source] == 1  # type: ignore[index]
+        is_computed = source in self.waiting or (is_last_use and self._is_computed(maker))
+        is_fresh = is_computed and self._gives_new_array(maker)
         tree = self.speller.operand(source)
         if maker and maker.op is views.broadcast and isinstance(maker.operands[0], Const):
             tree = self.speller.filled(maker.operands[0], var.type.shape)
@@ -105,6 +107,12 @@ class Writer(Lines):
         elif var.type.shape and (not is_fresh or self.aliases.find(var) in self.reshaped):
             tree = expression("x.copy()", x=tree)
         self.write(assign(name(var), tree))
+
+    def _is_computed(self, node: Node) -> bool:
+        """In this very block, from operands whose memory it does not share."""
+        inner = getattr(node.operands[0], "node", None) if node.op is ew.alias else None
+        is_arithmetic = isinstance(node.op, ew.Elementwise) and node.op not in SHARING
+        return node in self.nodes and (self._is_computed(inner) if inner else is_arithmetic)
 
     def _gives_new_array(self, node: Node) -> bool:
         """Or one that nothing else will ever look at."""

@@ -114,7 +114,9 @@ def without_minus(tree: Tree) -> Tree | None:
     """The negation of `-x`, or of a product or a quotient that begins so."""
     if isinstance(tree, gast.UnaryOp) and isinstance(tree.op, gast.USub):
         return None if isinstance(tree.operand, gast.Constant) else tree.operand
-    is_product = isinstance(tree, gast.BinOp) and isinstance(tree.op, gast.Mult | gast.Div)
+    is_product = isinstance(tree, gast.BinOp) and isinstance(
+        tree.op, gast.Mult | gast.Div | gast.MatMult
+    )
     left = without_minus(tree.left) if is_product else None
     return left and gast.BinOp(left, tree.op, tree.right)
 
@@ -148,7 +150,8 @@ def with_dtype(call: Tree, dtype: DType, default: Any = np.float64) -> Tree:
 def width(tree: Tree) -> int:
     """Roughly how many characters a tree takes."""
     leaves = [node for node in gast.walk(tree) if isinstance(node, gast.Name | gast.Constant)]
-    return sum(7 if isinstance(leaf, gast.Name) else 3 for leaf in leaves)
+    texts = (getattr(x.id, "name", x.id) if isinstance(x, gast.Name) else x.value for x in leaves)
+    return sum(len(str(text)) + 3 for text in texts)
 
 
 def negation(test: Tree) -> Tree:

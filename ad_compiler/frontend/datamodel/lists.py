@@ -309,7 +309,8 @@ def stacked(machine: Machine, items: list[Any], as_array: Callable[[Any], Staged
         first = as_array(item_at(machine, items, 0))
     count = records.length_of(state)
     result = full((integer(count), *first.shape), 0, first.dtype, max(first.kind, Kind.NDARRAY))
-    named(result, f"{state.storage[0].operand.name}_array" if state.storage else "rows")  # type: ignore[union-attr]
+    own = state.storage[0].operand.name if state.storage else "items"  # type: ignore[union-attr]
+    named(result, "rows" if own == "items" else f"{own}_array")
     with records.each_position(count) as position:
         row = as_array(records.read(merger, state, position))
         message = "the items of this list have different shapes, {} and {}"

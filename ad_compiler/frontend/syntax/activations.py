@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.source.sources import Definition
 from ad_compiler.frontend.state.protocols import SHOWN_AS, Versioned
-from ad_compiler.ir.nodes import Node, Var
+from ad_compiler.ir.nodes import Block, Node, Var
 from ad_compiler.ir.origin import Activation, Origin
 from ad_compiler.ir.types import INDEX
 from ad_compiler.primitives.elementwise import Elementwise
@@ -20,20 +23,26 @@ from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+# The library's other folders only move arrays about, under names that say nothing.
+_MATHEMATICS = re.compile(r"library[/\\](numpy|scipy)[/\\]")
 
 
 def begun(
     function: Any, definition: Definition, arguments: Sequence[Any], is_internal: bool
 ) -> Activation | None:
-    """None for a function of this package, which counts as a part of its caller."""
+    """None for most functions of this package, which count as a part of their caller."""
     name, owner = definition.name, type(arguments[0]) if arguments else object
     cell = _WORD_START.sub("_", owner.__name__.strip("_")).lower()
     if name == "construct" and issubclass(owner, Versioned):
         call = Activation(SHOWN_AS.get(function, "{}").format(cell), True, is_internal)
         call.cell = owner.__name__
         return call
+    if is_internal and not isinstance(function, FunctionType):
+        return None
     if is_internal:
         shown = SHOWN_AS.get(function)
+        if shown is None and _MATHEMATICS.search(function.__code__.co_filename):
+            return Activation(name.strip("_"), False, True)
         return None if shown is None else Activation(shown.format(cell), True, True)
     name = cell if name == "__call__" else name.strip("_")
     return Activation(name if name.isidentifier() else "", False, False)
@@ -41,6 +50,8 @@ def begun(
 
 # These need no adjoint when they give integers or take no floats, and then keep their spelling.
 _SPELT = "argmax argmin argsort argwhere diag eye identity linspace tri tril triu"
+# These only put their arguments side by side. Their adjoints are slices, which need no function.
+_JOINING = "array asarray append block concatenate stack hstack vstack column_stack __getitem__"
 
 
 @functools.cache
@@ -62,30 +73,54 @@ def _argument(value: Any) -> str:
     return repr(value) if is_plain else "{}"
 
 
-def note_library_call(
-    nodes: Sequence[Node], original: Any, implementation: Any, args: Any, kwargs: Any, result: Any
-) -> None:
+@contextlib.contextmanager
+def library_locals(machine: Machine) -> Iterator[dict[int, str]]:
+    """Afterwards it gives what the library has called the values that it made, by ancestor."""
+    outer, machine.frames = machine.frames, {sys._getframe(2): None}
+    try:
+        yield (names := dict[int, str]())
+        for frame in reversed(machine.frames):  # a caller knows better what a value is for
+            if _MATHEMATICS.search(frame.f_code.co_filename):
+                names |= {
+                    var.ancestor: name
+                    for name, value in frame.f_locals.items()
+                    if name not in ("result", *frame.f_code.co_varnames[: frame.f_code.co_argcount])
+                    for var in (_variables(value) if isinstance(value, Staged) else ())
+                }
+    finally:
+        machine.frames = outer
+
+
+def library_call(nodes: list[Node], original: Any, names: dict[int, str]) -> Activation | None:
     """Put the nodes that a function of NumPy or SciPy has emitted into a call of their own."""
     name = getattr(original, "__qualname__", getattr(original, "__name__", "")).rpartition(".")[2]
+    everything = list(Block(nodes=nodes).walk())
     if (
         not nodes
+        or name in _JOINING.split()
         or (len(nodes) == 1 and isinstance(nodes[0].op, Elementwise))
         or (site := nodes[0].origin) is None
-        or any(x.origin is not site or x.regions for x in nodes)
+        or any(node.origin is not site for node in everything)
     ):
-        return
+        return None
     call = Activation(name if name.isidentifier() else "", False, True)
     call.start = min((var.serial for node in nodes for var in node.results), default=call.start)
-    note_locals(call, dict(zip(_parameter_names(implementation), args, strict=False)) | kwargs)
-    if name in _SPELT.split() and type(result) is Staged and result.kind is not Kind.TENSOR:
-        texts = [*map(_argument, args), *(f"{key}={_argument(x)}" for key, x in kwargs.items())]
-        call.spelling = (
-            "" if any("{}" in text for text in texts) else f"np.{name}({', '.join(texts)})"
-        )
-        call.result = getattr(result.operand, "ancestor", None)
+    call.inner_names = names
     origin = Origin(__file__, 0, "", name, True, site, call)
-    for node in nodes:
+    for node in everything:
         node.origin = origin
+    return call
+
+
+def note_arguments(
+    call: Activation, implementation: Any, args: Any, kwargs: Any, result: Any
+) -> None:
+    note_locals(call, dict(zip(_parameter_names(implementation), args, strict=False)) | kwargs)
+    if call.name in _SPELT.split() and type(result) is Staged and result.kind is not Kind.TENSOR:
+        texts = [*map(_argument, args), *(f"{key}={_argument(x)}" for key, x in kwargs.items())]
+        is_spelt = not any("{}" in text for text in texts)
+        call.spelling = f"np.{call.name}({', '.join(texts)})" * is_spelt
+        call.result = getattr(result.operand, "ancestor", None)
 
 
 def _variables(value: Any) -> Iterator[Var]:

@@ -354,15 +354,17 @@ def _call_library(
         return machine.invoke(implementation, args, kwargs)
     nodes = machine.builder.block.nodes
     start = len(nodes)
-    result = rehearsal.checked(
-        machine,
-        lambda: adopt(machine, implementation(*args, **kwargs)),
-        original,
-        args,
-        kwargs,
-        functools.partial(_beyond_the_library, machine, original, args, kwargs),
-    )
-    activations.note_library_call(nodes[start:], original, implementation, args, kwargs, result)
+    with activations.library_locals(machine) as names:
+        result = rehearsal.checked(
+            machine,
+            lambda: adopt(machine, implementation(*args, **kwargs)),
+            original,
+            args,
+            kwargs,
+            functools.partial(_beyond_the_library, machine, original, args, kwargs),
+        )
+    if call := activations.library_call(nodes[start:], original, names):
+        activations.note_arguments(call, implementation, args, kwargs, result)
     return result
 
 

@@ -304,7 +304,7 @@ class Executor(Evaluator):
         elif isinstance(target, gast.Attribute):
             owner, name = self.visit(target.value), self.mangled(target.attr)
             old = attributes.get_attribute(machine, owner, name)
-            new = updated(old)
+            self.suggest_name(new := updated(old), target.attr)
             (set_again if new is old else set_attribute)(machine, owner, name, new)
         else:
             container, key = self.visit(target.value), self.visit(target.slice)

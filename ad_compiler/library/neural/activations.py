@@ -56,7 +56,8 @@ def fast_gelu(x: Array) -> Any:
 @composite()
 @rounded_once
 def gelu(x: Array) -> Any:
-    return 0.5 * x * (1 + arithmetic.erf(x * math.sqrt(0.5)))
+    z = named(x * math.sqrt(0.5), "z")
+    return named(0.5 * x, "half_x") * named(1 + arithmetic.erf(z), "one_plus_erf_z")
 
 
 @composite()

@@ -51,9 +51,8 @@ def _read_only_diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1)
 @provides("trace .trace", out=5)
 def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
     a, row, column, count = _diagonal_layout(a, offset, axis1, axis2)
-    elements = pick(
-        shapes.moveaxis(a, (-2, -1), (0, 1)), arange(count) + row, arange(count) + column
-    )
+    steps = named(arange(count), "diagonal")
+    elements = pick(shapes.moveaxis(a, (-2, -1), (0, 1)), steps + row, steps + column)
     return unboxed(reductions.sum(elements, 0, dtype=dtype))
 
 
@@ -72,7 +71,7 @@ def diagflat(v: Any, k: Any = 0) -> Any:
     v = shapes.ravel(v)
     if not isinstance(k, int) or k:
         v = shapes.concatenate([full(more(k, 0), 0, v.dtype), v, full(more(-k, 0), 0, v.dtype)])
-    return arithmetic.where(diagonal_offsets(v.size) == k, v, ZERO)
+    return arithmetic.where(named(diagonal_offsets(v.size) == k, "is_diagonal"), v, ZERO)
 
 
 @provides("diag")

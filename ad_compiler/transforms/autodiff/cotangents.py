@@ -28,7 +28,7 @@ from ad_compiler.ir.sizes import Shape
 from ad_compiler.ir.types import FLOAT32, FLOAT64, INT64, Type, accumulator_dtype
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
-from ad_compiler.primitives.core import Role, Term, role_of, zeros
+from ad_compiler.primitives.core import Role, Term, is_view, role_of, zeros
 from ad_compiler.transforms.analysis.stacks import Row, row_of
 from ad_compiler.transforms.autodiff.pairing import derived_name
 from ad_compiler.transforms.cleanup.algebra import unstretched
@@ -92,12 +92,20 @@ class Cotangents:
         share = self._summed(Term(self.builder, share.operand), var.type.shape)
         if isinstance(share.operand, Var) and not share.operand.name and share.operand.node:
             share.operand.name = OPTIONAL + cotangent_name(var)
-        if var not in self.variables:
+        if var not in self.variables and self._is_named_view(var):
+            place = self._own_place(var)
+            memory.accumulate.emit(self.builder, place, share.astype(place.type.dtype).operand)
+        elif var not in self.variables:
             self.accumulate(var, share)
         else:
             share = share.astype(var.type.dtype)
             total = self.sums[var] + share if var in self.sums else share
             self.sums[var] = total.named(OPTIONAL + cotangent_name(var))
+
+    def _is_named_view(self, var: Var) -> bool:
+        """A reader looks for `d_rate`, and not for `d_parameters[1]`."""
+        is_named = is_view(var) and var.name[:1] not in OPTIONAL and var not in self.shadows
+        return self.is_for_reader and is_named
 
     def accumulate(self, var: Any, share: Term, *indices: Operand) -> None:
         """Add to the place of `var`, or to those of its elements that `indices` pick."""
@@ -161,6 +169,9 @@ class Cotangents:
             key = node.operands[0], node.attrs["field"]
             if key in self.shadows:
                 return self.place_of_field(key, node.operands[1], var.type.shape)
+        return self._own_place(var)
+
+    def _own_place(self, var: Var) -> Var:
         home = self._home(var)
         if var not in home.accumulators:
             with self.builder.inside(home.adjoint):

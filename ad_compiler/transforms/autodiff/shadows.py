@@ -15,7 +15,7 @@ from typing import Any
 from ad_compiler.ir import sizes
 from ad_compiler.ir.builder import Builder, substitute, twins
 from ad_compiler.ir.flow import is_memory
-from ad_compiler.ir.nodes import Block, Const, Node, Operand, Var, defined, type_of
+from ad_compiler.ir.nodes import OPTIONAL, Block, Const, Node, Operand, Var, defined, type_of
 from ad_compiler.ir.types import INDEX, INT64, Storage, Type
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import zeros
@@ -144,9 +144,11 @@ class Shadows(Pairing):
         for block in body.blocks() if active else ():
             builder = Builder(block)
             for sequence in [x for node in block.nodes for x in node.results if x in active]:
-                old, length = active[sequence], sizes.of(memory.length.emit(builder, sequence))
-                for field in self.activity.active_fields(old):
+                old, count = active[sequence], memory.length.emit(builder, sequence)
+                length, count.name = sizes.of(count), f"{OPTIONAL}len_{old.name}"
+                for field in (fields := self.activity.active_fields(old)):
+                    name = old.name + f"_field_{field}" * (len(fields) > 1)
                     row = substitute(self.sequences.field_type(old, field), self.mapping)
-                    stack = Stack(builder, length, row, extents_of(body.params), old.name)
+                    stack = Stack(builder, length, row, extents_of(body.params), name)
                     found[sequence, field] = stack.array
         return found

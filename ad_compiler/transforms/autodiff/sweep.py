@@ -27,19 +27,21 @@ from ad_compiler.ir.nodes import (
     Operand,
     Var,
     as_operand,
+    label,
     progress,
     type_of,
 )
 from ad_compiler.ir.types import INDEX, INT64, Type, is_differentiable
 from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, is_view
+from ad_compiler.primitives.core import MaskedTerm, Primitive, Routine, Term, is_view, root_of
 from ad_compiler.primitives.masking import InnerSaturatedCotangent, SaturatedCotangent, is_present
 from ad_compiler.transforms.analysis.activity import differentiable_positions
 from ad_compiler.transforms.analysis.discards import Discards, is_bounded, is_steep
 from ad_compiler.transforms.autodiff.checkpoints import Checkpoints
 from ad_compiler.transforms.autodiff.cotangents import Cotangents, cotangent_name
 from ad_compiler.transforms.autodiff.custom_rules import Rule
+from ad_compiler.transforms.autodiff.first_writes import first_writes
 from ad_compiler.transforms.autodiff.pairing import derived_name
 from ad_compiler.transforms.autodiff.passing import passed_in_loop, passed_through
 from ad_compiler.transforms.autodiff.stable_reads import stable_reads
@@ -74,6 +76,7 @@ class Sweep:
         self.recursions: dict[Any, Node] = {}
         self.stacks: Stacks | None = None  # inside a recursion
         self.stable_reads = stable_reads(checkpoints.apartness) if switches.optimizes() else {}
+        self.first_writes = first_writes(self.activity) if switches.optimizes() else set()
 
     def term(self, operand: Operand) -> Term:
         return Term(self.builder, operand)
@@ -217,8 +220,12 @@ class Sweep:
         shadow = self.cotangents.place(target)
         share = self.content(shadow, *indices)
         if node.op is memory.write:
-            self.clear(shadow, *indices)
-            if indices and not node.attrs.get("distinct"):
+            if node not in self.first_writes or root_of(target) in self.shadows:
+                self.clear(shadow, *indices)
+            is_distinct = node.attrs.get("distinct") or any(
+                made_by(x, memory.arange) for x in indices
+            )
+            if indices and not is_distinct:
                 share = ew.where(self._last_writers(type_of(target), indices, share.rank), share, 0)
         self.give_summed(value, share)
 
@@ -228,6 +235,7 @@ class Sweep:
         order = self.term(memory.arange.emit(self.builder, length=sizes.product(shape)))
         order = order.reshape(shape)
         latest = memory.empty.emit(self.builder, type=Type(INT64, target.shape[: len(indices)]))
+        latest.name, order.operand.name = "last_writer", "writers"  # type: ignore[union-attr]
         memory.write.emit(self.builder, latest, order.operand, *indices)
         is_last = self.content(latest, *indices).equals(order)
         return is_last.reshape(shape + (1,) * (rank - len(shape)))
@@ -241,6 +249,7 @@ class Sweep:
                 self.clear(shadow)
             elif (key := (sequence, position)) in self.shadows and field in self.activity:
                 length = length or self._emit_before(memory.length, sequence)
+                length.name = f"{OPTIONAL}place_in_{label(sequence)}"  # type: ignore[arg-type]
                 row = self.cotangents.place_of_field(key, length, type_of(field).shape)
                 self.give(field, self.content(row))
 
@@ -386,8 +395,8 @@ class Sweep:
         inputs, outputs = self._carried(params), self._carried(target.results)
         seeds = self._totals(node.results, outputs)
         results = self._cotangent_variables(params, inputs)
-        label = ("adjoint", node.attrs["label"])
-        self.builder.add(node.op, seeds, {"label": label}, results, regions)
+        attrs = {"label": ("adjoint", node.attrs["label"])}
+        self.builder.add(node.op, seeds, attrs, results, regions)
         for position, result in zip(inputs, results, strict=True):
             self.give(node.operands[position], self.term(result))
 

@@ -151,6 +151,10 @@ def _any(flags: Term, shape: Shape) -> Term:
     """Undo the broadcasting of an operand of `shape`."""
     if flags.shape and not shape:
         return reductions.any(flags, axes=tuple(range(flags.rank)), keepdims=False)
+    extra = flags.rank - len(shape)
+    axes = (*range(extra), *(k for k, n in enumerate(shape, extra) if n == 1 != flags.shape[k]))
+    flags = reductions.any(flags, axes=axes, keepdims=True) if axes else flags
+    flags = flags.reshape(flags.shape[extra:])
     return flags if flags.shape == shape else flags.astype(INT64).sum_to(shape) > 0
 
 
@@ -279,10 +283,13 @@ class Uses(_Tracer):
         if isinstance(op, ew.Elementwise):
             usage = self._through_elementwise(node, position, usage)
             return usage._replace(flags=usage.flags and _any(usage.flags, shape))
+        if op is views.index and views.only_adds_axes(node):
+            return usage._replace(flags=usage.flags and usage.flags.reshape(shape))
         if op in (views.index, memory.gather):
             whole_rows = len(shape) - len(indices) if indices and usage.flags is None else 0
             counted = shape[: len(shape) - whole_rows] + (1,) * whole_rows
             counts = memory.new.emit(self.builder, zeros(self.builder, Type(INT64, counted)))
+            counts.name = f"{OPTIONAL}uses_of_{label(source).lstrip(OPTIONAL)}"  # type: ignore[arg-type]
             place = op.emit(self.builder, counts, **node.attrs) if op is views.index else counts
             count = usage.flags.astype(INT64).operand if usage.flags else Const(1, INT64)
             memory.accumulate.emit(self.builder, place, count, *indices)

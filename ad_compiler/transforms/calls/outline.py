@@ -55,7 +55,9 @@ SMALLEST_IN_LIBRARY = 3
 MOST_REMEMBERED = 1024
 
 # Their adjoints are too long to be known at a glance.
-_INTRICATE = views.concatenate, reductions.max, reductions.min, reductions.prod, maximum, minimum
+_INTRICATE = views.concatenate, reductions.max, reductions.min, reductions.prod
+# Nobody would know `np.trace` or `np.roll` by the indices and slices that they are made of.
+_OBSCURE = memory.arange, views.concatenate, LOOP
 
 _functions: collections.OrderedDict[Hashable, Function] = collections.OrderedDict()
 
@@ -72,18 +74,23 @@ def _weight(node: Node, is_librarys: bool) -> int:
     """A reader knows the steps of a helper of their own, but not those that NumPy's are made of."""
     if not is_librarys:
         return SMALLEST_HELPER // 2 if node.op is LOOP else role_of(node.op) is not Role.VIEW
-    if not any(is_differentiable(x.type.dtype) for x in mentioned(node.operands)):
+    if not any(is_differentiable(x.type.dtype) for x in uses(node, extents=False)):
         return 0
+    if node.op in (maximum, minimum):  # one reads well, but not one within another
+        return SMALLEST_IN_LIBRARY - 1
     is_intricate = node.op in _INTRICATE or (isinstance(node.op, Routine) and not node.op.linear)
     is_intricate |= node.op is views.index and bool(made_by(node.operands[0], views.reshape))
     return SMALLEST_IN_LIBRARY if is_intricate else role_of(node.op) is not Role.VIEW
 
 
-def _is_small(nodes: Sequence[Node], call: Activation, in_loop: bool) -> bool:
+def _is_small(nodes: Sequence[Node], call: Activation, is_for_reader: bool, in_loop: bool) -> bool:
     """In a loop a call costs a tape, where its steps could be done again instead."""
     inner = (node for node in Block(nodes=list(nodes)).walk() if node.op is not memory.check)
-    is_librarys = call.is_internal and not (call.is_layer or in_loop)
+    is_librarys = is_for_reader and call.is_internal and not (call.is_layer or in_loop)
     operations = sum(_weight(node, is_librarys) for node in inner)
+    is_obscure = any(node.op in _OBSCURE for node in nodes) and any(_weight(x, True) for x in nodes)
+    if is_for_reader and call.is_internal and not call.is_layer and is_obscure:
+        return False
     least = SMALLEST_LAYER if call.is_layer else SMALLEST_HELPER
     return operations < (SMALLEST_IN_LIBRARY if is_librarys else least)
 
@@ -148,6 +155,8 @@ def _rename(body: Block, call: Activation) -> None:
         names |= {x.ancestor: "" for x in mentioned(body.results) if x.node and x.type != INDEX}
     for var in (var for block in body.blocks() for var in defined(block)):
         var.name = names.get(var.ancestor, var.name)
+        if not var.name and var not in body.results and var.ancestor in call.inner_names:
+            var.name = call.inner_names[var.ancestor]
         var.meaning = "" if call.is_internal else var.meaning
 
 
@@ -261,11 +270,11 @@ class _Outliner:
             call, nodes = run[0].calls[depth], list(self._grouped(run, depth + 1, last_use))
             chain = run[0].node.origin.chain()  # type: ignore[union-attr]
             site = next(origin.caller for origin in chain if origin.activation is call)
-            in_loop = self.loops > 0 or not self.is_for_reader
-            if call.name and self.is_for_reader and not _is_small(nodes, call, in_loop):
+            setting = self.is_for_reader, self.loops > 0
+            if call.name and self.is_for_reader and not _is_small(nodes, call, *setting):
                 yield from self._arguments(body := Block(nodes=nodes), call, site)
                 nodes = body.nodes
-            is_small = _is_small(nodes, call, in_loop)
+            is_small = _is_small(nodes, call, *setting)
             if call.name and (not is_small or (call.spelling and self.is_for_reader)):
                 own = (var for node in nodes for var in node.results)
                 escaping = {var for var in own if last_use.get(var, -1) > run[-1].position}
@@ -336,8 +345,9 @@ class _Outliner:
             return None
         attrs = {"function": function}
         made = Node(CALL, [*params, *numbers], attrs, [values.get(x, x) for x in results], [], site)
-        for result in made.results if call.is_internal else ():  # its names mean nothing outside
-            result.name = "" if result.name == call.names.get(result.ancestor) else result.name
+        for result in made.results:  # such names mean nothing outside
+            is_own = call.is_internal and result.name == call.names.get(result.ancestor)
+            result.name = "" if is_own or result.name == "result" else result.name
         after = [Node(memory.new, [x], {}, [var], [], site) for var, x in values.items()]
         return [*before, made, *after]
 

@@ -184,6 +184,21 @@ def _where(emit: Emit, result: Type, flag: Operand, a: Operand, b: Operand) -> O
     return None
 
 
+def _joined(flag: Operand, op: Primitive, depth: int = 3) -> list[Operand]:
+    """The operands of a short chain of `&`, or of `|`."""
+    node = made_by(flag, op) if depth else None
+    return [x for each in node.operands for x in _joined(each, op, depth - 1)] if node else [flag]
+
+
+@_rule(ew.bitwise_or)
+def _implied(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
+    """`(x | y) | (x & z)` is `x | y`."""
+    for one, other in ((a, b), (b, a)):
+        if not set(_joined(one, ew.bitwise_or)).isdisjoint(_joined(other, ew.bitwise_and)):
+            return one
+    return None
+
+
 def _absorbing(deciding: bool) -> Rule:
     def rule(emit: Emit, result: Type, a: Operand, b: Operand) -> Operand | None:
         for one, other in ((a, b), (b, a)):

@@ -32,6 +32,7 @@ from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of, root_of
 
+VERSION = "v"  # `x_v2` is the second value that the user calls `x`
 LONGEST_NAME = 22
 LONGEST_OF_GIVEN_NAMES = 34  # for a description whose parts are all names of the user's
 
@@ -52,6 +53,7 @@ _DESCRIPTIONS = {
     **{"transpose": "{0}_transposed", "reshape": "{0}_reshaped", "unfold": "{0}_windows"},
     **{"gather": "{0}_at_{1}", "nonzero": "{0}_positions", "length": "{0}_length"},
     **{"broadcast": "{0}_repeated", "stop_gradient": "{0}_held", "new": "{0}_copy"},
+    **{"arange": "positions"},
 }
 # For a second operand that is a constant with no name of its own.
 _WITH_A_CONSTANT = {
@@ -71,7 +73,11 @@ _ROLES = {
         "sum": ("terms",),
         "solve": ("matrix", "rhs"),
     },
+    **{"reshape": ("unshaped",), "transpose": ("untransposed",), "index": ("whole",)},
+    **{"gather": ("source", "indices", "indices"), "read": ("source", "indices", "indices")},
 }
+_LINEAR = "add", "subtract", "negative", "sum", "alias", "reshape"
+_LINES: dict[Any, str] = {(True, False): "row", (False, True): "column"}  # by the axes fixed
 _NO_LAYERS = "weight", "bias", "random"  # how a caller's own state and the generator's begin
 _NUMBERS = {0: "zero", 1: "one", 2: "two", 0.5: "half"}
 _DTYPE_KINDS = {"c": "complex", "f": "float", "i": "int", "u": "int", "b": "bool"}
@@ -103,9 +109,11 @@ def _part(node: Node) -> str:
             words.append("last" if is_last else _position(item.position) or "item")
         elif (ends := (item.start == 0, item.start + item.length == extent)) != (True, True):
             words.append({(True, False): "head", (False, True): "tail"}.get(ends, "middle"))
-    return (
-        "_".join(dict.fromkeys(words) if not any(map(str.isdigit, words)) else words) or "expanded"
-    )
+    picked = tuple(isinstance(item, views.At) for item in items)
+    if any(map(str.isdigit, words)):  # a bare number would read as a counter
+        number = "_".join(filter(str.isdigit, words))
+        return f"{_LINES[picked]}_{number}" if picked in _LINES else "_".join(["at", *words])
+    return "_".join(dict.fromkeys(words)) or "expanded"
 
 
 def common_start(paths: Sequence[Sequence[str]]) -> list[str]:
@@ -140,6 +148,8 @@ def _description(node: Node, vague: Container[Operand]) -> str:
         return f"{_layer(node)}_{given[0] if is_of_one else 'result'}"
     if op is views.broadcast and isinstance(operands[0], Const):
         return {0: "zeros", 1: "ones"}.get(operands[0].value, "")
+    if op is memory.new and texts[0] in ("zeros", "ones"):
+        return ""
     if op is memory.read:
         return "_at_".join(texts) if all(texts) else ""
     if op in (ew.add, ew.multiply) and isinstance(operands[0], Const):
@@ -183,6 +193,12 @@ def _later_result(call: Node, var: Var) -> str:
     return inner and f"{_layer(call)}_{inner}"
 
 
+def _parameter(call: Node, argument: Var) -> str:
+    function = call.attrs["function"]
+    own = function.body.params[call.operands.index(argument)].name
+    return "" if own[:1] in OPTIONAL or function.is_adjoint else own
+
+
 def _joined(branch: Node, var: Var) -> str:
     """The name that both arms give a result."""
     arms = (region.results[branch.results.index(var)] for region in branch.regions)
@@ -211,8 +227,8 @@ class _Namer:
         self.vague: set[Var] = set()  # named by their role
         self.taken = set(map(_text, variables))
 
-    def unique(self, name: str) -> str:
-        candidates = itertools.chain([name], (f"{name}_{k}" for k in itertools.count(2)))
+    def unique(self, name: str, mark: str = "") -> str:
+        candidates = itertools.chain([name], (f"{name}_{mark}{k}" for k in itertools.count(2)))
         self.taken.add(chosen := next(each for each in candidates if each not in self.taken))
         return chosen
 
@@ -245,12 +261,16 @@ class _Namer:
 
     def _role(self, var: Var, is_cotangent: bool) -> str:
         user, role = next(iter(self.users[var]), None), "value"
+        if var.type.dtype == BOOL and self.is_adjoint:
+            return "is_used"  # the flags of kinks come with names
         if var.type.dtype == BOOL:
             role = "condition"
         elif user is not None and user.op is memory.write and var is user.operands[1]:
             return "d_" * is_cotangent + f"new_{self._target(var).removeprefix('d_')}"
         elif user is not None and _is_function_of_one(user) and not is_cotangent:
             return f"{_layer(user) if user.op is CALL else user.op.name}_input"
+        elif user is not None and user.op is CALL and (own := _parameter(user, var)):
+            return "d_" * is_cotangent + f"{_layer(user)}_{own.removeprefix('d_')}"
         elif user is not None and user.op is not IF:
             roles = _ROLES.get(user.op.name, ())
             position = user.operands.index(var)
@@ -264,6 +284,17 @@ class _Namer:
         target = "slope" if is_slope else self._target(var).removeprefix("d_")
         return "d_" * is_cotangent + f"{target}_{role}"
 
+    def _share(self, start: Var) -> str:
+        """For a value that is only added into one gradient."""
+        ending = "share"
+        for var, user in self._onward(start):
+            if _text(var).startswith("d_"):
+                return f"{_text(var)}_{ending}"
+            if user is None or len(self.users[var]) > 1 or user.op.name not in _LINEAR:
+                break
+            ending = "terms" if user.op.name == "sum" else ending
+        return ""
+
     def name(self, node: Node) -> None:
         makers = (x.node.op for x in mentioned(node.operands) if x.node)
         cotangent = _cotangent_among(node) if self.is_adjoint or PULLBACK in makers else ""
@@ -273,7 +304,7 @@ class _Namer:
             name = _description(node, self.vague) if var is node.results[0] else ""
             name = name or (_later_result(node, var) if node.op is CALL else "")
             if cotangent and node.op in (ew.multiply, ew.times, ew.divide, ew.over, ew.negative):
-                name = f"{cotangent.removesuffix('_scaled')}_scaled"
+                name = self._share(var) or f"{cotangent.removesuffix('_scaled')}_scaled"
             elif cotangent and node.op in (ew.add, ew.subtract):
                 name = f"{cotangent.removesuffix('_sum')}_sum"
             is_plain = node.op is CALL or all(
@@ -284,7 +315,7 @@ class _Namer:
             )
             if (
                 not name
-                or (is_long and not name.endswith("_scaled"))
+                or (is_long and not name.endswith(("_scaled", "_share", "_terms")))
                 or (cotangent and not name.startswith("d_"))
             ):
                 name = self._role(var, bool(cotangent))
@@ -298,11 +329,10 @@ class _Namer:
                 var.meaning = "" if is_clear else self._meaning(var)
             # Most of an adjoint's values are never printed, so their numbers would have gaps.
             is_unprinted = self.is_adjoint or (role_of(node.op) is Role.VIEW and is_memory(var))
-            var.name = OPTIONAL + (
-                name
-                if is_unprinted or (name == "result" and not self.users[var])
-                else self.unique(name)
-            )
+            is_free = is_unprinted or (name == "result" and not self.users[var])
+            var.name = OPTIONAL + (name if is_free else self.unique(name))
+            if var.name != OPTIONAL + name:  # a description with a counter in it would be a riddle
+                self.vague.add(var)
 
 
 def _own(block: Block) -> Sequence[Var]:
@@ -344,9 +374,24 @@ def _tell_apart(body: Block, namer: _Namer) -> None:
             continue
         key = versions.find(var.ancestor), var.name
         if key not in chosen:
-            chosen[key] = namer.unique(var.name) if var.name in is_held else var.name
+            chosen[key] = namer.unique(var.name, VERSION) if var.name in is_held else var.name
         is_held.add(var.name)
         var.name = chosen[key]
+
+
+def name_lists(body: Block) -> Block:
+    """In place. The frontend makes the storage of a list before it knows the list's name."""
+    flows = Partition()
+    pairs = [(a, b) for a, b, *_ in transfers(body) if isinstance(a, Var)]
+    for pair in pairs:
+        flows.union(*pair)
+    ends = [var for pair in pairs for var in pair]
+    given = {
+        flows.find(x): x.name for x in ends if x.name[:1] not in OPTIONAL and x.name != "items"
+    }
+    for var in (var for var in ends if var.name == "items"):
+        var.name = given.get(flows.find(var), var.name)
+    return body
 
 
 def name_values(body: Block, is_adjoint: bool = False) -> Block:

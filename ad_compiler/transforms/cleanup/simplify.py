@@ -222,7 +222,10 @@ class _Simplifier(Rewriter):
             # Computed straight in the layout that is wanted.
             a, b = (self.emit(views.transpose, x, axes=(1, 0)) for x in product.operands)
             attrs = {key: 1 - side for key, side in product.attrs.items()}
-            return self.emit(reductions.matmul, b, a, **attrs)
+            flipped, name = self.emit(reductions.matmul, b, a, **attrs), product.result.name
+            if name and isinstance(flipped, Var) and not flipped.name:
+                flipped.name = f"{OPTIONAL}{name.lstrip(OPTIONAL)}_transposed"
+            return flipped
         return self.emit(node.op, *operands, **attrs)
 
     def _forget(self, node: Node) -> None:
