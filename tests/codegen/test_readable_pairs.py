@@ -90,3 +90,35 @@ def test_an_array_filled_with_a_whole_float_holds_floats():
         return temperatures
 
     assert ad.compile(warmed, backend="python")(0.5).tolist() == [3100.5, 3100, 3100]
+
+
+def python_gradient(f, *args):
+    return ad.grad(ad.compile(f, backend="python"), tuple(range(len(args))))(*args)
+
+
+def test_a_kink_is_one_call_that_shares_a_tie():
+    def envelope(a, b, c):
+        return np.sum(np.maximum(a, b) * 3 - np.minimum(c, 1.0))
+
+    a, b = np.array([0.0, 1.0, 2.0]), np.ones(3)
+    adjoint = ad.source(envelope, a, b, a + 0).adjoint
+    assert "d_a, d_b = maximum_adjoint(" in adjoint
+    assert "np.where" not in adjoint
+    gradients = [d.tolist() for d in python_gradient(envelope, a, b, a + 0)]
+    assert gradients == [[0, 1.5, 3], [3, 1.5, 0], [-1, -0.5, 0]]
+
+
+def test_names_tell_versions_from_parts_and_keep_the_users_own():
+    def relaxed(parameters, x):
+        rate, level = parameters
+        history = []
+        for _ in range(len(x)):
+            x = x - rate * x
+            x = np.sin(x + level)
+            history.append(x[0] ** 2)
+        return np.trace(np.outer(x, x)) + sum(history)
+
+    adjoint = ad.source(relaxed, np.array([0.1, 0.2]), np.ones(20)).adjoint
+    for text in ("d_rate +=", "d_level +=", "d_x_v2", "d_history", "trace_adjoint("):
+        assert text in adjoint
+    assert "items" not in adjoint

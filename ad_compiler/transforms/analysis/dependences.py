@@ -6,6 +6,7 @@ axis, one interval ends before the other begins, whatever the loops' indices are
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -72,7 +73,7 @@ def index_range(loop: Node) -> Interval:
 
 def _nonzero_at(access: Access) -> Iterator[Extent]:
     """What branches like `if i != k` around it have shown not to be zero."""
-    for node, inner in zip(access.around, (*access.around[1:], access.node), strict=True):
+    for node, inner in itertools.pairwise((*access.around, access.node)):
         test = getattr(node.operands[0], "node", None) if node.op is IF else None
         if test is None or test.op not in (ew.equal, ew.not_equal):
             continue
