@@ -263,9 +263,7 @@ class Graph:
         assert generate_stats is True and type(attn_scale) is float
         return self._node("sdpa", [q, k, v, bias], 2, lambda *x: _sdpa(attn_scale, *x))
 
-    def sdpa_backward(
-        self, q, k, v, o, dO, stats, attn_scale, use_deterministic_algorithm, bias=None
-    ):
+    def sdpa_backward(self, q, k, v, o, dO, stats, attn_scale, bias=None):
         self._check_attention(q, k, v, o, dO)
         assert stats.dim == [*q.dim[:3], 1] and stats.data_type == np.float32
         inputs = [q, k, v, o, dO, stats, bias]

@@ -10,36 +10,52 @@ from typing import Any
 
 import numpy as np
 
+from ad_compiler.interop import torch_memory
 from ad_compiler.ir.types import is_differentiable, is_floating
+from ad_compiler.library import conversion
 from ad_compiler.runtime.api.jvp_vjp import jvp, vjp
 from ad_compiler.runtime.jit.compiled import Compiled
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.tensor import Tensor
-from ad_compiler.tracer.array import parsed
+from ad_compiler.tracer.array import Kind, parsed
+
+_ARRAYS = (np.ndarray, np.generic, Tensor, int, float)
+_NOT_AN_ARRAY = "a function given to as_torch returns an array or a tuple of arrays, not "
 
 
 def as_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f` on torch tensors, with gradients of any order for its positional tensor arguments.
 
-    `f` is given copies: ndarrays, or Tensors if it is a Cell. It returns an array or a tuple.
+    `f` is given ndarrays, or Tensors if it is a Cell, and its writes to them are not seen. It
+    returns an array or a tuple.
     """
     if not callable(f):
         raise TypeError(f"as_torch takes a function or a Cell, not {type(f).__name__}")
     bridge, compiled = _bridge(), Compiled(f)
-    wrap = Tensor.from_numpy if isinstance(compiled._target, Cell) else np.asarray
+    kind = Kind.TENSOR if isinstance(compiled._target, Cell) else Kind.NDARRAY
+    requested = compiled._options.get("device")
+
+    @functools.cache
+    def on_tensors(*kinds: Kind | None) -> Any:
+        return Compiled(compiled, ((_on_tensors, kinds),))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if any(map(_holds_tensor, (*(x for x in args if not _is_tensor(x)), kwargs))):
             raise TypeError("pass each torch tensor as a positional argument of its own")
-        function = functools.partial(compiled, **kwargs) if kwargs else compiled
-        has_gradient = any(_is_tensor(x) and x.requires_grad for x in args)
+        function: Any = compiled
+        tensors = [x for x in args if _is_tensor(x)]
+        wrap: Any = _copied_tensor if kind is Kind.TENSOR else _copied
+        if tensors and torch_memory.is_shared(_torch(), tensors[0], requested):
+            function, wrap = on_tensors(*(kind if _is_tensor(x) else None for x in args)), _shared
+        function = functools.partial(function, **kwargs) if kwargs else function
+        has_gradient = any(x.requires_grad for x in tensors)
         if (
             (has_gradient and _torch().is_grad_enabled())
             or _has_tangent(args)
             or _torch().jit.is_tracing()
         ):
             return bridge.apply(function, wrap, *args)
-        return _outputs(compiled(*_arrays(args, wrap), **kwargs), args)
+        return _outputs(function(*_arrays(args, wrap)), args, wrap)
 
     return functools.update_wrapper(call, compiled, updated=())
 
@@ -72,25 +88,58 @@ def _array(tensor: Any) -> Any:
     return (tensor.float() if tensor.dtype == _torch().bfloat16 else tensor).numpy(force=True)
 
 
+def _copied(tensor: Any) -> Any:
+    """Because autograd would not notice a write."""
+    return _array(tensor).copy()
+
+
+def _copied_tensor(tensor: Any) -> Tensor:
+    return Tensor.from_numpy(_copied(tensor))
+
+
+def _shared(tensor: Any) -> Tensor:
+    if torch_memory.is_shared(_torch(), tensor, "cuda"):
+        return torch_memory.borrowed(_torch(), tensor)
+    return _copied_tensor(tensor)
+
+
+@parsed
+def _as_kind(x: Any, kind: Kind) -> Any:
+    """A copy, which compiled code makes only if it is written to."""
+    if not isinstance(x, _ARRAYS):
+        raise TypeError(_NOT_AN_ARRAY + type(x).__name__)
+    return conversion.copy(conversion.retag(conversion.asarray(x), kind))
+
+
+@parsed
+def _on_tensors(f: Any, kinds: tuple[Kind | None, ...], *values: Any, **options: Any) -> Any:
+    """Only a Tensor can stay on the GPU, so `f` gets its ndarrays inside compiled code."""
+    pairs = zip(values, kinds, strict=True)
+    output = f(*[x if kind is None else _as_kind(x, kind) for x, kind in pairs], **options)
+    if isinstance(output, tuple):
+        return tuple([_as_kind(part, Kind.TENSOR) for part in output])
+    return _as_kind(output, Kind.TENSOR)
+
+
 def _arrays(values: Sequence[Any], wrap: Callable[[Any], Any]) -> list[Any]:
-    """Copies, because autograd would not notice a write."""
-    return [wrap(_array(x).copy()) if _is_tensor(x) else x for x in values]
+    return [wrap(x) if _is_tensor(x) else x for x in values]
 
 
-def _tensor(value: Any, like: Sequence[Any]) -> Any:
-    if not isinstance(value, np.ndarray | np.generic | Tensor | int | float):
-        raise TypeError(
-            "a function given to as_torch returns an array or a tuple of arrays, "
-            f"not {type(value).__name__}"
-        )
-    device = next((x.device for x in like if _is_tensor(x)), "cpu")
+def _tensor(value: Any, like: Sequence[Any], wrap: Any) -> Any:
+    if not isinstance(value, _ARRAYS):
+        raise TypeError(_NOT_AN_ARRAY + type(value).__name__)
+    first = next(filter(_is_tensor, like), None)
+    device = "cpu" if first is None else first.device
+    is_near = wrap is _shared and torch_memory.is_shared(_torch(), first, "cuda")
+    if is_near and hasattr(value, "__cuda_array_interface__"):
+        return torch_memory.lent(_torch(), value, device)
     return _torch().from_numpy(np.array(value)).to(device)
 
 
-def _outputs(output: Any, args: Sequence[Any]) -> Any:
+def _outputs(output: Any, args: Sequence[Any], wrap: Any) -> Any:
     if isinstance(output, tuple):
-        return tuple(_tensor(part, args) for part in output)
-    return _tensor(output, args)
+        return tuple(_tensor(part, args, wrap) for part in output)
+    return _tensor(output, args, wrap)
 
 
 @parsed
@@ -154,7 +203,11 @@ def _bridge() -> Any:
             keeper.pullback, ctx.kept = ctx.pullback, weakref.ref(ctx.pullback)
             ctx.save_for_backward(*tensors, torch.from_numpy(keeper))
             ctx.save_for_forward(*tensors)
-            return _outputs(ctx.output, args)
+            outputs = _outputs(ctx.output, args, wrap)
+            if wrap is not _shared:
+                return outputs
+            # The caller may change them in place, and `ctx.output` must stay as it is.
+            return tuple(x.clone() for x in outputs) if type(outputs) is tuple else outputs.clone()
 
         @staticmethod
         def backward(ctx: Any, *cotangents: Any) -> Any:
@@ -166,9 +219,10 @@ def _bridge() -> Any:
                 found = iter(Bridge.apply(pulled, ctx.wrap, *args, *cotangents))
             else:
                 # A hook that moves saved tensors has let it go, if this is a second pass.
-                gradients = (pullback or _run_again(ctx, args))(*map(_array, cotangents))
+                seeds = map(_shared if ctx.wrap is _shared else _array, cotangents)
+                gradients = (pullback or _run_again(ctx, args))(*seeds)
                 triples = zip(gradients, args, wanted, strict=True)
-                found = (_tensor(gradient, [x]) for gradient, x, keep in triples if keep)
+                found = (_tensor(gradient, [x], ctx.wrap) for gradient, x, keep in triples if keep)
             return None, None, *(next(found) if keep else None for keep in wanted)
 
         @staticmethod

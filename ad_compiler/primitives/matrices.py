@@ -48,7 +48,7 @@ def offsets(x: Term) -> Term:
     return (expand(rows, (1,)) - arange(x, x.shape[-1])).named(f"{OPTIONAL}row_minus_column")
 
 
-def _triangle(x: Term, lower: bool) -> Term:
+def triangle(x: Term, lower: bool) -> Term:
     return where(offsets(x) < 0 if lower else offsets(x) > 0, 0, x)
 
 
@@ -90,11 +90,11 @@ solve_transposed = _solver("solve_transposed", "np.linalg.solve(a.mT, b)", trans
 
 def _triangular_vjp(position: int, d: Term, y: Term, a: Term, b: Term, *, lower: bool) -> Term:
     through = solve_triangular(T(a), d, lower=not lower).named(f"{OPTIONAL}d_rhs")
-    return through if position else _triangle(-through @ T(y), lower)
+    return through if position else triangle(-through @ T(y), lower)
 
 
 def _triangular_jvp(tangents: Tangents, y: Term, a: Term, b: Term, *, lower: bool) -> Term:
-    moved = tangents[0] and -(_triangle(tangents[0], lower) @ y)
+    moved = tangents[0] and -(triangle(tangents[0], lower) @ y)
     return solve_triangular(a, plus(moved, tangents[1]), lower=lower)
 
 
@@ -190,7 +190,7 @@ def _onto_lower(d: Term) -> Term:
 
 def _lower_half(x: Term) -> Term:
     x = x.named(f"{OPTIONAL}projected")
-    return where(offsets(x).equals(0), 0.5 * x, _triangle(x, lower=True))
+    return where(offsets(x).equals(0), 0.5 * x, triangle(x, lower=True))
 
 
 def _between_inverses(factor: Term, x: Term, lower: bool) -> Term:
@@ -199,25 +199,29 @@ def _between_inverses(factor: Term, x: Term, lower: bool) -> Term:
     return H(solve_triangular(factor, H(left), lower=lower).named(f"{OPTIONAL}solved_twice"))
 
 
+def cholesky_adjoint_formula(factor: Term, d: Term) -> Term:
+    return _onto_lower(_between_inverses(H(factor), _lower_half(H(factor) @ d), False))
+
+
 def _cholesky_vjp(_: int, d: Term, y: Term, a: Term) -> Term:
     if y.is_complex or Type(y.dtype, y.shape[-2:]).is_tiny:  # a tiny one's formula is unrolled
-        return _onto_lower(_between_inverses(H(y), _lower_half(H(y) @ d), False))
+        return cholesky_adjoint_formula(y, d)
     return cholesky_adjoint(y, d)
 
 
 def _cholesky_adjoint_vjp(position: int, d: Term, _: Term, factor: Term, given: Term) -> Term:
-    moved, given = _between_inverses(factor, _from_lower(d), True), _triangle(given, True)
+    moved, given = _between_inverses(factor, _from_lower(d), True), triangle(given, True)
     if position:
-        return _triangle(factor @ _lower_half(moved), True)
+        return triangle(factor @ _lower_half(moved), True)
     through = solve_triangular(T(factor), _from_lower(T(factor) @ given) @ moved, lower=False)
-    return _triangle(given @ T(_lower_half(moved)) - through, True)
+    return triangle(given @ T(_lower_half(moved)) - through, True)
 
 
 def _cholesky_adjoint_jvp(tangents: Tangents, _: Term, factor: Term, given: Term) -> Term:
     direct = tangents[1] and cholesky_adjoint(factor, tangents[1])
     if not tangents[0]:
         return direct
-    tangent, given = _triangle(tangents[0], True), _triangle(given, True)
+    tangent, given = triangle(tangents[0], True), triangle(given, True)
     moved, half = solve_triangular(factor, tangent, lower=True), _lower_half(T(factor) @ given)
     inner = _lower_half(T(tangent) @ given) - T(moved) @ half - half @ moved
     return plus(direct, _onto_lower(_between_inverses(T(factor), inner, False)))

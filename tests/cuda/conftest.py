@@ -55,7 +55,7 @@ def libraries(device, monkeypatch):
         pytest.skip("the stand-ins work on the simulator's memory")
     found = stand_ins.Libraries(device)
     monkeypatch.setattr(device, "stream", 7, raising=False)
-    for name in ("blas", "dnn"):
+    for name in ("blas", "dnn", "solver"):
         opened = getattr(stand_ins.module(monkeypatch, name, found), name.title())(device)
         monkeypatch.setattr(device, name, opened)
     changes = {"offers": ALL_OFFERS, "verdicts": {}, "formulas": {}, "needs_proofs": True}

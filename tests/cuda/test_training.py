@@ -5,6 +5,7 @@ import pytest
 
 import ad_compiler as ad
 from ad_compiler import Tensor, nn, ops
+from ad_compiler.runtime.cuda import planning, run
 
 CLASSES = 3
 
@@ -95,6 +96,16 @@ def test_three_steps_agree_with_the_cpu(name):
     for got, wanted in zip(net.get_parameters(), twin.get_parameters(), strict=True):
         np.testing.assert_allclose(got.asnumpy(), wanted.asnumpy(), 1e-4, 1e-5)
     assert ad.cache_info(step).signatures == 1
+
+
+@pytest.mark.parametrize("name", ["lenet", "transformer"])
+def test_temporaries_that_share_an_arena_wait_for_one_another(name, monkeypatch):
+    monkeypatch.setattr(run, "GRAPH_SLACK", 0)
+    monkeypatch.setattr(run, "SMALLEST_PLANNED", 1)
+    placed, place = [], planning.place
+    monkeypatch.setattr(planning, "place", lambda lives: placed.extend(lives) or place(lives))
+    test_three_steps_agree_with_the_cpu(name)
+    assert max(x.offset + x.size for x in placed) < 0.6 * sum(x.size for x in placed)
 
 
 @pytest.mark.parametrize(("has_one_size", "launches"), [(True, 25), (False, 35)])

@@ -14,6 +14,7 @@ from ad_compiler.codegen.cuda.placement import Placement, temporaries, variables
 from ad_compiler.codegen.cuda.scalars import Lines
 from ad_compiler.codegen.cuda.teams import Team
 from ad_compiler.codegen.cuda.tuning import ELEMENTS_PER_LAUNCH
+from ad_compiler.codegen.cuda.updates import Updates, tabulated
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
     INDICES,
@@ -46,7 +47,7 @@ class Lowered:
     """`entry(run, *inputs, *constants)` gives a block and a shape for each of `outputs`.
 
     `kernels` holds the text and the block size of `kernel0`, `kernel1` and so on. The `spare` ones
-    run only if a map is not worth its launch.
+    run only in the place of a map, or of updates that share a launch.
     """
 
     driver: str = ""
@@ -152,12 +153,14 @@ class _Driver(Lines):
 
     def block(self, items: Sequence[Item]) -> None:
         groups = list(self.placement.grouped(items))
-        used = (parts(list(x.body) if isinstance(x, Team) else x) for x in groups)
+        used = (parts(list(x.body) if isinstance(x, Team | Updates) else x) for x in groups)
         last = {part: position for position, each in enumerate(used) for part in each}
         owned: list[Buffer] = []
         for position, group in enumerate(groups):
             if isinstance(group, Team):
                 owned += self.team(group)
+            elif isinstance(group, Updates):
+                owned += self.updates(group)
             else:
                 own = temporaries([group.arguments, group.results])
                 owned += (buffer for buffer in own if buffer not in self.allocated)
@@ -175,10 +178,7 @@ class _Driver(Lines):
     def team(self, team: Team) -> list[Buffer]:
         """Launch a kernel. Gives the temporaries that were allocated for it."""
         kernel, growth = kernels.kernel(team, self.placement, self.message), kernels.appended(team)
-        buffers = [x for x in (*kernel.written, *kernel.others) if isinstance(x, Buffer)]
-        new = [buffer for buffer in buffers if buffer.is_temporary and buffer not in self.allocated]
-        self.allocate(new)
-        self.slots += (x for x in buffers if x not in self.names)
+        new = self._allocate_for(kernel)
         self.fetch([team.jobs, list(growth.values())])
         texts: dict[Any, str] = {}
         for cursor, (count, size) in growth.items():
@@ -190,6 +190,33 @@ class _Driver(Lines):
             for each in (kernel.written, kernel.others)
         )
         self.launch(kernel.text, team.jobs, written, others, kernel.threads, kernel.rows)
+        return new
+
+    def _allocate_for(self, kernel: kernels.Kernel) -> list[Buffer]:
+        buffers = [x for x in (*kernel.written, *kernel.others) if isinstance(x, Buffer)]
+        new = [buffer for buffer in buffers if buffer.is_temporary and buffer not in self.allocated]
+        self.allocate(new)
+        self.slots += (x for x in buffers if x not in self.names)
+        return new
+
+    def updates(self, group: Updates) -> list[Buffer]:
+        """As `team`. One launch runs all that have the same kernel."""
+        new, tables = [], dict[tuple[str, str], list[str]]()
+        for team, stop, length in group.members:
+            kernel = kernels.kernel(team, self.placement, self.message)
+            new += self._allocate_for(kernel)
+            written = _listed(f"({self.name(x)}, {x.dtype.name!r})" for x in kernel.written)
+            others = (str(length) if x is stop else self.argument(x) for x in kernel.others[1:])
+            texts = kernel.text, tabulated(kernel.text, kernel.parameters)
+            tables.setdefault(texts, []).append(f"({length}, {written}, {_listed(others)}),")
+        for (text, shared), rows in tables.items():
+            together = self.kernel_name(shared, self.threads) if len(rows) > 1 else None
+            was_spare, self.is_spare = self.is_spare, self.is_spare or bool(together)
+            with self.under(f"run.updates({self.kernel_name(text, self.threads)}, {together}, ["):
+                for row in rows:
+                    self.add(row)
+            self.add("])")
+            self.is_spare = was_spare
         return new
 
     def argument(self, part: Var | Buffer | str) -> str:

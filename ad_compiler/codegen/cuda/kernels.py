@@ -67,6 +67,7 @@ class Kernel(NamedTuple):
     rows: int
     written: list[Any]
     others: list[Any]
+    parameters: list[str]
 
 
 def loop_header(lines: Lines, step: Loop) -> str:
@@ -457,6 +458,7 @@ def kernel(team: Team, placement: Placement, failure: Callable[[Check], int]) ->
         *[f"lane = {lane}"] * (team.lanes > 1),
         *(f"{names[flag]} = boolean({names[flag]})" for flag in flags),
     ]
-    header = f"({', '.join(names[part] for part in (*written, *others))}):"
+    parameters = [names[part] for part in (*written, *others)]
+    header = f"({', '.join(parameters)}):"
     text = "\n".join([header, *(f"    {line}" for line in opening), *writer.text])
-    return Kernel(text, writer.threads, writer.per_block, written, others)
+    return Kernel(text, writer.threads, writer.per_block, written, others, parameters)

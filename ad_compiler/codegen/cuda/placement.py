@@ -19,6 +19,7 @@ from ad_compiler.codegen.cuda.tuning import (
     MOST_REGION_ITEMS,
     WARP,
 )
+from ad_compiler.codegen.cuda.updates import Updates, gathered
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
     Buffer,
@@ -247,10 +248,15 @@ class Placement:
         if items:
             yield Team((), items, lanes)
 
-    def grouped(self, items: Sequence[Item]) -> Iterator[Team | Step]:
+    def grouped(self, items: Sequence[Item]) -> Iterator[Team | Updates | Step]:
         """A block as kernels, and as steps for the host."""
         region: list[Item] = []
-        for item in items:
+        for item in gathered(items, self._arguments):
+            if isinstance(item, Updates):
+                yield from self._region(region)
+                yield item
+                region = []
+                continue
             if self._is_small(item):
                 if not self._may_join(region, item):
                     yield from self._region(region)

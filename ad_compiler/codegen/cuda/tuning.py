@@ -36,3 +36,11 @@ ROOM_GROWTH = 8
 
 # Attention without cuDNN works on about so many scores at a time.
 MOST_SCORES = 1 << 22
+
+# So many updates of the caller's arrays in a row share their launches.
+FEWEST_UPDATES = 3
+# A thread takes this many elements of an update of their average length.
+ELEMENTS_PER_UPDATE = 4
+
+# The host factorises a smaller matrix sooner than cuSOLVER starts to.
+SMALLEST_FACTORISED = 128

@@ -115,14 +115,22 @@ class Pullback:
     def __init__(self, backward: Backward, residuals: tuple[Any, Any, Function], output: Any):
         self._backward, self._residuals = backward, _Residuals(*residuals)
         self._is_tuple = isinstance(output, tuple)
-        self._shapes = [np.shape(leaf) for leaf in backward.outputs.picked(output)]
+        self._shapes = [getattr(leaf, "shape", ()) for leaf in backward.outputs.picked(output)]
 
     def __call__(self, *cotangents: Any) -> Any:
         backward, adjoint = self._backward, self._residuals.adjoint
         given = backward.outputs.picked(as_one(cotangents, self._is_tuple))
         dtypes = (param.type.dtype for param in adjoint.body.params[adjoint.saved :])
-        arrays = list(map(_conformed, given, self._shapes, dtypes))
+        arrays = list(map(self._taken, given, self._shapes, dtypes))
         return backward.gradients.filled(self._residuals.pull(arrays))
+
+    def _taken(self, cotangent: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+        """A Tensor stays on the GPU, if the adjoint runs there and can take it as it is."""
+        data: Any = cotangent._data if isinstance(cotangent, Concrete) else None
+        device = getattr(self._residuals.owner, "device", None)
+        is_there = device is not None and getattr(data, "device", None) is device
+        fits = is_there and (data.shape, data.dtype) == (shape, dtype)
+        return data if fits else _conformed(cotangent, shape, dtype)
 
 
 def _conformed(cotangent: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray[Any, Any]:

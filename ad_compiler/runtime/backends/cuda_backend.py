@@ -22,7 +22,7 @@ from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjo
 from ad_compiler.runtime.cuda import programs
 from ad_compiler.runtime.cuda.arrays import DeviceArray
 from ad_compiler.runtime.cuda.memory import Address
-from ad_compiler.runtime.cuda.run import Recording, Run
+from ad_compiler.runtime.cuda.run import Run, recorded
 from ad_compiler.runtime.objects import context
 from ad_compiler.tracer.array import Concrete
 from ad_compiler.transforms.autodiff.saturation import is_open
@@ -244,12 +244,16 @@ class CudaProgram:
             oldest = next(iter(self._graphs))
             del self._graphs[oldest]
             self._seen[oldest] = False
-        recording, dtypes = Recording(self.device), self.lowered.array_dtypes[len(held) :]
-        inputs = [
-            x if dtype is None else recording.empty(math.prod(shape) * dtype.itemsize)
-            for x, shape, dtype in zip(values, sizes, dtypes, strict=True)
-        ]
-        outputs = self._entry(recording, *held, *inputs, *self._constants)
+        dtypes = self.lowered.array_dtypes[len(held) :]
+
+        def work(run: Run) -> tuple[list[Any], Any]:
+            inputs = [
+                x if dtype is None else run.empty(math.prod(shape) * dtype.itemsize)
+                for x, shape, dtype in zip(values, sizes, dtypes, strict=True)
+            ]
+            return inputs, self._entry(run, *held, *inputs, *self._constants)
+
+        recording, (inputs, outputs) = recorded(self.device, work)
         executable = self.device.graph(recording.commands)
         self._graphs[sizes] = graph = _Graph(executable, held, inputs, outputs, recording.blocks)
         return graph

@@ -12,6 +12,7 @@ import numpy as np
 
 from ad_compiler.frontend.state.protocols import Epoch
 from ad_compiler.ir.types import DType, bits_dtype
+from ad_compiler.runtime.cuda import dlpack
 from ad_compiler.runtime.cuda.device import Array, Device, Era
 from ad_compiler.runtime.cuda.memory import Address, Borrowed
 
@@ -141,6 +142,25 @@ class DeviceArray:
         # All work is on the legacy default stream, which the protocol calls 1.
         described = {"shape": self.shape, "typestr": self.dtype.str, "data": (address, False)}
         return described | {"version": 3, "strides": None, "stream": 1}
+
+    @property
+    def dlpack_device(self) -> tuple[int, int] | None:
+        """None if the values are on the host, or in the simulator."""
+        ordinal = self.device.ordinal
+        return (dlpack.CUDA, ordinal) if self.is_away and ordinal is not None else None
+
+    def capsule(self, tensor: Any, copies: bool, version: Any) -> Any:
+        """All work on it has finished, so the consumer may use any stream."""
+        self.exported_by(tensor)
+        block = self.block
+        if copies:
+            with self.device.active():
+                self.device.copy(
+                    block := self.device.pool.empty(self.nbytes), self.block, self.nbytes
+                )
+                self.device.synchronize()
+        assert self.device.ordinal is not None
+        return dlpack.capsule(block, self.shape, self.dtype, self.device.ordinal, version)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.on_host(), dtype, copy=copy)

@@ -24,6 +24,7 @@ from ad_compiler.primitives.messages import render
 from ad_compiler.runtime.cuda.memory import Pool
 
 Array = np.ndarray[Any, Any]
+Grid = int | tuple[int, int]  # the blocks along each axis
 
 
 def unavailable(cause: str, remedy: str) -> CompileError:
@@ -67,6 +68,7 @@ class Device(abc.ABC):
     dnn: Any = None
     solver: Any = None
     offers: tuple[str, ...] = ()
+    ordinal: int | None = None  # of a real GPU
     compiles = 0
     needs_proofs = True  # see proofs.py
 
@@ -161,7 +163,7 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def launch(
-        self, function: Any, blocks: int, threads: int, arguments: Sequence[int]
+        self, function: Any, blocks: Grid, threads: int, arguments: Sequence[int]
     ) -> None: ...
 
     @abc.abstractmethod

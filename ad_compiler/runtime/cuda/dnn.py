@@ -1,6 +1,7 @@
 """Convolution and fused attention by cuDNN, through its Python frontend.
 
-Only engines that keep the operands' precision, and give the same bits in every run, are used.
+Only engines that keep the operands' precision are used. They give the same bits in every run, but
+for the adjoint of attention, which would need a workspace as large as the scores to do so.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from ad_compiler.ir.types import HALVES, accumulator_dtype
 from ad_compiler.runtime.cuda.programs import Dense
 
 _TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}
-_INEXACT = ["DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION", "NONDETERMINISTIC"]
+_INEXACT = ["DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION"]
 # These spread the rounding error of a large element, or a NaN, over its neighbours.
 _TRANSFORMS = ["FFT", "WINOGRAD"]
 
@@ -45,9 +46,7 @@ def _attention(graph: Any, q: Any, k: Any, v: Any, bias: Any = None, **attrs: An
 
 def _attention_adjoint(graph: Any, d: Any, y: Any, sums: Any, *rest: Any, **attrs: Any) -> Any:
     given = dict(zip(("q", "k", "v", "bias"), rest, strict=False))
-    return graph.sdpa_backward(
-        **given, o=y, dO=d, stats=sums, attn_scale=attrs["scale"], use_deterministic_algorithm=True
-    )
+    return graph.sdpa_backward(**given, o=y, dO=d, stats=sums, attn_scale=attrs["scale"])
 
 
 _NODES: dict[str, Callable[..., Sequence[Any]]] = {
@@ -96,6 +95,7 @@ class Dnn:
             tensors.append(tensor)
         # For float32, a tensor core means TF32.
         unwanted = [*_INEXACT, *_TRANSFORMS, *["TENSOR_CORE"] * (dtype.name == "float32")]
+        unwanted += ["NONDETERMINISTIC"] * (name != "attention_adjoint")
         try:
             graph.validate()
             graph.build_operation_graph()

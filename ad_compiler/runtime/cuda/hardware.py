@@ -22,7 +22,7 @@ from cuda.bindings import driver
 from ad_compiler.codegen.cuda.driver import REPORT_WORDS
 from ad_compiler.codegen.cuda.tuning import BLOCK_THREADS
 from ad_compiler.runtime.cuda import ptx
-from ad_compiler.runtime.cuda.device import Array, Command, Device, unavailable
+from ad_compiler.runtime.cuda.device import Array, Command, Device, Grid, unavailable
 
 # With more blocks than this for each multiprocessor, threads take several rows instead.
 _BLOCKS_PER_PROCESSOR = 16
@@ -69,7 +69,7 @@ class Hardware(Device):
     threads = BLOCK_THREADS
 
     def __init__(self, index: int) -> None:
-        gpu, self._index, self._process = _gpu(index), index, os.getpid()
+        gpu, self.ordinal, self._process = _gpu(index), index, os.getpid()
         major, minor, processors = (
             _checked(
                 driver.cuDeviceGetAttribute(
@@ -114,11 +114,19 @@ class Hardware(Device):
 
     @functools.cached_property
     def dnn(self) -> Any:
-        """Opened at its first use, because that is slow."""
-        with contextlib.suppress(ImportError, OSError, RuntimeError):
+        """Opened at its first use, because that is slow. If it cannot be, the formulas run."""
+        with contextlib.suppress(Exception):
             from ad_compiler.runtime.cuda.dnn import Dnn
 
             return Dnn(self)
+        return None
+
+    @functools.cached_property
+    def solver(self) -> Any:
+        with contextlib.suppress(Exception):
+            from ad_compiler.runtime.cuda.solver import Solver
+
+            return Solver(self)
         return None
 
     @contextlib.contextmanager
@@ -138,9 +146,9 @@ class Hardware(Device):
 
     def admit(self, address: int, stream: int | None) -> None:
         ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        home = _checked(driver.cuPointerGetAttribute(ordinal, address)) if address else self._index
-        if home != self._index:
-            raise ValueError(f"this array is on GPU {home}, but device_id is {self._index}")
+        home = _checked(driver.cuPointerGetAttribute(ordinal, address)) if address else self.ordinal
+        if home != self.ordinal:
+            raise ValueError(f"this array is on GPU {home}, but device_id is {self.ordinal}")
         if stream is not None:
             _checked(driver.cuStreamSynchronize(driver.CUstream(stream)))
 
@@ -187,12 +195,12 @@ class Hardware(Device):
         self.load([text])
         return self._functions[text]
 
-    def launch(self, function: Any, blocks: int, threads: int, arguments: Sequence[int]) -> None:
+    def launch(self, function: Any, blocks: Grid, threads: int, arguments: Sequence[int]) -> None:
         count = len(arguments)
         words = (ctypes.c_int64 * (2 * count))(*arguments)  # and then a pointer to each
         first = ctypes.addressof(words)
         words[count:] = list(range(first, first + 8 * count, 8))
-        shape = blocks, 1, 1, threads, 1, 1
+        shape = *((blocks, 1) if isinstance(blocks, int) else blocks), 1, threads, 1, 1
         _checked(driver.cuLaunchKernel(function, *shape, 0, self.stream, first + 8 * count, 0))
 
     def graph(self, commands: Sequence[Command]) -> _Graph:

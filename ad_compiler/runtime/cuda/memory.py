@@ -6,7 +6,7 @@ import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-_SMALLEST_BLOCK = 512
+_SMALLEST_BLOCK, _COARSEST_STEP = 512, 1 << 24
 
 
 class Address(int):
@@ -59,6 +59,7 @@ class Pool:
 
     def empty(self, nbytes: int) -> Block:
         step = max(_SMALLEST_BLOCK, 1 << max(nbytes.bit_length() - 4, 0))  # wastes at most 1/8
+        step = min(step, _COARSEST_STEP)
         size = max(-(-nbytes // step), 1) * step
         free = self._free[size]
         if free and self._slack <= 0:

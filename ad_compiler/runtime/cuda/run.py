@@ -3,39 +3,53 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ad_compiler.codegen.cuda.library import TILE
 from ad_compiler.codegen.cuda.maps import EARLIEST
-from ad_compiler.codegen.cuda.tuning import GUESSED_ROOM, MAP_SCRATCH, ROOM_GROWTH
+from ad_compiler.codegen.cuda.tuning import (
+    ELEMENTS_PER_UPDATE,
+    GUESSED_ROOM,
+    MAP_SCRATCH,
+    ROOM_GROWTH,
+    SMALLEST_FACTORISED,
+)
 from ad_compiler.primitives.complexes import as_complex
 from ad_compiler.primitives.core import PRIMITIVES
 from ad_compiler.runtime import reports
-from ad_compiler.runtime.cuda import memory, proofs, routines
+from ad_compiler.runtime.cuda import memory, planning, proofs, routines
 from ad_compiler.runtime.cuda.device import Array, Command, Device, Kernel, error_of
-from ad_compiler.runtime.cuda.memory import Address, Block, Pool
+from ad_compiler.runtime.cuda.memory import Address, Block, Borrowed, Pool
 from ad_compiler.runtime.cuda.programs import Dense
 
-# A graph reuses none of its temporaries before it has this many bytes of them.
-GRAPH_SLACK = 1 << 28
+# A graph reuses none of its temporaries before it has this many bytes of them. One that has more
+# plans those from the second size up.
+GRAPH_SLACK, SMALLEST_PLANNED = 1 << 28, 1 << 16
 # A map proves itself on so many of its iterations.
 PROOF_ITERATIONS = 4
 # And a product on these m, n and k.
 PROOF_EXTENTS = 24, 40, 16
 
+T = TypeVar("T")
 Matrix = tuple[Address, int, int]  # its first element, and its two strides
+# The length of the arrays, those that are written with their dtypes, and the other arguments.
+Update = tuple[int, Sequence[tuple[Address, str]], Sequence[int]]
+
+_SOLVED: tuple[str, ...] = ("lu_factor", "lu_solve", "lu_determinant", "solve_triangular")
+_SOLVED += ("cholesky", "tried_cholesky", "cholesky_adjoint")
 
 
 class Run:
     def __init__(self, device: Device) -> None:
         self.device, self.status, self.report = device, device.status, device.report
-        self.empty = device.pool.empty
+        self.empty: Callable[[int], Block] = device.pool.empty
         self.queued = 0
         self.has_waited = False
 
@@ -95,14 +109,30 @@ class Run:
         operands, results = ([*map(Dense.of, each)] for each in arrays)
         routines.perform(self, routines.Call(op, attrs, operands, results))
 
+    def _solver(self, name: str, arrays: Sequence[Dense]) -> Any:
+        """All the routines on one matrix get the same answer, as its LU factors need."""
+        if name not in _SOLVED or arrays[0].shape[-1] < SMALLEST_FACTORISED:
+            return None
+        solver = arrays[0].dtype == np.float64 and arrays[0].nbytes and self.device.solver
+        is_on = solver and proofs.holds(
+            self.device, solver, lambda: solver.proves_itself(self.apart())
+        )
+        return solver if is_on else None
+
     def routine(self, name: str, attrs: Any, failure: int | None, arrays: Sequence[Any]) -> None:
-        """A routine that has no kernel. `arrays` describe its operands, and then its result."""
+        """One that has no kernel runs in cuSOLVER or on the host.
+
+        `arrays` describe its operands, and then its result.
+        """
         *operands, (result, dtype, shape) = arrays
         op: Any = PRIMITIVES[name]
-        values = [self.read(*x) for x in operands]
+        self.read(self.status, np.int64)  # an earlier failure must not be taken for this one's
+        solver = self._solver(name, described := [*map(Dense.of, arrays)])
         try:
             with np.errstate(all="ignore"):
-                value = op.evaluate(*values, **attrs)
+                if solver and solver.perform(self, name, described, attrs):
+                    return
+                value = op.evaluate(*(self.read(*x) for x in operands), **attrs)
         except op.raises:
             assert failure is not None
             raise error_of(self.device.messages[failure - 1], []) from None
@@ -130,6 +160,36 @@ class Run:
         if count > 0:
             is_used = count > 1 and is_wide and proofs.holds(self.device, kernel.text, agrees)
             (at_once if is_used else in_turn)(count)
+
+    def table(self, rows: Sequence[Sequence[int]]) -> Block:
+        words = np.array(rows, np.int64)
+        self.device.upload(block := self.device.pool.empty(words.nbytes), words)
+        return block
+
+    def updates(self, alone: Kernel, together: Kernel | None, rows: Sequence[Update]) -> None:
+        """Run one element-wise kernel on each of several sets of arrays."""
+
+        def agrees() -> bool:
+            few, run = sorted(rows, key=lambda row: row[0])[:PROOF_ITERATIONS], self.apart()
+            ways = self.both_ways(lambda each: each._updates_at_once(together, few))
+            changed = [array for _, written, _ in few for array in written]
+            return proofs.agree(self.device, lambda: run.updates(alone, None, few), ways, changed)
+
+        if together and proofs.holds(self.device, together.text, agrees):
+            return self._updates_at_once(together, rows)
+        for length, written, others in rows:
+            blocks = -(-length // alone.threads)
+            self.launch(alone, blocks, [x for x, _ in written], [self.status, *others])
+
+    def _updates_at_once(self, kernel: Any, rows: Sequence[Update]) -> None:
+        written = [[x for x, _ in arrays] for _, arrays, _ in rows]
+        table = self.table([[*own, *row[2]] for own, row in zip(written, rows, strict=True)])
+        share = ELEMENTS_PER_UPDATE * kernel.threads * len(rows)
+        blocks = min(sum(row[0] for row in rows) // share + 1, self.device.most_blocks)
+        words = [int(self.status), int(table)]
+        arguments = kernel.function, (blocks, len(rows)), kernel.threads, words
+        read = [self.status, *(x for row in rows for x in row[2])]
+        self.queue(self.device.launch, arguments, [*itertools.chain(*written)], read)
 
     def map_threads(self, count: int, room: int, is_exact: bool) -> int:
         room += 0 if is_exact else GUESSED_ROOM
@@ -275,6 +335,60 @@ class Recording(Run):
             self._readers[root].append(len(self.commands))
         after = sorted(k for k in earlier if not implied >> k & 1)
         self.commands.append(Command(function, arguments, after))
+
+    def table(self, rows: Sequence[Sequence[int]]) -> Block:
+        self.blocks.append(super().table(rows))
+        return self.blocks[-1]
+
+
+class _Survey(Run):
+    """Queues nothing, and notes the lives of the large blocks."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.lives: list[planning.Life] = []
+        self.empty = lambda nbytes: planning.noted(
+            self.lives if nbytes >= SMALLEST_PLANNED else [], nbytes
+        )
+
+    def queue(self, *_: Any) -> None:
+        pass
+
+    def table(self, rows: Sequence[Sequence[int]]) -> Block:
+        return Borrowed.of(0, 0)
+
+
+class _Planned(Recording):
+    def __init__(self, device: Device, lives: Sequence[planning.Life]) -> None:
+        super().__init__(device)
+        size = planning.place(lives)
+        device.pool.drain(device.release)  # what the first call used is of no help
+        self.blocks.append(device.pool.empty(size))
+        self._lives, self._made, self._small, self.empty = lives, 0, self.empty, self._empty
+
+    def _empty(self, nbytes: int) -> Block:
+        if nbytes < SMALLEST_PLANNED:
+            return self._small(nbytes)
+        life, self._made = self._lives[self._made], self._made + 1
+        assert nbytes <= life.size, "two recordings differ"
+        block = Borrowed.of(self.blocks[0] + life.offset, nbytes)
+        block.root = ~life.start  # blocks that start at one address may end at others
+        # Its first writer follows all users of the blocks that were there before.
+        for root in (~x.start for x in self._lives[: life.start] if x.shares_memory(life)):
+            self._readers[block.root] += self._readers.get(root, ())
+            self._readers[block.root] += [self._writer[root]] if root in self._writer else ()
+        self._readers[block.root] = [*{*self._readers[block.root]}]
+        return block
+
+
+def recorded(device: Device, work: Callable[[Run], T]) -> tuple[Recording, T]:
+    """`work` is called twice. What it returns keeps its blocks for as long as the graph lives."""
+    kept = work(survey := _Survey(device))
+    lives = [dataclasses.replace(life) for life in survey.lives]
+    del kept
+    is_large = sum(life.size for life in lives) > GRAPH_SLACK
+    recording = _Planned(device, lives) if is_large else Recording(device)
+    return recording, work(recording)
 
 
 def _reserved(device: Device, blocks: list[Block], nbytes: int) -> int:

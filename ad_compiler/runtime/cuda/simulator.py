@@ -17,7 +17,7 @@ from ad_compiler.codegen.cuda.driver import REPORT_WORDS
 from ad_compiler.codegen.kernels.scalars import type_name
 from ad_compiler.ir.types import REAL_DTYPES, DType
 from ad_compiler.runtime.cuda import emulation
-from ad_compiler.runtime.cuda.device import Array, Command, Device
+from ad_compiler.runtime.cuda.device import Array, Command, Device, Grid
 
 CAPACITY = 1 << 30
 _OFFSET_BITS = 32
@@ -114,7 +114,7 @@ class Simulator(Device):
         exec(compile(source, "<ad_compiler kernel>", "exec"), names := dict(self._words_of_kernels))
         return simulator.jit(names["kernel"])
 
-    def launch(self, function: Any, blocks: int, threads: int, arguments: Sequence[int]) -> None:
+    def launch(self, function: Any, blocks: Grid, threads: int, arguments: Sequence[int]) -> None:
         interval = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_INTERVAL)
         try:

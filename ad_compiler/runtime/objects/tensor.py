@@ -39,6 +39,9 @@ def _stored(data: Any, dtype: Any) -> np.ndarray[Any, Any]:
         return array.astype(checked_dtype(dtype), copy=False)
 
 
+_HOST = (1, 0)  # as DLPack names it
+
+
 def _borrowed(array: Any, dtype: Any) -> Any:
     """The memory of another library's GPU array, or a copy of it in another dtype."""
     from ad_compiler.runtime.cuda.arrays import DeviceArray
@@ -160,10 +163,15 @@ class Tensor(Concrete):
         return self._data.exported_by(self)  # type: ignore[attr-defined]
 
     def __dlpack__(self, **options: Any) -> Any:
-        return np.asarray(self._data).__dlpack__(**options)
+        """A consumer that names neither a stream nor the GPU, as NumPy, gets host memory."""
+        home, data = self.__dlpack_device__(), self._data
+        wanted = options.get("dl_device") or (_HOST if options.get("stream") is None else home)
+        if tuple(wanted) == home != _HOST:
+            return data.capsule(self, options.get("copy"), options.get("max_version"))  # type: ignore[attr-defined]
+        return np.asarray(data).__dlpack__(**options | ({} if home == _HOST else {"stream": None}))
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # the host, to which `__dlpack__` brings the data
+        return getattr(self._data, "dlpack_device", None) or _HOST
 
     def __array_ufunc__(  # type: ignore[override]
         self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any

@@ -18,6 +18,8 @@ from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.reductions import Reduction
 from ad_compiler.transforms.autodiff.residuals import SINK, SOURCE, minimum_cut
+from ad_compiler.transforms.cleanup.algebra import made_by
+from ad_compiler.transforms.cleanup.dead_code import remove_dead_code
 from ad_compiler.transforms.tuning import BYTES_PER_ADDITION, SMALLEST_REMADE, typical_size
 
 _FREE = (views.index, views.transpose, views.reshape, views.broadcast, views.unfold)
@@ -118,7 +120,26 @@ class _Recomputer(Rewriter):
         return self.builder.block
 
 
+def _is_on_windows(var: Any, depth: int = 3) -> bool:
+    """Whether it is a cheap function of sliding windows, as the winners of a pooling are."""
+    node = var.node if depth and _is_large(var) else None
+    if node is None or node.op in _FREE or not _is_fusible(node) or node.op.cost > 1:
+        return False
+    return any(made_by(x, views.unfold) or _is_on_windows(x, depth - 1) for x in node.operands)
+
+
+class _Unsharer(Rewriter):
+    """Each use computes such a value anew, since it is several times as large as the image."""
+
+    def visit(self, node: Node) -> None:
+        for operand in filter(_is_on_windows, dict.fromkeys(node.operands)):
+            self.visit(operand.node)  # type: ignore[union-attr, arg-type]
+        self.copy(node)
+
+
 def recompute(body: Block) -> Block:
     """After the last simplification, which would undo it."""
+    if any(node.op is views.unfold for node in body.nodes):
+        body = remove_dead_code(_Unsharer().region(body))
     repeated = _repeated(body, border := _fullest(body))
     return _Recomputer().run(body, border, repeated) if repeated else body
