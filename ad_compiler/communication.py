@@ -21,7 +21,15 @@ _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 # An abort discards the output that `mpiexec` has not yet passed on.
 _RELAY_SECONDS = 1.0
 
+# The group of all ranks, under MindSpore's name and any that a program has given it.
+WORLD = "hccl_world_group"
+WORLD_NAMES = {None, WORLD, "mccl_world_group", "nccl_world_group"}
+
 _job: dict[str, int] = {}
+
+
+def started_ranks() -> int:
+    return max(int(os.environ.get(name) or 1) for name in _SIZE_VARIABLES)
 
 
 def init(backend_name: str | None = None) -> None:
@@ -30,7 +38,7 @@ def init(backend_name: str | None = None) -> None:
         raise ValueError(f"the only communication back end is 'mpi', not {backend_name!r}")
     if _job:
         return
-    started = max(int(os.environ.get(name) or 1) for name in _SIZE_VARIABLES)
+    started = started_ranks()
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # the latter if it finds no MPI library
@@ -68,7 +76,13 @@ def _leave(mpi: Any, process: int) -> None:
             _abort(mpi, sys.__excepthook__, *sys.exc_info())
 
 
-def _fact(name: str) -> int:
+def is_initialized() -> bool:
+    return bool(_job)
+
+
+def _fact(name: str, group: str | None) -> int:
+    if group not in WORLD_NAMES:
+        raise ValueError(f"the only group is the whole job, not {group!r}")
     if not _job:
         raise RuntimeError("call communication.init() first")
     return _job[name]
@@ -79,11 +93,11 @@ def is_shared() -> bool:
     return _job.get("size", 1) > 1
 
 
-def get_rank() -> int:
+def get_rank(group: str | None = None) -> int:
     """The number of this process in its job, from 0."""
-    return _fact("rank")
+    return _fact("rank", group)
 
 
-def get_group_size() -> int:
+def get_group_size(group: str | None = None) -> int:
     """How many processes the job has."""
-    return _fact("size")
+    return _fact("size", group)

@@ -18,6 +18,7 @@ from ad_compiler.tracer.array import Kind
 
 __all__ = [
     "Constant",
+    "Dirac",
     "HeNormal",
     "HeUniform",
     "Identity",
@@ -132,8 +133,8 @@ class TruncatedNormal(Initializer):
     def __init__(
         self, sigma: float = 0.01, mean: float = 0.0, a: float = -2.0, b: float = 2.0
     ) -> None:
-        if sigma <= 0 or a >= b:
-            raise ValueError("TruncatedNormal needs a positive `sigma`, and `a` below `b`")
+        if sigma <= 0 or a > b:
+            raise ValueError("TruncatedNormal needs a positive `sigma`, and `a` at most `b`")
         self.sigma, self.mean, self.a, self.b = sigma, mean, a, b
 
     def _initialize(self, arr: NDArray[Any]) -> None:
@@ -260,6 +261,20 @@ class Orthogonal(Initializer):
         arr[...] = self.gain * (q if rows >= columns else q.T).reshape(arr.shape)
 
 
+class Dirac(Initializer):
+    """The kernel of a convolution that passes on as many channels of each group as it can."""
+
+    def __init__(self, groups: int = 1) -> None:
+        self.groups = groups
+
+    def _initialize(self, arr: NDArray[Any]) -> None:
+        if arr.ndim not in (3, 4, 5) or len(arr) % self.groups:
+            raise ValueError(f"{arr.shape} is not the shape of a kernel with {self.groups} groups")
+        centre = (..., *(size // 2 for size in arr.shape[2:]))
+        arr[...] = 0
+        arr[centre] = np.tile(np.eye(len(arr) // self.groups, arr.shape[1]), (self.groups, 1))
+
+
 def _register(*aliases: str) -> Callable[[Any], Any]:
     """Let a subclass be asked for by its name in lower case, and by these, where they are free."""
 
@@ -276,6 +291,7 @@ INITIALIZERS.update(
     for names, kind in {
         "zero zeros": Zero,
         "one ones": One,
+        "dirac": Dirac,
         "identity": Identity,
         "uniform": Uniform,
         "normal": Normal,

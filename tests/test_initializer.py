@@ -72,7 +72,7 @@ def test_a_seed_repeats_and_draws_differ():
         (lambda: init.initializer(ad.Tensor([1.0]), (2,)), "do not fit"),
         (lambda: init.initializer("he_normal", 4), "at least 2 axes"),
         (lambda: init.HeNormal(mode="fan"), "`mode`"),
-        (lambda: init.TruncatedNormal(a=1, b=0), "`a` below `b`"),
+        (lambda: init.TruncatedNormal(a=1, b=0), "`a` at most `b`"),
     ],
 )
 def test_refusals(attempt, message):

@@ -5,6 +5,7 @@ from __future__ import annotations
 _COMMON = (
     "ad_compiler",
     "ad_compiler.runtime.objects.dtypes",
+    "ad_compiler.compat.devices",
     "ad_compiler.compat.extras",
     "ad_compiler.compat.hints",
     "ad_compiler.compat.parallel",
@@ -31,7 +32,18 @@ _GROUPS: dict[tuple[str, ...], str] = {
     """,
     ("ad_compiler.compat.grad_function",): "common._grad_function",
     ("ad_compiler.compat.parallel",): "parallel._utils",
-    ("ad_compiler.mint",): "mint mint.special",
+    ("ad_compiler.compat.devices",): """
+        runtime.* hal.* parallel parallel._cost_model_context device_context.cpu.op_tuning
+        device_context.ascend.op_debug device_context.ascend.op_tuning
+    """,
+    ("ad_compiler.compat.devices", "ad_compiler.compat.inner_types"): "_c_expression",
+    ("ad_compiler.compat.ascend",): "device_context.ascend",
+    ("ad_compiler.compat.profiler",): "profiler profiler.common.constant",
+    ("ad_compiler.compat.distributed",): "mint.distributed mint.distributed.distributed",
+    ("ad_compiler.mint",): "mint",
+    ("ad_compiler.mint", "ad_compiler.compat.special"): "mint.special",
+    ("ad_compiler.nn.probability",): "nn.probability.distribution.*",
+    ("ad_compiler.compat.scipy_linalg",): "scipy.linalg",
     ("ad_compiler.mint.linalg",): "mint.linalg",
     ("ad_compiler.mint.nn",): "mint.nn mint.nn.layer.*",
     ("ad_compiler.mint.nn.functional",): "mint.functional mint.nn.functional",
@@ -50,7 +62,9 @@ _GROUPS: dict[tuple[str, ...], str] = {
     ("ad_compiler.dataset.config",): "dataset.config",
     ("ad_compiler.dataset.mindrecord",): "mindrecord",
     ("ad_compiler.amp",): "amp",
-    ("ad_compiler.communication",): "communication communication.management",
+    ("ad_compiler.communication", "ad_compiler.compat.groups"): """
+        communication communication.management communication._comm_helper
+    """,
     ("ad_compiler.initializer",): "common.initializer",
     _TRAIN: """
         train.* train.amp train.callback train.loss_scale_manager train.model train.serialization
@@ -73,3 +87,29 @@ def sources_of(path: str) -> tuple[str, ...]:
     parts = path.split(".")
     families = (".".join([*parts[:count], "*"]) for count in range(len(parts) - 1, 0, -1))
     return PATHS.get(path) or next((_ENTRIES[each] for each in families if each in _ENTRIES), ())
+
+
+# Base classes that are not provided, by the package of MindSpore that has them. `isinstance` still
+# has to find the classes here that derive from them there: a module's, with their names.
+_CONVOLUTIONS = "Conv1d Conv2d Conv3d"
+_SOURCES = """ad_compiler.dataset
+    Cifar100Dataset Cifar10Dataset GeneratorDataset ImageFolderDataset MindDataset MnistDataset"""
+_BASES = {
+    "nn _Conv": f"ad_compiler.nn {_CONVOLUTIONS} Conv1dTranspose Conv2dTranspose Conv3dTranspose",
+    "nn _BatchNorm": "ad_compiler.nn BatchNorm1d BatchNorm2d SyncBatchNorm",
+    "nn _InstanceNorm": "ad_compiler.nn InstanceNorm1d InstanceNorm2d InstanceNorm3d",
+    "nn _PoolNd": "ad_compiler.nn AvgPool1d AvgPool2d AvgPool3d MaxPool1d MaxPool2d MaxPool3d",
+    "nn _RNNBase": "ad_compiler.nn GRU LSTM RNN",
+    "nn RNNCellBase": "ad_compiler.nn GRUCell LSTMCell RNNCell",
+    "nn _CellListBase": "ad_compiler.nn CellList",
+    "mint _Conv": f"ad_compiler.mint.nn {_CONVOLUTIONS} ConvTranspose2d",
+    "mint _ConvTranspose": "ad_compiler.mint.nn ConvTranspose2d",
+    "mint _BatchNorm _NormBase": """ad_compiler.mint.nn
+        BatchNorm1d BatchNorm2d BatchNorm3d SyncBatchNorm""",
+    "experimental Optimizer": "ad_compiler.mint.optim Adam SGD",
+    "dataset MappableDataset SourceDataset VisionBaseDataset": _SOURCES,
+    "dataset BuiltinSampler": """ad_compiler.dataset
+        DistributedSampler RandomSampler SequentialSampler""",
+    "dataset TensorOperation": "ad_compiler.dataset.transforms Transform",
+}
+BASES = {(key.split()[0], name): row for key, row in _BASES.items() for name in key.split()[1:]}

@@ -10,7 +10,7 @@ from ad_compiler.compat.hints import cell_attr_register
 from ad_compiler.ops.creation import is_tensor
 from ad_compiler.runtime.jit.compiled import jit
 from ad_compiler.runtime.objects import dtypes
-from ad_compiler.runtime.objects.context import set_context
+from ad_compiler.runtime.objects.context import get_context, set_context
 from ad_compiler.runtime.objects.no_grad import no_grad
 from ad_compiler.runtime.objects.random import Generator, default_generator, set_seed
 from ad_compiler.runtime.objects.tensor import Tensor
@@ -23,18 +23,25 @@ __all__ = [
     "JitConfig",
     "Type",
     "__version__",
+    "_get_mode",
     "_no_grad",
     "_pynative_executor",
     "bool",
     "byte",
+    "cdouble",
     "cell_attr_register",
+    "cfloat",
     "default_generator",
+    "dtype_to_pytype",
     "float",
     "float_",
     "from_numpy",
+    "get_jit_config",
     "initial_seed",
     "int",
     "int_",
+    "intc",
+    "intp",
     "is_tensor",
     "jit_class",
     "lazy_inline",
@@ -48,6 +55,11 @@ __all__ = [
     "set_recursion_limit",
     "short",
     "tensor",
+    "type_size_in_bytes",
+    "ubyte",
+    "uintc",
+    "uintp",
+    "ushort",
 ]
 
 # The release that is followed, by which programs choose among their ways.
@@ -56,6 +68,8 @@ __version__ = "2.10.0"
 bool, byte, short = dtypes.bool_, dtypes.int8, dtypes.int16
 int = int_ = long = dtypes.int64
 float = float_ = dtypes.float64
+intc, intp, cfloat, cdouble = dtypes.int32, dtypes.int64, *dtypes.complex_type
+ubyte, ushort, uintc, uintp = dtypes.uint_type
 Type = np.dtype
 tensor = Tensor
 
@@ -100,3 +114,19 @@ def set_device(device_target: str, device_id: Any = None) -> None:
 
 def set_recursion_limit(recursion_limit: Any = 1000) -> None:
     """A limit of MindSpore's compiler, which unrolls recursions. This one does not."""
+
+
+def dtype_to_pytype(type_: Any) -> type:
+    return type(np.zeros((), type_).item())
+
+
+def _get_mode() -> Any:
+    return get_context("mode")
+
+
+def get_jit_config() -> Any:
+    return get_context("jit_config")
+
+
+def type_size_in_bytes(dtype: Any) -> Any:
+    return np.dtype(dtype).itemsize

@@ -1,9 +1,121 @@
-"""Functions of `mint` under the names that they have in MindSpore's `ops.function`."""
+"""What libraries take from inside MindSpore's `ops`: functions of `mint`, and small helpers."""
 
 from __future__ import annotations
 
+from typing import Any
+
+from ad_compiler import mint, ops
 from ad_compiler.mint.nn import functional
+from ad_compiler.mint.table import Namespace
+from ad_compiler.ops.table import converting, operator_class
 
-__all__ = ["linear", "pad_ext"]
+entry = Namespace(globals())
+entry.add("linear", vars(functional)["linear"])
 
-linear, pad_ext = (getattr(functional, name) for name in ("linear", "pad"))
+# `name_ext` is `name` of `mint`.
+_EXTENDED = """
+    bernoulli diff einsum float_power isnan mse_loss pad
+"""
+for _name in _EXTENDED.split():
+    entry.add(f"{_name}_ext", vars(mint).get(_name) or vars(functional)[_name])
+
+_OPERATORS = {
+    "AddExt": lambda input, other, alpha=1: ops.add(input, other, alpha=alpha),
+    "SubExt": lambda input, other, alpha=1: ops.sub(input, other, alpha=alpha),
+    "Arange": lambda start, end, step, dtype=None: ops.arange(start, end, step, dtype=dtype),
+    "BatchMatMulExt": lambda input, mat2: ops.bmm(input, mat2),
+    "Chunk": lambda input, chunks, dim=0: ops.chunk(input, chunks, dim),
+    "ClampScalar": lambda input, min=None, max=None: ops.clamp(input, min, max),
+    "CumsumExt": vars(mint)["cumsum"],
+    "FmodScalar": lambda input, other: ops.fmod(input, other),
+    "IndexSelect": lambda input, dim, index: ops.index_select(input, dim, index),
+    "MeanExt": lambda input, dim=None, keepdim=False, dtype=None: ops.mean(
+        input, dim, keepdim, dtype=dtype
+    ),
+    "Muls": lambda input, other: ops.mul(input, other),
+    "Outer": lambda input, vec2: ops.outer(input, vec2),
+    "RepeatInterleaveInt": lambda input, repeats, dim=None, output_size=None: ops.repeat_interleave(
+        input, repeats, dim
+    ),
+    "SliceExt": lambda input, dim, start, end, step: input[
+        (*[slice(None)] * (dim % input.ndim), slice(start, end, step))
+    ],
+    "SortExt": vars(mint)["sort"],
+    "SplitWithSize": lambda input, split_size, dim=0: ops.split(input, split_size, dim),
+    "StackExt": lambda tensors, *, dim=0: ops.stack(tensors, dim),
+    "SumExt": lambda input, dim=None, keepdim=False, dtype=None: ops.sum(
+        input, dim, keepdim, dtype=dtype
+    ),
+    "Swiglu": lambda input, dim=-1: ops.swiglu(input, dim),
+    "TopkExt": vars(mint)["topk"],
+    "TrilExt": lambda input, diagonal=0: ops.tril(input, diagonal),
+    "ZerosLikeExt": lambda input, dtype=None: ops.zeros_like(input, dtype=dtype),
+}
+for _name, _function in _OPERATORS.items():
+    entry.add(_name, operator_class(_name, converting(_function)))
+
+
+def _require_rank(name: str, rank: int, *allowed: int) -> None:
+    if rank not in allowed:
+        raise ValueError(f"`{name}` needs {' or '.join(map(str, allowed))} axes, not {rank}")
+
+
+@entry("_check_qkv_shape")
+def _is_batched(query_ndim: int, key_ndim: int, value_ndim: int) -> bool:
+    _require_rank("query", query_ndim, 2, 3)
+    _require_rank("key", key_ndim, query_ndim)
+    _require_rank("value", value_ndim, query_ndim)
+    return query_ndim == 3
+
+
+@entry("_check_kpm_shape")
+def _check_padding(query_ndim: int, mask_ndim: int) -> None:
+    _require_rank("key_padding_mask", mask_ndim, query_ndim - 1)
+
+
+@entry("_check_attn_mask_shape")
+def _check_mask(
+    query_ndim: int, query_shape: Any, key_shape: Any, mask_ndim: int, mask_shape: Any, heads: int
+) -> None:
+    _require_rank("attn_mask", mask_ndim, 2, 3)
+    wanted = (heads, query_shape[0], key_shape[0])
+    if (query_ndim, mask_ndim) == (2, 3) and mask_shape != wanted:
+        raise ValueError("`attn_mask` needs the shape (heads, queries, keys)")
+
+
+entry.define("_inner_dropout", lambda x, p, training: ops.dropout(x, p, training and p > 0))
+entry.define("_inner_pad", lambda x, padding, value=None: ops.pad(x, padding, value=value))
+
+
+@entry("_in_projection")
+def _project(
+    q: Any,
+    k: Any,
+    v: Any,
+    w_q: Any,
+    w_k: Any,
+    w_v: Any,
+    b_q: Any = None,
+    b_k: Any = None,
+    b_v: Any = None,
+) -> Any:
+    return tuple(map(ops.dense, (q, k, v), (w_q, w_k, w_v), (b_q, b_k, b_v)))
+
+
+@entry("_in_projection_packed")
+def _project_packed(q: Any, k: Any, v: Any, w: Any, b: Any, k_is_v: bool, q_is_k: bool) -> Any:
+    """The flags let one input stand for another."""
+    k = q if q_is_k and k_is_v else k
+    return _project(q, k, k if k_is_v else v, *w.chunk(3), *(() if b is None else b.chunk(3)))
+
+
+@entry("_interploate_ext_make_tuple")
+def _for_each_axis(input: Any, value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,) * (input.ndim - 2)
+
+
+@entry("_interpolate_ext_scale_factor_convert_size")
+def _scaled_sizes(input: Any, scale_factor: Any) -> tuple[int, ...]:
+    return tuple(
+        int(int(n) * float(k)) for n, k in zip(input.shape[2:], scale_factor, strict=False)
+    )

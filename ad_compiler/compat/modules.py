@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import importlib
 import importlib.metadata
@@ -13,73 +12,17 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ad_compiler.compat.aliases import sources_of
+from ad_compiler.compat.absent import absent_class, is_class, lacking
+from ad_compiler.compat.aliases import PATHS, sources_of
+from ad_compiler.compat.askers import import_frames, is_listing, is_optional_import, is_spelled
 from ad_compiler.compat.extras import __version__
 from ad_compiler.frontend.state.protocols import form
+from ad_compiler.runtime.objects.cell import Cell, ParameterTuple
+from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
-_SPELLED = {"IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD"}
-# Only older releases have these. Libraries try them first, and then take their other way.
-_REMOVED = {"mindspore.nn.transformer"}
 _NAMESAKES = {"lazy_inline", "mutable", "recompute"}
-
-
-def _lacking(path: str) -> str:
-    return f"ad_compiler does not provide {path}"
-
-
-def _require_spelled(path: str) -> None:
-    """Let only `a.name` and `from a import name` find what is not provided.
-
-    So `hasattr` and `getattr` tell the truth, and a program that asks takes its other way.
-    """
-    caller = sys._getframe(2)
-    instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
-    if instruction not in _SPELLED or path.endswith("__"):
-        raise AttributeError(_lacking(path))
-
-
-def _is_class(path: str) -> bool:
-    return path.rpartition(".")[2].lstrip("_")[:1].isupper()
-
-
-class _AbsentType(type):
-    _path: str
-
-    def __getattr__(cls, name: str) -> Any:
-        _require_spelled(f"{cls._path}.{name}")
-        return _absent(f"{cls._path}.{name}")
-
-    def __bool__(cls) -> bool:
-        """A capitalised name may be a constant, and then no answer would be right."""
-        if cls.__name__.isupper():
-            raise NotImplementedError(_lacking(cls._path))
-        return True
-
-
-class _Absent(metaclass=_AbsentType):
-    """A class that can be named, subclassed and tested for, but not used."""
-
-    _path = "mindspore"
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        # Programs make operators up front, also for paths that they never take.
-        if not cls._path.startswith("mindspore.ops."):
-            raise NotImplementedError(_lacking(cls._path))
-        return super().__new__(cls)
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(_lacking(type(self)._path))
-
-    def add_prim_attr(self, *hints: Any, **named: Any) -> Any:
-        return self
-
-    recompute = set_device = shard = add_prim_attr
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(_lacking(type(self)._path))
+# Nearly every module of MindSpore imports these, and programs take them from any.
+_EVERYWHERE = {each.__name__: each for each in (Cell, Parameter, ParameterTuple, Tensor)}
 
 
 class Alias(ModuleType):
@@ -100,29 +43,42 @@ class Alias(ModuleType):
             super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
-        _require_spelled(f"{self.__name__}.{name}")
-        return _absent(f"{self.__name__}.{name}")
+        """Only `a.name` and `from a import name` find what is not provided.
+
+        `hasattr`, `getattr` and an import in a `try` get the truth, and take their other way.
+        """
+        if name in _EVERYWHERE:
+            return _EVERYWHERE[name]
+        path, asker = f"{self.__name__}.{name}", sys._getframe(1)
+        # `from a import name` asks first, and would otherwise register a module of that name.
+        is_needed = is_spelled(asker) or is_listing(asker)
+        if (
+            name.endswith("__")
+            or not is_needed
+            or (is_optional_import(import_frames(asker)[-1]) and path not in PATHS)
+        ):
+            raise AttributeError(lacking(path))
+        return _absent(path)
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(_lacking(self.__name__))
+        raise NotImplementedError(lacking(self.__name__))
 
     def __repr__(self) -> str:
-        return f"<module {self.__name__!r}>" if self.__all__ else f"<{_lacking(self.__name__)}>"
+        return f"<module {self.__name__!r}>" if self.__all__ else f"<{lacking(self.__name__)}>"
 
 
-@form(Alias.__call__, _Absent.__call__)
+@form(Alias.__call__)
 def _call_absent(machine: Any, absent: Any, /, *args: Any, **kwargs: Any) -> Any:
     return absent()
 
 
 @functools.cache
 def _absent(path: str) -> Any:
-    if not _is_class(path):
-        return Alias(path)
-    home, _, name = path.rpartition(".")
-    cls = _AbsentType(name, (_Absent,), {"_path": path, "__module__": home})
-    form(cls)(lambda machine, *args, **kwargs: cls())
-    return cls
+    return absent_class(path) if is_class(path) else Alias(path)
+
+
+def _holds_something(path: str) -> bool:
+    return any(f"{each}.".startswith(f"{path}.") for each in PATHS)
 
 
 class _Distribution(importlib.metadata.Distribution):
@@ -139,7 +95,13 @@ class Finder(MetaPathFinder, Loader):
     """Finds every module below `mindspore`."""
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if fullname.partition(".")[0] != "mindspore" or _is_class(fullname) or fullname in _REMOVED:
+        if fullname.partition(".")[0] != "mindspore" or is_class(fullname):
+            return None
+        frames = import_frames(sys._getframe(1))
+        # What `from a import name` looks for in a family of modules may well be a function.
+        is_in_family = sources_of(fullname) and not any(map(is_listing, frames))
+        is_there = is_in_family or _holds_something(fullname)
+        if is_optional_import(frames[-1]) and not is_there:
             return None
         return ModuleSpec(fullname, self, is_package=True)
 

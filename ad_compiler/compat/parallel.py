@@ -7,9 +7,13 @@ from typing import Any
 __all__ = [
     "ParallelMode",
     "_get_device_num",
+    "_get_enable_parallel_optimizer",
+    "_get_full_batch",
     "_get_global_rank",
     "_get_gradients_mean",
     "_get_parallel_mode",
+    "_get_pipeline_stages",
+    "_is_in_auto_parallel_mode",
     "_is_sharding_propagation",
     "get_auto_parallel_context",
     "reset_auto_parallel_context",
@@ -23,6 +27,7 @@ class ParallelMode:
     HYBRID_PARALLEL = "hybrid_parallel"
     SEMI_AUTO_PARALLEL = "semi_auto_parallel"
     AUTO_PARALLEL = "auto_parallel"
+    MODE_LIST = (STAND_ALONE, DATA_PARALLEL, HYBRID_PARALLEL, SEMI_AUTO_PARALLEL, AUTO_PARALLEL)
 
 
 # Any value of these means the same on one device.
@@ -42,6 +47,11 @@ _FREE = {
     "pipeline_interleave": False,
     "pipeline_result_broadcast": False,
     "pipeline_scheduler": "1f1b",
+    "parallel_optimizer_config": None,
+    "pipeline_config": None,
+    "strategy_ckpt_config": None,
+    "strategy_ckpt_load_file": "",
+    "strategy_ckpt_save_file": "",
     "search_mode": "recursive_programming",
     "sharding_propagation": False,
 }
@@ -91,3 +101,19 @@ def _get_gradients_mean() -> bool:
 
 def _is_sharding_propagation() -> bool:
     return _settings["search_mode"] == "sharding_propagation"
+
+
+def _get_pipeline_stages() -> int:
+    return _settings["pipeline_stages"]
+
+
+def _get_enable_parallel_optimizer() -> bool:
+    return _settings["enable_parallel_optimizer"]
+
+
+def _get_full_batch() -> bool:
+    return _settings["full_batch"]
+
+
+def _is_in_auto_parallel_mode() -> bool:
+    return _get_parallel_mode() in (ParallelMode.SEMI_AUTO_PARALLEL, ParallelMode.AUTO_PARALLEL)

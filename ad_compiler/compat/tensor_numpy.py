@@ -19,11 +19,11 @@ from ad_compiler.runtime.objects.dtypes import float32, float64, int32, int64
 from ad_compiler.tracer.array import Array, Kind
 
 entry = Namespace(globals())
-entry.share("""
-    abs absolute arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin ceil cos cosh
-    exp exp2 expm1 floor isfinite isinf isnan log log10 log1p log2 logical_not matmul negative sign
-    sin sinh sqrt square tan tanh trunc
-""")
+_UNARY = """
+    abs absolute arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp exp2 expm1 fabs=abs
+    fix=trunc floor isfinite isinf isnan isneginf isposinf log log10 log1p log2 logical_not negative
+    positive radians=deg2rad reciprocal rint=round sign signbit sin sinh sqrt square tan tanh trunc
+"""
 
 # These are NumPy's own, but for the width of their results.
 _FROM_NUMPY = """
@@ -34,16 +34,22 @@ _FROM_NUMPY = """
     rad2deg ravel repeat reshape roll rot90 round searchsorted split squeeze stack std swapaxes
     take_along_axis tensordot tile trace transpose tri tril tril_indices triu triu_indices var
     vstack where zeros zeros_like isin
+    argwhere array_equal bartlett blackman broadcast_arrays cbrt choose corrcoef cov
+    diag_indices diagflat digitize dsplit ediff1d geomspace gradient hsplit interp invert ix_
+    nancumsum nanmax nanmean nanmin nanstd nansum nanvar polyval ptp rollaxis unravel_index
+    unwrap vander vsplit
 """
 _BINARY = """
     add divide=true_divide equal floor_divide fmod greater greater_equal hypot less less_equal
     logaddexp logical_and logical_or logical_xor maximum minimum mod=remainder multiply not_equal
-    power=pow remainder subtract true_divide
+    power=pow remainder subtract true_divide arctan2 bitwise_and bitwise_or bitwise_xor copysign
+    heaviside logaddexp2 matmul
 """
 # A result of these may share memory with an argument, as in `ops`.
 _VIEWS = {"expand_dims", "moveaxis", "ravel", "reshape", "squeeze", "swapaxes", "transpose"}
 # MindSpore's names for a first argument, where NumPy has another.
 _FIRST = {"a", "arr", "arrays", "m", "x"}
+_KEYWORDS = {"new_shape": "shape", "xmin": "a_min", "xmax": "a_max"}
 _NARROWER = {float64: float32, int64: int32}
 
 
@@ -75,6 +81,7 @@ def _on_tensors(name: str) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if not args and (first := kwargs.keys() & _FIRST - parameters.keys()):
             args = (kwargs.pop(first.pop()),)
+        kwargs = {_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
         chosen = _dtypes_in([args, list(kwargs.values())])
         return _narrowed(function(*args, **kwargs), chosen, name in _VIEWS)
 
@@ -89,19 +96,34 @@ def _binary(function: Function) -> Function:
     return binary
 
 
+def _unary(function: Function) -> Function:
+    def unary(x: Any = None, dtype: Any = None, *, a: Any = None) -> Any:
+        result = function(a if x is None else x)
+        return result if dtype is None else ops.cast(result, dtype)
+
+    return unary
+
+
+for _row in _UNARY.split():
+    entry.define(_row.partition("=")[0], _unary(getattr(ops, _row.rpartition("=")[2])))
 for _name in _FROM_NUMPY.split():
     entry.define(_name.rpartition(".")[2], _on_tensors(_name))
 for _row in _BINARY.split():
     entry.define(_row.partition("=")[0], _binary(getattr(ops, _row.rpartition("=")[2])))
 
 
-@entry("array asarray")
-def _array(obj: Any, dtype: Any = None) -> Any:
+@entry("array")
+def _array(obj: Any, dtype: Any = None, copy: bool = True, ndmin: int = 0) -> Any:
     values = tensor(obj) if dtype is None else ops.cast(obj, dtype)
+    values = values[(None,) * (ndmin - values.ndim)] if ndmin > values.ndim else values
     return _narrowed(values, _dtypes_in(obj if dtype is None else dtype))
 
 
 _ROWS: dict[str, Function] = {
+    "argmax": lambda a, axis=None: ops.argmax(a, axis),
+    "argmin": lambda a, axis=None: ops.argmin(a, axis),
+    "asarray": lambda a, dtype=None: _array(a, dtype),
+    "isscalar": lambda element: isinstance(element, int | float | str),
     "copy": lambda a: ops.deepcopy(a),
     "count_nonzero": lambda x, axis=None, keepdims=False: ops.count_nonzero(x, axis, keepdims),
     "empty": lambda shape, dtype=float32: ops.zeros(shape, dtype),
@@ -111,6 +133,11 @@ _ROWS: dict[str, Function] = {
     ),
     "norm": lambda x, ord=None, axis=None, keepdims=False: ops.norm(x, ord, axis, keepdims),
     "rand": lambda *shape, dtype=float32: ops.rand(*shape, dtype=dtype),
+    "randint": lambda minval, maxval=None, shape=(1,), dtype=int32: ops.randint(
+        *((0, minval) if maxval is None else (minval, maxval)), shape, dtype=dtype
+    ),
+    "size": lambda a, axis=None: tensor(a).size if axis is None else tensor(a).shape[axis],
+    "trapz": lambda y, x=None, dx=1.0, axis=-1: ops.trapz(y, x, dx=dx, dim=axis),
     "randn": lambda *shape, dtype=float32: ops.randn(*shape, dtype=dtype),
     "sum": lambda a, axis=None, dtype=None, keepdims=False: ops.sum(a, axis, keepdims, dtype=dtype),
     "take": lambda a, indices, axis=None, mode="clip": tensor(a).take(indices, axis, mode),

@@ -149,7 +149,18 @@ def _axes_taken(key: Any) -> int:
     return key.ndim if isinstance(key, Array) and key.dtype == BOOL else 1
 
 
+def _is_tuple_in_disguise(x: Array, key: Any) -> bool:
+    """MindSpore reads a list as a tuple, unless it holds only numbers."""
+    nested = (list, tuple, slice, type(None), type(Ellipsis))
+    return (
+        x.kind is Kind.TENSOR
+        and isinstance(key, list)
+        and any(isinstance(part, nested) or kind_of(part) is Kind.TENSOR for part in key)
+    )
+
+
 def _select(x: Array, key: Any) -> _Selection:
+    key = tuple(key) if _is_tuple_in_disguise(x, key) else key
     keys = [_normalized(part) for part in (key if isinstance(key, tuple) else (key,))]
     spare = x.ndim - sum(map(_axes_taken, keys))
     if spare < 0:

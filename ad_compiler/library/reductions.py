@@ -136,6 +136,8 @@ def _product(a: Array, b: Array) -> Any:
         return apply(reductions.matmul, a, b)
     if b.ndim <= 2:  # one tall product instead of many small ones
         rows = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+        # What is known of the sizes may have given `rows` a simpler inner extent.
+        b = with_extents(b, (rows.extents[1], *b.extents[1:]), "matmul: {} is not {}")
         return reshape(_product(rows, b), (*a.shape[:-1], *b.shape[1:]))
     if a.ndim == 1:
         return _product(a[None], b)[..., 0, :]

@@ -33,7 +33,7 @@ entry.share("""
     sigmoid sign sin sinc sinh softmax split sqrt square stack sub sum swapaxes t tan tanh tile tril
     triu trunc unbind unsqueeze vstack xlogy zeros_like
     bitwise_not=invert cross cummax histc imag inverse isneginf nansum polar real searchsorted
-    unique_consecutive
+    unique_consecutive addbmm addmv dstack logaddexp2
 """)
 
 
@@ -80,7 +80,9 @@ _ROWS: dict[str, Function] = {
     "diag": lambda input, diagonal=0: copy(tensor(diagonals.diag(tensor(input), diagonal))),
     "flatten": lambda input, start_dim=0, end_dim=-1: tensor(input).flatten(start_dim, end_dim),
     "index_add": lambda input, *args, **options: tensor(input).index_add(*args, **options),
+    "kthvalue": lambda input, *args, **options: tensor(input).kthvalue(*args, **options),
     "ones": lambda size, *, dtype=None: ops.ones(size, dtype),
+    "zeros": lambda size, *, dtype=None: ops.zeros(size, dtype),
     "permute": lambda input, dims: ops.permute(input, dims),
     "scatter_add": lambda input, dim, index, src: tensor(input).scatter_add(dim, index, src),
     "select": lambda input, dim, index: tensor(input).select(dim, index),
@@ -89,7 +91,6 @@ _ROWS: dict[str, Function] = {
     "trace": lambda input: tensor(input).trace(),
     "transpose": lambda input, dim0, dim1: ops.swapaxes(input, dim0, dim1),
     "unique": lambda input, *args, **options: tensor(input).unique(*args, **options),
-    "zeros": lambda size, *, dtype=None: ops.zeros(size, dtype),
 }
 for _name, _definition in _ROWS.items():
     entry.define(_name, _definition)

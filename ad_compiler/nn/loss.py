@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ad_compiler import ops
@@ -41,10 +42,13 @@ class LossBase(Cell):
     """A subclass computes a loss for each element, and passes them to `get_loss`."""
 
     _reductions: tuple[str, ...] = REDUCTIONS
+    # For subclasses, which know these from MindSpore.
+    cast, mul, reduce_mean, reduce_sum = ops.Cast(), ops.Mul(), ops.ReduceMean(), ops.ReduceSum()
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
         self.reduction = checks.one_of("reduction", reduction, *self._reductions)
+        self.average, self.reduce = reduction != "sum", reduction != "none"
 
     def get_axis(self, x: Tensor) -> tuple[int, ...]:
         return tuple(range(x.ndim))
@@ -67,7 +71,75 @@ def _triplet_margin_loss(
     return ops.triplet_margin_loss(x, positive, negative, margin, p, eps, swap, reduction)
 
 
+def _dice_loss(logits: Tensor, label: Tensor, smooth: float = 1e-5) -> Tensor:
+    return 1 - 2 * (logits * label).sum() / ((logits * logits + label * label).sum() + smooth)
+
+
+def _dice_loss_by_class(
+    logits: Tensor,
+    label: Tensor,
+    weights: Any = None,
+    ignore_indiex: Any = None,
+    activation: Any = "softmax",
+) -> Any:
+    """The misspelling is MindSpore's, and so is a softmax over the last axis."""
+    function = getattr(ops, activation) if isinstance(activation, str) else activation
+    scores, count = logits if function is None else function(logits), int(label.shape[1])
+    return (
+        sum(
+            _dice_loss(scores[:, k], label[:, k]) * (1 if weights is None else weights[k])
+            for k in range(count)
+            if k != ignore_indiex
+        )
+        / count
+    )
+
+
+def _focal_loss(
+    logits: Tensor, labels: Tensor, weight: Any = None, gamma: float = 2.0, reduction: str = "mean"
+) -> Tensor:
+    """`labels` has one class along axis 1, or a share for each."""
+    logs = ops.log_softmax(logits.reshape(*logits.shape[:2], -1), 1)
+    labels = labels.reshape(*labels.shape[:2], -1)
+    terms = -((1 - logs.exp()) ** gamma) * logs * (1 if weight is None else weight[:, None])
+    if labels.shape[1] == 1:
+        return reduce(ops.gather_elements(terms, 1, labels.int())[:, 0].mean(1), reduction)
+    return reduce((terms * labels).mean(-1), reduction)
+
+
+def _poisson_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    eps: float = 1e-8,
+    reduction: str = "mean",
+) -> Tensor:
+    loss = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:  # Stirling's approximation of log(target!)
+        count = ops.maximum(target, 1)
+        stirling = count * count.log() - count + (2 * math.pi * count).log() / 2
+        loss = loss + ops.where(target > 1, stirling, 0)
+    return reduce(loss, reduction)
+
+
+def _multi_margin_loss(
+    x: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    reduction: str = "mean",
+    weight: Any = None,
+) -> Tensor:
+    return ops.multi_margin_loss(x, target, p, margin, weight, reduction)
+
+
 _OF_TWO = {
+    "DiceLoss": _dice_loss,
+    "FocalLoss": _focal_loss,
+    "MultiClassDiceLoss": _dice_loss_by_class,
+    "MultiMarginLoss": _multi_margin_loss,
+    "PoissonNLLLoss": _poisson_loss,
     "HingeEmbeddingLoss": ops.hinge_embedding_loss,
     "MultiLabelSoftMarginLoss": ops.multilabel_soft_margin_loss,
     "SoftMarginLoss": ops.soft_margin_loss,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,16 @@ from numpy.typing import NDArray
 from ad_compiler.nn import checks
 
 __all__ = [
+    "F1",
     "MAE",
     "MSE",
     "Accuracy",
+    "CosineSimilarity",
+    "Fbeta",
     "Loss",
     "Metric",
+    "Precision",
+    "Recall",
     "Top1CategoricalAccuracy",
     "Top5CategoricalAccuracy",
     "TopKCategoricalAccuracy",
@@ -119,7 +124,93 @@ class Accuracy(TopKCategoricalAccuracy):
         super().__init__(1)
 
 
-_BY_NAME: dict[str, type[_Average]] = {
+class _ByClass(Metric):
+    """From how often each class was predicted, was the label, and was both."""
+
+    def __init__(self, eval_type: str = "classification") -> None:
+        checks.one_of("eval_type", eval_type, "classification")
+        self.clear()
+
+    def clear(self) -> None:
+        self._counts: Any = None
+
+    def update(self, *inputs: Any) -> None:
+        scores, labels = map(np.asarray, inputs)
+        labels = labels.argmax(axis=1) if labels.shape == scores.shape else labels
+        guesses, classes = scores.argmax(axis=1), scores.shape[1]
+        if labels.shape != guesses.shape or not ((labels >= 0) & (labels < classes)).all():
+            raise ValueError(f"the labels do not fit scores of shape {scores.shape}")
+        parts = guesses, labels, guesses[guesses == labels]
+        counts = np.array([np.bincount(x.astype(int).ravel(), minlength=classes) for x in parts])
+        self._counts = counts if self._counts is None else self._counts + counts
+
+    def _ratio(self, predicted: Any, labelled: Any, right: Any) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def eval(self, average: bool = False) -> Any:
+        if self._counts is None:
+            raise RuntimeError(f"{type(self).__name__} has seen no samples; call `update` first")
+        above, below = self._ratio(*self._counts)
+        scores = above / np.where(below, below, 1)
+        return scores.mean() if average else scores
+
+
+class Precision(_ByClass):
+    def _ratio(self, predicted: Any, labelled: Any, right: Any) -> tuple[Any, Any]:
+        return right, predicted
+
+
+class Recall(_ByClass):
+    def _ratio(self, predicted: Any, labelled: Any, right: Any) -> tuple[Any, Any]:
+        return right, labelled
+
+
+class Fbeta(_ByClass):
+    def __init__(self, beta: float) -> None:
+        super().__init__()
+        self.beta = checks.positive("beta", beta)
+
+    def _ratio(self, predicted: Any, labelled: Any, right: Any) -> tuple[Any, Any]:
+        return (1 + self.beta**2) * right, self.beta**2 * labelled + predicted
+
+
+class F1(Fbeta):
+    def __init__(self) -> None:
+        super().__init__(1.0)
+
+
+class CosineSimilarity(Metric):
+    """Between each two rows of the last batch."""
+
+    def __init__(
+        self, similarity: str = "cosine", reduction: str = "none", zero_diagonal: bool = True
+    ) -> None:
+        self.similarity = checks.one_of("similarity", similarity, "cosine", "dot")
+        self.reduction = checks.one_of("reduction", reduction, "none", "sum", "mean")
+        self.zero_diagonal = checks.flag("zero_diagonal", zero_diagonal)
+        self.clear()
+
+    def clear(self) -> None:
+        self._rows: Any = None
+
+    def update(self, *inputs: Any) -> None:
+        (self._rows,) = map(np.array, inputs)
+
+    def eval(self) -> Any:
+        if (rows := self._rows) is None:
+            raise RuntimeError("CosineSimilarity has seen no samples; call `update` first")
+        if self.similarity == "cosine":
+            rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        products = rows @ rows.T
+        if self.zero_diagonal:
+            np.fill_diagonal(products, 0)
+        return products if self.reduction == "none" else getattr(products, self.reduction)(-1)
+
+
+_BY_NAME: dict[str, Callable[[], Metric]] = {
+    "precision": Precision,
+    "recall": Recall,
+    "F1": F1,
     "accuracy": Accuracy,
     "acc": Accuracy,
     "loss": Loss,

@@ -13,7 +13,7 @@ from ad_compiler.nn.layer.basic import Identity
 from ad_compiler.nn.layer.weights import frozen
 from ad_compiler.nn.optim.optimizer import Optimizer
 from ad_compiler.runtime.api.gradients import GradOperation, value_and_grad
-from ad_compiler.runtime.objects.cell import Cell
+from ad_compiler.runtime.objects.cell import Cell, ParameterTuple
 from ad_compiler.runtime.objects.dtypes import float32
 from ad_compiler.runtime.objects.precision import cast_floats, map_tensors
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
@@ -21,9 +21,11 @@ from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 __all__ = [
     "DynamicLossScaleUpdateCell",
     "FixedLossScaleUpdateCell",
+    "ForwardValueAndGrad",
     "TrainOneStepCell",
     "TrainOneStepWithLossScaleCell",
     "WithEvalCell",
+    "WithGradCell",
     "WithLossCell",
 ]
 
@@ -58,6 +60,42 @@ class WithEvalCell(Cell):
         return self._loss_fn(outputs, label), outputs, label
 
 
+class WithGradCell(Cell):
+    """The gradients by the network's weights, of its result or of `loss_fn` after it."""
+
+    def __init__(self, network: Cell, loss_fn: Any = None, sens: Any = None) -> None:
+        super().__init__(auto_prefix=False)
+        self.network, self.loss_fn, self.sens = network, loss_fn, sens
+        self.weights = ParameterTuple(network.trainable_params())
+        self.grad = GradOperation(get_by_list=True, sens_param=sens is not None)
+        self.network_with_loss = network if loss_fn is None else WithLossCell(network, loss_fn)
+        self.network_with_loss.set_train()
+
+    def construct(self, *inputs: Any) -> Any:
+        seeds = () if self.sens is None else (self.sens,)
+        return self.grad(self.network_with_loss, self.weights)(*inputs, *seeds)
+
+
+class ForwardValueAndGrad(Cell):
+    """The network's result and what `GradOperation` gives. As in MindSpore, that is two runs."""
+
+    def __init__(
+        self,
+        network: Any,
+        weights: Any = None,
+        get_all: bool = False,
+        get_by_list: bool = False,
+        sens_param: bool = False,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        self.network, self.weights, self.sens_param = network, weights, sens_param
+        self.grad = GradOperation(get_all, get_by_list, sens_param)
+
+    def construct(self, *inputs: Any) -> Any:
+        result = self.network(*(inputs[:-1] if self.sens_param else inputs))
+        return result, self.grad(self.network, self.weights)(*inputs)
+
+
 def scaled(inputs: Any, factor: Any) -> Any:
     """A Tensor, or a nest of them, times `factor` rounded to each one's dtype."""
     return map_tensors(lambda x: x * ops.cast(factor, x.dtype), inputs)
@@ -68,6 +106,10 @@ class TrainOneStepCell(Cell):
 
     Returns the loss, or with `return_grad` also the gradients by name. `sens` multiplies them.
     """
+
+    # Subclasses ask these before they use `grad_reducer`, which is never made unasked.
+    parallel_mode, reducer_flag, is_distributed = "stand_alone", False, False
+    grad_no_sens, hyper_map = GradOperation(get_by_list=True), ops.HyperMap()
 
     def __init__(
         self,

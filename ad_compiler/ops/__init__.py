@@ -9,8 +9,8 @@ from typing import Any
 
 from ad_compiler.ops.table import EXPORTS
 
-# Importing a topic enters its operations in the table.
-for _topic in pkgutil.iter_modules(__path__):
+# Importing a topic enters its operations in the table. The variants are made from the others.
+for _topic in sorted(pkgutil.iter_modules(__path__), key=lambda topic: topic.name == "variants"):
     importlib.import_module(f"{__name__}.{_topic.name}")
 
 globals().update(EXPORTS)

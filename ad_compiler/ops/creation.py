@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.frontend.state.protocols import form
 from ad_compiler.ir.types import is_floating
 from ad_compiler.library import arithmetic, conversion, shapes
@@ -193,7 +195,11 @@ def _define_filled(name: str, value: int) -> None:
     define(f"{name.title()}Like", lambda input: filled_like(input))
 
     @operation(f".new_{name}")
-    def new_filled(input: Tensor, size: Any, dtype: Any = None) -> Tensor:
+    def new_filled(input: Tensor, size: Any, *more: Any, dtype: Any = None) -> Tensor:
+        """After `size` may come its further extents, or the dtype."""
+        if more and isinstance(more[-1], np.dtype | type | None):
+            more, dtype = more[:-1], more[-1]
+        size = (size, *more) if more else size
         return filled(size, input.dtype if dtype is None else dtype)
 
 

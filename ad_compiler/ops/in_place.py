@@ -58,6 +58,14 @@ def uniform_(input: Variable, from_: Any = 0, to: Any = 1, *, generator: Any = N
     )
 
 
+@operation(".random_")
+def random_(input: Variable, from_: int, to: int | None = None, *, generator: Any = None) -> Tensor:
+    """Whole numbers from `from_` up to `to`."""
+    if to is None:
+        raise ValueError("random_ needs both bounds")
+    return store(input, cast(_stream(generator).integers(input.shape, from_, to), input.dtype))
+
+
 @operation(".exponential_")
 def exponential_(input: Variable, lambd: Any = 1, *, generator: Any = None) -> Tensor:
     return store(

@@ -86,3 +86,18 @@ def gaussian_nll_loss(
     var = arithmetic.maximum(var, eps)
     terms = (arithmetic.log(var) + arithmetic.square(x - target) / var) / 2
     return reduce(terms + math.log(2 * math.pi) / 2 if full else terms, reduction)
+
+
+@operation("multi_margin_loss")
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far the other classes' scores come within `margin` of the right one's."""
+    excess = (margin - input.gather_elements(1, target[:, None]) + input).clamp(0) ** p
+    losses = excess.scatter(1, target[:, None], 0).mean(1)
+    return reduce(losses if weight is None else losses * weight[target], reduction)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.ir.types import is_floating
-from ad_compiler.library import shapes
-from ad_compiler.library.conversion import cast, full
+from ad_compiler.library import arithmetic, shapes
+from ad_compiler.library.conversion import arange, cast, full
 from ad_compiler.library.numpy import calculus, reductions, sorting
 from ad_compiler.library.numpy.basics import replaced
 from ad_compiler.library.shapes import axis_of
 from ad_compiler.ops.indexing import gather_elements, narrow
 from ad_compiler.ops.shapes import flip
+from ad_compiler.ops.special import from_library
 from ad_compiler.ops.table import Function, check_choice, define, operation, tensor
 from ad_compiler.runtime.objects.dtypes import int32, int64
 from ad_compiler.runtime.objects.tensor import Tensor
@@ -130,3 +131,29 @@ def searchsorted(
     else:
         places = sorting.searchsorted(sorted_sequence, values, side)
     return cast(tensor(places), int32 if out_int32 else int64)
+
+
+@operation("[.]reverse_sequence")
+def reverse_sequence(x: Tensor, seq_lengths: Tensor, seq_dim: int, batch_dim: int = 0) -> Tensor:
+    """Each sample's first `seq_lengths` steps, backwards."""
+    moved = x.moveaxis((batch_dim, seq_dim), (0, 1))
+    samples, steps = (arange(n, x.kind) for n in moved.shape[:2])
+    lengths = seq_lengths[:, None]
+    sources = arithmetic.where(steps < lengths, lengths - 1 - steps, steps)
+    return moved[samples[:, None], sources].moveaxis((0, 1), (batch_dim, seq_dim))
+
+
+@operation("[.]quantile")
+def quantile(input: Tensor, q: Tensor | float, axis: Any = None, keepdims: bool = False) -> Tensor:
+    return cast(from_library("numpy.quantile")(input, q, axis=axis, keepdims=keepdims), input.dtype)
+
+
+@operation(".kthvalue")
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    values, positions = (part.narrow(dim, k - 1, 1) for part in input.sort(dim))
+    return tuple(part if keepdim else part.squeeze(dim) for part in (values, positions.long()))
+
+
+@operation("trapz")
+def trapz(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
+    return from_library("numpy.trapezoid")(y, x, dx, dim)

@@ -119,3 +119,51 @@ def bias_add(input_x: Tensor, bias: Tensor, *, data_format: str = "NCHW") -> Ten
     """Add a vector along axis 1."""
     check_choice("data_format", data_format, ("NCHW", "NCDHW"))
     return input_x + per_channel(bias, input_x, "the bias")
+
+
+@operation("[.]addbmm")
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    return beta * input + alpha * (batch1 @ batch2).sum(0)
+
+
+@operation("[.]addmv")
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return beta * input + alpha * (mat @ vec)
+
+
+@operation("[.]addr")
+def addr(x: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return beta * x + alpha * vec1.outer(vec2)
+
+
+@operation("vecdot")
+def vecdot(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    return (x.conj() * y).sum(axis)
+
+
+@operation("batch_dot")
+def batch_dot(x1: Tensor, x2: Tensor, axes: Any = None) -> Tensor:
+    """For each sample, the product over one axis of each. A result has at least two axes."""
+    if axes is None:
+        axes = (-1, -1 if x2.ndim == 2 else -2)
+    first, second = (axes, axes) if isinstance(axes, int) else axes
+    left, right, count = x1.moveaxis(first, -1), x2.moveaxis(second, 1), x1.shape[0]
+    product = left.reshape(count, -1, left.shape[-1]) @ right.reshape(count, right.shape[1], -1)
+    return product.reshape(count, *((*left.shape[1:-1], *right.shape[2:]) or (1,)))
+
+
+@operation("bidense")
+def bidense(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A bilinear form for each output, from a weight of (outputs, first inputs, second inputs)."""
+    result = (input2.inner(weight) * input1[..., None, :]).sum(-1)
+    return result if bias is None else result + bias
+
+
+@operation("rotary_position_embedding")
+def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int = 0) -> Tensor:
+    """Turns pairs of features: the two halves, or in mode 1 neighbours."""
+    check_choice("mode", mode, (0, 1))
+    pairs = x.reshape(*x.shape[:-1], *((-1, 2) if mode else (2, -1))).moveaxis(mode - 2, 0)
+    return x * cos + shapes.stack([-pairs[1], pairs[0]], mode - 2).reshape(x.shape) * sin

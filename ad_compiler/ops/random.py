@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ad_compiler.ir.types import is_floating
 from ad_compiler.library import arithmetic, reductions
 from ad_compiler.library.broadcasting import joint_shape
-from ad_compiler.library.conversion import as_integers, cast, copy, full
+from ad_compiler.library.conversion import arange, as_integers, cast, copy, full
 from ad_compiler.library.numpy.basics import is_zero
 from ad_compiler.ops.ordering import argsort, cumsum, searchsorted, topk
 from ad_compiler.ops.shapes import spread
@@ -197,3 +198,73 @@ def _channel_dropout(rank: int) -> Function:
 define("dropout1d", _channel_dropout(1))
 define("dropout2d", _channel_dropout(2))
 define("dropout3d", _channel_dropout(3))
+
+
+def _channel_operator(x: Tensor, *, keep_prob: float = 0.5) -> tuple[Tensor, Tensor]:
+    output, kept = _drop(x, 1 - keep_prob, (*x.shape[:2], *[1] * (x.ndim - 2)), None)
+    return output, kept.broadcast_to(x.shape)
+
+
+define("Dropout2D Dropout3D", _channel_operator)
+
+
+@operation("rrelu")
+def rrelu(input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3) -> Tensor:
+    slopes = lower + (upper - lower) * stream(None).uniform(input.shape, float32)
+    return arithmetic.where(input < 0, cast(slopes, input.dtype) * input, input)
+
+
+@operation(".uniform")
+def uniform_like(input: Tensor, from_: Any = 0.0, to: Any = 1.0, generator: Any = None) -> Tensor:
+    return copy(input).uniform_(from_, to, generator=generator)
+
+
+@operation("Randperm")
+def padded_permutation(
+    n: Tensor, *, max_length: int = 1, pad: int = -1, dtype: Any = int32
+) -> Tensor:
+    """The numbers below `n` in random order, and then `pad`."""
+    count, places = n.reshape(()), arange(max_length, n.kind)
+    require(count <= max_length, ValueError, "`n` must be at most `max_length`", implicit=False)
+    order = argsort(stream(None).uniform((max_length,), float64) + (places >= count))
+    return cast(arithmetic.where(places < count, order, pad), checked_dtype(dtype))
+
+
+@operation("random_categorical")
+def random_categorical(
+    logits: Tensor, num_sample: Any, seed: int = 0, dtype: Any = int64
+) -> Tensor:
+    return cast(multinomial(logits.softmax(-1), num_sample, True, seed or None), dtype)
+
+
+@operation("standard_laplace")
+def standard_laplace(shape: Any, seed: int | None = None) -> Tensor:
+    """The difference of two exponential waiting times."""
+    waits = arithmetic.log1p(-stream(seed).uniform((2, *as_integers(shape)), float32))
+    return waits[0] - waits[1]
+
+
+@operation("TruncatedNormal")
+def truncated_normal(shape: Any, *, dtype: Any = float32, seed: int = 0, seed2: int = 0) -> Tensor:
+    """Within two standard deviations."""
+    shares = stream(_operator_stream(seed, seed2)).uniform(tuple(map(int, shape)), float64)
+    return cast(math.sqrt(2) * ((2 * shares - 1) * math.erf(math.sqrt(2))).erfinv(), dtype)
+
+
+_SAMPLERS: dict[str, Function] = {
+    "laplace": lambda shape, mean, lambda_param, seed=None: (
+        mean + lambda_param * standard_laplace(_joint(shape, mean, lambda_param), seed)
+    ),
+    "Multinomial": lambda x, num_samples, *, seed=0, seed2=0, dtype=int32: cast(
+        multinomial(x, num_samples, True, _operator_stream(seed, seed2)), dtype
+    ),
+    "RandomCategorical": lambda logits, num_sample, seed=0, *, dtype=int64: random_categorical(
+        logits, num_sample, seed, dtype
+    ),
+    "RandomShuffle": lambda x, *, seed=0, seed2=0: shuffle(x, _operator_stream(seed, seed2)),
+    "RandpermV2": lambda n, *, seed=0, offset=0, dtype=int64: randperm(
+        int(n), seed if seed > 0 else None, offset, dtype
+    ),
+}
+for _name, _sampler in _SAMPLERS.items():
+    define(_name, _sampler)

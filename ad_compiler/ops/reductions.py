@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.ir.types import is_inexact
-from ad_compiler.library import arithmetic, reductions
+from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.conversion import cast
 from ad_compiler.library.neural.precision import rounded_once, widen
 from ad_compiler.library.numpy import linalg, statistics
@@ -20,6 +20,7 @@ from ad_compiler.ops.table import (
     check_choice,
     define,
     operation,
+    rebuilt,
     require_positive,
     tensor,
 )
@@ -202,6 +203,18 @@ def clip_by_global_norm(x: Any, clip_norm: Scalar = 1.0, use_norm: Any = None) -
     total = arithmetic.norm_root(functools.reduce(arithmetic.add, squares, tensor(0.0)))
     scale = named(clip_norm / arithmetic.maximum(named(total, "global_norm"), clip_norm), "scale")
     return tuple(cast(part * scale, part.dtype) for part in x)
+
+
+@pass_run_time_lists
+@operation("clip_by_norm")
+def clip_by_norm(x: Any, max_norm: Scalar, norm_type: float = 2.0) -> Any:
+    """As `clip_by_global_norm`, with 1e-6 added to the norm."""
+    check_choice("norm_type", norm_type, (2,))
+    if not isinstance(x, SEQUENCES):
+        return clip_by_norm([x], max_norm, norm_type)[0]
+    total = vector_norm(shapes.stack([vector_norm(tensor(part)) for part in x], 0))
+    scale = arithmetic.minimum(max_norm / (total + 1e-6), 1)
+    return rebuilt(x, [part * scale for part in x])
 
 
 @operation("all_finite")

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ad_compiler.library import arithmetic, indexing, reductions, shapes
 from ad_compiler.library.barriers import marked_operand
 from ad_compiler.library.broadcasting import broadcast_to
 from ad_compiler.library.conversion import (
+    arange,
     cast,
     copy,
     full,
@@ -169,7 +172,14 @@ def index_fill(x: Tensor, axis: int, index: Tensor, value: Tensor | float) -> Te
 
 
 @operation("index_add")
-def index_add(x: Variable, indices: Tensor, y: Tensor, axis: int) -> Tensor:
+def index_add(
+    x: Variable,
+    indices: Tensor,
+    y: Tensor,
+    axis: int,
+    use_lock: bool = True,
+    check_index_bound: bool = True,
+) -> Tensor:
     """Add slices along `axis`, in place."""
     _write(
         shapes.moveaxis(x, axis, 0), "add", (checked_indices(indices),), shapes.moveaxis(y, axis, 0)
@@ -187,3 +197,41 @@ def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: Any
     # Negative ids go to a spare first row.
     sums = full((num_segments + 1, *input_x.shape[rank:]), 0, input_x.dtype, Kind.TENSOR)
     return _write(sums, "add", (arithmetic.maximum(cast(segment_ids, int64) + 1, 0),), input_x)[1:]
+
+
+def _extremes_at(x: Tensor, key: tuple[Tensor, ...], updates: Tensor, is_max: bool) -> Tensor:
+    """A copy in which each place has the extreme of its value and its updates."""
+    places = shapes.reshape(arange(x.size, Kind.TENSOR), x.shape)[key]
+    values = with_extents(updates, places.extents, "updates of shape {} should have {}").ravel()
+    # Of writes to one place the last stays, so the extreme one goes last.
+    order = values.argsort(0, not is_max)
+    best = copy(x).ravel()
+    best[places.ravel()[order]] = values[order]
+    best = shapes.reshape(best, x.shape)
+    return arithmetic.where(best > x if is_max else best < x, best, x)
+
+
+def _define_extremes(how: str) -> None:
+    @operation(f"tensor_scatter_{how} .scatter_{how} TensorScatter{how.title()}")
+    def into_copy(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return _extremes_at(input_x, coordinate_key(indices), updates, how == "max")
+
+    @operation(f"scatter_{how}")
+    def rows(input_x: Variable, indices: Tensor, updates: Tensor) -> Tensor:
+        input_x[...] = into_copy(input_x, indices[..., None], updates)
+        return input_x
+
+    @operation(f"[.]unsorted_segment_{how} UnsortedSegment{how.title()}")
+    def segments(x: Tensor, segment_ids: Tensor, num_segments: Any) -> Tensor:
+        """An empty segment has the dtype's other extreme. Negative ids are left out."""
+        limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+        start = limits.min if how == "max" else limits.max
+        empty = full((num_segments + 1, *x.shape[segment_ids.ndim :]), start, x.dtype, Kind.TENSOR)
+        ids = arithmetic.maximum(cast(checked_indices(segment_ids), int64) + 1, 0)
+        return _extremes_at(empty, (ids,), x, how == "max")[1:]
+
+    define(f"Scatter{how.title()}", lambda *inputs, use_locking=False: rows(*inputs))
+
+
+_define_extremes("max")
+_define_extremes("min")

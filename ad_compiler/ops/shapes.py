@@ -16,7 +16,7 @@ from ad_compiler.library.shapes import axes_of, axis_of
 from ad_compiler.ops.lists import RunTimeList
 from ad_compiler.ops.table import check_choice, define, operation, require_positive, tensor
 from ad_compiler.runtime.objects.tensor import Tensor
-from ad_compiler.tracer.array import member
+from ad_compiler.tracer.array import Array, member
 from ad_compiler.tracer.staging import require
 
 
@@ -98,8 +98,11 @@ def flatten_samples(input_x: Tensor) -> Tensor:
 
 
 @operation("transpose permute Transpose")
-def transpose(input: Tensor, input_perm: Any) -> Tensor:
-    return shapes.transpose(input, input_perm)
+def transpose(input: Tensor, input_perm: Any = None, dims: Any = None) -> Tensor:
+    """The order of the axes goes by either name."""
+    if (input_perm is None) == (dims is None):
+        raise TypeError("transpose takes the new order of the axes, once")
+    return shapes.transpose(input, dims if input_perm is None else input_perm)
 
 
 @operation(".permute")
@@ -140,6 +143,33 @@ member("nbytes", tensor=True, attribute=True)(lambda x: x.size * x.dtype.itemsiz
 member("strides", tensor=True, attribute=True)(
     lambda x: tuple([math.prod(x.shape[k + 1 :]) * x.dtype.itemsize for k in range(x.ndim)])
 )
+
+
+@operation(".stride")
+def stride(input: Tensor, dim: int | None = None) -> Any:
+    """In elements, and of a row-major copy, as which every operation sees a Tensor."""
+    steps = [math.prod(input.shape[k + 1 :]) for k in range(input.ndim)]
+    return steps if dim is None else steps[dim]
+
+
+@operation(".resize")
+def resize(input: Tensor, *new_shape: Any) -> Tensor:
+    """A copy with the first elements, and then zeros."""
+    result = input.new_zeros(spread(new_shape))
+    count = min(int(result.size), int(input.size))
+    shapes.ravel(result)[:count] = shapes.ravel(input)[:count]
+    return result
+
+
+@operation(".sum_to_size")
+def sum_to_size(input: Tensor, *size: Any) -> Tensor:
+    wanted = (1,) * (input.ndim - len(spread(size))) + spread(size)
+    axes = tuple(k for k, n in enumerate(wanted) if n == 1)
+    return shapes.reshape(input.sum(axes, keepdims=True) if axes else input + 0, spread(size))
+
+
+member("H", tensor=True, attribute=True)(lambda x: x.T.conj())
+member("mH", tensor=True, attribute=True)(lambda x: x.mT.conj())
 
 
 @operation("[.]expand_dims [.]unsqueeze ExpandDims")
@@ -253,7 +283,10 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 
 
 @operation(".select")
-def select_method(input: Tensor, dim: int, index: Any) -> Tensor:
+def select_method(input: Tensor, dim: Any, index: Any) -> Tensor:
+    """One slice. Given a mask and a Tensor instead, it is `where`."""
+    if isinstance(dim, Array) and dim.dtype.kind == "b":
+        return input.where(dim, index)
     return input[axis_key(axis_of(dim, input.ndim), index)]
 
 

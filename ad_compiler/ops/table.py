@@ -83,8 +83,11 @@ _CONVERSIONS: dict[str, Function] = {
 _SYNONYMS = (
     {"axis", "dim", "dims"},
     {"keepdims", "keep_dims", "keepdim"},
-    {"input", "x", "input_x"},
+    {"input", "x", "input_x", "dividend"},
     {"other", "y", "divisor"},
+    {"shape", "size"},
+    {"shift", "shifts"},
+    {"tensors", "inputs"},
     {"axis0", "dim0"},
     {"axis1", "dim1"},
     {"axis2", "dim2"},
@@ -94,7 +97,7 @@ _SYNONYMS = (
 
 # The topics whose formulas would mean nothing for complex numbers.
 _ONLY_REAL = """activations attention collectives counting division extremes losses margins
-    normalization ordering random recurrent resizing special updates windows"""
+    normalization ordering random recurrent resizing special updates volumes windows boxes"""
 
 
 def _is_complex(value: Any) -> bool:
@@ -173,7 +176,7 @@ class Primitive:
         """How to spread or to place an operator, or when to run it again, changes no result."""
         return self
 
-    set_device = recompute = shard
+    set_device = recompute = set_prim_instance_name = set_stage = place = shard
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"an operator cannot be changed; make a new {self.name}")

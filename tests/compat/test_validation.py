@@ -56,11 +56,6 @@ def test_a_registered_initialiser_is_found_by_name(mindspore):
     assert [module.initializer(x, (1,)).item() for x in ("sevens", "all_sevens")] == [7, 7]
 
 
-def test_a_module_of_older_releases_is_not_found(mindspore):
-    with pytest.raises(ModuleNotFoundError):
-        importlib.import_module("mindspore.nn.transformer.layers")
-
-
 def test_multi_dot(mindspore):
     ones = [mindspore.ops.ones(shape) for shape in [(1, 2), (2, 3), (3,)]]
     assert importlib.import_module("mindspore.numpy").multi_dot(ones).tolist() == [6]

@@ -118,12 +118,12 @@ class Scaling(nn.Cell):
         return dout * factor, None
 
 
-def test_bprop_takes_keywords_and_refuses_internal_parameters():
+def test_bprop_takes_keywords_and_owes_gradients_to_internal_parameters():
     net = Scaling()
     gradient = ad.grad(lambda x: net(x, factor=7))
     assert gradient(Tensor(1.0)) == 7
     net.internal_params = ad.ParameterTuple([Parameter(1.0)])
-    with pytest.raises(ad.CompileError, match="internal_params"):
+    with pytest.raises(TypeError, match="internal_params"):
         gradient(Tensor(1.0))
 
 

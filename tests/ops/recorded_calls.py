@@ -1,16 +1,19 @@
 """Expressions whose values and gradients another framework has given, in `recorded_calls.json`.
 
-To record them again, run this file with the argument `mindspore` (2.10) and with `torch`.
+To record them again, run `python -m ops.recorded_calls` in `tests`, with the argument `mindspore`
+(2.10) and with `torch`.
 PyTorch answers for what MindSpore has no CPU kernel for, which is most of `mint`.
 """
 
 import importlib
 import json
 import linecache
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
+from ops import recorded_rarer
 
 RECORDS = Path(__file__).with_suffix(".json")
 
@@ -208,6 +211,8 @@ TORCH = [
         """,
     ),
 ]
+for _known, _rarer in ((MINDSPORE, recorded_rarer.MINDSPORE), (TORCH, recorded_rarer.TORCH)):
+    _known += [case for shapes, text in _rarer.items() for case in _cases(shapes, text)]
 
 
 def draw(shape, start=0):
@@ -222,6 +227,8 @@ def inputs(shapes):
 
 def split(expression):
     """A layer with weights is made outside the function, which calls it as `layer`."""
+    if " | layer" in expression:
+        return tuple(expression.split(" | "))
     if "nn." not in expression.partition("(")[0]:
         return None, expression
     cut = expression.index(")(") + 1
@@ -230,7 +237,8 @@ def split(expression):
 
 def function_of(expression, count, names):
     """A function of `i` and `count` floats, with source that a compiler can find."""
-    source = f"def call(i, {', '.join('xyz'[:count])}):\n    return {expression}\n"
+    body = re.sub(r"\bj\b", "(i % 3)", expression)
+    source = f"def call(i, {', '.join('xyz'[:count])}):\n    return {body}\n"
     file = f"<{expression} of {count}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     exec(compile(source, file, "exec"), names)
@@ -300,6 +308,7 @@ if __name__ == "__main__":
             known[case[0]] = _torchs_answer(*case)
         else:
             modules = {"ops": framework.ops, "nn": framework.nn, "mnp": framework.numpy}
+            modules["D"] = importlib.import_module("mindspore.nn.probability.distribution")
             known[case[0]] = answer(*case, {"ms": framework, "Tensor": framework.Tensor, **modules})
     kept = [text for text, _ in MINDSPORE + TORCH if text in known]
     lines = [f"{json.dumps(text)}: {json.dumps(known[text])}" for text in kept]

@@ -8,10 +8,11 @@ from ops.recorded_calls import MINDSPORE, RECORDS, TORCH, answer
 import ad_compiler as ad
 from ad_compiler import mint, nn, ops
 from ad_compiler.compat import tensor_numpy
+from ad_compiler.nn import probability
 
 ANSWERS = json.loads(RECORDS.read_text())
 NAMES = {"ms": ad, "Tensor": ad.Tensor, "ops": ops, "nn": nn, "mnp": tensor_numpy}
-NAMES |= {"mint": mint, "F": mint.nn.functional}
+NAMES |= {"D": probability, "mint": mint, "F": mint.nn.functional}
 CASES = MINDSPORE + TORCH
 
 

@@ -277,7 +277,7 @@ REFUSALS = [
     (lambda x: ops.amax(x, where=x > 0), ValueError, "needs an `initial`"),
     (lambda x: ops.sum(x, dim=0, axis=1), TypeError, "multiple values"),
     (lambda x: ops.Softmax(dim=1)(x), TypeError, r"Softmax\(axis=-1\)"),
-    (lambda x: ops.stft(x), AttributeError, "ops.stft does not exist"),
+    (lambda x: ops.geqrf(x), AttributeError, "ops.geqrf does not exist"),
     (lambda x: ops.gelu(x, "fast"), ValueError, "approximate must be 'none' or 'tanh'"),
     (lambda x: ops.mse_loss(x, x, "average"), ValueError, "reduction"),
     (lambda x: ops.select(x, x, x), TypeError, "condition must be bool"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -54,7 +55,7 @@ def as_constant(value: Any, callee: Any) -> Any:
     unboxing.refuse_own_operators(value)
     if isinstance(value, CONSTANTS) or (callable(value) and is_pure(value)):
         return value
-    if isinstance(value, types.FunctionType) and hasattr(callee, "cache_info"):
+    if isinstance(value, types.FunctionType | logging.Logger) and hasattr(callee, "cache_info"):
         return value  # which `from_cache` has pinned
     if type(value) in (list, tuple, set, frozenset):
         return type(value)(as_constant(item, callee) for item in value)
@@ -216,14 +217,15 @@ def from_cache(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any])
     if callee.cache_parameters()["maxsize"] == 0:
         return machine.call(callee.__wrapped__, args, kwargs)
     values = (*args, *kwargs.values())
-    if not all(isinstance(x, (*CONSTANTS, tuple)) or _is_integer(x) or callable(x) for x in values):
+    known = (*CONSTANTS, tuple, logging.Logger)  # libraries warn once through a cached method
+    if not all(isinstance(x, known) or _is_integer(x) or callable(x) for x in values):
         raise CompileError(
             f"`{spelling(callee)}` keeps a cache, so its arguments must be constants",
             "Call the function without its cache.",
         )
     args, kwargs = as_constant((tuple(args), kwargs), callee)
     for part in machine.heap.reachable([args, kwargs]).values():
-        if isinstance(part, types.FunctionType) and (
+        if isinstance(part, types.FunctionType | logging.Logger) and (
             source := machine.inputs.sources.get(id(part))
         ):
             machine.inputs.require(f"{source.text} is {machine.inputs.constant(part)}")

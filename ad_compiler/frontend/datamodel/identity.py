@@ -88,6 +88,9 @@ def _between_arrays(a: Any, b: Any) -> bool | None:
         return a.original is b.original
     if is_scalar(a) or is_scalar(b):
         return None if is_scalar(a) and is_scalar(b) else False
+    extents = zip(a.extents, b.extents, strict=False)
+    if a.ndim != b.ndim or any(type(m) is type(n) is int and m != n for m, n in extents):
+        return False
     newer = max(a, b, key=lambda x: getattr(x.operand, "serial", -1))
     return False if a.operand != b.operand and _is_computed(newer) else None
 

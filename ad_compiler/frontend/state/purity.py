@@ -111,6 +111,7 @@ _STAGING = {
     "amp.scalers": "StaticLossScaler",
     "compat.extras": "_Executor.sync jit_class",
     **dict.fromkeys(("compat.hints", "compat.tensor_numpy", "mint"), "*"),
+    **dict.fromkeys(("compat.distributed", "compat.inner_ops", "compat.scipy_linalg"), "*"),
     "initializer": "Constant Identity One Zero",
     "runtime.objects.cell": "Cell",
     "runtime.jit.compiled": "compile jit",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ad_compiler import ops
+from ad_compiler import nn, ops
 from ad_compiler.mint.nn import functional, weighted
 from ad_compiler.mint.nn.weighted import *  # noqa: F403
 from ad_compiler.nn import Cell, Flatten, Identity
@@ -54,6 +54,7 @@ _LOSSES = _named("""
     NLLLoss=nll_loss SmoothL1Loss=smooth_l1_loss SoftMarginLoss=soft_margin_loss
 """)
 
+CosineEmbeddingLoss, MaxUnpool2d = (getattr(nn, x) for x in ("CosineEmbeddingLoss", "MaxUnpool2d"))
 globals().update(layer_classes(__name__, _LAYERS) | layer_classes(__name__, _LOSSES, inputs=2))
 
 
@@ -63,5 +64,13 @@ class MaxPool2d(layer_classes(__name__, {"MaxPool2d": _max_pool2d})["MaxPool2d"]
         self.stride: Any = self.kernel_size if self.stride is None else self.stride
 
 
-__all__ = ["Cell", "Flatten", "Identity", "MaxPool2d", "functional"]
+__all__ = [
+    "Cell",
+    "CosineEmbeddingLoss",
+    "Flatten",
+    "Identity",
+    "MaxPool2d",
+    "MaxUnpool2d",
+    "functional",
+]
 __all__ += [*_LAYERS, *_LOSSES, *weighted.__all__]

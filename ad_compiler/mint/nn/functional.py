@@ -26,7 +26,7 @@ entry.share("""
     adaptive_max_pool2d conv_transpose2d cross_entropy fold gelu grid_sample group_norm hardshrink
     hardsigmoid hardswish l1_loss layer_norm linear=dense logsigmoid mish mse_loss
     cosine_embedding_loss pixel_shuffle prelu selu sigmoid soft_margin_loss softplus
-    softshrink tanh unfold
+    softshrink tanh unfold max_unpool2d
 """)
 entry.define("interpolate upsample", interpolation(resampling.cubic, resampling.cubic))
 
@@ -73,6 +73,13 @@ _ROWS: dict[str, Function] = {
     "relu": lambda input, inplace=False: _placed(input, ops.relu(input), inplace),
     "relu6": lambda input, inplace=False: _placed(input, _hardtanh(input, 0, 6), inplace),
     "relu_": lambda input: store(input, ops.relu(input)),
+    "elu_": lambda input, alpha=1.0: store(input, ops.elu(input, alpha)),
+    "hardtanh_": lambda input, min_val=-1.0, max_val=1.0: store(
+        input, _hardtanh(input, min_val, max_val)
+    ),
+    "threshold_": lambda input, threshold, value: store(
+        input, ops.threshold(input, threshold, value)
+    ),
     "silu": lambda input, inplace=False: _placed(input, ops.silu(input), inplace),
     "threshold": lambda input, threshold, value, inplace=False: _placed(
         input, ops.threshold(input, threshold, value), inplace

@@ -40,6 +40,8 @@ def _weight(name: str, shape: Any, dtype: Any, init: Any, default: Any = None) -
 
 
 class Linear(Cell):
+    dense = ops.Dense()  # for subclasses, which know it from MindSpore
+
     def __init__(
         self,
         in_features: int,
@@ -205,9 +207,34 @@ class ConvTranspose2d(_Convolution):
         super().__init__(in_channels, out_channels, *window, bias, padding_mode, dtype)
         self.output_padding = checks.counts("output_padding", output_padding, 2, least=0)
 
-    def construct(self, input: Tensor) -> Tensor:
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Any,
+        stride: Any,
+        padding: Any,
+        kernel_size: Any,
+        num_spatial_dims: int,
+        dilation: Any,
+    ) -> Any:
+        """What makes the output as large as `output_size`, if that is given."""
+        if output_size is None:
+            return self.output_padding
+        return [
+            output_size[k]
+            - (input.shape[k] - 1) * stride[k]
+            + 2 * padding[k]
+            - dilation[k] * (kernel_size[k] - 1)
+            - 1
+            for k in range(-num_spatial_dims, 0)
+        ]
+
+    def construct(self, input: Tensor, output_size: Any = None) -> Tensor:
         kernels, bias = self._cast(self.weight), self._cast(self.bias)
-        window = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, 2, self.dilation
+        )
+        window = self.stride, self.padding, extra, self.groups, self.dilation
         return ops.conv_transpose2d(input, kernels, bias, *window)
 
 

@@ -1,6 +1,6 @@
 """Layers, with MindSpore's arguments, defaults and Parameter names."""
 
-from ad_compiler.nn.layer import stateless
+from ad_compiler.nn.layer import compound, stateless
 from ad_compiler.nn.layer.activations import (
     CELU,
     ELU,
@@ -42,6 +42,7 @@ from ad_compiler.nn.layer.basic import (
     Tril,
     Triu,
 )
+from ad_compiler.nn.layer.compound import *  # noqa: F403
 from ad_compiler.nn.layer.containers import CellDict, CellList, SequentialCell
 from ad_compiler.nn.layer.convolution import (
     Conv1d,
@@ -155,3 +156,4 @@ __all__ = [
     "get_activation",
 ]
 __all__ += stateless.__all__
+__all__ += compound.__all__

@@ -161,10 +161,10 @@ _BY_NAME: dict[str, type[Cell]] = {
         (Tanh, Hardtanh, Softsign, Sigmoid, HSigmoid, LogSigmoid, Softmax, LogSoftmax),
     )
     for kind in family
-}
+} | {"fast_gelu": FastGelu}
 
 
-def get_activation(name: str | None) -> Cell | None:
+def get_activation(name: str | None, prim_name: Any = None) -> Cell | None:
     """A new activation, by the name of its class in lower case."""
     return None if name is None else _BY_NAME[checks.one_of("activation", name, *_BY_NAME)]()
 

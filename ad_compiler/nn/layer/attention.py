@@ -73,6 +73,14 @@ class MultiheadAttention(Cell):
     Inputs are (length, batch, features) unless `batch_first`, or (length, features).
     """
 
+    # Each is replaced where the options call for it.
+    in_proj_weight: Any = None
+    in_proj_bias: Any = None
+    q_proj_weight: Any = None
+    k_proj_weight: Any = None
+    v_proj_weight: Any = None
+    bias_k = bias_v = None
+
     def __init__(
         self,
         embed_dim: int,
@@ -113,6 +121,10 @@ class MultiheadAttention(Cell):
             self.bias_k = weight("bias_k", (1, 1, width), dtype, "xavier_normal")
             self.bias_v = weight("bias_v", (1, 1, width), dtype, "xavier_normal")
         self.out_proj = Dense(width, width, has_bias=has_bias, dtype=dtype)
+
+    @property
+    def _qkv_same_embed_dim(self) -> bool:
+        return self._is_packed
 
     def _project(self, x: Tensor, part: int) -> Tensor:
         """`part` is 0 for queries, 1 for keys and 2 for values."""

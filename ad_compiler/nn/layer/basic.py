@@ -50,6 +50,10 @@ class Dense(Cell):
 class Embedding(Cell):
     """Looks up a row of a table for each id. The row of `padding_idx` starts as zeros."""
 
+    # For subclasses, which know these from MindSpore.
+    expand, gather, get_shp, one_hot = ops.ExpandDims(), ops.Gather(), ops.Shape(), ops.OneHot()
+    array_mul, reshape, reshape_flat, shp_flat = ops.MatMul(), ops.Reshape(), ops.Reshape(), (-1,)
+
     def __init__(
         self,
         vocab_size: int,

@@ -20,8 +20,8 @@ from ad_compiler.runtime.objects.tensor import Tensor
 class _Convolution(Cell):
     _rank: int
     transposed = False
-    # For subclasses, which know it from MindSpore.
-    bias_add = ops.BiasAdd()
+    # For subclasses, which know these from MindSpore.
+    bias_add, shape = ops.BiasAdd(), ops.Shape()
 
     def __init__(
         self,
@@ -83,6 +83,11 @@ class Conv1d(_Convolution):
     """Over (batch, channels, length). By default the output keeps the length, and has no bias."""
 
     _rank = 1
+    expand_dims, squeeze = ops.ExpandDims(), ops.Squeeze(2)
+
+    def conv2d(self, x: Tensor, weight: Tensor) -> Tensor:
+        """The convolution of an image of one row, with another weight, for subclasses."""
+        return self._convolve(ops.conv1d, x[:, :, 0], weight[:, :, 0], None)[:, :, None]
 
     def construct(self, x: Tensor) -> Tensor:
         return self._convolve(ops.conv1d, x, self.weight[:, :, 0], self.bias)

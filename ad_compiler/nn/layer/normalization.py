@@ -38,6 +38,14 @@ class _BatchNorm(Cell):
     _normalize = staticmethod(ops.batch_norm)
     _stored_as = {**Cell._stored_as, "momentum": "_decay"}  # noqa: RUF012
     format = "NCHW"
+    # For subclasses, which know these from MindSpore.
+    cast, reshape, shape, sqrt, square = (
+        ops.Cast(),
+        ops.Reshape(),
+        ops.Shape(),
+        ops.Sqrt(),
+        ops.Square(),
+    )
 
     def __init__(
         self,
@@ -66,6 +74,12 @@ class _BatchNorm(Cell):
         self.moving_variance = weight("variance", shape, dtype, moving_var_init)
         self.moving_mean.requires_grad = self.moving_variance.requires_grad = False
         self.gamma, self.beta = _scale_and_shift(shape, dtype, gamma_init, beta_init, affine)
+
+    def bn_train(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return ops.BatchNorm(True, self.eps, 1 - self._decay)(*inputs)
+
+    def bn_infer(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return ops.BatchNorm(False, self.eps)(*inputs)
 
     @property
     def momentum(self) -> float:

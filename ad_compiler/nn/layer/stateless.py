@@ -61,13 +61,26 @@ def _unflatten(x: Tensor, axis: int, unflattened_size: Any) -> Tensor:
     return shapes.reshape(x, (*x.shape[:axis], *unflattened_size, *x.shape[axis + 1 :]))
 
 
-def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
-    grouped = _unflatten(x, 1, (groups, x.shape[1] // groups))
-    return shapes.reshape(copy(shapes.swapaxes(grouped, 1, 2)), x.shape)
+def _moments(x: Tensor, axis: Any = None, keep_dims: bool | None = None) -> tuple[Tensor, ...]:
+    return ops.var_mean(x, axis, 0, bool(keep_dims))[::-1]
+
+
+def _image_gradients(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Differences down and across, with zeros in the last row and column."""
+    return ops.pad(ops.diff(images, 1, 2), (0, 0, 0, 1)), ops.pad(ops.diff(images, 1, 3), (0, 1))
 
 
 _FUNCTIONS: dict[str, Function] = {
-    "ChannelShuffle": _channel_shuffle,
+    "ChannelShuffle": ops.channel_shuffle,
+    "ImageGradients": _image_gradients,
+    "L1Regularizer": lambda weights, scale: scale * ops.abs(weights).sum(),
+    "LPPool1d": ops.lp_pool1d,
+    "LPPool2d": ops.lp_pool2d,
+    "LRN": ops.lrn,
+    "Moments": _moments,
+    "RReLU": ops.rrelu,
+    "ReduceLogSumExp": lambda x, axis, keep_dims=False: ops.logsumexp(x, axis, keep_dims),
+    "Roll": lambda x, shift, axis: ops.roll(x, shift, axis),
     "HShrink": ops.hardshrink,
     "Pad": _pad,
     "PixelShuffle": ops.pixel_shuffle,
@@ -84,5 +97,23 @@ _FUNCTIONS: dict[str, Function] = {
 for _rank in (1, 2, 3):
     _FUNCTIONS |= padding_layers(_rank) | adaptive_pools(_rank)
 
-globals().update(layer_classes(__name__, _FUNCTIONS))
-__all__ = sorted(_FUNCTIONS)
+
+def _unpooling(function: Function) -> Function:
+    def unpool(
+        x: Tensor,
+        indices: Tensor,
+        output_size: Any = None,
+        *,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+    ) -> Tensor:
+        return function(x, indices, kernel_size, stride, padding, output_size)
+
+    return unpool
+
+
+_UNPOOLS = {f"MaxUnpool{k}d": _unpooling(getattr(ops, f"max_unpool{k}d")) for k in (1, 2, 3)}
+
+globals().update(layer_classes(__name__, _FUNCTIONS) | layer_classes(__name__, _UNPOOLS, inputs=3))
+__all__ = sorted(_FUNCTIONS | _UNPOOLS)

@@ -14,6 +14,8 @@ from ad_compiler.nn.optim.optimizer import Optimizer
 from ad_compiler.ops import updates
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
+_ADA_MAX, _ADADELTA = ops.ApplyAdaMax(), ops.ApplyAdadelta()
+
 
 class _TwoMoments(Optimizer):
     def _set_decay_rates(self, beta1: float, beta2: float, eps: float) -> None:
@@ -171,3 +173,49 @@ class Adagrad(Optimizer):
 
     def _update(self, k: int, weight: Parameter, gradient: Tensor, rate: Any, decay: Any) -> None:
         updates.adagrad(weight, self.accum[k], rate, gradient, update_slots=self.update_slots)
+
+
+class AdaMax(_TwoMoments):
+    """Adam, with the largest recent gradient in place of the root of their mean square."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        learning_rate: Any = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        weight_decay: Any = 0.0,
+        loss_scale: float = 1.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        self._set_decay_rates(beta1, beta2, eps)
+        self.beta1_power = frozen("beta1_power", np.ones(1, np.float32))
+        self.moment1, self.moment2 = self._state("moment1"), self._state("moment2")
+
+    def _begin_step(self) -> None:
+        super()._begin_step()
+        self.beta1_power *= self.beta1
+
+    def _update(self, k: int, weight: Parameter, gradient: Tensor, rate: Any, decay: Any) -> None:
+        state = weight, self.moment1[k], self.moment2[k], self.beta1_power
+        _ADA_MAX(*state, rate, self.beta1, self.beta2, self.eps, gradient)
+
+
+class Adadelta(Optimizer):
+    def __init__(
+        self,
+        params: Iterable[Any],
+        learning_rate: Any = 1.0,
+        rho: float = 0.9,
+        epsilon: float = 1e-6,
+        loss_scale: float = 1.0,
+        weight_decay: Any = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale)
+        self.rho, self.epsilon = checks.fraction("rho", rho), checks.nonnegative("epsilon", epsilon)
+        self.accum, self.accum_update = self._state("accum"), self._state("accum_update")
+
+    def _update(self, k: int, weight: Parameter, gradient: Tensor, rate: Any, decay: Any) -> None:
+        state = weight, self.accum[k], self.accum_update[k]
+        _ADADELTA(*state, rate, self.rho, self.epsilon, gradient)

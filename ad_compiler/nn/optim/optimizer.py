@@ -235,6 +235,10 @@ class Optimizer(Cell):
     def _is_dynamic_lr_or_weight_decay(self) -> bool:
         return self.dynamic_lr or self.dynamic_weight_decay
 
+    def broadcast_params(self, optim_result: Any) -> Any:
+        """Every process updates every Parameter, so there is nothing to send."""
+        return optim_result
+
     def flatten_gradients(self, gradients: Any) -> Any:
         """Gradients are always dense and apart here, so there is nothing to prepare."""
         return gradients

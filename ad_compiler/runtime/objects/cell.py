@@ -17,6 +17,7 @@ from ad_compiler.runtime.objects.precision import cast_floats, float_type, wante
 from ad_compiler.runtime.objects.printing import arguments_kept, tree
 from ad_compiler.runtime.objects.registries import Registry
 from ad_compiler.runtime.objects.tensor import UNNAMED, Parameter, Tensor
+from ad_compiler.runtime.objects.tuning import Tunable
 from ad_compiler.tracer.array import parsed
 from ad_compiler.tracer.staging import checked_dtype
 
@@ -68,10 +69,13 @@ class _Unset:
         raise AttributeError(f"{cls.__name__!r} object has no attribute {self.name!r}")
 
 
-class Cell(Versioned):
+class Cell(Tunable):
     """The base of layers and models. Subclasses define `construct`."""
 
     training = False
+    # As in MindSpore, only the Cell whose `set_train` is called changes it.
+    phase = "train"
+    param_prefix = ""
     # Set by `compile`, on a class or an instance.
     _compile_options: dict[str, Any] | None = None
     _recompute = False
@@ -251,6 +255,12 @@ class Cell(Versioned):
     def buffers(self, recurse: bool = True) -> list[Tensor]:
         return [value for _, value in self.named_buffers(recurse=recurse)]
 
+    def get_buffer(self, target: str) -> Tensor:
+        path, _, name = target.rpartition(".")
+        if name not in (cell := self.get_sub_cell(path))._persistence:
+            raise AttributeError(f"{cell.cls_name} has no buffer named {name!r}")
+        return getattr(cell, name)
+
     def get_sub_cell(self, target: str) -> Cell:
         """The Cell at a path such as "blocks.0.norm"."""
         cell = self
@@ -333,8 +343,10 @@ class Cell(Versioned):
         return list(self.name_cells().values())
 
     @structural
-    def cells_and_names(self, *, name_prefix: str = "") -> list[tuple[str, Cell]]:
+    def cells_and_names(self, cells: None = None, name_prefix: str = "") -> list[tuple[str, Cell]]:
         """This Cell and all below it, depth first, each once."""
+        if cells is not None:
+            raise ValueError("`cells` must be None")
         found: dict[int, tuple[str, Cell]] = {}
 
         def visit(path: str, cell: Cell) -> None:
@@ -368,7 +380,7 @@ class Cell(Versioned):
         return {parameter.name: parameter for parameter in self.get_parameters(recurse)}
 
     @structural
-    def state_dict(self, *, prefix: str = "") -> dict[str, Tensor]:
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """The Parameters and the persistent buffers, by their paths from this Cell."""
         return dict(cell_state.entries(self, prefix))
 
@@ -386,6 +398,7 @@ class Cell(Versioned):
         return self
 
     def set_train(self, mode: bool = True) -> Self:
+        self.phase = "train" if mode else "predict"
         for _, cell in self.cells_and_names():
             cell.training = mode
         return self
@@ -435,22 +448,16 @@ class Cell(Versioned):
     def get_flags(self) -> dict[str, Any]:
         return dict(self._flags)
 
-    # MindSpore needs these calls to prepare or to tune a Cell. Here it is always prepared.
-
-    def set_jit_config(self, jit_config: Any) -> None:
-        pass
-
-    def set_comm_fusion(self, fusion_type: int, recurse: bool = True) -> Self:
-        return self
-
-    def set_grad(self, requires_grad: bool = True) -> Self:
-        return self
-
-    def set_inputs(self, *inputs: Any, **named_inputs: Any) -> None:
-        """Nothing to declare: a size becomes a run-time value as soon as it varies."""
-
     def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
         return {parameter: parameter for parameter in self.get_parameters()}
+
+    def check_names_and_refresh_name(self) -> None:
+        if len(self.parameters_dict()) < len(self.get_parameters()):
+            self.update_parameters_name()
+
+    def update_cell_prefix(self) -> None:
+        for path, cell in self.cells_and_names():
+            cell.param_prefix = path
 
     @property
     def cls_name(self) -> str:

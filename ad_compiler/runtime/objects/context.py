@@ -29,7 +29,8 @@ TUNING_OPTIONS = frozenset(_TUNING.split())
 _TARGETS = ["CPU", "GPU", "Ascend"]
 
 settings: dict[str, Any] = {"mode": PYNATIVE_MODE, "device_target": "CPU", "device_id": 0}
-_tuned: dict[str, Any] = dict.fromkeys(TUNING_OPTIONS)
+_tuned: dict[str, Any] = dict.fromkeys(TUNING_OPTIONS) | {"max_call_depth": 1000}
+_tuned |= {"ascend_config": {}, "gpu_config": {}, "jit_config": {}}
 _opened: set[Any] = set()
 
 

@@ -116,3 +116,24 @@ def _watch(machine: Machine, cell: Any, forward: Any, args: Any, before: Any, af
 
     left = with_custom_rule(machine, _copies, at_outputs, (*outputs.items, *carriers), closed=True)
     return outputs.replaced(list(left[:width]))
+
+
+def with_gradient_hook(x: Any, hook: Callable[[Any], Any]) -> Any:
+    """A copy of `x`, whose gradient passes through `hook`. Eager code has no adjoint."""
+    return copy(x)
+
+
+@form(with_gradient_hook)
+def _hook_gradient(machine: Machine, x: Any, hook: Any) -> Any:
+    if not differentiating.get():
+        return machine.call(copy, (x,))
+
+    def rule(_: Any, __: Any, shares: Any) -> Any:
+        return _through(machine, (_of_gradient,), hook, shares)
+
+    return with_custom_rule(machine, _copies, rule, (x,), closed=True)[0]
+
+
+@parsed
+def _of_gradient(hook: Any, gradients: tuple[Any]) -> Any:
+    return hook(gradients[0])

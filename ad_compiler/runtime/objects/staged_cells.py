@@ -52,10 +52,16 @@ def _with_hooks(cell: Any, args: Any, kwargs: Any) -> Any:
 def _construct(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> Any:
     run = get_attribute(machine, cell, "_run")
     if (bprop := machine.call(getattr, (cell, "bprop", None))) is not None:
-        if machine.call(getattr, (cell, "internal_params", None)):
-            raise CompileError(
-                "`bprop` cannot give the gradients of `internal_params`",
-                "Pass those Parameters to the Cell as inputs.",
+        if owned := machine.call(getattr, (cell, "internal_params", None)):
+            inputs = _by_position(cell, args, kwargs)
+            return derivatives.with_custom_rule(
+                machine,
+                functools.partial(_on_first, run, len(inputs)),
+                lambda given, *outputs: machine.call(
+                    _all_gradients, (cell, given[: len(inputs)], outputs)
+                ),
+                (*inputs, *owned),
+                closed=False,
             )
         return derivatives.with_custom_rule(
             machine,
@@ -67,6 +73,21 @@ def _construct(machine: Machine, cell: Cell, /, *args: Any, **kwargs: Any) -> An
     if get_attribute(machine, cell, "_recompute"):
         return derivatives.checkpoint(machine, lambda: machine.call(run, args, kwargs))
     return machine.call(run, args, kwargs)
+
+
+@parsed
+def _on_first(run: Any, count: int, *values: Any) -> Any:
+    return run(*values[:count])
+
+
+@parsed
+def _all_gradients(cell: Any, inputs: Any, outputs: Any) -> tuple[Any, ...]:
+    """With `internal_params`, `bprop` gives those of the inputs, and a dict by Parameter."""
+    of_inputs, by_parameter = cell.bprop(*inputs, *outputs)
+    if not isinstance(by_parameter, dict):
+        raise TypeError("with `internal_params`, `bprop` gives a tuple and a dict of gradients")
+    of_inputs = of_inputs if isinstance(of_inputs, tuple) else (of_inputs,)
+    return (*of_inputs, *[by_parameter[parameter] for parameter in cell.internal_params])
 
 
 def _by_position(cell: Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

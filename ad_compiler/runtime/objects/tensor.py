@@ -265,6 +265,12 @@ class Parameter(Versioned, Tensor):
     # For checkpoints: what a Cell last named it, and the Parameter that it was named after.
     _names: Names | None = None
     _namesake: Parameter | None = None
+    # How MindSpore would lay it out on several devices. Libraries read and set these.
+    parallel_optimizer = requires_aggr = True
+    cache_enable = is_in_parallel = layerwise_parallel = sliced = False
+    parallel_optimizer_comm_recompute = False
+    comm_fusion = 1
+    init = init_mode = inited_param = None
 
     def __init__(
         self,
