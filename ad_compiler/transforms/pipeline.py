@@ -31,6 +31,7 @@ from ad_compiler.transforms.optimise.factorising import factorise
 from ad_compiler.transforms.optimise.first_last_values import free_ends
 from ad_compiler.transforms.optimise.flat_tapes import flatten_tapes
 from ad_compiler.transforms.optimise.loop_fusion import fuse_loops
+from ad_compiler.transforms.optimise.memoise import memoise
 from ad_compiler.transforms.optimise.merge_products import batch_products
 from ad_compiler.transforms.optimise.parallel_maps import mark_maps
 from ad_compiler.transforms.optimise.private_tapes import privatise_tapes
@@ -68,6 +69,7 @@ def differentiated(body: Block, calls: Calls, offers: Collection[str] | None = N
     if offers is not None and switches.optimizes():
         body = _run(body, remove_dead_code, functools.partial(select_routines, offers=offers))
     body = _run(body, choose, simplify, choose_slopes)
+    body = _run(body, memoise) if calls is Calls.REPEATED and switches.optimizes() else body
     body = _run(body, lists_to_arrays, complete_kinks, *[name_values] * (calls is Calls.ALL))
     return _run(body, derive, remove_markers, remove_dead_code, record_graph)
 

@@ -75,6 +75,7 @@ class Sweep:
         self.before: list[Node] = []  # what the primal must run just before the current node
         self.recursions: dict[Any, Node] = {}
         self.stacks: Stacks | None = None  # inside a recursion
+        self.nest_stacks: Stacks | None = None  # inside a loop, for the recursions in its nest
         self.stable_reads = stable_reads(checkpoints.apartness) if switches.optimizes() else {}
         self.first_writes = first_writes(self.activity) if switches.optimizes() else set()
 
@@ -352,7 +353,9 @@ class Sweep:
             places = {n: self.cotangents.collected(params[carried[n]]) for n in in_place}
             return [places.get(n) or self._totals(params, [k])[0] for n, k in enumerate(carried)]
 
+        outer, self.nest_stacks = self.nest_stacks, self.nest_stacks or self._new_stacks()
         self.sweep(body, adjoint, seeds, ending)
+        self.nest_stacks = outer
         plan = needs_of_region(body, adjoint, self.stable_reads, [index])
         start, step = attrs["start"], attrs["step"]
         if attrs["guarded"]:
@@ -374,12 +377,13 @@ class Sweep:
             share = self.content(result) if is_memory(result) else self.term(result)
             self.give(node.operands[position_in_loop], share)
 
+    def _new_stacks(self) -> Stacks:
+        return Stacks(Builder(Block(nodes=self.before)), Builder(self.builder.block))
+
     def recursive(self, node: Node) -> None:
         (body,), outer = node.regions, self.stacks
         self.recursions[node.attrs["label"]] = node
-        self.stacks = outer or Stacks(
-            Builder(Block(nodes=self.before)), Builder(self.builder.block)
-        )
+        self.stacks = outer or self.nest_stacks or self._new_stacks()
         inputs, outputs = self._carried(body.params), self._carried(node.results)
         adjoint = Block(self._cotangent_variables(node.results, outputs))
         seeds = [(body.results[k], d) for k, d in zip(outputs, adjoint.params, strict=True)]
@@ -414,9 +418,10 @@ class Sweep:
         (region,) = node.regions
         untouched = Rewriter().region(region) if self.checkpoints.can_repeat(node) else None
         seeds = [(region.results[k], d) for k, d in self._seeds(node)]
-        outer, self.stacks = self.stacks, None if untouched else self.stacks
+        outer = self.stacks, self.nest_stacks
+        self.stacks, self.nest_stacks = (None, None) if untouched else outer
         self.sweep(region, adjoint := Block(), seeds)
-        self.stacks = outer
+        self.stacks, self.nest_stacks = outer
         if untouched is None:
             plan = needs_of_region(region, adjoint, self.stable_reads)
             closed = close_adjoint(adjoint, plan, self._taped(node, region, plan.kept))
