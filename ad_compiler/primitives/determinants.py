@@ -181,7 +181,7 @@ def _factors(a: Term, balanced: bool) -> list[Term]:
 def cofactors(a: Term) -> Term:
     """The gradient of the determinant."""
     if isinstance(n := a.shape[-1], int) and 1 <= n <= LARGEST_UNROLLED + 1:
-        return _small_cofactors(a)
+        return _small_cofactors(a).named("cofactors")
     if a.is_complex:  # which raises if the matrix is singular
         return expand(det(a), (a.rank - 2, a.rank - 1)) * T(inv(a))
     left, row, right = _factors(a, balanced=False)

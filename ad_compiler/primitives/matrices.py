@@ -72,7 +72,7 @@ def with_rows(x: Type, rows: Extent, columns: Extent) -> Type:
 
 def _solver(name: str, python: str, transposed: bool) -> Routine:
     def vjp(position: int, d: Term, y: Term, a: Term, b: Term) -> Term:
-        through = (solve if transposed else solve_transposed)(a, d).named(f"{OPTIONAL}d_rhs")
+        through = (solve if transposed else solve_transposed)(a, d).named(f"{OPTIONAL}d_right_side")
         return through if position else -y @ T(through) if transposed else -through @ T(y)
 
     def jvp(tangents: Tangents, y: Term, a: Term, b: Term) -> Term:
@@ -89,7 +89,7 @@ solve_transposed = _solver("solve_transposed", "np.linalg.solve(a.mT, b)", trans
 
 
 def _triangular_vjp(position: int, d: Term, y: Term, a: Term, b: Term, *, lower: bool) -> Term:
-    through = solve_triangular(T(a), d, lower=not lower).named(f"{OPTIONAL}d_rhs")
+    through = solve_triangular(T(a), d, lower=not lower).named(f"{OPTIONAL}d_right_side")
     return through if position else triangle(-through @ T(y), lower)
 
 

@@ -89,8 +89,9 @@ DEEP = 128
 # Elements of a scalar loop's total. More would not fit in the registers.
 LARGEST_TOTAL = 16
 
-# A recursion's cache has 2 ** this many entries, which is as many as the stack takes.
-CACHE_BITS = 6
+# A recursion's cache has 2 ** this many entries. In a loop it must fit on the stack.
+CACHE_BITS = 10
+CACHE_BITS_IN_A_LOOP = 6
 
 # Arrays that are computed while compiling.
 LARGEST_TABLE = 4096

@@ -8,17 +8,21 @@ import gast
 
 from ad_compiler.codegen.readable.naming import identifier
 from ad_compiler.codegen.readable.syntax import Tree, comment
-from ad_compiler.ir.nodes import OPTIONAL, Block, Var, defined
+from ad_compiler.ir.nodes import ALSO, OPTIONAL, Block, Var, defined
 
 
 def meanings(bodies: Iterable[Block]) -> dict[str, str]:
     """By name. One that stands for several things has none."""
     found: dict[str, set[str]] = {}
+    doubles: dict[str, str] = {}
     for var in (x for body in bodies for block in body.blocks() for x in defined(block)):
         if var.name and (var.meaning.lstrip(OPTIONAL) or var.name[0] != OPTIONAL):
             text = var.meaning if var.name[0] == OPTIONAL else ""
             found.setdefault(identifier(var.name), set()).add(text)
-    return {name: texts.pop() for name, texts in found.items() if len(texts) == 1 and all(texts)}
+        if var.meaning.startswith(ALSO) and not var.name.startswith("d_"):
+            doubles[identifier(var.name)] = var.meaning
+    plain = {name: texts.pop() for name, texts in found.items() if len(texts) == 1 and all(texts)}
+    return plain | doubles
 
 
 def _mentions(statement: Tree) -> Iterator[str]:
@@ -44,6 +48,8 @@ def explain(function: Tree, names: dict[Var, str], meanings: dict[str, str]) -> 
                 stem = name if name in pending else name.removeprefix("d_")
                 if stem in pending and name in known:
                     yield comment(f"  {stem} is {pending.pop(stem)}")
+            if places := getattr(getattr(statement, "value", None), "adds_to", ()):
+                yield comment(f"  this adds to {', '.join(place.id for place in places)}")
             for field in ("body", "orelse"):
                 if isinstance(inner := getattr(statement, field, None), list):
                     inner[:] = explained(inner)

@@ -24,7 +24,7 @@ from ad_compiler.codegen.readable.syntax import (
     name,
     one_or_tuple,
 )
-from ad_compiler.codegen.readable.wrapping import WIDTH, wrapped
+from ad_compiler.codegen.readable.wrapping import MOST_COMMENT_LINES, WIDTH, wrapped
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import (
     CALL,
@@ -53,7 +53,8 @@ _NOTES = {
     "over(": "Read `over(d, a)` as `d / a`. It keeps out a discarded division by zero.\n",
     "masked_matmul(": "Read `masked_matmul(a, b, side)` as `a @ b`, with the same care.\n",
     "_v2": "`x_v2` is the second value that the function calls `x`.\n",
-    "_share": "`d_x_share` is a part of `d_x`, which is added to the rest later.\n",
+    "_share": "`d_x_share` is a part of `d_x`, which joins the rest later.\n",
+    "_scaled": "`d_x_scaled` is a multiple of `d_x` that several gradients are made from.\n",
     "_is_used": "`x_is_used` tells a computed zero from the gradient by a discarded value.\n",
 }
 
@@ -139,7 +140,12 @@ class Module:
         for each in reversed(pair):  # a forward function saves only what its adjoint uses
             trees[each] = self._definition(each, is_main)
         meanings = glosses.meanings(each.body for each in pair)
-        texts = [self._text(trees[each], meanings if each.is_adjoint else {}) for each in pair]
+        texts, names = [], dict[Var, str]()
+        for each in pair:
+            naming.take_names(trees[each], names)
+            names = naming.give_names(trees[each], self.names)
+            glosses.explain(trees[each], names, meanings if each.is_adjoint else {})
+            texts.append(self._text(trees[each]))
         stem = function.name.removesuffix("_forward") if function.adjoint else function.name
         suffixes = ["_forward", "_adjoint"] if function.adjoint else [""]
         key = stem, is_main, *texts
@@ -199,8 +205,7 @@ class Module:
         self.signatures[function] = Signature("", positions[len(saved) :], saved)
         return definition(_UNNAMED, parameters, lines)
 
-    def _text(self, tree: Tree, meanings: dict[str, str]) -> str:
-        glosses.explain(tree, naming.give_names(tree, self.names), meanings)
+    def _text(self, tree: Tree) -> str:
         grouping.roll_calls(tree, lambda callee: self.parameters.get(callee, ()))
         grouping.star_runs(tree)
         grouping.unpack_pairs(tree)
@@ -211,9 +216,9 @@ class Module:
     def _wrapped(self, text: str) -> str:
         lines = []
         for line in text.splitlines():
-            lines += wrapped(line)
-            if line.strip() in self.captions:  # which may have been cut short
-                self.captions.setdefault(lines[-1].strip(), self.captions[line.strip()])
+            lines += (parts := wrapped(line))
+            if line.strip() in self.captions:  # which may have been broken
+                self.captions.setdefault(parts[0].strip(), self.captions[line.strip()])
         return "\n".join(lines) + "\n"
 
     def preamble(self) -> list[str]:
@@ -245,7 +250,7 @@ class Module:
 def _statement(origin: Origin) -> str:
     """Its line, with as many of those that continue it as a caption has room for."""
     text, number = origin.text, origin.line
-    while len(text) < WIDTH and (text.endswith("\\") or _is_open(text)):
+    while len(text) < MOST_COMMENT_LINES * WIDTH and (text.endswith("\\") or _is_open(text)):
         if not (more := linecache.getline(origin.file, number := number + 1).strip()):
             break
         text = text.removesuffix("\\").rstrip() + " " * (text[-1] not in "([") + more

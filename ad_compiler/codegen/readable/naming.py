@@ -19,6 +19,7 @@ import gast
 from ad_compiler.codegen.readable.syntax import Tree, assign, is_comment, one_or_tuple
 from ad_compiler.ir.flow import Partition
 from ad_compiler.ir.nodes import OPTIONAL, Var, label
+from ad_compiler.primitives import memory
 
 
 def variables(tree: Any) -> Iterator[Var]:
@@ -138,6 +139,17 @@ def _precedence(var: Var) -> tuple[int, int, str]:
     return rank, var.serial * text.startswith(f"{OPTIONAL}d_"), text
 
 
+def take_names(adjoint: Tree, forward: dict[Var, str]) -> None:
+    """Where a forward function has told two values of a variable apart, so does its adjoint."""
+    told_apart = {
+        (var.ancestor, var.name): own
+        for var, own in forward.items()
+        if own in (f"old_{var.name}", f"{var.name}_new")
+    }
+    for var in variables(adjoint):
+        var.name = told_apart.get((var.ancestor, var.name), var.name)
+
+
 def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
     liveness, groups = _Liveness(), Partition()
     parameters = list(variables(function.args))
@@ -179,7 +191,9 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
         taken.update(text for text, meaning in meanings.items() if meaning != stem or not is_given)
         # A number would make it a version of the user's variable, or the gradient by one.
         if is_given and stem in taken and stem not in fixed:
-            stem = f"{stem}_share" if stem.startswith("d_") else f"{stem}_new"
+            is_copy = all(x.node is not None and x.node.op is memory.read for x in members[group])
+            other = f"old_{stem}" if is_copy else f"{stem}_new"
+            stem = f"{stem}_share" if stem.startswith("d_") else other
         names_of[group] = unused_name(stem, taken)
         stem = identifier(wanted)
         meanings[names_of[group]] = stem

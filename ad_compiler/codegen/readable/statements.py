@@ -42,6 +42,10 @@ def is_spelt(function: Function) -> bool:
     return bool(function.spelling)
 
 
+def _is_gradient(operand: Operand) -> bool:
+    return type_of(operand).is_reference and getattr(operand, "name", "").startswith("d_")
+
+
 class Writer(Lines):
     """Writes the body of one function."""
 
@@ -280,9 +284,15 @@ class Writer(Lines):
             line.body.insert(len(line.body) if isinstance(node.operands[0], Const) else 0, leave)
         self.commented = None
 
-    def _invoke(self, callee: str, arguments: Sequence[Tree], targets: Sequence[Any]) -> None:
+    def _invoke(
+        self,
+        callee: str,
+        arguments: Sequence[Tree],
+        targets: Sequence[Any],
+        adds_to: Sequence[Tree] = (),
+    ) -> None:
         call = gast.Call(name(callee), list(arguments), [])
-        call.has_effects = True
+        call.has_effects, call.adds_to = True, [x for x in adds_to if isinstance(x, gast.Name)]
         self._settle()
         self.write(assign(one_or_tuple(map(name, targets)), call) if targets else gast.Expr(call))
 
@@ -313,6 +323,8 @@ class Writer(Lines):
             return self._define(node.result, expression(function.spelling, **operands))
         signature = self.module.signature(function)
         arguments = [self.speller.operand(node.operands[k]) for k in signature.positions]
+        pairs = zip(signature.positions, arguments, strict=True)
+        places = [x for k, x in pairs if function.is_adjoint and _is_gradient(node.operands[k])]
         targets = node.results
         if function.is_whole and function.adjoint:
             self.saved[function.adjoint] = saved = Var(SEQUENCE, "saved")
@@ -324,7 +336,7 @@ class Writer(Lines):
         ):  # it needs nothing that its forward function computes
             saved_values = tuple(self.speller.operand(node.operands[k]) for k in signature.saved)
             arguments.insert(0, syntax.tree_of(saved_values))
-        self._invoke(signature.name, arguments, targets)
+        self._invoke(signature.name, arguments, targets, places)
 
 
 def definition(function_name: str, parameters: Sequence[Any], body: list[Tree]) -> Tree:

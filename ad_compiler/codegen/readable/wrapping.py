@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterator
 
 WIDTH = 100
+MOST_COMMENT_LINES = 4
 INDENT = "    "
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -102,7 +103,15 @@ def wrapped(line: str) -> list[str]:
     text = line.lstrip()
     margin = line[: len(line) - len(text)]
     if text.startswith("#"):
-        return [line[: max(WIDTH - 3, len(margin) + 1)].rstrip() + "..."]
+        return textwrap.wrap(
+            text,
+            max(WIDTH, len(margin) + 20),
+            initial_indent=margin,
+            subsequent_indent=f"{margin}#     ",
+            max_lines=MOST_COMMENT_LINES,
+            placeholder=" ...",
+            break_on_hyphens=False,
+        )
     if (found := _HEAD.fullmatch(_masked(text))) is None or text.startswith(("def ", "for ")):
         return list(_opened(text, margin))
     head, value, colon = (text[slice(*found.span(k))] for k in (1, 2, 3))

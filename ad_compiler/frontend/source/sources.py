@@ -24,7 +24,7 @@ from ad_compiler.frontend.source.recovery import recovered
 from ad_compiler.ir.origin import Activation, CompileError, Origin
 
 _PACKAGE = str(Path(os.path.abspath(__file__)).parents[2]) + os.sep
-_LONGEST_EXCERPT = 70
+_LONGEST_EXCERPT, _MOST_EXCERPT_LINES = 240, 6
 _MOST_BAD_LINES = 20
 
 Lines = tuple[str, ...]
@@ -46,12 +46,15 @@ class Definition(NamedTuple):
         return getattr(self.node, "name", "<lambda>")
 
     def excerpt(self, node: Any) -> str:
-        """The text of an expression, if it is on one line and short enough for a comment."""
-        start, stop = node.col_offset, node.end_col_offset  # in bytes
-        if node.end_lineno != node.lineno or stop - start > _LONGEST_EXCERPT:
+        """The text of an expression on one line, if that is short enough for a comment."""
+        rows = self.lines[node.lineno - 1 : node.end_lineno]
+        if not 0 < len(rows) <= _MOST_EXCERPT_LINES:
             return ""
-        line = "".join(self.lines[node.lineno - 1 : node.lineno]).lstrip("\ufeff")
-        return line.encode(errors="replace")[start:stop].decode(errors="replace")
+        parts = [row.lstrip("\ufeff").encode(errors="replace") for row in rows]
+        parts[-1] = parts[-1][: node.end_col_offset]  # offsets are in bytes
+        parts[0] = parts[0][node.col_offset :]
+        text = " ".join(part.decode(errors="replace").strip().rstrip("\\") for part in parts)
+        return text if len(text) <= _LONGEST_EXCERPT and "#" not in text else ""
 
     def origin(self, line: int, caller: Origin | None, call: Activation | None) -> Origin:
         text = self.lines[line - 1].strip() if line <= len(self.lines) else ""

@@ -22,6 +22,7 @@ from ad_compiler.primitives.elementwise import Elementwise
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged
 
+_MOST_NAMED_ITEMS = 16
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 # The library's other folders only move arrays about, under names that say nothing.
 _MATHEMATICS = re.compile(r"library[/\\](numpy|scipy)[/\\]")
@@ -131,8 +132,11 @@ def _variables(value: Any) -> Iterator[Var]:
 
 def note_locals(call: Activation, variables: dict[str, Any]) -> None:
     for name, value in variables.items():
-        if isinstance(value, Staged) and isinstance(value.operand, Var) and name.isidentifier():
-            call.names.setdefault(value.operand.ancestor, name)
+        is_short = type(value) in (list, tuple) and len(value) <= _MOST_NAMED_ITEMS
+        items = {f"{name}_at_{k}": x for k, x in enumerate(value)} if is_short else {name: value}
+        for own, item in items.items():
+            if isinstance(item, Staged) and isinstance(item.operand, Var) and own.isidentifier():
+                call.names.setdefault(item.operand.ancestor, own)
 
 
 def note_result(machine: Machine, call: Activation, result: Any, start: int) -> None:

@@ -7,15 +7,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ad_compiler.library import indexing, reductions, shapes
+from ad_compiler.library import reductions, shapes
 from ad_compiler.library.arithmetic import where
 from ad_compiler.library.composites import composite
 from ad_compiler.library.conversion import arange, copy, full
 from ad_compiler.library.neural.precision import rounded_once
 from ad_compiler.library.numpy.basics import more
 from ad_compiler.primitives import reductions as primitives
+from ad_compiler.primitives import views
 from ad_compiler.tracer.array import Array
-from ad_compiler.tracer.staging import named, require
+from ad_compiler.tracer.staging import apply, extent_of, named, require
 
 Margins = Sequence[tuple[Any, Any]]  # (before, after) for each of the last axes
 
@@ -90,14 +91,11 @@ def overlap_add(parts: Array, slides: Sequence[Slide], crops: Margins) -> Any:
     rank = len(slides)
     reaches = [(n - 1) * s.stride + 1 for n, s in zip(parts.shape[-rank:], slides, strict=True)]
     axes = list(zip(reaches, slides, crops, strict=True))
-    shape = [reach + slide.span - 1 + more(-after, 0) for reach, slide, (_, after) in axes]
-    total = named(full((*parts.shape[:2], *shape), 0, parts.dtype, parts.kind), "total")
-    for offsets in itertools.product(*(range(slide.size) for slide in slides)):
-        spans = (
-            slice(k * slide.dilation, k * slide.dilation + reach, slide.stride)
-            for k, (reach, slide, _) in zip(offsets, axes, strict=True)
-        )
-        indexing.add_at(total, (..., *spans), parts[(slice(None), slice(None), *offsets)])
+    shape = (*parts.shape[:2], *(reach + slide.span - 1 for reach, slide, _ in axes))
+    by_place = shapes.moveaxis(parts, tuple(range(2, 2 + rank)), tuple(range(-rank, 0)))
+    windows = tuple(views.Window(axis, *slide) for axis, slide in enumerate(slides, 2))
+    total = apply(views.fold, by_place, windows=windows, shape=tuple(map(extent_of, shape)))
+    total = pad(named(total, "total"), [(0, more(-after, 0)) for _, after in crops])
     kept = [slice(before, reach + slide.span - 1 - after) for reach, slide, (before, after) in axes]
     for span in kept:
         message = "the padding leaves nothing of the output"

@@ -133,7 +133,7 @@ class Cotangents:
             is_long = count > MOST_NARROW_TERMS and excess > 0  # type: ignore[operator]
             return scatter_widely() if is_long else scatter(place)
         is_long = ew.greater.emit(builder, as_operand(excess), Const(0, INT64))
-        is_long.name = "has_many_repeats"
+        is_long.name = "needs_float64_sums"
         with builder.inside(Block()) as wide:
             scatter_widely()
         with builder.inside(Block()) as narrow:

@@ -135,7 +135,7 @@ class Tape:
             attrs = {"field": self.kept.index(var), "layout": self.layout}
             attrs["type"] = substitute(var.type, rewriter.mapping)
             value = memory.get.emit(rewriter.builder, *operands, **attrs)
-            value.name = label(var)
+            value.name, value.ancestor = label(var), var.ancestor
             return value
 
         return fetch

@@ -76,11 +76,17 @@ _ROLES = {
     **{"reshape": ("unshaped",), "transpose": ("untransposed",), "index": ("whole",)},
     **{"gather": ("source", "indices", "indices"), "read": ("source", "indices", "indices")},
 }
+# What a value is to the user's expression that it becomes by these steps.
+_STEPS = [(set(), "{}"), ({"negative"}, "-({})"), ({"reshape", "index"}, "{} in another shape")]
 _LINEAR = "add", "subtract", "negative", "sum", "alias", "reshape"
 _LINES: dict[Any, str] = {(True, False): "row", (False, True): "column"}  # by the axes fixed
 _NO_LAYERS = "weight", "bias", "random"  # how a caller's own state and the generator's begin
 _NUMBERS = {0: "zero", 1: "one", 2: "two", 0.5: "half"}
 _DTYPE_KINDS = {"c": "complex", "f": "float", "i": "int", "u": "int", "b": "bool"}
+
+
+def _size(var: Var) -> sizes.Extent:
+    return sizes.product(var.type.shape)
 
 
 def _text(operand: Operand) -> str:
@@ -254,9 +260,13 @@ class _Namer:
 
     def _meaning(self, start: Var) -> str:
         """A value that a library function makes on the way has no expression of its own."""
+        steps: set[str] = set()
         for var, user in self._onward(start):
             if var.meaning or user is None or user.origin != start.node.origin:  # type: ignore[union-attr]
-                return var.meaning and "a step of " * (var is not start) + var.meaning
+                fitting = (text for ops, text in _STEPS if steps <= ops)
+                return var.meaning and next(fitting, "a step of {}").format(var.meaning)
+            is_all = user.op is not views.index or _size(user.result) == _size(var)
+            steps.add(user.op.name if is_all else "")
         return ""
 
     def _role(self, var: Var, is_cotangent: bool) -> str:
@@ -275,6 +285,8 @@ class _Namer:
             roles = _ROLES.get(user.op.name, ())
             position = user.operands.index(var)
             is_function = isinstance(user.op, ew.Elementwise) or user.op is CALL
+            if role_of(user.op) is Role.VIEW and (noun := getattr(var.node.op, "noun", "")):  # type: ignore[union-attr]
+                return "d_" * is_cotangent + noun
             role = (
                 roles[position] if position < len(roles) else "argument" if is_function else "part"
             )
@@ -286,13 +298,14 @@ class _Namer:
 
     def _share(self, start: Var) -> str:
         """For a value that is only added into one gradient."""
-        ending = "share"
+        ending, is_negated = "share", False
         for var, user in self._onward(start):
             if _text(var).startswith("d_"):
-                return f"{_text(var)}_{ending}"
+                return f"{_text(var)}_{'negated_' * is_negated}{ending}"
             if user is None or len(self.users[var]) > 1 or user.op.name not in _LINEAR:
                 break
             ending = "terms" if user.op.name == "sum" else ending
+            is_negated ^= user.op in (ew.negative, ew.subtract) and var is user.operands[-1]
         return ""
 
     def name(self, node: Node) -> None:

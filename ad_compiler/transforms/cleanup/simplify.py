@@ -11,6 +11,7 @@ from ad_compiler.ir.builder import Rewriter, flagged, twins
 from ad_compiler.ir.effects import Effect
 from ad_compiler.ir.flow import Aliases, effects_of, is_memory
 from ad_compiler.ir.nodes import (
+    ALSO,
     CHECKPOINT,
     IF,
     LOOP,
@@ -197,6 +198,10 @@ class _Simplifier(Rewriter):
         if isinstance(value, Var) and value.name[:1] in OPTIONAL:
             value.name = value.name if value.name and var.name[:1] in OPTIONAL else var.name
             value.meaning = value.meaning or var.meaning
+        elif isinstance(value, Var) and var.name[:1] not in OPTIONAL and var.name != value.name:
+            is_work = var.node is not None and role_of(var.node.op) is Role.PURE
+            if is_work and value not in self.operands(var.node.operands):  # type: ignore[union-attr]
+                value.meaning = f"{ALSO}{var.name}"
         self.mapping[var] = value
 
     def visit(self, node: Node) -> None:

@@ -23,6 +23,7 @@ from ad_compiler.ir.nodes import (
     Node,
     Operand,
     Var,
+    as_extent,
     uses,
 )
 from ad_compiler.ir.types import BOOL, FLAG, INDEX, INT64, Type
@@ -30,10 +31,18 @@ from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory
 from ad_compiler.primitives.core import Term, is_view, zeros
 from ad_compiler.transforms.analysis.stacks import row_of
-from ad_compiler.transforms.tuning import CACHE_BITS
+from ad_compiler.transforms.tuning import CACHE_BITS, CACHE_BITS_IN_A_LOOP
 
-_GOLDEN = -7046029254386353131  # 2 ** 64 over the golden ratio, for Fibonacci hashing
-_MOST_FLAGS = 63  # that fit in one key
+_BITS = 31  # of a hash, so that no product overflows
+_LOW = (1 << _BITS) - 1
+
+
+def _multipliers(count: int) -> list[int]:
+    """Those of Fibonacci hashing in this many dimensions, which keeps neighbouring keys apart."""
+    ratio = 2.0
+    for _ in range(_BITS):
+        ratio = (1 + ratio) ** (1 / (count + 1))
+    return [int(_LOW / ratio ** (k + 1)) for k in range(count)]
 
 
 def _calls_on_a_path(block: Block) -> int:
@@ -82,20 +91,20 @@ def _changed_flags(recursion: Node, aliases: Aliases) -> list[Var] | None:
     for mask in outer:
         length = sizes.static_size(mask.type.shape)
         is_mask = mask.type == Type(BOOL, (length,)).as_reference()  # type: ignore[arg-type]
-        if not (is_mask and 0 < (length or 0) <= _MOST_FLAGS) or is_view(mask):
+        if not (is_mask and 0 < (length or 0) <= _BITS) or is_view(mask):
             return None
     return outer
 
 
 class _Cache:
-    """Direct-mapped, with an array for each key and for each result. All are on the stack."""
+    """Direct-mapped, with an array for each key and for each result."""
 
-    def __init__(self, builder: Builder, recursion: Node, masks: Sequence[Var]) -> None:
+    def __init__(self, builder: Builder, recursion: Node, masks: Sequence[Var], bits: int) -> None:
         def column(dtype: Any) -> Var:
-            return memory.empty.emit(builder, type=Type(dtype, (1 << CACHE_BITS,)))
+            return memory.empty.emit(builder, type=Type(dtype, (1 << bits,)))
 
-        self.masks, count = masks, len(recursion.operands) + len(masks)
-        self.is_filled = memory.new.emit(builder, zeros(builder, Type(BOOL, (1 << CACHE_BITS,))))
+        self.masks, self.bits, count = masks, bits, len(recursion.operands) + len(masks)
+        self.is_filled = memory.new.emit(builder, zeros(builder, Type(BOOL, (1 << bits,))))
         self.keys = [column(INT64) for _ in range(count)]
         self.results = [column(result.type.dtype) for result in recursion.results]
 
@@ -112,13 +121,13 @@ class _Cache:
         builder = Builder()
         builder.origin, before = call.origin, self._states(builder)
         keys = [*(Term(builder, x).astype(INT64) for x in call.operands), *before]
-        mixed = Term(builder, Const(1, INT64))
-        for key in keys:
-            mixed = (mixed + key) * _GOLDEN
-        slot = ew.right_shift(mixed, 64 - CACHE_BITS) & ((1 << CACHE_BITS) - 1)
+        mixed = Term(builder, Const(0, INT64))
+        for key, multiplier in zip(keys, _multipliers(len(keys)), strict=True):
+            mixed = (mixed + (key & _LOW) * multiplier) & _LOW
+        slot = ew.right_shift(mixed, _BITS - self.bits)
 
         def cell(column: Var) -> Term:
-            position = sizes.of(slot.operand)  # type: ignore[arg-type]
+            position = as_extent(slot.operand)
             return Term(builder, row_of(builder, column, position, ()))
 
         with builder.inside(Block()) as filled:
@@ -129,7 +138,9 @@ class _Cache:
         with builder.inside(Block()) as hit:
             hit.results = [memory.read(cell(column)).operand for column in self.results]
         with builder.inside(Block()) as miss:
-            miss.results = [*builder.add(RECUR, call.operands, call.attrs, twins(call.results, {})).results]
+            miss.results = [
+                *builder.add(RECUR, call.operands, call.attrs, twins(call.results, {})).results
+            ]
             values = [*keys, *(Term(builder, x) for x in miss.results)]
             for column, value in zip((*self.keys, *self.results), values, strict=True):
                 memory.write(cell(column), value)
@@ -150,12 +161,18 @@ def _all(builder: Builder, flags: Sequence[Term]) -> Operand:
 def memoise(body: Block) -> Block:
     """In place."""
     found = [(b, x) for b in body.blocks() for x in b.nodes if x.op is RECURSIVE and _overlaps(x)]
-    aliases: Any = Aliases(body) if found else None
+    if not found:
+        return body
+    aliases, loops = Aliases(body), (x for x in body.walk() if x.op in (LOOP, RECURSIVE))
+    repeated = {node for loop in loops for node in loop.regions[0].walk()}
     for block, recursion in found:
-        if (masks := _changed_flags(recursion, aliases)) is None or not (recursion.operands or masks):
+        if (masks := _changed_flags(recursion, aliases)) is None or not (
+            recursion.operands or masks
+        ):
             continue
         builder = Builder()
-        builder.origin, cache = recursion.origin, _Cache(builder, recursion, masks)
+        bits = CACHE_BITS_IN_A_LOOP if recursion in repeated else CACHE_BITS
+        builder.origin, cache = recursion.origin, _Cache(builder, recursion, masks, bits)
         for inner in recursion.regions[0].blocks():
             for call in [node for node in inner.nodes if node.op is RECUR]:
                 inner.replace(call, cache.around(call))
