@@ -9,6 +9,8 @@ from ad_compiler.primitives.elementwise import define, divide, over, times, unle
 
 # Whether a derivative is there at all. Unlike a user's comparison, it keeps a rule linear.
 is_present = define("is_present", "a != 0", "a != zero", predicate=True, noun="used")
+# Of `arange(n)` and an index below `n`: a unit vector, whose product with a matrix picks a row.
+is_chosen = define("is_chosen", "a == b", "a == b", predicate=True, noun="unit")
 scaled = define(
     "scaled",
     "scaled(a, b)",

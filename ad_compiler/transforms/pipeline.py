@@ -30,6 +30,7 @@ from ad_compiler.transforms.optimise.constant_arrays import fold_tables
 from ad_compiler.transforms.optimise.factorising import factorise
 from ad_compiler.transforms.optimise.first_last_values import free_ends
 from ad_compiler.transforms.optimise.flat_tapes import flatten_tapes
+from ad_compiler.transforms.optimise.interchange import interchange_loops
 from ad_compiler.transforms.optimise.loop_fusion import fuse_loops
 from ad_compiler.transforms.optimise.memoise import memoise
 from ad_compiler.transforms.optimise.merge_products import batch_products
@@ -86,7 +87,7 @@ def optimised(body: Block, on_gpu: bool = False, offers: Collection[str] = ()) -
             body = _run(body, simplify)
         body = _run(
             body,
-            _privatised if on_gpu else _vectorised,
+            *([_privatised] if on_gpu else [_interchanged, _vectorised]),
             flatten_tapes,
             tapes_to_arrays,
             functools.partial(batch_products, target=GPU if on_gpu else CPU),
@@ -102,6 +103,10 @@ def optimised(body: Block, on_gpu: bool = False, offers: Collection[str] = ()) -
 
 def _vectorised(body: Block) -> Block:
     return simplify(body) if vectorise_maps(body) else body
+
+
+def _interchanged(body: Block) -> Block:
+    return simplify(body) if interchange_loops(body) else body
 
 
 def _privatised(body: Block) -> Block:

@@ -86,6 +86,9 @@ FEWEST_TRIPS = 4
 THICK = 16
 DEEP = 128
 
+# A loop with fewer iterations is not moved inward.
+SHORTEST_INNER_LOOP = 8
+
 # Elements of a scalar loop's total. More would not fit in the registers.
 LARGEST_TOTAL = 16
 

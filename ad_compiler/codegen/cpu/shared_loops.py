@@ -94,6 +94,9 @@ def _count_pieces(writer: Writer, step: ir.ParallelLoop, count: str, summed: Tot
     if not isinstance(largest, int) or largest >= LEAST_SHARED_WORK:
         fewest = FEWEST_BATCHES_PER_THREAD if step.is_batched else FEWEST_PER_THREAD
         is_few = f"{count} < {fewest} * {pieces}"
+        is_few += (
+            f" and mod({count}, maximum({pieces}, 1)) != 0" * step.is_batched
+        )  # else all end together
         with lines.under(f"if {is_few} and {lines.extent(largest)} >= {LEAST_SHARED_WORK}:"):
             lines.add(f"{pieces} = 1")
     return pieces

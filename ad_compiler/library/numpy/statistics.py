@@ -280,6 +280,17 @@ _quantiles("", skips_nan=False)
 _quantiles("nan", skips_nan=True)
 
 
+def _equal_bins(a: Any, edges: Any) -> Any:
+    """Arithmetic finds the bin or its neighbour, and the edges themselves decide."""
+    count, (low, high, x) = (
+        edges.size - 1,
+        (cast(each, FLOAT64) / 2 for each in (edges[0], edges[-1], a)),
+    )
+    guess = clip(cast((x - low) / (high - low) * count, INT64), 0, count - 1)
+    guess = guess - cast(a < edges[guess], INT64)
+    return clip(guess + cast(a >= edges[guess + 1], INT64), 0, count - 1)
+
+
 def _bin_edges(a: Any, bins: Any, limits: Any) -> Any:
     if isinstance(bins, str):
         refuse(f"the argument `bins={bins!r}`", "Give the number of bins, or their edges.")
@@ -313,7 +324,10 @@ def histogram(
     a = shapes.ravel(a)
     edges = _bin_edges(a, bins, range)
     count, inside = edges.size - 1, (a >= edges[0]) & (a <= edges[-1])
-    places = clip(searchsorted(edges, a, "right") - 1, 0, count - 1)
+    if rank_of(bins):
+        places = clip(searchsorted(edges, a, "right") - 1, 0, count - 1)
+    else:
+        places = _equal_bins(where(inside, a, edges[0]), edges)
     amounts = where(inside, 1 if weights is None else weights, ZERO)
     totals = full(count, 0, doubled(amounts).dtype if is_inexact(amounts.dtype) else amounts.dtype)
     indexing.add_at(totals, places, amounts)

@@ -17,7 +17,8 @@ from ad_compiler.frontend.regions.derivatives import Leaves
 from ad_compiler.ir import sizes
 from ad_compiler.ir.origin import CompileError
 from ad_compiler.library import arithmetic, shapes
-from ad_compiler.library.conversion import arange, cast, copy
+from ad_compiler.library.conversion import arange, asarray, cast, copy
+from ad_compiler.primitives.masking import is_chosen
 from ad_compiler.runtime.api.gradients import (
     Linearisation,
     checked_positions,
@@ -28,7 +29,7 @@ from ad_compiler.runtime.api.gradients import (
 from ad_compiler.runtime.api.rows import stacked_rows
 from ad_compiler.runtime.api.sparse_jacobians import SparseJacobian
 from ad_compiler.runtime.jit.compiled import name_of, transformed
-from ad_compiler.tracer.staging import Staged, extent_of, integer, require
+from ad_compiler.tracer.staging import Staged, apply, extent_of, facts, integer, require
 
 
 def _axes_of_leaves(machine: Machine, value: Any, axes: Any) -> list[Any]:
@@ -129,7 +130,12 @@ def _for_each_element(machine: Machine, x: Staged, row: Callable[[Any], Any]) ->
 def _basis(arrays: Sequence[Staged], chosen: int, index: Any, unit: complex) -> list[Any]:
     """Zeros, but for `unit` at a flat position of one of the arrays."""
     like = arrays[chosen]
-    vector = shapes.reshape(cast(arange(like.size) == index, like.dtype), like.shape)
+    positions = arange(like.size)
+    if facts().nonnegative(extent_of(like.size) - 1):
+        flags = apply(is_chosen, positions, asarray(index))
+    else:
+        flags = positions == index
+    vector = shapes.reshape(cast(flags, like.dtype), like.shape)
     vector = vector if unit == 1 else vector * unit
     return [vector if position == chosen else None for position in range(len(arrays))]
 

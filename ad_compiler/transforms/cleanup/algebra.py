@@ -11,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from ad_compiler.ir.nodes import OPTIONAL, Const, Operand, Var, type_of
+from ad_compiler.ir.nodes import OPTIONAL, Const, Operand, Var, as_extent, type_of
 from ad_compiler.ir.types import BOOL, Type, is_floating, is_inexact
 from ad_compiler.primitives import complexes, reductions, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Primitive
-from ad_compiler.primitives.masking import scaled
+from ad_compiler.primitives.masking import is_chosen, scaled
 from ad_compiler.primitives.views import At, Span, whole
 
 Emit = Callable[..., Operand]
@@ -287,6 +287,18 @@ def composed(first: Any, second: Any) -> tuple[Any, ...]:
             )
         items.append(item)
     return (*items, *later)
+
+
+@_rule(reductions.matmul)
+def _by_unit_vector(emit: Emit, result: Type, *factors: Operand, **_: Any) -> Operand | None:
+    """The first product of a Jacobian's row or column only picks from its matrix."""
+    for side, (unit, other) in enumerate((factors, factors[::-1])):
+        flags = (cast := made_by(unit, ew.cast)) and made_by(cast.operands[0], is_chosen)
+        if flags and type_of(unit).rank == 1 and type_of(flags.operands[1]).is_scalar:
+            items: list[Any] = list(whole(type_of(other).shape))
+            items[-side] = At(as_extent(flags.operands[1]))
+            return emit(views.index, other, items=tuple(items))
+    return None
 
 
 @_rule(reductions.sum)

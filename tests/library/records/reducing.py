@@ -104,6 +104,7 @@ TABLE = {
         f(long[long > 9], 2),
         f(v, rising, weights=w),
         f(v, 3, (-1, 1), density=True),
+        f(np.arange(-3, 34) * 0.1 + 0 * v[0], 30, (0, 3)),
     ),
     "sort": lambda f, m, long, i, edges: (f(m), f(m, 0), f(m, None), f(long), f(i), f(edges)),
     ".sort": _in_place,
