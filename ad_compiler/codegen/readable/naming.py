@@ -192,7 +192,7 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
         # A number would make it a version of the user's variable, or the gradient by one.
         if is_given and stem in taken and stem not in fixed:
             is_copy = all(x.node is not None and x.node.op is memory.read for x in members[group])
-            other = f"old_{stem}" if is_copy else f"{stem}_new"
+            other = f"old_{stem.removeprefix('old_')}" if is_copy else f"{stem}_new"
             stem = f"{stem}_share" if stem.startswith("d_") else other
         names_of[group] = unused_name(stem, taken)
         stem = identifier(wanted)

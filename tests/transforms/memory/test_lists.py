@@ -219,9 +219,9 @@ def test_one_element_of_an_earlier_item_costs_no_pass_over_that_item():
     innermost = [loop for loop in loops_in(body) if not loops_in(loop.regions[0])]
     nodes = [x for loop in innermost for x in loop.walk()]
     made = [x.result for x in nodes if x.op in (memory.new, memory.read)]
-    added = [x.operands[0] for x in nodes if x.op is memory.accumulate]
-    assert added
-    assert all(var.type.rank == 0 for var in made + added)
+    stored = [x.operands[0] for x in nodes if x.op in (memory.write, memory.accumulate)]
+    assert stored
+    assert all(var.type.rank == 0 for var in made + stored)
 
 
 def test_an_item_that_is_listed_many_times_is_not_copied():
