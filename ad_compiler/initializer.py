@@ -219,6 +219,7 @@ class XavierNormal(VarianceScaling):
 
 _SQUARED_GAINS = {"leaky_relu": 2, "relu": 2, "tanh": 25 / 9}
 _SQUARED_GAINS |= dict.fromkeys(["linear", "sigmoid", "conv1d", "conv2d", "conv3d"], 1)
+_SQUARED_GAINS |= dict.fromkeys(["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"], 1)
 
 
 class _He(VarianceScaling):

@@ -10,6 +10,7 @@ _COMMON = (
     "ad_compiler.compat.hints",
     "ad_compiler.compat.parallel",
 )
+_INNER_OPS = ("ad_compiler.compat.inner_attention", "ad_compiler.compat.inner_ops")
 _TRAIN = ("ad_compiler.amp", "ad_compiler.nn.metrics", "ad_compiler.train")
 
 # Paths below `mindspore`. A path offers all the names of its sources, not only MindSpore's choice.
@@ -19,7 +20,7 @@ _GROUPS: dict[tuple[str, ...], str] = {
         context dtype version common.* common.api common.dtype common.parameter
         common.seed common.tensor graph.* graph.api
     """,
-    ("ad_compiler.ops", "ad_compiler.compat.hints", "ad_compiler.compat.inner_ops"): """
+    ("ad_compiler.ops", "ad_compiler.compat.hints", *_INNER_OPS): """
         ops ops.composite.* ops.function.* ops.functional ops.primitive ops.operations.*
         ops.operations.array_ops ops.operations.math_ops ops.operations.nn_ops
         ops.operations.inner_ops ops.operations._inner_ops ops.operations._grad_ops
@@ -31,9 +32,11 @@ _GROUPS: dict[tuple[str, ...], str] = {
         nn.learning_rate_schedule nn.dynamic_lr nn.metrics.* nn.utils nn.utils.init
     """,
     ("ad_compiler.compat.grad_function",): "common._grad_function",
-    ("ad_compiler.compat.parallel",): "parallel._utils",
+    ("ad_compiler.compat.devices", "ad_compiler.compat.parallel"): """
+        parallel parallel._cost_model_context parallel._utils parallel.shard
+    """,
     ("ad_compiler.compat.devices",): """
-        runtime.* hal.* parallel parallel._cost_model_context device_context.cpu.op_tuning
+        runtime.* hal.* device_context.cpu.op_tuning
         device_context.ascend.op_debug device_context.ascend.op_tuning
     """,
     ("ad_compiler.compat.devices", "ad_compiler.compat.inner_types"): "_c_expression",
@@ -65,7 +68,7 @@ _GROUPS: dict[tuple[str, ...], str] = {
     ("ad_compiler.communication", "ad_compiler.compat.groups"): """
         communication communication.management communication._comm_helper
     """,
-    ("ad_compiler.initializer",): "common.initializer",
+    ("ad_compiler.initializer", "ad_compiler.compat.inner_initializers"): "common.initializer",
     _TRAIN: """
         train.* train.amp train.callback train.loss_scale_manager train.model train.serialization
     """,
@@ -96,11 +99,9 @@ _SOURCES = """ad_compiler.dataset
     Cifar100Dataset Cifar10Dataset GeneratorDataset ImageFolderDataset MindDataset MnistDataset"""
 _BASES = {
     "nn _Conv": f"ad_compiler.nn {_CONVOLUTIONS} Conv1dTranspose Conv2dTranspose Conv3dTranspose",
-    "nn _BatchNorm": "ad_compiler.nn BatchNorm1d BatchNorm2d SyncBatchNorm",
     "nn _InstanceNorm": "ad_compiler.nn InstanceNorm1d InstanceNorm2d InstanceNorm3d",
     "nn _PoolNd": "ad_compiler.nn AvgPool1d AvgPool2d AvgPool3d MaxPool1d MaxPool2d MaxPool3d",
     "nn _RNNBase": "ad_compiler.nn GRU LSTM RNN",
-    "nn RNNCellBase": "ad_compiler.nn GRUCell LSTMCell RNNCell",
     "nn _CellListBase": "ad_compiler.nn CellList",
     "mint _Conv": f"ad_compiler.mint.nn {_CONVOLUTIONS} ConvTranspose2d",
     "mint _ConvTranspose": "ad_compiler.mint.nn ConvTranspose2d",

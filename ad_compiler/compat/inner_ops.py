@@ -55,60 +55,6 @@ for _name, _function in _OPERATORS.items():
     entry.add(_name, operator_class(_name, converting(_function)))
 
 
-def _require_rank(name: str, rank: int, *allowed: int) -> None:
-    if rank not in allowed:
-        raise ValueError(f"`{name}` needs {' or '.join(map(str, allowed))} axes, not {rank}")
-
-
-@entry("_check_qkv_shape")
-def _is_batched(query_ndim: int, key_ndim: int, value_ndim: int) -> bool:
-    _require_rank("query", query_ndim, 2, 3)
-    _require_rank("key", key_ndim, query_ndim)
-    _require_rank("value", value_ndim, query_ndim)
-    return query_ndim == 3
-
-
-@entry("_check_kpm_shape")
-def _check_padding(query_ndim: int, mask_ndim: int) -> None:
-    _require_rank("key_padding_mask", mask_ndim, query_ndim - 1)
-
-
-@entry("_check_attn_mask_shape")
-def _check_mask(
-    query_ndim: int, query_shape: Any, key_shape: Any, mask_ndim: int, mask_shape: Any, heads: int
-) -> None:
-    _require_rank("attn_mask", mask_ndim, 2, 3)
-    wanted = (heads, query_shape[0], key_shape[0])
-    if (query_ndim, mask_ndim) == (2, 3) and mask_shape != wanted:
-        raise ValueError("`attn_mask` needs the shape (heads, queries, keys)")
-
-
-entry.define("_inner_dropout", lambda x, p, training: ops.dropout(x, p, training and p > 0))
-entry.define("_inner_pad", lambda x, padding, value=None: ops.pad(x, padding, value=value))
-
-
-@entry("_in_projection")
-def _project(
-    q: Any,
-    k: Any,
-    v: Any,
-    w_q: Any,
-    w_k: Any,
-    w_v: Any,
-    b_q: Any = None,
-    b_k: Any = None,
-    b_v: Any = None,
-) -> Any:
-    return tuple(map(ops.dense, (q, k, v), (w_q, w_k, w_v), (b_q, b_k, b_v)))
-
-
-@entry("_in_projection_packed")
-def _project_packed(q: Any, k: Any, v: Any, w: Any, b: Any, k_is_v: bool, q_is_k: bool) -> Any:
-    """The flags let one input stand for another."""
-    k = q if q_is_k and k_is_v else k
-    return _project(q, k, k if k_is_v else v, *w.chunk(3), *(() if b is None else b.chunk(3)))
-
-
 @entry("_interploate_ext_make_tuple")
 def _for_each_axis(input: Any, value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value,) * (input.ndim - 2)

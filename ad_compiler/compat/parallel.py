@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 __all__ = [
+    "Layout",
     "ParallelMode",
     "_get_device_num",
     "_get_enable_parallel_optimizer",
@@ -30,11 +31,31 @@ class ParallelMode:
     MODE_LIST = (STAND_ALONE, DATA_PARALLEL, HYBRID_PARALLEL, SEMI_AUTO_PARALLEL, AUTO_PARALLEL)
 
 
+class Layout:
+    """How a Tensor is spread over a grid of devices. Only `shard` takes one, and ignores it."""
+
+    def __init__(self, device_matrix: Any, alias_name: Any, rank_list: Any = None) -> None:
+        self.device_matrix, self.alias_name = device_matrix, alias_name
+
+    def __call__(self, *tensor_map: Any) -> Layout:
+        return self
+
+
 # Any value of these means the same on one device.
 _FREE = {
     "all_reduce_fusion_config": (),
+    "auto_parallel_new_interface": False,
+    "auto_parallel_search_mode": "recursive_programming",
+    "auto_pipeline": False,
+    "communi_parallel_mode": "all_group_parallel",
+    "force_fp32_communication": False,
+    "full_batch_is_set": False,
+    "group_ckpt_save_file": "",
+    "init_param_in_compile": True,
+    "optimizer_weight_shard_aggregated_save": False,
     "comm_fusion": None,
     "dataset_strategy": "data_parallel",
+    "dump_local_norm_path": "",
     "enable_alltoall": False,
     "enable_parallel_optimizer": False,
     "full_batch": False,
@@ -56,6 +77,7 @@ _FREE = {
     "sharding_propagation": False,
 }
 _FIXED = {"device_num": 1, "global_rank": 0, "grad_accumulation_step": 1, "pipeline_stages": 1}
+_FIXED |= {"pipeline_segments": 1, "dump_local_norm": False, "dump_device_local_norm": False}
 _settings: dict[str, Any] = _FREE | _FIXED
 
 

@@ -8,7 +8,8 @@ from ad_compiler.mint import functions, linalg, nn, optim
 from ad_compiler.mint.functions import *  # noqa: F403
 
 functional = nn.functional
-__all__ = ["functional", "linalg", "nn", "optim"]
+conv2d = vars(functional)["conv2d"]
+__all__ = ["conv2d", "functional", "linalg", "nn", "optim"]
 __all__ += functions.__all__  # type: ignore[attr-defined]
 
 

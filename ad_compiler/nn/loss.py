@@ -43,7 +43,7 @@ class LossBase(Cell):
 
     _reductions: tuple[str, ...] = REDUCTIONS
     # For subclasses, which know these from MindSpore.
-    cast, mul, reduce_mean, reduce_sum = ops.Cast(), ops.Mul(), ops.ReduceMean(), ops.ReduceSum()
+    mul, reduce_mean, reduce_sum = ops.Mul(), ops.ReduceMean(), ops.ReduceSum()
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()

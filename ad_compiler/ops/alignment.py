@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ad_compiler.frontend.state.protocols import parsed
+from ad_compiler.frontend.state.protocols import Versioned, parsed
 from ad_compiler.ir.types import INT64
 from ad_compiler.library import arithmetic, reductions, shapes
 from ad_compiler.library.arithmetic import where
@@ -16,7 +16,7 @@ from ad_compiler.library.neural.precision import widen
 from ad_compiler.ops.activations import log_softmax
 from ad_compiler.ops.indexing import checked_indices
 from ad_compiler.ops.ordering import cumsum
-from ad_compiler.ops.table import export, operator_class, tensor
+from ad_compiler.ops.table import check_choice, export, operator_class, tensor
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import require
 
@@ -103,6 +103,21 @@ def ctc_loss(
         history[time] = stop_gradient(alpha)
     loss = _loss(alpha, lengths, reduction, zero_infinity, scores.dtype)
     return loss, _table(history, steps, lengths, scores.dtype)
+
+
+@export
+class CTCLossV2(Versioned):
+    def __init__(
+        self, blank: int = 0, reduction: str = "none", zero_infinity: bool = False
+    ) -> None:
+        check_choice("reduction", reduction, ("none",))
+        self.blank, self.reduction, self.zero_infinity = blank, reduction, zero_infinity
+
+    def __call__(
+        self, log_probs: Any, targets: Any, input_lengths: Any, target_lengths: Any
+    ) -> Any:
+        options = self.blank, self.reduction, self.zero_infinity
+        return ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
 
 
 def _dense_labels(scores: Any, indices: Any, values: Any, collapses: bool) -> tuple[Any, Any]:

@@ -244,8 +244,17 @@ def _pieces(x: Tensor, lengths: Sequence[Any], axis: int) -> tuple[Tensor, ...]:
 
 
 @operation("[.]split")
-def split(tensor: Tensor, split_size_or_sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
-    """Into pieces of one length, of which the last may be shorter, or of the lengths listed."""
+def split(
+    tensor: Tensor, split_size_or_sections: Any = None, axis: int = 0, *, output_num: Any = None
+) -> tuple[Tensor, ...]:
+    """Into pieces of one length, of which the last may be shorter, or of the lengths listed.
+
+    Older releases give the number of pieces instead.
+    """
+    if (split_size_or_sections is None) == (output_num is None):
+        raise TypeError("split takes either `split_size_or_sections` or `output_num`")
+    if output_num is not None:
+        return split_evenly(tensor, axis=axis, output_num=output_num)
     axis, lengths = axis_of(axis, tensor.ndim), split_size_or_sections
     extent = tensor.shape[axis]
     if not isinstance(lengths, list | tuple):

@@ -11,11 +11,15 @@ import numpy as np
 
 from ad_compiler.ops.creation import is_tensor, item
 from ad_compiler.ops.table import EXPORTS, Function, check_choice, define, export, tensor
+from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.dtypes import int32, int64
 from ad_compiler.runtime.objects.tensor import Tensor
 
 # `ops` imports this module last.
 F = SimpleNamespace(**EXPORTS)
+
+# Older releases gave every Cell this operator.
+Cell.cast = F.Cast()  # type: ignore[attr-defined]
 
 # `new=old`: the same function or class.
 _SYNONYMS = """

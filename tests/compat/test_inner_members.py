@@ -8,15 +8,31 @@ import pytest
 
 import ad_compiler as ad
 from ad_compiler import Tensor, initializer, mint, nn, ops
+from ad_compiler.compat import inner_attention, inner_initializers, inner_layers, scipy_linalg
 from ad_compiler.compat import inner_ops as inner
-from ad_compiler.compat import scipy_linalg
 
 X = Tensor(np.sin(np.arange(24.0)).reshape(2, 3, 2, 2), ad.float32)
 CONV, NORM, UP = nn.Conv1d(3, 1, 2), nn.BatchNorm2d(3), mint.nn.ConvTranspose2d(3, 1, 2, 2)
 WEIGHTS = NORM.gamma, NORM.beta, NORM.moving_mean, NORM.moving_variance
 PACKED = X.reshape(12, 2)[:6]
+HEADS = nn.MultiheadAttention(2, 2, add_bias_kv=True, add_zero_attn=True)
+SOFTMAX, KEEP = nn.Softmax(1), nn.Dropout(p=0.0)
+HIDDEN = Tensor(np.eye(3, dtype=bool))
+
+
+def attend(x):
+    inside = HEADS.in_proj_weight, HEADS.in_proj_bias, HEADS.bias_k, HEADS.bias_v, True, 0.0
+    out = HEADS.out_proj.weight, HEADS.out_proj.bias
+    forward = inner_attention.multi_head_attention_forward
+    return forward(x, 2 * x, x, 2, 2, *inside, *out, attn_mask=HIDDEN)
+
 
 EQUALS = [
+    lambda x: (SOFTMAX.softmax(KEEP.dropout(x)[0]), ops.softmax(x, 1)),
+    lambda x: (attend(x[0])[0], HEADS(x[0], 2 * x[0], x[0], attn_mask=HIDDEN)[0]),
+    lambda x: (attend(x[0])[1], HEADS(x[0], 2 * x[0], x[0], attn_mask=HIDDEN)[1]),
+    lambda x: (inner_layers.ResizeBilinear()(x, None, 2), ops.ResizeBilinearV2()(x, (4, 4))),
+    lambda x: (x.split(axis=1, output_num=3)[1], CONV.cast(x[:, 1:2], x.dtype)),
     lambda x: (CONV.conv2d(x[:, :, :1], CONV.weight)[:, :, 0], CONV(x[:, :, 0])),
     lambda x: (NORM.bn_infer(x, *WEIGHTS)[0], NORM(x)),
     lambda x: (UP(x, (5, 5))[..., :4, :4], UP(x)),
@@ -26,7 +42,10 @@ EQUALS = [
     lambda x: (inner.SumExt()(x, 1, True) / 3, inner.MeanExt()(x, 1, True)),
     lambda x: (inner.TopkExt()(x, 1, 1, False)[0], inner.SortExt()(x, 1)[0][:, :1]),
     lambda x: (inner.SplitWithSize()(x, (1, 2), 1)[0], inner.Chunk()(x, 3, 1)[0]),
-    lambda x: (inner._in_projection_packed(x, x, x, PACKED, None, True, True)[2], x @ PACKED[4:].T),
+    lambda x: (
+        inner_attention._in_projection_packed(x, x, x, PACKED, None, True, True)[2],
+        x @ PACKED[4:].T,
+    ),
     lambda x: (
         Tensor(inner._interpolate_ext_scale_factor_convert_size(x, (1.5, 2))),
         Tensor([3, 4]),
@@ -61,6 +80,13 @@ def test_a_library_warns_once_from_compiled_code(caplog):
 def test_the_phase_and_the_hints_of_a_cell():
     net = nn.SequentialCell(nn.Dense(1, 1))
     net.shard(((1, 1),))
+    for operator in (
+        net[0].matmul,
+        nn.Dropout().dropout,
+        nn.LayerNorm([1]).layer_norm,
+        nn.Tanh().tanh,
+    ):
+        operator.shard(((1, 1),))
     net.update_cell_prefix()
     assert (net.phase, net.set_train(False).phase, net[0].param_prefix) == ("train", "predict", "0")
 
@@ -102,3 +128,44 @@ def test_scores_by_class():
     metric = nn.CosineSimilarity(reduction="sum")
     metric.update(2 * scores[1:])
     assert metric.eval().tolist() == [0, 1, 1]
+
+
+def test_a_parameter_may_be_assigned_to_its_own_place():
+    class Counter(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.count = ad.Parameter(Tensor(0.0), requires_grad=False)
+
+        def construct(self):
+            self.count = ops.assign_add(self.count, 1)
+            return self.count + 0
+
+    step = ad.compile(Counter())
+    assert [step().item(), step().item()] == [1, 2]
+
+
+def test_a_child_is_the_attribute_of_its_key():
+    listed, named = nn.CellList([nn.ReLU(), nn.ReLU()]), nn.SequentialCell({"act": nn.Tanh()})
+    run = ad.compile(lambda x: named.act(listed[0](x)))
+    assert run(Tensor(-1.0)) == 0
+    setattr(listed, "0", nn.Identity())
+    assert run(Tensor(-20.0)) == -1 and getattr(listed, "0") is listed[0]
+    del listed[0]
+    assert list(listed.name_cells()) == ["0"] and not hasattr(listed, "1")
+
+
+def test_helpers_of_initialisers_and_assigning_data():
+    weight = ad.Parameter(ops.zeros(2))
+    weight.data = inner_initializers._assignment(np.zeros(2), inner_initializers._calculate_gain("tanh"))
+    assert weight.tolist() == pytest.approx([5 / 3] * 2)
+    assert inner_initializers._calculate_gain("leaky_relu", 0.1) == pytest.approx(1.40719509)
+    assert inner_initializers._init_random_uniform(2, 2, (1,)).tolist() == [2]
+
+
+def test_a_sequence_runs_an_assigned_child_once_its_cell_list_is_renewed():
+    net, x = nn.SequentialCell(nn.ReLU()), Tensor(-1.0)
+    setattr(net, "0", nn.Identity())
+    run = ad.compile(net)
+    assert (net[0](x), net(x), run(x)) == (-1, 0, 0)
+    net.cell_list = list(net)
+    assert (net(x), run(x)) == (-1, -1)

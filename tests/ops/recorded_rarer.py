@@ -78,6 +78,7 @@ MINDSPORE = {
         nn.get_activation('fast_gelu', 'a') | layer(x)
         x[[slice(None), slice(1, 3)]]; x[[[0, 2], [1, 3]]]; x[[j[0], j[1]]]
         x[[j[0, 0], j[1, 1]]].double()
+        ops.CTCLossV2()(ops.log_softmax(x[:, None], 2), j[:1, :2] % 2 + 1, (3,), (2,))[0]
         nn.DiceLoss() | layer(x, y); nn.FocalLoss(gamma=1.5) | layer(x, j[:, :1])
         nn.FocalLoss(Tensor([1.0, 2, 3, 4]), 2.0, 'none') | layer(x, y + 1)
         nn.MultiClassDiceLoss(ignore_indiex=1) | layer(x, y); nn.PoissonNLLLoss() | layer(x, y + 1)

@@ -112,6 +112,7 @@ _STAGING = {
     "compat.extras": "_Executor.sync jit_class",
     **dict.fromkeys(("compat.hints", "compat.tensor_numpy", "mint"), "*"),
     **dict.fromkeys(("compat.distributed", "compat.inner_ops", "compat.scipy_linalg"), "*"),
+    **dict.fromkeys(("compat.inner_attention", "compat.inner_layers"), "*"),
     "initializer": "Constant Identity One Zero",
     "runtime.objects.cell": "Cell",
     "runtime.jit.compiled": "compile jit",

@@ -8,6 +8,7 @@ import numpy as np
 
 from ad_compiler import ops
 from ad_compiler.nn import checks
+from ad_compiler.nn.layer.of_functions import as_operator
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
@@ -153,6 +154,13 @@ class PReLU(Cell):
     def construct(self, x: Tensor) -> Tensor:
         return ops.prelu(x, ops.cast(self.w, x.dtype))
 
+
+# The names under which MindSpore's layers keep their operators, for subclasses and for sharding.
+_OPERATORS: dict[Any, str] = {ReLU: "relu", ReLU6: "relu6", ELU: "elu", CELU: "celu", SeLU: "selu", Mish: "mish"}
+_OPERATORS |= {FastGelu: "fast_gelu", HSwish: "hswish", HSigmoid: "hsigmoid", Sigmoid: "sigmoid"}
+_OPERATORS |= {Tanh: "tanh", Softmax: "softmax", LogSoftmax: "log_softmax", Softsign: "softsign"}
+for _kind, _name in _OPERATORS.items():
+    setattr(_kind, _name, as_operator(_kind.construct))
 
 _BY_NAME: dict[str, type[Cell]] = {
     kind.__name__.lower(): kind

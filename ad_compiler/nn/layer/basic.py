@@ -7,7 +7,9 @@ from typing import Any
 from ad_compiler import ops
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.activations import as_activation
+from ad_compiler.nn.layer.of_functions import as_operator
 from ad_compiler.nn.layer.weights import fan_uniform, weight
+from ad_compiler.ops.random import dropout_operator
 from ad_compiler.ops.reductions import vector_norm
 from ad_compiler.ops.table import tensor
 from ad_compiler.runtime.objects.cell import Cell
@@ -106,6 +108,11 @@ class Dropout(Cell):
     @keep_prob.setter
     def keep_prob(self, value: float) -> None:
         self.p = 1 - value
+
+    @as_operator
+    def dropout(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """(output, mask), whether training or not. Subclasses call it."""
+        return dropout_operator(x, keep_prob=1 - self.p)
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.dropout(x, self.p, self.training)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 from ad_compiler.frontend.state.protocols import structural
 from ad_compiler.nn import checks
@@ -47,10 +47,18 @@ class _Container(Cell):
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         yield from zip(self._keys, self._children, strict=True)
-        yield from super()._members()
+        children = dict(zip(self._keys, self._children, strict=True))
+        yield from (pair for pair in super()._members() if children.get(pair[0]) is not pair[1])
+
+    def _adopt(self, name: str, value: Any) -> None:
+        """A Cell that is assigned to a key takes that child's place."""
+        if name in self._keys and isinstance(value, Cell):
+            children = dict(zip(self._keys, self._children, strict=True))
+            return self._hold(children | {name: value}, keeps_numbers=True)
+        super()._adopt(name, value)
 
     def _enter(self, sort: str, name: str, value: Any) -> None:
-        if sort != "cells" or name in vars(self):
+        if sort != "cells" or (name in vars(self) and name not in self._keys):
             return super()._enter(sort, name, value)
         checks.instance(f"{self.cls_name}[{name}]", value, Cell)
         self._keep(dict(zip(self._keys, self._children, strict=True)) | {name: value})
@@ -62,7 +70,12 @@ class _Container(Cell):
         self._keep({key: cell for key, cell in pairs if key != name})
 
     def _keep(self, children: Mapping[str, Cell]) -> None:
+        """Each child is also the attribute of its key, unless that name is taken."""
+        for key, cell in zip(self._keys, self._children, strict=True):
+            if vars(self).get(key) is cell:
+                del vars(self)[key]
         self._keys, self._children = tuple(children), tuple(children.values())
+        vars(self).update({key: cell for key, cell in children.items() if not hasattr(self, key)})
 
     def __len__(self) -> int:
         return len(self._children)
@@ -163,12 +176,16 @@ class _Sequence(_Container):
     def append(self, cell: Cell) -> None:
         self.extend([cell])
 
-    def extend(self, cells: Iterable[Cell]) -> None:
+    def extend(self, cells: Iterable[Cell]) -> Self:
         self._hold_numbered([*self._children, *cells])
+        return self
 
 
 class SequentialCell(_Sequence):
     """Calls its Cells one after another. Takes them spread, as a list, or as a dict by name."""
+
+    # As in MindSpore, `construct` goes on with these after `setattr` has replaced a child.
+    _outdated: tuple[Cell, ...] = ()
 
     def __init__(self, *args: Any) -> None:
         super().__init__()
@@ -178,18 +195,28 @@ class SequentialCell(_Sequence):
         else:
             self.extend(cells)
 
+    def _adopt(self, name: str, value: Any) -> None:
+        running = self.cell_list
+        super()._adopt(name, value)
+        if name in self._keys and isinstance(value, Cell):
+            self._outdated = running
+
+    def _keep(self, children: Mapping[str, Cell]) -> None:
+        super()._keep(children)
+        vars(self).pop("_outdated", None)
+
     @property
     def cell_list(self) -> tuple[Cell, ...]:
-        return self._children
+        return self._outdated or self._children
 
     @cell_list.setter
     def cell_list(self, cells: Iterable[Cell]) -> None:
-        if (cells := tuple(cells)) != self._children:
+        if (cells := tuple(cells)) != self._children or self._outdated:
             self._hold_numbered(cells)
 
     def construct(self, input_data: Any) -> Any:
         x = input_data
-        for cell in self._children:
+        for cell in self._outdated or self._children:
             x = cell(x)
         return x
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ad_compiler import ops
 from ad_compiler.nn import checks
+from ad_compiler.nn.layer.of_functions import as_operator
 from ad_compiler.nn.layer.weights import fan_uniform, weight
 from ad_compiler.ops.patches import crops_to, transposed
 from ad_compiler.ops.windows import slides_of
@@ -85,6 +86,7 @@ class Conv1d(_Convolution):
     _rank = 1
     expand_dims, squeeze = ops.ExpandDims(), ops.Squeeze(2)
 
+    @as_operator
     def conv2d(self, x: Tensor, weight: Tensor) -> Tensor:
         """The convolution of an image of one row, with another weight, for subclasses."""
         return self._convolve(ops.conv1d, x[:, :, 0], weight[:, :, 0], None)[:, :, None]
@@ -120,6 +122,7 @@ class Conv2d(_Convolution):
             in_channels, out_channels, *window, has_bias, weight_init, bias_init, dtype
         )
 
+    @as_operator
     def conv2d(self, x: Tensor, weight: Tensor) -> Tensor:
         """The convolution with another weight and no bias, for subclasses."""
         return self._convolve(ops.conv2d, x, weight, None)

@@ -7,6 +7,7 @@ from typing import Any
 from ad_compiler import ops
 from ad_compiler.frontend.state.protocols import shown_as
 from ad_compiler.nn import checks
+from ad_compiler.nn.layer.of_functions import as_operator
 from ad_compiler.nn.layer.weights import weight
 from ad_compiler.ops.normalization import layer_norm_operator, sync_batch_norm
 from ad_compiler.runtime.objects.cell import Cell
@@ -34,18 +35,12 @@ class _BatchNorm(Cell):
     attribute weights the new one.
     """
 
-    _ranks: tuple[int, ...]
+    _ranks: tuple[int, ...] = (2, 3, 4)
     _normalize = staticmethod(ops.batch_norm)
     _stored_as = {**Cell._stored_as, "momentum": "_decay"}  # noqa: RUF012
     format = "NCHW"
     # For subclasses, which know these from MindSpore.
-    cast, reshape, shape, sqrt, square = (
-        ops.Cast(),
-        ops.Reshape(),
-        ops.Shape(),
-        ops.Sqrt(),
-        ops.Square(),
-    )
+    reshape, shape, sqrt, square = ops.Reshape(), ops.Shape(), ops.Sqrt(), ops.Square()
 
     def __init__(
         self,
@@ -75,9 +70,11 @@ class _BatchNorm(Cell):
         self.moving_mean.requires_grad = self.moving_variance.requires_grad = False
         self.gamma, self.beta = _scale_and_shift(shape, dtype, gamma_init, beta_init, affine)
 
+    @as_operator
     def bn_train(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return ops.BatchNorm(True, self.eps, 1 - self._decay)(*inputs)
 
+    @as_operator
     def bn_infer(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return ops.BatchNorm(False, self.eps)(*inputs)
 
@@ -218,6 +215,7 @@ class LayerNorm(Cell):
     def construct(self, x: Tensor) -> Tensor:
         return self.layer_norm(x, self.gamma, self.beta)[0]
 
+    @as_operator
     @shown_as("")
     def layer_norm(self, x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, ...]:
         """(output, mean, variance). Subclasses call it."""

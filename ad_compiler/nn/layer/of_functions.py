@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from ad_compiler.runtime.objects.cell import Cell
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class _Applying(Cell):
@@ -60,3 +62,13 @@ def layer_classes(
         return type(name, (_Applying,), namespace)
 
     return {name: layer_class(name, function) for name, function in functions.items()}
+
+
+def as_operator(method: Method) -> Method:
+    """For a method that is an operator in MindSpore's layer, and so may be told how to shard."""
+    vars(method).update(dict.fromkeys(("add_prim_attr", "recompute", "shard"), _ignore))
+    return method
+
+
+def _ignore(*hints: Any, **named_hints: Any) -> None:
+    pass

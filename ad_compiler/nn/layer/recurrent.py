@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -100,20 +101,35 @@ class _Recurrent(Cell):
         self.hidden_size = checks.count("hidden_size", hidden_size)
         self.has_bias = checks.flag("has_bias", has_bias)
 
-    def _gate_weight(self, name: str, dtype: Any, *inputs: int) -> Parameter:
-        shape = (_RULES[self._rule].gates * self.hidden_size, *inputs)
+    def _gate_weight(self, gates: int, name: str, dtype: Any, *inputs: int) -> Parameter:
+        shape = (gates * self.hidden_size, *inputs)
         return weight(name, shape, dtype, fan_uniform(self.hidden_size))
 
 
-class _Step(_Recurrent):
+class RNNCellBase(_Recurrent):
+    """The weights of one step with `num_chunks` gates."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        has_bias: bool,
+        num_chunks: int,
+        dtype: Any = float32,
+    ) -> None:
+        super().__init__(input_size, hidden_size, has_bias)
+        make = functools.partial(self._gate_weight, checks.count("num_chunks", num_chunks))
+        self.weight_ih = make("weight_ih", dtype, input_size)
+        self.weight_hh = make("weight_hh", dtype, hidden_size)
+        self.bias_ih = make("bias_ih", dtype) if has_bias else None
+        self.bias_hh = make("bias_hh", dtype) if has_bias else None
+
+
+class _Step(RNNCellBase):
     def __init__(
         self, input_size: int, hidden_size: int, has_bias: bool = True, dtype: Any = float32
     ) -> None:
-        super().__init__(input_size, hidden_size, has_bias)
-        self.weight_ih = self._gate_weight("weight_ih", dtype, input_size)
-        self.weight_hh = self._gate_weight("weight_hh", dtype, hidden_size)
-        self.bias_ih = self._gate_weight("bias_ih", dtype) if has_bias else None
-        self.bias_hh = self._gate_weight("bias_hh", dtype) if has_bias else None
+        super().__init__(input_size, hidden_size, has_bias, _RULES[self._rule].gates, dtype)
 
     def construct(self, x: Tensor, hx: Any = None) -> Any:
         x = _checked_input(x, 2, self.input_size)
@@ -181,7 +197,8 @@ class _Stack(_Recurrent):
             for first in range(0, len(sweeps), len(directions))
         )
         widths = [input_size] + [hidden_size * len(directions)] * (num_layers - 1)
-        make, biased = self._gate_weight, sweeps if has_bias else []
+        make = functools.partial(self._gate_weight, _RULES[self._rule].gates)
+        biased = sweeps if has_bias else []
         self.w_ih_list = ParameterTuple(make(f"weight_ih_{s}", dtype, widths[k]) for k, s in sweeps)
         self.w_hh_list = ParameterTuple(
             make(f"weight_hh_{s}", dtype, hidden_size) for _, s in sweeps

@@ -22,15 +22,19 @@ _TUNING = """
     graph_kernel_flags inter_op_parallel_num jit_config jit_level jit_syntax_level max_call_depth
     max_device_memory memory_offload memory_optimize_level mempool_block_size op_timeout
     pynative_synchronize reserve_class_name_in_scope runtime_num_threads save_graphs
-    save_graphs_path variable_memory_max_size
+    save_graphs_path variable_memory_max_size aoe_config aoe_tune_mode disable_format_transform
+    env_config_path infer_boost jit_enable_inplace_ops load_compile_cache save_compile_cache
+    support_binary
 """
 TUNING_OPTIONS = frozenset(_TUNING.split())
 
 _TARGETS = ["CPU", "GPU", "Ascend"]
 
 settings: dict[str, Any] = {"mode": PYNATIVE_MODE, "device_target": "CPU", "device_id": 0}
-_tuned: dict[str, Any] = dict.fromkeys(TUNING_OPTIONS) | {"max_call_depth": 1000}
-_tuned |= {"ascend_config": {}, "gpu_config": {}, "jit_config": {}}
+_tuned: dict[str, Any] = dict.fromkeys(TUNING_OPTIONS)
+# What MindSpore starts with, where a library may look into the value.
+_tuned |= {"aoe_config": {}, "ascend_config": {}, "gpu_config": {}, "jit_config": {}}
+_tuned |= {"deterministic": "OFF", "infer_boost": "off", "jit_level": "", "max_call_depth": 1000}
 _opened: set[Any] = set()
 
 

@@ -104,6 +104,12 @@ def _by_position(cell: Cell, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
 
 @form(Cell.__setattr__)
 def _set_on_cell(machine: Machine, cell: Cell, name: str, value: Any) -> None:
+    if (
+        isinstance(held := vars(cell).get(name), Parameter)
+        and getattr(value, "original", None) is held
+    ):
+        get_attribute(machine, cell, name)  # so that it is guarded to stay there
+        return
     is_new = machine.heap.birth(cell) not in (None, EXTERNAL)
     if has_state(value) or (isinstance(value, Cell) and not is_new):
         raise CompileError(

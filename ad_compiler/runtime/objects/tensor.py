@@ -293,6 +293,10 @@ class Parameter(Versioned, Tensor):
     def data(self) -> Parameter:
         return self
 
+    @data.setter
+    def data(self, value: Any) -> None:
+        self.set_data(value)
+
     def clone(self, init: Any = "same") -> Parameter:
         """A Parameter like this one, with a copy of its values or else filled by `init`."""
         is_same = isinstance(init, str) and init == "same"
