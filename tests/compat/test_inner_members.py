@@ -156,7 +156,9 @@ def test_a_child_is_the_attribute_of_its_key():
 
 def test_helpers_of_initialisers_and_assigning_data():
     weight = ad.Parameter(ops.zeros(2))
-    weight.data = inner_initializers._assignment(np.zeros(2), inner_initializers._calculate_gain("tanh"))
+    weight.data = inner_initializers._assignment(
+        np.zeros(2), inner_initializers._calculate_gain("tanh")
+    )
     assert weight.tolist() == pytest.approx([5 / 3] * 2)
     assert inner_initializers._calculate_gain("leaky_relu", 0.1) == pytest.approx(1.40719509)
     assert inner_initializers._init_random_uniform(2, 2, (1,)).tolist() == [2]

@@ -156,7 +156,14 @@ class PReLU(Cell):
 
 
 # The names under which MindSpore's layers keep their operators, for subclasses and for sharding.
-_OPERATORS: dict[Any, str] = {ReLU: "relu", ReLU6: "relu6", ELU: "elu", CELU: "celu", SeLU: "selu", Mish: "mish"}
+_OPERATORS: dict[Any, str] = {
+    ReLU: "relu",
+    ReLU6: "relu6",
+    ELU: "elu",
+    CELU: "celu",
+    SeLU: "selu",
+    Mish: "mish",
+}
 _OPERATORS |= {FastGelu: "fast_gelu", HSwish: "hswish", HSigmoid: "hsigmoid", Sigmoid: "sigmoid"}
 _OPERATORS |= {Tanh: "tanh", Softmax: "softmax", LogSoftmax: "log_softmax", Softsign: "softsign"}
 for _kind, _name in _OPERATORS.items():
