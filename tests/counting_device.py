@@ -19,7 +19,8 @@ from ad_compiler.runtime.backends import cuda_backend
 from ad_compiler.runtime.cuda import programs
 from ad_compiler.runtime.cuda.device import Device
 from ad_compiler.runtime.cuda.memory import Borrowed
-from ad_compiler.runtime.cuda.run import Run, recorded
+from ad_compiler.runtime.cuda.planning import recorded
+from ad_compiler.runtime.cuda.run import Run
 from ad_compiler.transforms.pipeline import Calls
 
 ROOT = Path(__file__).parents[1]

@@ -212,3 +212,15 @@ def test_every_primitive_on_floats_is_spelled_in_words_that_kernels_have():
             text = Lines().scalar(Compute(op, FLOAT64, FLOAT64, (x, x, x)))
             missing[name] = set(re.findall(r"(\w+)\(", text)) - emulation.WORDS.keys()
     assert len(missing) > 60 and not any(missing.values())
+
+
+@pytest.mark.parametrize("repeats", [1, 40])
+def test_a_product_keeps_numpys_order(repeats):
+    """Any two large factors overflow together."""
+    x = np.tile([1e200, 1e-200, 2e200, 1e-200], (3, repeats))
+
+    def products(x):
+        return np.prod(x[0]), np.prod(x, 1), np.prod(np.array([x[0, k] for k in range(4)]))
+
+    for found, expected in zip(ad.compile(products)(x), products(x), strict=True):
+        np.testing.assert_allclose(found, expected)

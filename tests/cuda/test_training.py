@@ -5,7 +5,7 @@ import pytest
 
 import ad_compiler as ad
 from ad_compiler import Tensor, nn, ops
-from ad_compiler.runtime.cuda import planning, run
+from ad_compiler.runtime.cuda import planning
 
 CLASSES = 3
 
@@ -100,8 +100,8 @@ def test_three_steps_agree_with_the_cpu(name):
 
 @pytest.mark.parametrize("name", ["lenet", "transformer"])
 def test_temporaries_that_share_an_arena_wait_for_one_another(name, monkeypatch):
-    monkeypatch.setattr(run, "GRAPH_SLACK", 0)
-    monkeypatch.setattr(run, "SMALLEST_PLANNED", 1)
+    monkeypatch.setattr(planning, "SMALLEST_ARENA", 0)
+    monkeypatch.setattr(planning, "SMALLEST_PLANNED", 1)
     placed, place = [], planning.place
     monkeypatch.setattr(planning, "place", lambda lives: placed.extend(lives) or place(lives))
     test_three_steps_agree_with_the_cpu(name)

@@ -146,6 +146,19 @@ def test_a_convolution_that_fails_its_proof_stays_off(fault, libraries, agrees, 
     assert libraries.calls["conv_fprop"] == 1
 
 
+def test_only_the_batch_may_vary_and_one_proof_serves_all(libraries, device):
+    convolved = ad.compile(lambda x, w: ops.conv1d(x, w, pad_mode="valid"))
+
+    def calls(batch, length):
+        libraries.calls.clear()
+        result = convolved(ops.ones((batch, 2, length)), ops.ones((3, 2, 2)))
+        assert (result.asnumpy() == 4).all()
+        return libraries.calls["conv_fprop"]
+
+    assert [calls(2, 5), calls(3, 5)] == [2 + 1, 1] and len(device.formulas) == 1
+    assert [calls(2, length) for length in range(6, 12)][-1] == 0
+
+
 def test_higher_orders_keep_the_decomposition(libraries, agrees):
     inner = ad.grad(CONVOLUTIONS["dilated"][0])
     agrees(lambda x, w: total(inner(x, w)), arrays("float64", *CONVOLUTIONS["dilated"][1:]))
@@ -215,7 +228,7 @@ def test_weights_that_the_program_uses_or_keeps_wide_are_not_fused(libraries, ag
         wide = ops.softmax((k @ v.swapaxes(-1, -2)).astype("float32"), -1)
         return total(shown @ v) + total(shown) + total((wide @ v.astype("float32")).astype(q.dtype))
 
-    agrees(function, arrays(np.float16, *(shape[2:] for shape in HEADS)))
+    agrees(function, arrays(np.float16, *(shape[1:] for shape in HEADS)))
     assert not libraries.calls["sdpa"]
 
 

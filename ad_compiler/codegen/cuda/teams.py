@@ -35,6 +35,8 @@ from ad_compiler.codegen.kernels.nests import (
 )
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
+from ad_compiler.ir.types import is_floating
+from ad_compiler.primitives.elementwise import multiply
 
 
 class Team(NamedTuple):
@@ -83,6 +85,11 @@ def is_scattered(store: Store) -> bool:
     return store.collides or bool(store.target.picks)
 
 
+def keeps_order(store: Store) -> bool:
+    """In another order, a product of floats may overflow where NumPy's does not."""
+    return store.combine is multiply and is_floating(store.target.buffer.dtype)
+
+
 def ignored(store: Store, loops: Sequence[Nest]) -> list[Nest]:
     """The loops along which a store stays at one place, picks aside."""
     return [loop for loop in loops if stride(store.target, loop) == 0]
@@ -94,7 +101,8 @@ def suits_lanes(nest: Nest) -> bool:
     return all(
         isinstance(store, Store)
         and not is_scattered(store)
-        and len(ignored(store, loops)) in (0, len(loops) if store.combine else 0)
+        and len(ignored(store, loops))
+        in (0, len(loops) if store.combine and not keeps_order(store) else 0)
         for store in body
     )
 
@@ -155,7 +163,8 @@ def _flat_team(loops: list[Nest], body: list[Store], crossing: list[Store], thre
     reduced = ignored(crossing[0], loops)
     rows = [loop for loop in loops if loop not in reduced]
     inner, terms = [_nested(reduced, body)] if reduced else body, _estimate(reduced)
-    if not crossing[0].combine or terms <= min(LONGEST_SERIAL_LOOP, threads):
+    is_ordered = not crossing[0].combine or any(map(keeps_order, crossing))
+    if is_ordered or terms <= min(LONGEST_SERIAL_LOOP, threads):
         return Team(rows, inner)  # in order, so that the last of two writes to one place wins
     spread = loops[-1] in rows
     side = min(_power_of_two(_estimate(rows)), SECTOR_ELEMENTS, threads // 2) if spread else 1

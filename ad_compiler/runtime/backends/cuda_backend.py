@@ -22,7 +22,8 @@ from ad_compiler.runtime.backends.protocol import CallSite, Interface, Job, adjo
 from ad_compiler.runtime.cuda import programs
 from ad_compiler.runtime.cuda.arrays import DeviceArray
 from ad_compiler.runtime.cuda.memory import Address
-from ad_compiler.runtime.cuda.run import Run, recorded
+from ad_compiler.runtime.cuda.planning import recorded
+from ad_compiler.runtime.cuda.run import Run
 from ad_compiler.runtime.objects import context
 from ad_compiler.tracer.array import Concrete
 from ad_compiler.transforms.autodiff.saturation import is_open

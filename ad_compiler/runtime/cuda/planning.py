@@ -6,16 +6,23 @@ share memory whatever their sizes, which a pool of whole blocks cannot arrange.
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from ad_compiler.runtime.cuda.memory import Block
+from ad_compiler.runtime.cuda.device import Device
+from ad_compiler.runtime.cuda.memory import Block, Borrowed
+from ad_compiler.runtime.cuda.run import GRAPH_SLACK, Recording, Run
 
-ALIGNMENT = 512
+# In bytes. A smaller graph reuses no memory, so that more of its kernels can overlap.
+SMALLEST_ARENA = GRAPH_SLACK
+SMALLEST_PLANNED, ALIGNMENT = 1 << 16, 512
+
+T = TypeVar("T")
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class Life:
     """Time is counted in allocations. It is alive from `start`, and no longer at `end`."""
 
@@ -51,3 +58,51 @@ def place(lives: Sequence[Life]) -> int:
                 life.offset = other.offset + other.size
         placed.append(life)
     return max((life.offset + life.size for life in lives), default=0)
+
+
+class _Survey(Run):
+    """Queues nothing, and notes the lives of the large blocks."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.lives: list[Life] = []
+        self.empty = lambda nbytes: noted(self.lives if nbytes >= SMALLEST_PLANNED else [], nbytes)
+
+    def queue(self, *_: Any) -> None:
+        pass
+
+    def table(self, rows: Sequence[Sequence[int]]) -> Block:
+        return Borrowed.of(0, 0)
+
+
+class _Planned(Recording):
+    def __init__(self, device: Device, lives: Sequence[Life]) -> None:
+        super().__init__(device)
+        size = place(lives)
+        device.pool.drain(device.release)  # what the first call used is of no help
+        self.blocks.append(device.pool.empty(size))
+        self._lives, self._made, self._small, self.empty = lives, 0, self.empty, self._empty
+
+    def _empty(self, nbytes: int) -> Block:
+        if nbytes < SMALLEST_PLANNED:
+            return self._small(nbytes)
+        life, self._made = self._lives[self._made], self._made + 1
+        assert nbytes <= life.size, "two recordings differ"
+        block = Borrowed.of(self.blocks[0] + life.offset, nbytes)
+        block.root = ~life.start  # blocks that start at one address may end at others
+        # Its first writer follows all users of the blocks that were there before.
+        for root in (~x.start for x in self._lives[: life.start] if x.shares_memory(life)):
+            self._readers[block.root] += self._readers.get(root, ())
+            self._readers[block.root] += [self._writer[root]] if root in self._writer else ()
+        self._readers[block.root] = [*{*self._readers[block.root]}]
+        return block
+
+
+def recorded(device: Device, work: Callable[[Run], T]) -> tuple[Recording, T]:
+    """`work` is called twice. What it returns keeps its blocks for as long as the graph lives."""
+    kept = work(survey := _Survey(device))
+    lives = [dataclasses.replace(life) for life in survey.lives]
+    del kept
+    is_large = sum(life.size for life in lives) > SMALLEST_ARENA
+    recording = _Planned(device, lives) if is_large else Recording(device)
+    return recording, work(recording)

@@ -41,19 +41,21 @@ class Call(NamedTuple):
         return self.operands[3 * (self.op is attention_adjoint) :]
 
 
-def _by_formula(run: Any, call: Call, axis: int = 0) -> None:
+def _by_formula(run: Any, call: Call) -> None:
     """Attention goes a few samples or heads at a time, so that only their scores are in memory."""
     if call.op in CONVOLUTIONS:
-        free = [() if k == 1 else (0,) for k in range(3)]  # the batch, which a weight lacks
+        free: list[Any] = [
+            () if k == 1 else (0,) for k in range(3)
+        ]  # the batch, which a weight lacks
         free.append(free.pop(CONVOLUTIONS.index(call.op)))
     else:
         q, k = call.attended[:2]
-        scores, free = math.prod(q.shape[:3]) * k.shape[2], [(axis,)] * (len(call.operands) + 1)
+        scores, free = math.prod(q.shape[:3]) * k.shape[2], [(0, 1)] * (len(call.operands) + 1)
         if scores > MOST_SCORES and math.prod(q.shape[:2]) > 1:
             axis = 0 if q.shape[0] > 1 else 1
             count = max(MOST_SCORES * q.shape[axis] // scores, 1)
             for start in range(0, q.shape[axis], count):
-                _by_formula(run, call.on([x.part(axis, start, count) for x in call.arrays]), axis)
+                _by_formula(run, call.on([x.part(axis, start, count) for x in call.arrays]))
             return
     shape = call.results[0].shape
     found = programs.evaluate(run, call.op.formula, call.operands, shape, free, **call.attrs)
@@ -121,25 +123,34 @@ def _sample(run: Any, call: Call) -> Call:
         run.device.upload(x.address, proofs.noise(x.shape, x.dtype, seed))
     sample = call.on(arrays)
     if call.op not in CONVOLUTIONS and len(call.attended) > 3:
-        run.copy(sample.attended[3].address, call.attended[3].address, call.attended[3].nbytes)
+        bias = sample.attended[3]
+        numbers = proofs.noise(bias.shape, bias.dtype, 0)
+        numbers[numbers > 0.5] = -np.inf
+        run.device.upload(bias.address, numbers)
     if call.op is attention_adjoint:
         attrs = {key: call.attrs[key] for key in ("scale", "fill")}
         _by_formula(run, Call(attention, attrs, sample.attended, sample.operands[1:3]))
     return sample
 
 
-def _proved_plan(run: Any, call: Call) -> Any:
-    device = run.device
+def _plan(run: Any, call: Call) -> Any:
+    """False if cuDNN cannot be used. One proof serves every batch size."""
+    device, (op, attrs, operands, results) = run.device, call
+    path = op, *attrs.items(), *((x.dtype, x.shape[2:]) for x in call.arrays)
+    if not (device.dnn and device.verdicts.get(path, True)):
+        return False
     try:
-        plan = device.dnn and device.dnn.planned(
-            call.op.name, call.operands, call.results, call.attrs
-        )
+        plan = device.dnn.planned(op.name, operands, results, attrs)
     except Exception as error:
-        return proofs.warn(f"raised {error!r}")
-    if not (plan and device.needs_proofs):
-        return plan
-    run = run.apart()
-    sample = _sample(run, call)
+        device.verdicts[path] = plan = proofs.warn(f"raised {error!r}")
+    if plan and device.needs_proofs and path not in device.verdicts:
+        device.verdicts[path] = _proves_itself(run.apart(), call, plan)
+        device.pool.drain(device.release)  # or it would keep the formula's patches and scores
+    return device.verdicts.get(path, True) and plan
+
+
+def _proves_itself(run: Any, call: Call, plan: Any) -> bool:
+    device, sample = run.device, _sample(run, call)
     results = [(x.address, x.dtype.name) for x in sample.results]
 
     def repairing() -> None:
@@ -149,7 +160,7 @@ def _proved_plan(run: Any, call: Call) -> Any:
 
     ways = run.both_ways(lambda each: _by_library(each, sample, plan))
     ways += [repairing] * bool(repair := _repair(call))
-    return proofs.agree(device, lambda: _by_formula(run, sample), ways, results) and plan
+    return proofs.agree(device, lambda: _by_formula(run, sample), ways, results)
 
 
 def perform(run: Any, call: Call) -> None:
@@ -157,9 +168,7 @@ def perform(run: Any, call: Call) -> None:
     if all(x.nbytes and x.address % _ALIGNMENT == 0 for x in call.arrays):
         key = call.op, *call.attrs.items(), *(x[1:] for x in call.arrays)
         if key not in device.verdicts:
-            device.verdicts[key] = _proved_plan(run, call)
-            if device.needs_proofs:  # or the pool would keep the formula's patches and scores
-                device.pool.drain(device.release)
+            device.verdicts[key] = _plan(run, call)
         plan = device.verdicts[key]
     if plan:
         _by_library(run, call, plan)

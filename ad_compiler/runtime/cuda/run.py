@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -24,20 +23,18 @@ from ad_compiler.codegen.cuda.tuning import (
 from ad_compiler.primitives.complexes import as_complex
 from ad_compiler.primitives.core import PRIMITIVES
 from ad_compiler.runtime import reports
-from ad_compiler.runtime.cuda import memory, planning, proofs, routines
+from ad_compiler.runtime.cuda import memory, proofs, routines
 from ad_compiler.runtime.cuda.device import Array, Command, Device, Kernel, error_of
-from ad_compiler.runtime.cuda.memory import Address, Block, Borrowed, Pool
+from ad_compiler.runtime.cuda.memory import Address, Block, Pool
 from ad_compiler.runtime.cuda.programs import Dense
 
-# A graph reuses none of its temporaries before it has this many bytes of them. One that has more
-# plans those from the second size up.
-GRAPH_SLACK, SMALLEST_PLANNED = 1 << 28, 1 << 16
+# A graph reuses none of its temporaries before it has this many bytes of them.
+GRAPH_SLACK = 1 << 28
 # A map proves itself on so many of its iterations.
 PROOF_ITERATIONS = 4
 # And a product on these m, n and k.
 PROOF_EXTENTS = 24, 40, 16
 
-T = TypeVar("T")
 Matrix = tuple[Address, int, int]  # its first element, and its two strides
 # The length of the arrays, those that are written with their dtypes, and the other arguments.
 Update = tuple[int, Sequence[tuple[Address, str]], Sequence[int]]
@@ -339,56 +336,6 @@ class Recording(Run):
     def table(self, rows: Sequence[Sequence[int]]) -> Block:
         self.blocks.append(super().table(rows))
         return self.blocks[-1]
-
-
-class _Survey(Run):
-    """Queues nothing, and notes the lives of the large blocks."""
-
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self.lives: list[planning.Life] = []
-        self.empty = lambda nbytes: planning.noted(
-            self.lives if nbytes >= SMALLEST_PLANNED else [], nbytes
-        )
-
-    def queue(self, *_: Any) -> None:
-        pass
-
-    def table(self, rows: Sequence[Sequence[int]]) -> Block:
-        return Borrowed.of(0, 0)
-
-
-class _Planned(Recording):
-    def __init__(self, device: Device, lives: Sequence[planning.Life]) -> None:
-        super().__init__(device)
-        size = planning.place(lives)
-        device.pool.drain(device.release)  # what the first call used is of no help
-        self.blocks.append(device.pool.empty(size))
-        self._lives, self._made, self._small, self.empty = lives, 0, self.empty, self._empty
-
-    def _empty(self, nbytes: int) -> Block:
-        if nbytes < SMALLEST_PLANNED:
-            return self._small(nbytes)
-        life, self._made = self._lives[self._made], self._made + 1
-        assert nbytes <= life.size, "two recordings differ"
-        block = Borrowed.of(self.blocks[0] + life.offset, nbytes)
-        block.root = ~life.start  # blocks that start at one address may end at others
-        # Its first writer follows all users of the blocks that were there before.
-        for root in (~x.start for x in self._lives[: life.start] if x.shares_memory(life)):
-            self._readers[block.root] += self._readers.get(root, ())
-            self._readers[block.root] += [self._writer[root]] if root in self._writer else ()
-        self._readers[block.root] = [*{*self._readers[block.root]}]
-        return block
-
-
-def recorded(device: Device, work: Callable[[Run], T]) -> tuple[Recording, T]:
-    """`work` is called twice. What it returns keeps its blocks for as long as the graph lives."""
-    kept = work(survey := _Survey(device))
-    lives = [dataclasses.replace(life) for life in survey.lives]
-    del kept
-    is_large = sum(life.size for life in lives) > GRAPH_SLACK
-    recording = _Planned(device, lives) if is_large else Recording(device)
-    return recording, work(recording)
 
 
 def _reserved(device: Device, blocks: list[Block], nbytes: int) -> int:

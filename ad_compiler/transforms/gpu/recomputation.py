@@ -132,9 +132,11 @@ class _Unsharer(Rewriter):
     """Each use computes such a value anew, since it is several times as large as the image."""
 
     def visit(self, node: Node) -> None:
-        for operand in filter(_is_on_windows, dict.fromkeys(node.operands)):
-            self.visit(operand.node)  # type: ignore[union-attr, arg-type]
+        shared: Any = {x: self.operand(x) for x in node.operands if _is_on_windows(x)}
+        for operand in shared:
+            self.visit(operand.node)
         self.copy(node)
+        self.mapping.update(shared)
 
 
 def recompute(body: Block) -> Block:

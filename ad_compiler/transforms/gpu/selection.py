@@ -27,6 +27,7 @@ from ad_compiler.ir.nodes import (
     Operand,
     type_of,
 )
+from ad_compiler.ir.sizes import Shape, static_size
 from ad_compiler.ir.types import HALVES, is_floating
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import reductions, views
@@ -44,10 +45,17 @@ def _composite(node: Node | None) -> str:
     return node.attrs["function"].name if node and is_one else ""
 
 
+def _is_fixed(extents: Shape) -> bool:
+    """cuDNN plans for each shape, which a length that changes in every call cannot wait for."""
+    return static_size(extents) is not None
+
+
 def _convolution(builder: Builder, node: Node) -> Term | None:
     (x, w), shape = (Term(builder, x) for x in node.operands[-2:]), node.result.type.shape
     slides, margins, groups = node.attrs["function"].options
     if x.dtype != w.dtype or not is_floating(x.dtype) or x.rank not in (3, 4, 5):
+        return None
+    if not _is_fixed(x.shape[1:] + w.shape[1:]):
         return None
     is_transposed = _composite(node) != "convolution"
     for slide, (before, after) in zip(slides, margins, strict=True):
@@ -141,6 +149,8 @@ def _attention(
         return None
     operands = [*scores.product.operands, node.operands[1]]
     if len({(type_of(x).dtype, type_of(x).rank) for x in operands}) > 1 or last < 1:
+        return None
+    if not all(_is_fixed(type_of(x).shape[-2:]) for x in operands):
         return None
     # In 16 bits only if the program itself has all that in them, the weights and the result too.
     halves = [widened_half(builder, x) for x in operands]
