@@ -6,13 +6,15 @@ Each class only states its formulas, as functions of those parameters.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ad_compiler import ops
-from ad_compiler.frontend.state.protocols import parsed
+from ad_compiler.frontend.datamodel import instances
+from ad_compiler.frontend.state.protocols import form, parsed
 from ad_compiler.runtime.objects.cell import Cell
 from ad_compiler.runtime.objects.dtypes import float32, int32
 from ad_compiler.runtime.objects.tensor import Tensor
@@ -412,3 +414,12 @@ class Categorical(_Discrete):
 @parsed
 def _normalized_logs(probs: Tensor) -> Tensor:
     return ops.log(probs / probs.sum(-1, keepdims=True))
+
+
+def _make(cls: type, machine: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Models make one in `construct`, from Tensors that a gradient has to reach."""
+    return instances.new_object(machine, cls, args, kwargs)
+
+
+for _name in __all__:
+    form(globals()[_name])(functools.partial(_make, globals()[_name]))

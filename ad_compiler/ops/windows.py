@@ -170,6 +170,13 @@ def _define_pools(rank: int) -> None:
     ) -> Tensor:
         slides = slides_of(input_x, rank, kernel_size, stride)
         asked, margins = _pool_margins(input_x, slides, padding, ceil_mode)
+        # Models pool globally with a window that is simply large enough.
+        covers = (
+            isinstance(n, int) and s.size > n > s.size - s.stride
+            for s, n in zip(slides, input_x.shape[2:], strict=True)
+        )
+        if ceil_mode and not (divisor_override or any(map(any, asked))) and all(covers):
+            return windows.adaptive_pool(input_x, (1,) * rank, reductions.mean)
         if divisor_override:
             return windows.sum_pool(input_x, slides, margins) / divisor_override
         if count_include_pad:

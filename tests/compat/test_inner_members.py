@@ -1,6 +1,7 @@
 """The members of MindSpore's layers and the inner helpers that libraries build on."""
 
 import functools
+import importlib.metadata
 import logging
 
 import numpy as np
@@ -28,6 +29,7 @@ def attend(x):
 
 
 EQUALS = [
+    lambda x: (x * (importlib.metadata.version("numpy") == np.__version__), x),
     lambda x: (SOFTMAX.softmax(KEEP.dropout(x)[0]), ops.softmax(x, 1)),
     lambda x: (attend(x[0])[0], HEADS(x[0], 2 * x[0], x[0], attn_mask=HIDDEN)[0]),
     lambda x: (attend(x[0])[1], HEADS(x[0], 2 * x[0], x[0], attn_mask=HIDDEN)[1]),
@@ -155,7 +157,8 @@ def test_a_child_is_the_attribute_of_its_key():
 
 
 def test_helpers_of_initialisers_and_assigning_data():
-    weight = ad.Parameter(ops.zeros(2))
+    weight = ad.Parameter(Tensor(shape=(2,), dtype=ad.float32))
+    assert weight.tolist() == [0, 0]
     weight.data = inner_initializers._assignment(
         np.zeros(2), inner_initializers._calculate_gain("tanh")
     )

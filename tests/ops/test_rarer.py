@@ -104,6 +104,22 @@ def test_a_gradient_passes_through_a_sample_and_parameters_are_checked():
         probability.Normal(0.0, -1.0)
 
 
+def test_a_distribution_is_made_under_a_derivative():
+    def loss(mean, probs):
+        choice = probability.Categorical(probs).log_prob(Tensor(1))
+        return probability.Normal(mean, 2.0).log_prob(Tensor(1.0)) + choice
+
+    by_mean, by_probs = ad.grad(loss, (0, 1))(Tensor(0.0), Tensor([0.5, 0.5]))
+    assert (by_mean.item(), by_probs.tolist()) == (0.25, [0, 2])
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        ad.compile(loss)(Tensor(0.0), Tensor([2.0, 0.5]))
+
+
+def test_a_window_far_larger_than_its_input_costs_nothing():
+    pooled = ops.avg_pool2d(X, 10**6, 10**6, ceil_mode=True)
+    np.testing.assert_allclose(pooled, X.mean((2, 3), True), atol=1e-6)
+
+
 def test_a_gradient_is_changed_where_the_operator_stands():
     clip = ops.InsertGradientOf(lambda gradient: gradient.clamp(max=4))
     value, slopes = ad.value_and_grad(lambda x: (clip(x) ** 2 + x).sum())(Tensor([1.0, 3.0]))

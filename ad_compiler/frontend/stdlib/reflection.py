@@ -31,7 +31,8 @@ from ad_compiler.tracer.array import Concrete
 from ad_compiler.tracer.staging import NeedsConstant, Staged
 
 # They change nothing and are quick, so each call of the program asks them again.
-for _asked in (os.getenv, os.getcwd, os.cpu_count, sys.getrecursionlimit):
+_QUESTIONS: Any = os.getenv, os.getcwd, os.cpu_count, sys.getrecursionlimit
+for _asked in (*_QUESTIONS, importlib.metadata.version):
     form(_asked)(
         functools.partial(lambda f, m, /, *a, **kw: folding.by_guards(m, f, a, kw), _asked)
     )

@@ -285,6 +285,8 @@ class Parameter(Versioned, Tensor):
         """The last four say how to lay a Parameter out on devices, and change no result."""
         if type(default_input) is int:
             default_input = np.int32(default_input)
+        if isinstance(getattr(default_input, "_data", None), _NoData):
+            default_input = np.zeros(default_input.shape, default_input.dtype)
         self._data = _stored(default_input, None)
         self.name = UNNAMED if name is None else name
         self.requires_grad = requires_grad
