@@ -52,6 +52,7 @@ class Program:
     unreported: tuple[type[BaseException], ...]
     notices: tuple[tuple[str, Origin | None], ...]  # warnings, each with its line
     guesses: dict[Any, tuple[bool, str]]  # those after whose failure the call may start over
+    constant_names: dict[float, str]
 
 
 @contextlib.contextmanager
@@ -230,9 +231,8 @@ def _evaluate(machine: Interpreter, callee: Any, args: Any, kwargs: dict[str, An
         inputs.require(f"{inputs.spell(size)} {relation} 0")
     unwinding = builder.reports_in(body), tuple(builder.unreported), tuple(machine.notices)
     guesses = machine.guesses if machine.guesses and can_start_over(body) else {}
-    return Program(
-        body, inputs, results, failure, builder.is_exposed, assumed.careful, *unwinding, guesses
-    )
+    caring = builder.is_exposed, assumed.careful, *unwinding
+    return Program(body, inputs, results, failure, *caring, guesses, machine.constant_names)
 
 
 def _must_run(machine: Interpreter, error: Exception) -> bool:

@@ -25,6 +25,7 @@ class Activation:
 
     def __init__(self, name: str, is_layer: bool, is_internal: bool) -> None:
         self.name, self.is_layer, self.is_internal = name, is_layer, is_internal
+        self.is_for_reader = False  # and of no use to native code
         self.cell = ""  # the class whose `construct` it is
         self.start = sizes.now()  # older variables are the caller's
         # For a call of NumPy: its text, with a field for each variable, and its result's ancestor.

@@ -122,3 +122,26 @@ def test_names_tell_versions_from_parts_and_keep_the_users_own():
     for text in ("d_rate +=", "d_level +=", "d_x_v2", "d_history", "trace_adjoint("):
         assert text in adjoint
     assert "items" not in adjoint
+
+
+GAS_CONSTANT = 8.314462618
+
+
+def test_comments_give_the_users_words_for_numbers_and_for_equal_values():
+    def pressure(x):
+        lower = np.exp(x) * 3
+        upper = np.exp(x) * 3
+        return np.sum(GAS_CONSTANT * np.sin(lower) * upper / math.sqrt(3))
+
+    adjoint = ad.source(pressure, np.ones(3)).adjoint
+    assert "8.314462618 is GAS_CONSTANT" in adjoint
+    assert "1.7320508075688772 is math.sqrt(3)" in adjoint
+    assert "lower is also upper" in adjoint
+
+
+def test_a_loss_is_a_pair_of_its_own():
+    def loss(logits, labels):
+        return ad.ops.binary_cross_entropy_with_logits(logits * 2, labels) + 1
+
+    adjoint = ad.source(ad.grad(loss), *[ad.Tensor(np.ones(5, np.float32))] * 2).adjoint
+    assert "binary_cross_entropy_with_logits_adjoint" in functions_of(adjoint)

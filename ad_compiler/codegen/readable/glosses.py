@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 
 import gast
 
@@ -25,6 +26,15 @@ def meanings(bodies: Iterable[Block]) -> dict[str, str]:
     return plain | doubles
 
 
+def telling(constant_names: Mapping[float, str]) -> dict[str, str]:
+    """By the digits of each number. A short one might come from a rule by chance."""
+    return {
+        repr(abs(value)): text if value > 0 else f"-({text})"
+        for value, text in constant_names.items()
+        if text and math.isfinite(value) and float(f"{value:.2g}") != value
+    }
+
+
 def _mentions(statement: Tree) -> Iterator[str]:
     """In its first line, unless that only unpacks what was saved."""
     is_unpacking = isinstance(statement, gast.Assign) and not isinstance(statement.value, gast.Call)
@@ -33,7 +43,8 @@ def _mentions(statement: Tree) -> Iterator[str]:
     for field, child in gast.iter_fields(statement):
         for part in child if isinstance(child, list) else [child]:
             if field not in ("body", "orelse") and isinstance(part, gast.AST):
-                yield from (x.id for x in gast.walk(part) if isinstance(x, gast.Name))
+                leaves = (x for x in gast.walk(part) if isinstance(x, gast.Name | gast.Constant))
+                yield from (x.id if isinstance(x, gast.Name) else repr(x.value) for x in leaves)
 
 
 def explain(function: Tree, names: dict[Var, str], meanings: dict[str, str]) -> None:
@@ -46,7 +57,7 @@ def explain(function: Tree, names: dict[Var, str], meanings: dict[str, str]) -> 
         for statement in block:
             for name in _mentions(statement):
                 stem = name if name in pending else name.removeprefix("d_")
-                if stem in pending and name in known:
+                if stem in pending and (name in known or name[0].isdigit()):
                     yield comment(f"  {stem} is {pending.pop(stem)}")
             if places := getattr(getattr(statement, "value", None), "adds_to", ()):
                 yield comment(f"  this adds to {', '.join(place.id for place in places)}")

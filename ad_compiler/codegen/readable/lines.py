@@ -143,6 +143,13 @@ class Lines:
             self.commented = line_of(self.origin)
             self.lines.append(syntax.comment(self.module.caption(self.origin)))
 
+    def _cite(self) -> None:
+        """A line that only passes a gradient on joins the caption of the next."""
+        count = len(self.lines)
+        self._caption()
+        for caption in self.lines[count:]:
+            caption.is_cited = True
+
     def block(self, block: Block, targets: Sequence[Var] | None) -> list[Tree]:
         """Statements that end by assigning the results to `targets`, or by returning them."""
         outer, self.lines = self.lines, []
@@ -233,6 +240,7 @@ class Lines:
             self.borrowed.add(var)
         if self._is_idle_copy(node):
             source: Any = node.operands[0]
+            self._cite()
             if source in self.repeated:
                 self.repeated[var] = self.repeated[source]
             else:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import builtins
 import inspect
 import linecache
+import re
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,14 +49,15 @@ _LEGEND = '''"""`f_forward` computes `f`, and gives in `saved` what `f_adjoint` 
 `f_adjoint` goes through the same lines backwards. `d_x` is the gradient by `x`.
 {}"""
 '''
-# By a text that the adjoints may have.
+# By a pattern that the adjoints may have.
 _NOTES = {
-    "times(": "Read `times(d, a)` as `d * a`. It keeps out a discarded inf or NaN.\n",
-    "over(": "Read `over(d, a)` as `d / a`. It keeps out a discarded division by zero.\n",
-    "masked_matmul(": "Read `masked_matmul(a, b, side)` as `a @ b`, with the same care.\n",
+    r"times\(": "Read `times(d, a)` as `d * a`. It keeps out a discarded inf or NaN.\n",
+    r"over\(": "Read `over(d, a)` as `d / a`. It keeps out a discarded division by zero.\n",
+    r"masked_matmul\(": "Read `masked_matmul(a, b, side)` as `a @ b`, with the same care.\n",
     "_v2": "`x_v2` is the second value that the function calls `x`.\n",
     "_share": "`d_x_share` is a part of `d_x`, which joins the rest later.\n",
-    "_scaled": "`d_x_scaled` is a multiple of `d_x` that several gradients are made from.\n",
+    "_negated_": "A `negated` share is subtracted.\n",
+    r"\bd_\w+_scaled =": "`d_x_scaled` is a multiple of `d_x`, on its way to other gradients.\n",
     "_is_used": "`x_is_used` tells a computed zero from the gradient by a discarded value.\n",
 }
 
@@ -81,8 +84,9 @@ class Readable:
 
 
 class Module:
-    def __init__(self, prune: Any) -> None:
-        self.prune = prune
+    def __init__(self, prune: Any, constant_names: Mapping[float, str]) -> None:
+        self.prune, self.constants = prune, glosses.telling(constant_names)
+        self.homes: dict[str, set[str]] = {}  # the files that each pair's lines are in, by name
         self.names = {"math", "special", "warnings", "_", *helpers.NAMESPACE, *_SUPPLIED}
         self.tables: dict[memory.Literal, str] = {}
         self.exceptions: dict[type, str] = {}
@@ -144,14 +148,18 @@ class Module:
         for each in pair:
             naming.take_names(trees[each], names)
             names = naming.give_names(trees[each], self.names)
-            glosses.explain(trees[each], names, meanings if each.is_adjoint else {})
+            glosses.explain(
+                trees[each], names, meanings | self.constants if each.is_adjoint else {}
+            )
             texts.append(self._text(trees[each]))
         stem = function.name.removesuffix("_forward") if function.adjoint else function.name
         suffixes = ["_forward", "_adjoint"] if function.adjoint else [""]
         key = stem, is_main, *texts
         if (key, suffixes[0]) not in self.own_names:
             taken = {x.removesuffix(end) for x in self.names for end in suffixes if x.endswith(end)}
-            if stem in taken:
+            own_lines = ([*x.origin.chain()][-1] for x in function.body.walk() if x.origin)
+            files = {origin.file for origin in own_lines}
+            if self.homes.setdefault(stem, files) is not files and self.homes[stem] & files:
                 texts = [_as_variant(text, stem, site) for text in texts]
             stem = naming.unused_name(stem, taken)
             for each, suffix, text in zip(pair, suffixes, texts, strict=True):
@@ -331,15 +339,17 @@ def _array_text(array: Any) -> str:
     return f"np.array([\n{lines}\n], {dtype_text(array.dtype)}).reshape({array.shape})"
 
 
-def readable(body: Block, function_name: str, prune: Any) -> Readable:
+def readable(
+    body: Block, function_name: str, prune: Any, constant_names: Mapping[float, str]
+) -> Readable:
     """`prune` removes dead code from a block: omitted checks leave some."""
-    module, main = Module(prune), Function(function_name, body)
+    module, main = Module(prune, constant_names), Function(function_name, body)
     module.write(main, None, is_main=True)
     parts = {
         kind: "\n\n".join(text for own, text in module.texts.items() if module.kinds[own] == kind)
         for kind in ("forward", "adjoint", "main")
     }
-    notes = "".join(note for text, note in _NOTES.items() if text in parts["adjoint"])
+    notes = "".join(note for text, note in _NOTES.items() if re.search(text, parts["adjoint"]))
     has_derivative = any(function.is_whole for function in module.signatures)
     return Readable(
         f"{_LEGEND.format(notes)}\n" * bool(parts["adjoint"])

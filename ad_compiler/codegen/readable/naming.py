@@ -230,7 +230,7 @@ def _tidied(block: list[Tree]) -> list[Tree]:
     return [
         node
         for node, after in zip(kept, following, strict=False)
-        if not is_comment(node) or (after is not None and not _needs_no_caption(after))
+        if not is_comment(node) or (after is not None and _needs_caption(node, after))
     ]
 
 
@@ -243,8 +243,10 @@ def _is_plain_elif(arm: list[Tree]) -> bool:
     return not (is_check or any(isinstance(x, gast.Call | gast.Subscript) for x in parts))
 
 
-def _needs_no_caption(node: Tree) -> bool:
+def _needs_caption(caption: Tree, node: Tree) -> bool:
+    if is_comment(node):
+        return getattr(caption, "is_cited", False)
     is_plain = all(
         isinstance(x, gast.Name | gast.Tuple | gast.Load | gast.Return) for x in gast.walk(node)
     )
-    return is_comment(node) or is_plain
+    return not is_plain

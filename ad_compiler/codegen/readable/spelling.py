@@ -120,9 +120,9 @@ class Speller:
         is_share = node.result.name.lstrip(OPTIONAL).startswith("d_")
         if op is ew.subtract and is_share and getattr(tree.left, "value", None) == 0:
             return expression("-b", b=tree.right)
-        is_sum = op is ew.add and is_floating(node.result.type.dtype)
+        is_sum = op in (ew.add, ew.subtract) and is_floating(node.result.type.dtype)
         if is_sum and (positive := syntax.without_minus(tree.right)):
-            return expression("a - b", a=tree.left, b=positive)
+            return expression("a - b" if op is ew.add else "a + b", a=tree.left, b=positive)
         return _flattened(tree) if op is ew.times else tree
 
     def _cast(self, node: Node, x: Tree) -> Tree:

@@ -25,7 +25,8 @@ from ad_compiler.tracer.staging import Staged
 _MOST_NAMED_ITEMS = 16
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 # The library's other folders only move arrays about, under names that say nothing.
-_MATHEMATICS = re.compile(r"library[/\\](numpy|scipy)[/\\]")
+_MATHEMATICS = re.compile(r"library[/\\](numpy|scipy)[/\\]|(losses|activations)\.py")
+_FORMULAS = re.compile(r"ops[/\\](losses|activations)\.py")
 
 
 def begun(
@@ -42,7 +43,11 @@ def begun(
         return None
     if is_internal:
         shown = SHOWN_AS.get(function)
-        if shown is None and _MATHEMATICS.search(function.__code__.co_filename):
+        if (
+            shown is None
+            and function.__module__.startswith("ad_compiler.library.")
+            and _MATHEMATICS.search(function.__code__.co_filename)
+        ):
             return Activation(name.strip("_"), False, True)
         return None if shown is None else Activation(shown.format(cell), True, True)
     name = cell if name == "__call__" else name.strip("_")
@@ -74,10 +79,16 @@ def _argument(value: Any) -> str:
     return repr(value) if is_plain else "{}"
 
 
+def is_formula(callee: Any) -> bool:
+    """Whether it is an operator that a reader knows by its name, and not by its steps."""
+    code = getattr(inspect.unwrap(callee), "__code__", None)
+    return code is not None and bool(_FORMULAS.search(code.co_filename))
+
+
 @contextlib.contextmanager
-def library_locals(machine: Machine) -> Iterator[dict[int, str]]:
+def library_locals(machine: Machine, is_wanted: bool = True) -> Iterator[dict[int, str]]:
     """Afterwards it gives what the library has called the values that it made, by ancestor."""
-    outer, machine.frames = machine.frames, {sys._getframe(2): None}
+    outer, machine.frames = machine.frames, {sys._getframe(2): None} if is_wanted else {}
     try:
         yield (names := dict[int, str]())
         for frame in reversed(machine.frames):  # a caller knows better what a value is for

@@ -305,10 +305,17 @@ def _call_own(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) 
     args, kwargs = _for_library(machine, args, kwargs)
     if callee in PARSED:
         return machine.invoke(callee, args, kwargs)
+    nodes = machine.builder.block.nodes
+    start, is_formula = len(nodes), activations.is_formula(callee)
     try:
-        return adopt(machine, callee(*args, **kwargs))
+        with activations.library_locals(machine, is_wanted=is_formula) as names:
+            result = adopt(machine, callee(*args, **kwargs))
     except (TypeError, AttributeError) as error:  # uncompiled, the very same code would run
         raise failures.vouched(error) from None
+    if is_formula and (call := activations.library_call(nodes[start:], callee, names)):
+        activations.note_arguments(call, callee, args, kwargs, result)
+        call.is_for_reader = True
+    return result
 
 
 @functools.cache

@@ -100,6 +100,8 @@ class Evaluator:
         var = value.operand if not self.is_internal and isinstance(value, Staged) else None
         if type(var) is Var and var.serial > start and type(node) is not gast.Name:
             var.meaning = var.meaning or self.definition.excerpt(node)
+        if isinstance(value, float) and not self.is_internal and type(node) is not gast.Constant:
+            self._name_constant(value, node)
         if machine.numpy_used_at is None and is_numpys(value):
             origin = machine.builder.origin
             machine.numpy_used_at = origin if origin and not origin.internal else None
@@ -111,6 +113,14 @@ class Evaluator:
         ):
             lists.made_by(machine, value, (node, self.caller))
         return value
+
+    def _name_constant(self, value: float, node: Any) -> None:
+        """A name says more than the expression that it was assigned."""
+        is_literal = isinstance(node, gast.UnaryOp) and isinstance(node.operand, gast.Constant)
+        is_name = isinstance(node, gast.Name | gast.Attribute)
+        known = self.machine.constant_names.get(value, "")
+        if not is_literal and (not known or (is_name and not known.isidentifier())):
+            self.machine.constant_names[float(value)] = self.definition.excerpt(node)
 
     def _scope_of(self, name: str) -> Scope | None:
         scope: Scope | None = None if name in self.analysis.global_names else self.scope

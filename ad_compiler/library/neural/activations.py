@@ -72,8 +72,9 @@ def tanh_gelu(x: Array) -> Any:
 @rounded_once
 def softplus(x: Array) -> Any:
     """log(1 + exp(x)). Each side of zero is smooth, so all derivatives are right at zero too."""
-    positive = named(x > 0, "positive")
-    return where(positive, x, 0) + arithmetic.log1p(exp(where(positive, -x, x)))
+    is_linear = named(x > 0, "on_linear_side")
+    tail = exp(named(where(is_linear, -x, x), "minus_magnitude"))
+    return where(is_linear, x, 0) + arithmetic.log1p(tail)
 
 
 @rounded_once

@@ -105,6 +105,7 @@ def source(f: Any, /, *example_args: Any, **example_kwargs: Any) -> Source:
         _, shown = Compiled(f, ((_with_all_gradients, weights),)).job(example_args, example_kwargs)
         name = f"{name}_value_and_grad" if _has_derivative(shown.body) else name
     with compiling():
-        code = readable(shown.differentiated(Calls.ALL).body, name, remove_dead_code)
+        body = shown.differentiated(Calls.ALL).body
+        code = readable(body, name, remove_dead_code, shown.constant_names)
     backend = backend_for(context.chosen_device(compiled._options.get("device")))
     return Source(code, lambda: backend.lowered_source(job))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -30,6 +30,7 @@ class Job(NamedTuple):
     name: str = ""
     debugs_nans: bool = False
     is_differentiated: bool = False
+    constant_names: Mapping[float, str] = {}  # for comments
 
     def differentiated(self, calls: Calls, offers: Collection[str] | None = None) -> Job:
         if self.is_differentiated:

@@ -39,7 +39,7 @@ class PythonProgram:
     def __init__(self, job: Job) -> None:
         body = job.differentiated(Calls.ALL).body
         self.interface, self.adjoints = Interface.of(body), adjoints_of(body)
-        self.source = source = readable(body, job.name, remove_dead_code)
+        self.source = source = readable(body, job.name, remove_dead_code, job.constant_names)
         self.positions = source.main.positions
         digest = hashlib.sha256(source.text.encode()).hexdigest()[:12]
         self.path = Path(_folder().name, f"{source.main.name}_{digest}.py")

@@ -166,7 +166,8 @@ class Compiled(Wrapper):
             history, careful = self._signatures.history, self._signatures.are_careful
             program = specialize(_Outermost(self), args, kwargs, history, careful)
         inputs = list(program.inputs.parameters.values())
-        return program, Job(program.body, inputs, self.__name__, _debugs_nans(self._options))
+        job = Job(program.body, inputs, self.__name__, _debugs_nans(self._options))
+        return program, job._replace(constant_names=program.constant_names)
 
     def _prefer(self, launch: Launcher, tried: list[Launcher]) -> None:
         if self._signatures.launchers is tried:

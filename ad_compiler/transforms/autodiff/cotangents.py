@@ -219,8 +219,10 @@ class Cotangents:
         total = self.sums.pop(var, None)
         if var in self.accumulators:
             place = Term(self.builder, self.accumulators.pop(var))
+            origin, share = self.builder.origin, total and getattr(total.operand, "node", None)
+            self.builder.origin = (share and share.origin) or origin  # the line that adds to it
             collected = memory.read(place).astype(var.type.dtype)
-            total = collected if total is None else collected + total
+            total, self.builder.origin = collected if total is None else collected + total, origin
         if (
             total is not None
             and isinstance(total.operand, Var)

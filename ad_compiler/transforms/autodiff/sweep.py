@@ -236,7 +236,7 @@ class Sweep:
         order = self.term(memory.arange.emit(self.builder, length=sizes.product(shape)))
         order = order.reshape(shape)
         latest = memory.empty.emit(self.builder, type=Type(INT64, target.shape[: len(indices)]))
-        latest.name, order.operand.name = "last_writer", "writers"  # type: ignore[union-attr]
+        latest.name, order.operand.name = "last_write_at", "order_of_writes"  # type: ignore[union-attr]
         memory.write.emit(self.builder, latest, order.operand, *indices)
         is_last = self.content(latest, *indices).equals(order)
         return is_last.reshape(shape + (1,) * (rank - len(shape)))

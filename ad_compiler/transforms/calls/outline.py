@@ -229,7 +229,8 @@ class _Outliner:
         if origin is None:
             return ()
         if id(origin) not in self._chains:
-            own = (origin.activation,) if origin.activation else ()
+            call = origin.activation
+            own = (call,) if call and (self.is_for_reader or not call.is_for_reader) else ()
             self._chains[id(origin)] = self._calls(origin.caller) + own
         return self._chains[id(origin)]
 

@@ -271,7 +271,8 @@ class _Namer:
 
     def _role(self, var: Var, is_cotangent: bool) -> str:
         user, role = next(iter(self.users[var]), None), "value"
-        if var.type.dtype == BOOL and self.is_adjoint:
+        is_tested = any(type_of(x).dtype != BOOL for x in var.node.operands)  # type: ignore[union-attr]
+        if var.type.dtype == BOOL and self.is_adjoint and not is_tested:
             return "is_used"  # the flags of kinks come with names
         if var.type.dtype == BOOL:
             role = "condition"
