@@ -1,5 +1,6 @@
 """Independent iterations run in one launch, a thread each, with their tapes and errors."""
 
+import ast
 import runpy
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import ad_compiler as ad
-from ad_compiler.runtime.cuda import run
+from ad_compiler.runtime.cuda import emulation, run
 
 WORKLOADS = runpy.run_path(Path(__file__).parents[2] / "benchmarks/programs.py")
 bundle, lennard_jones = WORKLOADS["bundle"], WORKLOADS["lennard_jones"]
@@ -97,7 +98,23 @@ def assert_agrees(function, arguments, calls=1):
             np.testing.assert_allclose(a, b, 1e-10, 1e-12)
 
 
-ROW_LOOPS = mapped, branching, iterating, iterating_on_arrays, scanning, multiplying, jacobian_norm
+def rounding(x, w):
+    total = 0.0
+    for row in x:
+        total += np.floor(3 * row[0]) * np.ceil(w[0] + 2) * np.sum(row * w)
+    return total
+
+
+ROW_LOOPS = (
+    rounding,
+    mapped,
+    branching,
+    iterating,
+    iterating_on_arrays,
+    scanning,
+    multiplying,
+    jacobian_norm,
+)
 PROGRAMS = dict.fromkeys(ROW_LOOPS, rows) | {bundle: observations, lennard_jones: atoms}
 
 
@@ -193,3 +210,13 @@ def test_a_map_that_fails_its_proof_stays_off(fault, count, unproven, monkeypatc
 def test_a_long_sum_uses_no_atomics():
     source = ad.source(ad.compile(lambda x: (x.sum(), x.max(0))), np.ones((100_000, 3))).lowered
     assert "atomic" not in source and "swap" not in source
+
+
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_no_variable_of_a_kernel_hides_a_function(function):
+    text = ad.source(ad.value_and_grad(function, (0, 1)), *PROGRAMS[function](41)).lowered
+    kernels = [x for x in ast.parse(text).body if isinstance(x, ast.FunctionDef)]
+    names = (x for kernel in kernels for x in ast.walk(kernel) if isinstance(x, ast.Name))
+    assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    assert assigned
+    assert assigned.isdisjoint(emulation.WORDS)

@@ -143,11 +143,11 @@ class _Writer(Lines):
 
     def take(self, name: str, nbytes: str, is_lasting: bool) -> None:
         self.add(f"wanted = {nbytes}")
-        with self.under("if wanted < 0 or wanted > floor - top:"):
+        with self.under("if wanted < 0 or wanted > reserved - top:"):
             self.add(f"store_i64(status, {EARLIEST}, count + 1)")
             self.add("return")
-        self.add("floor -= wanted" if is_lasting else f"{name} = top")
-        self.add(f"{name} = floor" if is_lasting else "top += wanted")
+        self.add("reserved -= wanted" if is_lasting else f"{name} = top")
+        self.add(f"{name} = reserved" if is_lasting else "top += wanted")
 
     def allocate(self, buffer: Buffer) -> None:
         nbytes = buffer.size * buffer.dtype.itemsize
@@ -378,7 +378,7 @@ def map_kernel(
     start, _, stride = loop.visited_range
     add("base = scratch + me * room")
     with writer.under("for number in range(me, count if me < width else 0, width):"):
-        add(f"top, floor = base + {writer.header}, base + room")
+        add(f"top, reserved = base + {writer.header}, base + room")
         add(f"{name(loop.index)} = {writer.extent(start)} + number * {stride}")
         writer.block(loop.body)
     totals = {x: Buffer(x.dtype, (x.size, sizes.of(threads))) for x in writer.totals}

@@ -158,7 +158,7 @@ class Module:
         if (key, suffixes[0]) not in self.own_names:
             taken = {x.removesuffix(end) for x in self.names for end in suffixes if x.endswith(end)}
             own_lines = ([*x.origin.chain()][-1] for x in function.body.walk() if x.origin)
-            files = {origin.file for origin in own_lines}
+            files = {origin.file for origin in own_lines} or {""}
             if self.homes.setdefault(stem, files) is not files and self.homes[stem] & files:
                 texts = [_as_variant(text, stem, site) for text in texts]
             stem = naming.unused_name(stem, taken)

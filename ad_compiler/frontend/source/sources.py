@@ -47,7 +47,8 @@ class Definition(NamedTuple):
 
     def excerpt(self, node: Any) -> str:
         """The text of an expression on one line, if that is short enough for a comment."""
-        rows = self.lines[node.lineno - 1 : node.end_lineno]
+        is_written = getattr(node, "end_lineno", None)  # the evaluator makes some nodes itself
+        rows = self.lines[node.lineno - 1 : node.end_lineno] if is_written else []
         if not 0 < len(rows) <= _MOST_EXCERPT_LINES:
             return ""
         parts = [row.lstrip("\ufeff").encode(errors="replace") for row in rows]

@@ -306,7 +306,10 @@ def _call_own(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) 
     if callee in PARSED:
         return machine.invoke(callee, args, kwargs)
     nodes = machine.builder.block.nodes
-    start, is_formula = len(nodes), activations.is_formula(callee)
+    start, site = len(nodes), machine.builder.origin
+    is_formula = bool(site and not site.internal) and activations.is_formula(
+        callee
+    )  # else a layer's
     try:
         with activations.library_locals(machine, is_wanted=is_formula) as names:
             result = adopt(machine, callee(*args, **kwargs))
