@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ad_compiler.runtime.jit.compiled import jit
 from ad_compiler.runtime.objects import dtypes
 from ad_compiler.runtime.objects.context import get_context, set_context
 from ad_compiler.runtime.objects.no_grad import no_grad
-from ad_compiler.runtime.objects.random import Generator, default_generator, set_seed
+from ad_compiler.runtime.objects.random import Generator, default_generator, get_seed, set_seed
 from ad_compiler.runtime.objects.tensor import Tensor
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "JitConfig",
     "Type",
     "__version__",
+    "_get_graph_seed",
     "_get_mode",
     "_no_grad",
     "_pynative_executor",
@@ -93,6 +95,14 @@ ms_function = jit
 _no_grad = no_grad
 seed, initial_seed = default_generator.seed, default_generator.initial_seed
 from_numpy = Tensor.from_numpy
+
+
+_operators_seeded = itertools.count()
+
+
+def _get_graph_seed(op_seed: Any, kernel_name: str) -> tuple[Any, Any]:
+    """The two seeds of a random operator. Zeros mean the stream that `set_seed` starts."""
+    return (get_seed() or 1, op_seed + next(_operators_seeded)) if op_seed else (0, 0)
 
 
 def manual_seed(seed: Any) -> Generator:

@@ -20,6 +20,7 @@ from ad_compiler.frontend.state.protocols import form
 from ad_compiler.runtime.objects.cell import Cell, ParameterTuple
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
 
+_STARRED = {"mindspore.common": ["dtype"]}  # modules that `import *` binds too
 _NAMESAKES = {"lazy_inline", "mutable", "recompute"}
 # Nearly every module of MindSpore imports these, and programs take them from any.
 _EVERYWHERE = {each.__name__: each for each in (Cell, Parameter, ParameterTuple, Tensor)}
@@ -35,7 +36,7 @@ class Alias(ModuleType):
         super().__init__(path, f"Stands for MindSpore's {path}.")
         modules = map(importlib.import_module, sources_of(path))
         offered = {name: getattr(module, name) for module in modules for name in module.__all__}
-        vars(self).update(offered, __all__=sorted(offered))
+        vars(self).update(offered, __all__=sorted([*offered, *_STARRED.get(path, ())]))
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Importing the module that a function is named after must not hide the function."""

@@ -87,3 +87,17 @@ def test_a_configuration_may_rename_its_attributes():
         assert slope(1.0) == 2 * config.scale
     config.absent = 5.0
     assert slope(1.0) == 20
+
+
+def test_a_star_import_binds_the_module_of_dtypes(mindspore):
+    exec("from mindspore.common import *", names := {})
+    assert names["dtype"].float32 == mindspore.float32
+
+
+def test_layers_that_seed_their_own_operators_draw_apart(mindspore):
+    from mindspore.common.seed import _get_graph_seed
+
+    assert _get_graph_seed(0, "dropout") == (0, 0)
+    drops = [ops.Dropout(0.5, *_get_graph_seed(5, "dropout")) for _ in range(2)]
+    first, second = (drop(ops.ones(64))[1].asnumpy() for drop in drops)
+    assert (first != second).any()
