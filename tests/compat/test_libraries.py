@@ -101,3 +101,10 @@ def test_layers_that_seed_their_own_operators_draw_apart(mindspore):
     drops = [ops.Dropout(0.5, *_get_graph_seed(5, "dropout")) for _ in range(2)]
     first, second = (drop(ops.ones(64))[1].asnumpy() for drop in drops)
     assert (first != second).any()
+
+
+def test_a_cell_that_replaces_a_placeholder_comes_last():
+    net = nn.Cell()
+    net.blocks, net.first = [], nn.Dense(1, 1, has_bias=False)
+    net.blocks = nn.SequentialCell(nn.Dense(1, 1, has_bias=False))
+    assert [x.name for x in net.trainable_params()] == ["first.weight", "blocks.0.weight"]

@@ -15,6 +15,16 @@ NATIVE_GRADIENT = Run("reverse", "numba")
 SIZES = ((20, 3, 0), (20, 3, 1), (20, 3, 2))
 
 FOUND = {
+    "a sum that starts from a cotangent without axes": (
+        Run("reverse", is_optimised=False),
+        """
+        total = s
+        for _ in x:
+            total = total + s
+        return total + s, y
+        """,
+        ((3, 2, 193),),
+    ),
     "a run-time step of a reversed view": (
         Run("program"),
         "return s, a[::-1][::m][:, 0]",

@@ -165,8 +165,17 @@ class Writer(Lines):
             line = gast.AugAssign(
                 self.speller.operand(target) if is_plain else self._place(node, ()), operator, value
             )
+            if target in self.cells and self._may_be_shared(target):
+                total = gast.BinOp(self._place(node, ()), operator, value)
+                line = assign(self._place(node, ()), total)
         self._settle()
         self.write(line)
+
+    def _may_be_shared(self, cell: Any) -> bool:
+        """A number that it is given may be an array without axes, which `+=` would change."""
+        writes = (user for user in self.users[cell] if user and user.op is memory.write)
+        given = [cell.node.operands[0], *(write.operands[1] for write in writes)]
+        return not all(isinstance(value, Const) for value in given)
 
     def _sequence(self, node: Node) -> None:
         self.write(assign(name(node.result), syntax.tree_of([])))

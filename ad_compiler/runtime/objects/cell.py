@@ -149,6 +149,8 @@ class Cell(Tunable):
             indexing.setitem(held, ..., value)
         elif held is not value or value is None:
             self._adopt(name, value)
+            if isinstance(value, Cell | Parameter) and not isinstance(held, Cell | Parameter):
+                vars(self).pop(name, None)  # it takes its turn now, and not that of a placeholder
             super().__setattr__(name, value)
 
     def _adopt(self, name: str, value: Any) -> None:
