@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -26,14 +27,23 @@ from ad_compiler.ir.sizes import Size
 from ad_compiler.ir.types import INDEX
 
 
+@functools.lru_cache(maxsize=256)
+def _renamed(size: Size, operands: tuple[Operand | None, ...]) -> sizes.Extent:
+    """Neighbouring nodes have the same few extents, and a long one is slow to rebuild."""
+    pairs = zip(size.symbols, operands, strict=True)
+    return sizes.substitute(size, {var: as_extent(x) for var, x in pairs if x is not None}.get)
+
+
 def substitute(item: Any, mapping: Mapping[Var, Operand]) -> Any:
     """Rewrite the extents in a type, a shape or an attribute."""
     if isinstance(item, Size):
         if mapping.keys().isdisjoint(item.symbols):
             return item
-        return sizes.substitute(item, lambda v: as_extent(mapping[v]) if v in mapping else None)
-    if isinstance(item, tuple) and item and any(mentioned(item)):
-        parts = [substitute(part, mapping) for part in item]
+        if type(atom := item.atom) is Var:
+            return as_extent(mapping[atom])
+        return _renamed(item, tuple(map(mapping.get, item.symbols)))
+    if isinstance(item, tuple) and item and not mapping.keys().isdisjoint(mentioned(item)):
+        parts: Any = [part if type(part) is int else substitute(part, mapping) for part in item]
         return type(item)(*parts) if hasattr(item, "_fields") else tuple(parts)
     return item
 

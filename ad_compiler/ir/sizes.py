@@ -46,11 +46,12 @@ class Size:
         self.symbols: list[Any] = symbols or []  # with repeats
         for monomial, _ in () if symbols else terms:
             for atom in monomial:
-                if isinstance(atom, Symbol):
+                if type(atom) is not Apply:
                     self.symbols.append(atom)
                     continue
                 for argument in atom.arguments:
-                    self.symbols += argument.symbols if isinstance(argument, Size) else ()
+                    if type(argument) is Size:  # nested bounds would repeat theirs many times
+                        self.symbols += [x for x in argument.symbols if x not in self.symbols]
 
     def __hash__(self) -> int:
         return self._hash

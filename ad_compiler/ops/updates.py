@@ -63,7 +63,9 @@ def _rule(name: str, results: str = "") -> Callable[[Function], Function]:
 
         @functools.wraps(step)
         def checked(*args: Any, **kwargs: Any) -> Any:
-            given = signature.bind(*args, **kwargs).arguments
+            given = dict(zip(signature.parameters, args, strict=False)) | kwargs
+            if not given.keys() >= set(shaped):
+                signature.bind(*args, **kwargs)  # which says what is missing
             for other in shaped[1:]:
                 message = f"{name}: `{other}` has shape {{}}, but `{shaped[0]}` has {{}}"
                 with_extents(given[other], given[shaped[0]].extents, message)

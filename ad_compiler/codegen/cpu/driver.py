@@ -17,7 +17,7 @@ from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.types import is_floating
 
 # Importing the first three enters their rules in the writer's table.
-__all__ = ["Lowered", "control", "native_source", "outlining", "steps"]
+__all__ = ["Lowered", "control", "formatted", "native_source", "outlining", "steps"]
 
 
 def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
@@ -53,7 +53,10 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
         "@driver\n" * (name in module.drivers) + f"def {name}{text}"
         for text, name in module.functions.items()
     ]
-    tree = ast.parse("\n".join([CHECKED] * lines.checks_memory + functions))
-    # Its full parentheses show the order of rounding.
-    lowered.source = astunparse.unparse(tree).strip() + "\n"
+    lowered.source = "\n".join([CHECKED] * lines.checks_memory + functions) + "\n"
     return lowered
+
+
+def formatted(source: str) -> str:
+    """For a reader. Its full parentheses show the order of rounding."""
+    return astunparse.unparse(ast.parse(source)).strip() + "\n"

@@ -94,6 +94,7 @@ class Machine(Stage):
         self.inputs = Inputs(self.heap, self.facts, history, assumed, self.arrays)
         self.scopes: list[Scope] = []  # of the calls in progress
         self.named_by_user: set[Var] = set()
+        self.plain_reads: dict[tuple[int, str], Any] = {}  # of outside Cells, until assigned
         self.constant_names: dict[float, str] = {}  # the user's text for a folded number
         self.namespaces: dict[int, Any] = {}  # see `objects.globals_of`
         self.class_variables: dict[Any, Any] = {}  # by class and name: see class_variables.py

@@ -232,6 +232,10 @@ def _is_librarys(value: Any) -> bool:
 
 def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False) -> Any:
     """With `is_own` the frontend's own parsed code asks, which sees the fields of a stand-in."""
+    if (id(owner), name) in machine.plain_reads and name not in machine.heap.fields.get(
+        id(owner), [name]
+    ):
+        return machine.plain_reads[id(owner), name]
     if isinstance(owner, Choice | Variant):
         return machine.dispatch(lambda option: get_attribute(machine, option, name, is_own), owner)
     if isinstance(owner, StagedParameter) and name == "data":
@@ -308,7 +312,12 @@ def get_attribute(machine: Machine, owner: Any, name: str, is_own: bool = False)
             if not hasattr(owner, name):
                 raise AttributeError(missing(owner, name))
         return adopt(machine, getattr(owner, name))
-    return _from_object(machine, owner, name, may_fall_back=True)
+    found = _from_object(machine, owner, name, may_fall_back=True)
+    is_given_cell = isinstance(owner, Versioned) and machine.heap.birth(owner) == EXTERNAL
+    is_own_entry = is_given_cell and cls is None and name in vars(owner)
+    if is_own_entry and name not in machine.heap.fields[id(owner)]:
+        machine.plain_reads[id(owner), name] = found  # it is guarded now
+    return found
 
 
 @form(*(cls.__getattribute__ for cls in (object, dict, list, tuple, types.SimpleNamespace)))

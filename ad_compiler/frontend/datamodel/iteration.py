@@ -31,6 +31,7 @@ from ad_compiler.frontend.state.values import (
     Model,
     OneShot,
     Range,
+    StagedParameter,
     Variables,
     Visit,
     grown,
@@ -297,11 +298,17 @@ def _one_by_one(machine: Machine, items: Counted, expected: int | None) -> list[
     return taken
 
 
+# These need no converting, and are the same on every path.
+_PLAIN = frozenset([Staged, StagedParameter, bool, int, float, str, type(None)])
+
+
 def for_library(machine: Machine, value: Any, dtype: Any = None) -> Any:
     """An argument as the library takes it: arrays, numbers and containers of them.
 
     `dtype` is for the variants in it.
     """
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, Choice) and len(possible := machine.narrowing.possible(value)) == 1:
         value = value.options[possible[0]]
     if isinstance(value, Choice):
@@ -396,4 +403,5 @@ def with_known_types(machine: Machine, function: Callable[..., Any], *values: An
                 )
         return function(*values)
 
-    return machine.dispatch(attempt, *values)
+    is_known = _PLAIN.issuperset(map(type, values))
+    return function(*values) if is_known else machine.dispatch(attempt, *values)

@@ -17,6 +17,12 @@ def batch_sizes(args: Sequence[Any]) -> set[int]:
     return {x.shape[0] for x in _leaves(tuple(args)) if _is_batch(x)}
 
 
+def token_counts(args: Sequence[Any]) -> dict[int, int]:
+    """The batch size, by the number of positions that a batch of sequences has."""
+    batches = (x for x in _leaves(tuple(args)) if _is_batch(x) and isinstance(x, Concrete))
+    return {x.shape[0] * x.shape[1]: x.shape[0] for x in batches if x.size}
+
+
 def _leaves(value: Any, depth: int = 2) -> Iterable[Any]:
     """The arguments, and the items of those that are plain containers."""
     if depth == 0 or type(value) not in (tuple, list, dict):

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from ad_compiler.frontend.guards.access_paths import Input, Source
-from ad_compiler.frontend.guards.batches import batch_sizes
+from ad_compiler.frontend.guards.batches import batch_sizes, token_counts
 from ad_compiler.frontend.guards.containers import (
     contents_of,
     has_own_lookup,
@@ -103,6 +103,7 @@ class Inputs:
         self._tuples: dict[int, tuple[Any, Source, Any]] = {}  # each with the caller's own
         self._equals: dict[int, list[Source]] = defaultdict(list)  # of what is guarded by value
         self._batch_sizes: set[int] = set()
+        self._token_counts: dict[int, int] = {}
         self._names: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:
@@ -136,7 +137,7 @@ class Inputs:
 
     def arguments(self, args: Sequence[Any]) -> list[Any]:
         """What stands for the positional arguments, which the guards call `a0`, `a1`, ..."""
-        self._batch_sizes = batch_sizes(args)
+        self._batch_sizes, self._token_counts = batch_sizes(args), token_counts(args)
         return [self.argument(value, f"a{position}") for position, value in enumerate(args)]
 
     def argument(self, value: Any, text: str) -> Any:
@@ -585,8 +586,19 @@ class Inputs:
                 shape.append(extent)
             else:
                 place = Source(text, (*array.key, data.ndim, axis), "")
-                shape.append(self._symbol(extent, place, is_extent=True))
+                labels = self._one_for_each_token(extent, place) if are_flat else None
+                shape.append(labels or self._symbol(extent, place, is_extent=True))
         return tuple(shape)
+
+    def _one_for_each_token(self, count: int, source: Source) -> Extent | None:
+        """A first guess for flat labels. The loss would find it only after the whole model."""
+        batch = self._token_counts.get(count)
+        symbol = self._shared.get((batch, batch))
+        if batch is None or symbol is None or source.key in self.history.varying:
+            return None
+        self._extents[source.key] = extent = sizes.of(symbol) * (count // batch)
+        self.require(f"{source.text} == {self.spell(extent)}")
+        return extent
 
     def capture(self, tensor: Concrete) -> Staged:
         """Stage a Tensor that the package's own code holds."""

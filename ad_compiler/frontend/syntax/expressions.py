@@ -65,6 +65,7 @@ _UNSUPPORTED = {
     gast.Yield: ("the value of a `yield`", "Use `yield` as a statement."),
     gast.YieldFrom: ("the value of a `yield from`", "Use `yield from` as a statement."),
 }
+_VISITORS = {x: f"visit_{name}" for name, x in vars(gast).items() if isinstance(x, type)}
 _MAKE_LISTS = frozenset([gast.List, gast.ListComp, gast.BinOp, gast.Call, gast.Subscript])
 
 
@@ -89,7 +90,7 @@ class Evaluator:
         self.machine.builder.origin = self._origins[node.lineno]
 
     def visit(self, node: Any) -> Any:
-        method = getattr(self, f"visit_{type(node).__name__}", None)
+        method = getattr(self, _VISITORS.get(type(node), ""), None)
         if method is None:
             what, remedy = _UNSUPPORTED.get(
                 type(node), (f"`{type(node).__name__}`", "Move it outside.")
@@ -97,22 +98,27 @@ class Evaluator:
             raise CompileError(f"{what} cannot be compiled", remedy)
         start, value = sizes.now(), method(node)
         machine = self.machine
-        var = value.operand if not self.is_internal and isinstance(value, Staged) else None
-        if type(var) is Var and var.serial > start and type(node) is not gast.Name:
-            var.meaning = var.meaning or self.definition.excerpt(node)
-        if isinstance(value, float) and not self.is_internal and type(node) is not gast.Constant:
-            self._name_constant(value, node)
-        if machine.numpy_used_at is None and is_numpys(value):
-            origin = machine.builder.origin
-            machine.numpy_used_at = origin if origin and not origin.internal else None
+        if not self.is_internal:
+            self._note(value, node, start)
         if (
-            type(node) in _MAKE_LISTS
-            and type(value) is list
+            type(value) is list
+            and type(node) in _MAKE_LISTS
             and (machine.heap.birth(value) or 0) > start
             and id(value) not in machine.makers
         ):
             lists.made_by(machine, value, (node, self.caller))
         return value
+
+    def _note(self, value: Any, node: Any, start: int) -> None:
+        """What an expression of the user's tells about its value."""
+        machine, var = self.machine, value.operand if isinstance(value, Staged) else None
+        if type(var) is Var and var.serial > start and type(node) is not gast.Name:
+            var.meaning = var.meaning or self.definition.excerpt(node)
+        if isinstance(value, float) and type(node) is not gast.Constant:
+            self._name_constant(value, node)
+        if machine.numpy_used_at is None and is_numpys(value):
+            origin = machine.builder.origin
+            machine.numpy_used_at = origin if origin and not origin.internal else None
 
     def _name_constant(self, value: float, node: Any) -> None:
         """A name says more than the expression that it was assigned."""

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ad_compiler.codegen.cpu.driver import Lowered, native_source
+from ad_compiler.codegen.cpu.driver import Lowered, formatted, native_source
 from ad_compiler.codegen.kernels.lowering import lower
 from ad_compiler.codegen.kernels.steps import Kernels, Message, Output
 from ad_compiler.ir import sizes
@@ -136,7 +136,7 @@ class NativeProgram:
 
     @classmethod
     def lowered_source(cls, job: Job) -> str:
-        return _lowered_once(job)[0].source
+        return formatted(_lowered_once(job)[0].source)
 
     def hold(self, *parameters: Any) -> bytes:
         arrays = (np.asarray(parameter._data) for parameter in parameters)

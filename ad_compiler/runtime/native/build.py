@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import copy
 import gc
 import importlib
 import inspect
@@ -83,15 +84,27 @@ class Build(contextlib.ExitStack):
             return backend.emit_object
 
 
+def _without_body(statement: ast.stmt) -> ast.stmt:
+    """Python never runs a function of the module, so it need not compile one."""
+    if type(statement) is ast.FunctionDef:
+        statement = copy.copy(statement)
+        statement.body = [ast.copy_location(ast.Pass(), statement)]
+    return statement
+
+
 def _define_functions(source: str) -> Function:
     """Run the `def` statements of a module and return its entry."""
     namespace: dict[str, Any] = PRELUDE | kernels_called_in(source)
     try:
-        trees = {x.name: x for x in ast.parse(source, _FILENAME).body if type(x) is ast.FunctionDef}
-        exec(compile(source, _FILENAME, "exec", dont_inherit=True), namespace)
+        module = ast.parse(source, _FILENAME)
+        trees = {x.name: x for x in module.body if type(x) is ast.FunctionDef}
+        module.body = list(map(_without_body, module.body))
+        exec(compile(module, _FILENAME, "exec", dont_inherit=True), namespace)
         for function in filter(inspect.isfunction, namespace.values()):
             inspect.get_annotations(function)  # from Python 3.14 on, only this evaluates them
     except SyntaxError as error:
+        if error.msg.startswith("too many"):  # a limit of Python's, which the program has met
+            raise
         raise SourceError(error.msg, _FILENAME, "<module>", error.lineno or 1) from error
     except (NameError, TypeError) as error:  # in an annotation
         frames = traceback.extract_tb(error.__traceback__)
@@ -100,7 +113,8 @@ def _define_functions(source: str) -> Function:
     for name, value in namespace.items():
         if inspect.isfunction(value) and value is not PRELUDE.get(name):
             namespace[name] = Function(value, Linkage.ENTRY if name == "entry" else Linkage.LOCAL)
-            namespace[name].tree = trees[name]
+            loops = (isinstance(node, ast.For | ast.While) for node in ast.walk(trees[name]))
+            namespace[name].tree, namespace[name].has_loop = trees[name], any(loops)
     entry = namespace.get("entry")
     if entry is None or entry.prototype(None)[:2] != (int64, (Ptr[i64], Ptr[i64])):
         message = "expected `def entry(ctx: Ptr[i64], table: Ptr[i64]) -> i64`"

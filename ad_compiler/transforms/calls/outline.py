@@ -220,6 +220,9 @@ class _Outliner:
         self.loops = 0  # around the cursor
         self._chains: dict[int, tuple[Activation, ...]] = {}
         self.uses = functools.cache(uses)
+        origins = {id(node.origin): node.origin for node in body.walk()}.values()
+        calls = {id(call): call for origin in origins for call in self._calls(origin)}
+        self.counts = collections.Counter(call.name for call in calls.values())
         # A reader prefers the numbers themselves, for as long as that means few functions.
         self.variants: dict[Hashable, Variants] = collections.defaultdict(
             lambda: Variants(most_literal=1 + is_for_reader)
@@ -276,7 +279,8 @@ class _Outliner:
                 yield from self._arguments(body := Block(nodes=nodes), call, site)
                 nodes = body.nodes
             is_small = _is_small(nodes, call, *setting)
-            if call.name and (not is_small or (call.spelling and self.is_for_reader)):
+            is_wanted = call.name and (self.is_for_reader or self.counts[call.name] > 1)
+            if is_wanted and (not is_small or (call.spelling and self.is_for_reader)):
                 own = (var for node in nodes for var in node.results)
                 escaping = {var for var in own if last_use.get(var, -1) > run[-1].position}
                 nodes = self._as_call(nodes, escaping, call, site, is_small) or nodes
