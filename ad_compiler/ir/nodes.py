@@ -205,6 +205,8 @@ IF = Op("if")
 # which the loops directly inside it visit.
 # A loop with `summed` is a parallel map. It carries nothing, and its iterations may run in any
 # order and at once: they share no memory that changes, but for adding to the `summed` references.
+# A loop with `lag` is a wavefront. Its last node is a loop, which uses none of the others' results.
+# Those may run ahead of earlier rows, and step j of row i at the time j + lag * i.
 LOOP = Op("loop")
 
 # recursive(*arguments): runs its region, in which each recur(*arguments) node with the same

@@ -41,6 +41,7 @@ from ad_compiler.transforms.optimise.rematerialise import rematerialise
 from ad_compiler.transforms.optimise.scalar_loops import prepare_scalar_loops
 from ad_compiler.transforms.optimise.stencils import gather_stencils
 from ad_compiler.transforms.optimise.vectorise import vectorise_maps
+from ad_compiler.transforms.optimise.wavefronts import mark_wavefronts, wavefronts
 from ad_compiler.transforms.pairs.splitting import has_complex, split_complex
 from ad_compiler.transforms.sparsity.graphs import record_graph
 from ad_compiler.transforms.tuning import CPU, GPU
@@ -92,13 +93,14 @@ def optimised(body: Block, on_gpu: bool = False, offers: Collection[str] = ()) -
             tapes_to_arrays,
             functools.partial(batch_products, target=GPU if on_gpu else CPU),
             follow_chosen_paths,
-            prepare_scalar_loops,
+            prepare_scalar_loops if on_gpu else _prepared_unless_skewed,
         )
     body = _run(body, gather_stencils, simplify)
     if on_gpu:
         narrow = functools.partial(use_tensor_cores, offers=offers)
         body = _run(body, narrow, gather_parts, recompute)
-    return _run(body, rematerialise, remove_dead_code, mark_maps)
+    body = _run(body, rematerialise, remove_dead_code, mark_maps)
+    return body if on_gpu else _run(body, mark_wavefronts)
 
 
 def _vectorised(body: Block) -> Block:
@@ -107,6 +109,10 @@ def _vectorised(body: Block) -> Block:
 
 def _interchanged(body: Block) -> Block:
     return simplify(body) if interchange_loops(body) else body
+
+
+def _prepared_unless_skewed(body: Block) -> Block:
+    return prepare_scalar_loops(body, [wavefront.inner for wavefront in wavefronts(body)])
 
 
 def _privatised(body: Block) -> Block:

@@ -89,6 +89,11 @@ DEEP = 128
 # A loop with fewer iterations is not moved inward.
 SHORTEST_INNER_LOOP = 8
 
+# Wavefronts. A recurrence is skewed if the chain from cell to cell costs this many additions.
+SHORTEST_CHAIN = 4
+SHORTEST_WAVE_ROW = 16
+LONGEST_LAG = 4
+
 # Elements of a scalar loop's total. More would not fit in the registers.
 LARGEST_TOTAL = 16
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import astunparse
 
-from ad_compiler.codegen.cpu import control, outlining, steps
+from ad_compiler.codegen.cpu import control, outlining, steps, wavefronts
 from ad_compiler.codegen.cpu.writer import Lowered, Module, Writer
 from ad_compiler.codegen.kernels import nests
 from ad_compiler.codegen.kernels.nests import Buffer, parts
@@ -16,8 +16,8 @@ from ad_compiler.codegen.kernels.steps import Call, Kernels
 from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.types import is_floating
 
-# Importing the first three enters their rules in the writer's table.
-__all__ = ["Lowered", "control", "formatted", "native_source", "outlining", "steps"]
+# Importing the modules enters their rules in the writer's table.
+__all__ = ["Lowered", "control", "formatted", "native_source", "outlining", "steps", "wavefronts"]
 
 
 def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:

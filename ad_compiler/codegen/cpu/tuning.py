@@ -19,6 +19,11 @@ UNKNOWN_EXTENT = 16
 # So many slight iterations run between two polls, which would keep them from being vectorised.
 STRIP = 1024
 
+# The rows of a wavefront that are under way at once.
+BAND = 16
+# Each is a cache line behind the last, or rows of 4 KiB would compete for one set of the cache.
+SPREAD = 8
+
 # Nests.
 # A temporary that one iteration of a nest needs goes on the stack up to this many bytes.
 LARGEST_STACK_BYTES = 16384

@@ -148,6 +148,7 @@ class Writer:
         self.depth = "0"  # of recursion
         self.in_shared_loop = False
         self.deferral: Deferral | None = None  # of the loop that is being written
+        self.leaving: Sequence[str] = ()  # the statements of a failure, where it cannot return yet
         self.cursors: dict[Step, str] = {}  # of each `Append` whose records were made in advance
         self.bodies: dict[Any, list[Any]] = {}
         self.literals = kernels.literals
@@ -216,14 +217,16 @@ class Writer:
     def fail_if(
         self, condition: str, error: Any, template: str, types: Any = (), shown: Any = ()
     ) -> None:
-        if not (self.deferral or shown):
+        leaving = () if error is MemoryError else self.leaving
+        if not (self.deferral or leaving or shown):
             return self.lines.add(f"return_if({condition}, {self.status_for(error, template)})")
         with self.lines.under(f"if {condition}:"):
             if self.deferral:
                 self.deferral.end_iteration(self.lines)
                 self.deferral.report(self.lines)
             self.show(shown, types)
-            self.lines.add(f"return {self.status_for(error, template, types)}")
+            for statement in leaving or ["return {}"]:
+                self.lines.add(statement.format(self.status_for(error, template, types)))
 
     def changes_arguments(self, body: Sequence[Item]) -> bool:
         changed = {store.target.buffer.memory for x in nests_in(body) for store, _ in stores(x)}

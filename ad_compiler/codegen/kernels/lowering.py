@@ -195,6 +195,8 @@ class Lowerer(Emitter):
             carriers[0].holder if attrs["guarded"] else None,
             *(attrs["reverse"], bool(carriers), self._region(body, carriers, carriers)),
         )
+        if "lag" in attrs:
+            return self._finish(node, steps.Wavefront(*fields, lag=attrs["lag"]), carriers)  # type: ignore[misc]
         if "summed" not in attrs:
             return self._finish(node, steps.Loop(*fields), carriers)
         loop = steps.ParallelLoop(

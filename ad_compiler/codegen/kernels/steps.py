@@ -351,6 +351,13 @@ class ParallelLoop(Loop):
 
 
 @step_class
+class Wavefront(Loop):
+    """Its body ends in a loop, which each iteration may run `lag` steps behind the one before."""
+
+    lag: int
+
+
+@step_class
 class Call(Step):
     """`operands` stand for the inputs of the function. The caller allocates its `outputs`,
     and hands on the constant arrays that it reads."""

@@ -71,6 +71,10 @@ def index_range(loop: Node) -> Interval:
     return (start, stop - 1) if step > 0 else (stop + 1, start)
 
 
+def _stride(loop: Node) -> int:
+    return loop.attrs["step"] * (-1 if loop.attrs["reverse"] else 1)
+
+
 def _nonzero_at(access: Access) -> Iterator[Extent]:
     """What branches like `if i != k` around it have shown not to be zero."""
     for node, inner in itertools.pairwise((*access.around, access.node)):
@@ -92,6 +96,7 @@ class _Meeting:
         self.intervals = _intervals(early.node), _intervals(late.node)
         for loop in (node for node in early.around if node.op is LOOP):
             self.facts.bounds[loop.regions[0].params[0]] = index_range(loop)
+            self._note_entered(*index_range(loop))
         for depth, node in enumerate(late.around[common:]):
             for var in (x for region in node.regions for x in defined(region) if x.type == INDEX):
                 self.renamed[var] = sizes.of(Var(INDEX))
@@ -99,14 +104,27 @@ class _Meeting:
                 self._bound(node, carried and depth == 0)
         self.nonzero = {*_nonzero_at(early), *map(self.later, _nonzero_at(late))}
 
+    def _note_entered(self, low: Any, high: Any) -> None:
+        """The range is not empty, which gives its sign to the `m` of a flat index `i * m + j`."""
+        symbols = list(sizes.symbols(None if high is None else high - low))
+        if len(symbols) == 1 and isinstance(least := sizes.of(symbols[0]) - high + low, int):
+            self.facts.bounds.setdefault(symbols[0], (least, None))
+
     def _bound(self, loop: Node, is_later: bool) -> None:
         index, (low, high) = loop.regions[0].params[0], map(self.later, index_range(loop))
         if is_later:
-            step = loop.attrs["step"] * (-1 if loop.attrs["reverse"] else 1)
+            step = _stride(loop)
             low, high = (
                 (sizes.of(index) + step, high) if step > 0 else (low, sizes.of(index) + step)
             )
         self.facts.bounds[self.renamed[index].atom] = low, high  # type: ignore[union-attr, index]
+
+    def hold_back(self, loop: Node, lag: int) -> None:
+        """The later access is at least `lag` iterations of `loop` short of the early one."""
+        index, step = loop.regions[0].params[0], _stride(loop)
+        own, limit = self.renamed[index].atom, sizes.of(index) - lag * step  # type: ignore[union-attr]
+        low, high = self.facts.bounds[own]  # type: ignore[index]
+        self.facts.bounds[own] = (low, limit) if step > 0 else (limit, high)  # type: ignore[index]
 
     def later(self, extent: Any) -> Any:
         return sizes.substitute(extent, self.renamed.get)
@@ -146,3 +164,15 @@ def may_follow(early: Access, late: Access, depth: int) -> bool:
 def may_meet_later(early: Access, late: Access) -> bool:
     """The same, for `late` in a later iteration of the outermost loop around both."""
     return _Meeting(early, late, 0, carried=True).is_possible()
+
+
+def may_meet_in_row(early: Access, late: Access) -> bool:
+    """The same, for a later iteration of the second loop within one of the outermost."""
+    return _Meeting(early, late, 1, carried=True).is_possible()
+
+
+def may_meet_behind(early: Access, late: Access, lag: int) -> bool:
+    """As `may_meet_later`, with `late` at least `lag` iterations back in the second loop."""
+    meeting = _Meeting(early, late, 0, carried=True)
+    meeting.hold_back(late.around[1], lag)
+    return meeting.is_possible()

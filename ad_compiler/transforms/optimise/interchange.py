@@ -36,7 +36,7 @@ def _is_plain(node: Node) -> bool:
     return is_counted(node) and not node.operands
 
 
-def _can_repeat(node: Node, changed: frozenset[Var], aliases: Aliases) -> bool:
+def can_repeat(node: Node, changed: frozenset[Var], aliases: Aliases) -> bool:
     """Whether a node of the outer loop costs next to nothing if it moves into the inner one."""
     if role_of(node.op) is Role.VIEW:
         return True
@@ -87,12 +87,18 @@ def _stored_total(body: Block, inner: Node, aliases: Aliases) -> tuple[Node, Nod
     return (new, read, store) if is_apart and is_sum and is_late and is_zero else None
 
 
-def _nest(outer: Node, aliases: Aliases) -> _Nest | None:
+def inner_loop(outer: Node) -> Node | None:
+    """The one loop in `outer`, if the two run over a rectangle and carry nothing."""
     (body,) = outer.regions
     loops = [node for node in body.nodes if node.op is LOOP]
-    if len(loops) != 1 or not _is_plain(inner := loops[0]):
+    if len(loops) != 1 or not _is_plain(outer) or not _is_plain(inner := loops[0]):
         return None
-    if not set(defined(body)).isdisjoint(mentioned([*inner.attrs.values()])):
+    return inner if set(defined(body)).isdisjoint(mentioned([*inner.attrs.values()])) else None
+
+
+def _nest(outer: Node, aliases: Aliases) -> _Nest | None:
+    (body,) = outer.regions
+    if (inner := inner_loop(outer)) is None:
         return None
     total = _stored_total(body, inner, aliases)
     return _Nest(outer, inner, [x for x in body.nodes if x not in (inner, *(total or ()))], total)
@@ -105,7 +111,7 @@ def _gains(nest: _Nest, aliases: Aliases) -> bool:
     return (
         (not isinstance(trips, int) or trips >= SHORTEST_INNER_LOOP)
         and _jumps(nested, nested.params[0]) > _jumps(body, body.params[0])
-        and all(_can_repeat(node, changed, aliases) for node in nest.others)
+        and all(can_repeat(node, changed, aliases) for node in nest.others)
         and all(map(_is_scalar_code, (*nest.others, *nested.walk())))
         and summed_arrays(nest.outer, aliases) is not None
     )
@@ -137,7 +143,7 @@ def _interchanged(nest: _Nest) -> list[Node]:
 def interchange_loops(body: Block) -> bool:
     """In place. Says whether any were."""
     aliases = Aliases(body)
-    loops = ((x, block) for block in body.blocks() for x in block.nodes if _is_plain(x))
+    loops = ((x, block) for block in body.blocks() for x in block.nodes if x.op is LOOP)
     nests = ((_nest(outer, aliases), block) for outer, block in loops)
     found = [(nest, block) for nest, block in nests if nest and _gains(nest, aliases)]
     for nest, block in found:

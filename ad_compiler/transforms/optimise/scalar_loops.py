@@ -8,6 +8,7 @@ afterwards.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from ad_compiler.ir import sizes
@@ -143,12 +144,12 @@ class _ScalarLoop:
         memory.accumulate.emit(self.after, place, memory.read.emit(self.after, filled))
 
 
-def prepare_scalar_loops(body: Block) -> Block:
+def prepare_scalar_loops(body: Block, spared: Collection[Node] = ()) -> Block:
     """In place."""
     aliases = Aliases(body)
     visible = aliases.reachable(aliases.outer)
     for block in body.blocks():
-        for node in [node for node in block.nodes if node.op is LOOP]:
+        for node in [node for node in block.nodes if node.op is LOOP and node not in spared]:
             if not (loop := _ScalarLoop(node)).qualifies():
                 continue
             loop.hold_totals(additions := loop.additions(aliases, visible))
