@@ -17,6 +17,8 @@ from ad_compiler.ir.types import FLOAT64, INDEX, INT64, DType, Type, converted
 
 # Starts the name of a variable that readable source should show only if it needs one.
 OPTIONAL = "?"
+# In such a name, precedes a number that only tells it from others.
+COUNTER = "#"
 # Starts the meaning of a variable that stands for another of the user's too.
 ALSO = "also "
 

@@ -10,7 +10,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ad_compiler.ir import sizes
 
@@ -91,6 +91,11 @@ class Origin(NamedTuple):
         lines.append(f"    {here.text}")
         lines += [f"  called from {caller.label()}: {caller.text}" for caller in callers[:8]]
         return "\n".join(lines)
+
+
+def line_of(origin: Origin | None) -> Any:
+    """The file and the number of the user's line."""
+    return origin and origin.visible()[0][:2]
 
 
 class CompileError(Exception):

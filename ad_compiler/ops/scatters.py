@@ -23,7 +23,7 @@ from ad_compiler.ops.table import Function, Variable, check_choice, define, oper
 from ad_compiler.runtime.objects.dtypes import int64
 from ad_compiler.runtime.objects.tensor import Tensor
 from ad_compiler.tracer.array import Kind
-from ad_compiler.tracer.staging import require
+from ad_compiler.tracer.staging import named, require
 
 
 def _subtract_at(x: Tensor, key: Any, value: Tensor) -> None:
@@ -196,7 +196,8 @@ def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: Any
     require(known, IndexError, message, num_segments, implicit=False)
     # Negative ids go to a spare first row.
     sums = full((num_segments + 1, *input_x.shape[rank:]), 0, input_x.dtype, Kind.TENSOR)
-    return _write(sums, "add", (arithmetic.maximum(cast(segment_ids, int64) + 1, 0),), input_x)[1:]
+    rows = arithmetic.maximum(cast(segment_ids, int64) + 1, 0)
+    return _write(named(sums, "spare_row_and_sums"), "add", (named(rows, "rows"),), input_x)[1:]
 
 
 def _extremes_at(x: Tensor, key: tuple[Tensor, ...], updates: Tensor, is_max: bool) -> Tensor:

@@ -35,6 +35,14 @@ def minimum_adjoint(d: Any, a: Any, b: Any) -> Any:
     return maximum_adjoint(d, -a, -b)
 
 
+def add_at(total: Any, key: Any, terms: Any) -> None:
+    """`np.add.at`. Many terms are summed in float64, so that the last are not rounded away."""
+    sums = np.zeros(total.shape) if total[key].size > total.size else total
+    np.add.at(sums, key, terms)
+    if sums is not total:
+        total += sums
+
+
 def scaled(t: Any, factor: Any) -> Any:
     """`t * factor`, but zero where `factor` alone is infinite: the product then cannot move."""
     product = t * factor

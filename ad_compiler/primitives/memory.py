@@ -106,6 +106,7 @@ read = Primitive(
 )
 # Of repeated indices the last wins. `distinct=True` promises that there are none.
 write = Primitive("write", infer=_infer_store, evaluate=_write, role=Role.STORE)
+# In readable source, `wide=True` lets a long float32 scatter be summed in float64.
 accumulate = Primitive("accumulate", infer=_infer_store, evaluate=_accumulate, role=Role.STORE)
 
 # Sequences serve as tapes and as users' lists. Every record of one sequence has the same layout.

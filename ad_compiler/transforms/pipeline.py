@@ -65,14 +65,17 @@ def differentiated(body: Block, calls: Calls, offers: Collection[str] | None = N
     if calls is Calls.REPEATED and has_complex(body) and any(map(reads_signs, body.walk())):
         calls = Calls.NONE  # a function does not know that its caller reads the sign of a zero
     choose = functools.partial(choose_calls, wanted=calls)
-    derive = functools.partial(expand, is_for_reader=calls is Calls.ALL)
+    move, tidy, as_arrays, derive = (
+        functools.partial(step, is_for_reader=calls is Calls.ALL)
+        for step in (move_arrays, simplify, lists_to_arrays, expand)
+    )
     body = name_lists(body) if calls is Calls.ALL else unname_views(body)
-    body = _run(body, remove_dead_code, resolve_references, move_arrays, answer_variation)
+    body = _run(body, remove_dead_code, resolve_references, move, answer_variation)
     if offers is not None and switches.optimizes():
         body = _run(body, remove_dead_code, functools.partial(select_routines, offers=offers))
-    body = _run(body, choose, simplify, choose_slopes)
+    body = _run(body, choose, tidy, choose_slopes)
     body = _run(body, memoise) if calls is Calls.REPEATED and switches.optimizes() else body
-    body = _run(body, lists_to_arrays, complete_kinks, *[name_values] * (calls is Calls.ALL))
+    body = _run(body, as_arrays, complete_kinks, *[name_values] * (calls is Calls.ALL))
     return _run(body, derive, remove_markers, remove_dead_code, record_graph)
 
 

@@ -145,3 +145,50 @@ def test_a_loss_is_a_pair_of_its_own():
 
     adjoint = ad.source(ad.grad(loss), *[ad.Tensor(np.ones(5, np.float32))] * 2).adjoint
     assert "binary_cross_entropy_with_logits_adjoint" in functions_of(adjoint)
+
+
+def fluxes(h, q):
+    speed = np.abs(q / h) + np.sqrt(9.81 * h)
+    return 0.5 * (q[:-1] + q[1:]) - 0.5 * np.maximum(speed[:-1], speed[1:]) * (h[1:] - h[:-1])
+
+
+def channel(h0, steps):
+    h, q = h0.copy(), np.ones(len(h0))
+    for _ in range(steps):
+        h[1:-1] -= 0.1 * np.diff(fluxes(h, q))
+        q[1:-1] -= 0.1 * h[1:-1] ** 2
+    return np.sum(q / h)
+
+
+def test_each_line_that_writes_has_an_adjoint_of_its_own():
+    source = ad.source(channel, np.linspace(1.0, 2.0, 6), 3)
+    assert "def fluxes_forward(h, q):" in source.forward
+    assert "d_h_change = d_h[1:5]" in source.adjoint
+    assert "d_h[1:5] +=" in source.adjoint
+    assert " is h0.copy()" not in source.adjoint
+
+
+def test_an_array_that_is_only_scaled_whole_has_versions():
+    def attenuated(x, depth):
+        light = 1 - x
+        if depth > 0:
+            light *= np.exp(-x * depth)
+        light *= x
+        return light.sum()
+
+    adjoint = ad.source(attenuated, np.ones(3), 2.0).adjoint
+    assert "d_light_v2" in adjoint
+    assert "[...]" not in adjoint
+
+
+def test_an_embedding_needs_no_branch_for_long_sums():
+    ids = Tensor(np.zeros((2, 3), np.int32))
+    adjoint = ad.source(nn.Embedding(7, 3), ids).adjoint
+    assert "add_at(d_table" in adjoint
+    assert "float64" not in adjoint
+
+
+def test_each_direction_of_a_recurrent_layer_has_a_pair():
+    layer = nn.GRU(3, 2, bidirectional=True)
+    adjoint = ad.source(layer, Tensor(np.ones((4, 2, 3), np.float32))).adjoint
+    assert adjoint.count("def over_time") == adjoint.count("for step in") == 2

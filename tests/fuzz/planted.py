@@ -26,7 +26,10 @@ FLATTENED = Run("reverse", "flattened", has_low_thresholds=True)
 THREADED = Run("reverse", "numba", checks_memory=False, has_low_thresholds=True)
 BUGS = {
     "a stored value is forwarded past a loop or a branch that overwrites it": Bug(
-        "transforms.cleanup.simplify._Simplifier._forget", lambda *_: None, Run("program"), 5
+        "transforms.cleanup.simplify._Simplifier._forget",
+        lambda *_: None,
+        Run("program", "flattened"),
+        5,
     ),
     "an array that is written later enters a region as a copy": Bug(
         "transforms.memory.references._Writes.after", lambda *_: False, Run("program"), 0
@@ -44,7 +47,7 @@ BUGS = {
         "codegen.kernels.emitter.Emitter.overlaps", lambda *_: False, Run("program", "numba"), 14
     ),
     "loops fuse although their iterations depend on one another": Bug(
-        "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 11
+        "codegen.kernels.fusion._same_iteration", lambda *_: True, Run("program", "numba"), 10
     ),
     "an adjoint loop is merged although the order of its iterations matters": Bug(
         "transforms.optimise.loop_fusion._is_order_free",

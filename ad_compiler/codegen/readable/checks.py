@@ -14,12 +14,13 @@ from ad_compiler.ir.nodes import (
     Block,
     Const,
     Node,
+    Operand,
     Var,
     direct_uses,
     mentioned,
     type_of,
 )
-from ad_compiler.ir.origin import Origin
+from ad_compiler.ir.origin import line_of
 from ad_compiler.ir.types import BOOL, FLOAT64, INT64, Type
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
@@ -29,10 +30,6 @@ Prune = Callable[[Block], Block]  # removes dead code
 # The attribute of an operation that is spelt so that it raises as Python's numbers do.
 STRICT = "strict"
 _MEASURES = ew.absolute, ew.floor  # what the checks of a domain apply to a number
-
-
-def line_of(origin: Origin | None) -> Any:
-    return origin and origin.visible()[0][:2]
 
 
 def _is_implicit(node: Node) -> bool:
@@ -121,6 +118,7 @@ class _Plain(Rewriter):
     def __init__(self, body: Block, needed: list[Node], risky: set[Any]) -> None:
         super().__init__()
         self.risky = risky
+        self.passed: set[Operand] = set()  # the flags that NumPy has seen to by now
         self.made_by = _checked_operations(body, set(needed))
         self.strict = {node: check.attrs["of"].spelling for check, node in self.made_by.items()}
         others = (node for node in needed if not isinstance(node.op, ew.Elementwise))
@@ -151,11 +149,19 @@ class _Plain(Rewriter):
         spellings = position, sizes.wrap(position, extent)
         return any((line_of(check.origin), each, extent) in self.indexed for each in spellings)
 
+    def region(self, block: Block) -> Block:
+        outer, self.passed = self.passed, set(self.passed)
+        copy, self.passed = super().region(block), outer
+        return copy
+
     def visit(self, node: Node) -> None:
+        if _is_implicit(node) and node.operands[0] in self.passed:
+            return
         if node.op in (CUSTOM, CHECKPOINT):
             self.bind(node.results, self.splice(node.regions[0], self.operands(node.operands)))
         elif node in self.made_by or (_is_implicit(node) and self._is_made_anyway(node)):
             self.risky.add(line_of(node.origin))
+            self.passed.add(node.operands[0])
         elif node in self.strict:
             self.copy(node).attrs[STRICT] = self.strict[node]
         else:

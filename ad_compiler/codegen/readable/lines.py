@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import gast
 
 from ad_compiler.codegen.readable import syntax
-from ad_compiler.codegen.readable.checks import line_of
 from ad_compiler.codegen.readable.idioms import IDIOM
 from ad_compiler.codegen.readable.sharing import SHARING
 from ad_compiler.codegen.readable.spelling import Speller
@@ -35,11 +34,11 @@ from ad_compiler.ir.nodes import (
     mentioned,
     uses,
 )
-from ad_compiler.ir.origin import Origin
+from ad_compiler.ir.origin import Origin, line_of
 from ad_compiler.ir.types import INDEX
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of
-from ad_compiler.primitives.elementwise import alias
+from ad_compiler.primitives.elementwise import Elementwise, alias, negative
 
 LONGEST_EXPRESSION = 90
 SHORT = 16
@@ -234,6 +233,15 @@ class Lines:
         (source,) = node.operands
         return isinstance(source, Var) and source not in self.waiting
 
+    def _only_negates_gradient(self, node: Node) -> bool:
+        """Each use can say `-d_x` itself, which spares the reader a name."""
+        if node.op is not negative or not node.result.name.startswith(f"{OPTIONAL}d_"):
+            return False
+        source: Any = node.operands[0]
+        users = self.users[node.result]
+        is_arithmetic = all(user and isinstance(user.op, Elementwise) for user in users)
+        return is_arithmetic and source not in self.borrowed and source not in self.repeated
+
     def _pure(self, node: Node) -> None:
         var, self.took_memory = node.result, role_of(node.op) is Role.LOAD
         if node.op in SHARING and node.operands[0] in self.borrowed:
@@ -247,6 +255,7 @@ class Lines:
                 self.same_as[var] = self.same_as.get(source, source)
             return
         is_view = node.op in (views.index, views.transpose) or var.type.is_reference
+        is_view |= self._only_negates_gradient(node)
         is_safe = line_of(node.origin) not in self.module.risky or var.type.is_reference
         is_brief = is_safe and all(
             x not in self.waiting for x in mentioned([*node.operands, *node.attrs.values()])

@@ -34,6 +34,7 @@ from ad_compiler.ir.nodes import (
     Block,
     Function,
     Var,
+    defined,
     type_of,
 )
 from ad_compiler.ir.origin import CompileError, Origin
@@ -49,16 +50,20 @@ _LEGEND = '''"""`f_forward` computes `f`, and gives in `saved` what `f_adjoint` 
 `f_adjoint` goes through the same lines backwards. `d_x` is the gradient by `x`.
 {}"""
 '''
-# By a pattern that the adjoints may have.
+# By a pattern that the functions may have.
 _NOTES = {
     r"times\(": "Read `times(d, a)` as `d * a`. It keeps out a discarded inf or NaN.\n",
     r"over\(": "Read `over(d, a)` as `d / a`. It keeps out a discarded division by zero.\n",
     r"masked_matmul\(": "Read `masked_matmul(a, b, side)` as `a @ b`, with the same care.\n",
     "_v2": "`x_v2` is the second value that the function calls `x`.\n",
     "_share": "`d_x_share` is a part of `d_x`, which joins the rest later.\n",
+    r"\bd_\w+_total\b": "`d_x_total` is all of `d_x`, while that name is still in use.\n",
+    r"\bold_": "`old_x` is a copy of `x` from before it was written to.\n",
     "_negated_": "A `negated` share is subtracted.\n",
     r"\bd_\w+_scaled =": "`d_x_scaled` is a multiple of `d_x`, on its way to other gradients.\n",
+    r"\bfinal_": "`final_x` is a copy of `x` as a loop has left it.\n",
     "_is_used": "`x_is_used` tells a computed zero from the gradient by a discarded value.\n",
+    r"_type = \d": "`x_type` is a code for the type of `x`, which decides what may raise.\n",
 }
 
 
@@ -143,6 +148,9 @@ class Module:
         trees: dict[Function, Tree] = {}
         for each in reversed(pair):  # a forward function saves only what its adjoint uses
             trees[each] = self._definition(each, is_main)
+        printed = list(naming.variables(list(trees.values())))
+        blocks = (block for each in pair for block in each.body.blocks())
+        naming.close_gaps({*printed, *(x for block in blocks for x in defined(block))}, printed)
         meanings = glosses.meanings(each.body for each in pair)
         texts, names = [], dict[Var, str]()
         for each in pair:
@@ -349,7 +357,8 @@ def readable(
         kind: "\n\n".join(text for own, text in module.texts.items() if module.kinds[own] == kind)
         for kind in ("forward", "adjoint", "main")
     }
-    notes = "".join(note for text, note in _NOTES.items() if re.search(text, parts["adjoint"]))
+    pairs = parts["forward"] + parts["adjoint"]
+    notes = "".join(note for text, note in _NOTES.items() if re.search(text, pairs))
     has_derivative = any(function.is_whole for function in module.signatures)
     return Readable(
         f"{_LEGEND.format(notes)}\n" * bool(parts["adjoint"])

@@ -11,15 +11,21 @@ import keyword
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import gast
 
 from ad_compiler.codegen.readable.syntax import Tree, assign, is_comment, one_or_tuple
 from ad_compiler.ir.flow import Partition
-from ad_compiler.ir.nodes import OPTIONAL, Var, label
+from ad_compiler.ir.nodes import COUNTER, OPTIONAL, Var, label
+from ad_compiler.ir.types import INDEX
 from ad_compiler.primitives import memory
+
+_NUMBERED = re.compile(
+    rf"(?P<start>\{OPTIONAL}(d_)?)(?P<stem>[^{COUNTER}]+?)({COUNTER}(?P<number>\d+))?"
+    r"(?P<end>(_is_used|_share|_negated_share|_scaled|_terms)*)"
+)
 
 
 def variables(tree: Any) -> Iterator[Var]:
@@ -140,14 +146,32 @@ def _precedence(var: Var) -> tuple[int, int, str]:
 
 
 def take_names(adjoint: Tree, forward: dict[Var, str]) -> None:
-    """Where a forward function has told two values of a variable apart, so does its adjoint."""
+    """Where a forward function has told two values of a variable apart, so does its adjoint.
+
+    It also keeps the names that the forward function has found for extents.
+    """
     told_apart = {
         (var.ancestor, var.name): own
         for var, own in forward.items()
         if own in (f"old_{var.name}", f"{var.name}_new")
     }
+    told_apart |= {(var.ancestor, ""): own for var, own in forward.items() if var.type == INDEX}
     for var in variables(adjoint):
         var.name = told_apart.get((var.ancestor, var.name), var.name)
+
+
+def close_gaps(everyone: Iterable[Var], printed: Iterable[Var]) -> None:
+    """Renumbers invented names, so that those which are printed come first."""
+    parts = {var: found for var in everyone if (found := _NUMBERED.fullmatch(var.name))}
+    shown = {parts[var].group("stem", "number") for var in printed if var in parts}
+    numbers = defaultdict(set)
+    for found in parts.values():
+        numbers[found["stem"]].add(found["number"])
+    for var, found in parts.items():
+        stem = found["stem"]
+        order = sorted(numbers[stem], key=lambda k: ((stem, k) not in shown, int(k or 1)))
+        place = order.index(found["number"])
+        var.name = found["start"] + stem + f"{COUNTER}{place + 1}" * (place > 0) + found["end"]
 
 
 def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
@@ -193,7 +217,8 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
         if is_given and stem in taken and stem not in fixed:
             is_copy = all(x.node is not None and x.node.op is memory.read for x in members[group])
             other = f"old_{stem.removeprefix('old_')}" if is_copy else f"{stem}_new"
-            stem = f"{stem}_share" if stem.startswith("d_") else other
+            part = "total" if rank == 0 else "share"
+            stem = f"{stem}_{part}" if stem.startswith("d_") else other
         names_of[group] = unused_name(stem, taken)
         stem = identifier(wanted)
         meanings[names_of[group]] = stem
@@ -226,12 +251,16 @@ def _tidied(block: list[Tree]) -> list[Tree]:
             del node.orelse[0]
         if getattr(node, "body", True):
             kept.append(node)
-    following = [*kept[1:], None]
-    return [
-        node
-        for node, after in zip(kept, following, strict=False)
-        if not is_comment(node) or (after is not None and _needs_caption(node, after))
-    ]
+    tidied, caption = [], None
+    for node, after in itertools.zip_longest(kept, kept[1:]):
+        if not is_comment(node):
+            caption = None if hasattr(node, "body") else caption
+        elif after is None or not _needs_caption(node, after) or node.value.id == caption:
+            continue
+        else:
+            caption = node.value.id
+        tidied.append(node)
+    return tidied
 
 
 def _is_plain_elif(arm: list[Tree]) -> bool:

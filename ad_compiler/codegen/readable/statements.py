@@ -29,7 +29,7 @@ from ad_compiler.ir.nodes import (
     Var,
     type_of,
 )
-from ad_compiler.ir.types import INDEX, SEQUENCE, is_floating
+from ad_compiler.ir.types import BOOL, INDEX, SEQUENCE, is_floating
 from ad_compiler.primitives import callouts, memory, messages, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import Role, role_of
@@ -149,13 +149,13 @@ class Writer(Lines):
     def _accumulate(self, node: Node) -> None:
         target, source, *indices = node.operands
         value, operator = self.speller.weak(source), gast.Add()
+        operator = gast.BitOr() if type_of(target).dtype == BOOL else operator
         if indices and node.attrs.get("distinct"):
             line = gast.AugAssign(self._place(node, indices), operator, value)
         elif indices:
             key = one_or_tuple(map(self.speller.operand, indices))
-            line = statement(
-                "np.add.at(x, key, value)", x=self.speller.operand(target), key=key, value=value
-            )
+            call = f"{'add_at' if node.attrs.get('wide') else 'np.add.at'}(x, key, value)"
+            line = statement(call, x=self.speller.operand(target), key=key, value=value)
         else:
             if isinstance(value, gast.UnaryOp) and isinstance(value.op, gast.USub):
                 value, operator = value.operand, gast.Sub()
@@ -275,6 +275,7 @@ class Writer(Lines):
         index, *carried = body.params
         index.name = index.name or f"{OPTIONAL}i"
         self.same_as.update(zip(node.results, carried, strict=True))
+        self._caption()
         self._move(list(zip(carried, node.operands, strict=True)))
         self._settle()
         if attrs["stop"] is None:

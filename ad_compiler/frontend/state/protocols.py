@@ -62,7 +62,7 @@ def structural(function: F) -> F:
 
 
 def shown_as(name: str) -> Callable[[F], F]:
-    """Name the generated function of a Cell's method. `{}` is the class, and "" asks for none."""
+    """Name the generated function of a parsed one. `{}` is the class, and "" asks for none."""
 
     def register(method: F) -> F:
         SHOWN_AS[method] = name

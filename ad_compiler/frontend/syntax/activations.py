@@ -26,7 +26,7 @@ _MOST_NAMED_ITEMS = 16
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 # The library's other folders only move arrays about, under names that say nothing.
 _MATHEMATICS = re.compile(r"library[/\\](numpy|scipy)[/\\]|(losses|activations)\.py")
-_FORMULAS = re.compile(r"ops[/\\](losses|activations)\.py")
+_FORMULAS = re.compile(r"ops[/\\](losses|activations|scatters)\.py")
 
 
 def begun(
@@ -144,6 +144,7 @@ def _variables(value: Any) -> Iterator[Var]:
 def note_locals(call: Activation, variables: dict[str, Any]) -> None:
     for name, value in variables.items():
         is_short = type(value) in (list, tuple) and len(value) <= _MOST_NAMED_ITEMS
+        is_short = is_short and not any(var.type == INDEX for var in _variables(tuple(value)))
         items = {f"{name}_at_{k}": x for k, x in enumerate(value)} if is_short else {name: value}
         for own, item in items.items():
             if isinstance(item, Staged) and isinstance(item.operand, Var) and own.isidentifier():

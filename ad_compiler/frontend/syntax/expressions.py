@@ -113,7 +113,7 @@ class Evaluator:
         """What an expression of the user's tells about its value."""
         machine, var = self.machine, value.operand if isinstance(value, Staged) else None
         if type(var) is Var and var.serial > start and type(node) is not gast.Name:
-            var.meaning = var.meaning or self.definition.excerpt(node)
+            var.meaning = self.definition.excerpt(node)  # a caller's words replace its callee's
         if isinstance(value, float) and type(node) is not gast.Constant:
             self._name_constant(value, node)
         if machine.numpy_used_at is None and is_numpys(value):

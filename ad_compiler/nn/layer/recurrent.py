@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ad_compiler import ops
+from ad_compiler.frontend.state.protocols import shown_as
 from ad_compiler.library.conversion import cast, with_extents
 from ad_compiler.nn import checks
 from ad_compiler.nn.layer.weights import fan_uniform, weight
@@ -16,6 +17,7 @@ from ad_compiler.ops.table import tensor
 from ad_compiler.runtime.objects.cell import Cell, ParameterTuple
 from ad_compiler.runtime.objects.dtypes import float32
 from ad_compiler.runtime.objects.tensor import Parameter, Tensor
+from ad_compiler.tracer.array import parsed
 from ad_compiler.tracer.staging import extent_of, named, require
 
 State = tuple[Any, ...]  # (h,), or (h, c) for an LSTM
@@ -30,12 +32,13 @@ def _relu_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
 
 
 def _gru_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    (h,) = state
     x_reset, x_keep, x_new = split_evenly(from_input, axis=1, output_num=3)
     h_reset, h_keep, h_new = split_evenly(from_hidden, axis=1, output_num=3)
     reset = named(ops.sigmoid(x_reset + h_reset), "reset")
     keep = named(ops.sigmoid(x_keep + h_keep), "keep")
     candidate = named(ops.tanh(x_new + reset * h_new), "candidate")
-    return (candidate + keep * (state[0] - candidate),)
+    return (named(candidate + keep * named(h - candidate, "h_minus_candidate"), "next_h"),)
 
 
 def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -60,6 +63,37 @@ def _advance(rule: str, from_input: Tensor, state: State, w_hh: Tensor, b_hh: An
     state = tuple(cast(part, from_input.dtype) for part in state)
     from_hidden = named(ops.dense(state[0], w_hh, b_hh), "from_hidden")
     return _RULES[rule].step(from_input, from_hidden, state)
+
+
+@parsed
+@shown_as("over_time")
+def _over_time(
+    rule: str,
+    backward: bool,
+    x: Tensor,
+    initial: State,
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    bias_ih: Any,
+    bias_hh: Any,
+    lengths: Any,
+) -> tuple[Tensor, State]:
+    """One direction of one layer."""
+    # One large product for all time steps is quicker than a small one in each.
+    from_inputs = ops.dense(x, weight_ih, bias_ih)
+    steps, batch, _ = x.shape
+    outputs = ops.zeros((steps, batch, weight_hh.shape[1]), from_inputs.dtype)
+    state = tuple([cast(part, outputs.dtype) for part in initial])
+    for step in range(steps):
+        t = steps - 1 - step if backward else step
+        following = _advance(rule, from_inputs[t], state, weight_hh, bias_hh)
+        if lengths is None:
+            outputs[t] = following[0]
+            state = following
+        else:
+            outputs[t] = ops.where(t < lengths, following[0], 0)
+            state = _chosen(t < lengths, following, state)
+    return outputs, state
 
 
 def _checked_input(x: Tensor, rank: int, size: int) -> Tensor:
@@ -211,21 +245,8 @@ class _Stack(_Recurrent):
         b_ih = self._cast(self.b_ih_list[place]) if self.has_bias else None
         b_hh = self._cast(self.b_hh_list[place]) if self.has_bias else None
         backward = self.bidirectional and place % 2 == 1
-        # One large product for all time steps is quicker than a small one in each.
-        from_inputs = ops.dense(x, w_ih, b_ih)
-        steps, batch, _ = x.shape
-        outputs = ops.zeros((steps, batch, self.hidden_size), from_inputs.dtype)
-        state = tuple([cast(part[place], outputs.dtype) for part in state])
-        for step in range(steps):
-            t = steps - 1 - step if backward else step
-            following = _advance(self._rule, from_inputs[t], state, w_hh, b_hh)
-            if lengths is None:
-                outputs[t] = following[0]
-                state = following
-            else:
-                outputs[t] = ops.where(t < lengths, following[0], 0)
-                state = _chosen(t < lengths, following, state)
-        return outputs, state
+        state = tuple([part[place] for part in state])
+        return _over_time(self._rule, backward, x, state, w_ih, w_hh, b_ih, b_hh, lengths)
 
     def construct(self, x: Tensor, hx: Any = None, seq_length: Any = None) -> tuple[Tensor, Any]:
         x = _checked_input(x, 3, self.input_size)

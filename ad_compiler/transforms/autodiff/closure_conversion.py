@@ -70,6 +70,7 @@ def close(
     class_of: Callable[[Any], Hashable],
     distinct: Container[Any],
     origin: Origin | None,
+    is_for_reader: bool,
 ) -> Closed:
     """`class_of` gives the alias class of outside memory. The `distinct` never alias."""
     if open_recursions(region):
@@ -104,7 +105,8 @@ def close(
     arguments = [*extents, *values.values(), *others]
     body = Inliner(is_whole_call).region(block)
     for _ in range(2):
-        body = simplify(body, _classes(body, arguments, class_of, distinct).__getitem__)
+        classes = _classes(body, arguments, class_of, distinct)
+        body = simplify(body, classes.__getitem__, is_for_reader)
     classes = _classes(body, arguments, class_of, distinct)
     count = len(region.results)
     inputs, body.results = body.results[count:], body.results[:count]

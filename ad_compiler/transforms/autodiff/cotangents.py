@@ -32,6 +32,7 @@ from ad_compiler.primitives.core import Role, Term, is_view, role_of, zeros
 from ad_compiler.transforms.analysis.stacks import Row, row_of
 from ad_compiler.transforms.autodiff.pairing import derived_name
 from ad_compiler.transforms.cleanup.algebra import unstretched
+from ad_compiler.transforms.cleanup.names import snapshot_source
 
 # A float32 scatter is summed in float64 if it has more terms than this, and several for each place.
 MOST_NARROW_TERMS = 1 << 14
@@ -39,6 +40,8 @@ FEW_REPEATS = 4
 
 
 def cotangent_name(var: Var) -> str:
+    if source := snapshot_source(var):
+        return f"d_{source.name}_share"
     return f"d_{label(var).lstrip(OPTIONAL)}".rstrip("_")
 
 
@@ -89,10 +92,13 @@ class Cotangents:
         return {node.operands[0]: node.result for node in sums if not node.result.type.shape}
 
     def add(self, var: Var, share: Term) -> None:
-        share = self._summed(Term(self.builder, share.operand), var.type.shape)
-        if isinstance(share.operand, Var) and not share.operand.name and share.operand.node:
-            share.operand.name = OPTIONAL + cotangent_name(var)
-        if var not in self.variables and self._is_named_view(var):
+        terms = Term(self.builder, share.operand)
+        share = self._summed(terms, var.type.shape)
+        for value, ending in ((share.operand, ""), (terms.operand, "_terms")):
+            if isinstance(value, Var) and not value.name and value.node:
+                value.name = OPTIONAL + cotangent_name(var) + ending
+        is_collecting = self.is_for_reader and var in self.accumulators
+        if is_collecting or (var not in self.variables and self._is_named_view(var)):
             place = self._own_place(var)
             memory.accumulate.emit(self.builder, place, share.astype(place.type.dtype).operand)
         elif var not in self.variables:
@@ -111,29 +117,28 @@ class Cotangents:
         """Add to the place of `var`, or to those of its elements that `indices` pick."""
         builder, place = self.builder, self.place(var)
 
-        def scatter(target: Var) -> None:
-            memory.accumulate.emit(
-                builder, target, share.astype(target.type.dtype).operand, *indices
-            )
+        def scatter(target: Var, **attrs: bool) -> None:
+            terms = share.astype(target.type.dtype).operand
+            memory.accumulate.emit(builder, target, terms, *indices, **attrs)
 
         def scatter_widely() -> None:
             total = memory.new.emit(builder, zeros(builder, Type(FLOAT64, place.type.shape)))
-            total.name = f"{cotangent_name(var)}_in_float64"
             scatter(total)
-            memory.accumulate(
-                Term(builder, place), memory.read(Term(builder, total)).astype(FLOAT32)
-            )
+            rounded = memory.read(Term(builder, total)).astype(FLOAT32)
+            memory.accumulate(Term(builder, place), rounded)
 
         if not indices or place.type.dtype != FLOAT32:
             return scatter(place)
         count = sizes.product(type_of(indices[0]).shape)
         places = sizes.product(place.type.shape[: len(indices)])
         excess = count - sizes.maximum(places * FEW_REPEATS, MOST_NARROW_TERMS)
-        if isinstance(count, int) and (count <= MOST_NARROW_TERMS or isinstance(excess, int)):
-            is_long = count > MOST_NARROW_TERMS and excess > 0  # type: ignore[operator]
-            return scatter_widely() if is_long else scatter(place)
+        if any(isinstance(x, int) and x <= 0 for x in (count - MOST_NARROW_TERMS, excess)):
+            return scatter(place)
+        if self.is_for_reader:
+            return scatter(place, wide=True)
+        if isinstance(excess, int):
+            return scatter_widely()
         is_long = ew.greater.emit(builder, as_operand(excess), Const(0, INT64))
-        is_long.name = "needs_float64_sums"
         with builder.inside(Block()) as wide:
             scatter_widely()
         with builder.inside(Block()) as narrow:

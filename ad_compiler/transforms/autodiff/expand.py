@@ -37,7 +37,8 @@ class _Expander(Rewriter):
             new: self.aliases.find(old) for old, new in self.mapping.items() if is_memory(old)
         }
         inputs = self.operands(node.operands[: len(region.params)])
-        closed = close(region, inputs, classes.get, self.operands(self.distinct), node.origin)
+        distinct, is_for_reader = self.operands(self.distinct), self.options.is_for_reader
+        closed = close(region, inputs, classes.get, distinct, node.origin, is_for_reader)
         return complete_spectra(closed)
 
     def _bind_typed(self, variables: list[Var], values: list[Operand]) -> None:

@@ -202,7 +202,9 @@ def _differentiated(context: Context, request: _Request) -> _Pair:
     needs = _close_pair(body, adjoint, request.options.is_for_reader)
     name = context.function.name
     backward = Function(f"{name}_adjoint", _simplified(adjoint, request.options), is_adjoint=True)
-    backward.result_names = [cotangent_name(params[k]) for k in gradients]
+    names = [cotangent_name(params[k]) for k in gradients]
+    flagged = (label(params[k]).lstrip(OPTIONAL) for k, form in usages if form.has_flags)
+    backward.result_names = [*names, *(f"{own}_is_used" for own in flagged)]
     forward = Function(f"{name}_forward", remove_dead_code(body), adjoint=backward)
     return _Pair(forward, needs, gradients, usages)
 
@@ -263,7 +265,8 @@ def _kept_twins(kept: Sequence[Var], mapping: dict[Var, Operand]) -> list[Var]:
 
 def _simplified(adjoint: Block, options: Options) -> Block:
     """Any two parameters of an adjoint may alias."""
-    adjoint = simplify(simplify(adjoint, lambda _: None), lambda _: None)
+    for _ in range(2):
+        adjoint = simplify(adjoint, lambda _: None, options.is_for_reader)
     return name_values(adjoint, is_adjoint=True) if options.is_for_reader else adjoint
 
 

@@ -95,7 +95,7 @@ class Sweep:
         For the body of a call, `usages` say what the caller does with the results.
         """
         outer, waiting, outer_uses = self.cotangents, self.before, self.uses
-        self.uses = Uses(primal, self.builder, self.discards, usages)
+        self.uses = Uses(primal, self.builder, self.discards, usages, self.is_for_reader)
         self.cotangents = Cotangents(
             primal, adjoint, self.builder, outer, self.shadows, self.is_for_reader
         )

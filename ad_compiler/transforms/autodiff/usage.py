@@ -27,7 +27,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.sizes import Shape
-from ad_compiler.ir.types import INT64, Type, is_floating
+from ad_compiler.ir.types import BOOL, INT64, Type, is_floating
 from ad_compiler.primitives import complexes, memory, reductions, views
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives.core import MaskedTerm, Role, Term, is_view, role_of, zeros
@@ -199,10 +199,15 @@ class Uses(_Tracer):
     """For reverse mode: which elements of each value of `block` reach the result."""
 
     def __init__(
-        self, block: Block, builder: Builder, discards: Discards, given: Usages | None
+        self,
+        block: Block,
+        builder: Builder,
+        discards: Discards,
+        given: Usages | None,
+        is_for_reader: bool = False,
     ) -> None:
         super().__init__(builder, discards)
-        self.block, self.given = block, given
+        self.block, self.given, self.is_for_reader = block, given, is_for_reader
         self.in_calls: dict[tuple[Node, int], Usage] = {}  # of operands, as their adjoints tell
         self.cotangents: dict[Var, Term] = {}  # those that are finished
         self._known: dict[Var, Usage | None] = {}
@@ -265,8 +270,7 @@ class Uses(_Tracer):
             is_traced = depth < LONGEST_TRACE and all(_is_traceable(node) for node, _ in users)
             later: Any = [self.of(node.result, depth + 1) for node, _ in users if is_traced]
             if beyond and is_traced and None not in later:
-                pairs = zip(users, later, strict=True)
-                parts = [self._through(*user, usage) for user, usage in pairs]
+                parts = self._shares(var, list(zip(users, later, strict=True)))
                 found = self._joined([*parts, *filter(None, beyond.values())])
             elif var in self.cotangents and not is_view(var):  # a view's may be incomplete
                 found = Usage(is_present(self.cotangents[var]), is_exact=False)
@@ -277,24 +281,42 @@ class Uses(_Tracer):
             self._known[var] = found
         return self._known[var]
 
+    def _shares(self, var: Var, users: Sequence[tuple[tuple[Node, int], Usage]]) -> list[Usage]:
+        """What each user makes of a value. Those that pick from it mark their places together."""
+        parts, picks = [], defaultdict(list)
+        for (node, position), usage in users:
+            if node.op is views.index and not views.only_adds_axes(node):
+                picks[var.type.rank].append((node, usage))
+            elif node.op is memory.gather:
+                picks[var.type.rank if usage.flags else len(node.operands) - 1].append(
+                    (node, usage)
+                )
+            else:
+                parts.append(self._through(node, position, usage))
+        return [*parts, *(self._marked(var, rank, own) for rank, own in picks.items())]
+
+    def _marked(self, var: Var, rank: int, picks: Sequence[tuple[Node, Usage]]) -> Usage:
+        """Beyond the first `rank` axes, whole rows are used."""
+        shape, dtype = var.type.shape, BOOL if self.is_for_reader else INT64
+        kind = Type(dtype, shape[:rank] + (1,) * (len(shape) - rank))
+        marks = memory.new.emit(self.builder, zeros(self.builder, kind))
+        marks.name = f"{OPTIONAL}{label(var).lstrip(OPTIONAL)}_is_used"
+        for node, usage in picks:
+            is_slice = node.op is views.index
+            place = node.op.emit(self.builder, marks, **node.attrs) if is_slice else marks
+            mark = usage.flags.astype(dtype).operand if usage.flags else Const(1, dtype)
+            memory.accumulate.emit(self.builder, place, mark, *node.operands[1:])
+        flags = self.term(memory.read.emit(self.builder, marks)).astype(BOOL).broadcast_to(shape)
+        return self._joined([usage._replace(flags=flags) for _, usage in picks])
+
     def _through(self, node: Node, position: int, usage: Usage) -> Usage:
-        source, *indices = node.operands[position:]
-        shape, op = source.type.shape, node.op  # type: ignore[union-attr]
+        source = node.operands[position]
+        shape, op = type_of(source).shape, node.op
         if isinstance(op, ew.Elementwise):
             usage = self._through_elementwise(node, position, usage)
             return usage._replace(flags=usage.flags and _any(usage.flags, shape))
-        if op is views.index and views.only_adds_axes(node):
+        if op is views.index:
             return usage._replace(flags=usage.flags and usage.flags.reshape(shape))
-        if op in (views.index, memory.gather):
-            whole_rows = len(shape) - len(indices) if indices and usage.flags is None else 0
-            counted = shape[: len(shape) - whole_rows] + (1,) * whole_rows
-            counts = memory.new.emit(self.builder, zeros(self.builder, Type(INT64, counted)))
-            counts.name = f"{OPTIONAL}uses_of_{label(source).lstrip(OPTIONAL)}"  # type: ignore[arg-type]
-            place = op.emit(self.builder, counts, **node.attrs) if op is views.index else counts
-            count = usage.flags.astype(INT64).operand if usage.flags else Const(1, INT64)
-            memory.accumulate.emit(self.builder, place, count, *indices)
-            flags = self.term(memory.read.emit(self.builder, counts)) > 0
-            return usage._replace(flags=flags.broadcast_to(shape))
         if usage.flags is None or op is ew.cast:
             return usage
         if op is views.broadcast:

@@ -68,6 +68,12 @@ class _Hoister:
                 user.result.type = user.result.type.as_value()
                 self.replace(user.result, user.result, moved)
 
+    def share_content(self, read: Node, moved: set[Node]) -> None:
+        """An array that is passed whole is not passed again, for the views that the call takes."""
+        source: Any = read.operands[0]
+        if source not in self.own and self._is_only_read(source):
+            self.replace(source, read.result, moved | {read})
+
 
 def _is_view(node: Node) -> bool:
     return role_of(node.op) is Role.VIEW
@@ -95,4 +101,6 @@ def hoist_arguments(
                 before.append(Node(memory.read, [var], {}, [values[var.ancestor]], [], site))
         if values[var.ancestor] is not var and None not in hoister.users[var]:
             hoister.replace(var, values[var.ancestor], moved)
+    for read in [node for node in before if node.op is memory.read]:
+        hoister.share_content(read, moved)
     return before

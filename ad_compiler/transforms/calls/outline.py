@@ -79,6 +79,7 @@ def _weight(node: Node, is_librarys: bool) -> int:
     if node.op in (maximum, minimum):  # one reads well, but not one within another
         return SMALLEST_IN_LIBRARY - 1
     is_intricate = node.op in _INTRICATE or (isinstance(node.op, Routine) and not node.op.linear)
+    is_intricate |= node.op is memory.accumulate and len(node.operands) > 2
     is_intricate |= node.op is views.index and bool(made_by(node.operands[0], views.reshape))
     return SMALLEST_IN_LIBRARY if is_intricate else role_of(node.op) is not Role.VIEW
 
@@ -202,7 +203,7 @@ def _function(
         body.params += copier.numbers.values()
         if is_for_reader:
             _rename(body, call)
-        simple = lists_to_arrays(simplify(body))
+        simple = lists_to_arrays(simplify(body, None, is_for_reader), is_for_reader)
         extents = mentioned([type_of(result).shape for result in simple.results])
         can_name_them = set(extents) <= {*simple.params, *simple.results}
         body = simple if can_name_them else body

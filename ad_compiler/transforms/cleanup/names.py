@@ -8,6 +8,7 @@ differentiation, so that a forward function and its adjoint agree, and again aft
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from ad_compiler.ir import sizes
 from ad_compiler.ir.flow import Partition, is_memory, transfers
 from ad_compiler.ir.nodes import (
     CALL,
+    COUNTER,
     IF,
     OPTIONAL,
     PULLBACK,
@@ -32,7 +34,7 @@ from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.core import Role, role_of, root_of
 
-VERSION = "v"  # `x_v2` is the second value that the user calls `x`
+VERSION = "_v"  # `x_v2` is the second value that the user calls `x`
 LONGEST_NAME = 22
 LONGEST_OF_GIVEN_NAMES = 34  # for a description whose parts are all names of the user's
 
@@ -81,6 +83,7 @@ _STEPS = [(set(), "{}"), ({"negative"}, "-({})"), ({"reshape", "index"}, "{} in 
 _LINEAR = "add", "subtract", "negative", "sum", "alias", "reshape"
 _LINES: dict[Any, str] = {(True, False): "row", (False, True): "column"}  # by the axes fixed
 _NO_LAYERS = "weight", "bias", "random"  # how a caller's own state and the generator's begin
+_REPEATED_PREFIX = re.compile(r"^(scaled_|shifted_)\1")
 _NUMBERS = {0: "zero", 1: "one", 2: "two", 0.5: "half"}
 _DTYPE_KINDS = {"c": "complex", "f": "float", "i": "int", "u": "int", "b": "bool"}
 
@@ -89,21 +92,30 @@ def _size(var: Var) -> sizes.Extent:
     return sizes.product(var.type.shape)
 
 
+def snapshot_source(value: Any) -> Var | None:
+    """The array that a value is the content of, before a later store."""
+    is_old = isinstance(value, Var) and value.name.startswith(f"{OPTIONAL}old_")
+    is_read = is_old and value.node and value.node.op is memory.read and value.type.shape
+    return value.node.operands[0] if is_read else None
+
+
 def _text(operand: Operand) -> str:
     if isinstance(operand, Const):
         return _NUMBERS.get(operand.value, "")
+    if source := snapshot_source(operand):
+        return source.name
     return operand.name.lstrip(OPTIONAL) if isinstance(operand, Var) else _position(operand)
 
 
 def _position(position: sizes.Extent) -> str:
-    """`k`, `3` or `k_next`, or nothing."""
+    """`k`, `3` or `after_k`, or nothing."""
     if isinstance(position, int):
         return str(position)
     if isinstance(atom := position.atom, sizes.Apply):
         return _position(atom.arguments[0]) if atom.function == "wrap" else ""
     symbol = position.symbols[0]
-    suffix = {0: "", 1: "_next", -1: "_previous"}.get(position - sizes.of(symbol))  # type: ignore[arg-type]
-    return "" if suffix is None or not _text(symbol) else _text(symbol) + suffix
+    side = {0: "", 1: "after_", -1: "before_"}.get(position - sizes.of(symbol))  # type: ignore[arg-type]
+    return "" if side is None or not _text(symbol) else side + _text(symbol)
 
 
 def _part(node: Node) -> str:
@@ -157,6 +169,7 @@ def _description(node: Node, vague: Container[Operand]) -> str:
     if op is memory.new and texts[0] in ("zeros", "ones"):
         return ""
     if op is memory.read:
+        texts[0] = texts[0] or _text(operands[0]) * (len(texts) == 1)
         return "_at_".join(texts) if all(texts) else ""
     if op in (ew.add, ew.multiply) and isinstance(operands[0], Const):
         operands, texts = operands[::-1], texts[::-1]
@@ -164,7 +177,7 @@ def _description(node: Node, vague: Container[Operand]) -> str:
         template = (
             _WITH_A_CONSTANT[op.name] if not texts[1] or op is not ew.subtract else "{0}_minus_{1}"
         )
-        return texts[0] and template.format(*texts)
+        return texts[0] and _REPEATED_PREFIX.sub(r"\1", template.format(*texts))
     if op is views.index:
         return texts[0] and f"{texts[0]}_{_part(node)}"
     if op is ew.cast and type_of(operands[0]) == INDEX and not texts[0]:
@@ -219,6 +232,17 @@ def _says_it_all(node: Node) -> bool:
     return all(isinstance(x, Var) and x.name[:1] not in OPTIONAL for x in node.operands)
 
 
+def _is_whole_or_view(node: Node) -> bool:
+    """Whether it is spelt as the array that it comes from."""
+    if node.op is memory.read:
+        return not node.operands[1:] and root_of(node.operands[0]) is node.operands[0]
+    return role_of(node.op) is Role.VIEW and is_memory(node.result)
+
+
+def _only_tests(node: Node) -> bool:
+    return role_of(node.op) is not Role.STORE and all(x.type.dtype == BOOL for x in node.results)
+
+
 class _Namer:
     def __init__(self, body: Block, is_adjoint: bool) -> None:
         self.is_adjoint = is_adjoint
@@ -228,13 +252,13 @@ class _Namer:
             for operand in node.operands:
                 self.users[operand].append(node)
         for users in self.users.values():  # a check of a value says nothing about its role
-            users.sort(key=lambda user: all(x.type.dtype == BOOL for x in user.results))
+            users.sort(key=_only_tests)
         variables = (var for block in body.blocks() for var in _own(block))
         self.vague: set[Var] = set()  # named by their role
         self.taken = set(map(_text, variables))
 
-    def unique(self, name: str, mark: str = "") -> str:
-        candidates = itertools.chain([name], (f"{name}_{mark}{k}" for k in itertools.count(2)))
+    def unique(self, name: str, mark: str = COUNTER) -> str:
+        candidates = itertools.chain([name], (f"{name}{mark}{k}" for k in itertools.count(2)))
         self.taken.add(chosen := next(each for each in candidates if each not in self.taken))
         return chosen
 
@@ -269,17 +293,30 @@ class _Namer:
             steps.add(user.op.name if is_all else "")
         return ""
 
+    def _change(self, var: Var, user: Node) -> str:
+        """The role of the right side of `+=` or `-=`."""
+        if user.op is ew.negative and (later := self.users[user.result]):
+            return "decrement" if self._change(user.result, later[0]) == "change" else ""
+        return "change" if user.op is memory.accumulate and var is user.operands[1] else ""
+
     def _role(self, var: Var, is_cotangent: bool) -> str:
         user, role = next(iter(self.users[var]), None), "value"
         is_tested = any(type_of(x).dtype != BOOL for x in var.node.operands)  # type: ignore[union-attr]
         if var.type.dtype == BOOL and self.is_adjoint and not is_tested:
             return "is_used"  # the flags of kinks come with names
+        here = var.node.origin and var.node.origin.visible()[0]  # type: ignore[union-attr]
+        if var.type.dtype == BOOL and here and not here.internal:
+            return f"condition_{here.line}"
         if var.type.dtype == BOOL:
             role = "condition"
         elif user is not None and user.op is memory.write and var is user.operands[1]:
             return "d_" * is_cotangent + f"new_{self._target(var).removeprefix('d_')}"
+        elif user is not None and not is_cotangent and (change := self._change(var, user)):
+            role = change
         elif user is not None and _is_function_of_one(user) and not is_cotangent:
-            return f"{_layer(user) if user.op is CALL else user.op.name}_input"
+            own = user.results[0].name if user.op is not CALL else ""
+            function = _layer(user) if user.op is CALL else user.op.name
+            return f"{function if own[:1] in OPTIONAL else own}_input"
         elif user is not None and user.op is CALL and (own := _parameter(user, var)):
             return "d_" * is_cotangent + f"{_layer(user)}_{own.removeprefix('d_')}"
         elif user is not None and user.op is not IF:
@@ -302,7 +339,11 @@ class _Namer:
         ending, is_negated = "share", False
         for var, user in self._onward(start):
             if _text(var).startswith("d_"):
-                return f"{_text(var)}_{'negated_' * is_negated}{ending}"
+                return f"{_text(var).removesuffix('_share')}_{'negated_' * is_negated}{ending}"
+            if user is not None and user.op is memory.accumulate and len(self.users[var]) == 1:
+                return f"{_text(root_of(user.operands[0]))}_{'negated_' * is_negated}{ending}"
+            if var in self.becomes and user is None:
+                continue
             if user is None or len(self.users[var]) > 1 or user.op.name not in _LINEAR:
                 break
             ending = "terms" if user.op.name == "sum" else ending
@@ -320,7 +361,7 @@ class _Namer:
             if cotangent and node.op in (ew.multiply, ew.times, ew.divide, ew.over, ew.negative):
                 name = self._share(var) or f"{cotangent.removesuffix('_scaled')}_scaled"
             elif cotangent and node.op in (ew.add, ew.subtract):
-                name = f"{cotangent.removesuffix('_sum')}_sum"
+                name = self._share(var) or f"{cotangent.removesuffix('_sum')}_sum"
             is_plain = node.op is CALL or all(
                 x.name[:1] not in OPTIONAL for x in mentioned(node.operands)
             )
@@ -342,7 +383,7 @@ class _Namer:
                 )
                 var.meaning = "" if is_clear else self._meaning(var)
             # Most of an adjoint's values are never printed, so their numbers would have gaps.
-            is_unprinted = self.is_adjoint or (role_of(node.op) is Role.VIEW and is_memory(var))
+            is_unprinted = self.is_adjoint or _is_whole_or_view(node)
             is_free = is_unprinted or (name == "result" and not self.users[var])
             var.name = OPTIONAL + (name if is_free else self.unique(name))
             if var.name != OPTIONAL + name:  # a description with a counter in it would be a riddle
@@ -371,6 +412,9 @@ def _tell_apart(body: Block, namer: _Namer) -> None:
             node.result.name = first.name and f"{OPTIONAL}old_{first.name.lstrip(OPTIONAL)}"
         elif node.op in (memory.new, memory.read) and first.name == node.result.name:
             if node.op is memory.read and position < last_store.get(first, -1):
+                if first.type.shape and first.name[:1] not in OPTIONAL and not others:
+                    node.result.name = OPTIONAL + namer.unique(f"old_{first.name}")
+                    node.result.meaning = ""  # which told how the array began
                 continue
             versions.union(first.ancestor, node.result.ancestor)
         elif node.op is memory.write and len(others) == 1 and _text(others[0]) == first.name != "":

@@ -30,6 +30,7 @@ from ad_compiler.ir.nodes import (
     type_of,
     uses,
 )
+from ad_compiler.ir.origin import line_of
 from ad_compiler.ir.sizes import Size
 from ad_compiler.ir.types import is_floating, is_inexact
 from ad_compiler.primitives import complexes, matrices, memory, reductions, views
@@ -109,8 +110,11 @@ class _Branch(NamedTuple):
 
 
 class _Simplifier(Rewriter):
-    def __init__(self, block: Block, outside: Callable[[Var], Hashable] | None) -> None:
+    def __init__(
+        self, block: Block, outside: Callable[[Var], Hashable] | None, is_for_reader: bool
+    ) -> None:
         super().__init__()
+        self.is_for_reader, self.line = is_for_reader, None
         self.aliases = Aliases(block, outside)
         self.uses = block.use_counts()
         self.reads_signs = any(map(reads_signs, block.walk()))
@@ -206,6 +210,9 @@ class _Simplifier(Rewriter):
 
     def visit(self, node: Node) -> None:
         op, role = node.op, role_of(node.op)
+        if self.is_for_reader and node.origin and (line := line_of(node.origin)) != self.line:
+            self.line = line
+            self._forget_arrays()
         if role in (Role.PURE, Role.VIEW) or op is memory.get:
             self._define(node.result, self._pure(node))
         elif handler := _HANDLERS.get(op):
@@ -236,6 +243,14 @@ class _Simplifier(Rewriter):
     def _forget(self, node: Node) -> None:
         for key in self.aliases.stores(node):
             self.contents.pop(key, None)
+
+    def _forget_arrays(self) -> None:
+        """A line then loads the arrays that it names, and its adjoint adds to their gradients."""
+        for known in self.contents.values():
+            for place, value in list(known.items()):
+                read = made_by(value, memory.read)
+                if type_of(value).shape and not (read and tuple(read.operands) == place):
+                    del known[place]
 
     def _truth(self, flag: Operand) -> bool | None:
         if isinstance(flag, Const):
@@ -295,6 +310,8 @@ class _Simplifier(Rewriter):
         if node is None or role_of(node.op) is not Role.VIEW:
             return None
         whole = self._content(known, node.operands[0])
+        if self.is_for_reader and whole and made_by(whole, memory.read):
+            return None
         return whole and self.emit(node.op, whole, **node.attrs)
 
     def _new(self, node: Node) -> None:
@@ -487,14 +504,16 @@ _HANDLERS: dict[Op, Callable[[_Simplifier, Node], None]] = {
 }
 
 
-def simplify(block: Block, outside: Callable[[Var], Hashable] | None = None) -> Block:
+def simplify(
+    block: Block, outside: Callable[[Var], Hashable] | None = None, is_for_reader: bool = False
+) -> Block:
     """A new block with new parameters. `outside` is as for `Aliases`."""
     if not switches.optimizes():
         return remove_dead_code(Rewriter().region(block))
     classes = [outside and is_memory(param) and outside(param) for param in block.params]
     for _ in range(MOST_ROUNDS):
         class_of = dict(zip(block.params, classes, strict=True)).__getitem__
-        simplifier = _Simplifier(block, outside and class_of)
+        simplifier = _Simplifier(block, outside and class_of, is_for_reader)
         block = remove_dead_code(simplifier.scoped(block, block.params, None))
         if not simplifier.has_more:
             break

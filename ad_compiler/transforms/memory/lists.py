@@ -157,18 +157,19 @@ def _retype(body: Block, planner: Planner) -> None:
             node.attrs["type"] = node.result.type
 
 
-def _converted(body: Block, suits: Callable[[Node], bool]) -> Block:
+def _converted(body: Block, suits: Callable[[Node], bool], is_for_reader: bool = False) -> Block:
     has_sequences = any(node.op is memory.sequence for node in body.walk())
     if not has_sequences or not (planner := Planner(body, suits)).plans:
         return body
     if planner.arrays:
         _retype(body, planner)
-    body = simplify(_Converter(planner.plans, planner.arrays).region(body))
-    return _converted(body, suits) if planner.arrays else body  # now for the lists that held them
+    body = simplify(_Converter(planner.plans, planner.arrays).region(body), None, is_for_reader)
+    # Now for the lists that held them.
+    return _converted(body, suits, is_for_reader) if planner.arrays else body
 
 
-def lists_to_arrays(body: Block) -> Block:
-    return _converted(body, lambda _: True) if switches.optimizes() else body
+def lists_to_arrays(body: Block, is_for_reader: bool = False) -> Block:
+    return _converted(body, lambda _: True, is_for_reader) if switches.optimizes() else body
 
 
 def tapes_to_arrays(body: Block) -> Block:

@@ -84,11 +84,12 @@ class _Mover(Rewriter):
     """An array that is only written whole becomes a series of values. Any other is copied at each
     border, which costs no more than making it did."""
 
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, is_for_reader: bool) -> None:
         super().__init__()
         found = _Ownership(body)
         self.find, owned = found.find, found.crossing - found.shared
-        self.dissolved = owned - found.written_in_part
+        made = {self.find(x.result) for x in body.walk() if x.op is memory.new and is_for_reader}
+        self.dissolved = (owned | made) - found.shared - found.written_in_part
         self.moved = self.dissolved | (owned - found.handed_on)
         self.contents: dict[Var, Operand] = {}
 
@@ -153,11 +154,15 @@ class _Mover(Rewriter):
             old = Term(self.builder, self.contents[target])
             new = Term(self.builder, self.operand(node.operands[1]))
             new = elementwise.add(old, new) if node.op is memory.accumulate else new
-            self.contents[target] = new.broadcast_to(old.shape).operand
+            self.contents[target] = content = new.broadcast_to(old.shape).operand
+            if isinstance(content, Var) and content.node and not content.name:
+                content.name = target.name
 
 
-def move_arrays(body: Block) -> Block:
-    if not any(node.op in (IF, LOOP) and _references(node.results) for node in body.walk()):
+def move_arrays(body: Block, is_for_reader: bool = False) -> Block:
+    """For a reader, `x *= y` makes a new value even of an array that stays in one block."""
+    makers = (IF, LOOP, *[memory.new] * is_for_reader)
+    if not any(node.op in makers and _references(node.results) for node in body.walk()):
         return body
-    mover = _Mover(body)
+    mover = _Mover(body, is_for_reader)
     return remove_dead_code(mover.region(body)) if mover.moved else body

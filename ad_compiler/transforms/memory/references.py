@@ -189,6 +189,7 @@ class _Resolver(Rewriter):
         self.writes = _Writes(body)
         self.levels: list[_Level] = []
         self.recursions: dict[Any, Node] = {}
+        self.final_views: dict[Var, Operand] = {}  # those taken after the last write
 
     @property
     def node(self) -> Node:
@@ -264,6 +265,8 @@ class _Resolver(Rewriter):
     def value(self, operand: Any) -> Operand:
         if not self.writes.is_written(operand):
             return self.operand(operand)
+        if operand in self.final_views:
+            return self.final_views[operand]
         frozen = self._frozen(_root(operand))
         if frozen is None and self._is_addressable(operand):
             return memory.read.emit(self.builder, self.reference(operand)).standing_for(operand)
@@ -294,7 +297,9 @@ class _Resolver(Rewriter):
     def visit(self, node: Node) -> None:
         op, writes = node.op, self.writes
         if _is_view(node) and writes.is_written(node.result):
-            return  # made where it is used
+            if not writes.after(node.result, writes.start[node]):
+                self.final_views[node.result] = self.value(node.result)
+            return  # any other is made where it is used
         if op is memory.copy:
             content = self.value(node.operands[0])
             if isinstance(content, Var) and not content.name:
