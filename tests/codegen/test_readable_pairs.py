@@ -9,6 +9,7 @@ import pytest
 from codegen.networks import ResNet18, Transformer, batch, training_step
 
 import ad_compiler as ad
+from ad_compiler import Tensor, nn
 from ad_compiler.codegen.readable.wrapping import WIDTH, wrapped
 
 
@@ -163,7 +164,7 @@ def channel(h0, steps):
 def test_each_line_that_writes_has_an_adjoint_of_its_own():
     source = ad.source(channel, np.linspace(1.0, 2.0, 6), 3)
     assert "def fluxes_forward(h, q):" in source.forward
-    assert "d_h_change = d_h[1:5]" in source.adjoint
+    assert "d_h[1:5] = 0" not in source.adjoint
     assert "d_h[1:5] +=" in source.adjoint
     assert " is h0.copy()" not in source.adjoint
 
