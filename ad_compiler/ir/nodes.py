@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -62,6 +63,14 @@ def label(var: Var) -> str:
     operands = var.node.operands
     subject = getattr(operands[0], "name", "").lstrip(OPTIONAL) if len(operands) == 1 else ""
     return OPTIONAL + (noun or f"{var.node.op.name}_{subject}".rstrip("_"))
+
+
+def negated(text: str) -> str:
+    """A variable's `meaning` with the opposite sign."""
+    first = ast.parse(f"({text})", mode="eval").body if text.startswith("-") else None
+    while isinstance(first, ast.BinOp) and isinstance(first.op, ast.Mult | ast.Div | ast.MatMult):
+        first = first.left
+    return text[1:].lstrip() if isinstance(first, ast.UnaryOp) else f"-({text})"
 
 
 class Const:

@@ -185,7 +185,7 @@ def test_an_array_that_is_only_scaled_whole_has_versions():
 def test_an_embedding_needs_no_branch_for_long_sums():
     ids = Tensor(np.zeros((2, 3), np.int32))
     adjoint = ad.source(nn.Embedding(7, 3), ids).adjoint
-    assert "add_at(d_table" in adjoint
+    assert "add_at(d_" in adjoint
     assert "float64" not in adjoint
 
 

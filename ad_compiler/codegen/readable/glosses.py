@@ -9,7 +9,7 @@ import gast
 
 from ad_compiler.codegen.readable.naming import identifier
 from ad_compiler.codegen.readable.syntax import Tree, comment
-from ad_compiler.ir.nodes import ALSO, OPTIONAL, Block, Var, defined
+from ad_compiler.ir.nodes import ALSO, OPTIONAL, Block, Var, defined, negated
 
 
 def meanings(bodies: Iterable[Block]) -> dict[str, str]:
@@ -29,7 +29,7 @@ def meanings(bodies: Iterable[Block]) -> dict[str, str]:
 def telling(constant_names: Mapping[float, str]) -> dict[str, str]:
     """By the digits of each number. A short one might come from a rule by chance."""
     return {
-        repr(abs(value)): text if value > 0 else f"-({text})"
+        repr(abs(value)): text if value > 0 else negated(text)
         for value, text in constant_names.items()
         if text and math.isfinite(value) and float(f"{value:.2g}") != value
     }

@@ -27,6 +27,7 @@ from ad_compiler.ir.nodes import (
     Operand,
     Var,
     mentioned,
+    negated,
     type_of,
 )
 from ad_compiler.ir.types import BOOL, INDEX, category, is_differentiable
@@ -43,7 +44,7 @@ _DESCRIPTIONS = {
     **{"add": "{0}_plus_{1}", "subtract": "{0}_minus_{1}", "negative": "minus_{0}"},
     **{"multiply": "{0}_times_{1}", "times": "{0}_times_{1}", "matmul": "{0}_dot_{1}"},
     **{"divide": "{0}_over_{1}", "over": "{0}_over_{1}", "remainder": "{0}_mod_{1}"},
-    **{"power": "{0}_to_{1}", "square": "{0}_squared", "absolute": "abs_{0}"},
+    **{"power": "{0}_pow_{1}", "square": "{0}_squared", "absolute": "abs_{0}"},
     **{"maximum": "max_{0}_{1}", "larger": "max_{0}_{1}", "hypot": "hypot_{0}_{1}"},
     **{"minimum": "min_{0}_{1}", "smaller": "min_{0}_{1}", "norm": "sqrt_{0}"},
     **{"less": "{0}_below_{1}", "greater": "{0}_above_{1}", "equal": "{0}_is_{1}"},
@@ -79,7 +80,7 @@ _ROLES = {
     **{"gather": ("source", "indices", "indices"), "read": ("source", "indices", "indices")},
 }
 # What a value is to the user's expression that it becomes by these steps.
-_STEPS = [(set(), "{}"), ({"negative"}, "-({})"), ({"reshape", "index"}, "{} in another shape")]
+_STEPS = [(set(), "{}"), ({"reshape", "index"}, "{} in another shape")]
 _LINEAR = "add", "subtract", "negative", "sum", "alias", "reshape"
 _LINES: dict[Any, str] = {(True, False): "row", (False, True): "column"}  # by the axes fixed
 _NO_LAYERS = "weight", "bias", "random"  # how a caller's own state and the generator's begin
@@ -287,6 +288,8 @@ class _Namer:
         steps: set[str] = set()
         for var, user in self._onward(start):
             if var.meaning or user is None or user.origin != start.node.origin:  # type: ignore[union-attr]
+                if var.meaning and steps == {"negative"}:
+                    return negated(var.meaning)
                 fitting = (text for ops, text in _STEPS if steps <= ops)
                 return var.meaning and next(fitting, "a step of {}").format(var.meaning)
             is_all = user.op is not views.index or _size(user.result) == _size(var)
