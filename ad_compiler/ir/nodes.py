@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ast
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +22,8 @@ OPTIONAL = "?"
 COUNTER = "#"
 # Starts the meaning of a variable that stands for another of the user's too.
 ALSO = "also "
+# In a meaning, precedes the values of the indices that it mentions.
+WITH = ", with "
 
 
 class Var(sizes.Symbol):
@@ -65,12 +67,19 @@ def label(var: Var) -> str:
     return OPTIONAL + (noun or f"{var.node.op.name}_{subject}".rstrip("_"))
 
 
-def negated(text: str) -> str:
-    """A variable's `meaning` with the opposite sign."""
-    first = ast.parse(f"({text})", mode="eval").body if text.startswith("-") else None
-    while isinstance(first, ast.BinOp) and isinstance(first.op, ast.Mult | ast.Div | ast.MatMult):
-        first = first.left
-    return text[1:].lstrip() if isinstance(first, ast.UnaryOp) else f"-({text})"
+def negated(meaning: str) -> str:
+    """With the opposite sign."""
+    text, *indices = meaning.partition(WITH)
+    is_product = text.startswith("-") and not re.search(
+        r"[-+%<>=&|^]|//|\bif\b", _outermost(text)[1:]
+    )
+    return "".join([text[1:].lstrip() if is_product else f"-({text})", *indices])
+
+
+def _outermost(text: str) -> str:
+    """Without what is in brackets."""
+    shorter = re.sub(r"\([^()]*\)|\[[^][]*\]", "", text)
+    return text if shorter == text else _outermost(shorter)
 
 
 class Const:

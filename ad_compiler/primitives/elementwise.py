@@ -195,9 +195,11 @@ def _nonzero(x: Term) -> Term:
 
 def _turning(a: Term, b: Term) -> Term:
     """`a / (a * a + b * b)`, without squares that leave the range."""
-    scale = stop_gradient(maximum(absolute(a), absolute(b))).named("longer_side")
-    p, q = (a / scale).named("side"), b / scale
-    return where(isinf(scale), 0, p / (square(p) + square(q)) / scale).named("angle_slope")
+    scale = stop_gradient(maximum(absolute(a), absolute(b)))
+    p, q = a / scale, b / scale
+    return where(isinf(scale), 0, p / (square(p) + square(q)) / scale).named(
+        f"{OPTIONAL}angle_slope"
+    )
 
 
 add = define("add", "a + b", "a + b", _same, _same, noun="total")

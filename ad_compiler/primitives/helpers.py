@@ -35,6 +35,13 @@ def minimum_adjoint(d: Any, a: Any, b: Any) -> Any:
     return maximum_adjoint(d, -a, -b)
 
 
+def over_squared_radius(a: Any, b: Any) -> Any:
+    """`a / (a**2 + b**2)`, without squares that leave the range: a slope of `arctan2`."""
+    scale = np.maximum(np.abs(a), np.abs(b))
+    p, q = a / scale, b / scale
+    return np.where(np.isinf(scale), 0, p / (p**2 + q**2) / scale)[()]
+
+
 def add_at(total: Any, key: Any, terms: Any) -> None:
     """`np.add.at`. Many terms are summed in float64, so that the last are not rounded away."""
     sums = np.zeros(total.shape) if total[key].size > total.size else total

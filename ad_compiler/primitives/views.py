@@ -210,11 +210,6 @@ def splits_vector(node: Node) -> bool:
     return type_of(node.operands[0]).rank == 1 < node.result.type.rank
 
 
-def only_adds_axes(node: Node) -> bool:
-    items = [item for item in node.attrs["items"] if item is not None]
-    return items == whole(type_of(node.operands[0]).shape)
-
-
 def keeps_density(node: Node) -> bool:
     """Whether a view of a C-contiguous array is C-contiguous."""
     shape = type_of(node.operands[0]).shape

@@ -193,3 +193,33 @@ def test_each_direction_of_a_recurrent_layer_has_a_pair():
     layer = nn.GRU(3, 2, bidirectional=True)
     adjoint = ad.source(layer, Tensor(np.ones((4, 2, 3), np.float32))).adjoint
     assert adjoint.count("def over_time") == adjoint.count("for step in") == 2
+
+
+def test_arrays_that_only_start_alike_are_not_called_the_same():
+    def balanced(kernel):
+        u, v = np.ones(3), np.ones(3)
+        for _ in range(5):
+            u = 1 / (kernel @ v)
+            v = 1 / (kernel.T @ u)
+        return u @ kernel @ v
+
+    assert "is also" not in ad.source(balanced, np.ones((3, 3))).adjoint
+
+
+def test_a_gloss_in_an_unrolled_loop_gives_the_index():
+    def chained(x):
+        steps = [np.sin, np.cos]
+        for i in range(2):
+            x = x * steps[i](x + 0.37 * x[i] ** 3)
+        return x.sum()
+
+    adjoint = ad.source(chained, np.ones(3)).adjoint
+    assert ", with i = 0" in adjoint
+    assert ", with i = 1" in adjoint
+
+
+def test_arctan2_has_one_line_for_each_side():
+    source = ad.source(lambda y, x: np.arctan2(y, x), 0.3, -0.4)
+    assert source.adjoint.count("over_squared_radius") == 2
+    found = ad.compile(ad.grad(lambda y, x: np.arctan2(y, x), (0, 1)), backend="python")(0.3, -0.4)
+    np.testing.assert_allclose(found, (-1.6, -1.2))

@@ -126,3 +126,30 @@ def test_a_training_step_takes_nothing_from_the_system_and_updates_in_one_pass()
     assert (context.malloc_calls, context.live_bytes) == (before, 0)
     functions = lowered(step, x, y).split("\ndef ")
     assert sum("sqrt" in text and "range(1200)" in text for text in functions) == 1
+
+
+def relaxed_in_stages(x, counts):
+    """A long program, with loops that carry numbers and arrays between its stages."""
+    total, other = 0.0, x * 2
+    for stage in (0.5, 0.25, 0.125):
+        x = np.tanh(x * stage) + np.cumsum(x) / np.sum(x**2)
+        k = 0
+        while k < counts[0] and total < 1e6:
+            total = 0.5 * total + x[k % len(x)] * stage - other[counts[1]] / (1 + k) + 1
+            x, other, k = other, x, k + 1
+    return total + np.sum(x * other)
+
+
+def test_a_long_function_sets_its_scalar_loops_apart(monkeypatch):
+    monkeypatch.setattr("ad_compiler.codegen.cpu.drivers.MOST_INLINE_NESTS", 2)
+    monkeypatch.setattr("ad_compiler.codegen.cpu.drivers.MOST_SCALARS_A_LAUNCH", 2)
+    monkeypatch.setenv("AD_COMPILER_VERIFY", "1")
+    x, counts = np.linspace(0.1, 1, 300), np.array([7, 2])
+    compiled = ad.compile(relaxed_in_stages)
+    assert "def loop" in ad.source(compiled, x, counts).lowered
+    np.testing.assert_allclose(compiled(x, counts), relaxed_in_stages(x, counts), rtol=1e-12)
+    with pytest.raises(IndexError, match="400"):
+        compiled(x, np.array([7, 400]))
+    gradient = ad.grad(relaxed_in_stages)
+    readable = ad.compile(gradient, backend="python")
+    np.testing.assert_allclose(gradient(x, counts), readable(x, counts), rtol=1e-10)

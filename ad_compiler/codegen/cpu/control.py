@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections import Counter
 
 from ad_compiler.codegen.cpu import shared_loops
-from ad_compiler.codegen.cpu.writer import Writer, is_brief, writes
+from ad_compiler.codegen.cpu.drivers import Layout
+from ad_compiler.codegen.cpu.work import is_brief
+from ad_compiler.codegen.cpu.writer import Writer, writes
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import Address, Buffer, steps
+from ad_compiler.codegen.kernels.scalars import type_name
+from ad_compiler.ir.nodes import Var
 
 DEEPEST_RECURSION = 1000  # as Python's default
 
@@ -54,6 +58,35 @@ def _loop(writer: Writer, step: ir.Loop) -> None:
         if not is_brief(step):
             writer.poll()
         writer.block(step.body)
+
+
+@writes(Layout)
+def _loop_apart(writer: Writer, loop: ir.Loop) -> None:
+    """In a function of its own, which leaves what the loop carries in its caller's cells."""
+    inner, free, caller = list(steps([loop])), writer.free_in(loop), writer.lines
+    assigned = {x.target for x in inner if isinstance(x, ir.Assign | ir.Point | ir.Share)}
+    carried = [part for part in free if part in assigned]
+    finds_memory = any(isinstance(step, ir.Lookup | ir.Take | ir.Borrow) for step in inner)
+    layout, writer.layout = writer.layout, Layout()
+    with writer.new_function() as lines:
+        header = list(map(lines.declaration, free)) if finds_memory else lines.declarations(free)
+        writer.block([loop])
+        for k, part in enumerate(carried):
+            is_pointer, name = isinstance(part, Buffer), lines.name(part)
+            store = f"store_pointer(cells, {k}, {name})"
+            lines.add(store if is_pointer else f"{_cell('cells', k, part)} = {name}")
+        lines.add("return 0")
+    writer.layout, cells = layout, caller.fresh("cells")
+    text = lines.function(["ctx: Ptr[i64]", "cells: Ptr[i64]", *header], "i64")
+    caller.add(f"{cells} = stack({len(carried) + 1}, i64)")
+    writer.call(writer.function("loop", text), ["ctx", cells, *map(caller.name, free)])
+    for k, part in enumerate(carried):
+        is_pointer = isinstance(part, Buffer)
+        writer.define(part, f"load_pointer({cells}, {k})" if is_pointer else _cell(cells, k, part))
+
+
+def _cell(cells: str, position: int, var: Var) -> str:
+    return f"cast({cells} + {position}, {type_name(var.type.dtype)})[0]"
 
 
 @writes(ir.Call)

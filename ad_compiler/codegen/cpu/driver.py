@@ -48,7 +48,7 @@ def native_source(kernels: Kernels, order: Sequence[Var]) -> Lowered:
         writer.block(kernels.items)
     lines.add("return 0")
     module.functions[lines.function(["ctx: Ptr[i64]", "table: Ptr[i64]"], "i64")] = "entry"
-    module.drivers |= {"entry"} if writer.is_driver else set()
+    module.drivers |= {"entry"} if writer.layout.is_driver else set()
     functions = [
         "@driver\n" * (name in module.drivers) + f"def {name}{text}"
         for text, name in module.functions.items()

@@ -132,7 +132,7 @@ def _launcher(writer: Writer, kernel: Kernel, function: str, lines: KernelLines)
         lines.add("return 0")
     writer.failures = failures
     name = writer.function("launch", lines.function([*header, *lines.size_parameters()], "i64"))
-    writer.module.drivers |= {name} if writer.is_driver else set()
+    writer.module.drivers |= {name} if writer.layout.is_driver else set()
     return name
 
 
@@ -146,10 +146,10 @@ def _nest(
     lines = writer.lines
     if isinstance(nest, Nest):
         nest = loops.collapsed(nest, [buffer for buffer, (_, size) in shrunk.items() if size == 1])
-    if isinstance(nest, Store) or not (writer.outlines_all or loops.is_large(nest)):
+    if isinstance(nest, Store) or not (writer.layout.outlines_all or loops.is_large(nest)):
         loops.declare_shrunk(lines, shrunk)
         return loops.write_item(lines, nest, {})
-    lifts = writer.module.has_calls and writer.is_driver
+    lifts = writer.module.has_calls and writer.layout.is_driver
     with writer.new_function(own := KernelLines(nest, lifts)):
         kernel = _outline(writer, nest, shrunk, own)
     function = writer.function("kernel", kernel.text)

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ad_compiler.codegen.cpu.loops import is_large
-from ad_compiler.codegen.cpu.work import work
-from ad_compiler.codegen.cpu.writer import Writer, is_slight, writes
+from ad_compiler.codegen.cpu.work import is_slight, work
+from ad_compiler.codegen.cpu.writer import Writer, writes
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
     Buffer,

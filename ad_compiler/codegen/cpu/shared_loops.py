@@ -17,8 +17,8 @@ from ad_compiler.codegen.cpu.tuning import (
     STRIP,
     UNKNOWN_EXTENT,
 )
-from ad_compiler.codegen.cpu.work import Guess, total_work, work
-from ad_compiler.codegen.cpu.writer import Writer, is_slight
+from ad_compiler.codegen.cpu.work import Guess, is_slight, total_work, work
+from ad_compiler.codegen.cpu.writer import Writer
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import nests_in, parts, steps
 from ad_compiler.ir import sizes

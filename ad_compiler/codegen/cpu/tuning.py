@@ -37,6 +37,7 @@ NEIGHBOURS = 12
 FEWEST_LAUNCHES = 48
 MOST_SCALARS_A_LAUNCH = 4
 # In a longer function even small nests become kernels, so that equal ones are compiled once.
+# Its scalar loops become functions too.
 MOST_INLINE_NESTS = 200
 
 # Kernels that take their sizes as arguments.

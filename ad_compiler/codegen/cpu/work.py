@@ -10,12 +10,22 @@ from ad_compiler.codegen.cpu.tuning import (
     STEP_WORK,
 )
 from ad_compiler.codegen.kernels import steps as ir
-from ad_compiler.codegen.kernels.nests import Compute, Element, Item, Nest, Step, parts
+from ad_compiler.codegen.kernels.nests import (
+    Compute,
+    Element,
+    Item,
+    Nest,
+    Step,
+    nests_in,
+    parts,
+    steps,
+)
 from ad_compiler.ir import sizes
 from ad_compiler.ir.sizes import Extent
 
 # Gives an extent, or a guess for one that is not known yet. None is the bound of a `while`.
 Guess = Callable[[Any], Extent]
+_UNBOUNDED = (ir.Loop, ir.Gemm, ir.RoutineCall, ir.Recur, ir.Call)
 
 
 def _cost(scalars: Any) -> int:
@@ -43,3 +53,18 @@ def work(item: Item, guess: Guess = lambda extent: extent) -> Extent:
 
 def total_work(items: Sequence[Item], guess: Guess) -> Extent:
     return sum(work(item, guess) for item in items)
+
+
+def is_slight(loop: ir.Loop) -> bool:
+    """Whether each iteration of a counted loop does a fixed, small amount of work."""
+    has_loops = any(isinstance(inner, _UNBOUNDED) for inner in steps(loop.body))
+    nests = (item for item in nests_in(loop.body) if isinstance(item, Nest))
+    is_small = all(isinstance(work(nest), int) for nest in nests)
+    return loop.stop is not None and is_small and not has_loops
+
+
+def is_brief(loop: ir.Loop) -> bool:
+    """Whether a loop does little for each element of an array that exists, so that it soon ends."""
+    offsets = (part.offset for part in parts(loop.blocks) if isinstance(part, Element))
+    strides = (sizes.coefficient(offset, loop.index) for offset in offsets)
+    return is_slight(loop) and any(stride not in (0, None) for stride in strides)

@@ -16,22 +16,16 @@ from typing import Any, NamedTuple
 
 from ad_compiler.codegen.cpu import loops
 from ad_compiler.codegen.cpu.deferral import Deferral, deferrable_checks
-from ad_compiler.codegen.cpu.tuning import (
-    FEWEST_LAUNCHES,
-    MOST_INLINE_NESTS,
-    MOST_SCALARS_A_LAUNCH,
-    NEIGHBOURS,
-)
-from ad_compiler.codegen.cpu.work import work
+from ad_compiler.codegen.cpu.drivers import Layout, layout_of
+from ad_compiler.codegen.cpu.tuning import NEIGHBOURS
+from ad_compiler.codegen.cpu.work import is_slight
 from ad_compiler.codegen.kernels import steps as ir
 from ad_compiler.codegen.kernels.nests import (
     COUNTERS,
     Buffer,
-    Element,
     Item,
     Nest,
     Step,
-    Store,
     nests_in,
     parts,
     steps,
@@ -44,11 +38,11 @@ from ad_compiler.ir.nodes import Var
 from ad_compiler.ir.origin import CompileError, Origin
 from ad_compiler.ir.types import DType, Type, is_floating
 
-# How each class of step is written: `rule(writer, step)`. That of `Nest` also serves a `Store`.
+# How each class of step is written: `rule(writer, step)`. That of `Nest` also serves a `Store`,
+# and that of `Layout` a loop that is set apart.
 RULES: dict[type, Callable[..., None]] = {}
 
 _NO_MEMORY = "compiled code ran out of memory"
-_UNBOUNDED = (ir.Loop, ir.Gemm, ir.RoutineCall, ir.Recur, ir.Call)
 
 
 def writes(*kinds: type) -> Callable[[Any], Any]:
@@ -104,43 +98,13 @@ def buffers(item: Any) -> Iterator[Buffer]:
         yield from buffers(part.owner)
 
 
-def is_slight(loop: ir.Loop) -> bool:
-    """Whether each iteration of a counted loop does a fixed, small amount of work."""
-    has_loops = any(isinstance(inner, _UNBOUNDED) for inner in steps(loop.body))
-    nests = (item for item in nests_in(loop.body) if isinstance(item, Nest))
-    is_small = all(isinstance(work(nest), int) for nest in nests)
-    return loop.stop is not None and is_small and not has_loops
-
-
-def is_brief(loop: ir.Loop) -> bool:
-    """Whether a loop does little for each element of an array that exists, so that it soon ends."""
-    offsets = (part.offset for part in parts(loop.blocks) if isinstance(part, Element))
-    strides = (sizes.coefficient(offset, loop.index) for offset in offsets)
-    return is_slight(loop) and any(stride not in (0, None) for stride in strides)
-
-
-def _only_launches(items: Sequence[Item], fewest: int) -> bool:
-    """Whether nearly all the time of these items is spent in the functions that they call."""
-    every = [*steps(items), *nests_in(items)]
-    loops_inside = [step for step in every if isinstance(step, ir.Loop | ir.Recursion)]
-    launches = sum(isinstance(x, ir.Gemm | ir.Call) or loops.is_large(x) for x in every)
-    small = sum(isinstance(x, ir.Assign | Store | Nest) and not loops.is_large(x) for x in every)
-    repeats = not all(
-        isinstance(x, ir.Loop) and is_slight(x) and isinstance(x.trips, int) and x.trips <= launches
-        for x in loops_inside
-    )
-    return launches >= fewest and small <= MOST_SCALARS_A_LAUNCH * launches and not repeats
-
-
 class Writer:
     """Writes one function of the kernel IR, and the kernels that are outlined from it."""
 
     def __init__(self, kernels: Kernels, module: Module, is_callee: bool = False) -> None:
         self.module, self.lowered = module, module.lowered
         self.failures = [] if is_callee else module.lowered.failures
-        self.is_driver = _only_launches(kernels.items, 1 if is_callee else FEWEST_LAUNCHES)
-        nests = sum(isinstance(item, Nest) for item in nests_in(kernels.items))
-        self.outlines_all = self.is_driver or nests > MOST_INLINE_NESTS
+        self.layout = layout_of(kernels.items, is_callee)
         self.lines = Lines()
         self.origin: Origin | None = None
         self.allocated: set[Buffer] = set(kernels.outputs)
@@ -191,7 +155,7 @@ class Writer:
             lines.add("return 0")
             stem = re.sub("[^A-Za-z0-9]", "_", f"call_{kernels.name}_")
             name = self.function(stem, lines.function(header, "i64"))
-            module.drivers |= {name} if writer.is_driver else set()
+            module.drivers |= {name} if writer.layout.is_driver else set()
             module.callees[kernels] = name, writer.failures
         return module.callees[kernels]
 
@@ -358,7 +322,7 @@ class Writer:
                     counted[buffer] = None
             if isinstance(item, Step):
                 counted.update({r: None for r in item.results if getattr(r, "counted", False)})
-                RULES[type(item)](self, item)
+                RULES[Layout if item in self.layout.apart else type(item)](self, item)
             else:
                 neighbours = items[max(position - NEIGHBOURS, 0) : position + NEIGHBOURS + 1]
                 RULES[Nest](self, item, shrunk, neighbours)

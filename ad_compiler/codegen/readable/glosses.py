@@ -15,15 +15,16 @@ from ad_compiler.ir.nodes import ALSO, OPTIONAL, Block, Var, defined, negated
 def meanings(bodies: Iterable[Block]) -> dict[str, str]:
     """By name. One that stands for several things has none."""
     found: dict[str, set[str]] = {}
-    doubles: dict[str, str] = {}
+    doubles: dict[str, set[str]] = {}
     for var in (x for body in bodies for block in body.blocks() for x in defined(block)):
         if var.name and (var.meaning.lstrip(OPTIONAL) or var.name[0] != OPTIONAL):
             text = var.meaning if var.name[0] == OPTIONAL else ""
             found.setdefault(identifier(var.name), set()).add(text)
-        if var.meaning.startswith(ALSO) and not var.name.startswith("d_"):
-            doubles[identifier(var.name)] = var.meaning
-    plain = {name: texts.pop() for name, texts in found.items() if len(texts) == 1 and all(texts)}
-    return plain | doubles
+        if var.name[:1] not in OPTIONAL and not var.name.startswith("d_"):
+            text = var.meaning if var.meaning.startswith(ALSO) else ""
+            doubles.setdefault(identifier(var.name), set()).add(text)
+    both = (*found.items(), *doubles.items())
+    return {name: texts.pop() for name, texts in both if len(texts) == 1 and all(texts)}
 
 
 def telling(constant_names: Mapping[float, str]) -> dict[str, str]:

@@ -53,6 +53,23 @@ def _extremum(node: Node) -> tuple[str, list[Operand]] | None:
     return template, [d, *wins.node.operands[::-1]]
 
 
+def _angle_slope(node: Node) -> tuple[str, list[Operand]] | None:
+    """What the rule of `arctan2` makes of `a / (a * a + b * b)`."""
+    ratio, scale = _operands(node.operands[2], ew.divide) or (None, None)
+    p, radius = _operands(ratio, ew.divide) or (None, None)
+    sides = [_operands(x, ew.square) for x in _operands(radius, ew.add)]
+    if [*_operands(node.operands[0], ew.isinf)] != [scale] or not sides or sides[0] != [p]:
+        return None
+    pairs = [_operands(side[0], ew.divide) for side in sides if side]
+    if [pair[1:] for pair in pairs] != [[scale]] * 2 or not _operands(scale, ew.stop_gradient):
+        return None
+    return "over_squared_radius(a, b)", [pairs[0][0], pairs[1][0], pairs[1][0]]
+
+
+def gives_two(node: Node) -> bool:
+    return node.attrs.get(IDIOM, "").startswith(HELPERS)
+
+
 class _Idioms(Rewriter):
     def __init__(self, body: Block) -> None:
         super().__init__()
@@ -94,7 +111,9 @@ class _Idioms(Rewriter):
             self.mapping[node.result] = ew.alias.emit(self.builder, doubled).standing_for(
                 node.result
             )
-        elif is_gradient and node.op is ew.where and (found := _extremum(node)):
+        elif (
+            is_gradient and node.op is ew.where and (found := _extremum(node) or _angle_slope(node))
+        ):
             copy = self.copy(node)
             copy.attrs[IDIOM], copy.operands = found[0], self.operands(found[1])
         else:

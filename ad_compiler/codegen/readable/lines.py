@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import gast
 
 from ad_compiler.codegen.readable import syntax
-from ad_compiler.codegen.readable.idioms import IDIOM
+from ad_compiler.codegen.readable.idioms import IDIOM, gives_two
 from ad_compiler.codegen.readable.sharing import SHARING
 from ad_compiler.codegen.readable.spelling import Speller
 from ad_compiler.codegen.readable.syntax import (
@@ -25,6 +25,7 @@ from ad_compiler.ir.nodes import (
     OPTIONAL,
     RECURSIVE,
     Block,
+    Const,
     Function,
     Node,
     Operand,
@@ -207,7 +208,7 @@ class Lines:
         """A helper's call stands on a line of its own, with short arguments."""
         user = self.users[var][0]
         is_argument = user is not None and IDIOM in user.attrs and syntax.width(tree) > SHORT
-        return is_argument or (var.node is not None and IDIOM in var.node.attrs)
+        return is_argument or (var.node is not None and gives_two(var.node))
 
     def _only_becomes_memory(self, var: Var) -> bool:
         user = self.users[var][0]
@@ -255,7 +256,8 @@ class Lines:
                 self.same_as[var] = self.same_as.get(source, source)
             return
         is_view = node.op in (views.index, views.transpose) or var.type.is_reference
-        is_view |= self._only_negates_gradient(node)
+        is_fill = node.op is views.broadcast and isinstance(node.operands[0], Const)
+        is_view |= is_fill or self._only_negates_gradient(node)
         is_safe = line_of(node.origin) not in self.module.risky or var.type.is_reference
         is_brief = is_safe and all(
             x not in self.waiting for x in mentioned([*node.operands, *node.attrs.values()])

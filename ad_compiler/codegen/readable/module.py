@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import gast
 
-from ad_compiler.codegen.readable import glosses, grouping, naming, syntax
+from ad_compiler.codegen.readable import glosses, grouping, naming, syntax, variants
 from ad_compiler.codegen.readable.checks import without_implicit_checks
 from ad_compiler.codegen.readable.idioms import with_idioms
 from ad_compiler.codegen.readable.masks import with_flags_as_arguments
@@ -92,6 +92,7 @@ class Module:
     def __init__(self, prune: Any, constant_names: Mapping[float, str]) -> None:
         self.prune, self.constants = prune, glosses.telling(constant_names)
         self.homes: dict[str, set[str]] = {}  # the files that each pair's lines are in, by name
+        self.versions: dict[str, dict[str, str]] = {}  # the adjoints of each, by their names
         self.names = {"math", "special", "warnings", "_", *helpers.NAMESPACE, *_SUPPLIED}
         self.tables: dict[memory.Literal, str] = {}
         self.exceptions: dict[type, str] = {}
@@ -168,8 +169,10 @@ class Module:
             own_lines = ([*x.origin.chain()][-1] for x in function.body.walk() if x.origin)
             files = {origin.file for origin in own_lines} or {""}
             if self.homes.setdefault(stem, files) is not files and self.homes[stem] & files:
-                texts = [_as_variant(text, stem, site) for text in texts]
-            stem = naming.unused_name(stem, taken)
+                note = variants.note(stem, site, texts[-1], self.versions[stem])
+                texts = [variants.with_note(text, note) for text in texts]
+            earlier, stem = self.versions.setdefault(stem, {}), naming.unused_name(stem, taken)
+            earlier[stem] = texts[-1]
             for each, suffix, text in zip(pair, suffixes, texts, strict=True):
                 own = self.global_name(stem + suffix)
                 self.parameters[own] = [x.id for x in trees[each].args.args]
@@ -275,15 +278,6 @@ def _statement(origin: Origin) -> str:
 
 def _is_open(text: str) -> bool:
     return "#" not in text and sum(map(text.count, "([")) > sum(map(text.count, ")]"))
-
-
-def _as_variant(text: str, stem: str, site: Origin | None) -> str:
-    """With a comment, for a function whose name was taken by another version of it."""
-    here = site and site.visible()[0]
-    place = f"the call at {here.label()}" if here and not here.internal else "a later call"
-    note = syntax.comment(f"Another version of {stem}, for {place}.").value.id
-    header, _, body = text.strip().partition("\n")
-    return f"{header}\n    {note}\n{body}"
 
 
 def _without_outer_parentheses(line: str) -> str:

@@ -21,6 +21,7 @@ from ad_compiler.ir.flow import Partition
 from ad_compiler.ir.nodes import COUNTER, OPTIONAL, Var, label
 from ad_compiler.ir.types import INDEX
 from ad_compiler.primitives import memory
+from ad_compiler.primitives.elementwise import add, subtract
 
 _NUMBERED = re.compile(
     rf"(?P<start>\{OPTIONAL}(d_)?)(?P<stem>[^{COUNTER}]+?)({COUNTER}(?P<number>\d+))?"
@@ -139,6 +140,12 @@ def _preference(var: Var) -> tuple[int, str]:
     return 3, "x" if var.type.shape else scalar
 
 
+def _turn(var: Var) -> tuple[bool, bool]:
+    """A running total keeps the name of its gradient, if a share of it wants the same."""
+    is_sum = var.node is not None and var.node.op in (add, subtract)
+    return _preference(var)[0] > 0, not (is_sum and var.name.startswith(f"{OPTIONAL}d_"))
+
+
 def _precedence(var: Var) -> tuple[int, int, str]:
     """The gradient by a sum is that by each term, and is known by the name of the whole."""
     rank, text = _preference(var)
@@ -195,7 +202,7 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
     names_of: dict[Var, str] = {}
     spelt = (node.id for node in gast.walk(function) if isinstance(node, gast.Name))
     fixed = {*reserved, *(text for text in spelt if isinstance(text, str))}  # with its builtins
-    in_order = sorted(_in_text_order(function), key=lambda var: _preference(var)[0] > 0)
+    in_order = sorted(_in_text_order(function), key=_turn)
     given = (identifier(var.name) for var in members if var.name[:1] not in OPTIONAL)
     meanings = {text: text for text in given}
     for group in dict.fromkeys(map(groups.find, [*parameters, *in_order])):

@@ -282,7 +282,7 @@ class Merger:
             parts = {0: Grown(template.element, template.is_indexed, length, storage)}
         else:
             parts = {
-                key: self.build(child, make, key if isinstance(key, str) else name, entangle)
+                key: self.build(child, make, _part_name(name, key, template), entangle)
                 for key, child in zip(template.keys, template.children, strict=True)
             }
         if not template.members or template.type is Contents:
@@ -353,6 +353,13 @@ class Merger:
 def hollow(cls: Any) -> Any:
     """An instance that no code of its class has run on."""
     return next(k for k in cls.__mro__ if k.__module__ in ("builtins", "types")).__new__(cls)
+
+
+def _part_name(name: str, key: Any, whole: Any) -> str:
+    if isinstance(key, str):
+        return key
+    is_item = name.isidentifier() and whole.type in (tuple, list) and len(whole.keys) > 1
+    return f"{name}_at_{key}" if is_item else name
 
 
 def _stamp_name(name: str) -> str:

@@ -26,7 +26,7 @@ _MOST_NAMED_ITEMS = 16
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 # The library's other folders only move arrays about, under names that say nothing.
 _MATHEMATICS = re.compile(r"library[/\\](numpy|scipy)[/\\]|(losses|activations)\.py")
-_FORMULAS = re.compile(r"ops[/\\](losses|activations|scatters)\.py")
+_FORMULAS = re.compile(r"ops[/\\](losses|activations|scatters|reductions|elementwise|special)\.py")
 
 
 def begun(

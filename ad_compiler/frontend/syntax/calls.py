@@ -307,15 +307,16 @@ def _call_own(machine: Machine, callee: Any, args: Any, kwargs: dict[str, Any]) 
         return machine.invoke(callee, args, kwargs)
     nodes = machine.builder.block.nodes
     start, site = len(nodes), machine.builder.origin
-    is_formula = bool(site and not site.internal) and activations.is_formula(
-        callee
-    )  # else a layer's
+    is_formula = site is not None and activations.is_formula(callee)
     try:
         with activations.library_locals(machine, is_wanted=is_formula) as names:
             result = adopt(machine, callee(*args, **kwargs))
     except (TypeError, AttributeError) as error:  # uncompiled, the very same code would run
         raise failures.vouched(error) from None
-    if is_formula and (call := activations.library_call(nodes[start:], callee, names)):
+    if site and site.internal:  # the layer that calls it is the function
+        if site.activation:
+            site.activation.inner_names |= names
+    elif is_formula and (call := activations.library_call(nodes[start:], callee, names)):
         activations.note_arguments(call, callee, args, kwargs, result)
         call.is_for_reader = True
     return result

@@ -40,7 +40,7 @@ from ad_compiler.frontend.state.values import (
 )
 from ad_compiler.frontend.stdlib import iterators
 from ad_compiler.ir import sizes
-from ad_compiler.ir.nodes import Var
+from ad_compiler.ir.nodes import WITH, Var
 from ad_compiler.ir.origin import Activation, CompileError, Origin
 from ad_compiler.ir.types import BOOL, is_floating
 from ad_compiler.tracer.array import Kind
@@ -80,6 +80,7 @@ class Evaluator:
         self.analysis = scoping.analyse(definition.node)
         self.is_internal = is_package_object(scope.function)
         self.activation: Activation | None = None
+        self.indices: dict[str, None] = {}  # the targets of its `for` loops so far
         self._origins: dict[int, Origin] = {}
 
     def at(self, node: Any) -> None:
@@ -113,12 +114,20 @@ class Evaluator:
         """What an expression of the user's tells about its value."""
         machine, var = self.machine, value.operand if isinstance(value, Staged) else None
         if type(var) is Var and var.serial > start and type(node) is not gast.Name:
-            var.meaning = self.definition.excerpt(node)  # a caller's words replace its callee's
+            var.meaning = self._meaning(node)  # a caller's words replace its callee's
         if isinstance(value, float) and type(node) is not gast.Constant:
             self._name_constant(value, node)
         if machine.numpy_used_at is None and is_numpys(value):
             origin = machine.builder.origin
             machine.numpy_used_at = origin if origin and not origin.internal else None
+
+    def _meaning(self, node: Any) -> str:
+        """Its text, with the indices of the unrolled loops that it mentions."""
+        text = self.definition.excerpt(node)
+        words = set(re.findall(r"\w+", text)) if self.indices else ()
+        known = ((name, self.variables.get(name)) for name in self.indices if name in words)
+        values = " and ".join(f"{name} = {value}" for name, value in known if type(value) is int)
+        return f"{text}{WITH}{values}" if values else text
 
     def _name_constant(self, value: float, node: Any) -> None:
         """A name says more than the expression that it was assigned."""

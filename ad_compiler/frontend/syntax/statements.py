@@ -201,7 +201,8 @@ class Executor(Evaluator):
                 hints["after"] = self._live_after(node)
             iteration.visit(self.machine, source, step, stopped, **hints)
 
-        source = self.visit(node.iter)
+        source, targets = self.visit(node.iter), getattr(node.target, "elts", [node.target])
+        self.indices |= {target.id: None for target in targets if isinstance(target, gast.Name)}
         self._loop(node, run)
 
     def visit_While(self, node: Any) -> None:

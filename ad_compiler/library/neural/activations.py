@@ -21,7 +21,7 @@ def hard_sigmoid(x: Array) -> Any:
 
 @rounded_once
 def hard_swish(x: Array) -> Any:
-    return x * hard_sigmoid(x)
+    return x * named(hard_sigmoid(x), "gate")
 
 
 def leaky_relu(x: Array, slope: Any) -> Any:

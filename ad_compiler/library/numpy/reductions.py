@@ -191,9 +191,8 @@ def logsumexp(a: Any, axis: Any = None, keepdims: Any = False) -> Any:
     ones = named(cast(wide == shift, wide.dtype), "is_peak")
     rest = reductions.sum(named(arithmetic.exp(wide - shift), "exps") - ones, axis, keepdims=True)
     ties = arithmetic.maximum(reductions.sum(ones, axis, keepdims=True) - 1, 0)
-    return reduced(
-        cast(arithmetic.log1p(named(rest + ties, "others")) + peak, a.dtype), axis, keepdims
-    )
+    log_total = arithmetic.log1p(named(rest + ties, "exps_sum_minus_one")) + peak
+    return reduced(cast(log_total, a.dtype), axis, keepdims)
 
 
 def reduced(result: Any, axis: Any, keepdims: Any) -> Any:

@@ -8,6 +8,7 @@ derivative that is not zero stands for it.
 from __future__ import annotations
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -140,6 +141,13 @@ def traced_values(discards: Discards) -> set[Var]:
 
 def _is_traceable(node: Node | None) -> bool:
     return node is not None and (isinstance(node.op, ew.Elementwise) or node.op in _SUMS + _MOVES)
+
+
+def _takes_all(index: Node) -> bool:
+    """Whether it only adds or drops axes of one element."""
+    extents = ([n for n in type_of(x).shape if n != 1] for x in (index.operands[0], index.result))
+    spans = (item for item in index.attrs["items"] if isinstance(item, views.Span))
+    return operator.eq(*extents) and all(span.step == 1 for span in spans)
 
 
 def _is_by_constant(node: Node) -> bool:
@@ -285,7 +293,7 @@ class Uses(_Tracer):
         """What each user makes of a value. Those that pick from it mark their places together."""
         parts, picks = [], defaultdict(list)
         for (node, position), usage in users:
-            if node.op is views.index and not views.only_adds_axes(node):
+            if node.op is views.index and not _takes_all(node):
                 picks[var.type.rank].append((node, usage))
             elif node.op is memory.gather:
                 picks[var.type.rank if usage.flags else len(node.operands) - 1].append(

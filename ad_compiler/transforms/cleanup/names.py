@@ -32,8 +32,9 @@ from ad_compiler.ir.nodes import (
 )
 from ad_compiler.ir.types import BOOL, INDEX, category, is_differentiable
 from ad_compiler.primitives import elementwise as ew
-from ad_compiler.primitives import memory, views
+from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Role, role_of, root_of
+from ad_compiler.transforms.cleanup.algebra import made_by
 
 VERSION = "_v"  # `x_v2` is the second value that the user calls `x`
 LONGEST_NAME = 22
@@ -102,7 +103,9 @@ def snapshot_source(value: Any) -> Var | None:
 
 def _text(operand: Operand) -> str:
     if isinstance(operand, Const):
-        return _NUMBERS.get(operand.value, "")
+        is_small = isinstance(operand.value, int | float) and operand.value in range(-9, 10)
+        digit = str(int(operand.value)).replace("-", "minus_") if is_small else ""
+        return _NUMBERS.get(operand.value, digit)
     if source := snapshot_source(operand):
         return source.name
     return operand.name.lstrip(OPTIONAL) if isinstance(operand, Var) else _position(operand)
@@ -147,9 +150,10 @@ def _layer(call: Node) -> str:
     """What a caller calls a Cell: the start that the names of its Parameters share."""
     inputs = (x for x in call.operands if isinstance(x, Var) and x.is_input)
     held = [x.name.split("_") for x in inputs if x.type != INDEX]
-    held = held[-1:] if len(held) == 2 and held[0][0] != held[1][0] else held[len(held) > 2 :]
+    held = held[len(held) > 1 and held[0][0] != held[1][0] :]  # the first may be its input
     shared = common_start([path for path in held if path[0] not in _NO_LAYERS])
     function = call.attrs["function"]
+    shared = shared[:-1] if shared[1:] and shared[-1] == function.name else shared
     return (
         "_".join(shared) if shared and function.is_layer else function.name.removesuffix("_forward")
     )
@@ -174,6 +178,9 @@ def _description(node: Node, vague: Container[Operand]) -> str:
         return "_at_".join(texts) if all(texts) else ""
     if op in (ew.add, ew.multiply) and isinstance(operands[0], Const):
         operands, texts = operands[::-1], texts[::-1]
+    total = made_by(operands[0], reductions.sum) if op is ew.divide else None
+    if total and total.origin == node.origin and "mean(" in node.result.meaning:
+        return _text(total.operands[0]) and f"{_text(total.operands[0])}_mean"
     if len(operands) == 2 and isinstance(operands[1], Const) and op.name in _WITH_A_CONSTANT:
         template = (
             _WITH_A_CONSTANT[op.name] if not texts[1] or op is not ew.subtract else "{0}_minus_{1}"
@@ -181,6 +188,8 @@ def _description(node: Node, vague: Container[Operand]) -> str:
         return texts[0] and _REPEATED_PREFIX.sub(r"\1", template.format(*texts))
     if op is views.index:
         return texts[0] and f"{texts[0]}_{_part(node)}"
+    if op is ew.where and isinstance(operands[1], Const):
+        return texts[2] and f"masked_{texts[2]}" * isinstance(operands[2], Var)
     if op is ew.cast and type_of(operands[0]) == INDEX and not texts[0]:
         return "count"
     if op is ew.cast:
@@ -290,8 +299,11 @@ class _Namer:
             if var.meaning or user is None or user.origin != start.node.origin:  # type: ignore[union-attr]
                 if var.meaning and steps == {"negative"}:
                     return negated(var.meaning)
+                op: Any = start.node.op  # type: ignore[union-attr]
+                noun = isinstance(op, ew.Elementwise) and op.noun
+                within = f"the {noun or op.name} within {{}}"
                 fitting = (text for ops, text in _STEPS if steps <= ops)
-                return var.meaning and next(fitting, "a step of {}").format(var.meaning)
+                return var.meaning and next(fitting, within).format(var.meaning)
             is_all = user.op is not views.index or _size(user.result) == _size(var)
             steps.add(user.op.name if is_all else "")
         return ""
@@ -365,6 +377,8 @@ class _Namer:
                 name = self._share(var) or f"{cotangent.removesuffix('_scaled')}_scaled"
             elif cotangent and node.op in (ew.add, ew.subtract):
                 name = self._share(var) or f"{cotangent.removesuffix('_sum')}_sum"
+                whole = name.removesuffix("_share")
+                name = whole if whole in map(_text, node.operands) else name
             is_plain = node.op is CALL or all(
                 x.name[:1] not in OPTIONAL for x in mentioned(node.operands)
             )
@@ -397,6 +411,15 @@ def _own(block: Block) -> Sequence[Var]:
     return [*block.params, *(var for node in block.nodes for var in node.results)]
 
 
+def _in_order(block: Block) -> Iterator[Var]:
+    """As they get their values."""
+    yield from block.params
+    for node in block.nodes:
+        for region in node.regions:
+            yield from _in_order(region)
+        yield from node.results
+
+
 def _tell_apart(body: Block, namer: _Namer) -> None:
     """A name of the user's that stands for several values is numbered."""
     versions = Partition()
@@ -422,14 +445,9 @@ def _tell_apart(body: Block, namer: _Namer) -> None:
             versions.union(first.ancestor, node.result.ancestor)
         elif node.op is memory.write and len(others) == 1 and _text(others[0]) == first.name != "":
             others[0].name = f"new_{first.name}"  # type: ignore[union-attr]
-    inner = (
-        x
-        for node in body.walk()
-        for x in (*mentioned([r.params for r in node.regions]), *node.results)
-    )
     chosen: dict[Any, str] = {}
     is_held: set[str] = set()
-    for var in (*body.params, *inner):
+    for var in _in_order(body):
         is_index = var.node is None and var.type.is_scalar and var.type.dtype.kind == "i"
         if var.name[:1] in OPTIONAL or is_index:
             continue

@@ -204,6 +204,7 @@ class _Simplifier(Rewriter):
             value.meaning = value.meaning or var.meaning
         elif isinstance(value, Var) and var.name[:1] not in OPTIONAL and var.name != value.name:
             is_work = var.node is not None and role_of(var.node.op) is Role.PURE
+            is_work &= not isinstance(unstretched(value), Const)  # two fills only start alike
             if is_work and value not in self.operands(var.node.operands):  # type: ignore[union-attr]
                 value.meaning = f"{ALSO}{var.name}"
         self.mapping[var] = value
@@ -396,7 +397,7 @@ class _Simplifier(Rewriter):
                 self._define(result, self.emit(ew.where, flag, a, b))
             return
         regions = node.regions
-        if negation := made_by(flag, ew.logical_not):
+        if not self.is_for_reader and (negation := made_by(flag, ew.logical_not)):
             flag, regions = negation.operands[0], regions[::-1]
         if self._joins_earlier(node, regions, self.scopes[-1].branches.get(flag)):
             return

@@ -302,8 +302,9 @@ class _Resolver(Rewriter):
             return  # any other is made where it is used
         if op is memory.copy:
             content = self.value(node.operands[0])
-            if isinstance(content, Var) and not content.name:
-                content.standing_for(node.result)
+            is_own = isinstance(content, Var) and not content.name and content.node
+            if is_own and content.node.origin == node.origin:  # type: ignore[union-attr]
+                content.standing_for(node.result)  # type: ignore[union-attr]
             self.mapping[node.result] = content
         elif op in (memory.write, memory.accumulate):
             if not isinstance(_root(node.operands[0]), Var):
