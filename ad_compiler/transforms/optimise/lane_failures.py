@@ -9,12 +9,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from ad_compiler.ir.builder import Builder
-from ad_compiler.ir.nodes import IF, Block, Const, Node, as_extent
+from ad_compiler.ir.nodes import IF, Block, Const, Node, as_extent, type_of
 from ad_compiler.ir.sizes import Extent
-from ad_compiler.ir.types import INT64, DType, Type
+from ad_compiler.ir.types import BOOL, INT64, DType, Type, is_floating
 from ad_compiler.primitives import elementwise as ew
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Term, zeros
+
+
+def is_about_floats(flag: Any) -> bool:
+    """Whether a check of it guards no memory, so that a lane may go on with inf or NaN."""
+    node = getattr(flag, "node", None)
+    if node is None or not isinstance(node.op, ew.Elementwise):
+        return False
+    return all(
+        is_about_floats(x) if type_of(x).dtype == BOOL else is_floating(type_of(x).dtype)
+        for x in node.operands
+    )
 
 
 class Failures:

@@ -38,7 +38,7 @@ from ad_compiler.transforms.analysis.uniformity import Uniformity
 from ad_compiler.transforms.cleanup.algebra import made_by
 from ad_compiler.transforms.optimise import batching
 from ad_compiler.transforms.optimise.batching import Value, require
-from ad_compiler.transforms.optimise.lane_failures import Failures
+from ad_compiler.transforms.optimise.lane_failures import Failures, is_about_floats
 
 _FUNCTIONS: dict[str, Any] = {
     "min": ew.minimum,
@@ -196,17 +196,34 @@ class Lanes(Rewriter):
         return batching.apply(op, self.count, attrs, operands)
 
     def _check(self, node: Node) -> None:
-        flag, *shown = node.operands
-        if flag in self.checked:
+        if (flag := node.operands[0]) in self.checked:
             return
-        if node.operands not in self.varying:  # it may guard an access, and so cannot wait
-            self.copy(node)
+        if node.operands not in self.varying and not (self.mask and is_about_floats(flag)):
+            self._check_at_once(node)
             return
-        require(all(type_of(x).is_scalar for x in shown))
         self.checked.add(flag)
         has_failed = ew.logical_not(self.value(flag).term)
-        has_failed = has_failed & self.mask if self.mask else has_failed
-        self.failures.note(node, has_failed, [self.value(x).term for x in shown])
+        self._note(node, has_failed & self.mask if self.mask else has_failed)
+
+    def _note(self, check: Node, has_failed: Term) -> None:
+        shown = check.operands[1:]
+        require(all(type_of(x).is_scalar for x in shown))
+        self.failures.note(check, has_failed, [self.value(x).term for x in shown])
+
+    def _check_at_once(self, check: Node) -> None:
+        """One that is the same in all lanes may guard an access, and so cannot wait.
+
+        The first lane's error is then the right one. Under a mask, that lane's is not known yet.
+        """
+        flags = {x.operands[0] for x in self.loop.walk() if x.op is memory.check}
+        require(not (self.mask and len(flags) > 1))
+        if self.may_fail or any(map(is_about_floats, flags - {check.operands[0]})):
+            has_failed = ew.logical_not(self.value(check.operands[0]).term)
+            with self.builder.inside(Block()) as arm:
+                self._note(check, has_failed)
+                self.failures.report_if(has_failed)
+            self.builder.add(IF, [has_failed.operand], {}, [], [arm, Block()])
+        self.copy(check)
 
     def _inside(self, position: Term, extent: Extent) -> Term:
         """Stray lanes are sent to element 0. If there is none, they have all failed."""

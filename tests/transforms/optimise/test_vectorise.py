@@ -140,3 +140,21 @@ def test_lanes_read_nothing_from_an_empty_table(monkeypatch):
     gradient(np.ones(70), np.zeros(300, int), np.ones(300))
     with pytest.raises(IndexError, match="size 0"):
         gradient(np.ones(0), np.zeros(300, int), np.ones(300))
+
+
+def smoothed_rows(u, source, order):
+    u = u.copy()
+    for i in range(len(u) - 1, 0, -1) if order < 0 else range(len(u)):
+        for j in range(1, u.shape[1]):
+            u[i, j] = 0.3 * u[i, j - 1] + math.log(source[i, j])
+    return u
+
+
+@pytest.mark.parametrize(("order", "rows"), [(1, 37), (-1, 33)])
+def test_a_check_that_all_lanes_fail_yields_to_the_first_lanes_earlier_error(order, rows):
+    u, source = np.ones((37, 53)), np.ones((rows, 33))
+    source[0, 5] = -1
+    with pytest.raises((ValueError, IndexError)) as plain:
+        smoothed_rows(u, source, order)
+    with pytest.raises(plain.type, match=str(plain.value)):
+        ad.compile(lambda u, source: smoothed_rows(u, source, order))(u, source)
