@@ -313,14 +313,19 @@ PYTHON_SPELLING = {
 
 
 def spell(
-    extent: Extent, name: Callable[[Any], str], functions: dict[str, str] = PYTHON_SPELLING
+    extent: Extent,
+    name: Callable[[Any], str],
+    functions: dict[str, str] = PYTHON_SPELLING,
+    known: Callable[[Apply], str] = lambda _: "",
 ) -> str:
-    """`extent` as an expression, in which `name` gives the text of each symbol."""
+    """`extent` as an expression. `name` gives the text of each symbol, and `known` may give that
+    of a function's value."""
 
     def factor(atom: Atom) -> str:
         if isinstance(atom, Symbol):
             return name(atom)
-        return functions[atom.function].format(*(spell(a, name, functions) for a in atom.arguments))
+        arguments = (spell(a, name, functions, known) for a in atom.arguments)
+        return known(atom) or functions[atom.function].format(*arguments)
 
     text = ""
     for atoms, count in sorted(terms_of(extent), key=lambda term: term[1] < 0):

@@ -106,6 +106,7 @@ class Writer:
         self.failures = [] if is_callee else module.lowered.failures
         self.layout = layout_of(kernels.items, is_callee)
         self.lines = Lines()
+        self.lines.names_bounds = self.layout.outlines_all
         self.origin: Origin | None = None
         self.allocated: set[Buffer] = set(kernels.outputs)
         self.recursions: dict[Any, tuple[str, list[Any]]] = {}  # name and free variables, by label

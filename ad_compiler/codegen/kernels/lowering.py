@@ -61,6 +61,7 @@ class Lowerer(Emitter):
         self.strided: set[Any] = outer.strided if outer else _strided_classes(aliases)
         self.recursions: dict[Any, Node] = outer.recursions if outer else {}
         self.functions: dict[Function, Kernels] = outer.functions if outer else {}
+        self.records: dict[tuple[Buffer, Operand], Buffer] = {}  # that this block has looked up
         self.given_bundles: dict[Any, Buffer] = {}  # the sequences that the caller has made
 
     def run(self) -> None:
@@ -251,8 +252,11 @@ class Lowerer(Emitter):
     def _unpack(
         self, sequence: Buffer, index: Operand, layout: Sequence[Type], wanted: dict[int, Var]
     ) -> None:
-        record, places = _pointer(owner=sequence), Record.of(layout)
-        self.add(steps.Lookup(record, sequence, index, places))
+        places, may_move = Record.of(layout), self.last_store.get(sequence.memory, -1) >= 0
+        if may_move or (sequence, index) not in self.records:
+            self.records[sequence, index] = _pointer(owner=sequence)
+            self.add(steps.Lookup(self.records[sequence, index], sequence, index, places))
+        record = self.records[sequence, index]
         for position, var in wanted.items():
             dtype, shape, storage = var.type
             if layout[position].is_tiny:

@@ -98,6 +98,8 @@ class Lines:
         self.known: dict[Any, str] = {}  # scalars that are in a variable, and still valid
         # Buffers that shrank to one iteration's share: how many loops they ignore.
         self.shrunk: dict[Buffer, Any] = {}
+        self.names_bounds = False  # worth it only in a long function
+        self.bounds: dict[sizes.Apply, str] = {}  # those that have a variable in this scope
         self.shrunk_sizes: dict[Buffer, int] = {}
         self.checks_memory = switches.checks_memory()
         self.registers: set[Buffer] = set()
@@ -109,9 +111,11 @@ class Lines:
     @contextmanager
     def under(self, header: str) -> Iterator[None]:
         self.add(header)
+        outer, self.bounds = self.bounds, dict(self.bounds)
         self.indent += 1
         yield
         self.indent -= 1
+        self.bounds = outer
 
     def declaration(self, part: Var | Buffer, pointer: str = "Ptr") -> str:
         if isinstance(part, Var):
@@ -141,7 +145,18 @@ class Lines:
         return self.names[thing]
 
     def extent(self, extent: Extent) -> str:
-        return sizes.spell(extent, self.name, _SIZE_FUNCTIONS)
+        return sizes.spell(extent, self.name, _SIZE_FUNCTIONS, self._bound)
+
+    def _bound(self, atom: sizes.Apply) -> str:
+        """A variable for the likes of a slice's clamped end, which many extents repeat."""
+        inner = (a for x in atom.arguments for atoms, _ in sizes.terms_of(x) for a in atoms)
+        if not self.names_bounds or not any(isinstance(a, sizes.Apply) for a in inner):
+            return ""
+        if atom not in self.bounds:
+            text = _SIZE_FUNCTIONS[atom.function].format(*map(self.extent, atom.arguments))
+            self.bounds[atom] = self.fresh("bound")
+            self.add(f"{self.bounds[atom]} = {text}")
+        return self.bounds[atom]
 
     def address(self, address: Address) -> str:
         name = self.name(address.buffer)

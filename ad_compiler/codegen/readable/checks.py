@@ -14,7 +14,6 @@ from ad_compiler.ir.nodes import (
     Block,
     Const,
     Node,
-    Operand,
     Var,
     direct_uses,
     mentioned,
@@ -118,7 +117,6 @@ class _Plain(Rewriter):
     def __init__(self, body: Block, needed: list[Node], risky: set[Any]) -> None:
         super().__init__()
         self.risky = risky
-        self.passed: set[Operand] = set()  # the flags that NumPy has seen to by now
         self.made_by = _checked_operations(body, set(needed))
         self.strict = {node: check.attrs["of"].spelling for check, node in self.made_by.items()}
         others = (node for node in needed if not isinstance(node.op, ew.Elementwise))
@@ -149,19 +147,11 @@ class _Plain(Rewriter):
         spellings = position, sizes.wrap(position, extent)
         return any((line_of(check.origin), each, extent) in self.indexed for each in spellings)
 
-    def region(self, block: Block) -> Block:
-        outer, self.passed = self.passed, set(self.passed)
-        copy, self.passed = super().region(block), outer
-        return copy
-
     def visit(self, node: Node) -> None:
-        if _is_implicit(node) and node.operands[0] in self.passed:
-            return
         if node.op in (CUSTOM, CHECKPOINT):
             self.bind(node.results, self.splice(node.regions[0], self.operands(node.operands)))
         elif node in self.made_by or (_is_implicit(node) and self._is_made_anyway(node)):
             self.risky.add(line_of(node.origin))
-            self.passed.add(node.operands[0])
         elif node in self.strict:
             self.copy(node).attrs[STRICT] = self.strict[node]
         else:

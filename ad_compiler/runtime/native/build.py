@@ -51,7 +51,9 @@ class Build(contextlib.ExitStack):
     def source(self, source: str) -> PendingCode:
         """Compile a module that ends in `entry`."""
         try:
-            return self._start([(_define_functions(source), None)], level=3)
+            entry, others = _define_functions(source)
+            kernels = [(each, None) for each in others if each.has_loop and entry.is_driver]
+            return self._start([(entry, None)], level=3, kernels=kernels)
         except SourceError as error:
             if error.filename != _FILENAME:
                 raise
@@ -67,10 +69,12 @@ class Build(contextlib.ExitStack):
         own = [each for each in functions if each.linkage is Linkage.SHARED and each.home == stem]
         return self._start([(each, real) for each in own], 1 if stem in _SCALAR_LIBRARIES else 3)
 
-    def _start(self, exported: Sequence[Specialisation], level: int) -> PendingCode:
+    def _start(
+        self, exported: Sequence[Specialisation], level: int, kernels: Sequence[Specialisation] = ()
+    ) -> PendingCode:
         exports = tuple(function.symbol(real) for function, real in exported)
         images, symbols = [], set()
-        for unit in lower_units(exported):
+        for unit in lower_units(exported, kernels):
             backend = Backend(str(unit.module), unit.late_definitions, level * unit.is_optimised)
             images.append(self._submit(backend))
             symbols |= {function.name for function in unit.module.functions if ":" in function.name}
@@ -92,8 +96,8 @@ def _without_body(statement: ast.stmt) -> ast.stmt:
     return statement
 
 
-def _define_functions(source: str) -> Function:
-    """Run the `def` statements of a module and return its entry."""
+def _define_functions(source: str) -> tuple[Function, list[Function]]:
+    """Run the `def` statements of a module. Gives its entry, and its other functions."""
     namespace: dict[str, Any] = PRELUDE | kernels_called_in(source)
     try:
         module = ast.parse(source, _FILENAME)
@@ -119,4 +123,4 @@ def _define_functions(source: str) -> Function:
     if entry is None or entry.prototype(None)[:2] != (int64, (Ptr[i64], Ptr[i64])):
         message = "expected `def entry(ctx: Ptr[i64], table: Ptr[i64]) -> i64`"
         raise entry.error(message) if entry else SourceError(message, _FILENAME, "<module>", 1)
-    return entry
+    return entry, [namespace[name] for name in trees if name != "entry"]

@@ -270,8 +270,11 @@ class _Simplifier(Rewriter):
         if node.op is memory.check:
             if self._truth(flag := self.operand(node.operands[0])):
                 return
-            if not node.attrs["implicit"]:  # readable source may leave the others out
-                self.scopes[-1].flags[flag] = True
+            # Readable source may leave an implicit check to NumPy, so only its like relies on it.
+            fact: Any = (memory.check, flag) if node.attrs["implicit"] else flag
+            if self._truth(fact):
+                return
+            self.scopes[-1].flags[fact] = True
         if node.op in (RECURSIVE, RECUR):
             self._forget(node)
         self.scopes[-1].has_acted |= bool(effects_of(node)) or self._is_visible(node)

@@ -103,9 +103,14 @@ class Unit:
         return function
 
 
-def lower_units(exported: Sequence[Specialisation]) -> Iterator[Unit]:
-    """Modules that together define `exported`, each yielded as soon as it is complete."""
-    agenda, is_first = _Agenda(exported), True
+def lower_units(
+    exported: Sequence[Specialisation], kernels: Sequence[Specialisation] = ()
+) -> Iterator[Unit]:
+    """Modules that together define `exported`, each yielded as soon as it is complete.
+
+    LLVM can begin on the `kernels` that those will call, while drivers are still to be lowered.
+    """
+    agenda, is_first = _Agenda([*exported, *kernels]), True
     while queue := agenda.waiting or agenda.drivers:
         unit = Unit(agenda, is_optimised=queue is agenda.waiting)
         while queue and unit.instructions < _INSTRUCTIONS_A_UNIT:
