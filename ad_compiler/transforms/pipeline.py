@@ -27,6 +27,7 @@ from ad_compiler.transforms.memory.references import resolve_references
 from ad_compiler.transforms.optimise.accumulators import accumulate_sums
 from ad_compiler.transforms.optimise.chosen_paths import follow_chosen_paths
 from ad_compiler.transforms.optimise.constant_arrays import fold_tables
+from ad_compiler.transforms.optimise.early_updates import update_early
 from ad_compiler.transforms.optimise.factorising import factorise
 from ad_compiler.transforms.optimise.first_last_values import free_ends
 from ad_compiler.transforms.optimise.flat_tapes import flatten_tapes
@@ -103,7 +104,7 @@ def optimised(body: Block, on_gpu: bool = False, offers: Collection[str] = ()) -
         narrow = functools.partial(use_tensor_cores, offers=offers)
         body = _run(body, narrow, gather_parts, recompute)
     body = _run(body, rematerialise, remove_dead_code, mark_maps)
-    return body if on_gpu else _run(body, mark_wavefronts)
+    return body if on_gpu else _run(body, update_early, mark_wavefronts)
 
 
 def _vectorised(body: Block) -> Block:

@@ -101,6 +101,9 @@ LARGEST_TOTAL = 16
 CACHE_BITS = 10
 CACHE_BITS_IN_A_LOOP = 6
 
+# Weights are updated during the adjoint if the arrays that a program changes have so many elements.
+SMALLEST_EARLY_UPDATES = 1 << 20
+
 # Arrays that are computed while compiling.
 LARGEST_TABLE = 4096
 

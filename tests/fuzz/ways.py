@@ -26,6 +26,7 @@ LOW_THRESHOLDS = {
     "codegen.cpu.drivers.FEWEST_LAUNCHES": 3,
     "codegen.cpu.drivers.MOST_INLINE_NESTS": 12,
     "codegen.cpu.wavefronts.BAND": 2,
+    "transforms.optimise.early_updates.SMALLEST_EARLY_UPDATES": 1,
     "transforms.tuning.SHORTEST_CHAIN": 1,
     "transforms.tuning.SHORTEST_WAVE_ROW": 1,
     "transforms.optimise.merge_products.FEWEST_TRIPS": 2,
