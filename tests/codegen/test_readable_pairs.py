@@ -130,8 +130,8 @@ GAS_CONSTANT = 8.314462618
 
 def test_comments_give_the_users_words_for_numbers_and_for_equal_values():
     def pressure(x):
-        lower = np.exp(x) * 3
-        upper = np.exp(x) * 3
+        lower = x @ x
+        upper = x @ x
         return np.sum(GAS_CONSTANT * np.sin(lower) * upper / math.sqrt(3))
 
     adjoint = ad.source(pressure, np.ones(3)).adjoint
@@ -223,3 +223,23 @@ def test_arctan2_has_one_line_for_each_side():
     assert source.adjoint.count("over_squared_radius") == 2
     found = ad.compile(ad.grad(lambda y, x: np.arctan2(y, x), (0, 1)), backend="python")(0.3, -0.4)
     np.testing.assert_allclose(found, (-1.6, -1.2))
+
+
+def test_a_list_argument_lends_its_name_to_its_items():
+    def resistance(depths, conductances):
+        total = sum(depths)
+        for i in range(len(depths)):
+            total += depths[i] / conductances[i]
+        return total
+
+    adjoint = ad.source(resistance, [0.1, 0.2], [3.0, 4.0]).adjoint
+    assert "d_depths_at_0, d_depths_at_1, d_conductances_at_0, d_conductances_at_1" in adjoint
+    assert "items" not in adjoint
+
+
+def test_a_line_that_only_tests_a_value_gets_none_of_its_adjoint():
+    def bend(diameter, radius):
+        dean = 100 * (diameter / radius)
+        return (diameter / radius) ** 3 if dean < 360 else diameter
+
+    assert "dean = 100" not in ad.source(bend, 1.0, 2.0).adjoint

@@ -85,13 +85,12 @@ class _Idioms(Rewriter):
             return None
         operands: list[Any] = self.operands(node.operands)
         number, other = _factor(value)
-        if number is not None and math.isfinite(
-            (twice := Const(2 * number, value.type.dtype)).value
-        ):
+        factor = Const(2 * (number or 0), value.type.dtype)
+        if number is not None and math.isfinite(factor.value):
             other = self.operand(other)
-            if abs(twice.value) == 1:
+            if abs(factor.value) == 1:
                 return other if number > 0 else ew.negative.emit(self.builder, other)
-            return ew.multiply.emit(self.builder, twice, other)
+            return ew.multiply.emit(self.builder, factor, other)
         if node.op in (ew.divide, ew.over) and _factor(node.operands[1])[0] == 2:
             operands[1] = self.operand(_factor(node.operands[1])[1])
         elif node.op is ew.where and node.operands[1] == Const(0, value.type.dtype):
@@ -102,7 +101,8 @@ class _Idioms(Rewriter):
             return None
         if None in operands:
             return None
-        return self.builder.add(node.op, operands, {}, [Var(self.operand(value).type)]).result  # type: ignore[union-attr]
+        twice = Var(type_of(self.operand(value)), f"{value.name.removesuffix('_scaled')}_scaled")
+        return self.builder.add(node.op, operands, {}, [twice]).result
 
     def visit(self, node: Node) -> None:
         is_gradient = len(node.results) == 1 and node.result.type.dtype in (FLOAT32, FLOAT64)

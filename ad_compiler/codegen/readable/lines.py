@@ -71,6 +71,12 @@ class Lines:
         self.aliases = Aliases(body, None if is_apart else lambda _: None)
         self.speller = Speller(self.variable, module.table, self._named_extent)
         self.extents: dict[sizes.Apply, Var] = {}  # the long ones that have a name here
+        arrays = (x for node in body.walk() for x in node.results if x.name[:1] not in OPTIONAL)
+        self.lengths = {
+            getattr(x.type.shape[0], "atom", None): f"len_{x.name}"
+            for x in reversed([*arrays])
+            if x.type.shape and not x.name.startswith("d_")
+        }
         self.lines: list[Tree] = []
         self.origin: Origin | None = None
         self.commented: Any = None
@@ -129,6 +135,7 @@ class Lines:
             inner = [x for x in sizes.of(atom).symbols if x.name]
             is_bound = atom.function == "min" and inner
             text = f"{inner[0].name.lstrip(OPTIONAL)}_clamped" if is_bound else "extent"
+            text = self.lengths.get(atom, text)
             self.write(assign(name(var := Var(INDEX, OPTIONAL + text)), tree()))
             self.extents[atom] = var
         return name(self.extents[atom])

@@ -59,6 +59,7 @@ _NOTES = {
     "_share": "`d_x_share` is a part of `d_x`, which joins the rest later.\n",
     r"\bd_\w+_total\b": "`d_x_total` is all of `d_x`, while that name is still in use.\n",
     r"\bold_": "`old_x` is a copy of `x` from before it was written to.\n",
+    "_unmasked": "`d_x_unmasked` is `d_x`, or a share of it, before discarded places are zeroed.\n",
     "_negated_": "A `negated` share is subtracted.\n",
     r"\bd_\w+_scaled =": "`d_x_scaled` is a multiple of `d_x`, on its way to other gradients.\n",
     r"\bfinal_": "`final_x` is a copy of `x` as a loop has left it.\n",
@@ -277,7 +278,7 @@ def _statement(origin: Origin) -> str:
 
 
 def _is_open(text: str) -> bool:
-    return "#" not in text and sum(map(text.count, "([")) > sum(map(text.count, ")]"))
+    return "#" not in text and sum(map(text.count, "([{")) > sum(map(text.count, ")]}"))
 
 
 def _without_outer_parentheses(line: str) -> str:

@@ -25,7 +25,7 @@ from ad_compiler.primitives.elementwise import add, subtract
 
 _NUMBERED = re.compile(
     rf"(?P<start>\{OPTIONAL}(d_)?)(?P<stem>[^{COUNTER}]+?)({COUNTER}(?P<number>\d+))?"
-    r"(?P<end>(_is_used|_share|_negated_share|_scaled|_terms)*)"
+    r"(?P<end>(_is_used|_share|_negated_share|_scaled|_unmasked|_terms)*)"
 )
 
 
@@ -225,7 +225,8 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
             is_copy = all(x.node is not None and x.node.op is memory.read for x in members[group])
             other = f"old_{stem.removeprefix('old_')}" if is_copy else f"{stem}_new"
             part = "total" if rank == 0 else "share"
-            stem = f"{stem}_{part}" if stem.startswith("d_") else other
+            is_apart = members[group] <= set(parameters)  # two parameters are two things
+            stem = stem if is_apart else f"{stem}_{part}" if stem[:2] == "d_" else other
         names_of[group] = unused_name(stem, taken)
         stem = identifier(wanted)
         meanings[names_of[group]] = stem

@@ -36,8 +36,8 @@ def _difference(text: str, earlier: Mapping[str, str]) -> str:
 
 def note(stem: str, site: Origin | None, adjoint: str, earlier: Mapping[str, str]) -> str:
     here = site and site.visible()[0]
-    place = f"the call at {here.label()}" if here and not here.internal else "a later call"
-    return f"Another version of {stem}, for {place}.{_difference(adjoint, earlier)}"
+    place = f", first used at {here.label()}" if here and not here.internal else ""
+    return f"Another version of {stem}{place}.{_difference(adjoint, earlier)}"
 
 
 def with_note(text: str, note: str) -> str:

@@ -145,7 +145,7 @@ def _constant_parts(items: Sequence[Any]) -> list[Any] | None:
 
 def _table(machine: Machine, items: Sequence[Any], index: Staged) -> Grown | None:
     """The items as records, if they should be read so. Those of constants are made only once."""
-    parts = _constant_parts(items) if len(items) > _LONGEST_CHAIN else None
+    parts = _constant_parts(items)
     is_short = len(items) <= SHORT and _is_unrolled(machine, items, index)
     if parts and not is_short and (known := machine.tables.get(id(items))):
         is_same = len(parts) == len(known.parts) and all(map(operator.is_, parts, known.parts))

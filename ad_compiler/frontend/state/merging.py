@@ -386,7 +386,10 @@ def _build_leaf(leaf: Leaf, make: Make, name: str) -> Any:
         dtypes = enumerate(variants.field_dtypes(leaf.cases))
         fields = [make(Type(dtype), f"{name}_type" if k == 1 else name) for k, dtype in dtypes]
         return variants.rebuilt(leaf.cases, fields)
-    shape = tuple(_new_extent(make) if n is None else n for n in leaf.shape)
+    stems = [f"len_{name}", *(f"{name}_shape_{axis}" for axis in range(1, len(leaf.shape)))]
+    names = stems if name.isidentifier() else ["size"] * len(stems)
+    pairs = zip(leaf.shape, names, strict=False)
+    shape = tuple(_new_extent(make, own) if n is None else n for n, own in pairs)
     var = make(Type(leaf.dtype, shape, leaf.storage), name)
     return StagedParameter(var) if leaf.is_parameter else Staged(var, leaf.kind)
 

@@ -15,14 +15,17 @@ from typing import Any
 from ad_compiler.frontend.control.machine import Machine
 from ad_compiler.frontend.source.sources import Definition
 from ad_compiler.frontend.state.protocols import SHOWN_AS, Versioned
-from ad_compiler.ir.nodes import Block, Node, Var
+from ad_compiler.ir.nodes import OPTIONAL, Block, Node, Var
 from ad_compiler.ir.origin import Activation, Origin
 from ad_compiler.ir.types import INDEX
+from ad_compiler.primitives import memory, views
 from ad_compiler.primitives.elementwise import Elementwise
 from ad_compiler.tracer.array import Kind
 from ad_compiler.tracer.staging import Staged
 
 _MOST_NAMED_ITEMS = 16
+# What helpers call their results. In a caller, such a name says nothing.
+_ANY_RESULT = ("ans", "out", "output", "res", "ret", "retval", "val", "value")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 # The library's other folders only move arrays about, under names that say nothing.
 _MATHEMATICS = re.compile(r"library[/\\](numpy|scipy)[/\\]|(losses|activations)\.py")
@@ -151,9 +154,29 @@ def note_locals(call: Activation, variables: dict[str, Any]) -> None:
                 call.names.setdefault(item.operand.ancestor, own)
 
 
-def note_result(machine: Machine, call: Activation, result: Any, start: int) -> None:
+def name_items(variables: dict[str, Any]) -> None:
+    """The numbers and arrays in a short list that a function is given are named after it."""
+    for name, value in variables.items():
+        is_short = type(value) in (list, tuple) and len(value) <= _MOST_NAMED_ITEMS
+        for k, item in enumerate(value if is_short else ()):
+            for var in (x for x in _variables(item) if not x.name and x.node is None):
+                var.name = f"{name}_at_{k}" * (var.type != INDEX and isinstance(item, Staged))
+
+
+def name_storage(item: Any, name: str) -> None:
+    """A list that is indexed at run time becomes an array, from which `item` has come."""
+    source: Any = next(_variables(item), None)
+    while getattr(source, "node", None) and source.node.op in (views.index, memory.copy):
+        if getattr(source := source.node.operands[0], "name", "") == "items":
+            source.name = f"{OPTIONAL}{name}_array"
+
+
+def note_result(
+    machine: Machine, call: Activation, result: Any, start: int, is_helper: bool
+) -> None:
     """What the call has made since `start` keeps its name there. The caller may give it another."""
     for var in _variables(result):
         if var.serial > start:
             call.names[var.ancestor] = var.name
+            var.name = "" if is_helper and var.name in _ANY_RESULT else var.name
             machine.named_by_user.discard(var)

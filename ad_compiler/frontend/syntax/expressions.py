@@ -39,6 +39,7 @@ from ad_compiler.frontend.state.values import (
     is_numpys,
 )
 from ad_compiler.frontend.stdlib import iterators
+from ad_compiler.frontend.syntax import activations
 from ad_compiler.ir import sizes
 from ad_compiler.ir.nodes import WITH, Var
 from ad_compiler.ir.origin import Activation, CompileError, Origin
@@ -268,7 +269,11 @@ class Evaluator:
         return f"_{classes[-1].lstrip('_')}{name}" if classes else name
 
     def visit_Subscript(self, node: Any) -> Any:
-        return subscripts.get_item(self.machine, self.visit(node.value), self.visit(node.slice))
+        container = self.visit(node.value)
+        item = subscripts.get_item(self.machine, container, self.visit(node.slice))
+        if type(container) in (list, tuple) and type(node.value) is gast.Name:
+            activations.name_storage(item, node.value.id)
+        return item
 
     def visit_Slice(self, node: Any) -> slice:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))

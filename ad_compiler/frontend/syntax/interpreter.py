@@ -188,12 +188,14 @@ class Interpreter(Machine):
             call = activations.begun(function, definition, arguments, executor.is_internal)
         if call:
             executor.activation = call
+            activations.name_items({} if executor.is_internal else variables)
             activations.note_locals(call, variables)
         self.scopes.append(scope)
         result = executor.run()
         if call:
             activations.note_locals(call, variables)
-            activations.note_result(self, call, result, start)
+            is_helper = caller is not None and not caller.visible()[0].internal
+            activations.note_result(self, call, result, start, is_helper)
         self.scopes.pop()
         self.builder.origin = caller
         return result

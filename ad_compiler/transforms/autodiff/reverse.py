@@ -154,9 +154,13 @@ def _seeds(results: Sequence[Operand]) -> list[Var]:
     described = (
         cotangent_name(x) if isinstance(x, Var) and len(results) > 1 else "d" for x in results
     )
-    return [
-        Var(type_of(x), derived_name(x, "d") or (name if name != "d" else "d_result"))
+    names = [
+        derived_name(x, "d") or (name if name != "d" else "d_result")
         for x, name in zip(results, described, strict=True)
+    ]
+    return [
+        Var(type_of(x), f"{name}_at_{k}" if name == "d_result" and names[1:] else name)
+        for k, (x, name) in enumerate(zip(results, names, strict=True))
     ]
 
 

@@ -76,6 +76,8 @@ def _weight(node: Node, is_librarys: bool) -> int:
         return SMALLEST_HELPER // 2 if node.op is LOOP else role_of(node.op) is not Role.VIEW
     if not any(is_differentiable(x.type.dtype) for x in uses(node, extents=False)):
         return 0
+    if node.op is views.broadcast:
+        return 0
     if node.op in (maximum, minimum):  # one reads well, but not one within another
         return SMALLEST_IN_LIBRARY - 1
     is_intricate = node.op in _INTRICATE or (isinstance(node.op, Routine) and not node.op.linear)

@@ -194,6 +194,8 @@ def _description(node: Node, vague: Container[Operand]) -> str:
         return "count"
     if op is ew.cast:
         return texts[0] and f"{texts[0]}_as_{_DTYPE_KINDS[category(node.result.type.dtype)]}"
+    if node.results[0].type.dtype == BOOL and operands[1:] and isinstance(operands[-1], Const):
+        texts[-1] = texts[-1] or "limit"
     template = _DESCRIPTIONS.get(op.name, f"{op.name}_{{0}}" if len(operands) == 1 else "")
     if texts == [f"{op.name}_input"]:
         return f"{op.name}_output"
@@ -249,10 +251,6 @@ def _is_whole_or_view(node: Node) -> bool:
     return role_of(node.op) is Role.VIEW and is_memory(node.result)
 
 
-def _only_tests(node: Node) -> bool:
-    return role_of(node.op) is not Role.STORE and all(x.type.dtype == BOOL for x in node.results)
-
-
 class _Namer:
     def __init__(self, body: Block, is_adjoint: bool) -> None:
         self.is_adjoint = is_adjoint
@@ -261,8 +259,13 @@ class _Namer:
         for node in body.walk():
             for operand in node.operands:
                 self.users[operand].append(node)
-        for users in self.users.values():  # a check of a value says nothing about its role
-            users.sort(key=_only_tests)
+        tests: set[Node] = set()  # a check of a value says nothing about its role
+        for node in reversed([x for x in body.walk() if role_of(x.op) is not Role.STORE]):
+            later = [user for result in node.results for user in self.users[result]]
+            if all(x.type.dtype == BOOL for x in node.results) or (later and tests >= {*later}):
+                tests.add(node)
+        for users in self.users.values():
+            users.sort(key=tests.__contains__)
         variables = (var for block in body.blocks() for var in _own(block))
         self.vague: set[Var] = set()  # named by their role
         self.taken = set(map(_text, variables))
@@ -352,6 +355,9 @@ class _Namer:
     def _share(self, start: Var) -> str:
         """For a value that is only added into one gradient."""
         ending, is_negated = "share", False
+        for masked in (x.result for x in self.users[start] if x.op is ew.where):
+            if _text(masked).startswith("d_"):
+                return f"{_text(masked)}_unmasked"
         for var, user in self._onward(start):
             if _text(var).startswith("d_"):
                 return f"{_text(var).removesuffix('_share')}_{'negated_' * is_negated}{ending}"
@@ -387,7 +393,7 @@ class _Namer:
             )
             if (
                 not name
-                or (is_long and not name.endswith(("_scaled", "_share", "_terms")))
+                or (is_long and not name.endswith(("_scaled", "_share", "_terms", "_unmasked")))
                 or (cotangent and not name.startswith("d_"))
             ):
                 name = self._role(var, bool(cotangent))

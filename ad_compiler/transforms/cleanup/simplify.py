@@ -63,6 +63,10 @@ def _is_pointwise(op: Op) -> bool:
     return isinstance(op, ew.Elementwise) or op is ew.cast
 
 
+def _is_arithmetic(op: Any, operands: Sequence[Operand], attrs: dict[str, Any]) -> bool:
+    return is_inexact(op.infer(*map(type_of, operands), **attrs).dtype)
+
+
 def _is_inert(op: Op, *roles: Role) -> bool:
     return role_of(op) in roles and not op.effects
 
@@ -114,7 +118,8 @@ class _Simplifier(Rewriter):
         self, block: Block, outside: Callable[[Var], Hashable] | None, is_for_reader: bool
     ) -> None:
         super().__init__()
-        self.is_for_reader, self.line = is_for_reader, None
+        self.is_for_reader = is_for_reader
+        self.line: Any = None
         self.aliases = Aliases(block, outside)
         self.uses = block.use_counts()
         self.reads_signs = any(map(reads_signs, block.walk()))
@@ -170,10 +175,13 @@ class _Simplifier(Rewriter):
     def _shared(self, op: Primitive, operands: Sequence[Operand], attrs: dict[str, Any]) -> Operand:
         commutes = op in (ew.add, ew.multiply)
         key = (op, frozenset(operands) if commutes else tuple(operands), *attrs.items())
+        # A reader finds the arithmetic of each line under that line, and so its adjoint too.
+        is_lines = self.is_for_reader and _is_pointwise(op) and _is_arithmetic(op, operands, attrs)
+        key = (*key, self.line) if is_lines else key
         for scope in reversed(self.scopes):
             if key in scope.computed:
                 return scope.computed[key]
-        level = self._outermost_level(op, operands, attrs)
+        level = len(self.scopes) - 1 if is_lines else self._outermost_level(op, operands, attrs)
         here, self.builder.block = self.builder.block, self.scopes[level].block
         result = op.emit(self.builder, *operands, **attrs)
         self.builder.block = here
