@@ -189,7 +189,7 @@ def _int(machine: Machine, value: Any = 0, *base: Any) -> Any:
     if is_inexact(value.dtype):
         value = conversion.cast(value, FLOAT64)
         require(value == value, ValueError, "cannot convert float NaN to integer", implicit=False)
-        message = "cannot convert float infinity to integer, nor a float of 2**63 or more"
+        message = "cannot convert float infinity to integer, nor a float beyond 64 bits"
         require(abs(value) < 2.0**63, OverflowError, message, implicit=False)
     return arithmetic.as_python(conversion.cast(value, INT64))
 
