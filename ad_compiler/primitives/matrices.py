@@ -101,7 +101,7 @@ def _triangular_jvp(tangents: Tangents, y: Term, a: Term, b: Term, *, lower: boo
 # Reads only one triangle of `a`.
 solve_triangular: Routine = matrix_routine(
     "solve_triangular",
-    "solve_triangular(a, b, lower)",
+    "solve_triangular(a, b, lower=lower)",
     extents=with_triangle,
     vjp=_triangular_vjp,
     jvp=_triangular_jvp,

@@ -243,3 +243,28 @@ def test_a_line_that_only_tests_a_value_gets_none_of_its_adjoint():
         return (diameter / radius) ** 3 if dean < 360 else diameter
 
     assert "dean = 100" not in ad.source(bend, 1.0, 2.0).adjoint
+
+
+def test_a_key_names_the_value_that_is_stored_under_it():
+    def cell(light, heat):
+        out = {"current": light * np.exp(heat)}
+        out["voltage"] = np.log(light) - heat
+        return out["current"] * out["voltage"]
+
+    adjoint = ad.source(cell, 2.0, 0.3).adjoint
+    assert "d_current = d_result * voltage" in adjoint
+
+
+def test_a_minus_sign_stays_where_it_was_written():
+    forward = ad.source(lambda rate, t: np.exp(-rate * t), 2.0, 0.3).forward
+    assert "minus_rate * t" in forward
+
+
+def test_a_loop_that_starts_from_a_value_still_needed_does_not_call_its_own_new():
+    def settle(x):
+        k = first = np.exp(x)
+        for _ in range(40):
+            k = np.sin(k)
+        return k * first
+
+    assert "return k_running * k" in ad.source(settle, 0.3).forward

@@ -160,7 +160,7 @@ def take_names(adjoint: Tree, forward: dict[Var, str]) -> None:
     told_apart = {
         (var.ancestor, var.name): own
         for var, own in forward.items()
-        if own in (f"old_{var.name}", f"{var.name}_new")
+        if own in (f"old_{var.name}", f"{var.name}_new", f"{var.name}_running")
     }
     told_apart |= {(var.ancestor, ""): own for var, own in forward.items() if var.type == INDEX}
     for var in variables(adjoint):
@@ -205,6 +205,8 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
     in_order = sorted(_in_text_order(function), key=_turn)
     given = (identifier(var.name) for var in members if var.name[:1] not in OPTIONAL)
     meanings = {text: text for text in given}
+    # A loop goes on from a copy of these, since the first value is still needed.
+    restarted = {groups.find(a) for a, b in liveness.copies if groups.find(a) is not groups.find(b)}
     for group in dict.fromkeys(map(groups.find, [*parameters, *in_order])):
         is_exclusive = bool(members[group] & liveness.exclusive)
         rivals = (
@@ -223,7 +225,8 @@ def give_names(function: Tree, reserved: Collection[str]) -> dict[Var, str]:
         # A number would make it a version of the user's variable, or the gradient by one.
         if is_given and stem in taken and stem not in fixed:
             is_copy = all(x.node is not None and x.node.op is memory.read for x in members[group])
-            other = f"old_{stem.removeprefix('old_')}" if is_copy else f"{stem}_new"
+            later = f"{stem}_running" if group in restarted else f"{stem}_new"
+            other = f"old_{stem.removeprefix('old_')}" if is_copy else later
             part = "total" if rank == 0 else "share"
             is_apart = members[group] <= set(parameters)  # two parameters are two things
             stem = stem if is_apart else f"{stem}_{part}" if stem[:2] == "d_" else other

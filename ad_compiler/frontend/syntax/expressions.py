@@ -197,6 +197,13 @@ class Evaluator:
             elif not var.name and name not in _VAGUE_NAMES:
                 var.name = name
 
+    def name_after_key(self, value: Any, key: Any) -> None:
+        """What is stored under a key that could be a variable's name is known by that name."""
+        text = key.value if isinstance(key, gast.Constant) else None
+        is_unnamed = isinstance(value, Staged) and not getattr(value.operand, "name", "")
+        if is_unnamed and isinstance(text, str) and text.isidentifier():
+            self.suggest_name(value, text)
+
     def test(self, node: Any) -> Any:
         """The truth of an expression: a bool, or a staged one."""
         if isinstance(node, gast.BoolOp):
@@ -294,6 +301,7 @@ class Evaluator:
                 pairs += methods.as_dict(self.machine, self.visit(value)).items()
             else:
                 pairs.append((self.visit(key), self.visit(value)))
+                self.name_after_key(pairs[-1][1], key)
         return methods.new_dict(self.machine, tuple(pairs))
 
     def visit_UnaryOp(self, node: Any) -> Any:

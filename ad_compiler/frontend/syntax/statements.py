@@ -268,6 +268,7 @@ class Executor(Evaluator):
             self.suggest_name(value, target.attr)
             set_attribute(machine, self.visit(target.value), self.mangled(target.attr), value)
         elif isinstance(target, gast.Subscript):
+            self.name_after_key(value, target.slice)
             subscripts.set_item(machine, self.visit(target.value), self.visit(target.slice), value)
         else:
             parts = machine.dispatch(functools.partial(self._parts, target.elts), value)

@@ -79,7 +79,7 @@ def _of_array(function: Any, x: Any, is_outside: Any) -> Any:
 
 
 @parsed
-def _continued(function: Any, x: Any, low: float, high: float) -> Any:
+def _real_or_complex(function: Any, x: Any, low: float, high: float) -> Any:
     """`function`, which is complex outside an interval."""
     x = np.asarray(x)
     if x.dtype.kind == "c":
@@ -92,7 +92,7 @@ def _continued(function: Any, x: Any, low: float, high: float) -> Any:
 
 def _register_continued(function: Any, low: float, high: float) -> None:
     def continued(x: Any) -> Any:
-        return current().call(_continued, (function, x, low, high), {})  # type: ignore[attr-defined]
+        return current().call(_real_or_complex, (function, x, low, high), {})  # type: ignore[attr-defined]
 
     provides(f"emath.{function.__name__}")(continued)
 

@@ -36,7 +36,7 @@ from ad_compiler.ir.nodes import (
     uses,
 )
 from ad_compiler.ir.origin import Activation, Origin
-from ad_compiler.ir.types import INDEX, is_differentiable
+from ad_compiler.ir.types import BOOL, INDEX, Type, is_differentiable
 from ad_compiler.primitives import memory, reductions, views
 from ad_compiler.primitives.core import Role, Routine, is_view, role_of
 from ad_compiler.primitives.elementwise import maximum, minimum
@@ -76,7 +76,7 @@ def _weight(node: Node, is_librarys: bool) -> int:
         return SMALLEST_HELPER // 2 if node.op is LOOP else role_of(node.op) is not Role.VIEW
     if not any(is_differentiable(x.type.dtype) for x in uses(node, extents=False)):
         return 0
-    if node.op is views.broadcast:
+    if node.op is views.broadcast or (node.results and node.results[0].type == Type(BOOL)):
         return 0
     if node.op in (maximum, minimum):  # one reads well, but not one within another
         return SMALLEST_IN_LIBRARY - 1

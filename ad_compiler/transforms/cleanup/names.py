@@ -317,6 +317,13 @@ class _Namer:
             return "decrement" if self._change(user.result, later[0]) == "change" else ""
         return "change" if user.op is memory.accumulate and var is user.operands[1] else ""
 
+    def _are_indices(self, start: Var) -> bool:
+        for var, user in self._onward(start):
+            if user is None or role_of(user.op) is not Role.VIEW:
+                is_index = user and user.op.name in ("gather", "read") and var in user.operands[1:]
+                return bool(is_index)
+        return False
+
     def _role(self, var: Var, is_cotangent: bool) -> str:
         user, role = next(iter(self.users[var]), None), "value"
         is_tested = any(type_of(x).dtype != BOOL for x in var.node.operands)  # type: ignore[union-attr]
@@ -336,13 +343,13 @@ class _Namer:
             function = _layer(user) if user.op is CALL else user.op.name
             return f"{function if own[:1] in OPTIONAL else own}_input"
         elif user is not None and user.op is CALL and (own := _parameter(user, var)):
-            return "d_" * is_cotangent + f"{_layer(user)}_{own.removeprefix('d_')}"
+            return "d_" * is_cotangent + f"{_layer(user)}_input_{own.removeprefix('d_')}"
         elif user is not None and user.op is not IF:
             roles = _ROLES.get(user.op.name, ())
             position = user.operands.index(var)
             is_function = isinstance(user.op, ew.Elementwise) or user.op is CALL
             if role_of(user.op) is Role.VIEW and (noun := getattr(var.node.op, "noun", "")):  # type: ignore[union-attr]
-                return "d_" * is_cotangent + noun
+                return "indices" if self._are_indices(var) else "d_" * is_cotangent + noun
             role = (
                 roles[position] if position < len(roles) else "argument" if is_function else "part"
             )

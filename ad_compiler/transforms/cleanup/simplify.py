@@ -113,6 +113,13 @@ class _Branch(NamedTuple):
     begun: int
 
 
+def _is_written_negation(x: Operand) -> bool:
+    """A reader looks for a minus sign of their own where they put it."""
+    if not (isinstance(x, Var) and made_by(x, ew.negative)):
+        return False
+    return x.meaning not in ("", OPTIONAL) or x.name.startswith(f"{OPTIONAL}minus_")
+
+
 class _Simplifier(Rewriter):
     def __init__(
         self, block: Block, outside: Callable[[Var], Hashable] | None, is_for_reader: bool
@@ -165,6 +172,8 @@ class _Simplifier(Rewriter):
         found: Any = ew.fold_constants(op, operands, attrs) if _is_pointwise(op) else None
         is_kept = op is ew.add and self.reads_signs and is_floating(result.dtype)
         is_kept |= result.is_complex and op in _LOSING_SIGNS
+        if self.is_for_reader and op in (ew.multiply, ew.divide):
+            is_kept |= any(map(_is_written_negation, operands))
         for rule in () if is_kept else RULES.get(op, ()):
             found = found or rule(self.emit, result, *operands, **attrs)
         found = found or self._shared(op, operands, attrs)
