@@ -268,3 +268,40 @@ def test_a_loop_that_starts_from_a_value_still_needed_does_not_call_its_own_new(
         return k * first
 
     assert "return k_running * k" in ad.source(settle, 0.3).forward
+
+
+def test_a_shared_function_is_not_explained_in_one_callers_words():
+    class Unit(nn.Cell):
+        def construct(self, z):
+            z = ad.ops.tanh(z * z + 1) * z
+            return z / (z * z).sum().sqrt()
+
+    class Pair(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.query, self.key = Unit(), Unit()
+
+        def construct(self, a, b):
+            return (self.query(a) * self.key(b)).sum()
+
+    x = Tensor([1.0, 2.0])
+    shared, _, caller = ad.source(Pair(), x, x + 1).adjoint.partition("def pair_adjoint")
+    assert "def unit_adjoint" in shared and "self.query" in caller
+    assert "self.query" not in shared
+
+
+def test_a_line_that_only_adds_is_quoted():
+    def drain(rain, k):
+        store = 1.0
+        for t in range(len(rain)):
+            recharge = rain[t] ** 2
+            store += recharge
+            store = k * store
+        return store
+
+    assert "store += recharge" in ad.source(drain, np.ones(40), 0.5).adjoint
+
+
+def test_a_long_formula_in_a_comment_breaks_between_factors():
+    lines = wrapped("# " + "/".join(["density**0.24"] * 12))
+    assert len(lines) > 1 and all(line.endswith("density**0.24") for line in lines)

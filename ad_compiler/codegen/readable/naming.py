@@ -249,11 +249,14 @@ def _in_text_order(node: Any) -> Iterator[Var]:
 
 def _tidied(block: list[Tree]) -> list[Tree]:
     """Without copies of a name to itself, empty arms, and comments on nothing."""
-    kept = []
+    kept: list[Tree] = []
     for node in block:
         if isinstance(node, gast.Assign) and (pairs := _pairs(node)):
+            is_gradient = getattr(pairs[0][0], "id", "").startswith("d_")
             pairs = [(t, v) for t, v in pairs if getattr(t, "id", 0) != getattr(v, "id", 1)]
             if not pairs:
+                if is_gradient and kept and is_comment(kept[-1]):
+                    kept[-1].is_cited = True
                 continue
             node = assign(*(one_or_tuple(side) for side in zip(*pairs, strict=True)))
         if isinstance(node, gast.If) and not node.body:

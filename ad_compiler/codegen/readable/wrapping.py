@@ -10,6 +10,7 @@ from collections.abc import Iterator
 WIDTH = 100
 MOST_COMMENT_LINES = 4
 INDENT = "    "
+_BETWEEN_FACTORS = re.compile(r"(\s+)|(?<![*/])(?=[*/][^*/])")
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # Where a line may break, from the loosest to the tightest. A comma stays on its line.
@@ -103,8 +104,7 @@ def wrapped(line: str) -> list[str]:
     text = line.lstrip()
     margin = line[: len(line) - len(text)]
     if text.startswith("#"):
-        return textwrap.wrap(
-            text,
+        wrapper = textwrap.TextWrapper(
             max(WIDTH, len(margin) + 20),
             initial_indent=margin,
             subsequent_indent=f"{margin}#     ",
@@ -112,6 +112,9 @@ def wrapped(line: str) -> list[str]:
             placeholder=" ...",
             break_on_hyphens=False,
         )
+        if max(map(len, text.split())) > WIDTH // 2:  # a formula without spaces
+            wrapper.wordsep_simple_re = _BETWEEN_FACTORS
+        return wrapper.wrap(text)
     if (found := _HEAD.fullmatch(_masked(text))) is None or text.startswith(("def ", "for ")):
         return list(_opened(text, margin))
     head, value, colon = (text[slice(*found.span(k))] for k in (1, 2, 3))

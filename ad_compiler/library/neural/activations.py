@@ -97,7 +97,7 @@ def log_total(x: Array, axis: Any, keepdims: bool) -> Any:
 def softmax(x: Array, axis: Any) -> Any:
     exps = named(exp(shifted(x, axis)), "exps")
     # One division for each row, and none in the adjoint, instead of one for each element.
-    return exps * named(1 / named(reductions.sum(exps, axis, keepdims=True), "total"), "scale")
+    return exps * named(1 / named(reductions.sum(exps, axis, keepdims=True), "total"), "inverse")
 
 
 @composite()

@@ -35,7 +35,7 @@ def one_hot(labels: Array, depth: Any, axis: int) -> Any:
     if labels.dtype.kind not in "iu":
         raise TypeError(f"class labels are integers, not {labels.dtype}")
     axis = shapes.axis_of(axis, labels.ndim + 1)
-    classes = named(arange(depth, labels.kind), "classes")
+    classes = named(arange(depth, labels.kind), "class_numbers")
     if axis < labels.ndim:
         classes = shapes.expand_dims(classes, tuple(range(1, labels.ndim + 1 - axis)))
     return named(shapes.expand_dims(labels, axis) == classes, "is_label")
@@ -70,8 +70,8 @@ class Labels:
 
     def weigh(self, losses: Array) -> Any:
         """An ignored sample gives zero, even if its loss is not finite."""
-        weighted = losses if self.class_weights is None else losses * self.sample_weights
-        return named(where(self.counted, weighted, 0), "losses")
+        all_losses = losses if self.class_weights is None else losses * self.sample_weights
+        return named(where(self.counted, all_losses, 0), "losses")
 
     def smooth(self, losses: Array, log_probs: Array, amount: Any) -> Any:
         """Mix in the loss against a uniform distribution."""

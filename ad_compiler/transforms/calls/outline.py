@@ -160,7 +160,8 @@ def _rename(body: Block, call: Activation) -> None:
         var.name = names.get(var.ancestor, var.name)
         if not var.name and var not in body.results and var.ancestor in call.inner_names:
             var.name = call.inner_names[var.ancestor]
-        var.meaning = "" if call.is_internal else var.meaning
+        # A result has the words of its first caller.
+        var.meaning = "" if call.is_internal or var in body.results else var.meaning
 
 
 def _spelling(block: Block, call: Activation) -> str:
